@@ -1,0 +1,116 @@
+"""One specimen's nuclei and cells as arrays. Change a field with `dataclasses.replace`."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+Ints = NDArray[np.integer]
+Floats = NDArray[np.floating]
+Texts = NDArray[np.object_]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The cell forest in pre-order: the clone of cell `c` is `range(c, subtree_end[c])`."""
+
+    parent: Ints  # -1 at a root
+    root: Ints
+    generation: Ints  # 0 at a root
+    subtree_end: Ints
+    start: Ints  # one longer than the others: cell c owns the nucleus rows start[c]:start[c + 1]
+    fate: Texts  # division, death, loss or end
+    given_name: Texts  # what people gave, or None
+    name: Texts  # the given name, else a matched one, or None
+
+    def __len__(self) -> int:
+        return len(self.parent)
+
+    @property
+    def first_row(self) -> Ints:
+        return self.start[:-1]
+
+    @property
+    def last_row(self) -> Ints:
+        return self.start[1:] - 1
+
+    def children(self, cell: int) -> list[int]:
+        found, child = [], cell + 1
+        while child < self.subtree_end[cell]:
+            found.append(child)
+            child = int(self.subtree_end[child])
+        return found
+
+
+@dataclass(frozen=True)
+class Contacts:
+    """Touching cells, as pairs of nucleus rows of one frame."""
+
+    rows: Ints  # (k, 2)
+    area: Floats
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Nuclei sorted by cell and then frame, with their cell forest. A "row" indexes these arrays.
+
+    A fixed specimen is a lineage with one frame. Make one with `build_lineage`.
+    """
+
+    nucleus: Ints  # the lasting id of each row; not consecutive
+    cell: Ints
+    frame: Ints
+    position: Floats  # (n, 3) as x, y, z; z is 0 in flat data
+    cells: Cells
+    frames: Ints  # the movie's frame numbers, ascending; may include empty frames
+    times: Floats  # the time of each of `frames`
+    # "stated": micrometres. "assumed": micrometres unless a voxel size is given. "unknown": voxels.
+    space: Literal["stated", "assumed", "unknown"] = "stated"
+    time_calibrated: bool = False  # whether `times` are minutes, not frames
+    source_id: pa.Array | None = None  # text; None where the source's ids are `nucleus` itself
+    volume: Floats | None = None  # NaN where not known
+    label: Ints | None = None  # the value in the label image; 0 where there is none
+    link_probability: Floats | None = None  # of the link from the predecessor
+    features: dict[str, pa.Array] = field(default_factory=dict)  # whatever else a source brings, by row
+    extra_links: Ints | None = None  # (k, 2) rows, earlier first: merges, which a tree cannot hold
+    contacts: Contacts | None = None
+    notes: Counter[str] = field(default_factory=Counter)  # what a reader left out or changed, and how often
+
+    def __len__(self) -> int:
+        return len(self.nucleus)
+
+    @cached_property
+    def time(self) -> Floats:
+        """The time of each row."""
+        return self.times[np.searchsorted(self.frames, self.frame)]
+
+    @cached_property
+    def predecessor(self) -> Ints:
+        """The row that each row is linked from, or -1."""
+        rows = np.arange(-1, len(self) - 1)
+        mother = self.cells.parent
+        rows[self.cells.first_row] = np.where(mother < 0, -1, self.cells.last_row[mother])
+        return rows
+
+    @cached_property
+    def source_ids(self) -> pa.Array:
+        """Each row's id in the source, as text."""
+        return pa.array(self.nucleus).cast(pa.string()) if self.source_id is None else self.source_id
+
+    @cached_property
+    def _by_nucleus(self) -> Ints:
+        return np.argsort(self.nucleus)
+
+    def rows_of(self, nucleus: ArrayLike) -> Ints:
+        """The rows of nucleus ids, which must all exist."""
+        if np.array_equal(nucleus, self.nucleus):
+            return np.arange(len(self))
+        return self._by_nucleus[np.searchsorted(self.nucleus, nucleus, sorter=self._by_nucleus)]
+
+    def rows_at(self, frame: int) -> Ints:
+        """The rows of one frame, in cell order."""
+        return np.flatnonzero(self.frame == frame)
