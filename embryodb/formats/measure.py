@@ -1,0 +1,135 @@
+"""Measure every object of a label image in one pass.
+
+Rows of the image are cut into runs of one label. A run's moments have a closed form, so the work per
+voxel is one comparison, and one addition for each channel. Sums of blocks add up, so an image of any size
+is measured a block at a time.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from embryodb.errors import EmbryoDBError
+from embryodb.lineage.model import Floats, Ints
+
+PAIRS = np.triu_indices(3)
+MOMENTS = 10  # the count, three first moments and six second moments
+CACHED_VOXELS = 2**20  # a slab of this size is measured within the processor's cache
+
+Sums = tuple[Ints, Floats]  # ascending labels, and a row for each moment and then each channel
+
+
+@dataclass(frozen=True)
+class Regions:
+    """The objects of one frame, by ascending label, in the units of the voxel size."""
+
+    label: Ints
+    voxels: Ints
+    volume: Floats  # an area in a flat image whose z step is 1
+    position: Floats  # (n, 3) centroids as x, y, z
+    covariance: Floats  # (n, 3, 3) of the voxel centres, as x, y, z
+    mean: Floats  # (n, channels)
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    @property
+    def axes(self) -> Floats:
+        """(n, 3) full axis lengths, longest first, of the ellipsoid with the same moments.
+
+        Where every object lies in one plane they are those of an ellipse, and the third is 0.
+        """
+        solid = (self.covariance[:, 2, 2] > 1e-6 * self.covariance[:, 0, 0]).any()
+        return np.sqrt((20 if solid else 16) * np.linalg.eigvalsh(self.covariance)[:, ::-1].clip(0))
+
+
+def measure_labels(
+    labels: np.ndarray,
+    channels: Sequence[np.ndarray] = (),
+    voxel_size: Sequence[float] = (1, 1, 1),
+    origin: Sequence[float] = (0, 0, 0),
+) -> Regions:
+    """Centroid, volume, shape and mean intensities of each label other than 0.
+
+    Args:
+        labels: Whole numbers, as ZYX or YX.
+        channels: Images of the same shape.
+        voxel_size: As Z, Y, X, also for a flat image.
+        origin: The position of the first voxel's centre, as Z, Y, X.
+    """
+    return to_regions([block_sums(labels, channels)], voxel_size, origin)
+
+
+def block_sums(
+    labels: np.ndarray, channels: Sequence[np.ndarray] = (), corner: Sequence[int] = (0, 0, 0)
+) -> Sums:
+    """The sums of a block whose first voxel has the index `corner`, to be added up by `to_regions`."""
+    height, width = labels.shape[-2:]
+    rows = [np.reshape(image, (-1, width)) for image in (labels, *channels)]
+    step = max(CACHED_VOXELS // width, 1)
+    slabs = []
+    for first in range(0, len(rows[0]), step):
+        values, *intensities = (image[first : first + step].ravel() for image in rows)
+        inside, begins = values != 0, np.zeros(len(values), bool)
+        np.not_equal(values[1:], values[:-1], out=begins[1:])
+        begins[::width] |= inside[::width]
+        starts = np.flatnonzero(begins)
+        kept = np.flatnonzero(inside[starts])
+        start, count = starts[kept], np.diff(starts, append=len(values))[kept]
+        row, left = np.divmod(start, width)
+        plane, line = np.divmod(row + first, height)
+        centre = [left + (count - 1) / 2 + corner[2], line + float(corner[1]), plane + float(corner[0])]
+        moments = [count * along for along in centre]
+        squares = [moments[a] * centre[b] for a, b in zip(*PAIRS, strict=True)]
+        squares[0] += count * (count * count - 1.0) / 12
+        packed = np.cumsum(count) - count
+        totals = [np.add.reduceat(image[inside], packed, dtype=np.float64) for image in intensities]
+        slabs.append(_by_label(whole_labels(values[start]), [count, *moments, *squares, *totals]))
+    return _added(slabs)
+
+
+def to_regions(
+    blocks: Iterable[Sums], voxel_size: Sequence[float] = (1, 1, 1), origin: Sequence[float] = (0, 0, 0)
+) -> Regions:
+    """The objects of a frame, from the sums of all its blocks."""
+    label, sums = _added(list(blocks))
+    count, size = sums[0], np.array(voxel_size, float)[::-1]
+    means = (sums / count).T
+    centre = means[:, 1:4]
+    second = np.empty((len(label), 3, 3))
+    second[:, PAIRS[0], PAIRS[1]] = second[:, PAIRS[1], PAIRS[0]] = means[:, 4:MOMENTS]
+    return Regions(
+        label=label,
+        voxels=count.astype(np.int64),
+        volume=count * size.prod(),
+        position=centre * size + np.array(origin, float)[::-1],
+        covariance=(second - centre[:, :, None] * centre[:, None, :]) * np.outer(size, size),
+        mean=means[:, MOMENTS:],
+    )
+
+
+def whole_labels(values: np.ndarray) -> Ints:
+    """Label values as int64, refusing those that cannot be labels."""
+    with np.errstate(invalid="ignore"):
+        whole = values.astype(np.int64)
+    if len(wrong := values[(whole != values) | (whole < 0)]):
+        raise EmbryoDBError(
+            f"The masks hold the value {wrong[0]}, but labels are whole numbers from 1, with 0 as "
+            "background. Give a label image, not intensities or probabilities."
+        )
+    return whole
+
+
+def _by_label(label: Ints, weights: Iterable[np.ndarray]) -> Sums:
+    if label.max(initial=0) < 8 * len(label):  # a table is faster than sorting
+        present = np.bincount(label) > 0
+        found, index = np.flatnonzero(present), (np.cumsum(present) - 1)[label]
+    else:
+        found, index = np.unique(label, return_inverse=True)
+    return found, np.array([np.bincount(index, weight) for weight in weights], np.float64)
+
+
+def _added(parts: Sequence[Sums]) -> Sums:
+    labels, sums = zip(*parts, strict=True)
+    return parts[0] if len(parts) == 1 else _by_label(np.concatenate(labels), np.hstack(sums))
