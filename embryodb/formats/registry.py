@@ -1,0 +1,102 @@
+"""Which reader takes a file, told from its content and its name.
+
+A reader is a module of this package with `read(path: Path, options: ReadOptions) -> Lineage`. It goes
+through `build_lineage`, converts the units that the file states to micrometres and minutes (see `units`),
+and counts in `notes` whatever it left out or changed. It applies no calibration that the user gives.
+"""
+
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from embryodb.errors import EmbryoDBError
+from embryodb.formats.table_files import key, peek, read_bytes
+
+if TYPE_CHECKING:
+    from embryodb.lineage import Lineage
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user said about a file. A reader may ignore all of it."""
+
+    fixed: bool = False
+    # Genes given without a column. A format with one reporter column adds it to `features` under this name.
+    genes: tuple[str, ...] = ()
+    until_frame: int | None = None  # later frames will be dropped, so they need not be read
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Cheap looks at a file or folder."""
+
+    path: Path
+
+    @property
+    def name(self) -> str:
+        """The name in lower case, without `.gz`."""
+        return self.path.name.lower().removesuffix(".gz")
+
+    @cached_property
+    def head(self) -> bytes:
+        """The first 64 KiB, after gunzipping. Empty for a folder."""
+        return b"" if self.path.is_dir() else read_bytes(self.path, 2**16)
+
+    @cached_property
+    def members(self) -> list[str]:
+        """The names in a folder, or the paths in a zip, in lower case."""
+        if self.path.is_dir():
+            return sorted(child.name.lower() for child in self.path.iterdir())
+        if not self.head.startswith(b"PK\x03\x04"):
+            return []
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                return [name.lower() for name in archive.namelist()]
+        except zipfile.BadZipFile:
+            raise EmbryoDBError(f"{self.path}: this zip is cut short or damaged. Copy it again.") from None
+
+    @cached_property
+    def words(self) -> set[str]:
+        """The `key` of each cell at the top of a table. Empty if this is no table."""
+        return set() if self.path.is_dir() else peek(self.path)
+
+    def has(self, *columns: str) -> bool:
+        """Whether this is a table with all of these at its top."""
+        return all(key(column) in self.words for column in columns)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    module: str
+    matches: Callable[[Probe], object]
+
+    def read(self, path: Path, options: ReadOptions) -> "Lineage":
+        return import_module(f"{__package__}.{self.module}").read(path, options)
+
+
+# The first match wins, so formats with a signature come before the tables.
+FORMATS = [
+    Format("AceTree CSV", "acetree_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")),
+]
+
+
+def detect(path: Path) -> Format:
+    """The format of a file or folder."""
+    if not path.exists():
+        raise EmbryoDBError(f"{path}: there is no such file or folder. Check the path.")
+    probe = Probe(path)
+    for known in FORMATS:
+        if known.matches(probe):
+            return known
+    names = ", ".join(dict.fromkeys(known.name for known in FORMATS))
+    raise EmbryoDBError(f"{path}: this is empty, or in none of the formats that can be read: {names}.")
+
+
+def read_lineage(path: str | Path, options: ReadOptions | None = None) -> "Lineage":
+    """Read a file or folder of any known format, in the units that it states."""
+    return detect(Path(path)).read(Path(path), options or ReadOptions())

@@ -1,0 +1,168 @@
+"""Find a table in its file: the separator, the header under any title, and the rows below."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice, zip_longest
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from embryodb.errors import EmbryoDBError
+from embryodb.formats.table_files import LARGEST, TOP, Row, decode, keys, read_bytes, sheets
+from embryodb.lineage.model import Ints
+
+SEPARATORS = "\t;,| "  # of two that fit as well, the first wins: a comma may be a decimal mark
+NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?\s*")
+
+
+@dataclass(frozen=True)
+class Grid:
+    headers: list[str]  # empty strings where the file has none
+    columns: list[pa.Array]  # text as written, except from Parquet
+    lines: Ints
+    separator: str | None = None  # None in a workbook or Parquet file
+
+
+@dataclass(frozen=True, order=True)
+class _Start:
+    """Where a table would start if its rows were split in one way. The greatest fits best."""
+
+    known: int  # how many expected words the row holds
+    regular: float  # the share of rows that have the usual number of cells
+    row: Row
+
+
+def read_grid(path: Path, expected: set[str], optional_header: bool) -> Grid:
+    data = read_bytes(path)
+    if len(data) == LARGEST:
+        raise EmbryoDBError(f"{path}: a table may hold 2 GB at most. Split it by specimen.")
+    if data.startswith(b"PAR1"):
+        return _parquet(path, data)
+    separator = None
+    if data.startswith(b"PK\x03\x04"):
+        pages = sheets(path, data)
+        start, page = _best(path, [rows[:TOP] for rows in pages], expected)
+    else:
+        text = decode(data)
+        del data
+        if "\0" in text[: 2**16]:
+            raise EmbryoDBError(f"{path}: this is not a text table. Save it as CSV or xlsx.")
+        top = "".join(islice(io.StringIO(text[: 2**22], newline=""), TOP))
+        start, page = _best(path, [list(_split(path, top, mark)) for mark in SEPARATORS], expected)
+        separator = SEPARATORS[page]
+
+    line, first = start.row
+    numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in first)
+    headed = start.known or not (optional_header or 2 * numbers >= _filled(first))
+    headers = [cell.strip() for cell in first] if headed else [""] * len(first)
+    skip = line if headed else line - 1
+    if separator is None:
+        return Grid(*_gather(path, headers, pages[page][skip:]))
+    if separator != " " and (columns := _regular(text, separator, skip, len(headers))):
+        return Grid(headers, columns, np.arange(len(columns[0])) + skip + 1, separator)
+    rows = [row for row in _split(path, text, separator, strict=True) if row[0] > skip]
+    if rows and not text.endswith(("\n", "\r")) and _is_cut(rows):
+        raise EmbryoDBError(f"{path}, line {rows[-1][0]}: the file ends in mid-row. Copy or export it again.")
+    return Grid(*_gather(path, headers, rows), separator)
+
+
+def _split(path: Path, text: str, separator: str, strict: bool = False) -> Iterator[Row]:
+    lines: Iterable[str] = io.StringIO(text, newline="")
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip().removeprefix("# ") for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    try:
+        for cells in reader:
+            yield reader.line_num, cells
+    except csv.Error as error:
+        if strict:
+            raise EmbryoDBError(f"{path}, line {reader.line_num}: {error}. Check the quotes.") from None
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _best(path: Path, readings: list[list[Row]], expected: set[str]) -> tuple[_Start, int]:
+    """The start of the table, and which of the readings it is in."""
+    starts = [(start, index) for index, rows in enumerate(readings) if (start := _start(rows, expected))]
+    if not starts:
+        raise EmbryoDBError(f"{path}: this holds no table. Save one as CSV or xlsx.")
+    return max(starts, key=lambda found: (found[0].known, found[0].regular))
+
+
+def _start(rows: list[Row], expected: set[str]) -> _Start | None:
+    rows = [row for row in rows if _filled(row[1])]
+    if not rows:
+        return None
+    width, count = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0]
+    regular = count / len(rows) if width > 1 else 0.5
+    usual = sorted(_filled(cells) for _, cells in rows)[len(rows) // 2]
+    wide = [row for row in rows if _filled(row[1]) > usual / 2]
+    known = [len(expected & keys(cell for cell in cells if cell[-1:] > "9")) for _, cells in wide[:30]]
+    if max(known):
+        return _Start(max(known), regular, wide[known.index(max(known))])
+    return _Start(0, regular, next((row for row in wide if len(row[1]) >= width - 1), wide[0]))
+
+
+def _regular(text: str, separator: str, skip: int, width: int) -> list[pa.Array] | None:
+    """The columns, read fast, if each line is one row of this width."""
+    if ' "' in text:  # Arrow would not take this for an opening quote
+        return None
+    names = [str(index) for index in range(width)]
+    data = text.encode()
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(data),
+            pyarrow.csv.ReadOptions(column_names=names, skip_rows=skip, block_size=2**23),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if b'"' in data and (len(table) + skip != len(data.splitlines()) or data.count(b'"') % 2):
+        return None
+    return [column.combine_chunks() for column in table.columns]
+
+
+def _is_cut(rows: list[Row]) -> bool:
+    """Whether the last row alone is short."""
+    widths = {len(cells) for _, cells in rows[:-1] if cells}
+    last = rows[-1][1]
+    return len(widths) == 1 and len(last) < min(widths) and _filled(last) > 0 and not _is_comment(last)
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return bool(cells) and cells[0].startswith("#")
+
+
+def _gather(path: Path, headers: list[str], rows: list[Row]) -> tuple[list[str], list[pa.Array], Ints]:
+    """Columns from rows of any length."""
+    rows = [row for row in rows if len(row[1]) == len(headers) or not _is_comment(row[1])]
+    for line, cells in rows:
+        if _filled(cells[len(headers) :]):
+            raise EmbryoDBError(
+                f"{path}, line {line}: this row has {len(cells)} cells, but the first has {len(headers)}. "
+                "Give every column a header, and put quotes around a value that holds the separator."
+            )
+    columns = islice(zip_longest(headers, *(cells for _, cells in rows), fillvalue=""), len(headers))
+    lines = np.array([line for line, _ in rows], np.int64)
+    return headers, [pa.array(column[1:], pa.string()) for column in columns], lines
+
+
+def _parquet(path: Path, data: bytes) -> Grid:
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
+    except (pa.ArrowException, OSError, UnicodeError):
+        raise EmbryoDBError(f"{path}: this Parquet file is cut short or damaged. Copy it again.") from None
+    columns = [column.combine_chunks() for column in table.columns]
+    columns = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
+    return Grid(table.column_names, columns, np.arange(len(table)) + 1)
