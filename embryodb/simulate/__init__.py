@@ -1,0 +1,22 @@
+"""Seeded embryos with known truth, for the demo, tests and benchmarks."""
+
+from embryodb.simulate.disguises import Disguised, disguise
+from embryodb.simulate.fields import smooth_field
+from embryodb.simulate.fixation import Fixed, fix
+from embryodb.simulate.genes import Gene, make_genes
+from embryodb.simulate.individuals import Individual, make_individual
+from embryodb.simulate.species import Species, make_species
+
+__all__ = [
+    "Disguised",
+    "Fixed",
+    "Gene",
+    "Individual",
+    "Species",
+    "disguise",
+    "fix",
+    "make_genes",
+    "make_individual",
+    "make_species",
+    "smooth_field",
+]
