@@ -81,6 +81,7 @@ class Format:
 
 # The first match wins, so formats with a signature come before the tables.
 FORMATS = [
+    Format("Mastodon", "mastodon", lambda p: "model.raw" in p.members or p.name.endswith(".mastodon")),
     Format("AceTree CSV", "acetree_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")),
 ]
 

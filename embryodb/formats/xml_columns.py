@@ -1,0 +1,227 @@
+"""XML as data, without entities: small documents as trees, and large ones streamed into columns.
+
+Tracking programs write millions of elements of a few kinds, all alike: `<Spot ID="7" X="1.5" />`. A parser
+that makes a Python object for each value spends nearly all of its time on them. So each block of the file is
+cut at its quotes with array operations, and Arrow converts the values. Expat still checks everything around
+those elements, and takes any block in which they are written in another way.
+"""
+
+import gzip
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+import numpy as np
+import pyarrow as pa
+
+from embryodb.errors import EmbryoDBError
+from embryodb.lineage.model import Ints
+
+BLOCK = 1 << 22  # bytes
+MOST_ATTRIBUTES = 2000  # different ones, on one kind of element
+KEY = re.compile(rb'(?:<\w+)?\s+([A-Za-z_][\w.-]*)="')
+TAG_ENDS = list(b" \t\r\n/>")
+CUT_SHORT = {expat.errors.XML_ERROR_NO_ELEMENTS, expat.errors.XML_ERROR_UNCLOSED_TOKEN}
+
+Columns = dict[str, pa.Array]
+
+
+def safe_parser() -> expat.XMLParserType:
+    def refuse(*_: object) -> NoReturn:
+        raise EmbryoDBError("it declares XML entities or a DOCTYPE, which are not read. Remove the DOCTYPE.")
+
+    parser = expat.ParserCreate()
+    parser.StartDoctypeDeclHandler = refuse
+    parser.buffer_text = True
+    return parser
+
+
+def feed(parser: expat.XMLParserType, data: bytes, last: bool = False) -> None:
+    try:
+        parser.Parse(data, last)
+    except expat.ExpatError as error:
+        cause = expat.ErrorString(error.code)
+        cause = "the file is cut short" if cause in CUT_SHORT else f"the XML is broken ({cause})"
+        raise ValueError(f"{cause} at line {error.lineno}") from None
+
+
+def blocks(path: Path) -> Iterator[bytes]:
+    """A file, gzipped or not, in pieces that end where a tag starts."""
+    with path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        rest = b""
+        while block := stream.read(BLOCK):
+            cut = block.rfind(b"<") if b"<" in block else len(block)
+            yield rest + block[:cut]
+            rest = block[cut:]
+        yield rest
+
+
+def parse_tree(data: bytes) -> Element:
+    parser, builder = safe_parser(), TreeBuilder()
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.CharacterDataHandler = builder.data
+    feed(parser, data, last=True)
+    return builder.close()
+
+
+@dataclass(frozen=True)
+class Mark:
+    """An element that is not in a table, and how many rows each table had before it."""
+
+    attributes: dict[str, str]
+    rows: dict[str, int]
+
+
+@dataclass
+class Document:
+    """Reads the elements in `tables` as rows, and those in `marked` as marks.
+
+    A column is of floats unless it is in `texts` or holds other text. Columns in `ignored` are not read.
+    """
+
+    tables: Collection[str]
+    marked: Collection[str] = ()
+    texts: Collection[str] = ()
+    ignored: Collection[str] = ()
+    rows: Counter[str] = field(default_factory=Counter)
+    marks: defaultdict[str, list[Mark]] = field(default_factory=lambda: defaultdict(list))
+    _parts: defaultdict[str, list[tuple[int, Columns]]] = field(default_factory=lambda: defaultdict(list))
+    _parsed: defaultdict[str, list[dict[str, str]]] = field(default_factory=lambda: defaultdict(list))
+
+    def read(self, path: Path) -> "Document":
+        parser = safe_parser()
+        parser.StartElementHandler = self._start
+        plain = True
+        for block in blocks(path):
+            plain = plain and b"<!" not in block  # a comment can hide elements
+            cuts = {tag: _cut(block, tag) for tag in self.tables if plain and f"<{tag}".encode() in block}
+            regular = {tag: cut for tag, cut in cuts.items() if cut}
+            runs = [(*run, tag) for tag, (_, runs) in regular.items() for run in runs]
+            at = 0
+            for start, stop, count, tag in sorted(runs):
+                feed(parser, block[at:start] + b"\n" * block.count(b"\n", start, stop))
+                self.rows[tag] += count
+                at = stop
+            feed(parser, block[at:])
+            for tag, (columns, spans) in regular.items():
+                self._keep(tag, sum(count for *_, count in spans), columns)
+            self._keep_parsed()
+        feed(parser, b"", last=True)
+        self._keep_parsed()
+        return self
+
+    def columns(self, tag: str) -> Columns:
+        """The attributes of a table's elements, with null where one is absent. Can be asked once."""
+        parts = self._parts.pop(tag, [])
+        names = dict.fromkeys(name for _, columns in parts for name in columns)
+        if len(names) > MOST_ATTRIBUTES:
+            raise ValueError(f"its {tag} elements have more than {MOST_ATTRIBUTES} attributes")
+        found = {}
+        for name in names:
+            pieces = [columns.pop(name, None) or pa.nulls(count, pa.float64()) for count, columns in parts]
+            kind = pa.string() if any(piece.type == pa.string() for piece in pieces) else pa.float64()
+            found[name] = pa.concat_arrays([piece.cast(kind) for piece in pieces])
+        return found
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag in self.tables:
+            self._parsed[tag].append(attributes)
+            self.rows[tag] += 1
+        elif tag in self.marked:
+            self.marks[tag].append(Mark(attributes, {table: self.rows[table] for table in self.tables}))
+
+    def _keep_parsed(self) -> None:
+        while self._parsed:
+            tag, rows = self._parsed.popitem()
+            names = list(dict.fromkeys(name for row in rows for name in row))[: MOST_ATTRIBUTES + 1]
+            self._keep(
+                tag, len(rows), {n: pa.array([row.get(n) for row in rows], pa.string()) for n in names}
+            )
+
+    def _keep(self, tag: str, count: int, columns: Columns) -> None:
+        kept = {name: values for name, values in columns.items() if name not in self.ignored}
+        for name in kept.keys() - self.texts:
+            with suppress(pa.ArrowInvalid):
+                kept[name] = kept[name].cast(pa.float64())
+        self._parts[tag].append((count, kept))
+
+
+def _cut(block: bytes, tag: str) -> tuple[Columns, list[list[int]]] | None:
+    """The attributes of a block's `tag` elements, and the start, stop and count of each run of them.
+
+    None if there are none, or if one is not of the form `<tag a="1" b="2"/>` or `<tag a="1">text</tag>`.
+    """
+    data = np.frombuffer(block + bytes(len(tag) + 4), np.uint8)
+    starts = np.flatnonzero(data == ord("<"))
+    bounds = np.append(starts, len(block))
+    named = _begins(data, starts, f"<{tag}") & np.isin(data[starts + len(tag) + 1], TAG_ENDS)
+    own = np.flatnonzero(named)
+    if not len(own):
+        return None
+    quotes = np.flatnonzero(data == ord('"'))
+    each = np.diff(np.searchsorted(quotes, bounds))
+    ampersands = np.flatnonzero(data == ord("&")) if b"&" in block else starts[:0]
+    if (
+        (each[own] % 2).any()
+        or not each[own].all()
+        or np.diff(np.searchsorted(ampersands, bounds))[own].any()
+    ):
+        return None
+    opening, closing = quotes[quotes >= starts[0]][np.repeat(named, each)].reshape(-1, 2).T
+    attributes = each[own] // 2
+    last = np.cumsum(attributes) - 1
+
+    tail = closing[last] + 1
+    tail += data[tail] == ord(" ")
+    closed = _begins(data, tail, "/>")
+    ended = _begins(data, tail, ">") & _begins(data, bounds[own + 1], f"</{tag}>")
+    if not (closed | ended).all():
+        return None
+
+    keys = np.roll(closing, 1) + 1
+    keys[last + 1 - attributes] = starts[own]
+    offsets = np.column_stack([keys, opening + 1, closing]).astype(np.int32).ravel()
+    pieces = pa.Array.from_buffers(
+        pa.binary(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, block))]
+    )
+    columns = _by_name(pieces, np.repeat(np.arange(len(own)), attributes))
+    if columns is None:
+        return None
+    stops = own + 1 + ended
+    first = np.flatnonzero(own != np.append(-1, stops[:-1]))
+    after = np.append(first[1:], len(own))
+    return columns, np.column_stack([starts[own[first]], bounds[stops[after - 1]], after - first]).tolist()
+
+
+def _by_name(pieces: pa.Array, row: Ints) -> Columns | None:
+    """Columns from pieces that come in threes: ` name="`, the value, and what follows it."""
+    keys = pieces.take(np.arange(0, len(pieces), 3)).dictionary_encode()
+    matches = [KEY.fullmatch(key) for key in keys.dictionary.to_pylist()]
+    if len(matches) > MOST_ATTRIBUTES or not all(matches):
+        return None
+    spelled = [match[1].decode() for match in matches if match]
+    names = list(dict.fromkeys(spelled))
+    code = np.array([names.index(name) for name in spelled], np.uint16)[keys.indices.to_numpy()]
+    groups = np.split(np.argsort(code, kind="stable"), np.cumsum(np.bincount(code))[:-1])
+    columns = {}
+    for name, group in zip(names, groups, strict=True):
+        value = np.full(row[-1] + 1, -1)
+        value[row[group]] = 3 * group + 1
+        if np.count_nonzero(value >= 0) < len(group):  # an attribute is repeated
+            return None
+        try:
+            columns[name] = pieces.take(pa.array(value, mask=value < 0)).cast(pa.string())
+        except pa.ArrowInvalid:  # not UTF-8
+            return None
+    return columns
+
+
+def _begins(data: np.ndarray, at: Ints, text: str) -> np.ndarray:
+    return np.logical_and.reduce([data[at + k] == byte for k, byte in enumerate(text.encode())])
