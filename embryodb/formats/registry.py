@@ -5,6 +5,7 @@ through `build_lineage`, converts the units that the file states to micrometres 
 and counts in `notes` whatever it left out or changed. It applies no calibration that the user gives.
 """
 
+import re
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ class ReadOptions:
     fixed: bool = False
     # Genes given without a column. A format with one reporter column adds it to `features` under this name.
     genes: tuple[str, ...] = ()
+    links: Path | None = None  # the table of links that goes with a table of spots
     until_frame: int | None = None  # later frames will be dropped, so they need not be read
 
 
@@ -79,10 +81,21 @@ class Format:
         return import_module(f"{__package__}.{self.module}").read(path, options)
 
 
+LINKS, TRACKS = "table of links", "table of track statistics"  # exported beside a table of spots
+FRAME_TABLE = re.compile(r"(?![.~])(?:.*\D)?(\d{1,9})\D*\.(csv|tsv|txt|xlsx|parquet)(\.gz)?", re.I)
+
 # The first match wins, so formats with a signature come before the tables.
 FORMATS = [
     Format("Mastodon", "mastodon", lambda p: "model.raw" in p.members or p.name.endswith(".mastodon")),
     Format("AceTree CSV", "acetree_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")),
+    Format("TrackMate CSV", "spot_tables", lambda p: p.has("POSITION_X", "FRAME", "TRACK_ID", "QUALITY")),
+    Format("Mastodon CSV", "spot_tables", lambda p: p.has("Spot position")),
+    Format(LINKS, "spot_tables", lambda p: p.has("SPOT_SOURCE_ID") or p.has("Link target IDs")),
+    Format(TRACKS, "spot_tables", lambda p: p.has("TRACK_INDEX", "NUMBER_SPOTS")),
+    Format("Vaa3D points", "vaa3d", lambda p: re.search(r"\.(apo|ano\.txt)$", p.name) and p.words),
+    Format("a table for each frame", "frame_tables", lambda p: any(map(FRAME_TABLE.fullmatch, p.members))),
+    Format("Imaris CSV", "nuclei_table", lambda p: p.has("Position X", "Category", "Collection")),
+    Format("table", "nuclei_table", lambda p: p.words),
 ]
 
 
@@ -101,3 +114,13 @@ def detect(path: Path) -> Format:
 def read_lineage(path: str | Path, options: ReadOptions | None = None) -> "Lineage":
     """Read a file or folder of any known format, in the units that it states."""
     return detect(Path(path)).read(Path(path), options or ReadOptions())
+
+
+def links_beside(spots: Path) -> Path | None:
+    """The table of links that was exported with a table of spots: `a_edges.csv` for `a_spots.csv`."""
+    start, found, end = spots.name.lower().rpartition("spot")
+    if found:
+        end = end.removeprefix("s")
+        names = {f"{start.removesuffix('all')}{word}{end}" for word in ("edges", "edge", "links", "link")}
+        return next((file for file in sorted(spots.parent.iterdir()) if file.name.lower() in names), None)
+    return None

@@ -105,6 +105,10 @@ class Table:
         chosen = np.arange(len(self))[np.asarray(rows)]
         return replace(self, cells=[cells.take(chosen) for cells in self.cells], lines=self.lines[chosen])
 
+    def without(self, mask: pa.Array) -> "Table":
+        """The rows where a mask is not true."""
+        return self.take(~mask.fill_null(False).to_numpy(False)) if mask.true_count else self
+
     def rest(self, *used: "Column | None") -> dict[str, pa.Array]:
         """The other columns that hold anything, by header, as numbers where they can be."""
         found: dict[str, pa.Array] = {}
@@ -129,6 +133,12 @@ class Column:
     @property
     def unit(self) -> str | None:
         return split_unit(self.header)[1]
+
+    def filled(self) -> "Column":
+        """This column, which must have no empty cell."""
+        if self.cells.null_count:
+            self.refuse(pc.index(self.cells.is_null(), True).as_py(), "is not allowed", "Fill it in.")
+        return self
 
     def text(self) -> pa.Array:
         """The cells as text, null where empty."""

@@ -157,10 +157,10 @@ def _gather(path: Path, headers: list[str], rows: list[Row]) -> tuple[list[str],
 
 
 def _parquet(path: Path, data: bytes) -> Grid:
-    import pyarrow.parquet
+    from pyarrow.parquet import ParquetFile
 
     try:
-        table = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
+        table = ParquetFile(pa.BufferReader(data)).read()
     except (pa.ArrowException, OSError, UnicodeError):
         raise EmbryoDBError(f"{path}: this Parquet file is cut short or damaged. Copy it again.") from None
     columns = [column.combine_chunks() for column in table.columns]

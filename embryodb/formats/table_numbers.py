@@ -35,7 +35,8 @@ def _cast(cells: pa.Array, *kinds: pa.DataType) -> pa.Array | None:
     return None
 
 
-def _without_missing(cells: pa.Array) -> pa.Array:
+def without_missing(cells: pa.Array) -> pa.Array:
+    """Text with null for `NA` and the like."""
     return pc.if_else(pc.is_in(pc.utf8_lower(cells), MISSING), None, cells)
 
 
@@ -51,7 +52,7 @@ def to_numbers(cells: pa.Array, decimal: str | None) -> pa.Array | int:
 def _spelled_numbers(cells: pa.Array, decimal: str | None) -> pa.Array | int:
     if len(cells) > 200 and isinstance(early := _spelled_numbers(cells[:200], decimal), int):
         return early
-    cells = pc.replace_substring(_without_missing(cells), "\u2212", "-")
+    cells = pc.replace_substring(without_missing(cells), "\u2212", "-")
     between = "[" + _SPACES + {",": ".", ".": ",", None: ""}[decimal] + "]"
     grouped = pc.match_substring_regex(cells, rf"^[-+]?[1-9]\d?\d?({between}\d{{3}})+([.,]\d*)?$")
     if grouped.true_count:
@@ -69,7 +70,7 @@ def to_ids(cells: pa.Array, decimal: str | None) -> pa.Array:
         cells = pc.if_else(pc.is_nan(cells), None, cells)
     if (whole := _cast(cells, pa.int64())) is not None:
         return whole
-    text = _without_missing(cells.cast(pa.string()))
+    text = without_missing(cells.cast(pa.string()))
     numbers = to_numbers(text, decimal)
     # A float holds neither all digits of a long id nor those that a spreadsheet dropped in `1.2E+11`.
     exact = not isinstance(numbers, int) and (pc.max(pc.abs(numbers)).as_py() or 0) < 2**53

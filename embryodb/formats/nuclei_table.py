@@ -1,0 +1,201 @@
+"""A table with a row for each nucleus: plain tracks and points, Imaris, napari, ultrack and PlatyMatch."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from embryodb.errors import EmbryoDBError
+from embryodb.formats import sulston
+from embryodb.formats import table_columns as columns
+from embryodb.formats import table_links as links
+from embryodb.formats.registry import ReadOptions
+from embryodb.formats.table import Column, Table, read_table
+from embryodb.formats.table_files import key
+from embryodb.formats.units import minutes
+from embryodb.lineage import Lineage, build_lineage
+from embryodb.lineage.model import Ints
+
+# Spellings, the surest first. Letter case, spaces, punctuation and units do not count.
+ID = ("id", "node_id", "spot_id", "nucleus_id", "nucleus", "object_id", "point_id", "label_id", "source_id")
+PARENT = ("parent_id", "parent", "parent_node_id", "parent_spot_id", "mother_id", "mother", "predecessor")
+TRACK = ("track_id", "track", "tracklet_id", "particle", "cell_id")
+PARENT_TRACK = ("parent_track_id", "parent_track", "parent_tracklet_id", "parent_cell_id")
+FRAME = ("frame", "frame_id", "frame_index", "frame_number", "timepoint", "time_index", "tp")
+TIME = ("time", "t", "position_t")
+NAME = ("name", "cell_name", "given_name")
+AXIS = ("{}", "position_{}", "pos_{}", "{}_position", "{}_pos", "centroid_{}", "{}_centroid", "center_{}",
+        "centre_{}", "{}_center", "{}_centre", "coord_{}", "{}_coord", "{}_coordinate", "anchor_{}")  # fmt: skip
+ARRAY_AXIS = ("centroid-{}", "axis-{}")  # scikit-image and napari number them in array order
+EXPECTED = [
+    *ID, *PARENT, *TRACK, *FRAME, *TIME, *NAME,
+    *(spelling.format(axis) for spelling in AXIS for axis in "xyz"),
+    *(spelling.format(0) for spelling in ARRAY_AXIS),
+]  # fmt: skip
+PLACEHOLDER = r"n/?a|nan|none|null|unknown|unnamed|[-?]+|ID\d+|Nuc\d[\d_]*"
+
+
+def read(path: Path, options: ReadOptions) -> Lineage:
+    table = read_table(path, EXPECTED)
+    if any(table.headers):
+        return lineage_of(columns.fold_headers(table), options)
+    if len(table.headers) != 4:
+        raise EmbryoDBError(
+            f"{path}: this table has no header, and not the four columns of a list of points (id, x, y, z). "
+            "Add a header such as id,parent_id,frame,x,y,z."
+        )
+    return lineage_of(replace(table, headers=["id", "x", "y", "z"]), ReadOptions(fixed=True), "unknown")
+
+
+def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "assumed") -> Lineage:
+    """The lineage in a table. `unstated` is what a plain table's positions are if it gives no unit."""
+    notes: Counter[str] = Counter()
+    axes = _axes(table, options)
+    columns.nuclei_rows(table)
+    ids, parents, tracks = _identity(table)
+    frame, times, timing = _timeline(table, options.fixed and not parents, notes)
+    name = table.find(*NAME) or _textual(table.find("cell")) or _textual(table.find("label"))
+    names = name and columns.real_names(name.text(), PLACEHOLDER, notes)
+
+    source_id, parent, new_cell = ids and ids.filled().ids(), None, None
+    if tracks and not options.fixed:
+        parent = links.link_by_track(tracks, parents, frame, notes)
+    elif parents and source_id is not None:
+        parent = links.link_by_id(parents, source_id)
+        if names is not None:  # a daughter whose sister was not tracked
+            new_cell = pc.equal(links.mother_names(names), names.take(parent.clip(0))).fill_null(False)
+    elif np.ptp(frame) and names is not None and _are_sulston(names, frame):
+        names = links.sulston_names(names)
+        parent, new_cell = links.link_by_name(names, frame, notes)
+    elif np.ptp(frame):
+        notes["nuclei are unlinked: the table has no column parent_id or track_id"] += len(table)
+    if source_id is not None and not parents and np.ptp(frame) and not columns.is_unique(source_id):
+        source_id = columns.joined(frame, source_id)
+
+    tracker = (tracks and not options.fixed) or table.find(*PARENT_TRACK) or axes[0].header[-1].isdigit()
+    scale, space = columns.scale_of(axes, _unit(table), "unknown" if tracker else unstated)
+    volume = table.find("volume", "nucleus_volume", "nuclear_volume")
+    volumes = volume and columns.volumes(volume, scale, space)
+    label = _label(table, frame)
+    fate = table.find("fate", "dies", "death", "dead")
+    used = [ids, parents, name, label, None if volumes is None else volume, *timing, *axes]
+    return build_lineage(
+        frame=frame,
+        position=columns.positions(axes, scale),
+        parent=parent,
+        ids=source_id,
+        names=names,
+        new_cell=new_cell,
+        dies=fate and _dies(fate),
+        frame_times=times,
+        space=space,
+        volume=volumes,
+        label=label and label.ids().fill_null(0),
+        features=table.rest(*used) | _gene_columns(table, options),
+        notes=notes,
+        place=table.place,
+    )
+
+
+def _axes(table: Table, options: ReadOptions) -> list[Column]:
+    """The columns of x, y and, unless the table is flat, z."""
+    x, y, z = ([spelling.format(axis) for spelling in AXIS] for axis in "xyz")
+    for spelling in () if table.find(*x) else ARRAY_AXIS:
+        if numbered := [found for axis in range(4) if (found := table.find(spelling.format(axis)))]:
+            if len(numbered) not in (2, 3):
+                raise EmbryoDBError(f"{table.path}: name the numbered axes x, y, z and frame.")
+            return numbered[::-1]
+    axes = [table.need(*x), table.need(*y)]
+    depth = table.find(*z, "slice", "plane", "depth")
+    return [*axes, depth] if depth and depth.cells.null_count < len(table) else axes
+
+
+def _identity(table: Table) -> tuple[Column | None, Column | None, Column | None]:
+    """The columns of ids, parents and tracks. With tracks, a parent is a track; without, a nucleus."""
+    ids, parents, tracks = table.find(*ID), table.find(*PARENT), table.find(*TRACK)
+    layout = [key(header) for header in table.headers]
+    napari = layout[:4] == ["id", "t", "y", "x"] or layout[:5] == ["id", "t", "z", "y", "x"]
+    btrack = layout[:2] == ["id", "t"] and {"parent", "root"} <= set(layout)
+    if not tracks and ((napari and not parents) or btrack):
+        ids, tracks = None, ids
+    if tracks and not ids and columns.is_unique(tracks.cells) and key(tracks.header) == "cellid":
+        ids, tracks = tracks, None
+    if not ids and not tracks:
+        label = table.find("label")
+        ids = table.need(*ID) if parents and not label else table.find("index") or label
+    if ids and parents:
+        return ids, parents, None
+    return ids, tracks and (table.find(*PARENT_TRACK) or parents), tracks
+
+
+def _timeline(
+    table: Table, fixed: bool, notes: Counter[str]
+) -> tuple[Ints, dict[int, float] | None, list[Column]]:
+    """Each row's frame, the minutes of each frame if they are known, and the columns that gave them."""
+    frames, time = table.find(*FRAME), table.find(*TIME)
+    if fixed and not frames and (not time or key(time.name) == "t" and time.header != "t"):
+        return np.zeros(len(table), np.int64), None, []
+    if time and not frames and minutes(time.unit):
+        frame = np.unique(time.numbers(), return_inverse=True)[1]
+        return frame, columns.frame_times(time, frame, time.unit), [time]
+    if not frames:
+        frames, time = time, None
+    if not frames:
+        raise EmbryoDBError(
+            f"{table.path}: there is no column 'frame'. Add or rename one, or, if these are the points "
+            "of one fixed specimen, give --fixed."
+        )
+    frame = frames.integers()
+    if time and not time.unit and key(time.header) == "time" and np.ptp(time.numbers() - frame):
+        notes["column of times has no unit, and was taken as minutes"] += 1
+        return frame, columns.frame_times(time, frame, "min"), [frames, time]
+    if time and (times := columns.frame_times(time, frame, time.unit)):
+        return frame, times, [frames, time]
+    return frame, None, [frames]
+
+
+def _textual(column: Column | None) -> Column | None:
+    return column if column and column.ids().type == pa.string() else None
+
+
+def _are_sulston(names: pa.Array, frame: Ints) -> bool:
+    """Whether most names are Sulston's, and none is twice in a frame."""
+    words = names.drop_null().unique().to_pylist()
+    most = 2 * sum(sulston.spelled(word) is not None for word in words) > len(words)
+    return most and columns.is_unique(columns.joined(frame, links.sulston_names(names)).drop_null())
+
+
+def _unit(table: Table) -> str | None:
+    """The unit of length that a column gives, as in Imaris."""
+    if not (column := table.find("unit", "units")):
+        return None
+    units = column.text().drop_null().unique()
+    if len(units) > 1:
+        column.refuse(pc.index(column.text(), units[1]).as_py(), f"is not '{units[0]}', as above", "Use one.")
+    return units[0].as_py() if len(units) else None
+
+
+def _label(table: Table, frame: Ints) -> Column | None:
+    """The column of values in a label image: whole, not negative, and once in a frame unless 0."""
+    column = table.find("label", "label_id", "seg_id")
+    if not column or (values := column.ids()).type != pa.int64():
+        return None
+    value = values.fill_null(0).to_numpy()
+    pairs = (frame * (value.max() + 1) + value)[value > 0]
+    return column if value.min() >= 0 and len(pairs) and columns.is_unique(pa.array(pairs)) else None
+
+
+def _dies(column: Column) -> pa.Array:
+    words = ["death", "dead", "dies", "died", "apoptosis"]
+    if key(column.header) != "fate":
+        words += ["1", "1.0", "true", "yes"]
+    return pc.is_in(pc.utf8_lower(column.text()), pa.array(words))
+
+
+def _gene_columns(table: Table, options: ReadOptions) -> dict[str, pa.Array]:
+    """The genes' columns as numbers, so that a cell that is none is named with its line."""
+    found = [column for gene in options.genes if (column := table.find(gene))]
+    return {column.header: pa.array(column.numbers(optional=True)) for column in found}

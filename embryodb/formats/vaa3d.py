@@ -1,0 +1,27 @@
+"""Vaa3D's and VANO's annotated points (`.apo`, `.ano.txt`): a fixed specimen in voxels, as z, x, y."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from embryodb.errors import EmbryoDBError
+from embryodb.formats.nuclei_table import lineage_of
+from embryodb.formats.registry import ReadOptions
+from embryodb.formats.table import read_table
+from embryodb.lineage import Lineage
+
+COLUMNS = "id order name comment z x y max_intensity mean_intensity sdev_intensity volume mass".split()
+
+
+def read(path: Path, options: ReadOptions) -> Lineage:
+    table = read_table(path, ["orderinfo"], optional_header=True)
+    if len(table.headers) < COLUMNS.index("y") + 1:
+        raise EmbryoDBError(f"{path}: Vaa3D points need the columns {', '.join(COLUMNS[:7])}. Save it again.")
+    table = replace(table, headers=(COLUMNS + table.headers[len(COLUMNS) :])[: len(table.headers)])
+    marks = [pc.match_substring(table.need(column).text(), "*NOUSE*") for column in ("name", "comment")]
+    rejected = pc.or_kleene(*marks)
+    lineage = lineage_of(table.without(rejected), replace(options, fixed=True), "unknown")
+    notes = Counter({"segments marked *NOUSE* were left out": rejected.true_count})
+    return replace(lineage, notes=lineage.notes + notes)
