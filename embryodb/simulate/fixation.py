@@ -11,7 +11,14 @@ from embryodb.simulate.disguises import Disguised, disguise
 from embryodb.simulate.genes import signal
 from embryodb.simulate.individuals import Individual
 
-FIXATION = {"scale": 0.8, "squash": 0.08, "warp": 0.04, "missing": 0.05, "deep": True, "spurious": 0.02}
+FIXATION: dict[str, Any] = {
+    "scale": 0.8,
+    "squash": 0.08,
+    "warp": 0.04,
+    "missing": 0.05,
+    "deep": True,
+    "spurious": 0.02,
+}
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def make_species(seed: int = 0, *, cells: int = 300, founders: int = 38, spirali
         parent=np.where(tree.parent < 0, -1, (np.cumsum(kept) - 1)[tree.parent]),
         volume=tree.volume * CELL_VOLUME * cells / first.size.sum(),
     )
-    tree = Tree(*(column[kept] for column in tree))
+    tree = Tree._make(column[kept] for column in tree)
     radius = float(np.cbrt(3 * CELL_VOLUME * cells / (4 * np.pi)))
     egg = radius * first.egg / np.cbrt(first.egg.prod())
     path = grow(tree, first.place * egg, egg, np.ceil(tree.birth / duration * (KEYS - 1)).astype(int))

@@ -1,0 +1,1 @@
+"""Match a fixed specimen's nuclei to the cells of another specimen."""
