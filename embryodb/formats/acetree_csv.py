@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.errors import EmbryoDBError
+from embryodb.formats.names import without_placeholders
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.table import read_table
-from embryodb.formats.table_columns import joined, nuclei_rows
+from embryodb.formats.table_columns import joined, measurements, nuclei_rows
 from embryodb.formats.table_links import link_by_name, sulston_names
 from embryodb.lineage import Lineage, build_lineage
 
@@ -20,27 +21,21 @@ def read(path: Path, options: ReadOptions) -> Lineage:
     polar = pc.starts_with(table.need("cell").text(), "polar", ignore_case=True).fill_null(False)
     table = nuclei_rows(table.without(polar))
     cell, time, axes = table.need("cell"), table.need("time"), [table.need(axis) for axis in "xyz"]
-    features = table.rest(cell, time, *axes, table.find("cellTime"))
+    features = table.rest(cell, time, *axes, table.find("cellTime")) | measurements(table, options)
     reported = [gene for gene in options.genes if not table.find(gene)]
     if len(reported) > 1:
         raise EmbryoDBError(f"{path}: this file has one reporter. Give one --gene, or --gene GENE=COLUMN.")
     features |= {gene: pa.array(table.need("blot").numbers(optional=True)) for gene in reported}
 
     frame, names = time.integers(), sulston_names(cell.filled().text())
-    placeholder = pc.starts_with(names, "Nuc")
-    notes = Counter(
-        {
-            "rows of polar bodies were left out: they are no cells of the embryo": polar.true_count,
-            "placeholders such as Nuc12 were not taken as names": len(names.filter(placeholder).unique()),
-        }
-    )
+    notes = Counter({"rows of polar bodies were left out: they are no cells of the embryo": polar.true_count})
     parent, new_cell = link_by_name(names, frame, notes)
     return build_lineage(
         frame=frame,
         position=np.column_stack([axis.numbers() for axis in axes]),
         parent=parent,
         ids=joined(names, frame),
-        names=pc.if_else(placeholder, None, names),
+        names=without_placeholders(names, notes),
         new_cell=new_cell,
         space="unknown",
         features=features,

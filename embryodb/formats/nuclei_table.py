@@ -12,9 +12,11 @@ from embryodb.errors import EmbryoDBError
 from embryodb.formats import sulston
 from embryodb.formats import table_columns as columns
 from embryodb.formats import table_links as links
+from embryodb.formats.names import without_placeholders
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.table import Column, Table, read_table
 from embryodb.formats.table_files import key
+from embryodb.formats.table_numbers import without_missing
 from embryodb.formats.units import minutes
 from embryodb.lineage import Lineage, build_lineage
 from embryodb.lineage.model import Ints
@@ -27,15 +29,16 @@ PARENT_TRACK = ("parent_track_id", "parent_track", "parent_tracklet_id", "parent
 FRAME = ("frame", "frame_id", "frame_index", "frame_number", "timepoint", "time_index", "tp")
 TIME = ("time", "t", "position_t")
 NAME = ("name", "cell_name", "given_name")
-AXIS = ("{}", "position_{}", "pos_{}", "{}_position", "{}_pos", "centroid_{}", "{}_centroid", "center_{}",
-        "centre_{}", "{}_center", "{}_centre", "coord_{}", "{}_coord", "{}_coordinate", "anchor_{}")  # fmt: skip
+AXIS = (
+    "{}", "position_{}", "pos_{}", "{}_position", "{}_pos", "centroid_{}", "{}_centroid", "center_{}",
+    "centre_{}", "{}_center", "{}_centre", "coord_{}", "{}_coord", "{}_coordinate", "anchor_{}",
+)  # fmt: skip
 ARRAY_AXIS = ("centroid-{}", "axis-{}")  # scikit-image and napari number them in array order
 EXPECTED = [
     *ID, *PARENT, *TRACK, *FRAME, *TIME, *NAME,
     *(spelling.format(axis) for spelling in AXIS for axis in "xyz"),
     *(spelling.format(0) for spelling in ARRAY_AXIS),
 ]  # fmt: skip
-PLACEHOLDER = r"n/?a|nan|none|null|unknown|unnamed|[-?]+|ID\d+|Nuc\d[\d_]*"
 
 
 def read(path: Path, options: ReadOptions) -> Lineage:
@@ -47,18 +50,20 @@ def read(path: Path, options: ReadOptions) -> Lineage:
             f"{path}: this table has no header, and not the four columns of a list of points (id, x, y, z). "
             "Add a header such as id,parent_id,frame,x,y,z."
         )
-    return lineage_of(replace(table, headers=["id", "x", "y", "z"]), ReadOptions(fixed=True), "unknown")
+    return lineage_of(replace(table, headers=["id", "x", "y", "z"]), replace(options, fixed=True), "unknown")
 
 
 def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "assumed") -> Lineage:
     """The lineage in a table. `unstated` is what a plain table's positions are if it gives no unit."""
     notes: Counter[str] = Counter()
-    axes = _axes(table, options)
+    measured = columns.measurements(table, options)
+    table = table.drop(*map(table.find, options.genes))  # a gene may be called T
+    axes = _axes(table)
     columns.nuclei_rows(table)
     ids, parents, tracks = _identity(table)
     frame, times, timing = _timeline(table, options.fixed and not parents, notes)
     name = table.find(*NAME) or _textual(table.find("cell")) or _textual(table.find("label"))
-    names = name and columns.real_names(name.text(), PLACEHOLDER, notes)
+    names = name and _names(name, notes)
 
     source_id, parent, new_cell = ids and ids.filled().ids(), None, None
     if tracks and not options.fixed:
@@ -94,13 +99,13 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
         space=space,
         volume=volumes,
         label=label and label.ids().fill_null(0),
-        features=table.rest(*used) | _gene_columns(table, options),
+        features=table.rest(*used) | measured,
         notes=notes,
         place=table.place,
     )
 
 
-def _axes(table: Table, options: ReadOptions) -> list[Column]:
+def _axes(table: Table) -> list[Column]:
     """The columns of x, y and, unless the table is flat, z."""
     x, y, z = ([spelling.format(axis) for spelling in AXIS] for axis in "xyz")
     for spelling in () if table.find(*x) else ARRAY_AXIS:
@@ -136,7 +141,7 @@ def _timeline(
 ) -> tuple[Ints, dict[int, float] | None, list[Column]]:
     """Each row's frame, the minutes of each frame if they are known, and the columns that gave them."""
     frames, time = table.find(*FRAME), table.find(*TIME)
-    if fixed and not frames and (not time or key(time.name) == "t" and time.header != "t"):
+    if fixed and not frames and not time:
         return np.zeros(len(table), np.int64), None, []
     if time and not frames and minutes(time.unit):
         frame = np.unique(time.numbers(), return_inverse=True)[1]
@@ -159,6 +164,13 @@ def _timeline(
 
 def _textual(column: Column | None) -> Column | None:
     return column if column and column.ids().type == pa.string() else None
+
+
+def _names(column: Column, notes: Counter[str]) -> pa.Array:
+    """The names without placeholders. In a column of names, a number is one."""
+    text = without_missing(column.text())
+    number = pc.utf8_is_digit(text)
+    return pc.if_else(number, text, without_placeholders(pc.if_else(number, None, text), notes))
 
 
 def _are_sulston(names: pa.Array, frame: Ints) -> bool:
@@ -193,9 +205,3 @@ def _dies(column: Column) -> pa.Array:
     if key(column.header) != "fate":
         words += ["1", "1.0", "true", "yes"]
     return pc.is_in(pc.utf8_lower(column.text()), pa.array(words))
-
-
-def _gene_columns(table: Table, options: ReadOptions) -> dict[str, pa.Array]:
-    """The genes' columns as numbers, so that a cell that is none is named with its line."""
-    found = [column for gene in options.genes if (column := table.find(gene))]
-    return {column.header: pa.array(column.numbers(optional=True)) for column in found}

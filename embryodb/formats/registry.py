@@ -28,6 +28,7 @@ class ReadOptions:
     fixed: bool = False
     # Genes given without a column. A format with one reporter column adds it to `features` under this name.
     genes: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()  # the features that `--gene G=COLUMN` names
     links: Path | None = None  # the table of links that goes with a table of spots
     until_frame: int | None = None  # later frames will be dropped, so they need not be read
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from embryodb.errors import EmbryoDBError
 from embryodb.formats import table_columns as columns
-from embryodb.formats.links import Links, resolve_links
+from embryodb.formats.links import linked_lineage
 from embryodb.formats.registry import ReadOptions, links_beside
 from embryodb.formats.table import Table, read_table
 from embryodb.formats.table_links import link_by_track, look_up
-from embryodb.lineage import Lineage, build_lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.formats.units import minutes
+from embryodb.lineage import Lineage
+from embryodb.lineage.model import Ints
 
 
 def read(path: Path, options: ReadOptions) -> Lineage:
@@ -30,31 +30,30 @@ def read(path: Path, options: ReadOptions) -> Lineage:
     ids, frames = table.need("ID"), table.need("FRAME", "Spot frame")
     label, time, tracks = table.find("LABEL"), table.find("POSITION_T"), table.find("TRACK_ID")
     axes = [table.need(f"POSITION_{axis}", f"Spot position {axis}") for axis in "XYZ"]
-    scale, space = columns.scale_of(axes, None, "unknown")
-    frame, position = frames.integers(), columns.positions(axes, scale)
-    times = columns.frame_times(time, frame, time.unit) if time else None
-    features = table.rest(ids, frames, label, *axes, time if times else None)
+    frame, radius = frames.integers(), table.find("RADIUS", "Spot radius")
+    timed = time if time and minutes(time.unit) else None
+    features = table.rest(ids, frames, label, radius, timed, *axes) | columns.measurements(table, options)
+    if radius:
+        features["radius"] = pa.array(radius.numbers(optional=True))
 
-    parent, extra = None, None
     if beside := options.links or links_beside(path):
-        links, of_links = _links(_read(beside), stored, table, frame, position)
-        parent, extra = links.parent, links.extra
-        features |= of_links
-        notes += links.notes
+        pairs, link_features = _links(_read(beside), stored, table, notes)
     else:
         notes["table of links was not found beside the spots, so no division is known; give --links"] += 1
-        parent = link_by_track(tracks, None, frame, notes) if tracks else None
-    return build_lineage(
-        frame=frame,
-        position=position,
-        parent=parent,
-        ids=ids.filled().ids(),
-        names=label and columns.real_names(label.text(), r"(ID)?\d+(\.0)?|unknown", Counter()),
-        frame_times=times,
-        space=space,
+        parent = link_by_track(tracks, None, frame, notes) if tracks else np.full(len(table), -1)
+        pairs, link_features = np.column_stack([parent, np.arange(len(table))])[parent >= 0], {}
+    return linked_lineage(
+        frame,
+        np.column_stack([axis.numbers() for axis in axes]),
+        pairs,
+        space_unit=axes[0].unit,
+        time=timed.numbers() if timed else None,
+        time_unit=timed.unit if timed else None,
+        names=label and label.text(),
         features=features,
-        extra_links=extra,
+        link_features=link_features,
         notes=notes,
+        ids=ids.filled().ids(),
         place=table.place,
     )
 
@@ -66,17 +65,15 @@ def _read(path: Path) -> Table:
 
 
 def _links(
-    table: Table, stored: Table, spots: Table, frame: Ints, position: Floats
-) -> tuple[Links, dict[str, pa.Array]]:
-    """The links between the spots that were kept, and the features of the link that leads to each spot."""
+    table: Table, stored: Table, spots: Table, notes: Counter[str]
+) -> tuple[Ints, dict[str, pa.Array]]:
+    """The links between the spots that were kept, as pairs of rows, and their features."""
     ends = [table.need(f"SPOT_{end}_ID", f"Link target IDs {end} spot id") for end in ("SOURCE", "TARGET")]
     pairs = np.column_stack([look_up(end.ids(), spots.need("ID").ids()) for end in ends])
     kept = np.flatnonzero((pairs >= 0).all(axis=1))
     for end in ends if len(kept) < len(pairs) else ():
         if (absent := look_up(end.ids(), stored.need("ID").ids()) < 0).any():
             end.refuse(int(absent.argmax()), f"is no spot of {spots.path.name}", "Export both tables again.")
-    links = resolve_links(frame, position, pairs[kept])
-    links.notes["links of hidden spots were left out"] += len(pairs) - len(kept)
-    rows = pc.take(kept, pa.array(links.link, mask=links.link < 0))
-    rest = table.rest(*ends, table.find("LABEL"), table.find("ID"), table.find("TRACK_ID"))
-    return links, {f"link: {name}": values.take(rows) for name, values in rest.items()}
+    notes["links of hidden spots were left out"] += len(pairs) - len(kept)
+    features = table.rest(*ends, table.find("LABEL"), table.find("ID"), table.find("TRACK_ID"))
+    return pairs[kept], {name: values.take(kept) for name, values in features.items()}

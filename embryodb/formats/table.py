@@ -105,6 +105,11 @@ class Table:
         chosen = np.arange(len(self))[np.asarray(rows)]
         return replace(self, cells=[cells.take(chosen) for cells in self.cells], lines=self.lines[chosen])
 
+    def drop(self, *columns: "Column | None") -> "Table":
+        """The table without these columns."""
+        kept = [column for column in self.columns if column not in columns]
+        return replace(self, headers=[c.header for c in kept], cells=[c.cells for c in kept])
+
     def without(self, mask: pa.Array) -> "Table":
         """The rows where a mask is not true."""
         return self.take(~mask.fill_null(False).to_numpy(False)) if mask.true_count else self

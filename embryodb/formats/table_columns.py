@@ -1,7 +1,6 @@
 """Positions, times, volumes and ids from the columns of any table of nuclei."""
 
 import re
-from collections import Counter
 from dataclasses import replace
 from typing import Literal
 
@@ -10,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.errors import EmbryoDBError, listing
+from embryodb.formats.registry import ReadOptions
 from embryodb.formats.table import Column, Table
 from embryodb.formats.table_layout import NUMBER
 from embryodb.formats.units import VOXELS, micrometres, minutes, unit_word
@@ -92,6 +92,12 @@ def frame_times(column: Column, frame: Ints, unit: str | None) -> dict[int, floa
     return dict(zip(frames.tolist(), (time[first] * factor).tolist(), strict=True))
 
 
+def measurements(table: Table, options: ReadOptions) -> dict[str, pa.Array]:
+    """The columns that hold genes, as features. A cell that is no number is named with its line."""
+    found = [*map(table.find, options.genes), *map(table.find, options.columns)]
+    return {column.header: pa.array(column.numbers(optional=True)) for column in found if column}
+
+
 def joined(first: pa.Array | Ints, second: pa.Array | Ints) -> pa.Array:
     """Ids of the form `first:second`."""
     return pc.binary_join_element_wise(pc.cast(first, pa.string()), pc.cast(second, pa.string()), ":")
@@ -99,11 +105,3 @@ def joined(first: pa.Array | Ints, second: pa.Array | Ints) -> pa.Array:
 
 def is_unique(values: pa.Array) -> bool:
     return len(values.unique()) == len(values)
-
-
-def real_names(names: pa.Array, placeholder: str, notes: Counter[str]) -> pa.Array:
-    """Names, with null for those that match the pattern of a placeholder."""
-    coded = names.dictionary_encode()
-    unreal = pc.match_substring_regex(coded.dictionary, f"(?i)^({placeholder})$").take(coded.indices)
-    notes["nuclei have a placeholder, which was not taken as a name"] += unreal.true_count
-    return pc.if_else(unreal, None, names)

@@ -12,7 +12,20 @@ from embryodb.formats.registry import ReadOptions
 from embryodb.formats.table import read_table
 from embryodb.lineage import Lineage
 
-COLUMNS = "id order name comment z x y max_intensity mean_intensity sdev_intensity volume mass".split()
+COLUMNS = [
+    "id",
+    "order",
+    "name",
+    "comment",
+    "z",
+    "x",
+    "y",
+    "max_intensity",
+    "mean_intensity",
+    "sdev_intensity",
+    "volume",
+    "mass",
+]
 
 
 def read(path: Path, options: ReadOptions) -> Lineage:
