@@ -1,3 +1,25 @@
 """Lineages, positions and gene expression of many embryos in one atlas, queried in SQL."""
 
+from importlib import import_module
+from typing import Any
+
 __version__ = "0.1.0"
+
+# Each public name and its module, which is imported on first use.
+PUBLIC = {
+    "Atlas": "atlas",
+    "ConflictError": "errors",
+    "EmbryoDBError": "errors",
+    "open": "atlas",
+    "sql": "asking",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in PUBLIC:
+        raise AttributeError(f"module 'embryodb' has no attribute {name!r}")
+    return getattr(import_module(f"embryodb.{PUBLIC[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*PUBLIC, "__version__"]

@@ -114,3 +114,10 @@ class Lineage:
     def rows_at(self, frame: int) -> Ints:
         """The rows of one frame, in cell order."""
         return np.flatnonzero(self.frame == frame)
+
+    def rows_in(self, cell: ArrayLike, frame: ArrayLike) -> Ints:
+        """The row of each cell in each frame, or -1 where the cell has no nucleus in it."""
+        keys = (self.cell.astype(np.int64) << 32) + self.frame
+        wanted = (np.asarray(cell, np.int64) << 32) + np.asarray(frame, np.int64)
+        rows = np.searchsorted(keys, wanted).clip(max=len(self) - 1)
+        return np.where(keys[rows] == wanted, rows, -1)

@@ -1,0 +1,3 @@
+from embryodb.cli import main
+
+raise SystemExit(main())

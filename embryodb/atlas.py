@@ -1,0 +1,163 @@
+"""An open atlas: one snapshot to query, and the way to commit to it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from embryodb.errors import EmbryoDBError
+from embryodb.query.catalog import script
+from embryodb.query.session import Parameters, Session, user_errors
+from embryodb.store.snapshot import Snapshot, open_snapshot
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import xarray as xr
+
+    from embryodb.lineage import Lineage
+    from embryodb.store.transaction import Transaction
+
+
+class Atlas:
+    """An atlas as it was when opened. Others' commits, `compact` and `gc` do not change what it shows.
+
+    `refresh` moves it to the latest commit, as does a stage that is given this object.
+    """
+
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        *,
+        commit: int | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._storage_options = storage_options
+        self.snapshot = self._open(os.fspath(location), commit)
+
+    def _open(self, location: str, commit: int | None = None) -> Snapshot:
+        if not _is_url(location):
+            return open_snapshot(location, commit)
+        if commit is not None:
+            raise EmbryoDBError(f"{location} is remote, so only its latest commit can be opened.")
+        from embryodb.store.remote import open_remote
+
+        return open_remote(location, self._storage_options)
+
+    def refresh(self) -> None:
+        """Move to the latest commit. Lazy relations that were made before keep their own."""
+        self.snapshot = self._open(self.snapshot.root)
+        self.__dict__.pop("_session", None)
+
+    def close(self) -> None:
+        if session := self.__dict__.pop("_session", None):
+            session.connection.close()
+        self.snapshot.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        snapshot = self.snapshot
+        return f"<Atlas {snapshot.root}: {len(snapshot.specimens)} specimens, commit {snapshot.manifest['commit']}>"
+
+    @cached_property
+    def _session(self) -> Session:
+        return Session(self.snapshot)
+
+    @property
+    def specimens(self) -> list[str]:
+        return list(self.snapshot.specimens)
+
+    def sql(
+        self,
+        query: str,
+        parameters: Parameters = None,
+        *,
+        output: Literal["pandas", "arrow", "relation"] = "pandas",
+    ) -> Any:
+        """Run a query.
+
+        Args:
+            query: DuckDB SQL over the atlas's tables and macros.
+            parameters: Values for `?` as a list, or for `$name` as a dictionary.
+            output: A pandas DataFrame, an Arrow table, or a lazy DuckDB relation.
+        """
+        if output not in ("pandas", "arrow", "relation"):
+            raise EmbryoDBError(f"output must be pandas, arrow or relation, not {output!r}.")
+        relation = self._session.relation(query, parameters)
+        with user_errors():
+            return (
+                relation
+                if output == "relation"
+                else relation.df()
+                if output == "pandas"
+                else relation.to_arrow_table()
+            )
+
+    def lineage(self, specimen: str) -> "Lineage":
+        """A specimen's nuclei, cells and features as arrays."""
+        from embryodb.store.specimens import read_lineage
+
+        return read_lineage(self.snapshot, specimen, features=True)
+
+    def to_xarray(self, specimen: str) -> "xr.Dataset":
+        """A specimen along the dimensions `nucleus`, `cell`, `frame`, `axis` and `gene`."""
+        from embryodb.query.dataset import to_xarray
+
+        return to_xarray(self._session, self.snapshot, specimen)
+
+    def to_networkx(self, specimen: str, *, nodes: Literal["cells", "nuclei"] = "cells") -> "nx.DiGraph":
+        """A specimen's lineage as a graph of cells or of nuclei, with their columns as attributes."""
+        from embryodb.query.graph import to_networkx
+
+        return to_networkx(self._session, self.snapshot.require(specimen), nodes)
+
+
+AtlasLike = Atlas | str | os.PathLike[str]
+
+
+def open(
+    atlas: AtlasLike, *, commit: int | None = None, storage_options: Mapping[str, Any] | None = None
+) -> Atlas:
+    """Open an atlas from a folder, or read-only from a URL. An open atlas is given back as it is.
+
+    Args:
+        commit: An earlier commit to open in place of the latest.
+        storage_options: For fsspec, such as an S3 endpoint or keys.
+    """
+    return atlas if isinstance(atlas, Atlas) else Atlas(atlas, commit=commit, storage_options=storage_options)
+
+
+@contextmanager
+def transaction(
+    atlas: AtlasLike,
+    stage: str,
+    parameters: Mapping[str, object],
+    *,
+    seed: int | None = None,
+    create: bool = False,
+) -> Iterator["Transaction"]:
+    """Change an atlas, starting from its latest commit. Leaving the block without an error commits."""
+    from embryodb.store.transaction import Transaction
+
+    with Transaction(folder_of(atlas), stage, parameters, script=script, seed=seed, create=create) as begun:
+        yield begun
+    if isinstance(atlas, Atlas):
+        atlas.refresh()
+
+
+def folder_of(atlas: AtlasLike) -> Path:
+    """The folder of an atlas that is to be changed."""
+    location = atlas.snapshot.root if isinstance(atlas, Atlas) else os.fspath(atlas)
+    if _is_url(location):
+        raise EmbryoDBError(f"{location} is remote, and so read-only. Change a local copy and upload it.")
+    return Path(location).expanduser().resolve()
+
+
+def _is_url(location: str) -> bool:
+    return "://" in location

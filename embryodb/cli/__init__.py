@@ -1,0 +1,77 @@
+"""The `embryodb` command. Results go to standard output, progress and errors to standard error."""
+
+import difflib
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import embryodb
+from embryodb.cli.arguments import call
+from embryodb.cli.commands import COMMANDS
+from embryodb.errors import EmbryoDBError
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if words is None else words)
+    if words[:1] == ["--version"]:
+        print(f"embryodb {embryodb.__version__}")
+        return 0
+    if words[:1] in ([], ["-h"], ["--help"], ["help"]):
+        print(_overview())
+        return 0
+    try:
+        command = _command(words)
+        with _logging():
+            function = getattr(embryodb, COMMANDS[command][0])
+            result = call(function, f"embryodb {command}", words[len(command.split()) :])
+        if hasattr(result, "write"):  # too large to be one text
+            result.write(sys.stdout)
+        elif result is not None:
+            print(result)
+        sys.stdout.flush()
+        return getattr(result, "exit_status", 0)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (EmbryoDBError, OSError) as error:
+        print(f"embryodb: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("embryodb: interrupted", file=sys.stderr)
+        return 130
+
+
+def _command(words: list[str]) -> str:
+    for command in (" ".join(words[:2]), words[0]):
+        if command in COMMANDS:
+            return command
+    close = [name for name in COMMANDS if name.startswith(f"{words[0]} ")]
+    close = close or difflib.get_close_matches(words[0], COMMANDS)
+    cure = f"Did you mean {' or '.join(close)}?" if close else "See `embryodb --help`."
+    raise EmbryoDBError(f"There is no command {words[0]!r}. {cure}")
+
+
+def _overview() -> str:
+    width = max(map(len, COMMANDS))
+    lines = [f"  {command:{width}}  {text}" for command, (_, text) in COMMANDS.items()]
+    head = ["usage: embryodb COMMAND ATLAS ...", "", str(embryodb.__doc__), ""]
+    return "\n".join([*head, *lines, "", "`embryodb COMMAND --help` gives a command's options."])
+
+
+@contextmanager
+def _logging() -> Iterator[None]:
+    """Which stages to run again is part of a command's result; all else that is logged is progress."""
+    logger = logging.getLogger("embryodb")
+    progress, retired = logging.StreamHandler(sys.stderr), logging.StreamHandler(sys.stdout)
+    retired.addFilter(logging.Filter("embryodb.retired"))
+    progress.addFilter(lambda record: not retired.filter(record))
+    level, handlers = logger.level, logger.handlers
+    logger.setLevel(logging.INFO)
+    logger.handlers = [progress, retired]
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        logger.handlers = handlers

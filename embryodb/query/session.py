@@ -1,0 +1,45 @@
+"""A DuckDB connection to one snapshot."""
+
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import duckdb
+
+from embryodb.errors import EmbryoDBError
+from embryodb.query.catalog import PREAMBLE, Catalog
+from embryodb.store.scan import connect
+from embryodb.store.snapshot import Snapshot
+
+Parameters = Sequence[object] | Mapping[str, object] | None
+
+
+class Session:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.connection = connect(snapshot)
+        self._catalog = Catalog(snapshot.manifest)
+        self.connection.execute("SET VARIABLE atlas = ?", [snapshot.root])
+        self.connection.execute(PREAMBLE)
+        # A lazy relation keeps its connection alive, and so the snapshot's files.
+        weakref.finalize(self.connection, snapshot.close)
+
+    def relation(self, query: str, parameters: Parameters = None) -> duckdb.DuckDBPyRelation:
+        """The lazy result of a query's last statement."""
+        with user_errors():
+            for statement in self._catalog.needed_by(query):
+                self.connection.execute(statement)
+            result = self.connection.sql(query, params=parameters)
+            return self.connection.sql("SELECT true AS success") if result is None else result
+
+
+@contextmanager
+def user_errors() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        message = str(error).removeprefix("Invalid Input Error: ")
+        if isinstance(error, duckdb.CatalogException):
+            message += '\nThe query "SHOW TABLES" lists the tables.'
+        elif isinstance(error, duckdb.IOException):
+            message += "\nIf the file is part of the atlas, `embryodb validate` lists all damage."
+        raise EmbryoDBError(message) from error

@@ -1,0 +1,18 @@
+-- The variance of position in one frame, in square micrometres, within and between founder lineages.
+CREATE OR REPLACE TEMP MACRO lineage_variance(specimen, time, founders := NULL) AS TABLE
+WITH asked AS (SELECT specimen::VARCHAR AS _specimen),
+moment AS MATERIALIZED (FROM _frame(specimen, time)),
+founded AS MATERIALIZED (FROM _founders(specimen, founders)),
+lineages AS MATERIALIZED (
+    SELECT count(*) AS n, [avg(p.x), avg(p.y), avg(p.z)] AS mean,
+        var_pop(p.x) + var_pop(p.y) + var_pop(p.z) AS variance
+    FROM _stored_nuclei(specimen) p
+    JOIN moment ON p.frame = moment.frame JOIN founded ON founded.cell = p.cell
+    GROUP BY founded.founder
+)
+FROM (
+    SELECT _specimen AS specimen, moment.frame, moment.time, split.*
+    FROM asked, moment, _variance_split('lineages') split
+    UNION ALL BY NAME FROM _refuse('moment')
+    UNION ALL BY NAME FROM _refuse('founded')
+) OFFSET 0;

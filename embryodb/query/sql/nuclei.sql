@@ -1,0 +1,1 @@
+CREATE OR REPLACE TEMP VIEW nuclei AS FROM _nuclei();

@@ -1,0 +1,8 @@
+-- The nuclei of the frame nearest to a time, with their cells' names.
+CREATE OR REPLACE TEMP MACRO nuclei_at(specimen, time) AS TABLE
+WITH moment AS MATERIALIZED (FROM _frame(specimen, time)), named AS (FROM _cells(specimen))
+FROM (
+    SELECT n.*, c.name FROM _nuclei(specimen) n
+    JOIN moment ON n.frame = moment.frame JOIN named c ON c.cell = n.cell
+    UNION ALL BY NAME FROM _refuse('moment')
+) found ORDER BY found.cell OFFSET 0;

@@ -1,0 +1,5 @@
+"""Sequenced cells and their coupling to a specimen."""
+
+from embryodb.spec.model import Table
+
+TABLES: tuple[Table, ...] = ()

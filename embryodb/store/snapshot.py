@@ -1,0 +1,189 @@
+"""One commit of an atlas, held open: its files stay until the snapshot is closed."""
+
+import difflib
+import gzip
+import json
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from embryodb.errors import EmbryoDBError, listing
+from embryodb.spec import FORMAT_VERSION, IMAGES, Key, Manifest, Part
+from embryodb.spec.manifest import PART_PATH, TABLE_NAME, key_of
+from embryodb.store.locks import hold
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from fsspec import AbstractFileSystem
+
+Parts = dict[Key, Part]
+
+
+class Snapshot:
+    def __init__(
+        self,
+        root: str,
+        manifest: Manifest,
+        *,
+        lease: BinaryIO | None = None,
+        filesystem: "AbstractFileSystem | None" = None,
+    ) -> None:
+        self.root = root  # an absolute path, or a URL
+        self.manifest = manifest
+        self.filesystem = filesystem  # None for a local atlas
+        self._lease = lease
+
+    def close(self) -> None:
+        if self._lease:
+            self._lease.close()
+
+    __del__ = close
+
+    def locate(self, part: Part) -> str:
+        """The path or URL of a part's file or image group."""
+        return f"{self.root}/{part['path']}" if "path" in part else part["link"]
+
+    @cached_property
+    def by_key(self) -> Parts:
+        return parts_of(self.manifest)
+
+    @cached_property
+    def _by_specimen(self) -> dict[tuple[str, str | None], list[Part]]:
+        found = defaultdict(list)
+        for key, part in self.by_key.items():
+            found[key.table, key.specimen].append(part)
+        return found
+
+    def parts(
+        self,
+        table: str,
+        specimen: str | None = None,
+        *,
+        gene: str | None = None,
+        target: str | None = None,
+        name: str | None = None,
+    ) -> list[Part]:
+        """The parts of a table, or of `IMAGES`, that agree with all that is given."""
+        if specimen is not None:
+            candidates = self._by_specimen.get((table, specimen), [])
+        else:
+            candidates = (
+                self.manifest["images"] if table == IMAGES else self.manifest["tables"].get(table, [])
+            )
+        return [
+            part
+            for part in candidates
+            if (gene is None or part.get("gene", "").lower() == gene.lower())
+            and (target is None or part.get("target") == target)
+            and (name is None or part.get("name") == name)
+        ]
+
+    def read(
+        self,
+        table: str,
+        specimen: str | None = None,
+        *,
+        gene: str | None = None,
+        target: str | None = None,
+        name: str | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> "pa.Table":
+        """The stored rows of those parts, in the order in which they were written; no rows if there are none."""
+        from embryodb.store.parquet import read_parts
+
+        return read_parts(
+            self, table, self.parts(table, specimen, gene=gene, target=target, name=name), columns
+        )
+
+    @cached_property
+    def specimens(self) -> list[str]:
+        return [part["specimen"] for part in self.parts("specimens")]
+
+    def require(self, specimen: str) -> str:
+        """The name, if the atlas has such a specimen."""
+        if Key("specimens", specimen) in self.by_key:
+            return specimen
+        close = difflib.get_close_matches(specimen, self.specimens, n=3)
+        cure = (
+            f"Did you mean {' or '.join(map(repr, close))}?"
+            if close
+            else f"It has: {listing(self.specimens)}."
+        )
+        raise EmbryoDBError(
+            f"{self.root} has no specimen {specimen!r}. {cure if self.specimens else 'It is empty.'}"
+        )
+
+
+def parts_of(manifest: Manifest) -> Parts:
+    groups = (*manifest["tables"].items(), (IMAGES, manifest["images"]))
+    return {key_of(table, part): part for table, parts in groups for part in parts}
+
+
+def with_parts(manifest: Manifest, parts: Parts) -> Manifest:
+    """A copy of a manifest that lists these parts."""
+    tables = defaultdict(list)
+    for key, part in parts.items():
+        tables[key.table].append(part)
+    images = tables.pop(IMAGES, [])
+    return {**manifest, "tables": dict(tables), "images": images}
+
+
+def open_snapshot(atlas: str | os.PathLike[str], commit: int | None = None) -> Snapshot:
+    """The current snapshot of a local atlas, or an earlier one."""
+    root = Path(atlas).expanduser().resolve()
+    manifest = read_manifest(root, commit)
+    while (lease := hold(snapshot_file(root, manifest["commit"]), shared=True)) is None:
+        # Either `gc` took that snapshot just now, or the atlas was copied without its history.
+        manifest, tried = read_manifest(root, commit), manifest
+        if manifest["commit"] == tried["commit"]:
+            break
+    return Snapshot(str(root), manifest, lease=lease)
+
+
+def snapshot_file(root: Path, commit: int) -> Path:
+    return root / "snapshots" / f"{commit:08d}.json.gz"
+
+
+def read_manifest(root: Path, commit: int | None = None) -> Manifest:
+    """The current manifest, or that of an earlier commit."""
+    path = root / "atlas.json" if commit is None else snapshot_file(root, commit)
+    if path.is_file():
+        return parse_manifest(
+            path.read_bytes() if commit is None else gzip.decompress(path.read_bytes()), path
+        )
+    if commit is None:
+        raise EmbryoDBError(f"{root} is not an atlas: it has no atlas.json. `embryodb import` makes one.")
+    raise EmbryoDBError(f"{root} does not keep commit {commit}. `embryodb log` shows those that it keeps.")
+
+
+def parse_manifest(content: bytes, where: object) -> Manifest:
+    """Check what every reader relies on. `validate` checks the rest."""
+    try:
+        manifest: Manifest = json.loads(content)
+        if manifest["format"] != "embryodb":
+            raise ValueError("it is of another format")
+        if manifest["version"] > FORMAT_VERSION:
+            raise EmbryoDBError(
+                f"{where} has format version {manifest['version']}, which is newer than this embryodb reads "
+                f"({FORMAT_VERSION}). Upgrade embryodb."
+            )
+        if not isinstance(manifest["commit"], int):
+            raise ValueError("its commit is not a number")
+        for table, parts in (*manifest["tables"].items(), (IMAGES, manifest["images"])):
+            if not TABLE_NAME.fullmatch(table):
+                raise ValueError(f"{table!r} is not a table name")
+            for part in parts:
+                linked = table == IMAGES and "link" in part and "path" not in part
+                if not linked and not PART_PATH.fullmatch(part["path"]):
+                    raise ValueError(f"the path {part['path']!r} is not in the atlas's own folders")
+                if not isinstance(part["id"], str) or not isinstance(part.get("specimen", ""), str):
+                    raise ValueError("an id or a specimen is not text")
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise EmbryoDBError(
+            f"{where} is damaged: {cause}. Restore it from the newest file in the atlas's snapshots folder."
+        ) from error
+    return manifest

@@ -1,0 +1,228 @@
+"""A specimen's row, and its `Lineage` to and from the stored tables."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from embryodb.errors import EmbryoDBError
+from embryodb.lineage import Cells, Contacts, Lineage
+from embryodb.lineage.model import Texts
+from embryodb.spec import TABLES, Key
+from embryodb.store.curation import resolve_names
+from embryodb.store.snapshot import Snapshot
+from embryodb.store.transaction import Transaction
+
+LONGEST_NAME = 500
+
+
+@dataclass(frozen=True)
+class Specimen:
+    """A row of `specimens`. Times are in minutes."""
+
+    specimen: str
+    kind: str  # live, fixed or canonical
+    species: str | None = None
+    temperature_c: float | None = None
+    start_time: float | None = None
+    stage: float | None = None
+    replicate: str | None = None
+    source: str | None = None
+    space_calibrated: bool = True
+    time_calibrated: bool = True
+    voxel_size: list[float] | None = None
+    own: Mapping[str, object] = field(default_factory=dict)  # users' own columns: text or numbers
+
+
+def read_specimen(snapshot: Snapshot, specimen: str) -> Specimen:
+    row = snapshot.read("specimens", snapshot.require(specimen)).to_pylist()[0]
+    known = {column.name: row.pop(column.name) for column in TABLES["specimens"].columns}
+    return Specimen(**known, own=row)
+
+
+def write_specimen(
+    transaction: Transaction, specimen: Specimen, *, inputs: Iterable[Key] = (), same_content: bool = False
+) -> None:
+    name = specimen.specimen
+    if not name.strip() or len(name) > LONGEST_NAME or not name.isprintable():
+        raise EmbryoDBError(
+            f"{name[:50]!r} cannot name a specimen. Use 1 to {LONGEST_NAME} printable characters."
+        )
+    known = {
+        column.name: getattr(specimen, column.name) for column in fields(specimen) if column.name != "own"
+    }
+    own = {column: value for column, value in specimen.own.items() if value is not None}
+    rows = {column: [value] for column, value in (known | _distinct(own, known)).items()}
+    transaction.put("specimens", rows, specimen=name, inputs=inputs, same_content=same_content)
+
+
+def lineage_keys(*specimens: str) -> list[Key]:
+    """The inputs of whatever is derived from these specimens' lineages and metadata."""
+    return [Key(table, name) for name in specimens for table in ("specimens", "frames", "cells", "nuclei")]
+
+
+def write_lineage(
+    transaction: Transaction,
+    specimen: str,
+    lineage: Lineage,
+    *,
+    inputs: Iterable[Key] = (),
+    named: bool = False,
+) -> None:
+    """Write a specimen's frames, cells, nuclei, features, merges and contacts, and apply its curated names.
+
+    Args:
+        inputs: What the lineage was derived from; none for an import.
+        named: `cells.name` is the lineage's own, as in a canonical specimen, and is stored with it.
+    """
+    cells, nucleus, inputs = lineage.cells, lineage.nucleus, list(inputs)
+    tables: dict[str, Mapping[str, object] | None] = dict.fromkeys(("features", "extra_links", "contacts"))
+    tables["frames"] = {"frame": lineage.frames, "time": lineage.times}
+    tables["nuclei"] = {
+        "nucleus": nucleus,
+        "cell": lineage.cell,
+        "frame": lineage.frame,
+        "time": lineage.time,
+        **dict(zip("xyz", np.ascontiguousarray(lineage.position.T, np.float32), strict=True)),
+        "volume": lineage.volume,
+        "label": None if lineage.label is None else pa.array(lineage.label, mask=lineage.label == 0),
+        "source_id": lineage.source_id,
+        "link_probability": lineage.link_probability,
+    }
+    if lineage.features:
+        tables["features"] = {"nucleus": nucleus, **_distinct(lineage.features, ("specimen", "nucleus"))}
+    if lineage.extra_links is not None and len(lineage.extra_links):
+        tables["extra_links"] = dict(zip(("source", "target"), nucleus[lineage.extra_links.T], strict=True))
+    if lineage.contacts and len(rows := lineage.contacts.rows):
+        cell_a, cell_b = np.sort(lineage.cell[rows], axis=1).T
+        frame = lineage.frame[rows[:, 0]]
+        tables["contacts"] = {
+            "frame": frame,
+            "cell_a": cell_a,
+            "cell_b": cell_b,
+            "area": lineage.contacts.area,
+        }
+
+    cell_rows = {
+        "cell": np.arange(len(cells)),
+        "parent": pa.array(cells.parent, mask=cells.parent < 0),
+        "root": cells.root,
+        "name": cells.name if named else None,
+        "given_name": cells.given_name,
+        "generation": cells.generation,
+        "first_frame": lineage.frame[cells.first_row],
+        "last_frame": lineage.frame[cells.last_row],
+        "fate": cells.fate,
+        "subtree_end": cells.subtree_end,
+    }
+    transaction.put("cells", cell_rows, specimen=specimen, inputs=inputs)
+    for table, columns in tables.items():
+        if columns is None:
+            transaction.drop(table, specimen)
+        else:  # one part lists the inputs, which may be thousands, and the rest go when it goes
+            transaction.put(
+                table, columns, specimen=specimen, inputs=[Key("cells", specimen)] if inputs else []
+            )
+    if transaction.snapshot.parts("curated_names", specimen):
+        resolve_names(transaction, specimen, lineage, transaction.snapshot.read("curated_names", specimen))
+
+
+def read_lineage(
+    snapshot: Snapshot, specimen: str, *, features: bool = False, renamed: bool = True
+) -> Lineage:
+    """A stored specimen.
+
+    Args:
+        features: Read its features too.
+        renamed: Apply curated and matched names. Without them, the lineage can be written back as it was.
+    """
+    about = read_specimen(snapshot, specimen)
+    frames, cells = snapshot.read("frames", specimen), snapshot.read("cells", specimen)
+    nuclei = snapshot.read("nuclei", specimen, columns=_NUCLEUS_COLUMNS)
+
+    def optional(column: str) -> pa.Array | None:
+        return nuclei[column].combine_chunks() if nuclei[column].null_count < len(nuclei) else None
+
+    def numbers(column: str, missing: float, kind: type) -> np.ndarray | None:
+        values = optional(column)
+        return None if values is None else values.fill_null(missing).to_numpy().astype(kind)
+
+    cell = nuclei["cell"].to_numpy()
+    given, name = _names(snapshot, specimen, cells, renamed)
+    lineage = Lineage(
+        nucleus=nuclei["nucleus"].to_numpy(),
+        cell=cell,
+        frame=nuclei["frame"].to_numpy(),
+        position=np.column_stack([nuclei[axis].to_numpy() for axis in "xyz"]).astype(np.float64),
+        cells=Cells(
+            parent=cells["parent"].fill_null(-1).to_numpy().astype(np.int64),
+            root=cells["root"].to_numpy().astype(np.int64),
+            generation=cells["generation"].to_numpy(),
+            subtree_end=cells["subtree_end"].to_numpy().astype(np.int64),
+            start=np.searchsorted(cell, np.arange(len(cells) + 1)),
+            fate=cells["fate"].to_numpy(),
+            given_name=given,
+            name=name,
+        ),
+        frames=frames["frame"].to_numpy().astype(np.int64),
+        times=frames["time"].to_numpy(),
+        space="stated" if about.space_calibrated else "unknown",
+        time_calibrated=about.time_calibrated,
+        source_id=optional("source_id"),
+        volume=numbers("volume", np.nan, np.float64),
+        label=numbers("label", 0, np.int64),
+        link_probability=numbers("link_probability", np.nan, np.float64),
+    )
+    return _with_side_tables(snapshot, specimen, lineage, features)
+
+
+_NUCLEUS_COLUMNS = [
+    column.name for column in TABLES["nuclei"].columns if column.name not in ("specimen", "time")
+]
+
+
+def _names(snapshot: Snapshot, specimen: str, cells: pa.Table, renamed: bool) -> tuple[Texts, Texts]:
+    """The given and the best-known names, as the `cells` view has them."""
+    given, name = cells["given_name"].to_numpy().copy(), cells["name"].to_numpy()
+    name = np.where(np.equal(name, None), given, name)  # type: ignore[call-overload]
+    if renamed and snapshot.parts("cell_names", specimen):
+        later = snapshot.read("cell_names", specimen).sort_by(
+            [("probability", "descending"), ("name", "ascending")]
+        )
+        for row in later.to_pylist():
+            if row["target"] is None:
+                given[row["cell"]] = name[row["cell"]] = row["name"]
+            elif name[row["cell"]] is None:
+                name[row["cell"]] = row["name"]
+    return given, name
+
+
+def _with_side_tables(snapshot: Snapshot, specimen: str, lineage: Lineage, features: bool) -> Lineage:
+    found: dict[str, Any] = {}
+    if features and len(table := snapshot.read("features", specimen)):
+        if not np.array_equal(table["nucleus"].to_numpy(), lineage.nucleus):
+            table = table.take(pc.index_in(lineage.nucleus, table["nucleus"].combine_chunks()))
+        found["features"] = {name: table[name].combine_chunks() for name in table.column_names[2:]}
+    if len(table := snapshot.read("extra_links", specimen)):
+        found["extra_links"] = np.column_stack([lineage.rows_of(table[end]) for end in ("source", "target")])
+    if len(table := snapshot.read("contacts", specimen)):
+        rows = [
+            lineage.rows_in(table[end].to_numpy(), table["frame"].to_numpy()) for end in ("cell_a", "cell_b")
+        ]
+        found["contacts"] = Contacts(np.column_stack(rows), table["area"].to_numpy().astype(np.float64))
+    return replace(lineage, **found)
+
+
+def _distinct(columns: Mapping[str, Any], taken: Iterable[str]) -> dict[str, Any]:
+    """SQL ignores letter case, so a column whose name is taken gets a number."""
+    used, renamed = {name.lower() for name in taken}, {}
+    for name, values in columns.items():
+        choices = itertools.chain([name or "column"], (f"{name}_{number}" for number in itertools.count(2)))
+        free = next(choice for choice in choices if choice.lower() not in used)
+        used.add(free.lower())
+        renamed[free] = values
+    return renamed

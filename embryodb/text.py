@@ -1,0 +1,37 @@
+"""Text for people: reports, query results and spreadsheets."""
+
+from collections.abc import Iterable, Sequence
+
+# The start of a text that a spreadsheet would run. Our CSV files put an apostrophe before it. Numbers do not match.
+FORMULA = r"^(?:[=@\t\r]|[+-].*[^\d.])"
+
+
+def aligned(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A table with numbers to the right and text to the left. Control characters are shown escaped."""
+    rows = list(rows)
+    numeric = [
+        all(isinstance(row[index], int | float | None) for row in rows) for index in range(len(header))
+    ]
+    lines = [[_shown(value) for value in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(
+        "  ".join(
+            text.rjust(width) if right else text.ljust(width)
+            for text, width, right in zip(line, widths, numeric, strict=True)
+        ).rstrip()
+        for line in lines
+    )
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}" if abs(value) < 1e6 else f"{value:.10g}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
