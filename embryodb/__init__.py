@@ -10,6 +10,8 @@ PUBLIC = {
     "Atlas": "atlas",
     "ConflictError": "errors",
     "EmbryoDBError": "errors",
+    "import_": "importing",
+    "export": "exporting",
     "open": "atlas",
     "sql": "asking",
 }

@@ -49,6 +49,14 @@ def reading(path: Path | str, kind: str) -> Iterator[None]:
         ) from error
 
 
+def check_size(unpacked: int, stored: int) -> None:
+    """Refuse, before reading them, data that claim to be far larger than their file."""
+    if unpacked > max(MOST_PACKING * stored, 1 << 28):
+        raise EmbryoDBError(
+            f"its {stored:,} bytes unpack to {unpacked:,}, which tracks never do. Check the file."
+        )
+
+
 @contextmanager
 def open_members(path: Path) -> Iterator[Members]:
     """The files in a folder, or in a zip that is safe to unpack, by their paths in lower case without `.gz`."""
@@ -62,7 +70,5 @@ def open_members(path: Path) -> Iterator[Members]:
     if not zipfile.is_zipfile(path):
         raise ValueError("it is no zip, or its end is cut off")
     with zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-        if size > max(MOST_PACKING * path.stat().st_size, 1 << 26):
-            raise EmbryoDBError(f"it unpacks to {size:,} bytes, far more than tracks would. Check the file.")
+        check_size(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
         yield {name.lower().replace("\\", "/"): partial(archive.read, name) for name in archive.namelist()}

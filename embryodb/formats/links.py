@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from embryodb.errors import EmbryoDBError
@@ -93,6 +94,7 @@ def linked_lineage(
     Args:
         time: The time of each nucleus.
         features: One called `radius` is a length, and is converted with the positions.
+            Those called `new_cell` and `dies`, which exports write, are these arguments of `build_lineage`.
         link_features: Values for each pair, which go to its later nucleus. `probability` is the link's own.
     """
     links = resolve_links(frame, position, pairs)
@@ -104,6 +106,8 @@ def linked_lineage(
         else values
         for key, values in (features or {}).items()
     }
+    for key in [key for key in columns if key.lower() in ("new_cell", "dies")]:
+        rest[key.lower()] = np.asarray(columns.pop(key)) == 1
     for key, values in (link_features or {}).items():
         values = values.take(pa.array(links.link, mask=links.link < 0))
         if key.lower() == "probability":
@@ -152,3 +156,23 @@ def whole(values: ArrayLike, what: str) -> Ints:
             f"{what} number {bad[0] + 1} is {numbers.flat[bad[0]]}, but must be a whole number. Correct it."
         )
     return numbers.astype(np.int64)
+
+
+def frame_ids(frame: Ints, index: Ints) -> pa.Array:
+    """`frame:index`, for a source whose ids start again in each frame."""
+    return pc.binary_join_element_wise(*(pa.array(part).cast(pa.string()) for part in (frame, index)), ":")
+
+
+def chain(track: Ints, frame: Ints, tracks: Ints, mothers: Ints) -> Ints:
+    """Parents where a source lists tracks and their mothers, and puts each nucleus in a track.
+
+    A nucleus follows the one before it in its track, and a track's first follows its mother's last.
+    """
+    order = np.lexsort((frame, track))
+    present, first = np.unique(track[order], return_index=True)
+    last = order[np.append(first[1:], len(order)) - 1]
+    mother = rows_of(present, mothers[rows_of(tracks, present)])
+    parent = np.empty(len(order), np.int64)
+    parent[order] = np.roll(order, 1)
+    parent[order[first]] = np.where((mother < 0) | (mother == np.arange(len(present))), -1, last[mother])
+    return parent

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from embryodb.errors import EmbryoDBError
+from embryodb.formats import signatures
 from embryodb.formats.table_files import key, peek, read_bytes
 
 if TYPE_CHECKING:
@@ -88,6 +89,13 @@ FRAME_TABLE = re.compile(r"(?![.~])(?:.*\D)?(\d{1,9})\D*\.(csv|tsv|txt|xlsx|parq
 # The first match wins, so formats with a signature come before the tables.
 FORMATS = [
     Format("Mastodon", "mastodon", lambda p: "model.raw" in p.members or p.name.endswith(".mastodon")),
+    Format("GEFF", "geff", lambda p: p.name.endswith(".geff") or signatures.geff_groups(p.path)),
+    Format("Cell Tracking Challenge", "ctc", lambda p: signatures.ctc_table(p.path)),
+    Format("AceTree", "acetree", lambda p: signatures.is_acetree(p.path, p.members, p.head)),
+    Format("TGMM", "tgmm", lambda p: any(map(signatures.TGMM_FILE.fullmatch, [*p.members, p.name]))),
+    Format("btrack", "btrack", lambda p: p.head.startswith(b"\x89HDF")),
+    Format("TrackMate XML", "trackmate", lambda p: signatures.xml_root(p.head) in ("TrackMate", "Tracks")),
+    Format("ASTEC XML", "astec", lambda p: signatures.is_astec(p.head)),
     Format("AceTree CSV", "acetree_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")),
     Format("TrackMate CSV", "spot_tables", lambda p: p.has("POSITION_X", "FRAME", "TRACK_ID", "QUALITY")),
     Format("Mastodon CSV", "spot_tables", lambda p: p.has("Spot position")),
@@ -108,8 +116,10 @@ def detect(path: Path) -> Format:
     for known in FORMATS:
         if known.matches(probe):
             return known
-    names = ", ".join(dict.fromkeys(known.name for known in FORMATS))
-    raise EmbryoDBError(f"{path}: this is empty, or in none of the formats that can be read: {names}.")
+    if not (probe.head.strip() or probe.members):
+        raise EmbryoDBError(f"{path} is empty. Copy or export it again.")
+    names = ", ".join(known.name for known in FORMATS if known.name not in (LINKS, TRACKS))
+    raise EmbryoDBError(f"{path} is damaged, or is no image and in none of these formats: {names}.")
 
 
 def read_lineage(path: str | Path, options: ReadOptions | None = None) -> "Lineage":

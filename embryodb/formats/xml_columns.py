@@ -10,7 +10,6 @@ import gzip
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
@@ -21,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 from embryodb.errors import EmbryoDBError
-from embryodb.lineage.model import Ints
+from embryodb.lineage.model import Floats, Ints
 
 BLOCK = 1 << 22  # bytes
 MOST_ATTRIBUTES = 2000  # different ones, on one kind of element
@@ -146,11 +145,46 @@ class Document:
             )
 
     def _keep(self, tag: str, count: int, columns: Columns) -> None:
-        kept = {name: values for name, values in columns.items() if name not in self.ignored}
-        for name in kept.keys() - self.texts:
-            with suppress(pa.ArrowInvalid):
-                kept[name] = kept[name].cast(pa.float64())
+        kept = {
+            name: values if name in self.texts else numbers_if_all(values)
+            for name, values in columns.items()
+            if name not in self.ignored
+        }
         self._parts[tag].append((count, kept))
+
+
+def numbers_if_all(texts: pa.Array) -> pa.Array:
+    try:
+        return texts.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return texts
+
+
+def numbers(columns: Columns, name: str, element: str) -> Floats:
+    """Take out a column that must have a number in every row."""
+    if name not in columns or columns[name].null_count:
+        row = columns[name].is_null().index(True).as_py() if name in columns else 0
+        raise EmbryoDBError(f"{element} number {row + 1} has no {name}. Correct or remove it.")
+    return _floats(columns.pop(name), f"the {name} of {element}")
+
+
+def optional_numbers(columns: Columns, name: str, element: str) -> Floats | None:
+    """Take out a column of numbers if it is there, with NaN for those that are absent."""
+    return _floats(columns.pop(name), f"the {name} of {element}") if name in columns else None
+
+
+def _floats(column: pa.Array, what: str) -> Floats:
+    if column.type != pa.string():
+        return column.to_numpy(zero_copy_only=False)
+    values = np.empty(len(column))
+    for row, text in enumerate(column.fill_null("nan").to_pylist()):
+        try:
+            values[row] = float(text)
+        except ValueError:
+            raise EmbryoDBError(
+                f"{what} number {row + 1} is {text!r}, which is no number. Correct it."
+            ) from None
+    return values
 
 
 def _cut(block: bytes, tag: str) -> tuple[Columns, list[list[int]]] | None:

@@ -1,0 +1,125 @@
+"""What the lineage writers share: links with merges put back, ids, tracks, sizes and columns."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from embryodb.lineage import Lineage
+from embryodb.lineage.model import Floats, Ints
+from embryodb.text import counted
+
+
+def all_links(lineage: Lineage) -> tuple[Ints, Floats | None]:
+    """Every link as (earlier row, later row), those of merges last, and its probability if any is known."""
+    later = np.flatnonzero(lineage.predecessor >= 0)
+    extra = np.empty((0, 2), np.int64) if lineage.extra_links is None else lineage.extra_links
+    links = np.concatenate([np.column_stack([lineage.predecessor[later], later]), extra])
+    if lineage.link_probability is None:
+        return links, None
+    return links, np.append(lineage.link_probability[later], np.full(len(extra), np.nan))
+
+
+def components(count: int, links: Ints) -> Ints:
+    """A number from 0 for each set of rows that some links connect."""
+    graph = coo_array((np.ones(len(links), bool), tuple(links.T)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
+
+
+def tracklets(count: int, links: Ints) -> Ints:
+    """A number from 0 for each longest chain of rows without a division or a merge."""
+    leaving, entering = (np.bincount(end, minlength=count)[end] for end in links.T)
+    return components(count, links[(leaving == 1) & (entering == 1)])
+
+
+def node_ids(lineage: Lineage, limit: int) -> Ints:
+    """The lasting ids of nuclei if they are from 0 to below a format's limit, and else their ranks."""
+    ids = lineage.nucleus
+    return ids if ids.min() >= 0 and ids.max() < limit else np.argsort(np.argsort(ids))
+
+
+def is_flat(lineage: Lineage) -> bool:
+    return not lineage.position[:, 2].any()
+
+
+def coordinates(lineage: Lineage) -> dict[str, pa.Array]:
+    """x, y and z. Those that were stored in single precision stay so, and print without false digits."""
+    single = lineage.position.astype(np.float32)
+    position = single if np.array_equal(single, lineage.position) else lineage.position
+    return {axis: pa.array(values) for axis, values in zip("xyz", position.T, strict=True)}
+
+
+def names(lineage: Lineage) -> pa.Array:
+    return pa.array(lineage.cells.name, pa.string()).take(lineage.cell)
+
+
+def spacing(lineage: Lineage) -> float:
+    """The usual distance between nearest neighbours in the fullest frame, or 10 if no two nuclei differ."""
+    from scipy.spatial import KDTree
+
+    frames, counts = np.unique(lineage.frame, return_counts=True)
+    points = np.unique(lineage.position[lineage.rows_at(frames[counts.argmax()])], axis=0)
+    return float(np.median(KDTree(points).query(points, 2)[0][:, 1])) if len(points) > 1 else 10.0
+
+
+def radii(lineage: Lineage) -> Floats:
+    """Each nucleus's own radius, else that of its volume, else a third of the usual spacing."""
+    radius = np.full(len(lineage), np.nan)
+    if lineage.volume is not None:
+        volume = lineage.volume.clip(0)
+        radius = np.sqrt(volume / np.pi) if is_flat(lineage) else np.cbrt(volume * 3 / (4 * np.pi))
+    for key, values in lineage.features.items():
+        if key.lower() == "radius" and is_number(values):
+            radius = np.asarray(values, float)
+    known = np.isfinite(radius) & (radius > 0)
+    return radius if known.all() else np.where(known, radius, spacing(lineage) / 3)
+
+
+def is_number(values: pa.Array) -> bool:
+    return pa.types.is_floating(values.type) or pa.types.is_integer(values.type) or values.type == pa.bool_()
+
+
+def with_features(
+    core: dict[str, pa.Array], lineage: Lineage, taken: tuple[str, ...] = ()
+) -> dict[str, pa.Array]:
+    """A format's own columns, then volumes, what links alone do not say of cells, and the features.
+
+    A feature whose name is in use, or is in `taken`, gets `source_` before it.
+    """
+    cells, columns = lineage.cells, dict(core)
+    if lineage.volume is not None:
+        columns["volume"] = pa.array(lineage.volume, from_pandas=True)
+    daughters = np.bincount(cells.parent + 1, minlength=len(cells) + 1)[cells.parent + 1]
+    marked = {
+        "new_cell": cells.first_row[(cells.parent >= 0) & (daughters == 1)],
+        "dies": cells.last_row[cells.fate == "death"],
+    }
+    for key, rows in marked.items():
+        if len(rows):
+            columns[key] = pa.array(np.isin(np.arange(len(lineage)), rows))
+    used = {key.lower() for key in (*columns, *marked, *taken)}
+    for key, values in lineage.features.items():
+        while key.lower() in used:
+            key = f"source_{key}"
+        used.add(key.lower())
+        columns[key] = values
+    return columns
+
+
+def plain_keys(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """The columns under distinct keys that are safe as XML attributes and as names of folders."""
+    renamed: dict[str, pa.Array] = {}
+    for name, values in columns.items():
+        key = re.sub(r"\W+", "_", name, flags=re.ASCII)
+        key = re.sub(r"^(?![A-Za-z])|^(?=xml)", "f_", key[:200], flags=re.IGNORECASE)
+        while key.lower() in map(str.lower, renamed):
+            key += "_"
+        renamed[key] = values
+    return renamed
+
+
+def lost_merges(lineage: Lineage) -> list[str]:
+    count = 0 if lineage.extra_links is None else len(lineage.extra_links)
+    return [f"{counted(count, 'link')} of merges"] if count else []
