@@ -5,6 +5,7 @@ ids, names = table.need("id", "source_id").ids(), table.need("name").text()
 raise EmbryoDBError(f"{table.place(row)}: ...")
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,10 +22,13 @@ from embryodb.formats.table_files import key, split_unit
 from embryodb.formats.table_layout import read_grid
 from embryodb.formats.table_numbers import decimal_mark, to_ids, to_numbers
 from embryodb.lineage.model import Floats, Ints
+from embryodb.text import FORMULA
+
+TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
 
 
 def read_table(path: str | Path, expect: Iterable[str] = (), *, optional_header: bool = False) -> "Table":
-    """Read a CSV, TSV, xlsx or Parquet file, gzipped or not. Blank rows are dropped.
+    """Read a CSV, TSV, xlsx or Parquet file, gzipped or not. Blank rows and totals below it are dropped.
 
     Args:
         path: The file.
@@ -39,15 +43,21 @@ def read_table(path: str | Path, expect: Iterable[str] = (), *, optional_header:
         kept = [("", column) for column in cells]
     table = Table(Path(path), [name for name, _ in kept], [c for _, c in kept], grid.lines, grid.separator)
     if all(column.null_count for column in cells):
-        return table.take(np.any([column.is_valid().to_numpy(False) for column in cells], axis=0))
-    return table
+        table = table.take(np.any([column.is_valid().to_numpy(False) for column in cells], axis=0))
+    rows = len(table)
+    while rows and TOTAL.fullmatch(str(table.cells[0][rows - 1])):
+        rows -= 1
+    return table if rows == len(table) else table.take(np.arange(rows))
 
 
 def _tidy(cells: pa.Array) -> pa.Array:
-    """Text without spaces around it, and null for an empty cell."""
+    """Text without spaces around it or the apostrophe that guards a formula, and null for an empty cell."""
     if not (pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)):
         return cells
     cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    if (guarded := pc.starts_with(cells, "'")).true_count:
+        bare = pc.utf8_slice_codeunits(cells, 1)
+        cells = pc.if_else(pc.and_(guarded, pc.match_substring_regex(bare, FORMULA)), bare, cells)
     empty = pc.equal(pc.binary_length(cells), 0)
     return pc.if_else(empty, None, cells) if empty.true_count else cells
 

@@ -63,11 +63,11 @@ def positions(axes: list[Column], scale: list[float]) -> Floats:
 
 def volumes(column: Column, scale: list[float], space: Space) -> Floats | None:
     """Volumes in the cubed unit of the scaled positions. None if theirs cannot be converted to that."""
-    unit = re.sub(r"\^?[3³]$", "", column.unit or "")
+    unit = re.sub(r"\^?[23²³]$", "", column.unit or "")
     if not unit or (space == "unknown" and unit_word(unit) in VOXELS):
-        factor = scale[0] ** 2 * scale[-1]
+        factor = float(np.prod(scale))
     elif space != "unknown" and (length := micrometres(unit)):
-        factor = length**3
+        factor = length ** len(scale)
     else:
         return None
     found = column.numbers(optional=True)

@@ -30,7 +30,7 @@ def split_unit(header: str) -> tuple[str, str | None]:
     if found := re.fullmatch(r"(.+?)[(\[]([^(\[]*)[)\]]", header[:200]):
         return found[1].strip(), found[2].strip()
     if found := re.fullmatch(r"(.+?)(?: in |[ _/.])([^ _/.]+)", header[:200]):
-        timed = key(found[1]) == "t" or key(found[1]).endswith("time")
+        timed = key(found[1]) == "t" or key(found[1]).endswith(("time", "age", "start", "interval", "step"))
         word = unit_word(found[2].rstrip("3³"))
         if word in (DURATIONS if timed else LENGTHS.keys() | VOXELS):
             return found[1], found[2]
@@ -61,7 +61,7 @@ def read_bytes(path: Path, most: int = LARGEST) -> bytes:
 def decode(data: bytes) -> str:
     """The text of a file; empty if it is not text."""
     found = charset_normalizer.from_bytes(data, threshold=10, cp_isolation=["utf_8", "utf_16", "cp1252"])
-    return str(found.best() or "")
+    return unicodedata.normalize("NFC", str(found.best() or ""))
 
 
 def sheets(path: Path, data: bytes, most: int | None = None) -> list[list[Row]]:

@@ -18,6 +18,7 @@ from embryodb.formats.table_files import LARGEST, TOP, Row, decode, keys, read_b
 from embryodb.lineage.model import Ints
 
 SEPARATORS = "\t;,| "  # of two that fit as well, the first wins: a comma may be a decimal mark
+WORDS = re.compile(r"\s*[^\d\t;,|][^\t;,|]*")  # a header holds no separator, unless a wrong one split it
 NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
@@ -105,7 +106,7 @@ def _start(rows: list[Row], expected: set[str]) -> _Start | None:
     regular = count / len(rows) if width > 1 else 0.5
     usual = sorted(_filled(cells) for _, cells in rows)[len(rows) // 2]
     wide = [row for row in rows if _filled(row[1]) > usual / 2]
-    known = [len(expected & keys(cell for cell in cells if cell[-1:] > "9")) for _, cells in wide[:30]]
+    known = [len(expected & keys(filter(WORDS.fullmatch, cells))) for _, cells in wide[:30]]
     if max(known):
         return _Start(max(known), regular, wide[known.index(max(known))])
     return _Start(0, regular, next((row for row in wide if len(row[1]) >= width - 1), wide[0]))

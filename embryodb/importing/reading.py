@@ -1,0 +1,91 @@
+"""From a sample to a calibrated lineage with its genes, whether the file holds tracks, points or an image."""
+
+from collections import Counter
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import pyarrow as pa
+
+from embryodb.errors import EmbryoDBError, listing
+from embryodb.formats.names import name_founders
+from embryodb.formats.registry import Format, ReadOptions
+from embryodb.formats.table_files import key, split_unit
+from embryodb.importing.calibration import in_micrometres, in_minutes, until
+from embryodb.importing.sample import Sample
+from embryodb.lineage import Lineage
+from embryodb.lineage.model import Floats
+from embryodb.store.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class Contents:
+    lineage: Lineage
+    genes: dict[str, Floats]  # by row of the lineage
+    description: str  # the format, or an image's shape
+    voxel_size: list[float] | None
+
+
+def read_tracks(sample: Sample, found: Format) -> Contents:
+    if sample.labels or sample.cell_labels or sample.link:
+        raise EmbryoDBError(
+            f"this is no image but {found.name}. --labels, --cell-labels and --link need one."
+        )
+    options = ReadOptions(
+        fixed=sample.fixed,
+        genes=tuple(gene for gene, column in sample.genes.items() if not column),
+        columns=tuple(filter(None, sample.genes.values())),
+        links=sample.links,
+        until_frame=sample.until_frame,
+    )
+    lineage = found.read(sample.file, options)
+    if not len(lineage):
+        raise EmbryoDBError("it holds no nuclei. Check that it was saved whole.")
+    if sample.founders:
+        lineage = name_founders(lineage, sample.founders)
+    lineage = in_minutes(in_micrometres(until(lineage, sample.until_frame), sample), sample)
+
+    columns = {gene: _feature(lineage, gene, column) for gene, column in sample.genes.items()}
+    genes = {
+        gene: lineage.features[name].cast(pa.float64(), safe=False).to_numpy(False)
+        for gene, name in columns.items()
+    }
+    moved = {columns[gene] for gene in options.genes}
+    features = {name: values for name, values in lineage.features.items() if name not in moved}
+    unmeasured = Counter({f"nuclei have no value of {gene}": np.isnan(v).sum() for gene, v in genes.items()})
+    lineage = replace(lineage, features=features, notes=lineage.notes + unmeasured)
+    return Contents(lineage, genes, found.name, _three_sizes(sample))
+
+
+def _three_sizes(sample: Sample) -> list[float] | None:
+    """The voxel size, where flat data without a depth has that of x."""
+    return sample.voxel and np.nan_to_num(sample.voxel, nan=sample.voxel[-1]).tolist()
+
+
+def _feature(lineage: Lineage, gene: str, column: str | None) -> str:
+    """The name of the feature that holds a gene's values."""
+    wanted = column or gene
+    numeric = [
+        name
+        for name, values in lineage.features.items()
+        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type) or values.type == pa.bool_()
+    ]
+    close = [name for name in numeric if key(wanted) in (key(name), key(split_unit(name)[0]))]
+    if wanted in numeric or len(close) == 1:
+        return wanted if wanted in numeric else close[0]
+    raise EmbryoDBError(
+        f"there is no column of numbers '{wanted}' for the gene {gene}. Give --gene {gene}=COLUMN with one of "
+        f"these: {listing(close or numeric, 20) or 'it has none'}."
+    )
+
+
+def read_image(sample: Sample, transaction: Transaction) -> Contents:
+    """Stage an image and its masks in the transaction."""
+    from embryodb.imaging.ingest import ImageOptions, import_image
+
+    shared = {
+        field.name: getattr(sample, field.name) for field in fields(ImageOptions) if field.name != "genes"
+    }
+    options = ImageOptions(**shared | {"genes": sample.gene, "voxel_size": _three_sizes(sample)})
+    image = import_image(transaction, sample.specimen, sample.file, options)
+    lineage = in_minutes(image.lineage, replace(sample, frame_minutes=None))
+    return Contents(lineage, image.genes, image.summary, image.voxel_size)

@@ -1,0 +1,161 @@
+"""A file to import with what the user says about it, from the command line or a row of a sample sheet."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from embryodb.errors import EmbryoDBError
+from embryodb.formats.units import VOXELS, micrometres, parse_minutes, unit_word
+
+SUFFIXES = re.compile(
+    r"(?i)(?<=.)(\.(gz|zip|csv|tsv|txt|xlsx|parquet|apo|ano|xml|mastodon|geff|h5|hdf5"
+    r"|ome|zarr|tiff?|czi|nd2|lif))+$"
+)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The fields are the options of `import_`, parsed: lengths in micrometres and times in minutes."""
+
+    file: Path
+    name: str | None = None
+    fixed: bool = False
+    gene: tuple[str, ...] = ()
+    voxel_size: tuple[float, float, float] | None = None
+    units: str | None = None
+    rescale: bool = False
+    frame_minutes: float | None = None
+    start_time: float | None = None
+    stage: float | None = None
+    temperature: float | None = None
+    species: str | None = None
+    replicate: str | None = None
+    until_frame: int | None = None
+    links: Path | None = None
+    founders: str | None = None
+    labels: Path | None = None
+    cell_labels: Path | None = None
+    nuclei_channel: str | None = None
+    gene_region: str | None = None
+    axes: str | None = None
+    series: int | None = None
+    link: bool = False
+    replace: bool = False
+    own: Mapping[str, object] = field(default_factory=dict)  # a sheet's other columns
+    place: str | None = None  # its row in a sheet
+
+    @property
+    def specimen(self) -> str:
+        return self.name if self.name is not None else SUFFIXES.sub("", self.file.absolute().name)
+
+    @property
+    def genes(self) -> dict[str, str | None]:
+        """Each gene, and its column or channel if one is named."""
+        parts = (entry.partition("=") for entry in self.gene)
+        return {gene.strip(): source.strip() or None for gene, _, source in parts}
+
+    @property
+    def voxel(self) -> tuple[float, float, float] | None:
+        """The voxel size in micrometres."""
+        if self.voxel_size is None:
+            return None
+        z, y, x = (size * (micrometres(self.units) or 1.0) for size in self.voxel_size)
+        return z, y, x
+
+
+def parse(option: str, value: Any, what: str) -> Any:
+    """An option's value as `Sample` holds it. `what` names it in an error."""
+    return _PARSERS.get(option, lambda text, _: str(text))(value, what)
+
+
+def _number(value: object, what: str, unit: str = "") -> float:
+    try:
+        number = float(re.sub(unit, "", str(value)).replace(",", "."))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise EmbryoDBError(f"{what}: '{value}' is not a number. Correct it.")
+    return number
+
+
+def _whole(value: object, what: str) -> int:
+    if not (number := _number(value, what)).is_integer():
+        raise EmbryoDBError(f"{what}: '{value}' is not a whole number. Correct it.")
+    return int(number)
+
+
+def _switch(value: object, what: str) -> bool:
+    word = str(value).lower()
+    if word in ("true", "yes", "y", "x", "1", "1.0", "fixed", "wahr", "vrai"):
+        return True
+    if word in ("false", "no", "n", "0", "0.0", "live", "falsch", "faux"):
+        return False
+    raise EmbryoDBError(f"{what}: '{value}' is neither yes nor no. Correct it.")
+
+
+def _interval(value: str | float, what: str) -> float:
+    if (found := parse_minutes(value, what)) <= 0:
+        raise EmbryoDBError(f"{what}: the time between frames must be above 0, not '{value}'.")
+    return found
+
+
+def _age(value: str | float, what: str) -> float:
+    if (found := parse_minutes(value, what)) < 0:
+        raise EmbryoDBError(f"{what}: an age cannot be negative, as '{value}' is.")
+    return found
+
+
+def _voxel_size(value: str | float | Iterable[float], what: str) -> tuple[float, float, float]:
+    """Z,Y,X from `1,0.09,0.09` or `1 x 0,09 x 0,09 µm`. One size is a cube's, and flat data may omit Z."""
+    text = str(value) if isinstance(value, str | float | int) else " ".join(map(str, value))
+    listed, unit = re.fullmatch(r"(.*?)([^\W\d]*)", text.strip(" ()[]"), re.S).groups()  # type: ignore[union-attr]
+    words = re.split(r",?\s+(?![x\xd7;/])|\s*[x\xd7;/]\s*", listed.strip())
+    if len(words) == 1 and not re.fullmatch(r"0,\d+", words[0]):
+        words = words[0].split(",")
+        if len(words) == 2 and "." not in listed:
+            words = []  # two sizes, or one with a decimal comma
+    sizes = [_number(word, what) * (micrometres(unit or "um") or 0) for word in words]
+    if not 1 <= len(sizes) <= 3 or not all(1e-6 <= size <= 1e6 for size in sizes):
+        raise EmbryoDBError(
+            f"{what}: '{text}' is no voxel size. Give Z,Y,X in micrometres, as in 1,0.09,0.09."
+        )
+    z, y, x = {1: sizes * 3, 2: [math.nan, *sizes], 3: sizes}[len(sizes)]
+    return z, y, x
+
+
+def _units(value: str, what: str) -> str:
+    if not micrometres(value) and unit_word(value) not in VOXELS:
+        raise EmbryoDBError(f"{what}: '{value}' is no unit of length. Give um, nm, mm or pixels.")
+    return value
+
+
+def _genes(value: str | Iterable[str], what: str) -> tuple[str, ...]:
+    entries = [entry.strip() for entry in ([value] if isinstance(value, str) else value)]
+    genes = [entry.partition("=")[0].strip().lower() for entry in entries]
+    for entry, gene in zip(entries, genes, strict=True):
+        if not gene or entry.endswith("=") or genes.count(gene) > 1:
+            raise EmbryoDBError(
+                f"{what}: '{entry}' is incomplete or repeated. Give each once, as G or G=COLUMN."
+            )
+    return tuple(entries)
+
+
+def _path(value: str | Path, _: str) -> Path:
+    return Path(value).expanduser()
+
+
+_PARSERS: dict[str, Callable[[Any, str], Any]] = {
+    **dict.fromkeys(("file", "links", "labels", "cell_labels"), _path),
+    **dict.fromkeys(("fixed", "rescale", "link", "replace"), _switch),
+    **dict.fromkeys(("until_frame", "series"), _whole),
+    "gene": _genes,
+    "voxel_size": _voxel_size,
+    "units": _units,
+    "frame_minutes": _interval,
+    "start_time": parse_minutes,
+    "stage": _age,
+    "temperature": lambda value, what: _number(value, what, r"(?i)\s*[°º]?\s*C?$"),
+}

@@ -1,0 +1,94 @@
+"""A sample sheet: a row for each file, with the options of `import` as columns."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import pyarrow.compute as pc
+
+from embryodb.errors import EmbryoDBError
+from embryodb.formats.table import Column, Table, read_table
+from embryodb.formats.table_files import key
+from embryodb.formats.table_numbers import without_missing
+from embryodb.formats.units import micrometres, minutes
+from embryodb.importing.sample import Sample, parse
+
+# Each option's headers, besides its own name.
+SPELLINGS = {field.name: () for field in fields(Sample) if field.name not in ("own", "place")} | {
+    "file": ("path", "filename", "file_path", "files"),
+    "name": ("specimen", "specimen_name"),
+    "fixed": ("kind",),
+    "gene": ("genes",),
+    "units": ("unit",),
+    "frame_minutes": ("frame_interval", "interval", "time_step", "minutes_per_frame"),
+    "start_time": ("start",),
+    "stage": ("age",),
+    "temperature": ("temperature_c", "temp"),
+}
+TIMES = ("frame_minutes", "start_time", "stage")
+
+
+def read_sheet(path: Path, defaults: Mapping[str, Any]) -> list[Sample]:
+    """The samples of a sheet. An empty cell takes its value from `defaults`."""
+    table = read_table(path, [word for option, others in SPELLINGS.items() for word in (option, *others)])
+    columns = {option: [table.find(option, *others)] for option, others in SPELLINGS.items()}
+    columns["file"] = [table.need("file", *SPELLINGS["file"]).filled()]
+    columns["gene"] += [column for column in table.columns if re.fullmatch(r"gene\d+", key(column.header))]
+    if not any(columns["voxel_size"]):
+        columns["voxel_size"] = _voxel_columns(table)
+    if not len(table):
+        raise EmbryoDBError(f"{path}: this sheet lists no file. Add a row for each.")
+
+    own = _own_columns(table, [column for found in columns.values() for column in found])
+    texts = {
+        option: [(column, _texts(column, option)) for column in found if column]
+        for option, found in columns.items()
+    }
+    samples = []
+    for row in range(len(table)):
+        given = dict(defaults)
+        for option, found in texts.items():
+            if words := [cells[row] for _, cells in found if cells[row] is not None]:
+                what = f"{table.place(row)}, column '{found[0][0].header}'"
+                given[option] = _value(option, words, len(found), what, path.parent)
+        others = {name: values[row] for name, values in own.items()}
+        samples.append(Sample(**given, own=others, place=table.place(row)))
+    return samples
+
+
+def _voxel_columns(table: Table) -> list[Column | None]:
+    """The columns of a voxel size that is given axis by axis."""
+    stems = ("voxel", "voxel_size", "pixel_size")
+    return [
+        table.find(*(f"{stem}_{axis}" for axis in names for stem in stems))
+        for names in (["z"], ["y", "xy"], ["x", "xy"])
+    ]
+
+
+def _texts(column: Column, option: str) -> list[str | None]:
+    """The cells, with the header's unit on each bare number."""
+    cells = column.text() if option in ("file", "name") else without_missing(column.text())
+    if option in TIMES and minutes(column.unit):
+        cells = pc.replace_substring_regex(cells, r"^(-?[\d.,]+)$", rf"\1 {column.unit}")
+    return cells.to_pylist()
+
+
+def _value(option: str, words: list[str], columns: int, what: str, folder: Path) -> Any:
+    if option == "gene":
+        return parse(
+            option, [part for word in words for part in re.split("[,;|\n]", word) if part.strip()], what
+        )
+    if option == "voxel_size" and len(words) < columns:
+        raise EmbryoDBError(f"{what}: the voxel size lacks an axis. Fill it in.")
+    value = parse(option, " ".join(words), what)
+    # A sheet made on Windows has backslashes.
+    return folder / str(value).replace("\\", "/") if isinstance(value, Path) else value
+
+
+def _own_columns(table: Table, used: list[Column | None]) -> dict[str, list[object]]:
+    """The other columns. One with leading zeros is text."""
+    padded = [c for c in table.columns if pc.match_substring_regex(c.text(), r"^0\d").true_count]
+    found = table.rest(*used, *padded) | {c.header: c.text() for c in padded if c not in used}
+    return {name: values.to_pylist() for name, values in found.items()}
