@@ -1,0 +1,114 @@
+"""Align one embryo with a template: match, refit time and space to the match, and repeat."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from embryodb.lineage.model import Floats, Ints
+from embryodb.pooling.arrays import squares
+from embryodb.pooling.match import match
+from embryodb.pooling.motion import fit_motion, moved
+from embryodb.pooling.pose import guess_poses
+from embryodb.pooling.timing import Warp, fit_warp, warp_by_count
+from embryodb.pooling.tree import Pairs, Tree, phases
+
+MOMENTS = 32  # at which the pose is fitted
+BENDS = 6  # moments at which the smooth deformation is
+MIRROR_LEAD = 1.15  # a mirror image must score this many times more
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """How an embryo maps onto a template."""
+
+    tree: Tree  # in its own time and space
+    warp: Warp
+    rigid: Floats  # `tree.path`, turned, scaled and shifted
+    bent: Floats  # and smoothly deformed, which serves matching only
+    mirrored: bool
+    pairs: Pairs
+    score: float = 0.0
+
+    def placed(self, path: Floats | None = None) -> Tree:
+        """The embryo in the template's time and space."""
+        path = self.rigid if path is None else path
+        return replace(self.tree, birth=self.warp(self.tree.birth), end=self.warp(self.tree.end), path=path)
+
+
+def posed(tree: Tree, warp: Warp, matrices: Floats) -> Alignment:
+    """An alignment without pairs, from one matrix or one for each place of `tree.path`."""
+    path, none = moved(matrices, tree.path), np.zeros(0, int)
+    mirrored = bool(np.linalg.det(matrices.reshape(-1, 4, 4)[0]) < 0)
+    return Alignment(tree, warp, path, path, mirrored, Pairs.certain(tree, none, none))
+
+
+def improve(alignment: Alignment, template: Tree, rounds: int = 1) -> Alignment:
+    """Match and refit, until the score stops rising."""
+    for _ in range(rounds):
+        pairs, score = match(alignment.placed(alignment.bent), template)
+        settled = len(alignment.pairs) and score < 1.02 * alignment.score
+        alignment = refit(replace(alignment, pairs=pairs, score=score), template)
+        if settled:
+            break
+    return alignment
+
+
+def search(tree: Tree, template: Tree, mirror: bool = True, share: float = 1.0) -> Alignment | None:
+    """The best alignment from any stage and pose, or None if the two share no stage."""
+    if (warp := warp_by_count(tree, template, share)) is None:
+        return None
+    poses = guess_poses(posed(tree, warp, np.eye(4)).placed(), template)
+    poses = [(misfit, matrix) for misfit, matrix in poses if mirror or np.linalg.det(matrix) > 0]
+    starts = [posed(tree, warp, matrix) for misfit, matrix in poses[:6] if misfit < 1.2 * poses[0][0]]
+    if all(start.mirrored for start in starts):
+        starts += [posed(tree, warp, matrix) for _, matrix in poses if np.linalg.det(matrix) > 0][:1]
+    tried = [improve(start, template, 2 if len(starts) > 1 else 1) for start in starts]
+    best = max(tried, key=lambda one: one.score / (MIRROR_LEAD if one.mirrored else 1), default=None)
+    return best and improve(best, template, 6)
+
+
+def refit(alignment: Alignment, template: Tree) -> Alignment:
+    """Fit the warp to the matched divisions, and the pose and deformation to the matched paths."""
+    tree, pairs = alignment.tree, alignment.pairs
+    if len(pairs) < 3:
+        return alignment
+    divides = pairs.take(pairs.ends)
+    warp = fit_warp(tree.end[divides.cell], template.end[divides.target], alignment.warp)
+    alignment = replace(alignment, warp=warp)
+    own = alignment.placed(tree.path)
+    start, stop, target_start, target_stop = pairs.windows(own, template)
+    time, cell = phases(start, stop)[:, ::2], pairs.cell[:, None]
+    target = template.at(pairs.target[:, None], phases(target_start, target_stop)[:, ::2]).reshape(-1, 3)
+    source = own.at(cell, time).reshape(-1, 3)
+    error = squares(alignment.placed(alignment.bent).at(cell, time).reshape(-1, 3) - target)
+    length = np.clip((stop - start) / template.cycle[pairs.target], 0.05, 1).repeat(time.shape[1])
+    weight = length / (1 + error / (4 * np.median(error) + 1e-30))
+
+    first, span = time.min(), np.ptp(time) + 1e-9
+    at, everywhere = (np.clip((when.ravel() - first) / span, 0, 1) for when in (time, own.times))
+    motion = fit_motion(source, target, _moment(at), MOMENTS, weight=weight, mirrored=alignment.mirrored)
+    source, rigid = moved(motion[_moment(at)], source), moved(motion[_moment(everywhere)], tree.path.reshape(-1, 3))
+    centre, radius = target.mean(axis=0), np.sqrt(target.var(axis=0).sum()) or 1.0
+    terms = _terms((source - centre) / radius, at)
+    weighted = terms.T * weight
+    bend = np.linalg.solve(weighted @ terms + _stiffness(), weighted @ (target - source))
+    bent = rigid + _terms((rigid - centre) / radius, everywhere) @ bend
+    return replace(alignment, rigid=rigid.reshape(tree.path.shape), bent=bent.reshape(tree.path.shape))
+
+
+def _moment(share: Floats) -> Ints:
+    return np.rint(share * (MOMENTS - 1)).astype(int)
+
+
+def _terms(points: Floats, share: Floats) -> Floats:
+    """A quadratic in space whose coefficients are piecewise linear in time."""
+    first, second = np.triu_indices(4)
+    padded = np.column_stack([np.ones(len(points)), points])
+    hats = np.maximum(1 - np.abs(share[:, None] * (BENDS - 1) - np.arange(BENDS)), 0)
+    return (hats[:, :, None] * (padded[:, first] * padded[:, second])[:, None]).reshape(len(points), -1)
+
+
+def _stiffness() -> Floats:
+    """Draws the deformation towards none, and towards that of the moments before and after."""
+    change = np.diff(np.eye(BENDS), axis=0)
+    return np.kron(0.5 * np.eye(BENDS) + 2 * change.T @ change, np.diag([0.1, 1, 1, 1, 3, 3, 3, 3, 3, 3]))

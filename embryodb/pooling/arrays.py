@@ -1,0 +1,68 @@
+"""Small array routines that the steps of pooling share."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from embryodb.lineage.model import Floats, Ints
+
+
+def sums(group: Ints, values: Floats, count: int) -> Floats:
+    """The sum of `values`, along their first axis, in each of `count` groups."""
+    columns = values.reshape(len(values), int(np.prod(values.shape[1:]))).T
+    totals = [np.bincount(group, column, count) for column in columns]
+    return np.stack(totals, axis=1, dtype=float).reshape(count, *values.shape[1:])
+
+
+def means(group: Ints, values: Floats, count: int) -> Floats:
+    """The mean of the finite `values` in each group; NaN where there is none."""
+    known = np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        return np.bincount(group[known], values[known], count) / np.bincount(group[known], minlength=count)
+
+
+def squares(vectors: Floats) -> Floats:
+    """Squared lengths along the last axis."""
+    return np.einsum("...i,...i->...", vectors, vectors)
+
+
+def spans(start: Ints, stop: Ints) -> tuple[Ints, Ints]:
+    """Every integer of each range, and the range that it is from: (which, integer)."""
+    size = np.maximum(stop - start, 0)
+    which = np.repeat(np.arange(len(size)), size)
+    return which, np.arange(len(which)) + (start - np.cumsum(size) + size)[which]
+
+
+def greedy(cost: Floats, left: Ints, right: Ints) -> Ints:
+    """The candidates kept, cheapest first, when no value of `left` or `right` may be used twice."""
+    order = np.argsort(cost, kind="stable")
+    kept, lefts, rights = [], set(), set()
+    for index, one, other in zip(order.tolist(), left[order].tolist(), right[order].tolist(), strict=True):
+        if one not in lefts and other not in rights:
+            kept.append(index)
+            lefts.add(one)
+            rights.add(other)
+    return np.array(kept, int)
+
+
+def best_of(group: Ints, merit: Floats) -> Ints:
+    """The index of the entry with most merit in each group that has one."""
+    order = np.lexsort((-merit, group))
+    return order[np.diff(group[order], prepend=-2) != 0]
+
+
+def spacing_of(points: Floats) -> float:
+    """The typical distance from a point to its third nearest neighbour; NaN for a single point.
+
+    The very nearest is often a sister that was just born, or a false detection.
+    """
+    if len(points) < 2:
+        return np.nan
+    sample = points[:: len(points) // 500 + 1]
+    distance = KDTree(points).query(sample, [min(4, len(points))])[0]
+    return float(np.median(distance)) or np.nan
+
+
+def filled(at: Floats, known_at: Floats, values: Floats, default: float = 1.0) -> Floats:
+    """Interpolate between those `values` that are not NaN."""
+    known = np.isfinite(values)
+    return np.interp(at, known_at[known], values[known]) if known.any() else np.full(len(at), default)

@@ -1,0 +1,150 @@
+"""Score whole clones against each other, by dynamic programming over pairs of cells.
+
+best(u, v) is the score of u against v, plus the better of the two ways to pair their daughters. Where a
+division was missed on either side, one cell may instead go on against a daughter of the other. Pairs are
+made from the roots down, and one whose cells are far apart is not followed, so their number grows with the
+number of cells and not with its square.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import expit
+
+from embryodb.lineage.model import Floats, Ints
+from embryodb.pooling.arrays import squares
+from embryodb.pooling.tree import Pairs, Tree
+
+# Lengths are in neighbour spacings, times in cell cycles, and scores roughly in nats.
+GAIN = 3.0  # of two cells on the same path
+USUAL_DISTANCE = 0.55
+FARTHEST = 2.0  # pairs further apart than this are not followed
+USUAL_DELAY = 0.12
+OUTLASTS = 0.3  # a cell that goes on this long after the other divides may hide a division
+MISSED_DIVISION = 3.0
+SAME_NAME = 0.5
+DIRECTION = 1.0
+DOUBT = 1.0  # a lead of this much in score is odds of e to 1
+_PHASES = np.array([0.1, 0.5, 0.9])
+
+
+def closeness(square: Floats) -> Floats:
+    """The score for a squared distance. Its tail is heavy, since cells and trackers both stray."""
+    return GAIN - 2 * np.log1p(square / USUAL_DISTANCE**2)
+
+
+@dataclass
+class _Level:
+    """Pairs that are the same number of steps from their root pair."""
+
+    u: Ints
+    v: Ints
+    shift: Floats  # added to u's times, so that the last common division is simultaneous
+    value: Floats = field(init=False)
+    moves: list[Ints] = field(init=False)  # the pairs that go on: both dividing, only v, only u
+    bonus: Floats = field(init=False)  # (both dividing, 2): for the straight and the crossed pairing
+    best: Floats = field(init=False)  # (pairs, 7): stop; straight, crossed; v's daughters; u's daughters
+
+
+@dataclass(frozen=True)
+class Clones:
+    """The best way to match the clone of each root pair."""
+
+    value: Floats  # by root pair
+    pairs: Pairs
+    root: Ints  # of each of `pairs`, ascending
+    claim: Floats  # (pairs, 2): the time for which it holds its target; pieces' claims must not overlap
+
+
+def match_clones(tree: Tree, template: Tree, u: Ints, v: Ints, farthest: float = FARTHEST) -> Clones:
+    """Match the clones of cells `u` of an aligned embryo with those of cells `v` of a template."""
+    levels = [_Level(u, v, np.zeros(len(u)))]
+    while len((below := _expand(tree, template, levels[-1], farthest)).u):
+        levels.append(below)
+    values = np.zeros(0)
+    for level in reversed(levels):
+        values = _collect(level, values)
+    return _trace(tree, template, levels)
+
+
+def _expand(tree: Tree, template: Tree, level: _Level, farthest: float) -> _Level:
+    """Score a level's pairs, and make the pairs that they lead to."""
+    u, v, shift = level.u, level.v, level.shift
+    cycle = template.cycle[v]
+    start = np.maximum(tree.birth[u] + shift, template.birth[v])
+    delay = (tree.end[u] + shift - template.end[v]) / cycle
+    length = template.end[v] + np.minimum(delay, 0) * cycle - start
+    time = start[:, None] + np.maximum(length, 0)[:, None] * _PHASES
+    apart = tree.at(u[:, None], time - shift[:, None]) - template.at(v[:, None], time)
+    square = squares(apart) / template.spacing(time[:, 1:2]) ** 2
+    named = (tree.name[u] == template.name[v]) & (tree.name[u] >= 0)
+    weight = np.clip(2 * length / cycle, 0.3, 1)
+    level.value = weight * closeness(square).mean(axis=1) + SAME_NAME * named
+
+    near = (square.min(axis=1) < farthest**2) | named
+    u_divides, v_divides = near & (tree.brood[u] > 1), near & (template.brood[v] > 1)
+    both = np.flatnonzero(u_divides & v_divides & ((np.abs(delay) < 1) | named))
+    only_v = np.flatnonzero(v_divides & (delay > OUTLASTS))
+    only_u = np.flatnonzero(u_divides & v_divides & (delay < -OUTLASTS))
+    level.moves = [both, only_v, only_u]
+
+    ours, theirs = tree.daughters[u[both]], template.daughters[v[both]]
+    axes = [np.diff(side.path[pair, 0], axis=1)[:, 0] for side, pair in ((tree, ours), (template, theirs))]
+    cosine = np.einsum("ni,ni->n", *axes) / np.sqrt(squares(axes[0]) * squares(axes[1]) + 1e-30)
+    late = np.log1p((delay[both] / USUAL_DELAY) ** 2)
+    level.bonus = DIRECTION * cosine[:, None] * [1, -1] - late[:, None]
+    together = template.end[v[both]] - tree.end[u[both]]
+    return _Level(
+        np.concatenate([ours[:, [0, 1, 0, 1]], u[only_v].repeat(2), tree.daughters[u[only_u]]], axis=None),
+        np.concatenate([theirs[:, [0, 1, 1, 0]], template.daughters[v[only_v]], v[only_u].repeat(2)], axis=None),
+        np.concatenate([together.repeat(4), shift[only_v].repeat(2), shift[only_u].repeat(2)]),
+    )
+
+
+def _collect(level: _Level, below: Floats) -> Floats:
+    """Add the best that each pair leads to. A daughter that fits badly is left for another place."""
+    both, only_v, only_u = level.moves
+    paired, single = np.split(below, [4 * len(both)])
+    single = single.reshape(-1, 2) - MISSED_DIVISION
+    level.best = np.full((len(level.u), 7), -np.inf)
+    level.best[:, 0] = -MISSED_DIVISION * np.isin(np.arange(len(level.u)), both)
+    level.best[both, 1:3] = np.maximum(paired, -GAIN).reshape(-1, 2, 2).sum(axis=2) + level.bonus
+    level.best[only_v, 3:5], level.best[only_u, 5:7] = single[: len(only_v)], single[len(only_v) :]
+    level.value += level.best.max(axis=1)
+    return level.value
+
+
+def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
+    """Follow the best moves down from every root pair."""
+    count = len(levels[0].u)
+    at = root = np.arange(count)
+    entry, rival = np.zeros(count, int), np.full(count, -1)
+    probability, doubt = np.ones(count), np.zeros(count)
+    parts, roots, claims = [], [], []
+    for level, below in zip(levels, [*levels[1:], None], strict=True):
+        u, v, move = level.u[at], level.v[at], level.best[at].argmax(axis=1)
+        kind = (move + 1) // 2  # 0 stop, 1 both divide, 2 only v, 3 only u
+        parts.append(Pairs(u, v, entry == 1, kind == 1, probability, rival, doubt))
+        roots.append(root)
+        is_first = np.where(entry == 0, tree.parent[u] >= 0, entry != 3)
+        is_last = np.where(kind == 0, tree.brood[u] > 0, kind != 3)
+        claims.append(np.c_[np.where(is_first, -np.inf, tree.birth[u]), np.where(is_last, np.inf, tree.end[u])])
+        if below is None:
+            break
+        offset, first = np.zeros((len(level.u), 4), int), 0
+        for column, (movers, width) in enumerate(zip(level.moves, (4, 2, 2), strict=True), start=1):
+            offset[movers, column] = first + width * np.arange(len(movers))
+            first += width * len(movers)
+        source = np.concatenate([np.flatnonzero(kind > 0), np.flatnonzero(kind == 1)])
+        second = np.arange(len(source)) >= np.count_nonzero(kind)
+        mother, entry, side = at[source], kind[source], (move[source] + 1) % 2
+        at = offset[mother, entry] + np.where(entry == 1, 2 * side + second, side)
+        sure = expit((level.best[mother, move[source]] - level.best[mother, 2 * entry - side]) / DOUBT)
+        rival = np.where(entry < 3, template.daughters[level.v[mother]].sum(axis=1) - below.v[at], -1)
+        root, probability, doubt = root[source], probability[source] * sure, probability[source] * (1 - sure)
+        fits = below.value[at] > 0
+        at, root, entry, rival, probability, doubt = (
+            column[fits] for column in (at, root, entry, rival, probability, doubt)
+        )
+    order = np.argsort(root := np.concatenate(roots), kind="stable")
+    return Clones(levels[0].value, Pairs.joined(*parts).take(order), root[order], np.concatenate(claims)[order])

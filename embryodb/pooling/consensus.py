@@ -1,0 +1,152 @@
+"""Make the next template from embryos that are matched to the last one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from embryodb.lineage.forest import climb
+from embryodb.lineage.model import Floats, Ints
+from embryodb.pooling.arrays import best_of, greedy, means, spans, sums
+from embryodb.pooling.tree import SAMPLES, Flags, Pairs, Tree
+
+OVERDUE = 0.25  # of a cell cycle: a cell that has not appeared this long after it was due is absent
+
+
+@dataclass(frozen=True)
+class Placed:
+    """An embryo in the template's time and space."""
+
+    tree: Tree
+    pairs: Pairs
+
+
+def could_show(template: Tree, tree: Tree) -> Flags:
+    """The template cells that an embryo was filmed long enough to show, had it had them."""
+    first, last = tree.whole
+    margin = OVERDUE * template.cycle
+    born = template.parent >= 0
+    return (template.birth + margin * born <= last) & (template.end - margin * (template.brood > 0) >= first)
+
+
+def support(template: Tree, members: Sequence[Placed]) -> tuple[Ints, Ints]:
+    """For each template cell, the number of embryos that have it, and of those that are seen to lack it."""
+    have, lack = np.zeros((2, len(template)), int)
+    for member in members:
+        has = np.bincount(member.pairs.target, minlength=len(template)) > 0
+        have += has
+        lack += ~has & could_show(template, member.tree)
+    return have, lack
+
+
+def credible(have: Ints, lack: Ints) -> Flags:
+    """Whether a cell is more than a tracking error: several embryos have it, or no more lack it."""
+    return (have >= np.maximum(lack, 1)) | ((have >= 2) & (have >= 0.1 * (have + lack)))
+
+
+def prune(template: Tree, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
+    """Drop the cells that are not credible. An only daughter becomes part of her mother."""
+    kept = credible(*support(template, members))
+    while (lacking := kept & (template.parent >= 0) & ~kept[template.parent]).any():
+        kept[template.parent[lacking]] = True
+    return renumbered(template.parent, kept, members)
+
+
+def renumbered(parent: Ints, kept: Flags, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
+    """The forest of the kept cells, with only daughters merged into their mothers, and the pairs in it."""
+    brood = np.bincount(parent[kept] + 1, minlength=len(parent) + 1)[1:]
+    merged = kept & (parent >= 0) & (brood[parent] == 1)
+    heads = kept & ~merged
+    number = np.r_[np.where(kept, (np.cumsum(heads) - 1)[climb(np.where(merged, parent, -1))[0]], -1), -1]
+    result = []
+    for member in members:
+        pairs = member.pairs.take(kept[member.pairs.target])
+        target = number[pairs.target]
+        _, first, same = np.unique(pairs.cell * len(parent) + target, return_index=True, return_inverse=True)
+        rival = np.where(number[pairs.rival] == target, -1, number[pairs.rival])
+        pairs = replace(
+            replace(pairs, target=target, rival=rival).take(first),
+            starts=np.bincount(same, pairs.starts & ~merged[pairs.target]) > 0,
+            ends=np.bincount(same, pairs.ends & (brood[pairs.target] > 1)) > 0,
+        )
+        result.append(Placed(member.tree, pairs))
+    return number[parent[heads]], result
+
+
+def average(parent: Ints, members: Sequence[Placed]) -> Tree:
+    """The mean embryo with a given forest. Each of its cells must be in some pair, or above one that is."""
+    count = len(parent)
+    birth, end = _lifetimes(parent, members)
+    template = Tree(parent, birth, end, np.zeros((count, SAMPLES, 3)), _elected_names(count, members))
+    total = np.zeros((count * SAMPLES, 4))
+    for member in members:
+        target = member.pairs.target
+        pair, sample = spans(target * SAMPLES, (target + 1) * SAMPLES)
+        time, seen = member_times(member, template, pair, template.times.ravel()[sample])
+        place = np.column_stack([member.tree.at(member.pairs.cell[pair], time), np.ones(len(pair))])
+        total += sums(sample, place * np.where(seen, 1, 1e-6)[:, None], len(total))
+    with np.errstate(invalid="ignore"):
+        path = (total[:, :3] / total[:, 3:]).reshape(count, SAMPLES, 3)
+    while (unseen := np.isnan(path[:, 0, 0]) & ~np.isnan(path[template.daughters[:, 0], 0, 0])).any():
+        path[unseen] = path[template.daughters[unseen, 0], :1]
+    return replace(template, path=path)
+
+
+def member_times(member: Placed, template: Tree, pair: Ints, time: Floats) -> tuple[Floats, Flags]:
+    """When pairs' cells are at the point of life that their targets are at `time`, and if that is filmed."""
+    start, stop, first, last = (bound[pair] for bound in member.pairs.windows(member.tree, template))
+    slack = 1e-3 * template.cycle[member.pairs.target[pair]]
+    share = np.clip((time - first) / (last - first + 1e-9), 0, 1)
+    return start + share * (stop - start), (first - slack <= time) & (time <= last + slack)
+
+
+def _lifetimes(parent: Ints, members: Sequence[Placed]) -> tuple[Floats, Floats]:
+    """A cell divides at the mean time. One that does not lasts as long as it is seen, unless it is seen to go."""
+    count = len(parent)
+    columns = []
+    for member in members:
+        tree, cell = member.tree, member.pairs.cell
+        goes = (tree.brood[cell] == 0) & (tree.end[cell] < tree.whole[1] - 1e-9)
+        columns.append((member.pairs.target, member.pairs.ends, goes, tree.birth[cell], tree.end[cell]))
+    target, divides, goes, births, ends = map(np.concatenate, zip(*columns, strict=True))
+    birth, end = np.full(count, np.inf), np.full(count, -np.inf)
+    np.minimum.at(birth, target, births)
+    np.maximum.at(end, target, ends)
+    dies = np.bincount(target[goes], minlength=count) >= 0.75 * np.bincount(target, minlength=count).clip(1)
+    end[dies] = means(target[goes], ends[goes], count)[dies]
+
+    depth = climb(parent)[1]
+    levels = [np.flatnonzero(depth == level) for level in range(1, depth.max() + 1)]
+    division = np.full(count, np.inf)  # failing a matched division, when a daughter is first seen
+    for level in reversed(levels):
+        np.minimum.at(division, parent[level], birth[level])
+        birth = np.where(np.isinf(birth), division, birth)
+    mean = means(target[divides], ends[divides], count)
+    end = np.where(np.isinf(division), end, np.where(np.isnan(mean), division, mean))
+    end = np.maximum(end, np.where(parent < 0, birth, end))
+    for level in levels:
+        birth[level] = end[parent[level]]
+        end[level] = np.maximum(end[level], birth[level])
+    return birth, end
+
+
+def _elected_names(count: int, members: Sequence[Placed]) -> Ints:
+    """Give each name to the cell for which it has most votes, if it has most of that cell's."""
+    votes = []
+    for member in members:
+        pairs = member.pairs
+        # A track that runs through a missed division could bear either cell's name.
+        alone = np.bincount(pairs.cell, minlength=len(member.tree))[pairs.cell] == 1
+        name = member.tree.name[pairs.cell]
+        votes.append(np.column_stack([pairs.target, name, pairs.probability * (alone + 0.01)])[name >= 0])
+    ballot = np.concatenate(votes)
+    choices, choice = np.unique(ballot[:, 1].astype(int) * count + ballot[:, 0].astype(int), return_inverse=True)
+    name, cell = np.divmod(choices, count)
+    tally = np.bincount(choice, ballot[:, 2], len(choices))
+    most = np.zeros(name.max(initial=0) + 1)
+    most[name[best_of(name, tally)]] = tally[best_of(name, tally)]
+    serious = np.flatnonzero(tally >= 0.5 * most[name])
+    won = serious[greedy(-tally[serious], cell[serious], name[serious])]
+    elected = np.full(count, -1)
+    elected[cell[won]] = name[won]
+    return elected

@@ -1,0 +1,124 @@
+"""Match an aligned embryo to a template: place its founders' clones, then whatever is left over."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+from scipy.spatial import KDTree
+from scipy.special import expit
+
+from embryodb.lineage.model import Floats, Ints
+from embryodb.pooling.clones import DOUBT, FARTHEST, OUTLASTS, Clones, match_clones
+from embryodb.pooling.tree import Flags, Pairs, Tree
+
+NEAREST = 8  # template cells that are tried for each root
+
+
+def match(tree: Tree, template: Tree, nearest: int = NEAREST, farthest: float = FARTHEST) -> tuple[Pairs, float]:
+    """The pairs and their total score. The tree must be in the template's space and time."""
+    begins, slack = template.birth.min(), OUTLASTS * template.cycle[template.birth.argmin()]
+    done = (tree.end < begins - slack) | (tree.birth > template.end.max())
+    matched = np.zeros(len(tree), bool)
+    last = np.full(len(tree) + 1, -1)  # the template cell with which each cell divides
+    claims: dict[int, list[tuple[float, float]]] = {}
+    parts, total = [Pairs.certain(tree, last[:0], last[:0])], 0.0
+    tops = ~done & ((tree.parent < 0) | (tree.birth < begins + slack))
+    while len(cells := np.flatnonzero(tops | ~done & done[tree.parent] & (tree.parent >= 0))):
+        taken = np.zeros(len(template), bool)
+        taken[[target for target, held in claims.items() if held[0] == (-np.inf, np.inf)]] = True
+        u, v = _candidates(tree, template, cells, ~taken, last[tree.parent[cells]], nearest)
+        done[cells], tops = True, np.zeros(len(tree), bool)
+        if not len(u):
+            continue
+        clones = match_clones(tree, template, u, v, farthest)
+        # A daughter that fits nowhere else is still her mother's daughter, however far she has strayed.
+        heir = (last[tree.parent[u]] >= 0) & (last[tree.parent[u]] == template.parent[v])
+        value = np.where(heir, np.maximum(clones.value, 0) + 1, clones.value)
+        kept = _claim(clones, _order(u, v, value), matched, claims)
+        pairs, root = clones.pairs.take(kept), clones.root[kept]
+        is_root = np.diff(root, prepend=-1) != 0
+        chosen = root[is_root]
+        sure = _sureness(u, value, chosen, pairs.target, v)[root]
+        parts.append(
+            replace(
+                pairs,
+                starts=pairs.starts | is_root & heir[root],
+                probability=pairs.probability * sure,
+                rival_probability=pairs.rival_probability * sure,
+            )
+        )
+        total += float(clones.value[chosen].sum())
+        last[pairs.cell[pairs.ends]] = pairs.target[pairs.ends]
+        done |= matched
+    return Pairs.joined(*parts), total
+
+
+def _candidates(
+    tree: Tree, template: Tree, cells: Ints, free: Flags, mother: Ints, nearest: int
+) -> tuple[Ints, Ints]:
+    """For each cell, the free template cells near its start, and the daughters of its mother's match."""
+    slack = OUTLASTS * template.cycle
+    time = np.maximum(tree.birth[cells], template.birth.min())
+    period = np.floor((time - time.min()) / np.median(slack))
+    found = [np.column_stack([cells.repeat(2), template.daughters[mother].ravel()])[mother.repeat(2) >= 0]]
+    for these in (period == each for each in np.unique(period)):
+        now = float(time[these].mean())
+        there = np.flatnonzero(free & (template.birth - slack <= now) & (template.end + slack >= now))
+        if len(there):
+            count = min(nearest, len(there))
+            near = KDTree(template.at(there, now)).query(tree.at(cells[these], now), count)[1]
+            found.append(np.column_stack([cells[these].repeat(count), there[near].ravel()]))
+    u, v = np.divmod(np.unique(np.concatenate(found) @ [len(template), 1]), len(template))
+    return u[free[v]], v[free[v]]
+
+
+def _order(u: Ints, v: Ints, value: Floats) -> Ints:
+    """The root pairs worth having: those of the best assignment, then the rest, each by falling value."""
+    good = np.flatnonzero(value > 0)
+    if not len(good):
+        return good
+    row, column = (np.unique(side[good], return_inverse=True)[1] for side in (u, v))
+    rows, columns = row.max() + 1, column.max() + 1
+    spare = np.arange(rows)  # a column of its own lets each row stay unassigned
+    gains = csr_array((np.r_[value[good] + 1, np.ones(rows)], (np.r_[row, spare], np.r_[column, columns + spare])))
+    assigned = min_weight_full_bipartite_matching(gains, maximize=True)[1][row] == column
+    return good[np.lexsort((-value[good], ~assigned))]
+
+
+def _claim(clones: Clones, order: Ints, matched: Flags, claims: dict[int, list[tuple[float, float]]]) -> Ints:
+    """Take clones in order, as far as their cells and targets are free. Updates `matched` and `claims`."""
+    bounds = np.searchsorted(clones.root, np.arange(len(clones.value) + 1)).tolist()
+    cell, target = clones.pairs.cell, clones.pairs.target
+    kept: list[int] = []
+
+    def is_free(one: int, other: int, start: float, stop: float) -> bool:
+        return not matched[one] and all(stop <= low or high <= start for low, high in claims.get(other, ()))
+
+    for root in order.tolist():
+        first, stop = bounds[root : root + 2]
+        if matched[cell[first]] or not is_free(cell[first], target[first], *clones.claim[first]):
+            continue
+        members = (column[first:stop].tolist() for column in (cell, target, clones.claim))
+        before = len(kept)
+        for index, (one, other, claim) in enumerate(zip(*members, strict=True), start=first):
+            if is_free(one, other, *claim):
+                kept.append(index)
+                claims.setdefault(other, []).append(tuple(claim))
+        matched[cell[kept[before:]]] = True
+    return np.sort(np.array(kept, int))
+
+
+def _sureness(u: Ints, value: Floats, chosen: Ints, targets: Ints, v: Ints) -> Floats:
+    """For each root pair, the odds of its value against the cell's other options, as a probability.
+
+    An option that another clone took counts for less, by what that clone would lose.
+    """
+    holder = np.zeros(v.max() + 1)
+    holder[targets[targets <= v.max()]] = np.inf
+    holder[v[chosen]] = value[chosen]
+    other = value - np.maximum(holder[v] - value, 0)
+    other[chosen] = 0
+    runner_up = np.zeros(u.max() + 1)
+    np.maximum.at(runner_up, u, other)
+    return expit((value - runner_up[u]) / DOUBT)

@@ -1,0 +1,158 @@
+"""Repair one embryo's tracks from its own motion, before it is compared with others.
+
+From one frame to the next a nucleus moves much less than the distance to its neighbours, and the middle
+of two new sisters is where their mother was. The repairs serve the match only: the specimen stays as it is.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+from scipy.spatial import KDTree
+
+from embryodb.lineage import Lineage, build_lineage
+from embryodb.lineage.model import Floats, Ints
+from embryodb.pooling.arrays import filled, greedy, means, spacing_of, squares, sums
+from embryodb.pooling.motion import moved, steadying
+
+LONGEST_GAP = 4  # frames; across a longer one, the match to the other embryos finds a track's place
+
+
+@dataclass(frozen=True)
+class Mended:
+    """A lineage with repaired links that neither drifts nor turns. `lineage.nucleus` is the original row."""
+
+    lineage: Lineage
+    steadying: Floats  # for each of `lineage.frames`, from the original's space
+
+
+def mend(lineage: Lineage) -> Mended:
+    """Undo swapped links, close gaps, restore divisions and drop false detections."""
+    frames, moment = np.unique(lineage.frame, return_inverse=True)
+    steady = steadying(lineage.position, moment, lineage.predecessor, len(frames))
+    tracks = _Tracks(moved(steady[moment], lineage.position), moment, lineage.predecessor.copy())
+    tracks.unswap()
+    tracks.join(surely=True)
+    tracks.join(surely=False)
+    tracks.branch()
+    times = lineage.times[np.searchsorted(lineage.frames, frames)]
+
+    def built(rows: Ints) -> Lineage:
+        index = np.full(len(lineage) + 1, -1)
+        index[rows] = np.arange(len(rows))
+        result = build_lineage(
+            frame=lineage.frame[rows],
+            position=tracks.position[rows],
+            parent=index[tracks.parent[rows]],
+            ids=rows,
+            dies=lineage.cells.fate[lineage.cell[rows]] == "death" if "death" in lineage.cells.fate else None,
+            frame_times=dict(zip(frames.tolist(), times.tolist(), strict=True)),
+        )
+        return replace(result, time_calibrated=lineage.time_calibrated)
+
+    whole = built(np.arange(len(lineage)))
+    false = _false_cells(whole)
+    if false.any() and not false.all():
+        whole = built(whole.nucleus[~false[whole.cell]])
+    return Mended(whole, steady)
+
+
+def _false_cells(lineage: Lineage) -> np.ndarray:
+    """Brief tracks that lead nowhere: on their own, or as the only such daughter of a cell."""
+    cells, length = lineage.cells, np.diff(lineage.cells.start)
+    divides = cells.fate == "division"
+    longest = max(1, 0.1 * np.median(length[divides])) if divides.any() else 1
+    brief = (length <= longest) & ((cells.fate == "loss") | ((cells.fate == "end") & (cells.parent < 0)))
+    lasting = np.bincount(cells.parent[~brief] + 1, minlength=len(cells) + 1)
+    return brief & (lasting[cells.parent + 1] > 0)
+
+
+class _Tracks:
+    """Nuclei and their links, which the methods change."""
+
+    def __init__(self, position: Floats, moment: Ints, parent: Ints) -> None:
+        self.position, self.moment, self.parent = position, moment, parent
+        count = int(moment.max()) + 1
+        sampled = np.unique(np.linspace(0, count - 1, 12).astype(int))
+        spacings = np.array([spacing_of(position[moment == at]) for at in sampled])
+        spacing = filled(np.arange(count), sampled, spacings)
+        rows = np.flatnonzero(parent >= 0)
+        length = np.sqrt(squares(position[rows] - position[parent[rows]]))
+        steps = means(moment[rows], np.minimum(length, spacing[moment[rows]]), count)
+        step = uniform_filter1d(filled(np.arange(count), np.arange(count), steps), 5)
+        self.spacing, self.step = spacing[moment], np.maximum(step, 0.02 * spacing)[moment]
+        self._apart = 4 * np.ptp(position) + 1
+        self._index = KDTree(np.column_stack([position, moment * self._apart]), balanced_tree=False)
+
+    @property
+    def successors(self) -> Ints:
+        return np.bincount(self.parent + 1, minlength=len(self.parent) + 1)[1:]
+
+    @property
+    def successor(self) -> Ints:
+        """One successor of each nucleus, or -1."""
+        found = np.full(len(self.parent) + 1, -1)
+        found[self.parent] = np.arange(len(self.parent))
+        return found[:-1]
+
+    def earlier(self, rows: Ints, frames: int) -> tuple[Ints, Ints, Ints]:
+        """The nearest few nuclei in each of the frames before: (row, earlier row, frames between)."""
+        row, gap = np.repeat(rows, frames), np.tile(np.arange(1, frames + 1), len(rows))
+        places = np.column_stack([self.position[row], (self.moment[row] - gap) * self._apart])
+        found = self._index.query(places, 4, distance_upper_bound=self._apart / 2)[1]
+        which, rank = np.nonzero(found < len(self.parent))
+        return row[which], found[which, rank], gap[which]
+
+    def unswap(self) -> None:
+        """Exchange two links, or move one to a track's end, where that removes a jump."""
+        position, parent, count = self.position, self.parent, self.successors
+        linked = np.flatnonzero(parent >= 0)
+        share = 1 / np.maximum(count, 1)[:, None]
+        jump = sums(parent[linked], position[linked] - position[parent[linked]], len(parent)) * share
+        error = squares(jump)
+        suspects = linked[error[parent[linked]] > (2 * self.step[linked]) ** 2]
+        one, new, _ = self.earlier(suspects, 1)
+        first = np.full(len(parent) + 1, -1)
+        first[parent[::-1]] = np.arange(len(parent))[::-1]
+        one, new, other = np.tile(one, 2), np.tile(new, 2), np.concatenate([first[new], self.successor[new]])
+        old, change = parent[one], position[other] - position[one]
+        before = error[old] + error[new]
+        swapped = squares(jump[old] + change * share[old]) + squares(jump[new] - change * share[new])
+        after = np.where(other < 0, 3 * squares(position[one] - position[new]), swapped)
+        better = (old != new) & (after < 0.4 * before) & (self.moment[old] == self.moment[new])
+        used: set[int] = set()
+        for index in np.flatnonzero(better)[np.argsort((after - before)[better], kind="stable")]:
+            if used.isdisjoint(pair := (int(old[index]), int(new[index]))):
+                used.update(pair)
+                parent[one[index]] = new[index]
+                if other[index] >= 0:
+                    parent[other[index]] = old[index]
+
+    def join(self, surely: bool) -> None:
+        """Link starts to ends: first the very near ones, then, lone nuclei aside, the fairly near."""
+        open_ended = self.successors == 0
+        usable = surely | ~open_ended | (self.parent >= 0)
+        start, end, gap = self.earlier(np.flatnonzero((self.parent < 0) & usable), LONGEST_GAP)
+        distance = np.sqrt(squares(self.position[start] - self.position[end]))
+        reach, spacing = 2 * self.step[start] * np.sqrt(gap), self.spacing[start]
+        limit = np.minimum(reach, 0.4 * spacing) if surely else np.minimum(0.5 * spacing + reach / 2, spacing)
+        near = open_ended[end] & usable[end] & (distance < limit)
+        start, end = start[near], end[near]
+        kept = greedy(distance[near] + 2 * self.step[start] * gap[near], start, end)
+        self.parent[start[kept]] = end[kept]
+
+    def branch(self) -> None:
+        """Make a track that starts from nothing the sister of one that leaves the same place."""
+        count, successor = self.successors, self.successor
+        start, mother, gap = self.earlier(np.flatnonzero((self.parent < 0) & (count > 0)), LONGEST_GAP)
+        start, mother, gap = (column[count[mother] == 1] for column in (start, mother, gap))
+        sister = successor[mother]
+        for _ in range(LONGEST_GAP):
+            behind = (self.moment[sister] < self.moment[start]) & (count[sister] == 1)
+            sister = np.where(behind, successor[sister], sister)
+        one, other, step = self.position[start], self.position[sister], self.step[start]
+        error = np.sqrt(squares((one + other) / 2 - self.position[mother]))
+        near = error < np.minimum(0.25 * np.sqrt(squares(one - other)) + step, 0.4 * self.spacing[start])
+        start, mother = start[near], mother[near]
+        kept = greedy((error + 0.3 * step * gap)[near], start, mother)
+        self.parent[start[kept]] = mother[kept]

@@ -1,0 +1,81 @@
+"""Rigid motions that change over time, as stacks of 4 by 4 matrices."""
+
+from itertools import accumulate
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from embryodb.lineage.model import Floats, Ints
+from embryodb.pooling.arrays import squares, sums
+
+
+def moved(matrices: Floats, points: Floats) -> Floats:
+    """Each point under its own matrix, or all under one."""
+    return np.einsum("...ij,...j->...i", matrices[..., :3, :3], points) + matrices[..., :3, 3]
+
+
+def affine(linear: Floats, shift: Floats) -> Floats:
+    matrices = np.zeros((*linear.shape[:-2], 4, 4))
+    matrices[..., :3, :3], matrices[..., :3, 3], matrices[..., 3, 3] = linear, shift, 1
+    return matrices
+
+
+def nearest_rotation(matrices: Floats, mirrored: bool = False) -> Floats:
+    """The rotation nearest each 3 by 3 matrix; with `mirrored`, the nearest that also reflects."""
+    left, _, right = np.linalg.svd(matrices)
+    left[..., 2] *= (np.sign(np.linalg.det(left @ right)) * (-1 if mirrored else 1))[..., None]
+    return left @ right
+
+
+def fit_motion(
+    source: Floats,
+    target: Floats,
+    moment: Ints,
+    count: int,
+    *,
+    weight: Floats | None = None,
+    mirrored: bool = False,
+    blur: float = 1.0,
+) -> Floats:
+    """A similarity for each of `count` moments, all of one scale, by least squares.
+
+    Moments share their points with those about `blur` away. One with few points leans on the fit to all.
+    """
+    weight = np.ones(len(source)) if weight is None else weight
+    x, y = (np.column_stack([points, np.ones(len(points))]) for points in (source, target))
+    moments = sums(moment, (weight[:, None] * y)[:, :, None] * x[:, None], count)
+    seen = np.flatnonzero(moments[:, 3, 3] > 0)
+    moments = gaussian_filter1d(moments[seen], blur, axis=0, mode="constant")
+    mass = moments[:, 3, 3:]
+    from_centre, to_centre = moments[:, 3, :3] / mass, moments[:, :3, 3] / mass
+    cross = moments[:, :3, :3] - mass[:, None] * to_centre[:, :, None] * from_centre[:, None]
+    near = gaussian_filter1d(cross, blur + len(seen) / 8, axis=0, mode="constant")
+    rotation = nearest_rotation(cross + 0.01 * near, mirrored)
+    index = np.minimum(np.searchsorted(seen, np.arange(count)), len(seen) - 1)
+    spread = weight @ squares(source - from_centre[index[moment]])
+    scale = np.sqrt(weight @ squares(target - to_centre[index[moment]]) / spread) if spread > 0 else 1.0
+    linear = (scale or 1.0) * rotation
+    return affine(linear, to_centre - np.einsum("nij,nj->ni", linear, from_centre))[index]
+
+
+def steadying(position: Floats, moment: Ints, parent: Ints, count: int) -> Floats:
+    """For each frame, the motion that undoes the embryo's drift and turning since the first one.
+
+    It is composed of the rigid fits between consecutive frames, along the links.
+    """
+    rows = np.flatnonzero((parent >= 0) & (moment[parent] == moment - 1))
+    late, early, step = position[rows], position[parent[rows]], moment[rows]
+    weight = np.ones(len(rows))
+    for _ in range(2):
+        mass = np.bincount(step, weight, count)[:, None] + 1e-12
+        from_centre, to_centre = (sums(step, weight[:, None] * ends, count) / mass for ends in (late, early))
+        x, y = late - from_centre[step], early - to_centre[step]
+        cross = sums(step, (weight[:, None] * y)[:, :, None] * x[:, None], count)
+        # A few nuclei do not fix a rotation, so each step is drawn towards none.
+        pull = np.trace(cross, axis1=1, axis2=2).clip(0) * 2 / mass[:, 0] ** 2 + 1e-30
+        rotation = nearest_rotation(cross + pull[:, None, None] * np.eye(3))
+        error = squares(np.einsum("nij,nj->ni", rotation[step], x) - y)
+        weight = 1 / (1 + error / (9 * np.median(error) + 1e-30)) if len(rows) else weight
+    steps = affine(rotation, to_centre - np.einsum("nij,nj->ni", rotation, from_centre))
+    steps[0] = affine(np.eye(3), -position[moment == 0].mean(axis=0))
+    return np.array(list(accumulate(steps, np.matmul)))

@@ -1,0 +1,83 @@
+"""Monotone maps from one embryo's time to another's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from embryodb.lineage.model import Floats
+from embryodb.pooling.tree import Tree
+
+KNOTS = 12
+
+
+@dataclass(frozen=True)
+class Warp:
+    """A piecewise linear, rising map that goes on at its mean rate beyond its knots."""
+
+    time: Floats
+    target: Floats
+
+    def __call__(self, time: Floats) -> Floats:
+        beyond = time - np.clip(time, self.time[0], self.time[-1])
+        return np.interp(time, self.time, self.target) + beyond * self.rate
+
+    @property
+    def rate(self) -> float:
+        return float(np.ptp(self.target) / np.ptp(self.time))
+
+    @property
+    def inverse(self) -> "Warp":
+        return Warp(self.target, self.time)
+
+
+def fit_warp(time: Floats, target: Floats, guess: Warp) -> Warp:
+    """A smooth, robust warp through corresponding times, over the span of `guess`, which fills in."""
+    knots = np.linspace(guess.time[0], guess.time[-1], KNOTS)
+    fitted = guess(knots)
+    if len(time) < 3:
+        return Warp(knots, fitted)
+    basis = np.maximum(1 - np.abs(time[:, None] - knots) / (knots[1] - knots[0]), 0)
+    bend, slope = np.diff(np.eye(KNOTS), 2, axis=0), np.diff(np.eye(KNOTS), axis=0)
+    even = guess.rate * (knots[1] - knots[0])
+    weight = np.ones(len(time))
+    for _ in range(3):
+        weighted = basis.T * weight
+        normal = weighted @ basis + 4 * bend.T @ bend + 0.01 * slope.T @ slope
+        fitted = np.linalg.solve(normal, weighted @ target + 0.01 * even * slope.sum(axis=0))
+        error = (basis @ fitted - target) ** 2
+        weight = 1 / (1 + error / (9 * np.median(error) + 1e-6 * even**2))
+    rising = np.cumsum(np.maximum(np.diff(fitted, prepend=0), np.r_[-np.inf, np.full(KNOTS - 1, 0.1 * even)]))
+    return Warp(knots, rising - np.mean(rising - fitted))
+
+
+def growth(tree: Tree) -> tuple[Floats, Floats]:
+    """The times at which the number of cells first reaches each value, and those values.
+
+    Lost tracks and orphans would disturb a plain count, so it is the count at the start, raised by each
+    division in proportion to the number of cells then tracked.
+    """
+    divisions = np.sort(tree.end[tree.brood > 1])
+    tracked = np.searchsorted(np.sort(tree.birth), divisions) - np.searchsorted(np.sort(tree.end), divisions)
+    rank = np.arange(len(divisions)) - np.searchsorted(divisions, divisions)
+    start = tree.birth.min()
+    first = max(len(tree.alive(start + 0.1 * (divisions[0] - start) if len(divisions) else start)), 1)
+    count = first + np.arange(1, len(divisions) + 1)
+    return divisions, np.minimum(count, np.maximum.accumulate(tracked + rank + 1)).astype(float)
+
+
+def warp_by_count(tree: Tree, template: Tree, share: float = 1.0) -> Warp | None:
+    """A first warp, between times of equal cell count; None if the two have no count in common.
+
+    `share` is the part of the template's cells that the embryo is supposed to show.
+    """
+    (times, counts), (targets, theirs) = growth(tree), growth(template)
+    span = np.array([tree.birth.min(), tree.end.max()])
+    if not len(times) or not len(targets):
+        return Warp(span, np.array([template.birth.min(), template.end.max()]))
+    counts = counts / share
+    shared = (counts >= theirs[0]) & (counts <= theirs[-1]) & (np.diff(counts, prepend=0) > 0)
+    if shared.sum() < 3:
+        return None
+    times, targets = times[shared], targets[np.searchsorted(theirs, counts[shared])]
+    rate = np.ptp(targets) / np.ptp(times) if np.ptp(targets) and np.ptp(times) else 1.0
+    return fit_warp(times, targets, Warp(span, targets.mean() + rate * (span - times.mean())))
