@@ -12,8 +12,12 @@ PUBLIC = {
     "EmbryoDBError": "errors",
     "import_": "importing",
     "export": "exporting",
+    "add_labels": "imaging.labelling",
+    "open_image": "imaging.arrays",
+    "resample": "imaging.resampling",
     "open": "atlas",
     "sql": "asking",
+    "train_match": "registration.published.training",
 }
 
 

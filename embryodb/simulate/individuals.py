@@ -68,7 +68,7 @@ def make_individual(
     ends = np.cumsum(stop - first)
     cell = np.repeat(np.arange(len(lived)), stop - first)
     row = np.arange(len(cell))
-    frame: Ints = stop[cell] - (ends[cell] - row)
+    frame = (stop[cell] - (ends[cell] - row)).astype(int)
     parent = np.where(frame > first[cell], row - 1, ends[species.parent[cell]] - 1)
     stage = stages[frame]
 

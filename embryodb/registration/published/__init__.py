@@ -1,0 +1,6 @@
+"""Published methods that match two clouds of nuclei. Only the learned ones load torch."""
+
+from embryodb.registration.published.clouds import stage_by_count
+from embryodb.registration.published.methods import METHODS, Matched, match_clouds
+
+__all__ = ["METHODS", "Matched", "match_clouds", "stage_by_count"]
