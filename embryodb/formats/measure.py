@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from embryodb.errors import EmbryoDBError
 from embryodb.lineage.model import Floats, Ints
@@ -34,21 +35,17 @@ class Regions:
     def __len__(self) -> int:
         return len(self.label)
 
-    @property
-    def axes(self) -> Floats:
-        """(n, 3) full axis lengths, longest first, of the ellipsoid with the same moments.
-
-        Where every object lies in one plane they are those of an ellipse, and the third is 0.
-        """
-        solid = (self.covariance[:, 2, 2] > 1e-6 * self.covariance[:, 0, 0]).any()
-        return np.sqrt((20 if solid else 16) * np.linalg.eigvalsh(self.covariance)[:, ::-1].clip(0))
+    def axes(self, dimensions: int) -> Floats:
+        """Full axis lengths, longest first, of the ellipse (2) or ellipsoid (3) with the same moments."""
+        variances = np.linalg.eigvalsh(self.covariance[:, :dimensions, :dimensions])[:, ::-1]
+        return 2 * np.sqrt((dimensions + 2) * variances.clip(0))
 
 
 def measure_labels(
     labels: np.ndarray,
     channels: Sequence[np.ndarray] = (),
-    voxel_size: Sequence[float] = (1, 1, 1),
-    origin: Sequence[float] = (0, 0, 0),
+    voxel_size: ArrayLike = (1, 1, 1),
+    origin: ArrayLike = (0, 0, 0),
 ) -> Regions:
     """Centroid, volume, shape and mean intensities of each label other than 0.
 
@@ -90,7 +87,7 @@ def block_sums(
 
 
 def to_regions(
-    blocks: Iterable[Sums], voxel_size: Sequence[float] = (1, 1, 1), origin: Sequence[float] = (0, 0, 0)
+    blocks: Iterable[Sums], voxel_size: ArrayLike = (1, 1, 1), origin: ArrayLike = (0, 0, 0)
 ) -> Regions:
     """The objects of a frame, from the sums of all its blocks."""
     label, sums = _added(list(blocks))

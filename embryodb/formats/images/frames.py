@@ -1,0 +1,113 @@
+"""A folder of TIFF files that are numbered by frame, and perhaps by channel or plane too."""
+
+import math
+import re
+from dataclasses import replace
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from embryodb.errors import EmbryoDBError, listing
+from embryodb.formats.images.hints import Hints
+from embryodb.formats.images.registry import tiffs_in
+from embryodb.formats.images.tiff import open_tiff
+from embryodb.store.zarr_image import Box, Image
+
+# The word before a number says what it counts. Any other word means frames.
+COUNTS = {"C": "c ch cm chn channel w", "Z": "z p pl plane slice", "T": "t tp tl tm time frame"}
+AXIS_OF = {word: axis for axis, words in COUNTS.items() for word in words.split()}
+
+
+def read(folder: Path, hints: Hints) -> Image:
+    paths = tiffs_in(folder)
+    numbered = _numbers(paths, hints)
+    like = hints.like and (1, 1 if "Z" in numbered else hints.like[1], *hints.like[2:])
+    within = replace(
+        hints,
+        axes=hints.axes and "".join(axis for axis in hints.axes.upper() if axis not in numbered),
+        fixed=True,
+        movie=False,
+        channels=hints.channels and "C" not in numbered,
+        like=like,
+    )
+    first = open_tiff(paths[0], within if numbered else hints)
+    if len(paths) == 1 or set(first.files) >= {path.absolute() for path in paths}:
+        return first  # OME-TIFF files can name each other
+    for axis in numbered:
+        if first.shape["TCZ".index(axis)] > 1:
+            raise EmbryoDBError(
+                f"the file names count {axis}, but {paths[0].name} has that axis too. Import the files "
+                "one by one, or give --axes."
+            )
+    values = [sorted(set(numbered.get(axis, [0]))) for axis in "TCZ"]
+    by_number = dict(
+        zip(zip(*(numbered.get(axis, [0] * len(paths)) for axis in "TCZ"), strict=True), paths, strict=True)
+    )
+    if (
+        len(by_number) < len(paths)
+        or len(paths) != math.prod(map(len, values))
+        or len(set(np.diff(values[2]))) > 1
+    ):
+        absent = next((key for key in product(*values) if key not in by_number), None)
+        fault = f"the file for T, C, Z = {absent} is missing" if absent else "numbers repeat or skip a plane"
+        raise EmbryoDBError(f"{fault}. Give one file for each frame, channel and plane.")
+
+    @lru_cache(maxsize=64)
+    def opened(path: Path) -> Image:
+        image = open_tiff(path, within)
+        if image.shape != first.shape or not np.can_cast(image.dtype, dtype):
+            raise EmbryoDBError(f"{path} has {image}, but {paths[0].name} has {first}. Make them alike.")
+        return image
+
+    def read_box(frame: int, channel: int, box: Box) -> np.ndarray:
+        key = values[0][frame if "T" in numbered else 0], values[1][channel if "C" in numbered else 0]
+        inner = 0 if "T" in numbered else frame, 0 if "C" in numbered else channel
+        if "Z" not in numbered:
+            return opened(by_number[*key, 0]).read(*inner, box).astype(dtype, copy=False)
+        planes = [opened(by_number[*key, z]).read(*inner, (slice(0, 1), *box[1:])) for z in values[2][box[0]]]
+        return np.concatenate(planes, dtype=dtype)
+
+    # Some programs save masks in the smallest type that holds them, so late frames may be wider.
+    dtype = np.promote_types(first.dtype, open_tiff(by_number[max(by_number)], within).dtype)
+    image = replace(first, dtype=dtype, read=read_box, files=tuple(paths))
+    image = replace(
+        image, shape=(*np.multiply(first.shape[:3], list(map(len, values))).tolist(), *first.shape[3:])
+    )
+    if "C" in numbered:
+        image = replace(image, channels=tuple(map(str, range(len(values[1])))))
+    if "T" in numbered:
+        steps = np.subtract(values[0], values[0][0]) / np.gcd.reduce(np.diff(values[0]))
+        gaps = ("frame numbers in the file names have gaps, which the times keep",) * int(
+            steps[-1] >= len(steps)
+        )
+        image = replace(
+            image,
+            times=tuple(steps.tolist()),
+            timed=False,
+            numbers=tuple(values[0]),
+            notes=first.notes + gaps,
+        )
+    return image
+
+
+def _numbers(paths: list[Path], hints: Hints) -> dict[str, list[int]]:
+    """For each of the axes T, C and Z that the names count, the number in each name."""
+    split = [re.split(r"(\d+)", path.stem.lower()) for path in paths]
+    cure = "Keep one specimen's files in a folder, named as t000.tif or t000_c0_z00.tif."
+    if odd := [path.name for path, parts in zip(paths, split, strict=True) if parts[::2] != split[0][::2]]:
+        raise EmbryoDBError(f"{listing(odd, 2)} and {paths[0].name} are not of one numbered series. {cure}")
+    numbered: dict[str, list[int]] = {}
+    planes = (
+        hints.fixed or (hints.axes and "T" not in hints.axes.upper()) or (hints.like and hints.like[0] == 1)
+    )
+    for at in range(1, len(split[0]), 2):
+        numbers = [int(parts[at]) for parts in split]
+        if len(set(numbers)) > 1:
+            word = re.split(r"[^a-z]", split[0][at - 1].rstrip("_-= "))[-1]
+            axis = AXIS_OF.get(word, "Z" if planes else "T")
+            if axis in numbered:
+                raise EmbryoDBError(f"two numbers vary in names such as {paths[0].name}. {cure}")
+            numbered[axis] = numbers
+    return numbered

@@ -1,0 +1,72 @@
+"""Which reader takes an image. Telling costs a glance at the file, and no heavy import."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from embryodb.errors import EmbryoDBError
+from embryodb.formats.damage import reading
+from embryodb.formats.images.hints import Hints
+
+if TYPE_CHECKING:
+    from embryodb.store.zarr_image import Image
+
+TIFF_SUFFIXES = {".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk"}
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+BIOIO_SUFFIXES = {".czi", ".nd2", ".lif", ".dv", ".r3d", ".oir", ".oib", ".oif", ".vsi", ".ims", ".png"}
+ZARR_MARKS = (b'"multiscales"', b'"bioformats2raw.layout"', b'"plate"')
+
+
+def tiffs_in(folder: Path) -> list[Path]:
+    """A folder's TIFF files, less hidden ones."""
+    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in TIFF_SUFFIXES)
+
+
+def _head(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(2**16)
+
+
+def image_format(path: Path) -> str | None:
+    """The module that reads this file or folder, if it is an image."""
+    if path.is_dir():
+        attributes = _head(path / "zarr.json") + _head(path / ".zattrs")
+        if any(mark in attributes for mark in ZARR_MARKS):
+            return "ome_zarr"
+        tracked = any(child.name.lower().endswith("_track.txt") for child in path.iterdir())
+        return "frames" if tiffs_in(path) and not tracked else None
+    head = _head(path)
+    if not head:
+        return None
+    if path.suffix.lower() in BIOIO_SUFFIXES:
+        return "vendor"
+    if head.startswith(TIFF_SIGNATURES) or path.suffix.lower() in TIFF_SUFFIXES:
+        return "tiff"
+    return "bdv" if path.suffix.lower() in (".xml", ".h5") and b"<SpimData" in _head(bdv_xml(path)) else None
+
+
+def bdv_xml(path: Path) -> Path:
+    """The description of a BigDataViewer data set, given either of its files."""
+    return path.with_suffix(".xml") if path.suffix.lower() == ".h5" else path
+
+
+def is_image(path: Path) -> bool:
+    """Whether this holds pixels alone. Masks with a table of tracks beside them are a lineage."""
+    return image_format(path) is not None
+
+
+def open_image(path: str | Path, hints: Hints | None = None) -> "Image":
+    """Open an image of any known format, without reading its pixels."""
+    path = Path(path)
+    if not path.exists():
+        raise EmbryoDBError(f"{path}: there is no such file or folder. Check the path.")
+    module = image_format(path) or (path.is_dir() and tiffs_in(path) and "frames")
+    if not module:
+        raise EmbryoDBError(
+            f"{path} is empty or no image. Give a TIFF, a folder of TIFF frames, an OME-Zarr, a "
+            "BigDataViewer XML file or a microscope's own file."
+        )
+    with reading(path, "an image"):
+        return import_module(f"{__package__}.{module}").read(path, hints or Hints())

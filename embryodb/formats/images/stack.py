@@ -1,0 +1,96 @@
+"""Turn an array of any order of axes into an `Image`."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from embryodb.errors import EmbryoDBError
+from embryodb.formats.damage import reading
+from embryodb.formats.images.hints import Hints
+from embryodb.formats.units import micrometres, minutes
+from embryodb.store.zarr_image import Box, Image
+
+MOST_FRAMES = 10**6
+MOST_CHANNELS = 1000
+MOST_VOXELS = 10**15
+
+
+def length(value: str | float | None, unit: str | None) -> float | None:
+    """A voxel's size in micrometres, if it is stated."""
+    size = float(value or 0) * (micrometres(unit) or 0)
+    return size if 0 < size < math.inf else None
+
+
+def duration(value: str | float | None, unit: str | None) -> float | None:
+    """A time step in minutes, if it is stated."""
+    step = float(value or 0) * (minutes(unit) or 0)
+    return step if 0 < step < math.inf else None
+
+
+def as_image(
+    source: str | Path,
+    take: Callable[[tuple[slice, ...]], np.ndarray],
+    shape: Sequence[int],
+    axes: str,
+    dtype: np.dtype,
+    hints: Hints,
+    *,
+    voxel_size: Sequence[float | None] = (None, None, None),
+    origin: Sequence[float] = (0, 0, 0),
+    interval: float | None = None,
+    times: Sequence[float] = (),
+    channels: Sequence[str | None] = (),
+    files: Sequence[Path] = (),
+    notes: Sequence[str] = (),
+) -> Image:
+    """An image of what a file states.
+
+    Args:
+        source: The file, for messages.
+        take: Gives the pixels for one slice on each axis of `shape`.
+        axes: A letter for each axis of `shape`; see `Hints.name_axes`.
+        interval: Minutes between frames.
+        times: Minutes of each frame; used in place of `interval` if they are all there and ascend.
+    """
+    named, guessed = hints.name_axes(axes, shape)
+    long = [at for at, size in enumerate(shape) if size > 1]
+    where = dict(zip(named, long, strict=True))
+    sizes = tuple(int(shape[where[letter]]) if letter in where else 1 for letter in "TCZYX")
+    if dtype.kind not in "biuf" or not math.prod(shape):
+        raise EmbryoDBError(f"it holds {math.prod(shape)} values of type {dtype}, which is no image.")
+    if sizes[0] > MOST_FRAMES or sizes[1] > MOST_CHANNELS or math.prod(sizes) > MOST_VOXELS:
+        raise EmbryoDBError(f"a shape of {sizes} as T, C, Z, Y, X is too large. Check the file, and --axes.")
+    order = [where[letter] for letter in "TCZYX" if letter in where]
+    order += [at for at in range(len(shape)) if at not in long]
+    stored = np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder("=")
+
+    def read(frame: int, channel: int, box: Box) -> np.ndarray:
+        index = [slice(0, 1)] * len(shape)
+        for letter, along in zip(
+            "TCZYX", (slice(frame, frame + 1), slice(channel, channel + 1), *box), strict=True
+        ):
+            if letter in where:
+                index[where[letter]] = along
+        with reading(source, "an image"):
+            pixels = np.asarray(take(tuple(index))).transpose(order)
+            return np.ascontiguousarray(pixels, stored).reshape([along.stop - along.start for along in box])
+
+    timed = len(times) == sizes[0] > 1 and bool((np.diff(times) > 0).all())
+    steps = np.subtract(times, times[0]) if timed else np.arange(sizes[0]) * (interval or 1.0)
+    names = channels if len(channels) == sizes[1] else [None] * sizes[1]
+    flat = sizes[2] == 1
+    placed = None not in voxel_size[flat:]
+    return Image(
+        shape=sizes,
+        dtype=stored,
+        read=read,
+        channels=tuple(name or str(index) for index, name in enumerate(names)),
+        times=tuple(steps.tolist()),
+        timed=timed or interval is not None,
+        voxel_size=(None if flat else voxel_size[0], *voxel_size[1:]),
+        origin=tuple(np.where([placed and not flat, placed, placed], origin, 0.0).tolist()),
+        files=tuple(files) or (Path(source),),
+        notes=(*notes, *[f"the file names no axes; they were taken as {named} (see --axes)"] * guessed),
+    )

@@ -1,0 +1,160 @@
+"""TIFF: plain stacks, ImageJ hyperstacks, OME-TIFF and Zeiss LSM. Only the strips of a box are decoded."""
+
+import logging
+import math
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from embryodb.formats.damage import reading
+from embryodb.formats.images.hints import Hints
+from embryodb.formats.images.stack import as_image
+from embryodb.formats.images.tiff_metadata import stated_by
+from embryodb.store.zarr_image import Image
+
+Take = Callable[[tuple[slice, ...]], np.ndarray]
+
+LARGEST_PIECE = 2**31  # bytes
+
+# tifffile logs these and carries on with what it has. Tag 270 is the description, which names the axes.
+LOSSES = (
+    "invalid page offset",
+    "invalid offset to first page",
+    "corrupted",
+    "failed to read",
+    "missing",
+    "TiffTag 270",
+)
+
+
+def open_tiff(path: Path, hints: Hints | None = None) -> Image:
+    """Open a TIFF file, without reading its pixels."""
+    with reading(path, "a TIFF"):
+        return read(path, hints or Hints())
+
+
+def read(path: Path, hints: Hints) -> Image:
+    with _refusing_losses(), tifffile.TiffFile(path) as file:
+        found: list[Any] = list(file.series)
+        number, notes = 0, []
+        if found[0].kind == "ome":
+            number = hints.pick([one.name for one in found])
+            found = [found[number]]
+        else:  # planes that were appended one by one are a series each, and so are thumbnails
+            largest = max(found, key=lambda one: one.size)
+            found = [one for one in found if (one.shape, one.dtype) == (largest.shape, largest.dtype)]
+            if others := len(file.series) - len(found):
+                notes.append(f"{others} smaller images in the file were left out")
+        first = found[0]
+        stated = zip(f"Q{first.axes}", (len(found), *first.shape), strict=True)
+        axes, shape = zip(*([(axis, size) for axis, size in stated if size > 1] or [("X", 1)]), strict=True)
+        if len(found) == 1 and first.dataoffset is not None:
+            _check_end(path, first.dataoffset + first.nbytes)
+            take = _mapped(path, first.dataoffset, first.dtype.newbyteorder(file.byteorder), shape)
+            files = {path}
+        else:
+            pages = [page for one in found for page in one]
+            if any(page is None for page in pages):
+                raise ValueError("some of its planes are missing")
+            for page in pages:
+                _check_end(_file_of(page), max(np.add(page.dataoffsets, page.databytecounts)))
+            take, files = _paged(pages, shape), set(map(_file_of, pages))
+        metadata = stated_by(file, number)
+    return as_image(
+        path, take, shape, "".join(axes), first.dtype, hints, files=sorted(files), notes=notes, **metadata
+    )
+
+
+@contextmanager
+def _refusing_losses() -> Iterator[None]:
+    said, thread = [], threading.get_ident()
+
+    def listen(record: logging.LogRecord) -> bool:
+        if record.thread == thread:
+            said.append(record.getMessage())
+        return record.thread != thread
+
+    tifffile.logger().addFilter(listen)
+    try:
+        yield
+    except (struct.error, AssertionError, AttributeError) as error:
+        raise ValueError("a header is cut short or makes no sense") from error
+    finally:
+        tifffile.logger().removeFilter(listen)
+    if any(loss in message for message in said for loss in LOSSES):
+        raise ValueError("some of its planes or headers are missing")
+
+
+def _file_of(page: Any) -> Path:
+    return Path(page.parent.filehandle.path)
+
+
+def _check_end(path: Path, end: int) -> None:
+    if (size := path.stat().st_size) < end:
+        raise ValueError(f"{path.name} has {size:,} bytes, but its pixels reach to byte {end:,}")
+
+
+def _mapped(path: Path, offset: int, dtype: np.dtype, shape: tuple[int, ...]) -> Take:
+    """Uncompressed pixels in one piece. The file is mapped anew for each box, so that memory is let go."""
+    return lambda index: np.memmap(path, dtype, "r", offset, shape)[index]
+
+
+def _paged(pages: list[Any], shape: tuple[int, ...]) -> Take:
+    inner = [at for at, size in enumerate(pages[0].keyframe.shaped) if size > 1]
+    outer = shape[: len(shape) - len(inner)]
+    if math.prod(outer) != len(pages):
+        raise ValueError(f"it has {len(pages)} planes where {math.prod(outer)} are expected")
+    numbers = np.arange(len(pages)).reshape(outer)
+
+    def take(index: tuple[slice, ...]) -> np.ndarray:
+        window = [slice(0, 1)] * 5
+        for at, along in zip(inner, index[len(outer) :], strict=True):
+            window[at] = along
+        wanted = np.ravel(numbers[index[: len(outer)]])
+        pixels = np.zeros([len(wanted), *(along.stop - along.start for along in window)], pages[0].dtype)
+        for number, out in zip(wanted, pixels, strict=True):
+            _decode(pages[number], window, out)
+        return pixels.reshape([along.stop - along.start for along in index])
+
+    return take
+
+
+def _decode(page: Any, window: list[slice], out: np.ndarray) -> None:
+    """Fill `out` with a window on a page's axes: separate samples, depth, rows, columns, joint samples."""
+    key = page.keyframe
+    piece = (
+        1,
+        key.tiledepth,
+        key.tilelength or key.rowsperstrip,
+        key.tilewidth or key.imagewidth,
+        key.shaped[4],
+    )
+    if math.prod(piece) * out.itemsize > LARGEST_PIECE:
+        raise ValueError(f"one of its strips or tiles would unpack to more than {LARGEST_PIECE:,} bytes")
+    grid = [-(-size // step) for size, step in zip(key.shaped, piece, strict=True)]
+    touched = tuple(
+        slice(along.start // step, -(-along.stop // step)) for along, step in zip(window, piece, strict=True)
+    )
+    with _file_of(page).open("rb") as file:
+        for number in np.arange(math.prod(grid)).reshape(grid)[touched].ravel().tolist():
+            if not page.databytecounts[number]:
+                continue
+            file.seek(page.dataoffsets[number])
+            data = file.read(page.databytecounts[number])
+            pixels, corner, _ = key.decode(
+                data, number, jpegtables=page.jpegtables, jpegheader=key.jpegheader
+            )
+            part = pixels[None][
+                tuple(
+                    slice(max(along.start - at, 0), along.stop - at)
+                    for along, at in zip(window, corner, strict=True)
+                )
+            ]
+            start = [max(at - along.start, 0) for along, at in zip(window, corner, strict=True)]
+            out[tuple(slice(at, at + size) for at, size in zip(start, part.shape, strict=True))] = part

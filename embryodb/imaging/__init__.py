@@ -1,0 +1,1 @@
+"""Images in an atlas: importing and opening them, nuclei from masks, and resampling onto a target."""

@@ -1,0 +1,68 @@
+"""Grow nuclei towards their neighbours, to take in signal that lies in the cytoplasm."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from embryodb.formats.measure import Regions
+from embryodb.imaging.blockwise import measure_frames, typical_radius, widened
+from embryodb.lineage.model import Floats, Ints
+from embryodb.store.zarr_image import Box, Image
+
+STEPS_IN_REACH = 4  # growth is worked out on a grid about this fine
+FRAMES_TO_CHOOSE = 3  # how many frames show where a gene's signal lies
+
+
+def grown_means(
+    image: Image, masks: Image, found: list[Regions], channels: list[int], *, choose: bool
+) -> tuple[Floats, np.ndarray]:
+    """Means over nuclei that are grown by a typical radius, and for each channel whether to use them."""
+    reach = typical_radius(image, found)
+    steps = _steps(image.spacing, reach)
+    margin = np.ceil(reach / image.spacing).astype(int) + steps
+
+    def read(frame: int, channel: int, box: Box) -> np.ndarray:
+        before = margin + ([along.start for along in box] - margin) % steps
+        wide, inner = widened(box, image, before, margin)
+        return grow(masks.read(frame, 0, wide), image.spacing, reach)[inner]
+
+    def means(frames: list[int]) -> dict[int, Floats]:
+        measured = measure_frames(image, replace(masks, read=read), frames, channels)
+        return {frame: one.mean for frame, one in zip(frames, measured, strict=True)}
+
+    filled = [frame for frame, one in enumerate(found) if len(one)]
+    sample = filled[:: -len(filled) // FRAMES_TO_CHOOSE]
+    grown = means(sample)
+    spread = sum(
+        np.nanvar(grown[frame], axis=0) - np.nanvar(found[frame].mean[:, channels], axis=0)
+        for frame in sample
+    )
+    wider = np.greater(spread, 0) | (not choose)
+    if not wider.any():
+        return np.zeros(len(channels)), wider
+    grown |= means([frame for frame in filled if frame not in grown])
+    return np.concatenate([grown[frame] for frame in filled]), wider
+
+
+def grow(labels: np.ndarray, spacing: Floats, reach: float) -> np.ndarray:
+    """Give the background within `reach` of a label to the nearest one."""
+    from scipy import ndimage
+
+    steps = _steps(spacing, reach)
+    samples = [
+        np.minimum(np.arange(0, size, step) + step // 2, size - 1)
+        for size, step in zip(labels.shape, steps, strict=True)
+    ]
+    coarse = labels[np.ix_(*samples)]
+    if not coarse.any():
+        return labels
+    distance, nearest = ndimage.distance_transform_edt(coarse == 0, spacing * steps, return_indices=True)
+    owner = np.where(distance <= reach, coarse[tuple(nearest)], 0)
+    for axis in (2, 1, 0):
+        owner = owner.repeat(steps[axis], axis)
+    return np.where(labels != 0, labels, owner[tuple(map(slice, labels.shape))])
+
+
+def _steps(spacing: Floats, reach: float) -> Ints:
+    """The grid on which `grow` works, in voxels. A block should start on it."""
+    return np.maximum(reach / STEPS_IN_REACH / spacing, 1).astype(int)

@@ -1,0 +1,118 @@
+"""Bring an image and its masks into an atlas."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from embryodb.errors import EmbryoDBError
+from embryodb.formats.damage import reading
+from embryodb.formats.images import Hints, open_image
+from embryodb.formats.images.registry import image_format
+from embryodb.imaging.channels import assign_channels
+from embryodb.imaging.masks import open_masks
+from embryodb.imaging.nuclei import Region, measure_movie
+from embryodb.imaging.stored import put_masks, staging, write_with_masks
+from embryodb.lineage import Lineage
+from embryodb.lineage.model import Floats
+from embryodb.store.transaction import Transaction
+from embryodb.store.zarr_image import Image
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """What the user said about an image.
+
+    Attributes:
+        labels: A label image of the nuclei, or a folder of them.
+        cell_labels: A label image of whole cells, for their volumes and contacts.
+        nuclei_channel: The name of the channel that shows nuclei, or its index from 0.
+        genes: Each as G or G=CHANNEL.
+        gene_region: What a gene's channel is averaged over. By default the cell, if there are masks of
+            cells; otherwise the nucleus, grown towards its neighbours if the signal lies around it.
+        axes: The order of an image's axes, such as TZYX, where the file is silent or wrong.
+        series: Which of a file's several images, from 0.
+        link: Leave an OME-Zarr where it is, and refer to it.
+    """
+
+    voxel_size: Sequence[float] | None = None
+    frame_minutes: float | None = None
+    until_frame: int | None = None
+    fixed: bool = False
+    labels: Path | None = None
+    cell_labels: Path | None = None
+    nuclei_channel: str | None = None
+    genes: Sequence[str] = ()
+    gene_region: Region | None = None
+    axes: str | None = None
+    series: int | None = None
+    link: bool = False
+
+
+@dataclass(frozen=True)
+class ImportedImage:
+    lineage: Lineage  # calibrated, and without nuclei unless there were masks
+    genes: dict[str, Floats]  # by row
+    voxel_size: list[float] | None  # for the specimen's row
+    summary: str
+
+
+def import_image(transaction: Transaction, specimen: str, path: Path, options: ImageOptions) -> ImportedImage:
+    """Attach an image and its masks to a specimen, and measure them. The caller writes the tables."""
+    whole = _open(path, options)
+    image = whole.until(options.until_frame)
+    if options.fixed and image.shape[0] > 1:
+        raise EmbryoDBError(
+            f"{path} has {image.shape[0]} frames, but a fixed specimen has one. "
+            "Leave out --fixed, or give --axes."
+        )
+    with reading(path, "an image"):
+        nuclei_channel, genes = assign_channels(image.channels, options.nuclei_channel, options.genes)
+    given = {"nuclei": options.labels, "cells": options.cell_labels}
+    masks = {name: open_masks(Path(file), whole, options.until_frame) for name, file in given.items() if file}
+    said = {"nuclei_channel": nuclei_channel, "genes": genes, "gene_region": options.gene_region}
+
+    logging.getLogger("embryodb").info("Reading %s: %s", path, image)
+    copied = [*masks.values()] if options.link else [image, *masks.values()]
+    with staging(
+        transaction, specimen, *copied, purpose=repr((options.axes, options.series, *masks))
+    ) as folder:
+        if not options.link:
+            write_with_masks(folder / "image", image, masks)
+        measured = measure_movie(image, masks.get("nuclei"), masks.get("cells"), genes, options.gene_region)
+        if options.link:
+            put_masks(transaction, folder, specimen, masks, {})
+            said |= {"axes": options.axes, "series": options.series, "shape": list(image.shape)}
+        group = str(path.resolve()) if options.link else folder / "image"
+        inside = {} if options.link else {"masks": list(masks)}
+        transaction.put_image(group, specimen=specimen, name="image", attributes=said | inside)
+
+    notes = [note for one in (image, *masks.values()) for note in one.notes]
+    if not image.calibrated and any(image.voxel_size):
+        stated = ",".join(
+            f"{size:g}" if size else axis for size, axis in zip(image.voxel_size, "ZYX", strict=True)
+        )
+        notes.append(f"lengths are in voxels, as the file states only part of its voxel size: {stated}")
+    if genes and not masks:
+        notes.append("genes will be measured once there are masks")
+    summary = "; ".join([f"{image}{', linked in place' * options.link}", *dict.fromkeys(notes)])
+    return ImportedImage(
+        measured.lineage, measured.genes, image.spacing.tolist() if image.calibrated else None, summary
+    )
+
+
+def _open(path: Path, options: ImageOptions) -> Image:
+    if options.link and image_format(path) != "ome_zarr":
+        raise EmbryoDBError(
+            f"{path} is not OME-Zarr, so it cannot be linked. Leave out --link to convert it."
+        )
+    if options.until_frame is not None and options.until_frame < 0:
+        raise EmbryoDBError(
+            f"{path}: frames count from 0, so --until-frame {options.until_frame} leaves none."
+        )
+    several = options.nuclei_channel not in (None, "0") or any(
+        not gene.endswith("=0") for gene in options.genes
+    )
+    movie = options.frame_minutes is not None and not options.fixed
+    hints = Hints(options.axes, options.series, fixed=options.fixed, movie=movie, channels=several)
+    return open_image(path, hints).calibrate(options.voxel_size, options.frame_minutes)

@@ -1,0 +1,113 @@
+"""The lazy image that every image format is read into and that the store writes."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+Box = tuple[slice, ...]  # Z, Y, X, each with a start and a stop inside the image
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+BLOCK_VOXELS = 2**24
+MOST_THREADS = 4  # each holds a block
+
+
+@dataclass(frozen=True)
+class Image:
+    """Pixels as T, C, Z, Y, X, read on demand and from any thread. A frame's number is its index."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[int, int, Box], np.ndarray]  # a frame, a channel and a box give a ZYX array
+    channels: tuple[str, ...]
+    times: tuple[float, ...]  # of each frame, from the first: minutes if `timed`, else frame intervals
+    timed: bool = False
+    voxel_size: tuple[float | None, ...] = (None, None, None)  # micrometres as Z, Y, X; None if not stated
+    origin: tuple[float, ...] = (0.0, 0.0, 0.0)  # of the first voxel's centre; 0 unless calibrated
+    # The two above describe the finest level. These place a coarser one, in the finest one's voxels.
+    factor: tuple[float, ...] = (1.0, 1.0, 1.0)
+    inset: tuple[float, ...] = (0.0, 0.0, 0.0)
+    files: tuple[Path, ...] = ()  # the files and folders that hold the pixels
+    numbers: tuple[int, ...] | None = None  # in the names of a folder's frames
+    notes: tuple[str, ...] = ()  # what the reader assumed or left out
+
+    @property
+    def flat(self) -> bool:
+        return self.shape[2] == 1 and self.factor[0] == 1
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether the size of a voxel is known along every axis that the image extends in."""
+        return None not in self.voxel_size[self.flat :]
+
+    @property
+    def spacing(self) -> np.ndarray:
+        """The voxel size in the units of the specimen's tables: micrometres if calibrated, else voxels."""
+        return np.array([size if size and self.calibrated else 1.0 for size in self.voxel_size]) * self.factor
+
+    @property
+    def offset(self) -> np.ndarray:
+        """The first voxel's centre in the same units."""
+        return self.origin + self.spacing / self.factor * self.inset
+
+    @property
+    def block(self) -> tuple[int, ...]:
+        """The shape of a unit of work: powers of two, and wide, since most formats store whole rows."""
+        depth, _, width = (1 << (size - 1).bit_length() for size in self.shape[2:])
+        depth, width = min(depth, 32), min(width, 4096)
+        return depth, BLOCK_VOXELS // (depth * width), width
+
+    def boxes(self) -> Iterator[Box]:
+        """The blocks that tile one frame."""
+        return product(
+            *(
+                [slice(start, min(start + step, size)) for start in range(0, size, step)]
+                for size, step in zip(self.shape[2:], self.block, strict=True)
+            )
+        )
+
+    def volume(self, frame: int = 0, channel: int = 0) -> np.ndarray:
+        """One whole frame of one channel, as ZYX."""
+        return self.read(frame, channel, tuple(slice(0, size) for size in self.shape[2:]))
+
+    def until(self, frame: int | None) -> "Image":
+        """The frames up to and including this one."""
+        count = self.shape[0] if frame is None else min(frame + 1, self.shape[0])
+        return replace(
+            self,
+            shape=(count, *self.shape[1:]),
+            times=self.times[:count],
+            numbers=self.numbers and self.numbers[:count],
+        )
+
+    def calibrate(self, voxel_size: Sequence[float] | None, frame_minutes: float | None) -> "Image":
+        """With another voxel size or time step than the stated one. The origin keeps its place in voxels."""
+        image = self
+        if voxel_size is not None:
+            origin = np.array(self.origin) / [size or 1.0 for size in self.voxel_size] * voxel_size
+            image = replace(image, voxel_size=tuple(map(float, voxel_size)), origin=tuple(origin.tolist()))
+        if frame_minutes is not None:
+            steps = range(self.shape[0]) if self.timed else self.times
+            image = replace(image, times=tuple(step * frame_minutes for step in steps), timed=True)
+        return image
+
+    def __str__(self) -> str:
+        frames, channels, *space = self.shape
+        size = " x ".join(map(str, space[self.flat :]))
+        counts = f"{frames} frame{'s' * (frames != 1)}, {channels} channel{'s' * (channels != 1)}"
+        return f"{counts}, {size} voxels of {self.dtype}"
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Do some work on each block. An error or an interrupt drops the blocks that have not begun."""
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
