@@ -10,7 +10,7 @@ from embryodb.errors import EmbryoDBError, listing
 from embryodb.formats.nuclei_table import EXPECTED, FRAME, TIME, lineage_of
 from embryodb.formats.registry import FRAME_TABLE, ReadOptions
 from embryodb.formats.table import Table, read_table
-from embryodb.formats.table_files import key
+from embryodb.formats.table_headers import key
 from embryodb.lineage import Lineage
 
 LINES = 2**32  # more than a file has
@@ -28,6 +28,8 @@ class _Stacked(Table):
 
 
 def read(path: Path, options: ReadOptions) -> Lineage:
+    if options.fixed or not path.is_dir():
+        raise EmbryoDBError(f"{path}: a folder of tables is one movie. Unzip it, or give its files.")
     files = _files(path)
     tables = [read_table(file, EXPECTED) for file in files.values()]
     first = max(tables, key=len)
@@ -52,8 +54,6 @@ def read(path: Path, options: ReadOptions) -> Lineage:
 
 
 def _files(folder: Path) -> dict[int, Path]:
-    if not folder.is_dir():
-        raise EmbryoDBError(f"{folder}: unzip this, and import the tables in it.")
     files: dict[int, Path] = {}
     for file in sorted(folder.iterdir()):
         if found := FRAME_TABLE.fullmatch(file.name):

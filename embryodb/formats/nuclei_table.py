@@ -12,10 +12,11 @@ from embryodb.errors import EmbryoDBError
 from embryodb.formats import sulston
 from embryodb.formats import table_columns as columns
 from embryodb.formats import table_links as links
+from embryodb.formats.links import frame_minutes
 from embryodb.formats.names import without_placeholders
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.table import Column, Table, read_table
-from embryodb.formats.table_files import key
+from embryodb.formats.table_headers import key
 from embryodb.formats.table_numbers import without_missing
 from embryodb.formats.units import minutes
 from embryodb.lineage import Lineage, build_lineage
@@ -24,7 +25,8 @@ from embryodb.lineage.model import Ints
 # Spellings, the surest first. Letter case, spaces, punctuation and units do not count.
 ID = ("id", "node_id", "spot_id", "nucleus_id", "nucleus", "object_id", "point_id", "label_id", "source_id")
 PARENT = ("parent_id", "parent", "parent_node_id", "parent_spot_id", "mother_id", "mother", "predecessor")
-TRACK = ("track_id", "track", "tracklet_id", "particle", "cell_id")
+TRACK = ("track_id", "track", "tracklet_id", "particle")
+CELL = ("cell_id", "cell")  # a track where parents are given; else it may as well restart in each frame
 PARENT_TRACK = ("parent_track_id", "parent_track", "parent_tracklet_id", "parent_cell_id")
 FRAME = ("frame", "frame_id", "frame_index", "frame_number", "timepoint", "time_index", "tp")
 TIME = ("time", "t", "position_t")
@@ -60,15 +62,16 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
     table = table.drop(*map(table.find, options.genes))  # a gene may be called T
     axes = _axes(table)
     columns.nuclei_rows(table)
-    ids, parents, tracks = _identity(table)
-    frame, times, timing = _timeline(table, options.fixed and not parents, notes)
+    _only(table.find("specimen", "embryo", "embryo_id"), "Import one specimen from each file.")
+    ids, parents, tracks = _identity(table, options.fixed)
+    frame, times, timing = _timeline(table, options.fixed, notes)
     name = table.find(*NAME) or _textual(table.find("cell")) or _textual(table.find("label"))
-    names = name and _names(name, notes)
+    names = _names(name, notes) if name else None
 
-    source_id, parent, new_cell = ids and ids.filled().ids(), None, None
-    if tracks and not options.fixed:
+    source_id, parent, new_cell = ids.filled().ids() if ids else None, None, None
+    if tracks:
         parent = links.link_by_track(tracks, parents, frame, notes)
-    elif parents and source_id is not None:
+    elif parents:
         parent = links.link_by_id(parents, source_id)
         if names is not None:  # a daughter whose sister was not tracked
             new_cell = pc.equal(links.mother_names(names), names.take(parent.clip(0))).fill_null(False)
@@ -80,12 +83,12 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
     if source_id is not None and not parents and np.ptp(frame) and not columns.is_unique(source_id):
         source_id = columns.joined(frame, source_id)
 
-    tracker = (tracks and not options.fixed) or table.find(*PARENT_TRACK) or axes[0].header[-1].isdigit()
-    scale, space = columns.scale_of(axes, _unit(table), "unknown" if tracker else unstated)
+    if tracks or table.find(*PARENT_TRACK) or key(axes[0].name)[-1].isdigit():
+        unstated = "unknown"  # a program's export, not a plain table
+    scale, space = columns.scale_of(axes, _only(table.find("unit", "units"), "Use one unit."), unstated)
     volume = table.find("volume", "nucleus_volume", "nuclear_volume")
-    volumes = volume and columns.volumes(volume, scale, space)
-    label = _label(table, frame)
-    fate = table.find("fate", "dies", "death", "dead")
+    volumes = columns.volumes(volume, scale, space) if volume else None
+    label, fate = _label(table, frame), table.find("fate", "dies", "death", "dead")
     used = [ids, parents, name, label, None if volumes is None else volume, *timing, *axes]
     return build_lineage(
         frame=frame,
@@ -94,11 +97,11 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
         ids=source_id,
         names=names,
         new_cell=new_cell,
-        dies=fate and _dies(fate),
+        dies=_dies(fate) if fate else None,
         frame_times=times,
         space=space,
         volume=volumes,
-        label=label and label.ids().fill_null(0),
+        label=label.ids().fill_null(0) if label else None,
         features=table.rest(*used) | measured,
         notes=notes,
         place=table.place,
@@ -113,27 +116,28 @@ def _axes(table: Table) -> list[Column]:
             if len(numbered) not in (2, 3):
                 raise EmbryoDBError(f"{table.path}: name the numbered axes x, y, z and frame.")
             return numbered[::-1]
+    if table.find("file") and not table.find(*x):
+        raise EmbryoDBError(f"{table.path}: this lists files, not nuclei. Give it as --sheet.")
     axes = [table.need(*x), table.need(*y)]
     depth = table.find(*z, "slice", "plane", "depth")
     return [*axes, depth] if depth and depth.cells.null_count < len(table) else axes
 
 
-def _identity(table: Table) -> tuple[Column | None, Column | None, Column | None]:
+def _identity(table: Table, fixed: bool) -> tuple[Column | None, Column | None, Column | None]:
     """The columns of ids, parents and tracks. With tracks, a parent is a track; without, a nucleus."""
-    ids, parents, tracks = table.find(*ID), table.find(*PARENT), table.find(*TRACK)
+    ids, parents, tracks = table.find(*ID), table.find(*PARENT), None if fixed else table.find(*TRACK)
     layout = [key(header) for header in table.headers]
     napari = layout[:4] == ["id", "t", "y", "x"] or layout[:5] == ["id", "t", "z", "y", "x"]
     btrack = layout[:2] == ["id", "t"] and {"parent", "root"} <= set(layout)
-    if not tracks and ((napari and not parents) or btrack):
-        ids, tracks = None, ids
-    if tracks and not ids and columns.is_unique(tracks.cells) and key(tracks.header) == "cellid":
-        ids, tracks = tracks, None
-    if not ids and not tracks:
-        label = table.find("label")
-        ids = table.need(*ID) if parents and not label else table.find("index") or label
-    if ids and parents:
-        return ids, parents, None
-    return ids, tracks and (table.find(*PARENT_TRACK) or parents), tracks
+    if not tracks and not fixed and ((napari and not parents) or btrack):
+        return None, parents, ids
+    if tracks and not (ids and parents):
+        return ids, table.find(*PARENT_TRACK) or parents, tracks
+    if parents and not ids:
+        cells = table.find(*CELL, "label", *NAME) or table.need(*ID)
+        return (cells, parents, None) if columns.is_unique(cells.cells) else (None, parents, cells)
+    numbered = table.find("index", *CELL, "label")
+    return ids or (None if _textual(numbered) else numbered), parents, None
 
 
 def _timeline(
@@ -141,25 +145,42 @@ def _timeline(
 ) -> tuple[Ints, dict[int, float] | None, list[Column]]:
     """Each row's frame, the minutes of each frame if they are known, and the columns that gave them."""
     frames, time = table.find(*FRAME), table.find(*TIME)
-    if fixed and not frames and not time:
+    if fixed and not frames and (not time or len(time.cells.unique()) == 1):
         return np.zeros(len(table), np.int64), None, []
-    if time and not frames and minutes(time.unit):
-        frame = np.unique(time.numbers(), return_inverse=True)[1]
-        return frame, columns.frame_times(time, frame, time.unit), [time]
-    if not frames:
-        frames, time = time, None
-    if not frames:
+    if frames:
+        frame, used = frames.integers(), [frames]
+    elif time and minutes(time.unit):
+        frame, used = np.unique(time.numbers(), return_inverse=True)[1], []
+    elif time:
+        return _frames_called_time(time), None, [time]
+    else:
         raise EmbryoDBError(
             f"{table.path}: there is no column 'frame'. Add or rename one, or, if these are the points "
             "of one fixed specimen, give --fixed."
         )
-    frame = frames.integers()
-    if time and not time.unit and key(time.header) == "time" and np.ptp(time.numbers() - frame):
+    if not time or time.cells.null_count == len(table) or time.values().type == pa.string():
+        return frame, None, used
+    values, unit = time.numbers(), time.unit
+    if not unit and key(time.header) == "time":
+        if not np.ptp(values - frame):  # the frame numbers again
+            return frame, None, [*used, time]
         notes["column of times has no unit, and was taken as minutes"] += 1
-        return frame, columns.frame_times(time, frame, "min"), [frames, time]
-    if time and (times := columns.frame_times(time, frame, time.unit)):
-        return frame, times, [frames, time]
-    return frame, None, [frames]
+        unit = "min"
+    times = frame_minutes(frame, values, unit, notes)
+    return frame, times, [*used, time] if times and len(pc.unique(values)) == len(times) else used
+
+
+def _frames_called_time(time: Column) -> Ints:
+    """Frame numbers from a column `t` or `time` without a unit. Steps other than 1 could as well be times."""
+    values = time.numbers()
+    distinct = np.unique(values)
+    odd = values != np.rint(values)
+    if odd.any() or (len(distinct) > 2 and np.diff(distinct).min() > 1):
+        cure = f"Rename the column to 'frame', or give its unit, as in '{time.name} (min)'."
+        time.refuse(
+            int((odd if odd.any() else values == distinct[1]).argmax()), "could be a time or a frame", cure
+        )
+    return time.integers()
 
 
 def _textual(column: Column | None) -> Column | None:
@@ -180,14 +201,12 @@ def _are_sulston(names: pa.Array, frame: Ints) -> bool:
     return most and columns.is_unique(columns.joined(frame, links.sulston_names(names)).drop_null())
 
 
-def _unit(table: Table) -> str | None:
-    """The unit of length that a column gives, as in Imaris."""
-    if not (column := table.find("unit", "units")):
-        return None
-    units = column.text().drop_null().unique()
-    if len(units) > 1:
-        column.refuse(pc.index(column.text(), units[1]).as_py(), f"is not '{units[0]}', as above", "Use one.")
-    return units[0].as_py() if len(units) else None
+def _only(column: Column | None, cure: str) -> str | None:
+    """The one value of a column that may not have two."""
+    values = column.text().drop_null().unique() if column else []
+    if column and len(values) > 1:
+        column.refuse(pc.index(column.text(), values[1]).as_py(), f"is not '{values[0]}', as above", cure)
+    return values[0].as_py() if len(values) else None
 
 
 def _label(table: Table, frame: Ints) -> Column | None:

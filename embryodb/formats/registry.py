@@ -16,7 +16,9 @@ from typing import TYPE_CHECKING
 
 from embryodb.errors import EmbryoDBError
 from embryodb.formats import signatures
-from embryodb.formats.table_files import key, peek, read_bytes
+from embryodb.formats.table_files import ZIP, read_bytes
+from embryodb.formats.table_headers import key
+from embryodb.formats.table_peek import peek
 
 if TYPE_CHECKING:
     from embryodb.lineage import Lineage
@@ -55,7 +57,7 @@ class Probe:
         """The names in a folder, or the paths in a zip, in lower case."""
         if self.path.is_dir():
             return sorted(child.name.lower() for child in self.path.iterdir())
-        if not self.head.startswith(b"PK\x03\x04"):
+        if not self.head.startswith(ZIP):
             return []
         try:
             with zipfile.ZipFile(self.path) as archive:
@@ -66,7 +68,8 @@ class Probe:
     @cached_property
     def words(self) -> set[str]:
         """The `key` of each cell at the top of a table. Empty if this is no table."""
-        return set() if self.path.is_dir() else peek(self.path)
+        archive = self.path.is_dir() or self.members
+        return set() if archive and "xl/workbook.xml" not in self.members else peek(self.path)
 
     def has(self, *columns: str) -> bool:
         """Whether this is a table with all of these at its top."""
@@ -97,7 +100,7 @@ FORMATS = [
     Format("TrackMate XML", "trackmate", lambda p: signatures.xml_root(p.head) in ("TrackMate", "Tracks")),
     Format("ASTEC XML", "astec", lambda p: signatures.is_astec(p.head)),
     Format("AceTree CSV", "acetree_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")),
-    Format("TrackMate CSV", "spot_tables", lambda p: p.has("POSITION_X", "FRAME", "TRACK_ID", "QUALITY")),
+    Format("TrackMate CSV", "spot_tables", lambda p: p.has("POSITION_X", "POSITION_T", "FRAME", "ID")),
     Format("Mastodon CSV", "spot_tables", lambda p: p.has("Spot position")),
     Format(LINKS, "spot_tables", lambda p: p.has("SPOT_SOURCE_ID") or p.has("Link target IDs")),
     Format(TRACKS, "spot_tables", lambda p: p.has("TRACK_INDEX", "NUMBER_SPOTS")),

@@ -61,7 +61,7 @@ def read(path: Path, options: ReadOptions) -> Lineage:
 def _read(path: Path) -> Table:
     table = read_table(path, ["LABEL", "ID", "POSITION_X", "TRACK_ID", "SPOT_SOURCE_ID", "SPOT_TARGET_ID"])
     mastodon = any(re.match("(?i)spot position|link target ids", header) for header in table.headers)
-    return columns.fold_headers(table, subheaders=mastodon)
+    return columns.fold_headers(table, "join" if mastodon else "skip")
 
 
 def _links(

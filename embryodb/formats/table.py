@@ -18,9 +18,9 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from embryodb.errors import EmbryoDBError, listing
-from embryodb.formats.table_files import key, split_unit
+from embryodb.formats.table_headers import key, split_unit
 from embryodb.formats.table_layout import read_grid
-from embryodb.formats.table_numbers import decimal_mark, to_ids, to_numbers
+from embryodb.formats.table_numbers import AMBIGUOUS, decimal_mark, is_padded, to_ids, to_numbers
 from embryodb.lineage.model import Floats, Ints
 from embryodb.text import FORMULA
 
@@ -165,7 +165,7 @@ class Column:
 
     def values(self) -> pa.Array:
         """Integers or floats if all are, else text; null where empty."""
-        if not pa.types.is_string(self.cells.type):
+        if self.cells.type != pa.string() or is_padded(self.cells):
             return self.cells
         numbers = to_numbers(self.cells, self.table.decimal)
         return self.cells if isinstance(numbers, int) else numbers
@@ -174,8 +174,10 @@ class Column:
         """Finite floats. If `optional`, an empty cell, `NA` and the like give NaN."""
         numbers = to_numbers(self.cells, self.table.decimal)
         if isinstance(numbers, int):
-            comma = self.table.decimal is None and "," in str(self.cells[numbers])
-            self.refuse(numbers, "could have a decimal or a thousands comma" if comma else "is not a number")
+            if re.match(AMBIGUOUS, str(self.cells[numbers])):
+                fault = "could have a decimal mark or one between thousands"
+                self.refuse(numbers, fault, "Save the table with decimal points and no other marks.")
+            self.refuse(numbers, "is not a number")
         found = numbers.cast(pa.float64(), safe=False).to_numpy(False)
         if (bad := np.isinf(found) if optional else ~np.isfinite(found)).any():
             self.refuse(int(bad.argmax()), "is not a number")

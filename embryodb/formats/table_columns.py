@@ -12,25 +12,25 @@ from embryodb.errors import EmbryoDBError, listing
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.table import Column, Table
 from embryodb.formats.table_layout import NUMBER
-from embryodb.formats.units import VOXELS, micrometres, minutes, unit_word
+from embryodb.formats.units import VOXELS, micrometres, unit_word
 from embryodb.lineage.model import Floats, Ints
 
 Space = Literal["stated", "assumed", "unknown"]
 
 
-def fold_headers(table: Table, subheaders: bool = False) -> Table:
-    """Move the rows without numbers under a header into it: units and, if asked, the subheaders."""
+def fold_headers(table: Table, subheaders: Literal["none", "skip", "join"] = "none") -> Table:
+    """Move a row of units from under the header into it. Other rows without numbers may be subheaders."""
     headers, row = table.headers, 0
     while row < min(3, len(table)):
-        cells = [str(column[row].as_py() or "") for column in table.cells]
-        if table.cells[0].type != pa.string() or any(map(NUMBER.fullmatch, cells)):
+        cells = [str(column[row]) if column[row].is_valid else "" for column in table.cells]
+        if any(map(NUMBER.fullmatch, cells)):
             break
-        if any(
-            cell.startswith(("(", "[")) or micrometres(cell) or unit_word(cell) in VOXELS for cell in cells
-        ):
+        if any(cell[:1] in ("(", "[") or micrometres(cell) or unit_word(cell) in VOXELS for cell in cells):
             cells = [cell and f"({cell.strip('()[]')})" for cell in cells]
-        elif not subheaders:
-            cells = [""] * len(cells)
+        elif subheaders == "none":
+            break
+        elif subheaders == "skip":
+            cells = headers
         headers = [a if a == b else f"{a} {b}".strip() for a, b in zip(headers, cells, strict=True)]
         row += 1
     return replace(table, headers=headers, cells=[c[row:] for c in table.cells], lines=table.lines[row:])
@@ -74,22 +74,6 @@ def volumes(column: Column, scale: list[float], space: Space) -> Floats | None:
     if (found < 0).any():
         column.refuse(int(np.argmax(found < 0)), "is no volume", "Correct it, or leave it empty.")
     return found * factor
-
-
-def frame_times(column: Column, frame: Ints, unit: str | None) -> dict[int, float] | None:
-    """The minutes of each frame, if the unit is a time."""
-    if not (factor := minutes(unit)):
-        return None
-    time = column.numbers()
-    frames, first = np.unique(frame, return_index=True)
-    usual = first[np.searchsorted(frames, frame)]
-    if (odd := ~np.isclose(time, time[usual], rtol=1e-6)).any():
-        row = int(odd.argmax())
-        other = column.table.place(int(usual[row]))
-        column.refuse(row, f"is not the time of the same frame at {other}", "Give each frame one time.")
-    if (early := np.diff(time[first]) <= 0).any():
-        column.refuse(int(first[early.argmax() + 1]), "is no later than the frame before")
-    return dict(zip(frames.tolist(), (time[first] * factor).tolist(), strict=True))
 
 
 def measurements(table: Table, options: ReadOptions) -> dict[str, pa.Array]:

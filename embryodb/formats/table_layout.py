@@ -14,9 +14,14 @@ import pyarrow as pa
 import pyarrow.csv
 
 from embryodb.errors import EmbryoDBError
-from embryodb.formats.table_files import LARGEST, TOP, Row, decode, keys, read_bytes, sheets
+from embryodb.formats.damage import reading
+from embryodb.formats.table_files import LARGEST, PARQUET, ZIP, decode, read_bytes
+from embryodb.formats.table_headers import keys
+from embryodb.formats.table_peek import Row, sheets
 from embryodb.lineage.model import Ints
 
+TOP = 100  # the header is among this many lines
+MOST_CELLS = 500_000_000
 SEPARATORS = "\t;,| "  # of two that fit as well, the first wins: a comma may be a decimal mark
 WORDS = re.compile(r"\s*[^\d\t;,|][^\t;,|]*")  # a header holds no separator, unless a wrong one split it
 NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?\s*")
@@ -40,37 +45,51 @@ class _Start:
 
 
 def read_grid(path: Path, expected: set[str], optional_header: bool) -> Grid:
-    data = read_bytes(path)
-    if len(data) == LARGEST:
-        raise EmbryoDBError(f"{path}: a table may hold 2 GB at most. Split it by specimen.")
-    if data.startswith(b"PAR1"):
-        return _parquet(path, data)
-    separator = None
-    if data.startswith(b"PK\x03\x04"):
-        pages = sheets(path, data)
+    signature = read_bytes(path, 4)
+    if signature == PARQUET:
+        return _parquet(path)
+    if signature == ZIP:
+        pages = sheets(path)
         start, page = _best(path, [rows[:TOP] for rows in pages], expected)
-    else:
-        text = decode(data)
-        del data
-        if "\0" in text[: 2**16]:
-            raise EmbryoDBError(f"{path}: this is not a text table. Save it as CSV or xlsx.")
-        top = "".join(islice(io.StringIO(text[: 2**22], newline=""), TOP))
-        start, page = _best(path, [list(_split(path, top, mark)) for mark in SEPARATORS], expected)
-        separator = SEPARATORS[page]
-
-    line, first = start.row
-    numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in first)
-    headed = start.known or not (optional_header or 2 * numbers >= _filled(first))
-    headers = [cell.strip() for cell in first] if headed else [""] * len(first)
-    skip = line if headed else line - 1
-    if separator is None:
+        headers, skip = _header(start, optional_header)
         return Grid(*_gather(path, headers, pages[page][skip:]))
+
+    text = _text(path)
+    top = "".join(islice(io.StringIO(text[: 2**21], newline=""), TOP))
+    start, page = _best(path, [list(_split(path, top, mark)) for mark in SEPARATORS], expected)
+    separator, (headers, skip) = SEPARATORS[page], _header(start, optional_header)
+    _check_size(path, text.count("\n") or text.count("\r"), len(headers))
     if separator != " " and (columns := _regular(text, separator, skip, len(headers))):
         return Grid(headers, columns, np.arange(len(columns[0])) + skip + 1, separator)
     rows = [row for row in _split(path, text, separator, strict=True) if row[0] > skip]
     if rows and not text.endswith(("\n", "\r")) and _is_cut(rows):
-        raise EmbryoDBError(f"{path}, line {rows[-1][0]}: the file ends in mid-row. Copy or export it again.")
+        raise EmbryoDBError(f"{path}, line {rows[-1][0]}: the file is cut short in mid-row. Copy it again.")
     return Grid(*_gather(path, headers, rows), separator)
+
+
+def _text(path: Path) -> str:
+    data = read_bytes(path)
+    if len(data) == LARGEST:
+        raise EmbryoDBError(f"{path}: a table may hold 2 GB at most. Split it by specimen.")
+    if "\0" in (text := decode(data)):
+        raise EmbryoDBError(f"{path}: this is damaged, or no text. Save the table as CSV or xlsx.")
+    return text
+
+
+def _check_size(path: Path, rows: int, columns: int) -> None:
+    if rows * max(columns, 10) > MOST_CELLS:
+        raise EmbryoDBError(
+            f"{path}: {rows:,} rows of {columns:,} columns are too many. Split it by specimen."
+        )
+
+
+def _header(start: _Start, optional: bool) -> tuple[list[str], int]:
+    """The headers, and how many lines are above the first row."""
+    line, cells = start.row
+    numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
+    if start.known or not (optional or 2 * numbers >= _filled(cells)):
+        return [cell.strip() for cell in cells], line
+    return [""] * len(cells), line - 1
 
 
 def _split(path: Path, text: str, separator: str, strict: bool = False) -> Iterator[Row]:
@@ -145,6 +164,7 @@ def _is_comment(cells: list[str]) -> bool:
 
 def _gather(path: Path, headers: list[str], rows: list[Row]) -> tuple[list[str], list[pa.Array], Ints]:
     """Columns from rows of any length."""
+    _check_size(path, len(rows), len(headers))
     rows = [row for row in rows if len(row[1]) == len(headers) or not _is_comment(row[1])]
     for line, cells in rows:
         if _filled(cells[len(headers) :]):
@@ -157,13 +177,12 @@ def _gather(path: Path, headers: list[str], rows: list[Row]) -> tuple[list[str],
     return headers, [pa.array(column[1:], pa.string()) for column in columns], lines
 
 
-def _parquet(path: Path, data: bytes) -> Grid:
+def _parquet(path: Path) -> Grid:
     from pyarrow.parquet import ParquetFile
 
-    try:
-        table = ParquetFile(pa.BufferReader(data)).read()
-    except (pa.ArrowException, OSError, UnicodeError):
-        raise EmbryoDBError(f"{path}: this Parquet file is cut short or damaged. Copy it again.") from None
+    with reading(path, "Parquet"), ParquetFile(path) as file:
+        _check_size(path, file.metadata.num_rows, file.metadata.num_columns)
+        table = file.read()
     columns = [column.combine_chunks() for column in table.columns]
     columns = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
     return Grid(table.column_names, columns, np.arange(len(table)) + 1)

@@ -3,32 +3,38 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING = pa.array(["na", "n/a", "#n/a", "nan", "<na>", "none", "null", "nil", "-", "\u2013", "\u2014"])
+MISSING = ["na", "n/a", "#n/a", "nan", "<na>", "none", "null", "nil", "-", "\u2013", "\u2014"]
+AMBIGUOUS = r"^[-+]?[1-9]\d?\d?[.,]\d{3}$"  # has a decimal mark, or one between thousands
 _SPACES = " '\u2019\xa0\u202f"  # between thousands, whatever the decimal mark
+_SAMPLE = 1000
 
 
-def decimal_mark(columns: list[pa.Array], separator: str | None) -> str | None:
-    """The mark that a table's numbers use. None if all of its commas could as well part thousands."""
-    texts = [cells for cells in columns if pa.types.is_string(cells.type) and len(cells)]
-    commas = [cells for cells in texts if b"," in (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()]
-    if not _any(commas, r"^\S?[\d.]*,[\d,.]+([eE][-+]?\d+)?$"):
-        return "."
-    for mark, other, cells in ((",", ".", commas), (".", ",", texts)):
-        short_or_long = rf"\d*[{mark}](\d\d?|\d{{4,}})|\d*[{mark}]\d+[eE][-+]?\d+"
-        no_group = rf"(0?|\d{{4,}}|\d+[{other}{_SPACES}]\d{{3}})[{mark}]\d+"
-        if _any(cells, rf"^[-+\x{{2212}}]?({short_or_long}|{no_group})$"):
-            return mark
-    return "," if separator == ";" else None
+def decimal_mark(columns: list[pa.Array], separator: str | None = None) -> str | None:
+    """The mark that the first numbers of some columns use. None if they show no comma, or do not tell."""
+    cells = pa.chunked_array([c[:_SAMPLE] for c in columns if c.type == pa.string()], pa.string())
+    if not _any(cells, r"^\S?[\d.]*,[\d,.]+([eE][-+]?\d+)?$"):
+        return None
+    comma, point = (_any(cells, _surely_decimal(mark, other)) for mark, other in (",.", ".,"))
+    if comma != point:
+        return "," if comma else "."
+    return "," if separator == ";" and not point else None
 
 
-def _any(columns: list[pa.Array], pattern: str) -> bool:
-    return any(pc.match_substring_regex(cells, pattern).true_count for cells in columns)
+def _surely_decimal(mark: str, other: str) -> str:
+    """A pattern for numbers in which `mark` cannot be the one between thousands."""
+    after = rf"\d*[{mark}](\d\d?|\d{{4,}}|\d+[eE][-+]?\d+)"
+    before = rf"(0?|\d{{4,}}|\d+([{other}{_SPACES}]\d{{3}})+)[{mark}]\d+"
+    return rf"^[-+\x{{2212}}]?({after}|{before})$"
+
+
+def _any(cells: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 def _cast(cells: pa.Array, *kinds: pa.DataType) -> pa.Array | None:
     for kind in kinds:
         try:
-            cells[:200].cast(kind)  # a cast that fails goes through all its cells, slowly
+            cells[:100].cast(kind)  # a cast that fails goes through all its cells, slowly
             return cells.cast(kind)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             continue
@@ -37,20 +43,28 @@ def _cast(cells: pa.Array, *kinds: pa.DataType) -> pa.Array | None:
 
 def without_missing(cells: pa.Array) -> pa.Array:
     """Text with null for `NA` and the like."""
-    return pc.if_else(pc.is_in(pc.utf8_lower(cells), MISSING), None, cells)
+    return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)), None, cells)
 
 
 def to_numbers(cells: pa.Array, decimal: str | None) -> pa.Array | int:
     """The cells as integers or floats, or else the first row that is no number."""
-    if not pa.types.is_string(cells.type):
+    if cells.type != pa.string():
         numbers = _cast(cells, pa.float64())
         return 0 if numbers is None else numbers
-    numbers = _cast(cells, pa.int64(), *([] if decimal == "," else [pa.float64()]))
-    return _spelled_numbers(cells, decimal) if numbers is None else numbers
+    if decimal == "," and (pointed := pc.match_substring(cells, ".")).true_count:
+        sure = pointed.false_count or _any(cells, r",|\..*\.")
+        return _spelled_numbers(cells, decimal) if sure else pc.index(pointed, True).as_py()
+    numbers = _cast(
+        pc.replace_substring(cells, ",", ".") if decimal == "," else cells, pa.int64(), pa.float64()
+    )
+    if numbers is not None:
+        return numbers
+    return _spelled_numbers(cells, decimal or decimal_mark([cells.filter(pc.match_substring(cells, ","))]))
 
 
 def _spelled_numbers(cells: pa.Array, decimal: str | None) -> pa.Array | int:
-    if len(cells) > 200 and isinstance(early := _spelled_numbers(cells[:200], decimal), int):
+    """`to_numbers` for cells with `NA`, a typeset minus or marks between thousands."""
+    if len(cells) > 100 and isinstance(early := _spelled_numbers(cells[:100], decimal), int):
         return early
     cells = pc.replace_substring(without_missing(cells), "\u2212", "-")
     between = "[" + _SPACES + {",": ".", ".": ",", None: ""}[decimal] + "]"
@@ -64,15 +78,21 @@ def _spelled_numbers(cells: pa.Array, decimal: str | None) -> pa.Array | int:
     return _cast(pc.replace_substring(cells, ",", "."), pa.int64(), pa.float64())
 
 
+def is_padded(cells: pa.Array) -> bool:
+    """Whether some cell is a code such as `007`, which a number would not keep."""
+    return cells.type == pa.string() and _any(cells.filter(pc.starts_with(cells, "0")), r"^0[\dxX]")
+
+
 def to_ids(cells: pa.Array, decimal: str | None) -> pa.Array:
     """The cells as integers if all are whole numbers, else as text."""
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, cells)
+    if is_padded(cells):
+        return without_missing(cells)
     if (whole := _cast(cells, pa.int64())) is not None:
         return whole
     text = without_missing(cells.cast(pa.string()))
     numbers = to_numbers(text, decimal)
-    # A float holds neither all digits of a long id nor those that a spreadsheet dropped in `1.2E+11`.
     exact = not isinstance(numbers, int) and (pc.max(pc.abs(numbers)).as_py() or 0) < 2**53
     if exact and (whole := _cast(numbers, pa.int64())) is not None:
         return whole

@@ -66,8 +66,8 @@ def in_micrometres(lineage: Lineage, sample: Sample) -> Lineage:
     if lineage.space == "stated" and not sample.rescale:
         if size and not all(math.isnan(side) or side == 1 for side in size):
             raise EmbryoDBError(
-                "its positions are already in micrometres, and a voxel size would scale them twice. Leave out "
-                "--voxel-size or, if the file is wrong and they are voxels, add --rescale."
+                "its positions are already in micrometres, and a voxel size would scale them twice. Leave "
+                "out --voxel-size or, if the file is wrong and they are voxels, add --rescale."
             )
         return lineage
     if not size and (length := micrometres(sample.units)):

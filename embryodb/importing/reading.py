@@ -9,7 +9,7 @@ import pyarrow as pa
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.formats.names import name_founders
 from embryodb.formats.registry import Format, ReadOptions
-from embryodb.formats.table_files import key, split_unit
+from embryodb.formats.table_headers import key, split_unit
 from embryodb.importing.calibration import in_micrometres, in_minutes, until
 from embryodb.importing.sample import Sample
 from embryodb.lineage import Lineage
@@ -73,8 +73,8 @@ def _feature(lineage: Lineage, gene: str, column: str | None) -> str:
     if wanted in numeric or len(close) == 1:
         return wanted if wanted in numeric else close[0]
     raise EmbryoDBError(
-        f"there is no column of numbers '{wanted}' for the gene {gene}. Give --gene {gene}=COLUMN with one of "
-        f"these: {listing(close or numeric, 20) or 'it has none'}."
+        f"there is no column of numbers '{wanted}' for the gene {gene}. Give --gene {gene}=COLUMN with one "
+        f"of these: {listing(close or numeric, 20) or 'it has none'}."
     )
 
 
@@ -85,7 +85,7 @@ def read_image(sample: Sample, transaction: Transaction) -> Contents:
     shared = {
         field.name: getattr(sample, field.name) for field in fields(ImageOptions) if field.name != "genes"
     }
-    options = ImageOptions(**shared | {"genes": sample.gene, "voxel_size": _three_sizes(sample)})
+    options = replace(ImageOptions(**shared), genes=sample.gene, voxel_size=_three_sizes(sample))
     image = import_image(transaction, sample.specimen, sample.file, options)
     lineage = in_minutes(image.lineage, replace(sample, frame_minutes=None))
     return Contents(lineage, image.genes, image.summary, image.voxel_size)

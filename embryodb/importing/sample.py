@@ -111,13 +111,13 @@ def _age(value: str | float, what: str) -> float:
 def _voxel_size(value: str | float | Iterable[float], what: str) -> tuple[float, float, float]:
     """Z,Y,X from `1,0.09,0.09` or `1 x 0,09 x 0,09 µm`. One size is a cube's, and flat data may omit Z."""
     text = str(value) if isinstance(value, str | float | int) else " ".join(map(str, value))
-    listed, unit = re.fullmatch(r"(.*?)([^\W\d]*)", text.strip(" ()[]"), re.S).groups()  # type: ignore[union-attr]
-    words = re.split(r",?\s+(?![x\xd7;/])|\s*[x\xd7;/]\s*", listed.strip())
-    if len(words) == 1 and not re.fullmatch(r"0,\d+", words[0]):
-        words = words[0].split(",")
-        if len(words) == 2 and "." not in listed:
-            words = []  # two sizes, or one with a decimal comma
-    sizes = [_number(word, what) * (micrometres(unit or "um") or 0) for word in words]
+    words = re.split(r"\s*(?:,\s|[;/x\xd7])\s*|\s+(?=[\d.])", text[:200].strip(" ()[]"))
+    if len(words) == 1 and not words[0].startswith("0,"):
+        words = [] if re.fullmatch(r"\d+,\d+\D*", words[0]) else words[0].split(",")  # 1,5 is one size or two
+    numbers = [re.sub(r"[^\W\d]*$", "", word) for word in words]
+    units = [word[len(number) :] for word, number in zip(words, numbers, strict=True)]
+    factors = [micrometres(unit or units[-1] or "um") or 0 for unit in units]
+    sizes = [_number(number, what) * factor for number, factor in zip(numbers, factors, strict=True)]
     if not 1 <= len(sizes) <= 3 or not all(1e-6 <= size <= 1e6 for size in sizes):
         raise EmbryoDBError(
             f"{what}: '{text}' is no voxel size. Give Z,Y,X in micrometres, as in 1,0.09,0.09."

@@ -6,11 +6,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import pyarrow.compute as pc
-
 from embryodb.errors import EmbryoDBError
 from embryodb.formats.table import Column, Table, read_table
-from embryodb.formats.table_files import key
+from embryodb.formats.table_headers import key
 from embryodb.formats.table_numbers import without_missing
 from embryodb.formats.units import micrometres, minutes
 from embryodb.importing.sample import Sample, parse
@@ -41,7 +39,7 @@ def read_sheet(path: Path, defaults: Mapping[str, Any]) -> list[Sample]:
     if not len(table):
         raise EmbryoDBError(f"{path}: this sheet lists no file. Add a row for each.")
 
-    own = _own_columns(table, [column for found in columns.values() for column in found])
+    own = table.rest(*(column for found in columns.values() for column in found))
     texts = {
         option: [(column, _texts(column, option)) for column in found if column]
         for option, found in columns.items()
@@ -50,10 +48,10 @@ def read_sheet(path: Path, defaults: Mapping[str, Any]) -> list[Sample]:
     for row in range(len(table)):
         given = dict(defaults)
         for option, found in texts.items():
-            if words := [cells[row] for _, cells in found if cells[row] is not None]:
+            if words := [word for _, cells in found if (word := cells[row])]:
                 what = f"{table.place(row)}, column '{found[0][0].header}'"
                 given[option] = _value(option, words, len(found), what, path.parent)
-        others = {name: values[row] for name, values in own.items()}
+        others = {name: values[row].as_py() for name, values in own.items()}
         samples.append(Sample(**given, own=others, place=table.place(row)))
     return samples
 
@@ -70,8 +68,8 @@ def _voxel_columns(table: Table) -> list[Column | None]:
 def _texts(column: Column, option: str) -> list[str | None]:
     """The cells, with the header's unit on each bare number."""
     cells = column.text() if option in ("file", "name") else without_missing(column.text())
-    if option in TIMES and minutes(column.unit):
-        cells = pc.replace_substring_regex(cells, r"^(-?[\d.,]+)$", rf"\1 {column.unit}")
+    if (option in TIMES and minutes(column.unit)) or (option == "voxel_size" and micrometres(column.unit)):
+        return [cell and cell + str(column.unit) * cell[-1].isdigit() for cell in cells.to_pylist()]
     return cells.to_pylist()
 
 
@@ -85,10 +83,3 @@ def _value(option: str, words: list[str], columns: int, what: str, folder: Path)
     value = parse(option, " ".join(words), what)
     # A sheet made on Windows has backslashes.
     return folder / str(value).replace("\\", "/") if isinstance(value, Path) else value
-
-
-def _own_columns(table: Table, used: list[Column | None]) -> dict[str, list[object]]:
-    """The other columns. One with leading zeros is text."""
-    padded = [c for c in table.columns if pc.match_substring_regex(c.text(), r"^0\d").true_count]
-    found = table.rest(*used, *padded) | {c.header: c.text() for c in padded if c not in used}
-    return {name: values.to_pylist() for name, values in found.items()}
