@@ -1,0 +1,1 @@
+"""From measured intensities to expression states on a lineage tree."""
