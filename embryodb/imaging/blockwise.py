@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 def by_frame(grid: Image, frames: Sequence[int], work: Callable[[int, Box], Result]) -> list[list[Result]]:
     boxes = list(grid.boxes())
-    done = in_threads(lambda task: work(*task), product(frames, boxes))
+    done = in_threads(lambda task: work(*task), product(frames, boxes), "Measuring")
     return [done[start : start + len(boxes)] for start in range(0, len(done), len(boxes))]
 
 

@@ -1,8 +1,7 @@
 """Bring an image and its masks into an atlas."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from embryodb.errors import EmbryoDBError
@@ -21,19 +20,7 @@ from embryodb.store.zarr_image import Image
 
 @dataclass(frozen=True)
 class ImageOptions:
-    """What the user said about an image.
-
-    Attributes:
-        labels: A label image of the nuclei, or a folder of them.
-        cell_labels: A label image of whole cells, for their volumes and contacts.
-        nuclei_channel: The name of the channel that shows nuclei, or its index from 0.
-        genes: Each as G or G=CHANNEL.
-        gene_region: What a gene's channel is averaged over. By default the cell, if there are masks of
-            cells; otherwise the nucleus, grown towards its neighbours if the signal lies around it.
-        axes: The order of an image's axes, such as TZYX, where the file is silent or wrong.
-        series: Which of a file's several images, from 0.
-        link: Leave an OME-Zarr where it is, and refer to it.
-    """
+    """The options of `import` that bear on an image."""
 
     voxel_size: Sequence[float] | None = None
     frame_minutes: float | None = None
@@ -72,7 +59,6 @@ def import_image(transaction: Transaction, specimen: str, path: Path, options: I
     masks = {name: open_masks(Path(file), whole, options.until_frame) for name, file in given.items() if file}
     said = {"nuclei_channel": nuclei_channel, "genes": genes, "gene_region": options.gene_region}
 
-    logging.getLogger("embryodb").info("Reading %s: %s", path, image)
     copied = [*masks.values()] if options.link else [image, *masks.values()]
     with staging(
         transaction, specimen, *copied, purpose=repr((options.axes, options.series, *masks))
@@ -87,17 +73,17 @@ def import_image(transaction: Transaction, specimen: str, path: Path, options: I
         inside = {} if options.link else {"masks": list(masks)}
         transaction.put_image(group, specimen=specimen, name="image", attributes=said | inside)
 
-    notes = [note for one in (image, *masks.values()) for note in one.notes]
+    notes = image.notes + measured.lineage.notes
     if not image.calibrated and any(image.voxel_size):
-        stated = ",".join(
-            f"{size:g}" if size else axis for size, axis in zip(image.voxel_size, "ZYX", strict=True)
-        )
-        notes.append(f"lengths are in voxels, as the file states only part of its voxel size: {stated}")
+        sizes = (f"{size:g}" if size else "?" for size in image.voxel_size)
+        notes[f"images state only part of their voxel size: {','.join(sizes)}"] = 1
     if genes and not masks:
-        notes.append("genes will be measured once there are masks")
-    summary = "; ".join([f"{image}{', linked in place' * options.link}", *dict.fromkeys(notes)])
+        notes["genes will be measured once there are masks"] = len(genes)
     return ImportedImage(
-        measured.lineage, measured.genes, image.spacing.tolist() if image.calibrated else None, summary
+        lineage=replace(measured.lineage, notes=notes),
+        genes=measured.genes,
+        voxel_size=image.spacing.tolist() if image.calibrated else None,
+        summary=f"{image}{', linked' * options.link}",
     )
 
 

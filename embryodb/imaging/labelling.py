@@ -77,9 +77,4 @@ def add_labels(
         for name, values in measured.genes.items():
             store_values(changes, specimen, measured.lineage, name, values)
     notes = [f"{count:,} {note}" for note, count in measured.lineage.notes.items()]
-    return Labelled(
-        specimen,
-        len(measured.lineage),
-        list(measured.genes),
-        [*notes, *(note for one in new.values() for note in one.notes)],
-    )
+    return Labelled(specimen, len(measured.lineage), list(measured.genes), notes)

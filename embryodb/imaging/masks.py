@@ -1,5 +1,6 @@
 """Open masks as labels on their image's grid."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -18,7 +19,7 @@ WHITES = (1, 255, 65535)  # the foreground of a binary mask
 
 def open_masks(path: Path, image: Image, until_frame: int | None = None) -> Image:
     """Masks for all of `image` up to a frame, with its calibration. A frame that has no file is empty."""
-    masks = open_image(path, Hints(like=(image.shape[0], *image.shape[2:])))
+    masks = open_image(path, Hints(movie=image.flat, like=(image.shape[0], *image.shape[2:])))
     wanted = image.until(until_frame)
     source = _frames(masks, image, wanted.shape[0])
     if masks.shape[1:] != (1, *image.shape[2:]) or source is None:
@@ -50,9 +51,9 @@ def open_masks(path: Path, image: Image, until_frame: int | None = None) -> Imag
         read=read,
         channels=("labels",),
         files=masks.files,
-        notes=(f"{lacking} frames have no file in {path.name}, and so no nuclei",) * bool(lacking),
+        notes=Counter({"frames have no file of masks": lacking}),
     )
-    return _components(fitted, path) if _is_binary(fitted) else fitted
+    return _components(fitted) if _is_binary(fitted) else fitted
 
 
 def _frames(masks: Image, image: Image, wanted: int) -> dict[int, int] | None:
@@ -80,17 +81,17 @@ def _is_binary(masks: Image) -> bool:
     return bool(seen)
 
 
-def _components(masks: Image, path: Path) -> Image:
+def _components(masks: Image) -> Image:
     from scipy import ndimage
 
     @lru_cache(maxsize=2)
     def numbered(frame: int) -> np.ndarray:
         return ndimage.label(masks.volume(frame), np.ones((3, 3, 3)), output=np.uint32)[0]
 
-    note = f"{path.name} has one value for all objects; its connected parts were numbered"
+    note = Counter({"frames of binary masks were cut into connected parts": masks.shape[0]})
     return replace(
         masks,
         dtype=np.dtype(np.uint32),
         read=lambda frame, _, box: numbered(frame)[box],
-        notes=(*masks.notes, note),
+        notes=masks.notes + note,
     )

@@ -50,7 +50,7 @@ def measure_movie(
     if masks is None:
         return Measured(_lineage(image, [], {}), {})
     found = measure_frames(image, masks, range(image.shape[0]), range(image.shape[1]))
-    notes: Counter[str] = Counter()
+    notes = sum((one.notes for one in (nuclei, cells) if one), Counter[str]())
     if cells is None and are_packed(masks, found):
         cells = masks
         notes["masks touch on all sides, and were also taken as cells"] = sum(map(len, found))

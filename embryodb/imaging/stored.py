@@ -108,7 +108,7 @@ def staging(transaction: Transaction, specimen: str, *images: Image, purpose: st
     """A folder to write these in. It outlasts an interrupt, for a rerun on unchanged files."""
     files = [file for image in images for path in image.files for file in (path, *sorted(path.rglob("*")))]
     stamps = [(str(file.resolve()), (state := file.stat()).st_size, state.st_mtime_ns) for file in files]
-    grids = [(image.shape, image.dtype, image.voxel_size, image.notes) for image in images]
+    grids = [(image.shape, image.dtype, image.voxel_size) for image in images]
     folder = transaction.workspace(repr((specimen, purpose, grids, stamps)))
     if any(folder.iterdir()):
         logging.getLogger("embryodb").info("Resuming the images of %s", specimen)

@@ -1,9 +1,12 @@
 """The lazy image that every image format is read into and that the store writes."""
 
+import logging
 import os
+import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +18,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BLOCK_VOXELS = 2**24
+QUIET_SECONDS = 10  # between reports of progress
 MOST_THREADS = 4  # each holds a block
 
 
@@ -35,7 +39,7 @@ class Image:
     inset: tuple[float, ...] = (0.0, 0.0, 0.0)
     files: tuple[Path, ...] = ()  # the files and folders that hold the pixels
     numbers: tuple[int, ...] | None = None  # in the names of a folder's frames
-    notes: tuple[str, ...] = ()  # what the reader assumed or left out
+    notes: Counter[str] = field(default_factory=Counter)  # what the reader assumed or left out, and how often
 
     @property
     def flat(self) -> bool:
@@ -104,10 +108,16 @@ class Image:
         return f"{counts}, {size} voxels of {self.dtype}"
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], doing: str) -> list[Result]:
     """Do some work on each block. An error or an interrupt drops the blocks that have not begun."""
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
+    items, results, told = list(items), [], time.monotonic()
     try:
-        return list(pool.map(work, items))
+        for result in pool.map(work, items):
+            results.append(result)
+            if time.monotonic() > told + QUIET_SECONDS:
+                logging.getLogger("embryodb").info("%s: %d of %d blocks", doing, len(results), len(items))
+                told = time.monotonic()
+        return results
     finally:
         pool.shutdown(cancel_futures=True)

@@ -34,7 +34,7 @@ class Level:
     shard: np.ndarray
 
 
-def plan_levels(image: Image) -> list[Level]:
+def _plan_levels(image: Image) -> list[Level]:
     """Halve Y and X on each level, and Z as well once voxels are about as wide as they are deep."""
     size, factor = np.array(image.shape[2:]), np.ones(3, int)
     largest = np.array([32, 128, 128] if size[0] > 4 else [4, 512, 512])
@@ -60,17 +60,17 @@ def write_ome_zarr(folder: Path, image: Image, *, labels: bool = False) -> None:
         labels: Whether values are labels, which coarser levels sample instead of averaging.
     """
     blocks = product(range(image.shape[0]), range(image.shape[1]), image.boxes())
-    in_threads(lambda block: write_block(folder, image, *block, labels=labels), blocks)
-    write_metadata(folder, image, labels=labels)
+    in_threads(lambda block: _write_block(folder, image, *block, labels=labels), blocks, "Writing")
+    _write_metadata(folder, image, labels=labels)
 
 
-def write_block(folder: Path, image: Image, frame: int, channel: int, box: Box, *, labels: bool) -> None:
-    """Write one of `image.boxes()` on every level, unless it is there. Any worker may do so."""
+def _write_block(folder: Path, image: Image, frame: int, channel: int, box: Box, *, labels: bool) -> None:
+    """Write one of `image.boxes()` on every level, unless it is there."""
     index = [along.start // step for along, step in zip(box, image.block, strict=True)]
     key = Path("c", *map(str, (frame, channel, *index)))
     if (folder / "0" / key).exists():
         return
-    levels = plan_levels(image)
+    levels = _plan_levels(image)
     pixels = full = image.read(frame, channel, box)
     for number, level in enumerate(levels[1:], 1):
         step = level.factor // levels[number - 1].factor
@@ -112,9 +112,9 @@ def _write_shard(path: Path, pixels: np.ndarray, level: Level) -> None:
     partial.replace(path)
 
 
-def write_metadata(folder: Path, image: Image, *, labels: bool) -> None:
+def _write_metadata(folder: Path, image: Image, *, labels: bool) -> None:
     """Describe the group and its levels."""
-    levels = plan_levels(image)
+    levels = _plan_levels(image)
     for number, level in enumerate(levels):
         _write_node(folder / str(number), "array", **_array(image, level))
     units = ["minute" if image.timed else None, None, *(size and "micrometer" for size in image.voxel_size)]

@@ -68,7 +68,11 @@ def read(path: Path, hints: Hints) -> Image:
             for setup, name in zip(setups, names, strict=True)
         ],
         files=[path, pixels],
-        notes=[] if plain or scaled else ["the views' registrations were not applied; the voxel size was"],
+        notes={
+            "images were scaled by their voxel size, without their views' registrations": not (
+                plain or scaled
+            )
+        },
     )
 
 

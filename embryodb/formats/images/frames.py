@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
@@ -79,9 +80,7 @@ def read(folder: Path, hints: Hints) -> Image:
         image = replace(image, channels=tuple(map(str, range(len(values[1])))))
     if "T" in numbered:
         steps = np.subtract(values[0], values[0][0]) / np.gcd.reduce(np.diff(values[0]))
-        gaps = ("frame numbers in the file names have gaps, which the times keep",) * int(
-            steps[-1] >= len(steps)
-        )
+        gaps = Counter({"frames that the file names skip are gaps in time": int(steps[-1]) + 1 - len(steps)})
         image = replace(
             image,
             times=tuple(steps.tolist()),

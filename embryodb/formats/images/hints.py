@@ -32,44 +32,44 @@ class Hints:
         In `stated`, S stands for colour samples, and any letter outside TCZYX for an unnamed axis.
         """
         sizes = [size for size in shape if size > 1]
-        letters = [letter for letter, size in zip(stated, shape, strict=True) if size > 1]
-        shown = " x ".join(map(str, sizes))
         if self.axes is not None:
-            given = self.axes.upper()
-            if len(given) == len(shape):
-                given = "".join(letter for letter, size in zip(given, shape, strict=True) if size > 1)
-            if len(given) != len(sizes) or len(set(given) & set("TCZYX")) != len(given):
+            given = (
+                _of_long_axes(self.axes.upper(), shape) if len(self.axes) == len(shape) else self.axes.upper()
+            )
+            if not len(given) == len(set(given) & set("TCZYX")) == len(sizes):
                 raise EmbryoDBError(
-                    f"--axes {self.axes} does not fit its shape, {shown}. Give a different one of the "
+                    f"--axes {self.axes} does not fit its shape, {tuple(sizes)}. Give a different one of the "
                     "letters T, C, Z, Y and X for each axis."
                 )
             return given, False
-        if self.like is not None:
-            fitting = {letter: size for letter, size in zip("TZYX", self.like, strict=True) if size > 1}
-            if list(fitting.values()) == sizes and sorted(letters) != sorted(fitting):
-                return "".join(fitting), False
-        if letters[-2:] == ["Y", "X"] and len(letters) > 2 and letters[-3] == "Q" and sizes[-1] <= 4:
-            letters[-3:] = "YXC"  # channels were saved last
-        if "S" in letters and "C" not in letters:
-            letters[letters.index("S")] = "C"
+        letters = _of_long_axes(stated, shape)
+        if self.like and [size for size in self.like if size > 1] == sizes:
+            fitting = _of_long_axes("TZYX", self.like)
+            return letters if sorted(letters) == sorted(fitting) else fitting, False
+        if "C" not in letters:
+            channels_last = letters.endswith("QYX") and sizes[-1] <= 4
+            letters = letters[:-3] + "YXC" if channels_last else letters.replace("S", "C", 1)
+        return self._guess(list(letters), sizes), not set(letters) <= set("TCZYX")
+
+    def _guess(self, letters: list[str], sizes: list[int]) -> str:
+        """A short axis is channels, if any are needed. The rest are T and then Z; a lone one is Z."""
         unnamed = [at for at, letter in enumerate(letters) if letter not in "TCZYX"]
-        guessed = bool(unnamed)
-        free = [letter for letter in "TZ"[self.fixed :] if letter not in letters]
-        short = [at for at in unnamed[len(unnamed) == 3 :] if sizes[at] <= MOST_CHANNELS]
-        if short and "C" not in letters and (self.channels or len(unnamed) > len(free)):
+        free = [letter for letter in ("Z" if self.fixed else "TZ") if letter not in letters]
+        after_time = unnamed[1:] if len(unnamed) == 3 else unnamed
+        short = [at for at in after_time if sizes[at] <= MOST_CHANNELS and "C" not in letters]
+        if short and (self.channels or len(unnamed) > len(free)):
             unnamed.remove(channel := min(short, key=sizes.__getitem__))
             letters[channel], short = "C", []
-        doubtful = (
-            len(unnamed) == 2 and short and "C" not in letters and not (self.movie and short == unnamed[:1])
-        )
-        if len(unnamed) > len(free) or doubtful:
-            example = "TCZ"[: len(sizes) - 2] if len(sizes) != 4 else "CZYX or TZ"
+        frames_first = self.like or (self.movie and short == unnamed[:1])
+        if len(unnamed) > len(free) or (len(unnamed) == 2 and short and not frames_first):
             raise EmbryoDBError(
-                f"its shape is {shown}, and it does not say which axis is which. Name them, as in "
-                f"--axes {example}YX."
+                f"its shape is {tuple(sizes)}, and it does not say which axis is which. Name them from T, C, "
+                "Z, Y and X, as in --axes CZYX."
             )
-        for at, letter in zip(
-            unnamed, free if self.movie else free[len(free) - len(unnamed) :], strict=False
-        ):
+        for at, letter in zip(unnamed, free if self.movie else free[-len(unnamed) :], strict=False):
             letters[at] = letter
-        return "".join(letters), guessed
+        return "".join(letters)
+
+
+def _of_long_axes(letters: str, shape: Sequence[int]) -> str:
+    return "".join(letter for letter, size in zip(letters, shape, strict=True) if size > 1)

@@ -1,7 +1,8 @@
 """Turn an array of any order of axes into an `Image`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,7 @@ def as_image(
     times: Sequence[float] = (),
     channels: Sequence[str | None] = (),
     files: Sequence[Path] = (),
-    notes: Sequence[str] = (),
+    notes: Mapping[str, int] | None = None,
 ) -> Image:
     """An image of what a file states.
 
@@ -92,5 +93,6 @@ def as_image(
         voxel_size=(None if flat else voxel_size[0], *voxel_size[1:]),
         origin=tuple(np.where([placed and not flat, placed, placed], origin, 0.0).tolist()),
         files=tuple(files) or (Path(source),),
-        notes=(*notes, *[f"the file names no axes; they were taken as {named} (see --axes)"] * guessed),
+        notes=Counter(notes)
+        + Counter({f"images with unnamed axes were read as {named}; see --axes": guessed}),
     )

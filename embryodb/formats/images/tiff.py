@@ -42,15 +42,14 @@ def open_tiff(path: Path, hints: Hints | None = None) -> Image:
 def read(path: Path, hints: Hints) -> Image:
     with _refusing_losses(), tifffile.TiffFile(path) as file:
         found: list[Any] = list(file.series)
-        number, notes = 0, []
+        number, notes = 0, {}
         if found[0].kind == "ome":
             number = hints.pick([one.name for one in found])
             found = [found[number]]
         else:  # planes that were appended one by one are a series each, and so are thumbnails
             largest = max(found, key=lambda one: one.size)
             found = [one for one in found if (one.shape, one.dtype) == (largest.shape, largest.dtype)]
-            if others := len(file.series) - len(found):
-                notes.append(f"{others} smaller images in the file were left out")
+            notes["smaller images in the file were left out"] = len(file.series) - len(found)
         first = found[0]
         stated = zip(f"Q{first.axes}", (len(found), *first.shape), strict=True)
         axes, shape = zip(*([(axis, size) for axis, size in stated if size > 1] or [("X", 1)]), strict=True)
@@ -138,6 +137,8 @@ def _decode(page: Any, window: list[slice], out: np.ndarray) -> None:
     if math.prod(piece) * out.itemsize > LARGEST_PIECE:
         raise ValueError(f"one of its strips or tiles would unpack to more than {LARGEST_PIECE:,} bytes")
     grid = [-(-size // step) for size, step in zip(key.shaped, piece, strict=True)]
+    if math.prod(grid) > len(page.dataoffsets):
+        raise ValueError("a plane has too few strips or tiles for its size")
     touched = tuple(
         slice(along.start // step, -(-along.stop // step)) for along, step in zip(window, piece, strict=True)
     )
