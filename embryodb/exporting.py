@@ -1,17 +1,15 @@
 """The `export` command: one specimen, in another program's format."""
 
 import inspect
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.errors import EmbryoDBError, listing
-from embryodb.store.files import sync, sync_tree
+from embryodb.store.outputs import new_output
 from embryodb.store.snapshot import Snapshot
 
 
@@ -43,6 +41,9 @@ EXPORTS = {
     "newick": Export("formats.newick:write", (".nwk", ".newick", ".tre")),
     "labels": Export("imaging.export:export_labels"),
     "image": Export("imaging.export:export_image"),
+    "h5ad": Export("scrna.export:write_h5ad", (".h5ad",)),
+    "imputed": Export("scrna.export:write_imputed"),
+    "novosparc": Export("scrna.export:write_novosparc", folder=True),
 }
 
 
@@ -77,7 +78,7 @@ def export(
         specimen: Its name.
         out: A new file or folder. Nothing that exists is replaced.
         format: geff, trackmate, mamut, ctc, napari, csv, parquet or newick for the lineage; labels or image
-            for pixels; h5ad or novosparc for expression. By default, what the suffix of OUT says.
+            for pixels; h5ad, imputed or novosparc for expression. By default, what the suffix of OUT says.
         time: For expression, the moment to write, such as 16h.
         gene: For expression, a gene to write. By default all.
     """
@@ -89,7 +90,7 @@ def export(
     options |= {"genes": [gene] if isinstance(gene, str) else list(gene)} if gene else {}
     for key in options.keys() - inspect.signature(chosen.load()).parameters.keys():
         raise EmbryoDBError(f"--{key.removesuffix('s')} does not apply to the format {name}. Leave it out.")
-    with _staged(out, chosen.folder, snapshot) as staged:
+    with new_output(out, snapshot, folder=chosen.folder) as staged:
         if chosen.function.startswith("formats."):
             left_out = _write_lineage(chosen.load(), snapshot, specimen, staged)
         else:
@@ -111,37 +112,15 @@ def _choose(format: str | None, out: Path) -> str:
 def _write_lineage(
     write: Callable[..., list[str] | None], snapshot: Snapshot, specimen: str, out: Path
 ) -> list[str] | None:
-    from embryodb.store.specimens import read_lineage
+    from embryodb.store.specimens import read_lineage, read_specimen
 
     lineage = read_lineage(snapshot, specimen, features=True)
     if not len(lineage):
         raise EmbryoDBError(f"{specimen} has no nuclei yet. Segment it, or give its masks to `add-labels`.")
+    if read_specimen(snapshot, specimen).kind == "canonical":  # its names are its own, not guesses
+        lineage = replace(lineage, cells=replace(lineage.cells, given_name=lineage.cells.name))
     if lineage.label is not None and "masks" in inspect.signature(write).parameters:
-        from embryodb.imaging.read import open_labels
+        from embryodb.imaging.stored import open_labels
 
         return write(lineage, out, masks=open_labels(snapshot, specimen))
     return write(lineage, out)
-
-
-@contextmanager
-def _staged(out: Path, folder: bool, snapshot: Snapshot) -> Iterator[Path]:
-    """A path beside `out` that takes its name once it is complete. Only an empty folder gives way to it."""
-    if snapshot.filesystem is None and out.resolve().is_relative_to(snapshot.root):
-        raise EmbryoDBError(f"{out} is inside the atlas. Export to a place outside it.")
-    try:
-        if out.is_symlink() or (out.exists() and not (folder and out.is_dir() and not any(out.iterdir()))):
-            raise EmbryoDBError(
-                f"{out} exists, and an export replaces nothing. Remove it, or give another name."
-            )
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".embryodb-") as work:
-            yield (staged := Path(work, out.name))
-            sync_tree(Path(work))
-            if not staged.is_dir():
-                out.touch(exist_ok=False)  # fails if another program took the name meanwhile
-            staged.replace(out)
-        sync(out.parent)
-    except OSError as error:
-        raise EmbryoDBError(
-            f"{out} cannot be written: {error.strerror or error}. Choose another place."
-        ) from error

@@ -1,0 +1,1 @@
+"""Couple sequenced cells to an imaged specimen, and impute the genes that were not stained."""

@@ -1,0 +1,119 @@
+"""Transport onto a smooth field of expression.
+
+Two steps alternate. The field at a site is the mean of what the plan brings to its neighbours. The plan is the
+entropic transport whose cost is a profile's Mahalanobis distance from the field, less its agreement with the
+site's markers. The neighbourhoods narrow as it goes. This has local optima, in which the embryo is flipped or
+folded, so the outline is solved from several starts, and the full problem begins from their posterior mean.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from embryodb.lineage.model import Floats, Ints
+from embryodb.scrna.geometry import smoother
+from embryodb.scrna.problem import Outline, Problem
+
+STARTS = 12
+REGION_SHARES = (0.2, 0.1, 0.05, 0.025, 0.012)  # of the embryo, over which the outline's field is averaged
+SITE_COUNTS = (30, 15, 10)  # of neighbours, over which the full field is
+DOUBT = 0.5  # a start that is less likely by this much, in nats per cell, counts 1/e times as much
+
+
+@dataclass(frozen=True)
+class Tuning:
+    sharpness: float  # the inverse temperature of the field's cost
+    floor: float  # added to the variance about the field, so that it never freezes
+    marker_weight: float
+    rigidity: float  # of the profiles' masses; below 1 it allows for uneven sampling
+    sweeps: int  # of Sinkhorn's scaling, for each field
+
+
+COARSE = Tuning(sharpness=2.0, floor=0.1, marker_weight=3.0, rigidity=1.0, sweeps=6)
+FINE = Tuning(sharpness=1.5, floor=0.3, marker_weight=2.5, rigidity=0.97, sweeps=8)
+
+
+class FieldSolver:
+    def __init__(self, full: Problem, outline: Outline, random: np.random.Generator) -> None:
+        self.full, self.outline, self.random = full, outline, random
+        small = outline.problem
+        counts = [max(2, int(share * len(small.distance))) for share in REGION_SHARES]
+        self.coarse = [smoother(small.near, count, small.site_mass).toarray() for count in counts]
+        counts = [min(count, len(full.distance) // 25 + 2) for count in SITE_COUNTS]
+        self.fine = [smoother(full.near, count, full.site_mass) for count in counts]
+        centred = small.distance - small.distance.mean(axis=0)
+        extent, axes = np.linalg.eigh(centred.mean(axis=1, keepdims=True) - centred)
+        axes = axes[:, -3:] * np.sqrt(extent[-3:].clip(0))
+        self.axes = axes / np.sqrt((axes**2).sum(axis=1).mean() + 1e-12)
+
+    def solve(self, markers: Ints) -> Floats:
+        """Sites by profiles; each row sums to 1."""
+        plan = self._outline_plan(markers, STARTS, 6)
+        return self._refine(self.full, markers, plan, [step for step in self.fine for _ in range(3)])
+
+    def sketch(self, markers: Ints) -> Floats:
+        """Sites by the outline's groups, with less effort."""
+        plan = self._outline_plan(markers, max(1, 8 // len(markers)), 3)
+        return self._refine(self.outline.halfway, markers, plan, self.fine[1:])
+
+    def _refine(self, problem: Problem, markers: Ints, plan: Floats, steps: list[sparse.csr_array]) -> Floats:
+        features, by_group = (np.hstack([p.diffusion, p.components]) for p in (problem, self.outline.problem))
+        return _alternate(problem, markers, features, (plan @ by_group)[self.outline.region], steps, FINE)[0]
+
+    def _outline_plan(self, markers: Ints, starts: int, repeats: int) -> Floats:
+        attempts = [self._attempt(markers, start > 0, repeats) for start in range(starts)]
+        plans, scores = zip(*attempts, strict=True)
+        belief = np.exp((np.array(scores) - max(scores)) / DOUBT)
+        return np.tensordot((belief / belief.sum()).astype(np.float32), plans, 1)
+
+    def _attempt(self, markers: Ints, tilted: bool, repeats: int) -> tuple[Floats, float]:
+        """One plan for the outline and its log likelihood, from a flat field or a random gradient."""
+        small = self.outline.problem
+        start = np.zeros((len(small.distance), small.diffusion.shape[1]), np.float32)
+        if tilted:
+            slowest = small.diffusion[:, :4].std(axis=0)
+            start[:, :4] = self.axes @ self.random.normal(size=(self.axes.shape[1], len(slowest))) * slowest
+        steps = [step for step in self.coarse for _ in range(repeats)]
+        plan, score = _alternate(small, markers, small.diffusion, start, steps, COARSE)
+        _, detail = _alternate(small, markers, small.components, plan @ small.components, steps[-1:], FINE)
+        states, ratios = small.factors(markers)
+        return plan, score + detail + float(small.site_mass @ (states * (plan @ ratios)).sum(axis=1))
+
+
+def _alternate(
+    problem: Problem,
+    markers: Ints,
+    features: Floats,
+    brought: Floats,
+    steps: Sequence[Floats | sparse.csr_array],
+    tuning: Tuning,
+) -> tuple[Floats, float]:
+    """The plan after one step with each smoother, and the log likelihood per cell of its field."""
+    a, b = problem.site_mass, problem.profile_mass
+    states, ratios = problem.factors(markers)
+    sites = np.hstack([tuning.marker_weight * states, np.ones_like(a)[:, None]])
+    floor = tuning.floor * np.eye(features.shape[1], dtype=np.float32)
+    kernel = np.empty((len(a), len(b)), np.float32)
+    potential, used = np.zeros_like(b), b
+    for step in steps:
+        field = step @ brought
+        cross = (field.T * a) @ (brought - field / 2)
+        residual = (features.T * used) @ features - cross - cross.T + floor
+        pull = tuning.sharpness * features @ np.linalg.inv(residual)
+        offset = potential + np.log(b) - (pull * features).sum(axis=1) / 2
+        np.matmul(np.hstack([field, sites]), np.hstack([pull, ratios, offset[:, None]]).T, out=kernel)
+        kernel -= kernel.max(axis=1, keepdims=True)
+        np.exp(np.maximum(kernel, -35, out=kernel), out=kernel)  # subnormal numbers are slow
+        v, slack = np.ones_like(b), np.exp((tuning.rigidity - 1) * potential)
+        for _ in range(tuning.sweeps):
+            v = slack * (b / ((a / (kernel @ v)) @ kernel)) ** tuning.rigidity
+            v = v.clip(1e-12, 1e12)
+        potential += np.log(v)
+        u = 1 / (kernel @ v)
+        brought = u[:, None] * (kernel @ (v[:, None] * features))
+        used = v * ((a * u) @ kernel)
+    kernel *= u[:, None]
+    kernel *= v
+    return kernel, -float(np.linalg.slogdet(residual)[1]) / 2

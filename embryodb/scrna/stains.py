@@ -1,0 +1,104 @@
+"""What an atlas knows of a specimen's measured genes, as matrices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from embryodb.errors import EmbryoDBError, listing
+from embryodb.lineage.model import Floats, Ints, Lineage
+from embryodb.query.session import Session, user_errors
+from embryodb.spec import Key
+from embryodb.spec.tables.expression import EVIDENCE
+from embryodb.store.snapshot import Snapshot
+
+SCORES, STATES = "expression_values", "expression_spans"
+
+
+@dataclass(frozen=True)
+class Stains:
+    """Matrices of nuclei by genes, with NaN where there is no value."""
+
+    genes: list[str]
+    expressed: list[bool]  # whether `express` has given the gene states
+    score: Floats
+    state: Floats
+    probability: Floats
+    evidence: Ints  # an index into EVIDENCE; -1 where there is no state
+
+    @property
+    def markers(self) -> Floats:
+        """The chance that a gene is on: from its states unless they rest on the prior alone, else its scores."""
+        informed = np.where(self.evidence > EVIDENCE.index("prior"), self.probability, np.nan)
+        return np.where(self.expressed, informed, self.score)
+
+
+def read_stains(snapshot: Snapshot, specimen: str, lineage: Lineage, rows: Ints, genes: list[str]) -> Stains:
+    """The genes in these rows of the specimen's lineage."""
+    score, state, probability = np.full((3, len(rows), len(genes)), np.nan, np.float32)
+    evidence = np.full(score.shape, -1, np.int8)
+    expressed = [bool(snapshot.parts(STATES, specimen, gene=gene)) for gene in genes]
+    for column, gene in enumerate(genes):
+        if len(values := snapshot.read(SCORES, specimen, gene=gene, columns=["nucleus", "score"])):
+            by_row = np.full(len(lineage), np.nan)
+            by_row[lineage.rows_of(values["nucleus"].to_numpy())] = values["score"].to_numpy()
+            score[:, column] = by_row[rows]
+        if expressed[column]:
+            spans = snapshot.read(STATES, specimen, gene=gene)
+            first = lineage.rows_in(spans["cell"].to_numpy(), spans["first_frame"].to_numpy())
+            span = np.searchsorted(first, rows, "right") - 1
+            state[:, column] = spans["state"].to_numpy()[span]
+            probability[:, column] = spans["probability"].to_numpy()[span]
+            evidence[:, column] = np.array([EVIDENCE.index(word) for word in spans["evidence"].to_pylist()])[
+                span
+            ]
+    return Stains(genes, expressed, score, state, probability, evidence)
+
+
+def stain_keys(specimen: str, gene: str, expressed: bool) -> list[Key]:
+    """The inputs of what rests on one marker. States, once there, take the place of scores."""
+    return [Key(table, specimen, gene) for table in ([STATES] if expressed else [STATES, SCORES])]
+
+
+def measured_genes(snapshot: Snapshot, specimen: str, wanted: Sequence[str] = ()) -> list[str]:
+    """The specimen's genes, or those of them that are asked for, as the atlas spells them."""
+    parts = snapshot.parts(SCORES, specimen) + snapshot.parts(STATES, specimen)
+    known = {part["gene"].lower(): part["gene"] for part in parts}
+    if missing := [gene for gene in wanted if gene.lower() not in known]:
+        has = listing(known.values(), 20) or "none"
+        raise EmbryoDBError(f"{specimen} has no gene {listing(missing)}. It has: {has}.")
+    return [known[gene] for gene in dict.fromkeys(map(str.lower, wanted)) or sorted(known)]
+
+
+def rows_at(
+    snapshot: Snapshot, specimen: str, lineage: Lineage, time: str | float | None, genes: list[str]
+) -> Ints:
+    """The rows of the frame nearest to a time. Without one, of the only frame in which genes were observed."""
+    if not len(lineage):
+        raise EmbryoDBError(f"{specimen} has no nuclei yet. Segment it first.")
+    if time is not None:
+        return lineage.rows_at(_frame_at(snapshot, specimen, lineage, time))
+    frames = np.unique(lineage.frame)
+    if len(frames) > 1:
+        stains = read_stains(snapshot, specimen, lineage, np.arange(len(lineage)), genes)
+        observed = (stains.evidence >= EVIDENCE.index("observed")) | ~np.isnan(stains.score)
+        frames = np.unique(lineage.frame[observed.any(axis=1)])
+    if len(frames) != 1:
+        raise EmbryoDBError(
+            f"{specimen} runs from time {lineage.times[0]:g} to {lineage.times[-1]:g}. "
+            "Give --time with the stage that was sequenced."
+        )
+    return lineage.rows_at(frames[0])
+
+
+def _frame_at(snapshot: Snapshot, specimen: str, lineage: Lineage, time: str | float) -> int:
+    query = """SELECT f.frame, f.fault, s.kind = 'fixed' AND abs(s.stage - minutes($time)) < 0.5
+        FROM _frame($specimen, $time) f, _stored_specimens($specimen) s"""
+    with user_errors():
+        found = Session(snapshot).relation(query, {"specimen": specimen, "time": str(time)})
+        frame, fault, is_its_stage = found.fetchall()[0]
+    if is_its_stage:
+        return int(lineage.frame[0])
+    if fault:
+        raise EmbryoDBError(fault)
+    return frame
