@@ -39,7 +39,7 @@ def learn(clouds: Sequence[Cloud], steps: int, seed: int) -> Network:
     optimiser = torch.optim.Adam(network.parameters(), fused=True)
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = 4e-3 * min((step + 1) / 30, 1 - step / steps)
-        fixed = clouds[rng.integers(len(clouds))].thinned(LARGEST, rng)
+        fixed = clouds[int(rng.integers(len(clouds)))].thinned(LARGEST, rng)
         moving, source = warped_copy(fixed, rng)
         ours, theirs, truth = graph_of(moving), graph_of(fixed), torch.from_numpy(source)
         first = likeness(network.embedding(ours), network.embedding(theirs))

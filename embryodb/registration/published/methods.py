@@ -117,8 +117,9 @@ def _beacons(
 
 def _distinct(poses: list[Transform], cloud: Cloud) -> list[Transform]:
     kept: list[Transform] = []
+    apart = min(SAME_POSE, 1.5 * cloud.spacing)  # a thin worm moves little when it rolls over
     for pose in poses:
-        if all(_rms(pose.apply(cloud.points) - other.apply(cloud.points)) > SAME_POSE for other in kept):
+        if all(_rms(pose.apply(cloud.points) - other.apply(cloud.points)) > apart for other in kept):
             kept.append(pose)
     return kept
 

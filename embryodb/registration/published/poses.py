@@ -10,7 +10,7 @@ from embryodb.registration.transforms import Transform, fit_similarity, similari
 TRIALS = 4000
 SCORED = 400  # of the trials, those whose two triangles are most alike
 SCORED_PAIRS = 1000
-CONSENSUSES = 3
+CONSENSUSES = 4
 
 
 def ransac(source: Floats, target: Floats, tolerance: float, rng: np.random.Generator) -> list[Transform]:
@@ -29,14 +29,16 @@ def ransac(source: Floats, target: Floats, tolerance: float, rng: np.random.Gene
     voters = rng.permutation(len(source))[:SCORED_PAIRS]
     source, target = source[voters], target[voters]
     error = matrices[:, :3, :3] @ source.T + matrices[:, :3, 3:] - target.T
-    agrees = np.einsum("tap,tap->tp", error, error) < tolerance**2
+    squared = np.einsum("tap,tap->tp", error, error) / tolerance**2
+    agrees = squared < 1
     poses = []
     for _ in range(CONSENSUSES):
-        inliers = agrees[agrees.sum(axis=1).argmax()]
+        best = agrees.sum(axis=1).argmax()
+        inliers = agrees[best]
         if len(np.unique(target[inliers], axis=0)) < 3:
             break
         poses.append(fit_similarity(source[inliers], target[inliers]))
-        agrees = agrees & ~inliers
+        agrees = agrees & (squared[best] > 4)
     return poses
 
 

@@ -23,7 +23,7 @@ def fit_unmirrored(source: Floats, target: Floats, weights: Floats) -> Transform
 
 
 def fit_free_form(source: Floats, target: Floats, weights: Floats) -> Transform:
-    return fit_bspline(source, target, weights, affine=fit_unmirrored(source, target, weights), stiffness=1.0)
+    return fit_bspline(source, target, weights, affine=fit_unmirrored(source, target, weights))
 
 
 FITS: dict[str, Fit] = {"similarity": fit_similarity, "affine": fit_unmirrored, "bspline": fit_free_form}

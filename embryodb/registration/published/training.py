@@ -8,9 +8,9 @@ import numpy as np
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.errors import EmbryoDBError
-from embryodb.exporting import _staged
 from embryodb.registration.published.clouds import FEWEST, Cloud
 from embryodb.registration.published.methods import require_torch
+from embryodb.store.outputs import new_output
 from embryodb.store.specimens import read_lineage
 from embryodb.text import counted
 
@@ -31,7 +31,7 @@ class TrainedMatcher:
 
 
 def train_match(
-    atlas: AtlasLike, *specimens: str, out: Path, steps: int = 4000, seed: int = 0
+    atlas: AtlasLike, *specimens: str, out: Path, steps: int = 3000, seed: int = 0
 ) -> TrainedMatcher:
     """Train the network of `register --method dgmc` on simulated warps of your own nuclei.
 
@@ -65,7 +65,7 @@ def train_match(
 
     from embryodb.registration.published.learning import accuracy_on_warps, learn
 
-    with _staged(out, False, snapshot) as staged:
+    with new_output(out, snapshot) as staged:
         network = learn(clouds, steps, seed)
         staged.write_bytes(save(network.state_dict()))
     return TrainedMatcher(out, len(clouds), accuracy_on_warps(network, clouds, seed + 1))
