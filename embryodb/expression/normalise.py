@@ -115,7 +115,8 @@ def _fit(values: Floats, design: Floats, patterned: bool) -> _Fit:
         cost[offset] += 40 * ((values < 0.03 * np.median(values)) & (values != 0)).any()
     else:
         peak, valley = (((off_z > edge) & (off_z < edge + 1.5)).sum(1) for edge in (-0.75, 1.5))
-        cost[(share[:, 0] > 0.3) & (valley > 0.6 * peak) & (spread > 1.5 * noise)[:, 0]] = np.inf
+        skewed = spread * np.cosh(high[:, :1]) > 1.5 * noise * np.cosh(centre)
+        cost[(share > 0.3) & skewed & (valley > 0.6 * peak)[:, None]] = np.inf
     fitness -= cost[:, 0]
     best = int(np.argmax(fitness))
 

@@ -1,0 +1,104 @@
+"""A gene that switches on and off in continuous time, and its parameters by EM."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from embryodb.expression.evidence import Source
+from embryodb.expression.tree import Tree, ratio_of
+from embryodb.lineage.model import Floats, Ints
+
+USUAL_RATES = np.array([0.06, 0.03])  # on and off, per cell cycle, where the data say nothing
+USUAL_TRUST = 0.9
+RATE_WEIGHT, TRUST_WEIGHT = 0.5, 20.0  # of those two, in switches and in matches
+LOOKS = 8  # independent looks that a live reporter gives at a cell in one cycle, at any frame rate
+REPORTER_TRUST, OWN_TRUST = 0.95, 0.999
+
+
+@dataclass(frozen=True)
+class Model:
+    edges: Floats  # times that bound the periods, from the movie's start to its end
+    rates: Floats  # for each period, of switching on and off
+    start: float  # the chance of being on at the movie's start
+    trust: float  # the share of stain matches that are as right as they claim to be
+
+    def matrices(self, tree: Tree) -> Floats:
+        """The transition matrix of each step of a tree."""
+        begin, end = tree.times[np.maximum(tree.step_from, 0)], tree.times[tree.step_to]
+        on = np.where(tree.step_from[:, None] < 0, self.start, [0.0, 1.0])
+        for first, last, (rise, fall) in zip(self.edges, self.edges[1:], self.rates, strict=False):
+            lapse = np.maximum(np.minimum(end, last) - np.maximum(begin, first), 0)
+            on -= (rise / (rise + fall) - on) * np.expm1(-(rise + fall) * lapse)[:, None]
+        return np.stack([1 - on, on], axis=2)
+
+
+def steady_evidence(tree: Tree, sources: Sequence[Source]) -> Floats:
+    """Each node's log likelihood ratio from the sources whose trust is not learned."""
+    total = np.zeros(len(tree))
+    weight = np.minimum(tree.frame_lengths * LOOKS / tree.cycle, 1)
+    for source in sources:
+        if source.own or source.kind == "reporter":
+            log_ratio = source.log_ratio(OWN_TRUST if source.own else REPORTER_TRUST)
+            total[source.rows] += log_ratio * weight[tree.moment[source.rows]]
+    return total
+
+
+def learn(tree: Tree, steady: Floats, stains: Sequence[Source], edges: Floats, moments: Ints) -> Model:
+    """Maximise the posterior of the parameters, on a coarse tree that keeps `moments` and so the evidence.
+
+    Args:
+        steady: Each node's log likelihood ratio from all but the `stains`.
+        edges: The times that bound the periods, each of which has rates of its own.
+    """
+    coarse, node = tree.coarsen(moments)
+    fixed = ratio_of(np.bincount(node, steady))
+    nodes = [node[stain.rows] for stain in stains]
+    usual = USUAL_RATES / tree.cycle
+    inner = coarse.step_from >= 0
+    lapse = (coarse.times[coarse.step_to] - coarse.times[coarse.step_from])[inner]
+    period = np.searchsorted(edges[1:], coarse.times[coarse.step_to[inner]])
+    model = Model(edges, np.tile(usual, (len(edges) - 1, 1)), 0.2, USUAL_TRUST)
+    for _ in range(60):
+        ratio = fixed.copy()
+        likelihoods = [stain.likelihoods(model.trust) for stain in stains]
+        for where, (off, on) in zip(nodes, likelihoods, strict=True):
+            np.multiply.at(ratio, where, on / off)
+        posterior = coarse.posterior(model.matrices(coarse), ratio)
+
+        switches, dwell = np.zeros((2, *model.rates.shape))
+        expected = expected_paths(model.rates[period], lapse, posterior.pairs[inner])
+        np.add.at(switches, period, expected[0])
+        np.add.at(dwell, period, expected[1])
+        roots = posterior.pairs[~inner & (coarse.step_to == 0), 0].sum(0)
+        right, wrong = TRUST_WEIGHT * USUAL_TRUST, TRUST_WEIGHT * (1 - USUAL_TRUST)
+        for stain, where, (off, on) in zip(stains, nodes, likelihoods, strict=True):
+            chance = posterior.probability[where]
+            if_off, if_on = (1 - chance) / off, chance / on
+            right += model.trust * (if_off @ stain.off + if_on @ stain.on)
+            wrong += (1 - model.trust) * (if_off + if_on) @ stain.mass
+        rates = (switches + RATE_WEIGHT) / (dwell + RATE_WEIGHT / usual)
+        model, old = Model(edges, rates, (roots[1] + 0.2) / (roots.sum() + 1), right / (right + wrong)), model
+        change = np.append(model.rates / old.rates, (1 - model.trust) / (1 - old.trust))
+        if np.abs(change - 1).max() < 0.01:
+            break
+    return model
+
+
+def expected_paths(rates: Floats, lapse: Floats, pairs: Floats) -> tuple[Floats, Floats]:
+    """For each step, the expected switches out of off and on, and the time spent in each.
+
+    `pairs` counts its edges by the states at their two ends. The transition over a time t is A + B exp(-rate t),
+    so the integral of P(i to k, t) P(l to j, lapse - t), which both answers need, has a closed form.
+    """
+    total = rates.sum(1)[:, None, None]
+    span = lapse[:, None, None]
+    settled = np.repeat(rates[:, None, ::-1], 2, axis=1) / total
+    passing, left = np.eye(2) - settled, np.exp(-total * span)
+    mixed = -np.expm1(-total * span) / total
+    weight = pairs / np.maximum(settled + passing * left, 1e-300)
+    terms = [(settled, settled, span), (settled, passing, mixed), (passing, settled, mixed)]
+    terms.append((passing, passing, span * left))
+    integral = sum(size * first.mT @ weight @ second.mT for first, second, size in terms)
+    assert isinstance(integral, np.ndarray)
+    return rates * integral[:, [0, 1], [1, 0]], integral[:, [0, 1], [0, 1]]

@@ -1,0 +1,116 @@
+"""Compare the replicates of a gene, and decide which to believe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from embryodb.expression.evidence import SEEN, Source
+from embryodb.lineage import Lineage
+from embryodb.lineage.model import Floats
+
+MARGIN = 0.4  # in cell cycles: times this close are one stage
+AGREE = 0.4  # the least agreement of two replicates
+TOLERATED = 0.04  # share of cells that may differ even where chance predicts that none do
+FEWEST = 5  # shared cells, for a comparison
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A row of `expression_sources`."""
+
+    source: str
+    kind: str
+    stage: float | None
+    first_time: float
+    last_time: float
+    margin: float
+    n_cells: int
+    share_on: float
+    agreement: float | None
+    status: str
+
+    @property
+    def used(self) -> bool:
+        return self.status in ("confirmed", "unconfirmed")
+
+
+def judge(target: Lineage, sources: Sequence[Source], cycle: float) -> list[Verdict]:
+    """Compare stains of one stage with each other, and reporters with each other. Each has rows that it saw."""
+    times = [target.time[source.seen] for source in sources]
+    stages = _stages(sources, [float(np.median(time)) for time in times], MARGIN * cycle)
+    verdicts = {}
+    for stage in set(stages):
+        members = [index for index, other in enumerate(stages) if other == stage]
+        calls = np.array([_calls(target, sources[index]) for index in members])
+        agreement = agreements(calls)
+        for index, call, pairs, status in zip(members, calls, agreement, consensus(agreement), strict=True):
+            source, time = sources[index], times[index]
+            if source.own and status != "confirmed":
+                status = "unconfirmed"  # no other embryo overrules what the target itself shows
+            verdicts[index] = Verdict(
+                source=source.specimen,
+                kind=source.kind,
+                stage=stage,
+                first_time=float(time.min() if source.kind == "reporter" else np.median(time)),
+                last_time=float(time.max() if source.kind == "reporter" else np.median(time)),
+                margin=MARGIN * cycle,
+                n_cells=int(np.isfinite(call).sum()),
+                share_on=float(np.nanmean(call)),
+                agreement=None if np.isnan(pairs).all() else float(np.nanmedian(pairs)),
+                status=status,
+            )
+    return [verdicts[index] for index in range(len(sources))]
+
+
+def agreements(calls: Floats) -> Floats:
+    """Cohen's kappa of each two rows of 0, 1 and NaN, tempered so that two blank stains agree.
+
+    It is NaN on the diagonal, and for rows that share too few cells.
+    """
+    seen, on = np.isfinite(calls) * 1.0, np.nan_to_num(calls)
+    shared = seen @ seen.T
+    shared[(shared < FEWEST) | np.eye(len(calls), dtype=bool)] = np.nan
+    share, both = on @ seen.T / shared, on @ on.T / shared
+    differ, by_chance = share + share.T - 2 * both, share + share.T - 2 * share * share.T
+    return 1 - differ / (by_chance + TOLERATED)
+
+
+def consensus(agreement: Floats) -> list[str]:
+    """Each replicate's status. A consensus is more than half of them, joined by chains of agreement."""
+    compared, joined = np.isfinite(agreement), (agreement >= AGREE) | np.eye(len(agreement), dtype=bool)
+    for _ in range(len(agreement).bit_length()):
+        joined = joined @ joined
+    confirmed = 2 * (joined & compared).sum(1) >= np.maximum(compared.sum(1), 1)
+    outvoted = (compared & confirmed).any(1)
+    cases = [~compared.any(1), confirmed, outvoted]
+    return np.select(cases, ["unconfirmed", "confirmed", "outlier"], "no consensus").tolist()
+
+
+def _stages(sources: Sequence[Source], times: list[float], margin: float) -> list[float | None]:
+    """A stain's declared stage; else that of the stains near it in time, or their mean time."""
+    groups: list[list[int]] = []
+    stains = [index for index, source in enumerate(sources) if source.kind == "stain"]
+    for index in sorted(stains, key=lambda index: (sources[index].stage is None, times[index])):
+        if sources[index].stage is None:
+            distances = [abs(np.mean([times[other] for other in group]) - times[index]) for group in groups]
+        else:
+            distances = [0 if sources[group[0]].stage == sources[index].stage else np.inf for group in groups]
+        if min(distances, default=np.inf) <= margin:
+            groups[int(np.argmin(distances))].append(index)
+        else:
+            groups.append([index])
+    stages: dict[int, float] = {}
+    for group in groups:
+        declared = sources[group[0]].stage
+        mean = float(np.mean([times[index] for index in group]))
+        stages |= dict.fromkeys(group, mean if declared is None else declared)
+    return [stages.get(index) for index in range(len(sources))]
+
+
+def _calls(target: Lineage, source: Source) -> Floats:
+    """For each cell of the target, 1 if the source has it mostly on, 0 if off, and NaN if it did not see it."""
+    seen = source.mass >= SEEN
+    cell = target.cell[source.rows[seen]]
+    mass, on = (np.bincount(cell, values[seen], len(target.cells)) for values in (source.mass, source.on))
+    return np.where(mass > 0, 2 * source.share * on > mass, np.nan)

@@ -1,0 +1,19 @@
+-- A gene against volume and each numeric feature, such as the measures of shape that images give, in one frame.
+CREATE OR REPLACE TEMP MACRO expression_morphology(specimen, gene, time) AS TABLE
+WITH asked AS (SELECT specimen::VARCHAR AS _specimen),
+now AS MATERIALIZED (FROM _states_at(specimen, gene, time)),
+wide AS (
+    SELECT try_cast(COLUMNS(f.* EXCLUDE (specimen)) AS DOUBLE), f.nucleus AS _nucleus
+    FROM features f JOIN asked ON f.specimen = _specimen SEMI JOIN now ON now.nucleus = f.nucleus
+), sizes AS (
+    SELECT now.nucleus AS _nucleus, 'volume' AS feature, now.volume::DOUBLE AS size FROM now
+    UNION ALL BY NAME
+    FROM (FROM wide UNPIVOT (size FOR feature IN (COLUMNS(* EXCLUDE (_nucleus))))) long
+    WHERE long.feature <> 'nucleus'
+)
+SELECT s.specimen, s.gene, z.feature,
+    count(*) FILTER (s.state = 1) AS n_on, count(*) FILTER (s.state = 0) AS n_off,
+    avg(z.size) FILTER (s.state = 1) AS mean_on, avg(z.size) FILTER (s.state = 0) AS mean_off,
+    nullif(corr(z.size, s.probability), 'nan') AS correlation
+FROM now s JOIN sizes z ON z._nucleus = s.nucleus
+WHERE isfinite(z.size) AND s.evidence <> 'prior' GROUP BY ALL ORDER BY ALL;

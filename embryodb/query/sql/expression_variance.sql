@@ -1,0 +1,34 @@
+-- The variance of a gene in one frame, within and between founder lineages. `measure` is 'probability' or 'state',
+-- or the specimen's own 'score' or 'value'. By default it is the probability, or the score before `express` has run.
+CREATE OR REPLACE TEMP MACRO expression_variance(specimen, gene, time, founders := NULL, measure := NULL) AS TABLE
+WITH given AS (
+    SELECT specimen::VARCHAR AS _specimen, gene::VARCHAR AS _gene, _gene_fault(specimen, gene) AS _no_states,
+        getvariable('_files_expression_values')[md5(specimen) || md5(lower(gene))] IS NULL AS _no_values,
+        coalesce(lower(measure::VARCHAR), if(_no_states IS NULL OR _no_values, 'probability', 'score')) AS _measure
+), asked AS (
+    SELECT *, CASE
+        WHEN _measure IN ('probability', 'state') THEN _no_states
+        WHEN _measure NOT IN ('score', 'value') THEN 'The measure is ''probability'', ''state'', ''score'' or ''value''.'
+        WHEN _no_values THEN concat('Specimen ''', _specimen, ''' has no values of its own for gene ''', _gene, '''.')
+    END AS fault FROM given
+), moment AS MATERIALIZED (FROM _frame(specimen, time)),
+founded AS MATERIALIZED (FROM _founders(specimen, founders)),
+spans AS (FROM _stored_expression_spans(specimen, gene)),
+measured AS (FROM _stored_expression_values(specimen, gene)),
+levels AS (
+    SELECT n.cell, CASE _measure WHEN 'probability' THEN s.probability WHEN 'state' THEN s.state
+        WHEN 'score' THEN v.score ELSE v.value END AS level
+    FROM _stored_nuclei(specimen) n JOIN moment ON n.frame = moment.frame
+    LEFT JOIN spans s ON s.cell = n.cell AND n.frame BETWEEN s.first_frame AND s.last_frame
+    LEFT JOIN measured v ON v.nucleus = n.nucleus, asked
+), lineages AS MATERIALIZED (
+    SELECT count(*) AS n, [avg(l.level)] AS mean, var_pop(l.level) AS variance
+    FROM levels l JOIN founded ON founded.cell = l.cell WHERE l.level IS NOT NULL GROUP BY founded.founder
+)
+FROM (
+    SELECT _specimen AS specimen, _gene AS gene, _measure AS measure, moment.frame, moment.time, split.*
+    FROM asked, moment, _variance_split('lineages') split
+    UNION ALL BY NAME FROM _refuse('asked')
+    UNION ALL BY NAME FROM _refuse('moment')
+    UNION ALL BY NAME FROM _refuse('founded')
+) OFFSET 0;

@@ -1,0 +1,5 @@
+-- Each stain and reporter against its replicates.
+CREATE OR REPLACE TEMP VIEW replicate_agreement AS
+SELECT e.gene, e.specimen AS target, e.kind, e.stage, e.source AS specimen, e.agreement, e.status,
+    e.status IN ('confirmed', 'unconfirmed') AS used, e.n_cells, e.share_on
+FROM _stored_expression_sources() e;
