@@ -19,7 +19,7 @@ from embryodb.formats.xml_columns import parse_tree
 from embryodb.lineage import Lineage, build_lineage
 from embryodb.lineage.model import Floats
 
-# The fields of a row, named as in AceTree's CSV export. `global` to `cross` are stored as corrections of `none`.
+# The fields of a row, named as in AceTree's CSV. `global` to `cross` are stored as corrections of `none`.
 LAYOUT = "index status parent - - x y z size name gweight - - - forced none global local blot cross"
 OLD_LAYOUT = "index x y z name size gweight status - - - - parent"
 NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"

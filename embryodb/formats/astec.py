@@ -42,27 +42,26 @@ class Properties:
         self.values: defaultdict[str, dict[int, list[float] | str]] = defaultdict(dict)
         self.contacts: list[tuple[int, int, float]] = []
         self.unread: set[str] = set()
-        self._property, self._text = "", ""
+        self._property = ""
+        self._text: list[str] = []
         self._cells: list[int] = []
         parser = safe_parser()
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
-        parser.CharacterDataHandler = self._add
+        parser.CharacterDataHandler = self._text.append
         for block in blocks(path):
             feed(parser, block)
         feed(parser, b"", last=True)
 
-    def _add(self, text: str) -> None:
-        self._text += text
-
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        self._text = ""
+        self._text.clear()
         if tag == "cell":
             self._cells.append(int(attributes["cell-id"]))
         else:
             self._property = PROPERTIES.get(tag.lower(), tag)
 
     def _end(self, tag: str) -> None:
-        text, self._text = self._text.strip(), ""
+        text = "".join(self._text).strip()
+        self._text.clear()
         if tag != "cell":
             return
         name, cell = self._property, self._cells.pop()
@@ -137,13 +136,12 @@ def _labels_per_frame(links: Ints) -> int:
 
 
 def _contacts(listed: Floats, ids: Ints, base: int) -> tuple[Contacts, Floats]:
-    """Each touching pair once, with the mean of its two sides, and each cell's area towards the background."""
+    """Each touching pair once, with the mean of its two sides, and each cell's area on the outside."""
     cells, area = listed[:, :2].astype(np.int64), listed[:, 2]
     rows = rows_of(ids, cells)
     outer = (rows[:, 0] >= 0) & (cells[:, 1] % base <= BACKGROUND)
     inner = (rows >= 0).all(axis=1) & (rows[:, 0] != rows[:, 1]) & (np.diff(cells // base)[:, 0] == 0)
     keys, pair = np.unique(np.sort(rows[inner]) @ [len(ids), 1], return_inverse=True)
     mean = np.bincount(pair, area[inner]) / np.bincount(pair)
-    return Contacts(np.column_stack(np.divmod(keys, len(ids))), mean), np.bincount(
-        rows[outer, 0], area[outer], len(ids)
-    )
+    outside = np.bincount(rows[outer, 0], area[outer], len(ids)).astype(float)
+    return Contacts(np.column_stack(np.divmod(keys, len(ids))), mean), outside

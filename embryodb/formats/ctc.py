@@ -35,7 +35,7 @@ def read(path: Path, options: ReadOptions) -> Lineage:
         masks = _masks(table.parent, int(first.min()), min(end, int(last.max())), options.until_frame)
         sidecar = table.with_name(CALIBRATION)
         stated = json.loads(read_bytes(sidecar)) if sidecar.is_file() else {}
-        found = in_threads(lambda file: _measure(file, stated), masks.values())
+        found = in_threads(lambda file: _measure(file, stated), masks.values(), "Measuring masks")
         frame = np.repeat(list(masks), [len(regions) for regions in found])
         track = np.concatenate([regions.label for regions in found])
         if not len(track):
@@ -43,8 +43,8 @@ def read(path: Path, options: ReadOptions) -> Lineage:
         row = rows_of(label, track)
         if len(stray := np.flatnonzero((row < 0) | (frame < first[row]) | (frame > last[row]))):
             raise EmbryoDBError(
-                f"{masks[frame[stray[0]]].name} has label {track[stray[0]]}, which {table.name} does not list "
-                "for that frame. If the table is cut short, or is of other masks, copy the right one."
+                f"{masks[frame[stray[0]]].name} has label {track[stray[0]]}, which {table.name} does not "
+                "list for that frame. If the table is cut short, copy it again."
             )
         listed = int((np.minimum(last, end) - first + 1).clip(0).sum())
         ids, volume = frame_ids(frame, track), np.concatenate([regions.volume for regions in found])

@@ -23,7 +23,7 @@ LARGEST_BALL = 8  # radius in voxels
 
 
 def write(lineage: Lineage, out: Path, masks: Image | None = None) -> list[str]:
-    """A track of this format has a nucleus in every frame, so a cell with a gap becomes a track and its child."""
+    """This format's tracks have no gaps, so a cell with one becomes a track and its only child."""
     frame, before = lineage.frame.astype(np.int64), lineage.predecessor
     starts = (before < 0) | (frame[before] != frame - 1)
     starts[lineage.cells.first_row] = True
@@ -64,7 +64,7 @@ def write(lineage: Lineage, out: Path, masks: Image | None = None) -> list[str]:
             metadata={"axes": "ZYX"[len(image) == 1 :]},
         )
 
-    in_threads(save, range(count))
+    in_threads(save, range(count), "Writing masks")
     times = zip(lineage.frames.tolist(), lineage.times.tolist(), strict=True)
     stated = {
         "unit": "micrometer" if lineage.space == "stated" else "pixel",

@@ -1,4 +1,4 @@
-"""Open files that may be damaged, and turn what a parser raises into a message with the file and the cause."""
+"""Open files that may be damaged, and turn what a parser raises into a message that names the cause."""
 
 import lzma
 import zipfile
@@ -15,6 +15,7 @@ from embryodb.formats.table_files import read_bytes
 Members = dict[str, Callable[[], bytes]]
 
 MOST_PACKING = 200  # unpacked bytes for each packed one; tracks reach about 10
+ALWAYS_READ = 1 << 28  # bytes
 
 # zipfile, h5py, zarr and the XML parsers share no base class for bad data.
 DAMAGE = (
@@ -51,7 +52,7 @@ def reading(path: Path | str, kind: str) -> Iterator[None]:
 
 def check_size(unpacked: int, stored: int) -> None:
     """Refuse, before reading them, data that claim to be far larger than their file."""
-    if unpacked > max(MOST_PACKING * stored, 1 << 28):
+    if unpacked > max(MOST_PACKING * stored, ALWAYS_READ):
         raise EmbryoDBError(
             f"its {stored:,} bytes unpack to {unpacked:,}, which tracks never do. Check the file."
         )
@@ -59,7 +60,7 @@ def check_size(unpacked: int, stored: int) -> None:
 
 @contextmanager
 def open_members(path: Path) -> Iterator[Members]:
-    """The files in a folder, or in a zip that is safe to unpack, by their paths in lower case without `.gz`."""
+    """The files in a folder or a zip, by their paths in lower case without `.gz`."""
     if path.is_dir():
         files = (file for depth in ("*", "*/*") for file in path.glob(depth) if file.is_file())
         yield {

@@ -141,7 +141,7 @@ class Graph:
         return found
 
     def _axes(self, nodes: Properties) -> dict[str, Axis]:
-        """The axes that play the parts of x, y, z and t: by the display hints, by name, or else in array order."""
+        """The axes that are x, y, z and t: by the display hints, by name, or else in array order."""
         listed: list[Axis] = self.meta.get("axes") or []
         if vector := self.meta.get("position_prop", self.meta.get("position_attr")):  # before version 0.4
             names = self.meta.get("axis_names") or ()
@@ -183,7 +183,7 @@ class Graph:
         )
 
     def _position(self, axes: list[Axis | None], nodes: Properties, count: int) -> tuple[Floats, str | None]:
-        """In the unit of x, if every axis along which the nodes spread has a unit of length; else as stored."""
+        """In the unit of x if each axis along which nodes spread has a unit of length, else as stored."""
         flat = np.zeros(count)
         stored, scaled, units = zip(
             *(self._values(a, nodes) if a else (flat, flat, None) for a in axes), strict=True

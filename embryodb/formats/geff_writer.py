@@ -23,14 +23,14 @@ def write(lineage: Lineage, out: Path) -> None:
         "t": lineage.frame.astype(np.int64),
         **{axis: lineage.position[:, "xyz".index(axis)] for axis in space},
         "time": lineage.time if lineage.time_calibrated else None,
-        "name": names if (names := outgoing.names(lineage)).null_count < len(names) else None,
+        **{key: names for key, names in outgoing.names(lineage).items() if names.null_count < len(names)},
         "source_id": lineage.source_id if np.array_equal(ids, lineage.nucleus) else lineage.source_ids,
         "tracklet_id": outgoing.tracklets(len(lineage), links) + 1,
         "lineage_id": outgoing.components(len(lineage), links) + 1,
         "seg_id": lineage.label,
     }
     own = {key: pa.array(values) for key, values in core.items() if values is not None}
-    nodes = outgoing.plain_keys(outgoing.with_features(own, lineage, (*core, "z")))
+    nodes = outgoing.plain_keys(outgoing.with_features(own, lineage, (*core, "z", "name")))
     edges = {} if probability is None else {"probability": pa.array(probability, from_pandas=True)}
 
     axes: list[dict[str, Any]] = [

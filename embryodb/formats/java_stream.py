@@ -1,4 +1,4 @@
-"""Read the plain data in a Java object stream: blocks of bytes, strings and arrays. Nothing is instantiated."""
+"""The plain data in a Java object stream: blocks of bytes, strings and arrays. No class is loaded."""
 
 import numpy as np
 

@@ -133,7 +133,7 @@ def linked_lineage(
 def frame_minutes(
     frame: Ints, time: Floats, unit: str | None, notes: Counter[str]
 ) -> dict[int, float] | None:
-    """The minutes of each frame, as the median time of its nuclei. None if the unit or the times give none."""
+    """The minutes of each frame, as the median time of its nuclei, if the unit and the times give them."""
     if not (factor := minutes(unit)):
         return None
     order = np.lexsort((time, frame))

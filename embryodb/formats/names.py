@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.lineage import Lineage
 
-# What TrackMate, Mastodon, AceTree and ASTEC's converters write where nobody gave a name.
-PLACEHOLDER = r"^\s*((ID|Track_)?\d+|Nuc\d\w*|(?i:unknown|nill|null))\s*$"
+# What TrackMate, Mastodon, AceTree and ASTEC's converters write where nobody gave a name,
+# and how exports mark a guessed one.
+PLACEHOLDER = r"^\s*((ID|Track_)?\d+|Nuc\d\w*|(?i:unknown|nill|null)|.* \(matched\))\s*$"
 
 
 def without_placeholders(labels: pa.Array, notes: Counter[str]) -> pa.Array:

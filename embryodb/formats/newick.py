@@ -5,19 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from embryodb.formats.outgoing import lost_merges
+from embryodb.formats.outgoing import labels, lost_merges
 from embryodb.lineage import Lineage
 
 
 def write(lineage: Lineage, out: Path) -> list[str]:
     """A branch runs from the mother's last nucleus, or a founder's first, to the cell's last."""
-    cells = lineage.cells
+    cells, names = lineage.cells, labels(lineage)
     end = lineage.time[cells.last_row]
     length = end - np.where(cells.parent < 0, lineage.time[cells.first_row], end[cells.parent])
     parent, subtree_end = cells.parent.tolist(), cells.subtree_end.tolist()
 
     def node(cell: int) -> str:
-        return f"{_quoted(cells.name[cell] or f'cell{cell}')}:{length[cell]:.10g}"
+        return f"{_quoted(names[cell] or f'cell{cell}')}:{length[cell]:.10g}"
 
     with out.open("w", encoding="utf-8") as file:
         for cell, after in enumerate(subtree_end):

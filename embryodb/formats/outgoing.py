@@ -51,8 +51,22 @@ def coordinates(lineage: Lineage) -> dict[str, pa.Array]:
     return {axis: pa.array(values) for axis, values in zip("xyz", position.T, strict=True)}
 
 
-def names(lineage: Lineage) -> pa.Array:
-    return pa.array(lineage.cells.name, pa.string()).take(lineage.cell)
+def names(lineage: Lineage) -> dict[str, pa.Array]:
+    """The columns `name` and, where names were guessed, `matched_name`, which no import takes as given."""
+    cells = lineage.cells
+    found = {"name": pa.array(cells.given_name, pa.string())}
+    if (guessed := cells.name != cells.given_name).any():
+        found["matched_name"] = pa.array(cells.name, pa.string(), mask=~guessed)
+    return {key: values.take(lineage.cell) for key, values in found.items()}
+
+
+def labels(lineage: Lineage) -> list[str | None]:
+    """Each cell's name, for a format with one label: a guessed name says so, and is a placeholder on import."""
+    cells = lineage.cells
+    return [
+        given or (name and f"{name} (matched)")
+        for given, name in zip(cells.given_name, cells.name, strict=True)
+    ]
 
 
 def spacing(lineage: Lineage) -> float:

@@ -45,7 +45,7 @@ def _nuclei(lineage: Lineage) -> pa.Table:
         "parent_id": ids.take(pa.array(lineage.predecessor, mask=lineage.predecessor < 0)),
         "frame": lineage.frame,
         **outgoing.coordinates(lineage),
-        "name": outgoing.names(lineage),
+        **outgoing.names(lineage),
         "unit": pa.repeat("um" if lineage.space == "stated" else "pixel", len(ids)),
         "time_min": lineage.time if lineage.time_calibrated else None,
         "cell": lineage.cell,

@@ -46,12 +46,12 @@ def read(path: Path, options: ReadOptions) -> Lineage:
 def _model(document: Document) -> Lineage:
     spots, edges, marks = document.columns("Spot"), document.columns("Edge"), document.marks
     ids = whole(numbers(spots, "ID", "spot"), "the ID of spot")
-    pairs, track = np.empty((0, 2), np.int64), np.empty(0, np.int64)
+    pairs: Ints = np.empty((0, 2), np.int64)
     if edges:
         ends = [numbers(edges, key, "edge") for key in ("SPOT_SOURCE_ID", "SPOT_TARGET_ID")]
         wanted = whole(np.column_stack(ends), "the end of an edge,")
         pairs = rows_of(ids, wanted, lambda at: f"an edge leads to spot {wanted.flat[at]}, which is absent.")
-        track = _owners(marks["Track"], "Edge", len(pairs))
+    track = _owners(marks["Track"], "Edge", len(pairs))
     notes: Counter[str] = Counter()
     kept = _accepted(document, spots, pairs, track, notes)
     _name_tracks(marks["Track"], spots, pairs, track)

@@ -58,7 +58,7 @@ def write(lineage: Lineage, out: Path) -> list[str]:
 
 
 def _spots(lineage: Lineage, ids: Ints, frame: Ints) -> tuple[Columns, list[str]]:
-    quoted = [name and escape(NOT_XML.sub(" ", name), {'"': "&quot;"}) for name in lineage.cells.name]
+    quoted = [name and escape(NOT_XML.sub(" ", name), {'"': "&quot;"}) for name in outgoing.labels(lineage)]
     placeholders = pc.binary_join_element_wise("ID", pa.array(ids).cast(pa.string()), "")
     core = {
         "ID": pa.array(ids),
@@ -131,11 +131,12 @@ def _settings(lineage: Lineage, last: int) -> str:
     step = max(1.0, float(np.ceil(extent.max() / 2048)))
     width, height, depth = (extent / step).astype(int) + 1
     steps = np.diff(lineage.times) / np.diff(lineage.frames)
+    interval = np.median(steps) if len(steps) else 1
     return f"""  <Settings>
-    <ImageData filename="" folder="" width="{width}" height="{height}" nslices="{depth}" nframes="{last + 1}" \
-pixelwidth="{step}" pixelheight="{step}" voxeldepth="{step}" timeinterval="{np.median(steps) if len(steps) else 1}" />
-    <BasicSettings xstart="0" xend="{width - 1}" ystart="0" yend="{height - 1}" zstart="0" zend="{depth - 1}" \
-tstart="0" tend="{last}" />
+    <ImageData filename="" folder="" width="{width}" height="{height}" nslices="{depth}" nframes="{last + 1}"
+      pixelwidth="{step}" pixelheight="{step}" voxeldepth="{step}" timeinterval="{interval}" />
+    <BasicSettings xstart="0" xend="{width - 1}" ystart="0" yend="{height - 1}" zstart="0" zend="{depth - 1}"
+      tstart="0" tend="{last}" />
     <InitialSpotFilter feature="QUALITY" value="-Infinity" isabove="true" />
     <SpotFilterCollection />
     <TrackFilterCollection />

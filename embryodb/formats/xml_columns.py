@@ -20,11 +20,14 @@ import numpy as np
 import pyarrow as pa
 
 from embryodb.errors import EmbryoDBError
+from embryodb.formats.damage import check_size
 from embryodb.lineage.model import Floats, Ints
 
 BLOCK = 1 << 22  # bytes
-MOST_ATTRIBUTES = 2000  # different ones, on one kind of element
+MOST_ATTRIBUTES = 500  # different ones, on one kind of element
 KEY = re.compile(rb'(?:<\w+)?\s+([A-Za-z_][\w.-]*)="')
+HIDING = re.compile(rb"<!--.*?-->|<!\[CDATA\[.*?]]>|(<!--|<!\[CDATA\[).*", re.DOTALL)
+PADDING = bytes(32)  # lets a tag's name be compared past the end of a block
 TAG_ENDS = list(b" \t\r\n/>")
 CUT_SHORT = {expat.errors.XML_ERROR_NO_ELEMENTS, expat.errors.XML_ERROR_UNCLOSED_TOKEN}
 
@@ -57,6 +60,7 @@ def blocks(path: Path) -> Iterator[bytes]:
         rest = b""
         while block := stream.read(BLOCK):
             cut = block.rfind(b"<") if b"<" in block else len(block)
+            check_size(stream.tell(), path.stat().st_size)
             yield rest + block[:cut]
             rest = block[cut:]
         yield rest
@@ -97,20 +101,27 @@ class Document:
     def read(self, path: Path) -> "Document":
         parser = safe_parser()
         parser.StartElementHandler = self._start
-        plain = True
+        unclosed = b""  # the opening of a comment or CDATA section that goes on, and can hide elements
         for block in blocks(path):
-            plain = plain and b"<!" not in block  # a comment can hide elements
-            cuts = {tag: _cut(block, tag) for tag in self.tables if plain and f"<{tag}".encode() in block}
-            regular = {tag: cut for tag, cut in cuts.items() if cut}
-            runs = [(*run, tag) for tag, (_, runs) in regular.items() for run in runs]
+            data = np.frombuffer(block + PADDING, np.uint8)
+            starts = np.flatnonzero(data == ord("<"))
+            runs: list[tuple[int, int, int, str]] = []
+            if unclosed or _begins(data, starts, "<!").any():
+                unclosed = b"".join(HIDING.findall(unclosed + block))
+            else:
+                for tag in self.tables:
+                    if cut := _cut(data, starts, tag):
+                        runs += [(start, stop, count, tag) for start, stop, count in cut[1].tolist()]
+                        self._keep(tag, int(cut[1][:, 2].sum()), cut[0])
             at = 0
             for start, stop, count, tag in sorted(runs):
-                feed(parser, block[at:start] + b"\n" * block.count(b"\n", start, stop))
+                lines = np.count_nonzero(
+                    data[start:stop] == ord("\n")
+                )  # keeps the parser's line numbers true
+                feed(parser, block[at:start] + b"\n" * lines)
                 self.rows[tag] += count
                 at = stop
             feed(parser, block[at:])
-            for tag, (columns, spans) in regular.items():
-                self._keep(tag, sum(count for *_, count in spans), columns)
             self._keep_parsed()
         feed(parser, b"", last=True)
         self._keep_parsed()
@@ -187,21 +198,19 @@ def _floats(column: pa.Array, what: str) -> Floats:
     return values
 
 
-def _cut(block: bytes, tag: str) -> tuple[Columns, list[list[int]]] | None:
+def _cut(data: np.ndarray, starts: Ints, tag: str) -> tuple[Columns, Ints] | None:
     """The attributes of a block's `tag` elements, and the start, stop and count of each run of them.
 
     None if there are none, or if one is not of the form `<tag a="1" b="2"/>` or `<tag a="1">text</tag>`.
     """
-    data = np.frombuffer(block + bytes(len(tag) + 4), np.uint8)
-    starts = np.flatnonzero(data == ord("<"))
-    bounds = np.append(starts, len(block))
+    bounds = np.append(starts, len(data) - len(PADDING))
     named = _begins(data, starts, f"<{tag}") & np.isin(data[starts + len(tag) + 1], TAG_ENDS)
     own = np.flatnonzero(named)
     if not len(own):
         return None
     quotes = np.flatnonzero(data == ord('"'))
     each = np.diff(np.searchsorted(quotes, bounds))
-    ampersands = np.flatnonzero(data == ord("&")) if b"&" in block else starts[:0]
+    ampersands = np.flatnonzero(data == ord("&"))
     if (
         (each[own] % 2).any()
         or not each[own].all()
@@ -222,16 +231,14 @@ def _cut(block: bytes, tag: str) -> tuple[Columns, list[list[int]]] | None:
     keys = np.roll(closing, 1) + 1
     keys[last + 1 - attributes] = starts[own]
     offsets = np.column_stack([keys, opening + 1, closing]).astype(np.int32).ravel()
-    pieces = pa.Array.from_buffers(
-        pa.binary(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, block))]
-    )
+    pieces = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, data))])
     columns = _by_name(pieces, np.repeat(np.arange(len(own)), attributes))
     if columns is None:
         return None
     stops = own + 1 + ended
     first = np.flatnonzero(own != np.append(-1, stops[:-1]))
     after = np.append(first[1:], len(own))
-    return columns, np.column_stack([starts[own[first]], bounds[stops[after - 1]], after - first]).tolist()
+    return columns, np.column_stack([starts[own[first]], bounds[stops[after - 1]], after - first])
 
 
 def _by_name(pieces: pa.Array, row: Ints) -> Columns | None:

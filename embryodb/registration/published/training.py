@@ -14,6 +14,7 @@ from embryodb.store.outputs import new_output
 from embryodb.store.specimens import read_lineage
 from embryodb.text import counted
 
+STEPS = 3000
 FRAMES = 600  # about the most that are used, spread over the specimens
 
 
@@ -31,7 +32,7 @@ class TrainedMatcher:
 
 
 def train_match(
-    atlas: AtlasLike, *specimens: str, out: Path, steps: int = 3000, seed: int = 0
+    atlas: AtlasLike, *specimens: str, out: Path, steps: int = STEPS, seed: int = 0
 ) -> TrainedMatcher:
     """Train the network of `register --method dgmc` on simulated warps of your own nuclei.
 

@@ -1,0 +1,33 @@
+"""Files that a command writes outside the atlas: whole or not at all, and never over something else."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from embryodb.errors import EmbryoDBError
+from embryodb.store.files import sync, sync_tree
+from embryodb.store.snapshot import Snapshot
+
+
+@contextmanager
+def new_output(out: Path, snapshot: Snapshot, *, folder: bool = False) -> Iterator[Path]:
+    """A path to write, which takes the name `out` if the block ends well. A folder may fill an empty one."""
+    if snapshot.filesystem is None and out.resolve().is_relative_to(snapshot.root):
+        raise EmbryoDBError(f"{out} is inside the atlas. Give a place outside it.")
+    try:
+        if out.is_symlink() or (out.exists() and not (folder and out.is_dir() and not any(out.iterdir()))):
+            raise EmbryoDBError(f"{out} exists, and will not be replaced. Remove it, or give another name.")
+        out = out.resolve()
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".embryodb-") as work:
+            yield (staged := Path(work, out.name))
+            sync_tree(Path(work))
+            if not staged.is_dir():
+                out.touch(exist_ok=False)  # fails if another program has taken the name meanwhile
+            staged.replace(out)
+        sync(out.parent)
+    except OSError as error:
+        raise EmbryoDBError(
+            f"{out} cannot be written: {error.strerror or error}. Give another place."
+        ) from error
