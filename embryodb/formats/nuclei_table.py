@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
 from embryodb.errors import EmbryoDBError
 from embryodb.formats import sulston
@@ -68,44 +69,63 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
     name = table.find(*NAME) or _textual(table.find("cell")) or _textual(table.find("label"))
     names = _names(name, notes) if name else None
 
-    source_id, parent, new_cell = ids.filled().ids() if ids else None, None, None
-    if tracks:
-        parent = links.link_by_track(tracks, parents, frame, notes)
-    elif parents:
-        parent = links.link_by_id(parents, source_id)
-        if names is not None:  # a daughter whose sister was not tracked
-            new_cell = pc.equal(links.mother_names(names), names.take(parent.clip(0))).fill_null(False)
-    elif np.ptp(frame) and names is not None and _are_sulston(names, frame):
-        names = links.sulston_names(names)
-        parent, new_cell = links.link_by_name(names, frame, notes)
-    elif np.ptp(frame):
-        notes["nuclei are unlinked: the table has no column parent_id or track_id"] += len(table)
+    source_id = ids.filled().ids() if ids else None
+    parent, new_cell = _links(source_id, parents, tracks, frame, names, notes)
     if source_id is not None and not parents and np.ptp(frame) and not columns.is_unique(source_id):
         source_id = columns.joined(frame, source_id)
 
     if tracks or table.find(*PARENT_TRACK) or key(axes[0].name)[-1].isdigit():
         unstated = "unknown"  # a program's export, not a plain table
-    scale, space = columns.scale_of(axes, _only(table.find("unit", "units"), "Use one unit."), unstated)
+    unit = table.find("unit", "units")
+    scale, space = columns.scale_of(axes, _only(unit, "Use one unit."), unstated)
     volume = table.find("volume", "nucleus_volume", "nuclear_volume")
     volumes = columns.volumes(volume, scale, space) if volume else None
-    label, fate = _label(table, frame), table.find("fate", "dies", "death", "dead")
-    used = [ids, parents, name, label, None if volumes is None else volume, *timing, *axes]
+    label, fate = _label(table, frame), table.find("dies", "death", "dead", "fate")
+    starts, chance, merges = map(table.find, ("new_cell", "link_probability", "merged_parent_ids"))
+    used = [ids, parents, name, unit, label, starts, chance, merges, None if volumes is None else volume]
     return build_lineage(
         frame=frame,
         position=columns.positions(axes, scale),
         parent=parent,
         ids=source_id,
         names=names,
-        new_cell=new_cell,
-        dies=_dies(fate) if fate else None,
+        new_cell=_marked(starts) if starts else new_cell,
+        dies=_marked(fate) if fate else None,
         frame_times=times,
         space=space,
         volume=volumes,
         label=label.ids().fill_null(0) if label else None,
-        features=table.rest(*used) | measured,
+        link_probability=chance.numbers(optional=True) if chance else None,
+        features=table.rest(*used, *timing, *axes, table.find("dies")) | measured,
+        extra_links=links.further_links(merges, source_id, frame) if merges and ids else None,
         notes=notes,
         place=table.place,
     )
+
+
+def _links(
+    ids: pa.Array | None,
+    parents: Column | None,
+    tracks: Column | None,
+    frame: Ints,
+    names: pa.Array | None,
+    notes: Counter[str],
+) -> tuple[Ints | None, ArrayLike | None]:
+    """Each row's predecessor, and where a cell starts whose sister was not tracked."""
+    if tracks:
+        parent = links.link_by_track(tracks, parents, frame, notes)
+    elif parents:
+        parent = links.link_by_id(parents, ids)
+    elif not np.ptp(frame):
+        return None, None
+    elif names is not None and _are_sulston(names, frame):
+        return links.link_by_name(links.sulston_names(names), frame, notes)
+    else:
+        notes["nuclei are unlinked: the table has no column parent_id or track_id"] += len(frame)
+        return None, None
+    if names is None:
+        return parent, None
+    return parent, pc.equal(links.mother_names(names), names.take(parent.clip(0))).fill_null(False)
 
 
 def _axes(table: Table) -> list[Column]:
@@ -219,7 +239,8 @@ def _label(table: Table, frame: Ints) -> Column | None:
     return column if value.min() >= 0 and len(pairs) and columns.is_unique(pa.array(pairs)) else None
 
 
-def _dies(column: Column) -> pa.Array:
+def _marked(column: Column) -> pa.Array:
+    """Where a column says yes, or a fate is death."""
     words = ["death", "dead", "dies", "died", "apoptosis"]
     if key(column.header) != "fate":
         words += ["1", "1.0", "true", "yes"]

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from embryodb.errors import EmbryoDBError
 from embryodb.formats import signatures
+from embryodb.formats.damage import reading
 from embryodb.formats.table_files import ZIP, read_bytes
 from embryodb.formats.table_headers import key
 from embryodb.formats.table_peek import peek
@@ -83,7 +84,8 @@ class Format:
     matches: Callable[[Probe], object]
 
     def read(self, path: Path, options: ReadOptions) -> "Lineage":
-        return import_module(f"{__package__}.{self.module}").read(path, options)
+        with reading(path, self.name):
+            return import_module(f"{__package__}.{self.module}").read(path, options)
 
 
 LINKS, TRACKS = "table of links", "table of track statistics"  # exported beside a table of spots

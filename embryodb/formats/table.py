@@ -54,10 +54,12 @@ def _tidy(cells: pa.Array) -> pa.Array:
     """Text without spaces around it or the apostrophe that guards a formula, and null for an empty cell."""
     if not (pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)):
         return cells
-    cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
-    if (guarded := pc.starts_with(cells, "'")).true_count:
-        bare = pc.utf8_slice_codeunits(cells, 1)
-        cells = pc.if_else(pc.and_(guarded, pc.match_substring_regex(bare, FORMULA)), bare, cells)
+    cells = cells.cast(pa.string())
+    if np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=127) <= ord("'"):  # not in bare numbers
+        cells = pc.utf8_trim_whitespace(cells)
+        if (guarded := pc.starts_with(cells, "'")).true_count:
+            bare = pc.utf8_slice_codeunits(cells, 1)
+            cells = pc.if_else(pc.and_(guarded, pc.match_substring_regex(bare, FORMULA)), bare, cells)
     empty = pc.equal(pc.binary_length(cells), 0)
     return pc.if_else(empty, None, cells) if empty.true_count else cells
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
+from statistics import median_high
 
 import numpy as np
 import pyarrow as pa
@@ -55,13 +56,20 @@ def read_grid(path: Path, expected: set[str], optional_header: bool) -> Grid:
         return Grid(*_gather(path, headers, pages[page][skip:]))
 
     text = _text(path)
-    top = "".join(islice(io.StringIO(text[: 2**21], newline=""), TOP))
-    start, page = _best(path, [list(_split(path, top, mark)) for mark in SEPARATORS], expected)
+    top = list(islice(io.StringIO(text[: 2**21], newline=""), TOP))
+    readings = [list(_split(path, top, mark)) for mark in SEPARATORS]
+    start, page = _best(path, readings, expected)
     separator, (headers, skip) = SEPARATORS[page], _header(start, optional_header)
+    below = [cells for line, cells in readings[page] if line > skip and cells]
+    longer = {len(cells) for cells in below} == {len(headers) + 1} and any(cells[-1] for cells in below)
+    if longer and (not start.known or top[skip].startswith('"1"')):
+        headers = ["", *headers]  # R gives its row names no header
     _check_size(path, text.count("\n") or text.count("\r"), len(headers))
     if separator != " " and (columns := _regular(text, separator, skip, len(headers))):
         return Grid(headers, columns, np.arange(len(columns[0])) + skip + 1, separator)
-    rows = [row for row in _split(path, text, separator, strict=True) if row[0] > skip]
+    rows = [
+        row for row in _split(path, io.StringIO(text, newline=""), separator, strict=True) if row[0] > skip
+    ]
     if rows and not text.endswith(("\n", "\r")) and _is_cut(rows):
         raise EmbryoDBError(f"{path}, line {rows[-1][0]}: the file is cut short in mid-row. Copy it again.")
     return Grid(*_gather(path, headers, rows), separator)
@@ -92,8 +100,7 @@ def _header(start: _Start, optional: bool) -> tuple[list[str], int]:
     return [""] * len(cells), line - 1
 
 
-def _split(path: Path, text: str, separator: str, strict: bool = False) -> Iterator[Row]:
-    lines: Iterable[str] = io.StringIO(text, newline="")
+def _split(path: Path, lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[Row]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip().removeprefix("# ") for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -106,7 +113,7 @@ def _split(path: Path, text: str, separator: str, strict: bool = False) -> Itera
 
 
 def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+    return sum(map(bool, map(str.strip, cells)))
 
 
 def _best(path: Path, readings: list[list[Row]], expected: set[str]) -> tuple[_Start, int]:
@@ -118,13 +125,13 @@ def _best(path: Path, readings: list[list[Row]], expected: set[str]) -> tuple[_S
 
 
 def _start(rows: list[Row], expected: set[str]) -> _Start | None:
-    rows = [row for row in rows if _filled(row[1])]
-    if not rows:
+    filled = [(row, count) for row in rows if (count := _filled(row[1]))]
+    if not filled:
         return None
-    width, count = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0]
-    regular = count / len(rows) if width > 1 else 0.5
-    usual = sorted(_filled(cells) for _, cells in rows)[len(rows) // 2]
-    wide = [row for row in rows if _filled(row[1]) > usual / 2]
+    width, count = Counter(len(cells) for (_, cells), _ in reversed(filled)).most_common(1)[0]
+    regular = count / len(filled) if width > 1 else 0.5
+    usual = median_high(count for _, count in filled)
+    wide = [row for row, count in filled if count > usual / 2]
     known = [len(expected & keys(filter(WORDS.fullmatch, cells))) for _, cells in wide[:30]]
     if max(known):
         return _Start(max(known), regular, wide[known.index(max(known))])

@@ -8,12 +8,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embryodb.formats import sulston
+from embryodb.formats.links import rows_of
 from embryodb.formats.table import Column
 from embryodb.lineage.model import Ints
 
 
 def look_up(wanted: pa.Array, ids: pa.Array) -> Ints:
     """The index in `ids` of each wanted id, or -1."""
+    if wanted.type == ids.type == pa.int64() and not ids.null_count:  # far faster than hashing
+        return np.where(wanted.is_null().to_numpy(False), -1, rows_of(ids, wanted.fill_null(0)))
     if wanted.type != ids.type:
         wanted, ids = wanted.cast(pa.string()), ids.cast(pa.string())
     return pc.index_in(wanted, ids, skip_nulls=True).fill_null(-1).to_numpy().astype(np.int64)
@@ -34,6 +37,15 @@ def link_by_id(parents: Column, ids: pa.Array) -> Ints:
         cure = "Add the missing parent, or leave the cell empty where a track starts."
         parents.refuse(int(dangling.argmax()), "is a dangling parent: no row has this id", cure)
     return np.where(none, -1, found)
+
+
+def further_links(parents: Column, ids: pa.Array, frame: Ints) -> Ints:
+    """The links of merges, earlier first, from a column of further parents' ids between spaces."""
+    lists = pc.utf8_split_whitespace(parents.text())
+    earlier, later = look_up(lists.flatten(), ids), lists.value_parent_indices().to_numpy()
+    if (wrong := (earlier < 0) | (frame[earlier] >= frame[later])).any():
+        parents.refuse(int(later[wrong.argmax()]), "is no nucleus of an earlier frame")
+    return np.unique(np.column_stack([earlier, later]), axis=0)
 
 
 def _chains(code: Ints, frame: Ints) -> tuple[Ints, Ints, Ints]:

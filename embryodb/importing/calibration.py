@@ -62,7 +62,7 @@ def until(lineage: Lineage, last: int | None) -> Lineage:
 
 def in_micrometres(lineage: Lineage, sample: Sample) -> Lineage:
     """Apply a voxel size or a unit, unless the file has stated its own."""
-    size = sample.voxel
+    size = sample.voxel_size
     if lineage.space == "stated" and not sample.rescale:
         if size and not all(math.isnan(side) or side == 1 for side in size):
             raise EmbryoDBError(

@@ -52,7 +52,7 @@ def import_(
         fixed: These are the points or the image of a fixed specimen.
         gene: A gene that was measured, as G or G=COLUMN_OR_CHANNEL. May be repeated.
         voxel_size: Z,Y,X in micrometres, for an image or for positions in voxels.
-        units: The unit of --voxel-size, or of positions whose file states none: um, nm, mm or pixels.
+        units: The unit of positions whose file states none: um, nm, mm or pixels.
         rescale: Apply --voxel-size although the file says that its positions are calibrated.
         frame_minutes: The time between frames: minutes, or a time such as 90s.
         start_time: From fertilisation to the first frame: minutes, or a time such as 5h.

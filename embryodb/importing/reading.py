@@ -58,7 +58,8 @@ def read_tracks(sample: Sample, found: Format) -> Contents:
 
 def _three_sizes(sample: Sample) -> list[float] | None:
     """The voxel size, where flat data without a depth has that of x."""
-    return sample.voxel and np.nan_to_num(sample.voxel, nan=sample.voxel[-1]).tolist()
+    size = sample.voxel_size
+    return size and np.nan_to_num(size, nan=size[-1]).tolist()
 
 
 def _feature(lineage: Lineage, gene: str, column: str | None) -> str:

@@ -57,14 +57,6 @@ class Sample:
         parts = (entry.partition("=") for entry in self.gene)
         return {gene.strip(): source.strip() or None for gene, _, source in parts}
 
-    @property
-    def voxel(self) -> tuple[float, float, float] | None:
-        """The voxel size in micrometres."""
-        if self.voxel_size is None:
-            return None
-        z, y, x = (size * (micrometres(self.units) or 1.0) for size in self.voxel_size)
-        return z, y, x
-
 
 def parse(option: str, value: Any, what: str) -> Any:
     """An option's value as `Sample` holds it. `what` names it in an error."""

@@ -59,10 +59,10 @@ def read_sheet(path: Path, defaults: Mapping[str, Any]) -> list[Sample]:
 def _voxel_columns(table: Table) -> list[Column | None]:
     """The columns of a voxel size that is given axis by axis."""
     stems = ("voxel", "voxel_size", "pixel_size")
-    return [
-        table.find(*(f"{stem}_{axis}" for axis in names for stem in stems))
-        for names in (["z"], ["y", "xy"], ["x", "xy"])
-    ]
+    z, y, x = (
+        [f"{stem}_{axis}" for axis in axes for stem in stems] for axes in (["z"], ["y", "xy"], ["x", "xy"])
+    )
+    return [table.find(*z), table.need(*y), table.need(*x)] if table.find(*z, *y, *x) else []
 
 
 def _texts(column: Column, option: str) -> list[str | None]:
@@ -78,8 +78,10 @@ def _value(option: str, words: list[str], columns: int, what: str, folder: Path)
         return parse(
             option, [part for word in words for part in re.split("[,;|\n]", word) if part.strip()], what
         )
-    if option == "voxel_size" and len(words) < columns:
-        raise EmbryoDBError(f"{what}: the voxel size lacks an axis. Fill it in.")
-    value = parse(option, " ".join(words), what)
+    if option == "voxel_size" and columns > 1:
+        if len(words) < columns:
+            raise EmbryoDBError(f"{what}: the voxel size lacks an axis. Fill it in.")
+        return parse(option, [parse(option, word.replace(",", "."), what)[0] for word in words], what)
+    value = parse(option, words[0], what)
     # A sheet made on Windows has backslashes.
     return folder / str(value).replace("\\", "/") if isinstance(value, Path) else value

@@ -1,16 +1,19 @@
-"""Check a list of samples, then read and write them one at a time."""
+"""Check a list of samples, then read and write them in turn."""
 
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from embryodb.errors import ConflictError, EmbryoDBError
+from embryodb.expression.values import store_values
 from embryodb.formats.images import is_image
 from embryodb.formats.registry import LINKS, TRACKS, Format, detect, links_beside
+from embryodb.formats.units import micrometres
 from embryodb.importing.reading import Contents, read_image, read_tracks
 from embryodb.importing.report import Imported
 from embryodb.importing.sample import Sample
@@ -19,6 +22,8 @@ from embryodb.store.transaction import Transaction
 
 log = logging.getLogger("embryodb")
 
+AHEAD, SMALL = 2, 2**23  # so many files below so many bytes are read while another is written
+
 Job = tuple[Sample, Format | None]  # None for an image
 
 
@@ -26,17 +31,34 @@ def import_samples(transaction: Transaction, samples: list[Sample]) -> list[Impo
     jobs: list[Job] = []
     for sample in samples:
         with _naming(sample):
+            if sample.voxel_size and micrometres(sample.units) not in (None, 1):
+                raise EmbryoDBError(
+                    "--units is for positions that are not voxels. Give a voxel size as 1000,90,90nm."
+                )
             jobs.append((sample, None if is_image(sample.file) else detect(sample.file)))
     jobs = _without_companions(jobs)
     _check_names([sample for sample, _ in jobs], set(transaction.snapshot.specimens))
     imported = []
-    for number, (sample, found) in enumerate(jobs, 1):
-        log.info("Reading %s (%d of %d)", sample.file, number, len(jobs))
-        with _naming(sample):
-            contents = read_tracks(sample, found) if found else read_image(sample, transaction)
-            imported.append(_write(transaction, sample, contents))
-            del contents  # before the next is read
+    with ThreadPoolExecutor(AHEAD) as pool:
+        early: dict[int, Future[Contents]] = {}
+        for index, (sample, found) in enumerate(jobs):
+            for later, (other, kind) in enumerate(jobs[index + 1 : index + 1 + AHEAD], index + 1):
+                if kind and later not in early and other.file.is_file() and other.file.stat().st_size < SMALL:
+                    early[later] = pool.submit(read_tracks, other, kind)
+            log.info("Importing %s (%d of %d)", sample.file, index + 1, len(jobs))
+            with _naming(sample):
+                imported.append(
+                    _write(transaction, sample, _read(transaction, sample, found, early.pop(index, None)))
+                )
     return imported
+
+
+def _read(
+    transaction: Transaction, sample: Sample, found: Format | None, begun: Future[Contents] | None
+) -> Contents:
+    if begun:
+        return begun.result()
+    return read_tracks(sample, found) if found else read_image(sample, transaction)
 
 
 @contextmanager
@@ -116,8 +138,6 @@ def _write(transaction: Transaction, sample: Sample, contents: Contents) -> Impo
     write_specimen(transaction, specimen)
     write_lineage(transaction, name, lineage)
     for gene, values in contents.genes.items():
-        from embryodb.expression.values import store_values
-
         store_values(transaction, name, lineage, gene, values)
     daughters = np.bincount(lineage.cells.parent + 1)[1:]
     return Imported(

@@ -1,0 +1,3 @@
+from tests.tables.conftest import save
+
+__all__ = ["save"]

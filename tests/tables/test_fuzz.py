@@ -1,0 +1,54 @@
+"""Damaged tables give a lineage or an `EmbryoDBError` that names the file, and nothing else."""
+
+import random
+
+import pytest
+
+from embryodb.errors import EmbryoDBError
+from embryodb.formats import ReadOptions, read_lineage
+from tests.tables.samples import CD, EDGES, POINTS, SPOTS, TRACKS, workbook
+
+SEEDS = {
+    "tracks": TRACKS.encode(),
+    "points": POINTS.replace(",", ";").encode(),
+    "acetree": CD.encode(),
+    "spots": SPOTS.encode(),
+    "ultrack": b"track_id,t,y,x,parent_track_id\n1,0,1,1,-1\n2,1,1,1,1\n3,1,2,2,1\n",
+    "xlsx": workbook([row.split(",") for row in TRACKS.splitlines()]),
+}
+PIECES = [
+    b"",
+    b",",
+    b";",
+    b"\n",
+    b"\r",
+    b'"',
+    b"\0",
+    b"\xff",
+    b"-",
+    b".",
+    b" ",
+    b"(",
+    b"1e999",
+    b"9" * 20,
+    b"NA",
+]
+
+
+@pytest.mark.parametrize("kind", SEEDS)
+def test_damage_is_reported(save, kind):
+    chance, refused = random.Random(kind), 0
+    save(EDGES, "edges.csv")
+    for _ in range(60):
+        content = bytearray(SEEDS[kind])
+        for _ in range(chance.randint(1, 3)):
+            at = chance.randrange(len(content) + 1)
+            content[at : at + chance.choice([0, 1, 1, 3, 20, 10**6])] = chance.choice(PIECES)
+        path = save(bytes(content), "spots.csv")
+        try:
+            assert len(read_lineage(path, ReadOptions(fixed=kind == "points")))
+        except EmbryoDBError as error:
+            assert path.name in str(error)
+            assert kind == "xlsx" or "cannot be read as" not in str(error), content
+            refused += 1
+    assert refused
