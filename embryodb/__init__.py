@@ -18,6 +18,7 @@ PUBLIC = {
     "express": "expression.expressing",
     "suggest": "expression.suggesting",
     "map_scrna": "scrna.command",
+    "pool": "pooling.stage",
     "open": "atlas",
     "sql": "asking",
     "annotate": "managing.editing",

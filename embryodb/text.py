@@ -33,5 +33,10 @@ def _shown(value: object) -> str:
     return text if text.isprintable() else repr(text)[1:-1]
 
 
+def bytes_text(count: int) -> str:
+    power = min((len(str(count)) - 1) // 3, 4)
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

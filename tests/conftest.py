@@ -14,3 +14,14 @@ def data():
     if not os.environ.get("EMBRYODB_DATA"):
         pytest.skip("EMBRYODB_DATA is not set")
     return Path(os.environ["EMBRYODB_DATA"])
+
+
+@pytest.fixture
+def toy_atlas(tmp_path):
+    """An atlas with the toy embryo as `a` and `b`, in a folder whose path DuckDB would take for a pattern."""
+    from tests.toys import add
+
+    path = tmp_path / "specimen=zz" / "it's w[1].atlas"
+    add(path, "a")
+    add(path, "b")
+    return path

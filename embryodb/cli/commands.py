@@ -3,6 +3,7 @@
 COMMANDS = {
     "import": ("import_", "Add tracks, points or images to an atlas."),
     "add-labels": ("add_labels", "Give masks to an image that was imported earlier."),
+    "pool": ("pool", "Average embryos into a canonical one."),
     "sql": ("sql", "Answer a query."),
     "resample": ("resample", "Resample a registered specimen's image into its target's space."),
     "express": ("express", "Infer where and when genes are on."),

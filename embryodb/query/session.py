@@ -1,5 +1,7 @@
 """A DuckDB connection to one snapshot."""
 
+import difflib
+import re
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,7 +30,17 @@ class Session:
         with user_errors():
             for statement in self._catalog.needed_by(query):
                 self.connection.execute(statement)
-            result = self.connection.sql(query, params=parameters)
+            try:
+                result = self.connection.sql(query, params=parameters)
+            except duckdb.CatalogException as error:
+                # DuckDB can suggest only the names that have been defined so far.
+                if not (
+                    missing := re.search(r"Table (?:Function )?with name (.+) does not exist", str(error))
+                ):
+                    raise
+                close = difflib.get_close_matches(missing[1].lower(), self._catalog.public, n=1)
+                cure = f"Did you mean {close[0]}?" if close else 'The query "SHOW TABLES" lists the tables.'
+                raise EmbryoDBError(f"There is no table or macro {missing[1]}. {cure}") from error
             return self.connection.sql("SELECT true AS success") if result is None else result
 
 
@@ -38,8 +50,6 @@ def user_errors() -> Iterator[None]:
         yield
     except duckdb.Error as error:
         message = str(error).removeprefix("Invalid Input Error: ")
-        if isinstance(error, duckdb.CatalogException):
-            message += '\nThe query "SHOW TABLES" lists the tables.'
-        elif isinstance(error, duckdb.IOException):
+        if isinstance(error, duckdb.IOException):
             message += "\nIf the file is part of the atlas, `embryodb validate` lists all damage."
         raise EmbryoDBError(message) from error

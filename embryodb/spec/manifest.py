@@ -13,6 +13,19 @@ IMAGES = "images"  # stands for the table in the key of an image group
 TABLE_NAME = re.compile(r"[a-z][a-z0-9_]*")
 PART_PATH = re.compile(r"tables/[a-z][a-z0-9_]*/\w[\w.-]*\.parquet|images/\w[\w.-]*", re.ASCII)
 
+MANIFEST_RULES = {
+    "schema": "atlas.json follows its JSON Schema.",
+    "unique": "No two parts have the same id, or the same key.",
+    "current": "A part's `inputs` are in the snapshot, and its `absent` keys are not.",
+    "file": "Each listed file is in the atlas and can be read.",
+    "checksum": "A file has the listed SHA-256.",
+    "rows": "The parts in a file cover its rows exactly.",
+    "columns": "A file has all of its table's columns.",
+    "types": "They have the table's types.",
+    "split": "A part's rows have its specimen, gene and target.",
+    "order": "A part's rows are sorted as its table says.",
+}
+
 
 class Key(NamedTuple):
     """What a part is about. A snapshot has at most one part for each key."""

@@ -52,6 +52,7 @@ class Table:
     split: tuple[Literal["specimen", "gene", "target"], ...] = ("specimen",)
     references: tuple[Reference, ...] = ()
     rules: tuple[Rule, ...] = ()
+    order: tuple[str, ...] = ()  # the columns by which the rows of a part are sorted
     open: bool = False  # whether users' own columns follow the fixed ones
 
 

@@ -34,15 +34,24 @@ class Violation:
         return "\n    ".join([f"{self.rule}: {self.doc}", *lines])
 
 
-def broken_rules(snapshot: Snapshot, changed: Collection[Key] | None = None) -> list[Violation]:
-    """Check every part, or only those whose validity the changed keys can affect."""
+def broken_rules(
+    snapshot: Snapshot, changed: Collection[Key] | None = None, unreadable: Collection[Key] = ()
+) -> list[Violation]:
+    """Check every part, or only those whose validity the changed keys can affect.
+
+    What would need an unreadable part, which the snapshot must not list, is passed over.
+    """
     found = []
     with connect(snapshot) as connection:
         views = _Views(snapshot, connection)
         for table in TABLES.values():
             for rule in rules_of(table) if snapshot.parts(table.name) else ():
                 violation = Violation(f"{table.name}.{rule.name}", rule.doc)
-                for batch in _batches(snapshot, table, _at_stake(snapshot, table, rule, changed)):
+                blind = {key.specimen for key in unreadable if key.table in _mentioned(rule) - {table.name}}
+                parts = [
+                    part for part in _at_stake(snapshot, table, rule, changed) if not _is_of(part, blind)
+                ]
+                for batch in _batches(snapshot, table, parts):
                     views.show(table, batch, _mentioned(rule))
                     try:
                         _collect(connection, rule, violation)
@@ -74,13 +83,11 @@ def _at_stake(snapshot: Snapshot, table: Table, rule: Rule, changed: Collection[
     touched = {key.specimen for key in changed if key.table in others}
     if not touched and not any(key.table == table.name for key in changed):
         return []
-    return [
-        part
-        for part in parts
-        if part.get("specimen") in touched
-        or part.get("target") in touched
-        or key_of(table.name, part) in changed
-    ]
+    return [part for part in parts if _is_of(part, touched) or key_of(table.name, part) in changed]
+
+
+def _is_of(part: Part, specimens: set[str | None]) -> bool:
+    return any(name in specimens for name in (part.get("specimen"), part.get("target")) if name)
 
 
 def _batches(snapshot: Snapshot, table: Table, parts: list[Part]) -> Iterator[list[Part]]:

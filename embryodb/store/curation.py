@@ -1,7 +1,6 @@
 """Find what curated rows, which are keyed by source id or name, mean in a lineage."""
 
 import logging
-from collections import defaultdict
 
 import numpy as np
 import pyarrow as pa
@@ -19,14 +18,18 @@ def rows_of_source_ids(lineage: Lineage, source_ids: pa.ChunkedArray) -> Ints:
     return pc.index_in(source_ids, lineage.source_ids).fill_null(-1).to_numpy()
 
 
-def curated_cells(lineage: Lineage, curated: pa.Table) -> Ints:
-    """The cell that each row's `source_id` or `cell_name` means, or -1 if it means none or several."""
-    by_name = defaultdict(list)
+def cells_named(lineage: Lineage, names: list[str | None]) -> Ints:
+    """The cell of each name, or -1 if none or several have it."""
+    by_name: dict[str | None, int] = {None: -1}
     for cell, name in enumerate(lineage.cells.name):
-        by_name[name].append(cell)
-    named = [by_name[name] if name is not None else [] for name in curated["cell_name"].to_pylist()]
+        by_name[name] = -1 if name in by_name else cell
+    return np.array([by_name.get(name, -1) for name in names], np.int64)
+
+
+def curated_cells(lineage: Lineage, curated: pa.Table) -> Ints:
+    """The cell that each row's `source_id` or `cell_name` means, or -1."""
     rows = rows_of_source_ids(lineage, curated["source_id"])
-    found = np.array([cells[0] if len(cells) == 1 else -1 for cells in named], np.int64)
+    found = cells_named(lineage, curated["cell_name"].to_pylist())
     found[rows >= 0] = lineage.cell[rows[rows >= 0]]
     return found
 

@@ -1,12 +1,14 @@
 """Writes that survive a crash."""
 
 import os
+import shutil
 from pathlib import Path
 
 
 def write_synced(path: Path, content: bytes | memoryview) -> None:
     path.parent.mkdir(exist_ok=True)
-    with path.open("wb") as file:
+    path.unlink(missing_ok=True)  # never write through a link
+    with path.open("xb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
@@ -24,3 +26,10 @@ def sync(path: Path) -> None:
 def sync_tree(folder: Path) -> None:
     for path in (*folder.rglob("*"), folder):
         sync(path)
+
+
+def delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

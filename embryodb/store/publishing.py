@@ -44,6 +44,12 @@ def publish(root: Path, manifest: Manifest, script: Script) -> None:
             draft.unlink(missing_ok=True)
 
 
+def write_script(root: Path, text: str) -> None:
+    """Write atlas.sql anew. Needs the commit lock."""
+    write_synced(root / "locks" / "draft.sql", text.encode())
+    os.replace(root / "locks" / "draft.sql", root / "atlas.sql")
+
+
 def create(root: Path, script: Script) -> bool:
     """Make an empty atlas, unless there is one. Tells whether it did."""
     if (root / "atlas.json").exists():

@@ -147,6 +147,10 @@ def snapshot_file(root: Path, commit: int) -> Path:
     return root / "snapshots" / f"{commit:08d}.json.gz"
 
 
+def kept_commits(root: Path) -> list[int]:
+    return sorted(int(path.name[:8]) for path in root.glob(f"snapshots/{'[0-9]' * 8}.json.gz"))
+
+
 def read_manifest(root: Path, commit: int | None = None) -> Manifest:
     """The current manifest, or that of an earlier commit."""
     path = root / "atlas.json" if commit is None else snapshot_file(root, commit)

@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import secrets
-import shutil
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -24,7 +23,7 @@ from embryodb.spec.manifest import key_of
 from embryodb.store import publishing
 from embryodb.store.changes import Changes, stages_to_rerun
 from embryodb.store.checking import broken_rules
-from embryodb.store.files import sync, sync_tree
+from embryodb.store.files import delete, sync, sync_tree
 from embryodb.store.locks import commit_lock, hold, run_lock
 from embryodb.store.parquet import Rows, conform, pack, write_file
 from embryodb.store.snapshot import Parts, Snapshot, open_snapshot, parts_of, read_manifest, with_parts
@@ -124,7 +123,8 @@ class Transaction:
     def workspace(self, purpose: str) -> Path:
         """A folder for long work. If the run is cut short, the next one with this purpose finds it as it was."""
         name = hashlib.sha256(purpose.encode()).hexdigest()[:16]
-        self._claim(name)
+        with commit_lock(self.root):
+            self._claim(name)
         folder = self.root / "staging" / name
         folder.mkdir(parents=True, exist_ok=True)
         return folder
@@ -316,7 +316,4 @@ class Transaction:
             if any(part["run"] == self.run for part in read_manifest(self.root)["tables"].get("runs", [])):
                 return
         for path in self._files:
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+            delete(path)

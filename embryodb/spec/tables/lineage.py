@@ -54,6 +54,7 @@ FRAMES = Table(
     "input",
     (SPECIMEN, FRAME, TIME),
     key=("specimen", "frame"),
+    order=("frame",),
     references=(OF_SPECIMEN,),
     rules=(
         Rule(
@@ -93,6 +94,7 @@ CELLS = Table(
         Column("subtree_end", "INTEGER", "One past the last cell of its clone."),
     ),
     key=("specimen", "cell"),
+    order=("cell",),
     references=(OF_SPECIMEN, Reference(("specimen", "parent"), "cells", ("specimen", "cell"))),
     rules=(
         Rule(
@@ -177,6 +179,7 @@ NUCLEI = Table(
         ),
     ),
     key=("specimen", "nucleus"),
+    order=("cell", "frame"),
     references=(OF_CELL, Reference(("specimen", "time", "frame"), "frames")),
     rules=(
         unique("one_per_frame", "nuclei", "specimen", "cell", "frame"),

@@ -1,0 +1,57 @@
+"""The `log` and `undo` commands."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from embryodb.atlas import AtlasLike, open, transaction
+from embryodb.errors import EmbryoDBError, listing
+from embryodb.store.snapshot import kept_commits, open_snapshot
+from embryodb.text import aligned
+
+
+@dataclass(frozen=True)
+class Log:
+    runs: list[dict[str, Any]]  # rows of `runs`, latest first
+    kept: set[int]  # the commits that `undo` can return to
+
+    def __str__(self) -> str:
+        return aligned(
+            ("commit", "started (UTC)", "command", "seconds", "kept", "specimens"),
+            (
+                (
+                    run["commit"],
+                    f"{run['started']:%Y-%m-%d %H:%M:%S}",
+                    run["stage"],
+                    round(run["seconds"], 1),
+                    "yes" if run["commit"] in self.kept else "no",
+                    listing(run["specimens"], 3),
+                )
+                for run in self.runs
+            ),
+        )
+
+
+def log(atlas: AtlasLike) -> Log:
+    """List the commits, latest first. The table `runs` has their options too."""
+    opened = open(atlas)
+    runs = opened.sql("FROM runs ORDER BY commit DESC", output="arrow").to_pylist()
+    return Log(runs, set(kept_commits(Path(opened.snapshot.root))))
+
+
+def undo(atlas: AtlasLike, *, to: int | None = None) -> str:
+    """Take back the latest change, in a new commit. Run it again to go further back.
+
+    Args:
+        to: Return to the atlas as it was after this commit, which may be one that was undone.
+    """
+    with transaction(atlas, "undo", {"to": to}) as run:
+        to = run.snapshot.manifest["previous"] if to is None else to
+        if to is None or to > run.snapshot.manifest["commit"]:
+            raise EmbryoDBError(
+                f"{run.root} has no such commit to return to. `embryodb log` lists the commits."
+            )
+        earlier = open_snapshot(run.root, to)  # held, so that `gc` spares its files until the commit
+        run.restore(earlier.manifest)
+    earlier.close()
+    return f"The atlas is as it was after commit {to}. To take that back: undo --to {run.snapshot.manifest['commit']}"

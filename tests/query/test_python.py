@@ -1,0 +1,70 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import embryodb
+from embryodb import EmbryoDBError
+from tests.toys import TOY, add, files_of, toy_csv
+
+ODD = ["x'); DROP TABLE cells; --", "../../etc/passwd", 'a"b,c=[d]{e}*', "µ Ü 胚"]
+
+
+def test_outputs_and_parameters(toy_atlas):
+    atlas, query = embryodb.open(toy_atlas), "SELECT name FROM descendants($embryo, $cell)"
+    given = {"embryo": "a", "cell": "Aa"}
+    assert atlas.sql(query, given)["name"].tolist() == ["Aa1", "Aa2", "Aa3"]
+    assert atlas.sql(query, given, output="arrow") == pa.table({"name": ["Aa1", "Aa2", "Aa3"]})
+    assert atlas.sql("FROM nuclei", output="relation").filter("x > 8").count("*").fetchall() == [(6,)]
+    assert len(atlas.sql("FROM lineage_variance(?, ?, founders := ?)", ["a", "1h", ["Aa", "Ap"]])) == 1
+
+
+def test_an_open_atlas_moves_only_when_asked_or_written_through(toy_atlas):
+    atlas = embryodb.open(toy_atlas)
+    add(toy_atlas, "c")
+    assert len(atlas.sql("FROM specimens")) == 2
+    earlier = atlas.sql("FROM specimens", output="relation")
+    embryodb.remove(atlas, "a", "b")
+    assert atlas.sql("FROM specimens")["specimen"].tolist() == ["c"]
+    assert len(earlier.fetchall()) == 2
+
+
+def test_names_stay_text(tmp_path):
+    for name in ODD:
+        add(tmp_path / "x", name)
+    atlas = embryodb.open(tmp_path / "x")
+    assert [len(atlas.sql("FROM descendants(?, 'A')", [name])) for name in ODD] == [5] * len(ODD)
+    assert all(path.is_relative_to(tmp_path / "x") for path in files_of(tmp_path))
+    assert not any(name in (tmp_path / "x" / "atlas.sql").read_text() for name in ODD)
+
+
+def test_the_atlas_own_script_is_never_run(toy_atlas):
+    (toy_atlas / "atlas.sql").write_text("SELECT error('ran')")
+    assert len(embryodb.open(toy_atlas).sql("FROM cells")) == 14
+
+
+def test_an_unknown_specimen_suggests_a_name(tmp_path):
+    add(tmp_path / "x", "embryo1")
+    with pytest.raises(EmbryoDBError, match="Did you mean 'embryo1'"):
+        embryodb.open(tmp_path / "x").lineage("embrio1")
+
+
+def test_networkx(toy_atlas):
+    atlas = embryodb.open(toy_atlas)
+    cells, nuclei = atlas.to_networkx("a"), atlas.to_networkx("a", nodes="nuclei")
+    assert [cells.nodes[cell]["name"] for cell in cells.successors(0)] == ["Aa", "Ap"]
+    assert set(nuclei.edges) == {(parent, nucleus) for nucleus, parent, *_ in TOY if parent >= 0}
+    assert {key: nuclei.nodes[18][key] for key in ("x", "time", "name")} == {
+        "x": 5,
+        "time": 120,
+        "name": "Ap",
+    }
+
+
+def test_xarray(tmp_path):
+    embryodb.import_(tmp_path / "x", toy_csv(tmp_path / "e.csv"), gene=["Glow=y"], frame_minutes=2)
+    dataset = embryodb.open(tmp_path / "x").to_xarray("e")
+    nucleus = dataset.sel(nucleus=18)
+    assert nucleus.position.values.tolist() == [5, 18, 1] and dataset.position.units == "micrometre"
+    assert nucleus.name.sel(cell=nucleus.nucleus_cell).item() == "Ap"
+    np.testing.assert_array_equal(dataset.value.sel(gene="Glow"), dataset.nucleus)
+    assert dataset.time.values.tolist() == [0, 2, 4, 6, 8]
