@@ -31,6 +31,8 @@ PUBLIC = {
     "undo": "managing.history",
     "validate": "managing.validation",
     "train_match": "registration.published.training",
+    "register": "registration.command",
+    "transform_points": "registration.applying",
 }
 
 

@@ -5,6 +5,7 @@ COMMANDS = {
     "add-labels": ("add_labels", "Give masks to an image that was imported earlier."),
     "pool": ("pool", "Average embryos into a canonical one."),
     "sql": ("sql", "Answer a query."),
+    "register": ("register", "Match fixed specimens to a target, cell for cell."),
     "resample": ("resample", "Resample a registered specimen's image into its target's space."),
     "express": ("express", "Infer where and when genes are on."),
     "suggest": ("suggest", "Rank the times at which to stain a gene next."),
