@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 import pyarrow.parquet as pq
 
@@ -40,7 +39,7 @@ def _packs(snapshot: Snapshot, table: str) -> Iterator[list[list[Part]]]:
         files[snapshot.locate(part)].append(part)
     by_schema = defaultdict(list)
     for path, parts in files.items():
-        share = max(sum(part["rows"] for part in parts) / PACK_ROWS, Path(path).stat().st_size / PACK_BYTES)
+        share = max(sum(part["rows"] for part in parts) / PACK_ROWS, parts[0]["bytes"] / PACK_BYTES)
         if share < 0.5:
             by_schema[tuple(pq.read_schema(path))].append((share, parts))
     for small in by_schema.values():

@@ -111,10 +111,8 @@ class Catalog:
         # Beside the arguments, the columns go by other names, or they would capture a caller's bare `specimen`.
         hidden = ", ".join(f'stored."{column.name}" AS _{column.name}' for column in spec.columns)
         shown = ", ".join(f'_{column.name} AS "{column.name}"' for column in spec.columns)
-        return (
-            f"{head} SELECT {shown} FROM (\nFROM (SELECT {hidden}, stored.filename AS _file FROM {_scan(table)} stored)\n"
-            f"WHERE {' AND '.join(tests)});"
-        )
+        scan = f"SELECT {hidden}, stored.filename AS _file FROM {_scan(table)} stored"
+        return f"{head} SELECT {shown} FROM (\nFROM ({scan})\nWHERE {' AND '.join(tests)});"
 
 
 def _uses(statement: str) -> list[str]:

@@ -39,7 +39,8 @@ def to_xarray(session: Session, snapshot: Snapshot, specimen: str) -> xr.Dataset
         }.values()
     )
     for table, columns in _BY_GENE.items() if genes else ():
-        query = f"SELECT list_position($2, gene) - 1 AS gene, nucleus, {', '.join(columns)} FROM {table} WHERE specimen = $1"
+        selected = ", ".join(["list_position($2, gene) - 1 AS gene", "nucleus", *columns])
+        query = f"SELECT {selected} FROM {table} WHERE specimen = $1"
         rows = session.relation(query, [specimen, genes]).fetchnumpy()
         for column in columns if len(rows["gene"]) else ():
             values = np.full((len(lineage), len(genes)), np.nan, np.float32)

@@ -20,7 +20,7 @@ class Session:
     def __init__(self, snapshot: Snapshot) -> None:
         self.connection = connect(snapshot)
         self._catalog = Catalog(snapshot.manifest)
-        self.connection.execute("SET VARIABLE atlas = ?", [snapshot.root])
+        self.connection.execute("SET VARIABLE atlas = ?", [snapshot.table_root])
         self.connection.execute(PREAMBLE)
         # A lazy relation keeps its connection alive, and so the snapshot's files.
         weakref.finalize(self.connection, snapshot.close)

@@ -18,7 +18,7 @@ MANIFEST_RULES = {
     "unique": "No two parts have the same id, or the same key.",
     "current": "A part's `inputs` are in the snapshot, and its `absent` keys are not.",
     "file": "Each listed file is in the atlas and can be read.",
-    "checksum": "A file has the listed SHA-256.",
+    "checksum": "A file has the listed size and SHA-256.",
     "rows": "The parts in a file cover its rows exactly.",
     "columns": "A file has all of its table's columns.",
     "types": "They have the table's types.",
@@ -64,6 +64,8 @@ class Part(TypedDict):
     rows: NotRequired[int]
     first_row: NotRequired[int]
     """Where the rows start, in a file that holds several parts."""
+    bytes: NotRequired[int]
+    """The size of the whole file."""
     sha256: NotRequired[str]
     """Of the whole file."""
     inputs: NotRequired[list[str]]

@@ -123,7 +123,7 @@ class _Views:
             )
 
     def _point(self, table: Table, parts: list[Part]) -> None:
-        files = sorted({literal_path(self.snapshot.locate(part)) for part in parts})
+        files = sorted({literal_path(f"{self.snapshot.table_root}/{part['path']}") for part in parts})
         if self.shown.get(table.name) == files:
             return
         self.shown[table.name] = files

@@ -1,20 +1,20 @@
 """Check a manifest, and each file against what the manifest and the format say of it."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter, ValidationError
 
+from embryodb.errors import EmbryoDBError
 from embryodb.spec import IMAGES, TABLES, Key, Manifest, Part
 from embryodb.spec.arrow import arrow_schema
 from embryodb.spec.manifest import MANIFEST_RULES, key_of
 from embryodb.store.checking import ROWS_SHOWN, Violation, broken_rules
+from embryodb.store.parquet import fingerprint
 from embryodb.store.snapshot import Snapshot, with_parts
 
 Finding = tuple[str, dict[str, object]]  # a name in MANIFEST_RULES, and the offender
@@ -78,11 +78,10 @@ def _file_findings(snapshot: Snapshot, table: str, parts: list[Part]) -> Iterato
         yield "file", {**where, "fault": "it is a link to outside the atlas"}
         return
     try:
-        with cast(
-            BinaryIO, snapshot.filesystem.open(path) if snapshot.filesystem else open(path, "rb")
-        ) as handle:
+        with snapshot.open_file(parts[0]) as handle:
             content = handle.read()
-        if any(part.get("sha256") != hashlib.sha256(content).hexdigest() for part in parts):
+        found = fingerprint(content).items()
+        if not all(found <= part.items() for part in parts):
             yield "checksum", {**where}
         file = pq.ParquetFile(pa.BufferReader(content))
         spans = sorted((part.get("first_row", 0), part.get("rows", 0)) for part in parts)
@@ -93,7 +92,7 @@ def _file_findings(snapshot: Snapshot, table: str, parts: list[Part]) -> Iterato
             yield "rows", {**where, "rows": file.metadata.num_rows, "listed": sum(rows for _, rows in spans)}
         if table in TABLES:
             yield from ((rule, where | row) for rule, row in _column_findings(table, file, parts))
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, pa.ArrowException, EmbryoDBError) as error:
         yield "file", {**where, "fault": error}
 
 

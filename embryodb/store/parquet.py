@@ -2,9 +2,8 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,7 @@ from embryodb.store.files import write_synced
 from embryodb.store.snapshot import Snapshot
 
 ROW_GROUP = 65_536
+ROW_GROUP_BYTES = 2**23
 
 Rows = pa.Table | Mapping[str, Any]
 
@@ -47,8 +47,17 @@ def conform(key: Key, rows: Rows) -> pa.Table:
     return pa.table(columns | given)
 
 
-def write_file(path: Path, rows: pa.Table) -> str:
-    """Write and sync a file, and give its checksum."""
+class Written(TypedDict):
+    bytes: int
+    sha256: str
+
+
+def fingerprint(content: bytes | memoryview) -> Written:
+    return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+
+
+def write_file(path: Path, rows: pa.Table) -> Written:
+    """Write and sync a file."""
     encodings = {}
     for field in rows.schema:
         if field.type in (pa.int32(), pa.int64()):
@@ -62,14 +71,14 @@ def write_file(path: Path, rows: pa.Table) -> str:
         rows,
         sink,
         compression="zstd",
-        row_group_size=ROW_GROUP,
+        row_group_size=min(ROW_GROUP, ROW_GROUP_BYTES * len(rows) // max(rows.nbytes, 1) + 1),
         use_dictionary=[name for name in rows.column_names if name not in encodings],
         column_encoding=encodings,
         store_schema=False,
     )
     content = memoryview(sink.getvalue())
     write_synced(path, content)
-    return hashlib.sha256(content).hexdigest()
+    return fingerprint(content)
 
 
 def read_parts(snapshot: Snapshot, table: str, parts: list[Part], columns: Sequence[str] | None) -> pa.Table:
@@ -85,8 +94,7 @@ def read_parts(snapshot: Snapshot, table: str, parts: list[Part], columns: Seque
 def read_part(snapshot: Snapshot, part: Part, columns: Sequence[str] | None = None) -> pa.Table:
     path = snapshot.locate(part)
     try:
-        opened = snapshot.filesystem.open(path) if snapshot.filesystem else nullcontext(path)
-        with opened as source, pq.ParquetFile(source) as file:
+        with snapshot.open_file(part) as source, pq.ParquetFile(source) as file:
             first = part.get("first_row", 0)
             ends = np.cumsum([0] + [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)])
             groups = np.flatnonzero((ends[1:] > first) & (ends[:-1] < first + part["rows"]))
@@ -101,9 +109,9 @@ def read_part(snapshot: Snapshot, part: Part, columns: Sequence[str] | None = No
 def pack(snapshot: Snapshot, parts: list[Part], path: str) -> list[Part]:
     """Copy parts of one schema into one new file."""
     pieces = [read_part(snapshot, part) for part in parts]
-    checksum = write_file(Path(snapshot.root, path), pa.concat_tables(pieces))
+    written = write_file(Path(snapshot.root, path), pa.concat_tables(pieces))
     starts = np.cumsum([0] + [len(piece) for piece in pieces]).tolist()
     return [
-        {**part, "path": path, "first_row": start, "sha256": checksum}
+        {**part, "path": path, "first_row": start, **written}
         for part, start in zip(parts, starts, strict=False)
     ]

@@ -1,31 +1,75 @@
 """An atlas behind a URL, read through fsspec in the ranges that are asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any
 
 import fsspec
+from fsspec.spec import AbstractBufferedFile
 
 from embryodb.errors import EmbryoDBError
 from embryodb.store.snapshot import Snapshot, parse_manifest
 
 
 def open_remote(url: str, storage_options: Mapping[str, Any] | None = None) -> Snapshot:
-    """Without its `cache_type`, fsspec would read megabytes ahead of each request."""
     root = url.rstrip("/")
-    protocol = root.partition("://")[0]
-    exact = {"cache_type": "none"} if protocol.startswith("http") else {"default_cache_type": "none"}
     try:
-        filesystem = fsspec.filesystem(
-            protocol, **{"use_listings_cache": False, **exact, **(storage_options or {})}
-        )
+        filesystem = fsspec.filesystem(root.partition("://")[0], **(storage_options or {}))
     except (ImportError, ValueError) as error:
         raise EmbryoDBError(
             f"{url} cannot be opened: {error}. The `remote` extra has HTTP and S3."
         ) from error
-    try:
+    with _requesting(f"{root}/atlas.json"):
         content = filesystem.cat_file(f"{root}/atlas.json")
+    return Snapshot(root, parse_manifest(content, f"{root}/atlas.json"), filesystem=filesystem)
+
+
+@contextmanager
+def _requesting(url: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # each file system has its own errors for a refused or failed request
         raise EmbryoDBError(
-            f"{root}/atlas.json cannot be read ({type(error).__name__}: {error}). Check the address and your access."
+            f"{url} cannot be read ({type(error).__name__}: {error}). Check the address and your access."
         ) from error
-    return Snapshot(root, parse_manifest(content, f"{root}/atlas.json"), filesystem=filesystem)
+
+
+class TableFiles(fsspec.AbstractFileSystem):
+    """A remote snapshot's Parquet files, under `ROOT`.
+
+    DuckDB asks whether each file exists, how large it is and when it changed, for every query. Files never
+    change, so the manifest can answer, and only reads reach the server.
+    """
+
+    protocol = "embryodb"
+    ROOT = "embryodb://atlas"
+    cachable = False
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__()
+        assert snapshot.filesystem
+        self._remote, self._root = snapshot.filesystem, snapshot.root
+        self._sizes = {
+            f"atlas/{part['path']}": part["bytes"] for part in snapshot.by_key.values() if "bytes" in part
+        }
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        if (name := self._strip_protocol(path)) not in self._sizes:
+            raise FileNotFoundError(path)
+        return {"name": name, "size": self._sizes[name], "type": "file"}
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(0, UTC)
+
+    def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
+        start, end = start or 0, min(self.size(path), self.size(path) if end is None else end)
+        with _requesting(url := self._root + self._strip_protocol(path).removeprefix("atlas")):
+            content = self._remote.cat_file(url, start, end)
+        # A server that knows no ranges sends the whole file.
+        return content[start:end] if len(content) > end - start else content
+
+    def _open(self, path: str, mode: str = "rb", **_: Any) -> AbstractBufferedFile:
+        if mode != "rb":
+            raise PermissionError(path)
+        return AbstractBufferedFile(self, path, cache_type="none", size=self.size(path))

@@ -11,8 +11,8 @@ from embryodb.store.snapshot import Snapshot
 def connect(snapshot: Snapshot) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config={"python_enable_replacements": False})
     connection.execute("SET parquet_metadata_cache = true")
-    if snapshot.filesystem:
-        connection.register_filesystem(snapshot.filesystem)
+    if snapshot.remote_tables:
+        connection.register_filesystem(snapshot.remote_tables)
     return connection
 
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from fsspec import AbstractFileSystem
 
+    from embryodb.store.remote import TableFiles
+
 Parts = dict[Key, Part]
 
 
@@ -45,6 +47,23 @@ class Snapshot:
     def locate(self, part: Part) -> str:
         """The path or URL of a part's file or image group."""
         return f"{self.root}/{part['path']}" if "path" in part else part["link"]
+
+    @cached_property
+    def remote_tables(self) -> "TableFiles | None":
+        if not self.filesystem:
+            return None
+        from embryodb.store.remote import TableFiles
+
+        return TableFiles(self)
+
+    @property
+    def table_root(self) -> str:
+        """What DuckDB puts before a part's path."""
+        return self.remote_tables.ROOT if self.remote_tables else self.root
+
+    def open_file(self, part: Part) -> BinaryIO:
+        path = f"{self.table_root}/{part['path']}"
+        return self.remote_tables.open(path) if self.remote_tables else open(path, "rb")
 
     @cached_property
     def by_key(self) -> Parts:

@@ -61,6 +61,7 @@ class Transaction:
         self._changes = Changes()
         self._restored: Manifest | None = None
         self._files: list[Path] = []
+        self._moved: dict[Path, Path] = {}  # image groups, and where in a workspace they came from
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
@@ -147,7 +148,8 @@ class Transaction:
         else:
             sync_tree(group)
             part["path"] = f"images/{part['id']}.ome.zarr"
-            os.replace(group, self._new_file(part["path"]))
+            self._moved[self._new_file(part["path"])] = group
+            os.replace(group, self.root / part["path"])
         if attributes:
             part["attributes"] = dict(attributes)
         self._stage(key, part, inputs)
@@ -206,7 +208,7 @@ class Transaction:
     def _write(self, key: Key, rows: Rows) -> Part:
         table, part = conform(key, rows), self._new_part(key)
         path = f"tables/{key.table}/{part['id']}.parquet"
-        return {**part, "path": path, "rows": len(table), "sha256": write_file(self._new_file(path), table)}
+        return {**part, "path": path, "rows": len(table), **write_file(self._new_file(path), table)}
 
     def _pack(self, snapshot: Snapshot, table: str, parts: list[Part]) -> list[Part]:
         path = f"tables/{table}/{self.run}-{next(self._numbers)}.parquet"
@@ -316,4 +318,6 @@ class Transaction:
             if any(part["run"] == self.run for part in read_manifest(self.root)["tables"].get("runs", [])):
                 return
         for path in self._files:
+            if path in self._moved and path.exists():  # hours of work, which the next try can take up
+                os.renames(path, self._moved[path])
             delete(path)

@@ -70,12 +70,12 @@ def test_unknown_tables_columns_and_fields_survive(toy_atlas):
     manifest["tables"]["notes"] = []
     for number in range(2):
         path = f"tables/notes/n{number}.parquet"
-        checksum = write_file(toy_atlas / path, pa.table({"note": [f"n{number}"]}))
-        part = {"id": f"n{number}", "run": "r", "stage": "s", "path": path, "rows": 1, "sha256": checksum}
+        written = write_file(toy_atlas / path, pa.table({"note": [f"n{number}"]}))
+        part = {"id": f"n{number}", "run": "r", "stage": "s", "path": path, "rows": 1, **written}
         manifest["tables"]["notes"].append(part)
     part = manifest["tables"]["nuclei"][0]
     wider = pq.read_table(toy_atlas / part["path"], partitioning=None).append_column("glow", [[1] * 12])
-    part.update(sha256=write_file(toy_atlas / part["path"], wider), colour="red")
+    part.update(write_file(toy_atlas / part["path"], wider), colour="red")
     (toy_atlas / "atlas.json").write_text(json.dumps(manifest))
 
     for name in "cde":

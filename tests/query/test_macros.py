@@ -73,7 +73,8 @@ def test_against_a_plain_walk(tmp_path, seed):
                 groups.setdefault(chosen[-1], []).append(lineage.position[row])
         points = np.concatenate(list(groups.values()))
         within = sum(len(group) * np.var(group, axis=0).sum() for group in groups.values()) / len(points)
-        query = f"SELECT within, total, n_lineages FROM lineage_variance('e', {lineage.times[5]}, founders := {founders or 'NULL'})"
+        call = f"lineage_variance('e', {lineage.times[5]}, founders := {founders or 'NULL'})"
+        query = f"SELECT within, total, n_lineages FROM {call}"
         assert rows(atlas, query) == [
             pytest.approx((within, points.var(axis=0).sum(), len(groups)), rel=1e-5)
         ]

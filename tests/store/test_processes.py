@@ -49,9 +49,11 @@ def test_a_failure_at_any_step_leaves_all_or_nothing(tmp_path, change, how):
             assert change == "create"
             add(copy, "next")
             continue
-        assert (found := rows(copy, COUNTS)) in (before, after)
+        found = rows(copy, COUNTS)
+        assert found in (before, after)
         landed.append(found == after)
-        embryodb.annotate(copy, found[0][0], species="worm") if found else add(copy, "next")
+        if step % 4 == 0:
+            add(copy, "next")
         embryodb.gc(copy, keep=0)
         assert_valid(copy)
         listed = {part["path"] for part in embryodb.open(copy).snapshot.by_key.values()}

@@ -1,0 +1,127 @@
+"""Writing, opening and querying a large lineage, beside geff, LineageTree and tracksdata."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import embryodb
+from benchmarks.harness import ROOT, fastest, main, measure, peer_python
+from embryodb.atlas import transaction
+from embryodb.lineage import build_lineage
+from embryodb.store.specimens import Specimen, write_lineage, write_specimen
+
+COMMAND = Path(sys.executable).with_name("embryodb")
+
+
+def forest(founders, frames=400, seed=0):
+    """Nuclei that walk at random and divide every 50 to 90 frames, numbered frame by frame as trackers do."""
+    rng = np.random.default_rng(seed)
+    place, wait = rng.uniform(0, 160, (founders, 3)), rng.integers(1, 70, founders)
+    places, parents, first = [place], [np.full(founders, -1)], 0
+    for _ in range(frames - 1):
+        mother = np.repeat(np.arange(len(place)), 1 + (wait == 0))
+        wait = np.where(wait[mother] == 0, rng.integers(50, 90, len(mother)), wait[mother] - 1)
+        parents.append(first + mother)
+        first += len(place)
+        places.append(place := place[mother] + rng.normal(0, 0.3, (len(mother), 3)))
+    frame = np.repeat(np.arange(frames), list(map(len, places)))
+    return {"frame": frame, "parent": np.concatenate(parents), "position": np.concatenate(places)}
+
+
+def store(atlas, lineages):
+    with transaction(atlas, "import", {}, create=True) as run:
+        for name, lineage in lineages.items():
+            write_specimen(run, Specimen(name, "live"))
+            write_lineage(run, name, lineage)
+    return atlas
+
+
+def speed_peers():
+    python = peer_python("geff==1.3.1.1.3", "lineagetree==3.3.1", "tracksdata==0.1.0rc12")
+    data, counts = forest(180), set()
+    yield (
+        f"{len(data['frame']):,} nuclei",
+        "write, s",
+        "open and first clone, s",
+        "next clone, ms",
+        "peak MB",
+        "bytes a nucleus",
+    )
+    for tool in ("embryodb", "geff", "lineagetree", "tracksdata"):
+        with tempfile.TemporaryDirectory() as folder:
+            np.savez(arrays := Path(folder, "data.npz"), **data)
+            script = (
+                sys.executable if tool == "embryodb" else python,
+                ROOT / "benchmarks" / "store_tools.py",
+                tool,
+            )
+            written = measure(*script, "write", arrays, Path(folder, "store.geff"))
+            asked = measure(*script, "ask", arrays, Path(folder, "store.geff"))
+            size = sum(
+                path.stat().st_size for path in Path(folder).rglob("*") if path.is_file() and path != arrays
+            )
+        count, first, later = asked.result
+        counts.add(count)
+        yield tool, written.result, first, later * 1000, asked.megabytes, size / len(data["frame"])
+    assert len(counts) == 1, "the tools found different clones"
+
+
+def speed_queries():
+    with tempfile.TemporaryDirectory() as folder:
+        small = build_lineage(**forest(38, 150))
+        atlases = {
+            "1 M nuclei": store(Path(folder, "a"), {"e": build_lineage(**forest(190, seed=1))}),
+            "10 M nuclei": store(Path(folder, "b"), {"e": build_lineage(**forest(1900, seed=2))}),
+            "1,000 specimens": store(
+                Path(folder, "c"), {f"e{number or ''}": small for number in range(1000)}
+            ),
+        }
+        yield "ms", *atlases
+        opened = [embryodb.open(path) for path in atlases.values()]
+        for call in (
+            "descendants('e', 0)",
+            "ancestors('e', 5)",
+            "common_ancestor('e', 2, 5)",
+            "clone_nuclei('e', 0)",
+            "nuclei_at('e', 100)",
+            "lineage_variance('e', 100)",
+        ):
+            query = f"FROM {call}"
+            yield (
+                f"`{call}`",
+                *(1000 * fastest(lambda a=a, q=query: a.sql(q, output="arrow"), 7) for a in opened),
+            )
+        commands = {
+            "`python -c 'import duckdb, pyarrow'`": lambda _: (
+                sys.executable,
+                "-c",
+                "import duckdb, pyarrow",
+            ),
+            "`embryodb sql` of `descendants`": lambda path: (
+                COMMAND,
+                "sql",
+                path,
+                "FROM descendants('e', 0)",
+            ),
+            "`embryodb info`": lambda path: (COMMAND, "info", path),
+            "`embryodb validate`": lambda path: (COMMAND, "validate", path),
+        }
+        for name, words in commands.items():
+            repeats = 1 if "validate" in name else 5
+            yield (
+                name,
+                *(
+                    1000 * min(measure(*words(path)).seconds for _ in range(repeats))
+                    for path in atlases.values()
+                ),
+            )
+        yield (
+            "add a specimen of 13,000 nuclei",
+            *(1000 * fastest(lambda p=p: store(p, {"new": small})) for p in atlases.values()),
+        )
+
+
+if __name__ == "__main__":
+    main("store", speed_peers, speed_queries)
