@@ -65,7 +65,7 @@ class TableFiles(fsspec.AbstractFileSystem):
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
         start, end = start or 0, min(self.size(path), self.size(path) if end is None else end)
         with _requesting(url := self._root + self._strip_protocol(path).removeprefix("atlas")):
-            content = self._remote.cat_file(url, start, end)
+            content = self._remote.cat_file(url, start=start, end=end)
         # A server that knows no ranges sends the whole file.
         return content[start:end] if len(content) > end - start else content
 

@@ -87,7 +87,9 @@ def test_a_query_over_s3_fetches_only_what_it_needs(local, s3, monkeypatch):
     atlas = embryodb.open(s3[0], storage_options=s3[1])
     fetched, fetch = [], atlas.snapshot.filesystem.cat_file
     monkeypatch.setattr(
-        atlas.snapshot.filesystem, "cat_file", lambda *a: fetched.append(found := fetch(*a)) or found
+        atlas.snapshot.filesystem,
+        "cat_file",
+        lambda *a, **k: fetched.append(found := fetch(*a, **k)) or found,
     )
     assert rows(atlas, CLONE) == rows(local, CLONE)
     assert 0 < sum(map(len, fetched)) < max(path.stat().st_size for path in local.glob("tables/nuclei/*")) / 8
