@@ -7,7 +7,7 @@ import numpy as np
 from embryodb.lineage.model import Floats, Ints
 from embryodb.pooling.arrays import squares
 from embryodb.pooling.match import match
-from embryodb.pooling.motion import fit_motion, moved
+from embryodb.pooling.motion import fit_motion, moved, scale_of
 from embryodb.pooling.pose import guess_poses
 from embryodb.pooling.timing import Warp, fit_warp, warp_by_count
 from embryodb.pooling.tree import Pairs, Tree, phases
@@ -26,6 +26,7 @@ class Alignment:
     rigid: Floats  # `tree.path`, turned, scaled and shifted
     bent: Floats  # and smoothly deformed, which serves matching only
     mirrored: bool
+    scale: float
     pairs: Pairs
     score: float = 0.0
 
@@ -38,8 +39,16 @@ class Alignment:
 def posed(tree: Tree, warp: Warp, matrices: Floats) -> Alignment:
     """An alignment without pairs, from one matrix or one for each place of `tree.path`."""
     path, none = moved(matrices, tree.path), np.zeros(0, int)
-    mirrored = bool(np.linalg.det(matrices.reshape(-1, 4, 4)[0]) < 0)
-    return Alignment(tree, warp, path, path, mirrored, Pairs.certain(tree, none, none))
+    first = matrices.reshape(-1, 4, 4)[0]
+    return Alignment(
+        tree,
+        warp,
+        path,
+        path,
+        bool(np.linalg.det(first) < 0),
+        scale_of(first),
+        Pairs.certain(tree, none, none),
+    )
 
 
 def improve(alignment: Alignment, template: Tree, rounds: int = 1) -> Alignment:
@@ -87,13 +96,17 @@ def refit(alignment: Alignment, template: Tree) -> Alignment:
     first, span = time.min(), np.ptp(time) + 1e-9
     at, everywhere = (np.clip((when.ravel() - first) / span, 0, 1) for when in (time, own.times))
     motion = fit_motion(source, target, _moment(at), MOMENTS, weight=weight, mirrored=alignment.mirrored)
-    source, rigid = moved(motion[_moment(at)], source), moved(motion[_moment(everywhere)], tree.path.reshape(-1, 3))
+    source, rigid = (
+        moved(motion[_moment(at)], source),
+        moved(motion[_moment(everywhere)], tree.path.reshape(-1, 3)),
+    )
     centre, radius = target.mean(axis=0), np.sqrt(target.var(axis=0).sum()) or 1.0
     terms = _terms((source - centre) / radius, at)
     weighted = terms.T * weight
     bend = np.linalg.solve(weighted @ terms + _stiffness(), weighted @ (target - source))
     bent = rigid + _terms((rigid - centre) / radius, everywhere) @ bend
-    return replace(alignment, rigid=rigid.reshape(tree.path.shape), bent=bent.reshape(tree.path.shape))
+    shape = tree.path.shape
+    return replace(alignment, rigid=rigid.reshape(shape), bent=bent.reshape(shape), scale=scale_of(motion[0]))
 
 
 def _moment(share: Floats) -> Ints:

@@ -1,6 +1,8 @@
 """Small array routines that the steps of pooling share."""
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from embryodb.lineage.model import Floats, Ints
@@ -32,6 +34,11 @@ def spans(start: Ints, stop: Ints) -> tuple[Ints, Ints]:
     return which, np.arange(len(which)) + (start - np.cumsum(size) + size)[which]
 
 
+def nearest(rising: Floats, values: Floats) -> Ints:
+    """The index of the entry nearest each value."""
+    return np.rint(np.interp(values, rising, np.arange(len(rising)))).astype(int)
+
+
 def greedy(cost: Floats, left: Ints, right: Ints) -> Ints:
     """The candidates kept, cheapest first, when no value of `left` or `right` may be used twice."""
     order = np.argsort(cost, kind="stable")
@@ -42,6 +49,17 @@ def greedy(cost: Floats, left: Ints, right: Ints) -> Ints:
             lefts.add(one)
             rights.add(other)
     return np.array(kept, int)
+
+
+def assigned(gain: Floats, left: Ints, right: Ints) -> np.ndarray:
+    """Which of the candidates, all different and gainful, make the one-to-one assignment of most gain."""
+    if not len(gain):
+        return np.zeros(0, bool)
+    row, column = (np.unique(side, return_inverse=True)[1] for side in (left, right))
+    spare = np.arange(row.max() + 1)  # a column of its own lets each row stay unassigned
+    where = np.r_[row, spare], np.r_[column, column.max() + 1 + spare]
+    gains = csr_array((np.r_[gain + 1, np.ones(len(spare))], where))
+    return min_weight_full_bipartite_matching(gains, maximize=True)[1][row] == column
 
 
 def best_of(group: Ints, merit: Floats) -> Ints:

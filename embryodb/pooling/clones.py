@@ -96,7 +96,9 @@ def _expand(tree: Tree, template: Tree, level: _Level, farthest: float) -> _Leve
     together = template.end[v[both]] - tree.end[u[both]]
     return _Level(
         np.concatenate([ours[:, [0, 1, 0, 1]], u[only_v].repeat(2), tree.daughters[u[only_u]]], axis=None),
-        np.concatenate([theirs[:, [0, 1, 1, 0]], template.daughters[v[only_v]], v[only_u].repeat(2)], axis=None),
+        np.concatenate(
+            [theirs[:, [0, 1, 1, 0]], template.daughters[v[only_v]], v[only_u].repeat(2)], axis=None
+        ),
         np.concatenate([together.repeat(4), shift[only_v].repeat(2), shift[only_u].repeat(2)]),
     )
 
@@ -128,7 +130,9 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
         roots.append(root)
         is_first = np.where(entry == 0, tree.parent[u] >= 0, entry != 3)
         is_last = np.where(kind == 0, tree.brood[u] > 0, kind != 3)
-        claims.append(np.c_[np.where(is_first, -np.inf, tree.birth[u]), np.where(is_last, np.inf, tree.end[u])])
+        claims.append(
+            np.c_[np.where(is_first, -np.inf, tree.birth[u]), np.where(is_last, np.inf, tree.end[u])]
+        )
         if below is None:
             break
         offset, first = np.zeros((len(level.u), 4), int), 0
@@ -147,4 +151,6 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
             column[fits] for column in (at, root, entry, rival, probability, doubt)
         )
     order = np.argsort(root := np.concatenate(roots), kind="stable")
-    return Clones(levels[0].value, Pairs.joined(*parts).take(order), root[order], np.concatenate(claims)[order])
+    return Clones(
+        levels[0].value, Pairs.joined(*parts).take(order), root[order], np.concatenate(claims)[order]
+    )

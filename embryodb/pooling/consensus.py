@@ -7,7 +7,8 @@ import numpy as np
 
 from embryodb.lineage.forest import climb
 from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.arrays import best_of, greedy, means, spans, sums
+from embryodb.pooling.arrays import means, spans, sums
+from embryodb.pooling.names import elect
 from embryodb.pooling.tree import SAMPLES, Flags, Pairs, Tree
 
 OVERDUE = 0.25  # of a cell cycle: a cell that has not appeared this long after it was due is absent
@@ -77,7 +78,8 @@ def average(parent: Ints, members: Sequence[Placed]) -> Tree:
     """The mean embryo with a given forest. Each of its cells must be in some pair, or above one that is."""
     count = len(parent)
     birth, end = _lifetimes(parent, members)
-    template = Tree(parent, birth, end, np.zeros((count, SAMPLES, 3)), _elected_names(count, members))
+    names = elected(count, [one.pairs for one in members], [one.tree.name for one in members])
+    template = Tree(parent, birth, end, np.zeros((count, SAMPLES, 3)), names)
     total = np.zeros((count * SAMPLES, 4))
     for member in members:
         target = member.pairs.target
@@ -130,23 +132,9 @@ def _lifetimes(parent: Ints, members: Sequence[Placed]) -> tuple[Floats, Floats]
     return birth, end
 
 
-def _elected_names(count: int, members: Sequence[Placed]) -> Ints:
-    """Give each name to the cell for which it has most votes, if it has most of that cell's."""
-    votes = []
-    for member in members:
-        pairs = member.pairs
-        # A track that runs through a missed division could bear either cell's name.
-        alone = np.bincount(pairs.cell, minlength=len(member.tree))[pairs.cell] == 1
-        name = member.tree.name[pairs.cell]
-        votes.append(np.column_stack([pairs.target, name, pairs.probability * (alone + 0.01)])[name >= 0])
-    ballot = np.concatenate(votes)
-    choices, choice = np.unique(ballot[:, 1].astype(int) * count + ballot[:, 0].astype(int), return_inverse=True)
-    name, cell = np.divmod(choices, count)
-    tally = np.bincount(choice, ballot[:, 2], len(choices))
-    most = np.zeros(name.max(initial=0) + 1)
-    most[name[best_of(name, tally)]] = tally[best_of(name, tally)]
-    serious = np.flatnonzero(tally >= 0.5 * most[name])
-    won = serious[greedy(-tally[serious], cell[serious], name[serious])]
-    elected = np.full(count, -1)
-    elected[cell[won]] = name[won]
-    return elected
+def elected(count: int, pairs: Sequence[Pairs], names: Sequence[Ints]) -> Ints:
+    """The template cells' names, by the vote of the cells that are matched to them."""
+    # A track that runs through a missed division could bear either cell's name.
+    weights = [one.probability * ((np.bincount(one.cell)[one.cell] == 1) + 0.01) for one in pairs]
+    votes = [own[one.cell] for one, own in zip(pairs, names, strict=True)]
+    return elect(count, *map(np.concatenate, ([one.target for one in pairs], votes, weights)))

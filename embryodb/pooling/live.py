@@ -1,125 +1,175 @@
-"""Find the correspondence between live embryos: grow a template from one, and refine it against all."""
+"""Pool live embryos: mend their tracks, find the correspondence, fix the units, and average."""
 
-import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.pooling.align import Alignment, improve, posed, search
-from embryodb.pooling.belonging import LEAST_AGREEMENT, agreement
-from embryodb.pooling.consensus import Placed, average, prune, renumbered
-from embryodb.pooling.graft import graft
+from embryodb.errors import EmbryoDBError, listing
+from embryodb.lineage import Lineage
+from embryodb.lineage.model import Ints
+from embryodb.pooling import clock
+from embryodb.pooling.align import Alignment, posed
+from embryodb.pooling.arrays import nearest
+from embryodb.pooling.belonging import LEAST_AGREEMENT
+from embryodb.pooling.canonical import Mapped, Pooled, averaged
+from embryodb.pooling.consensus import Placed, average, elected
+from embryodb.pooling.group import Group, gather, place
+from embryodb.pooling.mend import Mended, mend
+from embryodb.pooling.motion import moved, upright
+from embryodb.pooling.names import completed, numbered
+from embryodb.pooling.render import member_of, skeleton_of
 from embryodb.pooling.timing import Warp
-from embryodb.pooling.tree import Pairs, Tree
-
-log = logging.getLogger("embryodb")
-MOST_ROUNDS = 4
+from embryodb.pooling.tree import Tree, tree_of
 
 
-@dataclass
-class Group:
-    """Embryos that agree, by their index, and their mean."""
+@dataclass(frozen=True)
+class Earlier:
+    """The canonical embryo of an earlier pool, and how its members mapped onto it."""
 
-    template: Tree
-    members: dict[int, Alignment]
-    refused: dict[int, float] = field(default_factory=dict)  # with their agreement; NaN if no stage is shared
-
-    def admit(self, trees: Sequence[Tree], indices: Iterable[int], mirror: bool) -> None:
-        """Search for each embryo's place, and take in those that agree with the template."""
-        for index in indices:
-            found, agrees = place(trees[index], self.template, mirror)
-            if found and agrees >= LEAST_AGREEMENT:
-                self.members[index] = found
-                self.refused.pop(index, None)
-            else:
-                self.refused[index] = agrees
-
-    def rematch(self) -> None:
-        self.members = {index: improve(member, self.template) for index, member in self.members.items()}
-
-    def update(self, grow: bool) -> None:
-        """Make the template anew from the members' pairs."""
-        parent, placed = prune(self.template, [Placed(one.placed(), one.pairs) for one in self.members.values()])
-        if grow:
-            parent, placed = graft(parent, placed)
-        self.template = average(parent, placed)
-        for (index, member), new in zip(self.members.items(), placed, strict=True):
-            self.members[index] = replace(member, pairs=new.pairs)
+    lineage: Lineage
+    members: Mapping[str, Mapped]
 
 
-def place(tree: Tree, template: Tree, mirror: bool) -> tuple[Alignment | None, float]:
-    """An embryo's best alignment, and how well it agrees."""
-    found = search(tree, template, mirror)
-    return found, agreement(found, template) if found else np.nan
+@dataclass(frozen=True)
+class Options:
+    time: clock.Method = "divisions"
+    temperature_c: float | None = None
+    q10: float | None = None
+    mirror: bool = True
 
 
-def gather(trees: Sequence[Tree], mirror: bool = True, known: Group | None = None) -> Group:
-    """The largest group of embryos that agree. The order of `trees` makes no difference.
+def pool_live(
+    lineages: Mapping[str, Lineage],
+    timings: Mapping[str, clock.Timing] | None = None,
+    options: Options = Options(),
+    compare: Collection[str] = (),
+    earlier: Earlier | None = None,
+) -> Pooled:
+    """The canonical embryo of those `lineages` that are not in `compare`, and every one's map onto it."""
+    timings = timings or {name: clock.Timing(one.time_calibrated) for name, one in lineages.items()}
+    given = [one.cells.given_name for one in (*lineages.values(), *([earlier.lineage] if earlier else []))]
+    numbers, words = numbered(given)
+    mended = {name: mend(lineage) for name, lineage in lineages.items()}
+    trees = {
+        name: tree_of(mended[name].lineage, number[lineage.cell[mended[name].lineage.nucleus]])
+        for (name, lineage), number in zip(lineages.items(), numbers, strict=False)
+    }
+    averaged_trees = {name: tree for name, tree in trees.items() if name not in compare}
+    known = None
+    if earlier and (again := [name for name in averaged_trees if name in earlier.members]):
+        poses = {
+            name: _resumed(trees[name], lineages[name], mended[name], earlier.members[name]) for name in again
+        }
+        known = Group(tree_of(earlier.lineage, numbers[-1][earlier.lineage.cell]), poses)
+    group = gather(averaged_trees, options.mirror, known)
+    if len(group.members) == 1 < len(averaged_trees):
+        raise EmbryoDBError(
+            f"No two of {listing(averaged_trees)} develop alike. Pool embryos of one species that share "
+            "some stages, and check their voxel sizes."
+        )
+    calibrated = {name for name in group.members if lineages[name].space == "stated"}
+    _settle_space(group, calibrated or group.members)
+    timed = _settle_time(group, [timings[name] for name in group.members], options)
+    setters = [[*group.members][index] for index in timed.setters]
+    step = float(np.median([np.median(np.diff(mended[name].lineage.times)) for name in setters]))
 
-    `known` is an earlier result, whose members have a pose and need no search.
-    """
-    waiting = sorted(range(len(trees)), key=lambda index: _merit(trees[index]), reverse=True)
-    ranked, best = waiting, None
-    while waiting and (best is None or len(best.members) < len(waiting)):
-        group = known or _seeded(trees[waiting[0]], waiting[0])
-        if known:
-            group.rematch()
-        _grow(group, trees, [index for index in waiting if index not in group.members], mirror)
-        waiting, known = [index for index in waiting if index not in group.members], None
-        best = group if best is None or len(group.members) > len(best.members) else best
-    assert best is not None
-    best.members = {index: best.members[index] for index in ranked if index in best.members}
-    _refine(best)
-    before = len(best.members)
-    best.admit(trees, [index for index in ranked if index not in best.members], mirror)
-    if len(best.members) > before:
-        _refine(best)
-    return best
-
-
-def _merit(tree: Tree) -> tuple[float, ...]:
-    """Prefers an embryo with many divisions, whole tracks and names, and breaks ties by its shape alone."""
-    unbroken = tree.birth[tree.founders(tree.birth.min())] == tree.birth.min()
-    breaks = np.count_nonzero((tree.parent < 0) & ~unbroken) + np.count_nonzero(
-        (tree.brood == 0) & (tree.end < tree.end.max())
+    skeleton, cell_of = skeleton_of(group.template, step)
+    by_cell = np.argsort(cell_of)
+    own = words[group.template.name][by_cell]
+    made = _made_names(group, lineages, mended, earlier)[by_cell] if earlier else np.full(len(own), None)
+    skeleton = replace(
+        skeleton,
+        cells=replace(
+            skeleton.cells, given_name=own, name=completed(skeleton.cells.parent, own, made, words)
+        ),
+        space="stated" if calibrated else "unknown",
+        time_calibrated=timings[setters[0]].calibrated,
     )
-    divisions = np.count_nonzero(unbroken & (tree.brood > 0))
-    return float(divisions - 3 * breaks), len(tree), float(tree.path.reshape(-1, 3).var(axis=0).sum())
+    found = dict(group.members)
+    for name in compare:
+        alignment, group.refused[name] = place(trees[name], group.template, options.mirror)
+        if alignment and group.refused[name] >= LEAST_AGREEMENT / 2:
+            found[name] = alignment
+    fitted = {
+        name: member_of(lineages[name], mended[name], alignment, group.template, skeleton, cell_of)
+        for name, alignment in found.items()
+    }
+    members = {name: fitted.pop(name) for name in group.members}
+    return Pooled(
+        *averaged(skeleton, [member.sighting for member in members.values()]),
+        members=members,
+        compared=fitted,
+        refused={name: _reason(group.refused[name]) for name in lineages if name not in found},
+        temperature_c=timed.temperature_c,
+        start_time=float(skeleton.times[0]) if timed.from_fertilisation else None,
+    )
 
 
-def _seeded(tree: Tree, index: int) -> Group:
-    """A group of one. Its orphans stay out of the template, until another embryo shows where they belong."""
-    span = np.array([tree.birth.min(), tree.end.max()])
-    cells = np.arange(len(tree))
-    root = tree.founders(-np.inf)
-    early = tree.birth[root] <= span[0] + 0.1 * tree.cycle[root]
-    parent, placed = renumbered(tree.parent, early, [Placed(tree, Pairs.certain(tree, cells, cells))])
-    seed = replace(posed(tree, Warp(span, span), np.eye(4)), pairs=placed[0].pairs)
-    return Group(average(parent, placed), {index: seed})
+def _reason(agreement: float) -> str:
+    if np.isnan(agreement):
+        return "It shares no stage with the others."
+    return (
+        f"Only {agreement:.0%} of its divisions are like the others'. Is it another species, or mistracked?"
+    )
 
 
-def _grow(group: Group, trees: Sequence[Tree], waiting: list[int], mirror: bool) -> None:
-    """Admit embryos in batches that double, so that later ones meet a better template at linear cost."""
-    while waiting:
-        size = max(2, len(group.members))
-        log.info("Searching for the poses of %d embryos; %d are pooled", len(waiting[:size]), len(group.members))
-        before = len(group.members)
-        group.admit(trees, waiting[:size], mirror)
-        waiting = waiting[size:]
-        if len(group.members) > before and waiting:
-            group.update(grow=True)
+def _resumed(tree: Tree, lineage: Lineage, mended: Mended, known: Mapped) -> Alignment:
+    """An embryo in the pose that an earlier pool found."""
+    assert known.warp
+    tracks = mended.lineage
+    matrices = known.matrices[np.searchsorted(lineage.frames, tracks.frames)] @ np.linalg.inv(
+        mended.steadying
+    )
+    return posed(tree, known.warp, matrices[nearest(tracks.times, tree.times)])
 
 
-def _refine(group: Group) -> None:
-    """Match all members to their mean until it stops growing, and once more."""
-    for _ in range(MOST_ROUNDS):
-        before = len(group.template)
-        group.update(grow=True)
-        log.info("Matching %d embryos to a tree of %d cells", len(group.members), len(group.template))
-        group.rematch()
-        if len(group.template) <= 1.01 * before:
-            break
-    group.update(grow=False)
-    group.rematch()
-    group.update(grow=False)
+def _settle_space(group: Group, setters: Collection[str]) -> None:
+    """Give the template the mean size of some members, the hand of most, and its own axes."""
+    members = group.members
+    size = float(np.mean([1 / members[name].scale for name in setters]))
+    flip = 2 * sum(member.mirrored for member in members.values()) > len(members)
+    matrix = upright(group.template.path.reshape(-1, 3), size, flip)
+    for name, one in members.items():
+        members[name] = replace(one, rigid=moved(matrix, one.rigid), mirrored=one.mirrored != flip)
+
+
+def _settle_time(group: Group, timings: list[clock.Timing], options: Options) -> clock.Clock:
+    """Put the members on the canonical clock, by the method asked for, and average them again."""
+    members = list(group.members.values())
+    timed = clock.canonical_clock([one.warp for one in members], timings, options.temperature_c, options.q10)
+    warps = [Warp(one.warp.time, timed.gauge(one.warp.target)) for one in members]
+    if options.time == "temperature":
+        warps = [
+            clock.by_factor(warp, factor, timing, one.tree.end[one.tree.brood > 0])
+            for warp, factor, timing, one in zip(warps, timed.factor, timings, members, strict=True)
+        ]
+    elif options.time == "count":
+        warps = clock.by_count([one.tree for one in members], warps, timed.setters) or []
+        if not warps:
+            raise EmbryoDBError(
+                "--time count needs a stage that all embryos show and grow from. Leave it out."
+            )
+    origin = 0 if timed.from_fertilisation else min(warp.target[0] for warp in warps)
+    for name, warp in zip(group.members, warps, strict=True):
+        group.members[name] = replace(group.members[name], warp=Warp(warp.time, warp.target - origin))
+    placed = [Placed(one.placed(), one.pairs) for one in group.members.values()]
+    group.template = average(group.template.parent, placed)
+    return timed
+
+
+def _made_names(
+    group: Group, lineages: Mapping[str, Lineage], mended: Mapping[str, Mended], earlier: Earlier
+) -> np.ndarray:
+    """For each template cell, the name that the earlier pool made up for it, or None."""
+    pairs, votes = [], []
+    for name in (name for name in group.members if name in earlier.members):
+        matches, tracks = earlier.members[name].matches, mended[name].lineage
+        target: Ints = np.full(len(lineages[name].cells), -1)
+        target[matches.cell[::-1]] = matches.target[::-1]
+        middle = (tracks.cells.first_row + tracks.cells.last_row) // 2
+        pairs.append(group.members[name].pairs)
+        votes.append(target[lineages[name].cell[tracks.nucleus[middle]]])
+    cells = earlier.lineage.cells
+    made = np.append(np.where(cells.given_name == cells.name, np.array(None), cells.name), np.array(None))
+    return made[elected(len(group.template), pairs, votes) if pairs else np.full(len(group.template), -1)]

@@ -3,19 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 from scipy.special import expit
 
 from embryodb.lineage.model import Floats, Ints
+from embryodb.pooling.arrays import assigned
 from embryodb.pooling.clones import DOUBT, FARTHEST, OUTLASTS, Clones, match_clones
 from embryodb.pooling.tree import Flags, Pairs, Tree
 
 NEAREST = 8  # template cells that are tried for each root
 
 
-def match(tree: Tree, template: Tree, nearest: int = NEAREST, farthest: float = FARTHEST) -> tuple[Pairs, float]:
+def match(
+    tree: Tree, template: Tree, nearest: int = NEAREST, farthest: float = FARTHEST
+) -> tuple[Pairs, float]:
     """The pairs and their total score. The tree must be in the template's space and time."""
     begins, slack = template.birth.min(), OUTLASTS * template.cycle[template.birth.argmin()]
     done = (tree.end < begins - slack) | (tree.birth > template.end.max())
@@ -76,14 +77,7 @@ def _candidates(
 def _order(u: Ints, v: Ints, value: Floats) -> Ints:
     """The root pairs worth having: those of the best assignment, then the rest, each by falling value."""
     good = np.flatnonzero(value > 0)
-    if not len(good):
-        return good
-    row, column = (np.unique(side[good], return_inverse=True)[1] for side in (u, v))
-    rows, columns = row.max() + 1, column.max() + 1
-    spare = np.arange(rows)  # a column of its own lets each row stay unassigned
-    gains = csr_array((np.r_[value[good] + 1, np.ones(rows)], (np.r_[row, spare], np.r_[column, columns + spare])))
-    assigned = min_weight_full_bipartite_matching(gains, maximize=True)[1][row] == column
-    return good[np.lexsort((-value[good], ~assigned))]
+    return good[np.lexsort((-value[good], ~assigned(value[good], u[good], v[good])))]
 
 
 def _claim(clones: Clones, order: Ints, matched: Flags, claims: dict[int, list[tuple[float, float]]]) -> Ints:

@@ -20,6 +20,19 @@ def affine(linear: Floats, shift: Floats) -> Floats:
     return matrices
 
 
+def scale_of(matrix: Floats) -> float:
+    return float(np.cbrt(abs(np.linalg.det(matrix))))
+
+
+def upright(points: Floats, scale: float, mirrored: bool) -> Floats:
+    """The similarity that centres points and lays their longest axis along x and their shortest along z."""
+    centred = points - points.mean(axis=0)
+    axes = np.linalg.eigh(centred.T @ centred)[1].T[::-1]
+    axes = axes * np.where(((centred @ axes.T) ** 3).sum(axis=0) < 0, -1, 1)[:, None]
+    axes[2] *= np.sign(np.linalg.det(axes)) * (-1 if mirrored else 1)
+    return affine(scale * axes, -scale * axes @ points.mean(axis=0))
+
+
 def nearest_rotation(matrices: Floats, mirrored: bool = False) -> Floats:
     """The rotation nearest each 3 by 3 matrix; with `mirrored`, the nearest that also reflects."""
     left, _, right = np.linalg.svd(matrices)

@@ -45,7 +45,9 @@ def guess_poses(tree: Tree, template: Tree) -> list[tuple[float, Floats]]:
     found = []
     for mirrored in (False, True):
         grid = _rotations() * (-1 if mirrored else 1)
-        misfit = np.concatenate([distances(part).min(axis=2).mean(axis=1) for part in np.array_split(grid, 16)])
+        misfit = np.concatenate(
+            [distances(part).min(axis=2).mean(axis=1) for part in np.array_split(grid, 16)]
+        )
         rotations = grid[_distinct(grid, misfit, 35)[:TRIED]]
         for width in (0.2, 0.1, 0.1, 0.05, 0.05, 0.03):
             weight = np.exp(-np.minimum(distances(rotations) / width, 50))

@@ -75,7 +75,9 @@ class Tree:
         return float(self.birth.min()), float(times[count >= 0.8 * count.max()][-1])
 
     def alive(self, time: float) -> Ints:
-        return np.flatnonzero((self.birth <= time) & ((time < self.end) | (time == self.end) & (self.brood == 0)))
+        return np.flatnonzero(
+            (self.birth <= time) & ((time < self.end) | (time == self.end) & (self.brood == 0))
+        )
 
     def at(self, cell: Ints, time: Floats | float) -> Floats:
         """Where cells are; before or after its life a cell is where it began or ended."""
@@ -148,7 +150,9 @@ class Pairs:
     def certain(cls, tree: Tree, cell: Ints, target: Ints) -> Self:
         """Cells with the template cells that were made from them."""
         ones = np.ones(len(cell))
-        return cls(cell, target, tree.parent[cell] >= 0, tree.brood[cell] > 0, ones, -ones.astype(int), 0 * ones)
+        return cls(
+            cell, target, tree.parent[cell] >= 0, tree.brood[cell] > 0, ones, -ones.astype(int), 0 * ones
+        )
 
     def windows(self, tree: Tree, template: Tree) -> tuple[Floats, Floats, Floats, Floats]:
         """The stretch of each cell's life, and that of its target's, that correspond: from, to, from, to.

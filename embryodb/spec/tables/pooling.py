@@ -1,4 +1,4 @@
-"""What a canonical specimen knows beyond its cells and nuclei."""
+"""What a canonical specimen knows beyond its cells and nuclei, and what each of its members says."""
 
 from embryodb.spec.model import (
     CELL,
@@ -6,33 +6,131 @@ from embryodb.spec.model import (
     NOT_NEGATIVE,
     OF_CELL,
     OF_FRAME,
+    OF_SPECIMEN,
+    OF_TARGET,
     SPECIMEN,
+    TARGET,
     UNIT_INTERVAL,
     Column,
+    Reference,
     Table,
 )
 
-_SUPPORT = (
-    Column("n_embryos", "INTEGER", "The embryos that have the cell.", bounds=NOT_NEGATIVE),
-    Column("presence", "FLOAT", "Their share of those that could have shown it.", bounds=UNIT_INTERVAL),
+_PRESENCE = Column(
+    "presence",
+    "FLOAT",
+    "The share that have the cell, of the embryos that were filmed long enough to show it.",
+    bounds=UNIT_INTERVAL,
 )
+_TARGET_CELL = Column("target_cell", "INTEGER", "The canonical cell's number.")
+_OF_TARGET_CELL = Reference(("target", "target_cell"), "cells", ("specimen", "cell"))
+
+
+def _mean_and_sd(name: str, what: str) -> tuple[Column, Column]:
+    return (
+        Column(f"{name}_mean", "DOUBLE", f"{what}, in the embryos that show it.", "min", nullable=True),
+        Column(
+            f"{name}_sd", "DOUBLE", "Null with fewer than two.", "min", nullable=True, bounds=NOT_NEGATIVE
+        ),
+    )
+
 
 CANONICAL_CELLS = Table(
     "canonical_cells",
-    "Presence and timing of each canonical cell.",
+    "Presence and timing of each canonical cell, in canonical time. The view adds its name.",
     "derived",
-    (SPECIMEN, CELL, *_SUPPORT),
+    (
+        SPECIMEN,
+        CELL,
+        Column("n_embryos", "INTEGER", "The embryos that have the cell.", bounds=NOT_NEGATIVE),
+        _PRESENCE,
+        *_mean_and_sd("birth_time", "Its mother's division"),
+        *_mean_and_sd("division_time", "Its own division"),
+        *_mean_and_sd("cycle_length", "From the one to the other"),
+    ),
     key=("specimen", "cell"),
     references=(OF_CELL,),
 )
 
 CANONICAL_POSITIONS = Table(
     "canonical_positions",
-    "The spread between embryos of each canonical nucleus.",
+    "The spread between embryos of each canonical nucleus. The view adds its time, mean position and volume.",
     "derived",
-    (SPECIMEN, CELL, FRAME, *_SUPPORT),
+    (
+        SPECIMEN,
+        CELL,
+        FRAME,
+        *(
+            Column(
+                f"cov_{axes}",
+                "FLOAT",
+                "Sample covariance of position; null with fewer than two embryos.",
+                "µm²",
+                nullable=True,
+                bounds=NOT_NEGATIVE if axes[0] == axes[1] else None,
+            )
+            for axes in ("xx", "xy", "xz", "yy", "yz", "zz")
+        ),
+        Column("n_embryos", "INTEGER", "The embryos that show the cell at this age.", bounds=NOT_NEGATIVE),
+        _PRESENCE,
+        Column("cell_volume", "FLOAT", "Of the whole cell.", "µm³", nullable=True, bounds=NOT_NEGATIVE),
+    ),
     key=("specimen", "cell", "frame"),
     references=(OF_CELL, OF_FRAME),
 )
 
-TABLES = (CANONICAL_CELLS, CANONICAL_POSITIONS)
+MEMBERS = Table(
+    "members",
+    "The specimens that `pool` matched to a canonical one.",
+    "derived",
+    (
+        SPECIMEN,
+        TARGET,
+        Column("averaged", "BOOLEAN", "False for one that was only compared."),
+        Column("first_time", "DOUBLE", "The canonical time at which its movie starts.", "min"),
+        Column("last_time", "DOUBLE", "That up to which it shows the whole embryo.", "min"),
+    ),
+    key=("specimen", "target"),
+    split=("specimen", "target"),
+    references=(OF_SPECIMEN, OF_TARGET),
+)
+
+MEMBER_CELLS = Table(
+    "member_cells",
+    "Each canonical cell in each member that has it or could have shown it. Times are canonical.",
+    "derived",
+    (
+        SPECIMEN,
+        TARGET,
+        _TARGET_CELL,
+        Column("present", "BOOLEAN", "Whether the member has the cell."),
+        Column("birth_time", "DOUBLE", "Null if not seen.", "min", nullable=True),
+        Column("division_time", "DOUBLE", "Null if not seen.", "min", nullable=True),
+        Column(
+            "distance", "FLOAT", "RMS, from the canonical path.", "µm", nullable=True, bounds=NOT_NEGATIVE
+        ),
+    ),
+    key=("specimen", "target", "target_cell"),
+    split=("specimen", "target"),
+    references=(OF_SPECIMEN, _OF_TARGET_CELL),
+)
+
+NAME_CONFLICTS = Table(
+    "name_conflicts",
+    "Cells whose given name is not that of the canonical cell that their path and descent make them.",
+    "derived",
+    (
+        SPECIMEN,
+        TARGET,
+        CELL,
+        Column("given_name", "VARCHAR", "What it was called."),
+        _TARGET_CELL,
+        Column("canonical_name", "VARCHAR", "What it seems to be."),
+        Column("probability", "DOUBLE", "That it is that cell.", bounds=UNIT_INTERVAL),
+    ),
+    key=("specimen", "target", "cell"),
+    split=("specimen", "target"),
+    references=(OF_CELL, _OF_TARGET_CELL),
+)
+
+TABLES = (CANONICAL_CELLS, CANONICAL_POSITIONS, MEMBERS, MEMBER_CELLS, NAME_CONFLICTS)

@@ -1,0 +1,129 @@
+"""Find the correspondence between live embryos: grow a template from one, and refine it against all."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from embryodb.pooling.align import Alignment, improve, posed, search
+from embryodb.pooling.belonging import LEAST_AGREEMENT, agreement
+from embryodb.pooling.consensus import Placed, average, prune, renumbered
+from embryodb.pooling.graft import graft
+from embryodb.pooling.timing import Warp
+from embryodb.pooling.tree import Pairs, Tree
+
+log = logging.getLogger("embryodb")
+MOST_ROUNDS = 4
+
+
+@dataclass
+class Group:
+    """Embryos that agree, by name, and their mean."""
+
+    template: Tree
+    members: dict[str, Alignment]
+    refused: dict[str, float] = field(default_factory=dict)  # with their agreement; NaN if no stage is shared
+
+    def admit(self, trees: Mapping[str, Tree], names: Iterable[str], mirror: bool) -> None:
+        """Search for each embryo's place, and take in those that agree with the template."""
+        for name in names:
+            found, agrees = place(trees[name], self.template, mirror)
+            if found and agrees >= LEAST_AGREEMENT:
+                self.members[name] = found
+                self.refused.pop(name, None)
+            else:
+                self.refused[name] = agrees
+
+    def rematch(self) -> None:
+        self.members = {name: improve(member, self.template) for name, member in self.members.items()}
+
+    def update(self, grow: bool) -> None:
+        """Make the template anew from the members' pairs."""
+        parent, placed = prune(
+            self.template, [Placed(one.placed(), one.pairs) for one in self.members.values()]
+        )
+        if grow:
+            parent, placed = graft(parent, placed)
+        self.template = average(parent, placed)
+        for (name, member), new in zip(self.members.items(), placed, strict=True):
+            self.members[name] = replace(member, pairs=new.pairs)
+
+
+def place(tree: Tree, template: Tree, mirror: bool) -> tuple[Alignment | None, float]:
+    """An embryo's best alignment, and how well it agrees."""
+    found = search(tree, template, mirror)
+    return found, agreement(found, template) if found else np.nan
+
+
+def gather(trees: Mapping[str, Tree], mirror: bool = True, known: Group | None = None) -> Group:
+    """The largest group of embryos that agree. The order of `trees` makes no difference.
+
+    `known` is an earlier result, whose members have a pose and need no search.
+    """
+    waiting = sorted(trees, key=lambda name: _merit(trees[name]), reverse=True)
+    ranked, best = waiting, None
+    while waiting and (best is None or len(best.members) < len(waiting)):
+        group = known or _seeded(trees[waiting[0]], waiting[0])
+        if known:
+            group.rematch()
+        _grow(group, trees, [name for name in waiting if name not in group.members], mirror)
+        waiting, known = [name for name in waiting if name not in group.members], None
+        best = group if best is None or len(group.members) > len(best.members) else best
+    assert best is not None
+    best.members = {name: best.members[name] for name in ranked if name in best.members}
+    _refine(best)
+    before = len(best.members)
+    best.admit(trees, [name for name in ranked if name not in best.members], mirror)
+    if len(best.members) > before:
+        _refine(best)
+    return best
+
+
+def _merit(tree: Tree) -> tuple[float, ...]:
+    """Prefers an embryo with many divisions, whole tracks and names, and breaks ties by its shape alone."""
+    unbroken = tree.birth[tree.founders(tree.birth.min())] == tree.birth.min()
+    breaks = np.count_nonzero((tree.parent < 0) & ~unbroken) + np.count_nonzero(
+        (tree.brood == 0) & (tree.end < tree.end.max())
+    )
+    divisions = np.count_nonzero(unbroken & (tree.brood > 0))
+    return float(divisions - 3 * breaks), len(tree), float(tree.path.reshape(-1, 3).var(axis=0).sum())
+
+
+def _seeded(tree: Tree, name: str) -> Group:
+    """A group of one. Its orphans stay out of the template, until another embryo shows where they belong."""
+    span = np.array([tree.birth.min(), tree.end.max()])
+    cells = np.arange(len(tree))
+    root = tree.founders(-np.inf)
+    early = tree.birth[root] <= span[0] + 0.1 * tree.cycle[root]
+    parent, placed = renumbered(tree.parent, early, [Placed(tree, Pairs.certain(tree, cells, cells))])
+    seed = replace(posed(tree, Warp(span, span), np.eye(4)), pairs=placed[0].pairs)
+    return Group(average(parent, placed), {name: seed})
+
+
+def _grow(group: Group, trees: Mapping[str, Tree], waiting: list[str], mirror: bool) -> None:
+    """Admit embryos in batches that double, so that later ones meet a better template at linear cost."""
+    while waiting:
+        size = max(2, len(group.members))
+        log.info(
+            "Searching for the poses of %d embryos; %d are pooled", len(waiting[:size]), len(group.members)
+        )
+        before = len(group.members)
+        group.admit(trees, waiting[:size], mirror)
+        waiting = waiting[size:]
+        if len(group.members) > before and waiting:
+            group.update(grow=True)
+
+
+def _refine(group: Group) -> None:
+    """Match all members to their mean until it stops growing, and once more."""
+    for _ in range(MOST_ROUNDS):
+        before = len(group.template)
+        group.update(grow=True)
+        log.info("Matching %d embryos to a tree of %d cells", len(group.members), len(group.template))
+        group.rematch()
+        if len(group.template) <= 1.01 * before:
+            break
+    group.update(grow=False)
+    group.rematch()
+    group.update(grow=False)

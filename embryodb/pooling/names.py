@@ -1,0 +1,76 @@
+"""Names: numbering the given ones, electing canonical cells' by vote, and making up the rest."""
+
+from collections.abc import Sequence
+from itertools import count
+
+import numpy as np
+
+from embryodb.lineage import Cells
+from embryodb.lineage.model import Floats, Ints, Texts
+from embryodb.pooling.arrays import greedy
+from embryodb.pooling.canonical import Matches
+
+
+def numbered(each: Sequence[Texts]) -> tuple[list[Ints], Texts]:
+    """A number for each name, or -1, and the names by number, ending in None for -1.
+
+    Letter case is ignored, unless some embryo has two names that differ in nothing else.
+    """
+    used = [set(names.tolist()) - {None} for names in each]
+    fold = str.casefold if all(len({name.casefold() for name in one}) == len(one) for one in used) else str
+    spellings, uses = np.unique(np.array([name for one in used for name in one], object), return_counts=True)
+    usual = {fold(name): name for name in spellings[np.argsort(uses, kind="stable")]}
+    number = {key: index for index, key in enumerate(sorted(usual))}
+    lookup = {name: number[fold(name)] for name in spellings} | {None: -1}
+    words = np.array([*(usual[key] for key in number), None], object)
+    return [np.array([lookup[name] for name in names.tolist()], int) for names in each], words
+
+
+def elect(cells: int, cell: Ints, name: Ints, weight: Floats) -> Ints:
+    """Each cell's name by vote, or -1. A name goes to one cell, and never to one that few gave it to."""
+    named = (name >= 0) & (cell >= 0)
+    choices, choice = np.unique(name[named] * cells + cell[named], return_inverse=True)
+    name, cell = np.divmod(choices, cells)
+    votes = np.bincount(choice, weight[named], len(choices))
+    most = np.zeros(name.max(initial=0) + 1)
+    np.maximum.at(most, name, votes)
+    serious = np.flatnonzero(votes >= 0.5 * most[name])
+    won = serious[greedy(-votes[serious], cell[serious], name[serious])]
+    elected = np.full(cells, -1)
+    elected[cell[won]] = name[won]
+    return elected
+
+
+def completed(parent: Ints, given: Texts, earlier: Texts, reserved: Texts) -> Texts:
+    """A different name for each cell of a forest in pre-order: roots are F1, F2; daughters of X are X.1, X.2.
+
+    A name that was made in an `earlier` pool stays, unless an ancestor has since been given one.
+    """
+    names, descends = given.copy(), np.zeros(len(parent) + 1, bool)
+    taken = {name.casefold() for name in (*given, *reserved) if name}
+    promised = {name.casefold() for name in earlier if name}
+    roots = count(1)
+    for cell, mother in enumerate(parent.tolist()):
+        descends[cell] = given[cell] is not None or descends[mother]
+        if given[cell] is not None:
+            continue
+        stem, name = "F" if mother < 0 else f"{names[mother]}.", earlier[cell]
+        if not name or name.casefold() in taken or (descends[mother] and not name.startswith(stem)):
+            made = (f"{stem}{number}" for number in (roots if mother < 0 else count(1)))
+            name = next(one for one in made if one.casefold() not in taken and one.casefold() not in promised)
+        names[cell] = name
+        taken.add(name.casefold())
+    return names
+
+
+def conflicts(cells: Cells, matches: Matches, canonical: Cells) -> Ints:
+    """The best matches of the cells whose given name is not that of any cell that they run through."""
+    (own, theirs), _ = numbered([cells.given_name, canonical.given_name])
+    given, found = own[matches.cell], theirs[matches.target]
+    lineal = (
+        canonical.parent[matches.target]
+        != canonical.parent[matches.target[np.arange(len(given)) - matches.rank + 1]]
+    )
+    agrees = np.bincount(matches.cell, (given == found) & ((matches.rank == 1) | lineal), len(cells)) > 0
+    contested = (found >= 0) | np.isin(given, theirs)
+    return np.flatnonzero((matches.rank == 1) & (given >= 0) & contested & ~agrees[matches.cell])

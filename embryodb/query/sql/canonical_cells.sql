@@ -1,0 +1,4 @@
+CREATE OR REPLACE TEMP VIEW canonical_cells AS
+SELECT k.specimen, k.cell, c.name, k.* EXCLUDE (specimen, cell)
+FROM _stored_canonical_cells() k JOIN _cells() c ON c.specimen = k.specimen AND c.cell = k.cell
+ORDER BY k.specimen, k.cell;

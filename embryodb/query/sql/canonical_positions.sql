@@ -1,0 +1,4 @@
+CREATE OR REPLACE TEMP VIEW canonical_positions AS
+SELECT p.specimen, p.cell, p.frame, n.time, n.x, n.y, n.z, p.* EXCLUDE (specimen, cell, frame), n.volume
+FROM _stored_canonical_positions() p
+JOIN _stored_nuclei() n ON n.specimen = p.specimen AND n.cell = p.cell AND n.frame = p.frame;
