@@ -15,7 +15,7 @@ from embryodb.registration.published.graphs import FEATURES, KNOTS, Graph, graph
 WIDTH = 32
 COLOURS = 16  # random values on each node, which agreeing neighbourhoods pass on alike
 CANDIDATES = 12
-ROUNDS = 10
+ROUNDS = 40
 
 
 class SplineConv(nn.Module):

@@ -44,8 +44,9 @@ def icp(moving: Cloud, fixed: Cloud, pose: Transform, fit: Fit, rounds: int = 30
 
 
 def trust(distance: Floats, fixed: Cloud) -> Floats:
-    """Cauchy weights, under which far pairs count for little."""
-    return 1 / (1 + (distance / fixed.spacing) ** 2)
+    """Cauchy weights, under which pairs far beyond the usual distance count for little."""
+    usual = np.clip(2 * np.median(distance), 0.01 * fixed.spacing, fixed.spacing)
+    return 1 / (1 + (distance / usual) ** 2)
 
 
 def assign(candidates: Ints, cost: Floats) -> Ints:

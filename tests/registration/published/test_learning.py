@@ -7,7 +7,7 @@ import embryodb
 from embryodb.atlas import transaction
 from embryodb.cli import main
 from embryodb.errors import EmbryoDBError
-from embryodb.registration.published import match_clouds
+from embryodb.registration.published import METHODS, match_clouds
 from embryodb.registration.published.clouds import Cloud
 from embryodb.simulate import disguise, make_individual, make_species
 from embryodb.store.specimens import Specimen, write_lineage, write_specimen
@@ -34,13 +34,15 @@ def atlas(tmp_path_factory):
         for name, lineage in (("one", ONE), ("tiny", tiny)):
             write_specimen(run, Specimen(name, "live"))
             write_lineage(run, name, lineage)
+        write_specimen(run, Specimen("copy", "fixed"))
+        write_lineage(run, "copy", COPY.lineage)
     return path
 
 
 @pytest.fixture(scope="module")
 def model(atlas):
     path = atlas.parent / "match.safetensors"
-    assert main(["train", "match", str(atlas), "--out", str(path), "--steps", "200"]) == 0
+    assert main(["train", "match", str(atlas), "one", "tiny", "--out", str(path), "--steps", "200"]) == 0
     return path
 
 
@@ -57,6 +59,13 @@ def test_a_trained_network_matches_a_warped_copy(model, method, least, contacts)
     matched = match_clouds(moving, POINTS, method=method, model=model, contacts=graphs)
     assert np.mean(matched.target == TRUTH) >= least
     assert np.abs(matched.transform.apply(moving) - POINTS[TRUTH]).mean() < 2
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method_names_nuclei_through_the_command(atlas, model, method):
+    weights = ["--model", str(model)] if "dgmc" in method else []
+    assert main(["register", str(atlas), "copy", "--to", "one", "--method", method, *weights]) == 0
+    assert np.mean(embryodb.open(atlas).lineage("copy").cells.name == COPY.true_name) > 0.9
 
 
 def test_consensus_improves_on_the_embeddings_alone(model, monkeypatch):

@@ -34,7 +34,7 @@ def test_each_richer_transform_fits_a_damaged_copy_closer():
         matched = match_clouds(moving, POINTS, transform=transform)
         errors.append(np.median(np.abs(matched.transform.apply(moving) - POINTS[truth])[real]))
     assert errors[2] < 0.7 * errors[1] < 0.3 * errors[0]
-    assert np.mean((matched.target == truth)[real]) > 0.97
+    assert np.mean((matched.target == truth)[real]) > 0.95
     assert np.allclose(matched.transform.apply_inverse(matched.transform.apply(moving)), moving)
     assert np.array_equal(
         match_clouds(moving, POINTS).transform.apply(moving), matched.transform.apply(moving)

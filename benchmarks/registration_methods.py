@@ -1,0 +1,163 @@
+"""The published registration methods: the dissertation's simulated test, real embryos, landmarks and speed."""
+
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from functools import cache, partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from safetensors.torch import save_file
+from scipy.spatial.transform import Rotation
+
+from benchmarks.harness import data, fastest, main, measure
+from embryodb.atlas import transaction
+from embryodb.formats import ReadOptions, read_lineage
+from embryodb.registration.published import METHODS, match_clouds, stage_by_count
+from embryodb.registration.published.clouds import Cloud
+from embryodb.registration.published.learning import learn
+from embryodb.registration.published.refinement import pair_up
+from embryodb.registration.published.training import STEPS
+from embryodb.simulate import disguise, fix, make_individual, make_species
+from embryodb.store.specimens import Specimen, write_lineage, write_specimen
+
+WORK = tempfile.TemporaryDirectory()
+
+
+def trained(name, clouds, steps=STEPS):
+    path = Path(WORK.name, name)
+    save_file(learn([Cloud.of(points) for points in clouds], steps, 0).state_dict(), path)
+    return path
+
+
+def clouds_of(lineage):
+    clouds = (lineage.position[lineage.rows_at(frame)] for frame in lineage.frames)
+    return [points for points in clouds if len(points) >= 30]
+
+
+def simulated():
+    """Each cloud against itself, in a unit ball, rotated, with noise of SD 0.04 clipped at 0.2."""
+    movies = {
+        "*Phallusia*, held-out frames": read_lineage(data("lineage/phallusia_astec/Pm02.mastodon")),
+        "Simulated spiralian, held-out frames": make_individual(
+            make_species(7, cells=400, spiralian=True), frame_minutes=2
+        ).lineage,
+    }
+    tests, training = {}, []
+    for name, lineage in movies.items():
+        clouds = clouds_of(lineage)
+        order = np.random.default_rng(0).permutation(len(clouds))
+        tests[name] = [clouds[index] for index in order[:15]]
+        training += [clouds[index] for index in order[15:]]
+    seen, unseen = (
+        read_lineage(path, ReadOptions(fixed=True)).position
+        for path in sorted(data("lineage/platynereis_platymatch").glob("*.csv"))
+    )
+    tests["*Platynereis* 02, trained on"] = [seen] * 15
+    tests["*Platynereis* 04, not trained on"] = [unseen] * 15
+    model = trained("simulated", training + [seen] * 60)
+
+    yield "Clouds", "Nuclei", "Given the true pose", *(f"`{method}`" for method in METHODS)
+    for name, clouds in tests.items():
+        rng, shares = np.random.default_rng(1), []
+        for points in clouds:
+            points = points - points.mean(axis=0)
+            points /= np.linalg.norm(points, axis=1).max()
+            truth = rng.permutation(len(points))
+            noisy = points[truth] + rng.normal(0, 0.04, points.shape).clip(-0.2, 0.2)
+            moving, fixed = Rotation.random(None, rng).apply(noisy), Cloud.of(points)
+            found = [match_clouds(moving, points, method=method, model=model).target for method in METHODS]
+            shares.append(
+                [np.mean(each == truth) for each in (pair_up(fixed.scaled(noisy), fixed)[0], *found)]
+            )
+        sizes = sorted({min(map(len, clouds)), max(map(len, clouds))})
+        yield name, " to ".join(map(str, sizes)), *np.mean(shares, axis=0).tolist()
+
+
+@cache
+def epic(index):
+    lineage = read_lineage(sorted(data("lineage/celegans_epic").iterdir())[index])
+    return replace(lineage, position=lineage.position * [0.09, 0.09, 1])
+
+
+def frame_with(lineage, count):
+    frames, counts = np.unique(lineage.frame, return_counts=True)
+    return frames[stage_by_count(count, counts)]
+
+
+def named_rightly(hidden, target, rows, matched):
+    names = target.cells.given_name[target.cell[rows]]
+    return np.mean((names[matched.target] == hidden.true_name) & (matched.target >= 0))
+
+
+def real():
+    """Single frames of 12 embryos, each disguised and matched onto another embryo at the same cell count."""
+    model = trained("real", clouds_of(epic(1)) + clouds_of(epic(61)))
+    embryos, stages = [epic(index) for index in range(3, 68, 5)], (100, 180, 330)
+    yield "Method", "Transform", *(f"{count} cells" for count in stages), "Pose lost"
+    settings = [("shape-context", "similarity"), ("shape-context", "affine")]
+    for method, transform in settings + [(method, "bspline") for method in METHODS]:
+        shares = []
+        for seed, (target, embryo) in enumerate(pairwise(embryos)):
+            for count in stages:
+                hidden = disguise(embryo, seed, frame=frame_with(embryo, count), scale=1.3)
+                rows = target.rows_at(frame_with(target, len(hidden.source)))
+                clouds = hidden.lineage.position, target.position[rows]
+                matched = match_clouds(*clouds, method=method, transform=transform, model=model)
+                shares.append(named_rightly(hidden, target, rows, matched))
+        lost = f"{np.sum(np.array(shares) < 0.2)} of {len(shares)}"
+        yield f"`{method}`", f"`{transform}`", *np.reshape(shares, (-1, 3)).mean(axis=0).tolist(), lost
+
+
+def landmarks():
+    """A fixed specimen of each of 20 spiralian species onto another individual, by shape context."""
+    shares = {"None": [], "Found from volumes": [], "One given": [], "Three given": []}
+    for seed in range(10, 30):
+        species = make_species(seed, spiralian=True)
+        target = make_individual(species).lineage
+        rows = target.rows_at(frame := frame_with(target, 230))
+        points, names = target.position[rows], target.cells.given_name[target.cell[rows]].tolist()
+        fixed = fix(make_individual(species, 1), target.times[frame], seed)
+        moving = fixed.lineage
+        ours = [row for row in np.argsort(-moving.volume) if fixed.true_name[row] in names]
+        theirs = [names.index(name) for name in fixed.true_name[ours]]
+        clues = [{}, {"volumes": (moving.volume, target.volume[rows])}]
+        clues += [{"landmarks": (moving.position[ours[:count]], points[theirs[:count]])} for count in (1, 3)]
+        for found, clue in zip(shares.values(), clues, strict=True):
+            matched = match_clouds(moving.position, points, **clue)
+            first, *rest = (named_rightly(fixed, target, rows, pose) for pose in (matched, *matched.rivals))
+            found.append((first, first > 0.5, first <= 0.5 < max(rest, default=0)))
+    yield "Landmarks", "Accuracy", "Right pose first", "Right pose only a rival"
+    for label, found in shares.items():
+        total, *counts = np.sum(found, axis=0).tolist()
+        yield label, total / len(found), *(f"{count:.0f} of {len(found)}" for count in counts)
+
+
+def speed_matching():
+    """A disguised, warped copy of one frame, in Python and through the command."""
+    larva = read_lineage(
+        data("lineage/platynereis_platybrowser/nuclei_default.tsv.gz"), ReadOptions(fixed=True)
+    )
+    clouds = clouds_of(epic(1))
+    began = time.perf_counter()
+    model = trained("speed", clouds, 300)
+    yield "Task", "Nuclei", "Python, s", "Command, s", "Command, MB"
+    yield "Training, 300 steps", f"up to {len(clouds[-1])}", time.perf_counter() - began, "", ""
+    for lineage, methods in ((epic(3), METHODS), (larva, ("shape-context", "dgmc-ransac"))):
+        frame, atlas = frame_with(lineage, 330), Path(WORK.name, f"{len(lineage)}.atlas")
+        pair = [disguise(lineage, seed, frame=frame, warp=0.03 * seed).lineage for seed in (1, 0)]
+        with transaction(atlas, "import", {}, create=True) as run:
+            for name, each in zip("ab", pair, strict=True):
+                write_specimen(run, Specimen(name, "fixed"))
+                write_lineage(run, name, each)
+        for method in methods:
+            call = partial(match_clouds, pair[0].position, pair[1].position, method=method, model=model)
+            options = ("--method", method, *(("--model", model) if "dgmc" in method else ()))
+            command = measure(sys.executable, "-m", "embryodb", "register", atlas, "a", "--to", "b", *options)
+            yield f"`{method}`", len(pair[0]), fastest(call, 1), command.seconds, command.megabytes
+
+
+if __name__ == "__main__":
+    main("registration_methods", simulated, real, landmarks, speed_matching)
