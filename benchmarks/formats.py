@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.spatial import KDTree
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 import embryodb
 from benchmarks.harness import ROOT, data, main, measure, peer_python
@@ -77,13 +78,16 @@ def read_back():
 
 
 def _compared(lineage, out, found):
-    """Match a peer's nodes to the nearest nuclei of their frames, and compare the links between them."""
+    """Match a peer's nodes one to one to the nuclei of their frames, and compare the links between them."""
     nodes = np.array(found["nodes"])
     if out.suffix == ".ctc":
         grid = json.loads((out / "calibration.json").read_text())
         nodes = nodes * [1, *grid["voxel_size"][::-1]] + [grid["first_frame"], *grid["origin"][::-1]]
-    apart = [1e6, 1, 1, 1]
-    shift, row = KDTree(np.column_stack([lineage.frame, lineage.position]) * apart).query(nodes * apart)
+    row = np.empty(len(nodes), int)
+    for frame in np.unique(nodes[:, 0]):
+        theirs, ours = np.flatnonzero(nodes[:, 0] == frame), lineage.rows_at(frame)
+        row[theirs] = ours[linear_sum_assignment(cdist(nodes[theirs, 1:], lineage.position[ours]) ** 2)[1]]
+    shift = np.linalg.norm(nodes[:, 1:] - lineage.position[row], axis=1)
     true = set(map(tuple, outgoing.all_links(lineage)[0].tolist()))
     read = set(map(tuple, row[np.array(found["links"])].tolist()))
     return len(lineage), len(set(row)), len(true), len(true & read), len(read - true), f"{shift.max():.2f}"

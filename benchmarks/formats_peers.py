@@ -19,7 +19,7 @@ def read_lineagetree(path):
 def read_pycellin(path):
     import pycellin
 
-    graphs = pycellin.load_TrackMate_XML(path, keep_all_spots=True).get_cell_lineages()
+    graphs = pycellin.load_TrackMate_XML(path, keep_all_spots=True, keep_all_tracks=True).get_cell_lineages()
     keys = ("FRAME", "cell_x", "cell_y", "cell_z")
     nodes = ((node, [has[key] for key in keys]) for graph in graphs for node, has in graph.nodes(data=True))
     return nodes, (link for graph in graphs for link in graph.edges)

@@ -20,6 +20,7 @@ ALWAYS_READ = 1 << 28  # bytes
 # zipfile, h5py, zarr and the XML parsers share no base class for bad data.
 DAMAGE = (
     ArithmeticError,
+    AttributeError,
     EOFError,
     LookupError,
     OSError,

@@ -107,7 +107,7 @@ class Graph:
         if re.search(r"""['"](numcodecs\.)?pickle['"]""", str(array.metadata.to_dict())):
             raise EmbryoDBError(f"{name} is pickled, and pickles are not read. Write it as a plain array.")
         self.unpacked += (
-            max(array.size, math.prod(array.chunks)) * array.dtype.itemsize + 1000 * array.nchunks
+            max(math.prod(array.shape), math.prod(array.chunks)) * array.dtype.itemsize + 1000 * array.nchunks
         )
         check_size(self.unpacked, self.stored)
         if array.nchunks_initialized < array.nchunks:

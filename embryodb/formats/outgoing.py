@@ -126,7 +126,7 @@ def plain_keys(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
     """The columns under distinct keys that are safe as XML attributes and as names of folders."""
     renamed: dict[str, pa.Array] = {}
     for name, values in columns.items():
-        key = re.sub(r"\W+", "_", name, flags=re.ASCII)
+        key = re.sub(r"[^\w-]+", "_", name, flags=re.ASCII)
         key = re.sub(r"^(?![A-Za-z])|^(?=xml)", "f_", key[:200], flags=re.IGNORECASE)
         while key.lower() in map(str.lower, renamed):
             key += "_"

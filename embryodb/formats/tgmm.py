@@ -86,8 +86,9 @@ def _gaussians(columns: Columns) -> dict[str, np.ndarray]:
         key: whole(numbers(columns, key, "nucleus"), f"the {key} of nucleus") for key in ("id", "parent")
     }
     count = len(found["id"])
-    precision = _vectors(columns["W"], 9).reshape(-1, 3, 3) * numbers(columns, "nu", "nucleus")[:, None, None]
+    nu = numbers(columns, "nu", "nucleus")
     with np.errstate(all="ignore"):
+        precision = _vectors(columns["W"], 9).reshape(-1, 3, 3) * nu[:, None, None]
         regular = np.abs(np.linalg.det(precision)) > 0
     covariance = np.full((count, 3, 3), np.nan)
     covariance[regular] = np.linalg.inv(precision[regular])

@@ -211,3 +211,33 @@ def test_ctc_uses_the_masks_of_a_segmented_specimen(tmp_path):
     out = embryodb.export(tmp_path / "a.atlas", "movie", tmp_path / "res", format="ctc").path
     assert np.array_equal(tifffile.imread(sorted(out.glob("mask*.tif"))), (masks > 0) * [[[1]], [[2]]])
     assert not json.loads((out / "calibration.json").read_text())["drawn"]
+
+
+def test_a_canonical_embryo_exports_with_its_names_and_genes(data, tmp_path):
+    atlas, worms = tmp_path / "a.atlas", sorted(data.glob("lineage/celegans_epic/CD200804*_pha-4_*"))
+    worms += data.glob("lineage/celegans_epic/CD20061215_pha4*")
+    embryodb.import_(
+        atlas, *worms, gene=["pha-4"], voxel_size=(1, 0.09, 0.09), frame_minutes=1, until_frame=50
+    )
+    embryodb.pool(atlas)
+    embryodb.express(atlas, on="canonical", parameters="fixed")
+    canonical = embryodb.open(atlas).lineage("canonical")
+    back = read_lineage(embryodb.export(atlas, "canonical", tmp_path / "a.geff").path)
+    assert links(back) == links(canonical)
+    assert set(back.cells.given_name) == set(canonical.cells.name) > {"ABa", "MS"}
+    states = embryodb.open(atlas).sql(
+        "SELECT nucleus, probability FROM expression_states WHERE specimen = 'canonical'"
+    )
+    on = back.features["pha-4_on"].to_numpy()[back.rows_of(states["nucleus"].to_numpy())]
+    assert on == pytest.approx(states["probability"].to_numpy())
+
+
+def test_measured_genes_go_out_with_their_nuclei(tmp_path):
+    (tmp_path / "stain.csv").write_text("id,x,y,z,otx,six3\n4,1,1,1,7.5,1\n2,5,5,5,,2\n3,9,9,9,1,3\n")
+    embryodb.import_(tmp_path / "a.atlas", tmp_path / "stain.csv", fixed=True, gene=["otx", "six3"])
+    out = embryodb.export(tmp_path / "a.atlas", "stain", tmp_path / "out.csv", gene=["OTX"]).path
+    rows = list(csv.DictReader(out.read_text().splitlines()))
+    assert {row["id"]: row["otx"] for row in rows} == {"4": "7.5", "2": "", "3": "1"}
+    assert "six3" not in rows[0]
+    with pytest.raises(EmbryoDBError, match="--gene does not apply"):
+        embryodb.export(tmp_path / "a.atlas", "stain", tmp_path / "out.nwk", gene=["otx"])
