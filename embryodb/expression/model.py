@@ -10,8 +10,8 @@ from embryodb.expression.tree import Tree, ratio_of
 from embryodb.lineage.model import Floats, Ints
 
 USUAL_RATES = np.array([0.06, 0.03])  # on and off, per cell cycle, where the data say nothing
-USUAL_TRUST = 0.9
-RATE_WEIGHT, TRUST_WEIGHT = 0.5, 20.0  # of those two, in switches and in matches
+USUAL_TRUST = 0.95
+RATE_WEIGHT, TRUST_WEIGHT = 0.25, 20.0  # of those two, in switches and in matches
 LOOKS = 8  # independent looks that a live reporter gives at a cell in one cycle, at any frame rate
 REPORTER_TRUST, OWN_TRUST = 0.95, 0.999
 

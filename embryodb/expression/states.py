@@ -15,10 +15,9 @@ from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats, Ints
 from embryodb.spec.tables.expression import EVIDENCE
 
-BEFORE, AFTER = (
-    1.3,
-    2.0,
-)  # cell cycles over which confidence fades, before the first evidence and after the last
+# Cell cycles over which confidence fades outside the evidence. Cousins often switch on together, and stay on.
+BEFORE, AFTER = 0.8, 2.0
+PRIOR = (0.05, 0.25)  # what it fades to: the share of cells seen on, within these bounds
 FAINT = 0.1  # evidence with less influence on a nucleus leaves it to the prior
 DISPUTED = 0.25  # how near to 0 or 1 a probability may come where replicates disagree
 
@@ -53,14 +52,23 @@ def fit_gene(target: Lineage, tree: Tree, sources: Sequence[Source], curated: Cu
     believed = [verdict for verdict in verdicts if verdict.used]
     stages = {verdict.stage for verdict in believed}
     ends = [max(verdict.last_time for verdict in believed if verdict.stage == stage) for stage in stages]
-    edges = np.array([tree.times[0], *sorted({*ends, tree.times[-1]} - {tree.times[0]} or {tree.times[0]})])
+    edges = _periods(tree, ends)
     dense = np.arange(tree.times[0], tree.times[-1], tree.cycle / 4) if log_ratio.any() else []
     moments = np.searchsorted(tree.times, [*dense, *edges, *(verdict.last_time for verdict in believed)])
     model = learn(tree, log_ratio, stains, edges, moments)
     for stain in stains:
         log_ratio[stain.rows] += stain.log_ratio(model.trust)
-    prior = np.clip(np.mean([verdict.share_on for verdict in believed]), 0.05, 0.45) if believed else 0.5
+    prior = np.clip(np.mean([verdict.share_on for verdict in believed]), *PRIOR) if believed else 0.5
     return Fit(verdicts, model, log_ratio, seen, moments, float(prior))
+
+
+def _periods(tree: Tree, stages: list[float]) -> Floats:
+    """Times that cut the movie at each stage, and further into periods of at most a cell cycle."""
+    bounds = np.unique([tree.times[0], *stages, tree.times[-1]])
+    pieces = np.ceil(np.diff(bounds) / tree.cycle).astype(int)
+    cuts = np.interp(np.arange(pieces.sum() + 1), np.cumsum([0, *pieces]), bounds)
+    frames = np.unique(np.abs(tree.times - cuts[:, None]).argmin(1))
+    return tree.times[np.resize(frames, max(len(frames), 2))]
 
 
 def confidence(tree: Tree, first: float, last: float) -> Floats:
