@@ -1,8 +1,8 @@
 """Measure every object of a label image in one pass.
 
-Rows of the image are cut into runs of one label. A run's moments have a closed form, so the work per
-voxel is one comparison, and one addition for each channel. Sums of blocks add up, so an image of any size
-is measured a block at a time.
+Rows of the image are cut into runs of one label. A run's moments have a closed form, so a voxel
+costs one comparison, and inside an object one addition for each channel. Sums of blocks add up, so an
+image of any size is measured a block at a time.
 """
 
 from collections.abc import Iterable, Sequence
@@ -68,19 +68,21 @@ def block_sums(
     slabs = []
     for first in range(0, len(rows[0]), step):
         values, *intensities = (image[first : first + step].ravel() for image in rows)
-        inside, begins = values != 0, np.zeros(len(values), bool)
+        begins = np.zeros(len(values), bool)
         np.not_equal(values[1:], values[:-1], out=begins[1:])
-        begins[::width] |= inside[::width]
-        starts = np.flatnonzero(begins)
-        kept = np.flatnonzero(inside[starts])
-        start, count = starts[kept], np.diff(starts, append=len(values))[kept]
-        row, left = np.divmod(start, width)
-        plane, line = np.divmod(row + first, height)
+        begins[::width] |= values[::width] != 0
+        starts = np.append(np.flatnonzero(begins), len(values))
+        kept = np.flatnonzero(values[starts[:-1]] != 0)
+        start = starts[kept]
+        count, row = starts[kept + 1] - start, start // width
+        plane = (row + first) // height
+        left, line = start - row * width, row + first - plane * height
         centre = [left + (count - 1) / 2 + corner[2], line + float(corner[1]), plane + float(corner[0])]
         moments = [count * along for along in centre]
         squares = [moments[a] * centre[b] for a, b in zip(*PAIRS, strict=True)]
         squares[0] += count * (count * count - 1.0) / 12
         packed = np.cumsum(count) - count
+        inside = np.repeat(start - packed, count) + np.arange(count.sum()) if channels else start
         totals = [np.add.reduceat(image[inside], packed, dtype=np.float64) for image in intensities]
         slabs.append(_by_label(whole_labels(values[start]), [count, *moments, *squares, *totals]))
     return _added(slabs)

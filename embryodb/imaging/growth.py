@@ -9,7 +9,7 @@ from embryodb.imaging.blockwise import measure_frames, typical_radius, widened
 from embryodb.lineage.model import Floats, Ints
 from embryodb.store.zarr_image import Box, Image
 
-STEPS_IN_REACH = 4  # growth is worked out on a grid about this fine
+STEPS_IN_REACH = 3  # growth is worked out on a grid about this fine
 FRAMES_TO_CHOOSE = 3  # how many frames show where a gene's signal lies
 
 
@@ -49,15 +49,24 @@ def grow(labels: np.ndarray, spacing: Floats, reach: float) -> np.ndarray:
     from scipy import ndimage
 
     steps = _steps(spacing, reach)
-    samples = [
-        np.minimum(np.arange(0, size, step) + step // 2, size - 1)
-        for size, step in zip(labels.shape, steps, strict=True)
-    ]
-    coarse = labels[np.ix_(*samples)]
+    coarse = labels
+    for axis, (size, step) in enumerate(zip(labels.shape, steps, strict=True)):
+        coarse = coarse.take(np.arange(0, size, step) + step // 2, axis, mode="clip")
     if not coarse.any():
         return labels
-    distance, nearest = ndimage.distance_transform_edt(coarse == 0, spacing * steps, return_indices=True)
-    owner = np.where(distance <= reach, coarse[tuple(nearest)], 0)
+    sampling = spacing * steps
+    nearest = ndimage.distance_transform_edt(
+        coarse == 0, sampling, return_distances=False, return_indices=True
+    )
+    owner = np.empty_like(coarse)
+    rows, columns = np.indices(coarse.shape[1:], sparse=True)
+    for plane, (z, y, x) in enumerate(nearest.swapaxes(0, 1)):  # scipy's own distances take much memory
+        squared = (
+            ((z - plane) * sampling[0]) ** 2
+            + ((y - rows) * sampling[1]) ** 2
+            + ((x - columns) * sampling[2]) ** 2
+        )
+        owner[plane] = np.where(squared <= reach**2, coarse[z, y, x], 0)
     for axis in (2, 1, 0):
         owner = owner.repeat(steps[axis], axis)
     return np.where(labels != 0, labels, owner[tuple(map(slice, labels.shape))])
@@ -65,4 +74,4 @@ def grow(labels: np.ndarray, spacing: Floats, reach: float) -> np.ndarray:
 
 def _steps(spacing: Floats, reach: float) -> Ints:
     """The grid on which `grow` works, in voxels. A block should start on it."""
-    return np.maximum(reach / STEPS_IN_REACH / spacing, 1).astype(int)
+    return np.rint(reach / STEPS_IN_REACH / spacing).clip(1).astype(int)

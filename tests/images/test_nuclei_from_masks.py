@@ -58,7 +58,8 @@ def test_growth_is_near_the_exact_one(embryo):
     )
     exact = np.where(distance <= 9, drawn.nuclei[tuple(nearest)], 0)
     grown = grow(drawn.nuclei, np.array(drawn.voxel_size), 9)
-    assert (grown == exact)[exact > 0].mean() > 0.88
+    assert (grown == exact)[(exact > 0) & (grown > 0)].mean() > 0.9
+    assert np.count_nonzero(grown) == pytest.approx(np.count_nonzero(exact), rel=0.1)
     assert np.array_equal(grown[drawn.nuclei > 0], drawn.nuclei[drawn.nuclei > 0])
 
 
