@@ -40,7 +40,7 @@ class Rows:
                     "it has two nuclei files for one frame. Keep one embryo in each zip or folder."
                 )
             for frame, name in sorted(files):
-                if until_frame is None or frame <= until_frame:
+                if until_frame is None or frame <= until_frame or not texts:
                     lines = members[name]().decode("utf-8-sig", "replace").splitlines()
                     places += [(frame, number) for number, line in enumerate(lines, 1) if line.strip()]
                     texts += filter(str.strip, lines)

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import zarr
 
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.formats.damage import DAMAGE, check_size, reading
-from embryodb.formats.links import linked_lineage, rows_of, whole
+from embryodb.formats.links import frame_ids, linked_lineage, rows_of, whole
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.signatures import geff_groups
 from embryodb.formats.units import micrometres, minutes
+from embryodb.formats.zarr_arrays import check_array
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats, Ints
 
@@ -41,7 +43,15 @@ def read(path: Path, options: ReadOptions) -> Lineage:
         return Graph(groups[0]).lineage()
 
 
+def _find(properties: Properties, kind: str, *names: str | None) -> str | None:
+    """The first of these properties, in any letter case, that is `string`, `floating` or `integer`."""
+    keys = (key for name in names for key in properties if name and key.lower() == name.lower())
+    return next((key for key in keys if getattr(pa.types, f"is_{kind}")(properties[key].type)), None)
+
+
 class Graph:
+    """A GEFF group. Its steps take the properties that they use out of `nodes`; the rest are features."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.notes = path, Counter[str]()
         attributes: dict[str, Any] = dict(zarr.open_group(path, mode="r", use_consolidated=False).attrs)
@@ -65,21 +75,14 @@ class Graph:
         axes = self._axes(nodes)
         position, space_unit = self._position([axes.get(axis) for axis in "xyz"], nodes, len(ids))
         frame, time = self._timeline(axes.get("t"), nodes, len(ids))
-
-        def take(kind: str, *names: str | None) -> pa.Array | None:
-            """Remove the first of these properties that is of a kind: `string`, `floating` or `integer`."""
-            fits = getattr(pa.types, f"is_{kind}")
-            keys = (key for name in names for key in nodes if name and key.lower() == name.lower())
-            return next((nodes.pop(key) for key in keys if fits(nodes[key].type)), None)
-
-        if radius := take("floating", self.meta.get("sphere")):
-            nodes["radius"] = radius
-        related = self.meta.get("related_objects") or []
-        label = take(
-            "integer", *(item.get("node_prop", item.get("label_prop")) for item in related), "seg_id"
-        )
-        volume = take("floating", "volume")
-        given = take("string", "source_id")
+        scales = [axes[axis].get("scale") or 1 for axis in "xyz" if axis in axes] if space_unit else [1]
+        sphere = _find(nodes, "floating", self.meta.get("sphere"), "radius")
+        if sphere:
+            nodes["radius"] = pc.multiply(nodes.pop(sphere), scales[0])
+        # With scaled axes, a volume may be of voxels or not, and stays a feature.
+        volume = _find(nodes, "floating", "volume") if set(scales) == {1} else None
+        name = _find(nodes, "string", "name", "cell_name", "label")
+        given = nodes.pop(_find(nodes, "string", "source_id") or "", None)
         if not given or len(given.drop_null().unique()) < len(ids):
             given = pa.array(ids if ids.dtype.kind in "iu" and int(ids.max()) < 2**63 else ids.astype(str))
         return linked_lineage(
@@ -89,9 +92,9 @@ class Graph:
             space_unit=space_unit,
             time=time,
             time_unit="min",
-            names=take("string", "name", "cell_name", "label"),
-            volume=volume and volume.to_numpy(zero_copy_only=False),
-            label=label and label.fill_null(0),
+            names=nodes.pop(name) if name else None,
+            volume=np.asarray(nodes.pop(volume), float) if volume else None,
+            label=self._labels(nodes, frame),
             features=nodes,
             link_features=self._properties("edges", len(pairs)),
             notes=self.notes,
@@ -99,13 +102,26 @@ class Graph:
             place=lambda row: f"node {ids[row]}",
         )
 
+    def _labels(self, nodes: Properties, frame: Ints) -> Ints | None:
+        """The values of the nodes in a label image, if each has its own within its frame."""
+        related = self.meta.get("related_objects") or []
+        stated = [item.get("node_prop") or item.get("label_prop") for item in related]
+        if name := _find(nodes, "integer", *stated, "seg_id"):
+            label = nodes[name].fill_null(0).to_numpy().astype(np.int64)
+            if (
+                label.min() >= 0
+                and len(frame_ids(frame, label).filter(label > 0).unique()) == (label > 0).sum()
+            ):
+                del nodes[name]
+                return label
+        return None
+
     def _array(self, path: Path) -> np.ndarray:
         name = path.relative_to(self.path).as_posix()
         if not path.is_dir():
             raise KeyError(name)
         array = zarr.open_array(path, mode="r")
-        if re.search(r"""['"](numcodecs\.)?pickle['"]""", str(array.metadata.to_dict())):
-            raise EmbryoDBError(f"{name} is pickled, and pickles are not read. Write it as a plain array.")
+        check_array(array, name)
         self.unpacked += (
             max(math.prod(array.shape), math.prod(array.chunks)) * array.dtype.itemsize + 1000 * array.nchunks
         )

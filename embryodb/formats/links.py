@@ -110,7 +110,7 @@ def linked_lineage(
         rest[key.lower()] = np.asarray(columns.pop(key)) == 1
     for key, values in (link_features or {}).items():
         values = values.take(pa.array(links.link, mask=links.link < 0))
-        if key.lower() == "probability":
+        if key.lower() == "probability" and _are_probabilities(values):
             rest["link_probability"] = values.to_numpy(zero_copy_only=False)
         else:
             columns[f"link_{key}" if key in columns else key] = values
@@ -128,6 +128,10 @@ def linked_lineage(
         notes=counted,
         **rest,
     )
+
+
+def _are_probabilities(values: pa.Array) -> bool:
+    return pa.types.is_floating(values.type) and not (np.abs(np.asarray(values, float) - 0.5) > 0.5).any()
 
 
 def frame_minutes(

@@ -32,12 +32,16 @@ def name_founders(lineage: Lineage, feature: str) -> Lineage:
         raise EmbryoDBError(f"There is no tag set '{feature}'. Choose from: {listing(texts, 20) or 'none'}.")
     tags = texts[feature.lower()].dictionary_encode()
     code = tags.indices.fill_null(-1).to_numpy()
-    given, notes = lineage.cells.given_name.copy(), Counter(lineage.notes)
-    for number, tag in enumerate(tags.dictionary.to_pylist()):
-        rows = np.flatnonzero(code == number)
-        first = lineage.cell[rows[lineage.frame[rows] == lineage.frame[rows].min()]]
-        if len(first) > 1:
-            notes["tags name no founder, as they start on several cells at once"] += 1
-        elif given[first[0]] is None:
-            given[first[0]] = tag
-    return replace(lineage, cells=replace(lineage.cells, given_name=given, name=given), notes=notes)
+    rows = np.flatnonzero(code >= 0)
+    earliest = np.full(len(tags.dictionary), lineage.frames[-1])
+    np.minimum.at(earliest, code[rows], lineage.frame[rows])
+    first = rows[lineage.frame[rows] == earliest[code[rows]]]
+    carriers = np.bincount(code[first])
+    given = lineage.cells.given_name.copy()
+    for row in first[carriers[code[first]] == 1]:
+        given[lineage.cell[row]] = given[lineage.cell[row]] or tags[row].as_py()
+    shared = Counter(
+        {"tags name no founder, as they start on several cells at once": int((carriers > 1).sum())}
+    )
+    cells = replace(lineage.cells, given_name=given, name=given)
+    return replace(lineage, cells=cells, notes=lineage.notes + shared)

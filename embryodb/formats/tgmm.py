@@ -31,7 +31,7 @@ def read(path: Path, options: ReadOptions) -> Lineage:
     earlier: dict[int, tuple[Ints, int]] = {}  # each frame's ids, and the row of its first
     count = 0
     for frame, file in sorted(files):
-        if options.until_frame is not None and frame > options.until_frame:
+        if parts and options.until_frame is not None and frame > options.until_frame:
             break
         with reading(file, "TGMM XML"):
             if frame in earlier:

@@ -30,7 +30,9 @@ def write(lineage: Lineage, out: Path) -> list[str]:
     links, probability = outgoing.all_links(lineage)
     edges = {"SPOT_SOURCE_ID": pa.array(ids[links[:, 0]]), "SPOT_TARGET_ID": pa.array(ids[links[:, 1]])}
     costs = spots.pop("LINK_COST", pa.nulls(len(ids), pa.float64())).take(links[:, 1])
-    edges["LINK_COST"] = costs.fill_null(-1)
+    edges["LINK_COST"] = pc.if_else(lineage.predecessor[links[:, 1]] == links[:, 0], costs, None).fill_null(
+        -1
+    )
     if probability is not None:
         edges["PROBABILITY"] = pa.array(probability, from_pandas=True)
     track = np.unique(outgoing.components(len(ids), links)[links[:, 0]], return_inverse=True)[1]

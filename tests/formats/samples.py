@@ -108,7 +108,7 @@ def mastodon_members():
 def zipped(path, members):
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in members.items():
-            archive.writestr(name, content)
+            archive.writestr(zipfile.ZipInfo(name), content)  # undated, so always the same bytes
     return path
 
 

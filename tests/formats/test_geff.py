@@ -31,6 +31,21 @@ def test_display_hints_frames_names_and_vectors(tmp_path):
     assert (set(lineage.features), note(lineage, "outline")) == ({"gfp", "v_0", "v_1"}, 3)
 
 
+@pytest.mark.parametrize(("values", "label"), [([4, 4, 5], [4, 4, 5]), ([4, 5, 5], None), ([-1, 1, 2], None)])
+def test_only_what_can_be_labels_are_labels(tmp_path, values, label):
+    lineage = read_lineage(geff(tmp_path, 3, {"seconds": [0, 1, 1], "seg_id": values}))
+    assert (None if lineage.label is None else lineage.label.tolist()) == label
+    assert ("seg_id" in lineage.features) == (label is None)
+
+
+def test_sizes_follow_scaled_axes_or_stay_features(tmp_path):
+    axes = [{"name": "seconds", "type": "time"}]
+    axes += [{"name": name, "type": "space", "scale": 500, "scaled_unit": "nm"} for name in ("row", "col")]
+    lineage = read_lineage(geff(tmp_path, 3, {"r": [4.0] * 3, "volume": [9.0] * 3}, axes=axes, sphere="r"))
+    assert (lineage.position[0].tolist(), lineage.features["radius"][0].as_py()) == ([3.5, 2, 0], 2)
+    assert (lineage.volume, lineage.features["volume"][0].as_py()) == (None, 9)
+
+
 def test_without_axes_nothing_is_calibrated(tmp_path):
     lineage = read_lineage(geff(tmp_path, 3, {"t": [0.0, 1, 1], "x": [1, 2, 3], "y": [4, 5, 6]}, axes=None))
     assert (lineage.space, lineage.time_calibrated, lineage.position[0].tolist()) == (

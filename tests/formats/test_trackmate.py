@@ -53,6 +53,11 @@ def test_pixels_and_frames_are_not_calibrated(tmp_path):
     assert (lineage.space, lineage.time_calibrated, lineage.position[0, 0]) == ("unknown", False, 1000)
 
 
+def test_scores_of_links_are_not_probabilities(tmp_path):
+    lineage = read_lineage(trackmate(tmp_path, TRACKMATE.replace("LINK_COST", "PROBABILITY")))
+    assert (lineage.link_probability, by_id(lineage, lineage.features["PROBABILITY"])["3"]) == (None, 3.5)
+
+
 def test_spots_without_tracks(tmp_path):
     lineage = read_lineage(
         trackmate(tmp_path, re.sub("<AllTracks>.*</FilteredTracks>", "", TRACKMATE, flags=re.S))
