@@ -39,15 +39,14 @@ def nearest(rising: Floats, values: Floats) -> Ints:
     return np.rint(np.interp(values, rising, np.arange(len(rising)))).astype(int)
 
 
-def greedy(cost: Floats, left: Ints, right: Ints) -> Ints:
-    """The candidates kept, cheapest first, when no value of `left` or `right` may be used twice."""
+def greedy(cost: Floats, *uses: Ints) -> Ints:
+    """The candidates kept, cheapest first, when no number in `uses` may serve two. `~` makes a second kind."""
     order = np.argsort(cost, kind="stable")
-    kept, lefts, rights = [], set(), set()
-    for index, one, other in zip(order.tolist(), left[order].tolist(), right[order].tolist(), strict=True):
-        if one not in lefts and other not in rights:
+    kept, used = [], set[int]()
+    for index, numbers in zip(order.tolist(), np.column_stack(uses)[order].tolist(), strict=True):
+        if used.isdisjoint(numbers):
             kept.append(index)
-            lefts.add(one)
-            rights.add(other)
+            used.update(numbers)
     return np.array(kept, int)
 
 
@@ -62,7 +61,7 @@ def assigned(gain: Floats, left: Ints, right: Ints) -> np.ndarray:
     return min_weight_full_bipartite_matching(gains, maximize=True)[1][row] == column
 
 
-def best_of(group: Ints, merit: Floats) -> Ints:
+def best_of(group: Ints, merit: np.ndarray) -> Ints:
     """The index of the entry with most merit in each group that has one."""
     order = np.lexsort((-merit, group))
     return order[np.diff(group[order], prepend=-2) != 0]
@@ -80,7 +79,7 @@ def spacing_of(points: Floats) -> float:
     return float(np.median(distance)) or np.nan
 
 
-def filled(at: Floats, known_at: Floats, values: Floats, default: float = 1.0) -> Floats:
-    """Interpolate between those `values` that are not NaN."""
+def filled(at: np.ndarray, known_at: np.ndarray, values: Floats) -> Floats:
+    """Interpolate between those `values` that are not NaN; 1 if all are."""
     known = np.isfinite(values)
-    return np.interp(at, known_at[known], values[known]) if known.any() else np.full(len(at), default)
+    return np.interp(at, known_at[known], values[known]) if known.any() else np.ones(len(at))

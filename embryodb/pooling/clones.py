@@ -20,10 +20,13 @@ GAIN = 3.0  # of two cells on the same path
 USUAL_DISTANCE = 0.55
 FARTHEST = 2.0  # pairs further apart than this are not followed
 USUAL_DELAY = 0.12
-OUTLASTS = 0.3  # a cell that goes on this long after the other divides may hide a division
+OUTLASTS = 0.2  # a cell that goes on this long after the other divides may hide a division
 MISSED_DIVISION = 3.0
 SAME_NAME = 0.5
-DIRECTION = 1.0
+DIRECTION = 2.0
+INHERITED = 0.7
+FLOOR = 3
+KEEP = 3
 DOUBT = 1.0  # a lead of this much in score is odds of e to 1
 _PHASES = np.array([0.1, 0.5, 0.9])
 
@@ -40,6 +43,7 @@ class _Level:
     u: Ints
     v: Ints
     shift: Floats  # added to u's times, so that the last common division is simultaneous
+    offset: Floats  # from v's mother to u's, where they ended
     value: Floats = field(init=False)
     moves: list[Ints] = field(init=False)  # the pairs that go on: both dividing, only v, only u
     bonus: Floats = field(init=False)  # (both dividing, 2): for the straight and the crossed pairing
@@ -58,8 +62,8 @@ class Clones:
 
 def match_clones(tree: Tree, template: Tree, u: Ints, v: Ints, farthest: float = FARTHEST) -> Clones:
     """Match the clones of cells `u` of an aligned embryo with those of cells `v` of a template."""
-    levels = [_Level(u, v, np.zeros(len(u)))]
-    while len((below := _expand(tree, template, levels[-1], farthest)).u):
+    levels = [_Level(u, v, np.zeros(len(u)), np.zeros((len(u), 3)))]
+    while len((below := _expand(tree, template, levels[-1], farthest if levels[1:] else np.inf)).u):
         levels.append(below)
     values = np.zeros(0)
     for level in reversed(levels):
@@ -76,7 +80,8 @@ def _expand(tree: Tree, template: Tree, level: _Level, farthest: float) -> _Leve
     length = template.end[v] + np.minimum(delay, 0) * cycle - start
     time = start[:, None] + np.maximum(length, 0)[:, None] * _PHASES
     apart = tree.at(u[:, None], time - shift[:, None]) - template.at(v[:, None], time)
-    square = squares(apart) / template.spacing(time[:, 1:2]) ** 2
+    unit = template.spacing(time[:, 1:2]) ** 2
+    square = squares(apart - INHERITED * level.offset[:, None]) / unit
     named = (tree.name[u] == template.name[v]) & (tree.name[u] >= 0)
     weight = np.clip(2 * length / cycle, 0.3, 1)
     level.value = weight * closeness(square).mean(axis=1) + SAME_NAME * named
@@ -100,6 +105,7 @@ def _expand(tree: Tree, template: Tree, level: _Level, farthest: float) -> _Leve
             [theirs[:, [0, 1, 1, 0]], template.daughters[v[only_v]], v[only_u].repeat(2)], axis=None
         ),
         np.concatenate([together.repeat(4), shift[only_v].repeat(2), shift[only_u].repeat(2)]),
+        apart[np.concatenate([both.repeat(4), only_v.repeat(2), only_u.repeat(2)]), -1],
     )
 
 
@@ -109,8 +115,8 @@ def _collect(level: _Level, below: Floats) -> Floats:
     paired, single = np.split(below, [4 * len(both)])
     single = single.reshape(-1, 2) - MISSED_DIVISION
     level.best = np.full((len(level.u), 7), -np.inf)
-    level.best[:, 0] = -MISSED_DIVISION * np.isin(np.arange(len(level.u)), both)
-    level.best[both, 1:3] = np.maximum(paired, -GAIN).reshape(-1, 2, 2).sum(axis=2) + level.bonus
+    level.best[:, 0] = -(2 * FLOOR + MISSED_DIVISION) * np.isin(np.arange(len(level.u)), both)
+    level.best[both, 1:3] = np.maximum(paired, -FLOOR).reshape(-1, 2, 2).sum(axis=2) + level.bonus
     level.best[only_v, 3:5], level.best[only_u, 5:7] = single[: len(only_v)], single[len(only_v) :]
     level.value += level.best.max(axis=1)
     return level.value
@@ -146,7 +152,7 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
         sure = expit((level.best[mother, move[source]] - level.best[mother, 2 * entry - side]) / DOUBT)
         rival = np.where(entry < 3, template.daughters[level.v[mother]].sum(axis=1) - below.v[at], -1)
         root, probability, doubt = root[source], probability[source] * sure, probability[source] * (1 - sure)
-        fits = below.value[at] > 0
+        fits = below.value[at] > -KEEP
         at, root, entry, rival, probability, doubt = (
             column[fits] for column in (at, root, entry, rival, probability, doubt)
         )

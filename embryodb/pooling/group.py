@@ -14,7 +14,7 @@ from embryodb.pooling.timing import Warp
 from embryodb.pooling.tree import Pairs, Tree
 
 log = logging.getLogger("embryodb")
-MOST_ROUNDS = 4
+MOST_ROUNDS = 5
 
 
 @dataclass
@@ -38,16 +38,21 @@ class Group:
     def rematch(self) -> None:
         self.members = {name: improve(member, self.template) for name, member in self.members.items()}
 
-    def update(self, grow: bool) -> None:
-        """Make the template anew from the members' pairs."""
+    def update(self, grow_beyond: float = np.inf) -> int:
+        """Make the template anew from the members' pairs, and give its number of credible cells.
+
+        If those are more than `grow_beyond`, it also takes on the branches that it lacks.
+        """
         parent, placed = prune(
             self.template, [Placed(one.placed(), one.pairs) for one in self.members.values()]
         )
-        if grow:
+        credible = len(parent)
+        if credible > grow_beyond:
             parent, placed = graft(parent, placed)
         self.template = average(parent, placed)
         for (name, member), new in zip(self.members.items(), placed, strict=True):
             self.members[name] = replace(member, pairs=new.pairs)
+        return credible
 
 
 def place(tree: Tree, template: Tree, mirror: bool) -> tuple[Alignment | None, float]:
@@ -112,18 +117,17 @@ def _grow(group: Group, trees: Mapping[str, Tree], waiting: list[str], mirror: b
         group.admit(trees, waiting[:size], mirror)
         waiting = waiting[size:]
         if len(group.members) > before and waiting:
-            group.update(grow=True)
+            group.update(grow_beyond=0)
 
 
 def _refine(group: Group) -> None:
     """Match all members to their mean until it stops growing, and once more."""
-    for _ in range(MOST_ROUNDS):
-        before = len(group.template)
-        group.update(grow=True)
+    before = 0
+    for left in reversed(range(MOST_ROUNDS)):
+        limit = 1.002 * before if left else np.inf
+        before = group.update(limit)
         log.info("Matching %d embryos to a tree of %d cells", len(group.members), len(group.template))
         group.rematch()
-        if len(group.template) <= 1.01 * before:
+        if before <= limit:
             break
-    group.update(grow=False)
-    group.rematch()
-    group.update(grow=False)
+    group.update()

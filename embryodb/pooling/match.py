@@ -11,6 +11,7 @@ from embryodb.pooling.arrays import assigned
 from embryodb.pooling.clones import DOUBT, FARTHEST, OUTLASTS, Clones, match_clones
 from embryodb.pooling.tree import Flags, Pairs, Tree
 
+HEIR = 5
 NEAREST = 8  # template cells that are tried for each root
 
 
@@ -35,7 +36,7 @@ def match(
         clones = match_clones(tree, template, u, v, farthest)
         # A daughter that fits nowhere else is still her mother's daughter, however far she has strayed.
         heir = (last[tree.parent[u]] >= 0) & (last[tree.parent[u]] == template.parent[v])
-        value = np.where(heir, np.maximum(clones.value, 0) + 1, clones.value)
+        value = np.where(heir, np.maximum(clones.value, 0) + HEIR, clones.value)
         kept = _claim(clones, _order(u, v, value), matched, claims)
         pairs, root = clones.pairs.take(kept), clones.root[kept]
         is_root = np.diff(root, prepend=-1) != 0

@@ -12,8 +12,9 @@ from scipy.spatial import KDTree
 
 from embryodb.lineage import Lineage, build_lineage
 from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.arrays import filled, greedy, means, spacing_of, squares, sums
+from embryodb.pooling.arrays import best_of, filled, greedy, means, spacing_of, spans, squares, sums
 from embryodb.pooling.motion import moved, steadying
+
 
 LONGEST_GAP = 4  # frames; across a longer one, the match to the other embryos finds a track's place
 
@@ -95,11 +96,11 @@ class _Tracks:
         found[self.parent] = np.arange(len(self.parent))
         return found[:-1]
 
-    def earlier(self, rows: Ints, frames: int) -> tuple[Ints, Ints, Ints]:
+    def earlier(self, rows: Ints, frames: int, nearest: int = 4) -> tuple[Ints, Ints, Ints]:
         """The nearest few nuclei in each of the frames before: (row, earlier row, frames between)."""
         row, gap = np.repeat(rows, frames), np.tile(np.arange(1, frames + 1), len(rows))
         places = np.column_stack([self.position[row], (self.moment[row] - gap) * self._apart])
-        found = self._index.query(places, 4, distance_upper_bound=self._apart / 2)[1]
+        found = self._index.query(places, nearest, distance_upper_bound=self._apart / 2)[1]
         which, rank = np.nonzero(found < len(self.parent))
         return row[which], found[which, rank], gap[which]
 
@@ -120,13 +121,10 @@ class _Tracks:
         swapped = squares(jump[old] + change * share[old]) + squares(jump[new] - change * share[new])
         after = np.where(other < 0, 3 * squares(position[one] - position[new]), swapped)
         better = (old != new) & (after < 0.4 * before) & (self.moment[old] == self.moment[new])
-        used: set[int] = set()
-        for index in np.flatnonzero(better)[np.argsort((after - before)[better], kind="stable")]:
-            if used.isdisjoint(pair := (int(old[index]), int(new[index]))):
-                used.update(pair)
-                parent[one[index]] = new[index]
-                if other[index] >= 0:
-                    parent[other[index]] = old[index]
+        kept = np.flatnonzero(better)[greedy((after - before)[better], old[better], new[better])]
+        parent[one[kept]] = new[kept]
+        kept = kept[other[kept] >= 0]
+        parent[other[kept]] = old[kept]
 
     def join(self, surely: bool) -> None:
         """Link starts to ends: first the very near ones, then, lone nuclei aside, the fairly near."""
@@ -138,21 +136,42 @@ class _Tracks:
         limit = np.minimum(reach, 0.4 * spacing) if surely else np.minimum(0.5 * spacing + reach / 2, spacing)
         near = open_ended[end] & usable[end] & (distance < limit)
         start, end = start[near], end[near]
-        kept = greedy(distance[near] + 2 * self.step[start] * gap[near], start, end)
+        kept = greedy(distance[near] + 2 * self.step[start] * gap[near], start, ~end)
         self.parent[start[kept]] = end[kept]
 
     def branch(self) -> None:
-        """Make a track that starts from nothing the sister of one that leaves the same place."""
-        count, successor = self.successors, self.successor
-        start, mother, gap = self.earlier(np.flatnonzero((self.parent < 0) & (count > 0)), LONGEST_GAP)
-        start, mother, gap = (column[count[mother] == 1] for column in (start, mother, gap))
-        sister = successor[mother]
+        """Make a track that starts from nothing the sister of one that leaves the same place the other way."""
+        count, successor, position = self.successors, self.successor, self.position
+        start, mother, gap = self.earlier(np.flatnonzero((self.parent < 0) & (count > 0)), LONGEST_GAP, 10)
+        # The sister goes on from the mother or, if the mother's track has ended, is an orphan too.
+        linked = np.flatnonzero(count[mother] == 1)
+        ended = np.flatnonzero((count[mother] == 0) & (self.parent[mother] >= 0))
+        ended = ended[np.argsort(mother[ended], kind="stable")]
+        which, twin = spans(np.searchsorted(mother[ended], mother[ended]), np.arange(len(ended)))
+        sister = np.concatenate([successor[mother[linked]], start[ended[twin]]])
+        start, mother, gap = (
+            column[np.concatenate([linked, ended[which]])] for column in (start, mother, gap)
+        )
+        level = sister
         for _ in range(LONGEST_GAP):
-            behind = (self.moment[sister] < self.moment[start]) & (count[sister] == 1)
-            sister = np.where(behind, successor[sister], sister)
-        one, other, step = self.position[start], self.position[sister], self.step[start]
-        error = np.sqrt(squares((one + other) / 2 - self.position[mother]))
-        near = error < np.minimum(0.25 * np.sqrt(squares(one - other)) + step, 0.4 * self.spacing[start])
-        start, mother = start[near], mother[near]
-        kept = greedy((error + 0.3 * step * gap)[near], start, mother)
-        self.parent[start[kept]] = mother[kept]
+            level = np.where(
+                (self.moment[level] < self.moment[start]) & (count[level] == 1), successor[level], level
+            )
+        one, other, step = (
+            position[start] - position[mother],
+            position[level] - position[mother],
+            self.step[start],
+        )
+        error, leap, apart = (np.sqrt(squares(vector)) for vector in ((one + other) / 2, other, one - other))
+        near = np.flatnonzero(error < np.minimum(0.25 * apart + step, 0.7 * self.spacing[start]))
+        # A division also explains the leap in the sister's track.
+        cost = error - 0.8 * np.minimum(leap, apart / 2) + 0.6 * step * gap
+        # Where another track would do nearly as well, the other embryos are the better judge.
+        likeliest, runner_up = np.zeros(len(count), int), np.full(len(count), np.inf)
+        best = best_of(start, -cost)
+        likeliest[start[best]] = level[best]
+        rival = level != likeliest[start]
+        np.minimum.at(runner_up, start[rival], cost[rival])
+        near = near[cost[near] + 0.15 * self.spacing[start[near]] < runner_up[start[near]]]
+        kept = near[greedy(cost[near], start[near], sister[near], ~mother[near])]
+        self.parent[start[kept]] = self.parent[sister[kept]] = mother[kept]

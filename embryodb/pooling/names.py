@@ -31,11 +31,11 @@ def elect(cells: int, cell: Ints, name: Ints, weight: Floats) -> Ints:
     named = (name >= 0) & (cell >= 0)
     choices, choice = np.unique(name[named] * cells + cell[named], return_inverse=True)
     name, cell = np.divmod(choices, cells)
-    votes = np.bincount(choice, weight[named], len(choices))
+    votes = np.bincount(choice, weight[named], len(choices)).astype(float)
     most = np.zeros(name.max(initial=0) + 1)
     np.maximum.at(most, name, votes)
     serious = np.flatnonzero(votes >= 0.5 * most[name])
-    won = serious[greedy(-votes[serious], cell[serious], name[serious])]
+    won = serious[greedy(-votes[serious], cell[serious], ~name[serious])]
     elected = np.full(cells, -1)
     elected[cell[won]] = name[won]
     return elected
