@@ -88,7 +88,7 @@ def from_10x(
 
 
 def _read_table(path: Path, genes: Sequence[str], annotations: Sequence[str]) -> Counts:
-    table = read_table(path, [*GENE_IDS, "cell", "barcode"])
+    table = read_table(path, (GENE_IDS | CELL_IDS) - {""})
     if not any(table.headers) or not len(table):
         raise EmbryoDBError(f"{path} needs a header that names the genes, and below it a row for each cell.")
     first, wanted = table.columns[0], {gene.lower() for gene in genes}

@@ -91,11 +91,11 @@ def with_metadata(counts: Counts, path: Path, columns: Sequence[str] = ()) -> Co
     table = read_table(path, ["cell", "barcode", *columns])
     ids = set(counts.cells)
     key = max(table.columns, key=lambda column: len(ids.intersection(texts(column))))
-    row_of = _rows_by_id(key)
-    if ids.isdisjoint(row_of):
+    if ids.isdisjoint(texts(key)):
         raise EmbryoDBError(
             f"{path}: no column holds the cell ids of {counts.path}, such as {listing(counts.cells[:3])}. Add one."
         )
+    row_of = _rows_by_id(key)
     rows = np.array([row_of.get(cell, -1) for cell in counts.cells])
     about = {column.header: np.append(texts(column), "")[rows].copy for column in table.columns}
     return replace(counts, about_cells={**counts.about_cells, **about})

@@ -7,14 +7,12 @@ from scipy import sparse
 
 from embryodb.lineage.model import Floats, Ints
 
-BLOCK = 4_000_000  # entries of a temporary matrix
-
 Neighbours = tuple[Ints, Floats]  # for each point, others and their distances, nearest first
 
 
-def blocks(rows: int, width: int) -> Iterator[slice]:
-    """Runs of rows that each hold about `BLOCK` entries."""
-    step = max(1, BLOCK // max(width, 1))
+def blocks(rows: int, width: int, size: int = 4_000_000) -> Iterator[slice]:
+    """Runs of rows that each hold about `size` entries."""
+    step = max(1, size // max(width, 1))
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
@@ -25,19 +23,21 @@ def squared_distances(a: Floats, b: Floats) -> Floats:
     return np.maximum(found, 0, out=found)
 
 
-def smallest(matrix: Floats, count: int) -> tuple[Ints, Floats]:
+def smallest(matrix: Floats, count: int) -> Neighbours:
     """The columns and values of each row's least entries, ascending."""
     count = min(count, matrix.shape[1])
-    columns = np.argpartition(matrix, count - 1, axis=1)[:, :count]
+    cached = blocks(*matrix.shape, size=50_000)
+    columns = np.vstack([matrix[rows].argpartition(count - 1)[:, :count].astype(np.int32) for rows in cached])
     columns = np.take_along_axis(columns, np.take_along_axis(matrix, columns, 1).argsort(axis=1), 1)
     return columns, np.take_along_axis(matrix, columns, 1)
 
 
 def neighbours(distance: Floats, count: int) -> Neighbours:
     """Each point's nearest other points and their distances, from a square matrix."""
-    others = distance.copy()
-    np.fill_diagonal(others, np.inf)
-    return smallest(others, min(count, len(others) - 1))
+    columns, values = smallest(distance, count + 1)
+    others = columns != np.arange(len(columns))[:, None]
+    others[others.all(axis=1), -1] = False  # among many equal points, a point may not find itself
+    return columns[others].reshape(len(columns), -1), values[others].reshape(len(columns), -1)
 
 
 def averaging(columns: Ints, weights: Floats, width: int) -> sparse.csr_array:
@@ -55,11 +55,13 @@ def group_means(group: Ints, mass: Floats | None = None) -> sparse.csr_array:
 
 
 def k_means(points: Floats, count: int, random: np.random.Generator) -> Ints:
-    """Each point's group, of at most `count`, by a few of Lloyd's steps."""
+    """Each point's group, of at least 2 and at most `count`, by a few of Lloyd's steps."""
     group = np.arange(len(points))
     if len(points) <= count:
         return group
-    centres = points[random.choice(len(points), count, replace=False)]
+    centres = random.permutation(np.unique(points, axis=0))[:count]
+    if len(centres) == 1:
+        return group % count
     for _ in range(8):
         half = (centres * centres).sum(axis=1) / 2
         nearest = [(points[rows] @ centres.T - half).argmax(axis=1) for rows in blocks(len(points), count)]
@@ -73,4 +75,4 @@ def correlation(a: Floats, b: Floats) -> Floats:
     known = ~np.isnan(b)
     count = np.maximum(known.sum(axis=0), 1)
     a, b = (np.where(known, x - np.where(known, x, 0).sum(axis=0, dtype=float) / count, 0) for x in (a, b))
-    return (a * b).sum(axis=0) / np.sqrt((a * a).sum(axis=0) * (b * b).sum(axis=0) + 1e-30)
+    return np.clip((a * b).sum(axis=0) / np.sqrt((a * a).sum(axis=0) * (b * b).sum(axis=0) + 1e-60), -1, 1)

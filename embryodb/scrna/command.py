@@ -71,7 +71,7 @@ def map_scrna(
     layer: str | None = None,
     marker: Sequence[str] = (),
     method: Method = "field",
-    unbalanced: bool = False,
+    unbalanced: bool | None = None,
     average: bool = False,
     lineage_weight: float | None = None,
     seed: int = 0,
@@ -89,7 +89,8 @@ def map_scrna(
         layer: The matrix of an h5ad file: a layer or raw. By default X.
         marker: A gene to map through. By default all that both sides have.
         method: field fits a smooth field of expression; gromov is novoSpaRc's fused Gromov-Wasserstein.
-        unbalanced: Let cell types that one side lacks go without a partner.
+        unbalanced: Let cell types that one side lacks go without a partner. By default only if a marker
+            is on in clearly different shares of the two sides.
         average: First reduce the sequenced cells, by k-means, to as many as the specimen has.
         lineage_weight: From 0, for space alone, to 1, for lineage alone. By default what suits the markers.
         seed: For the random starts.
@@ -136,6 +137,8 @@ def map_scrna(
             most_profiles=min(len(rows), 2 * MOST_PROFILES) if average else MOST_PROFILES,
             seed=seed,
         )
+        if mapping.unbalanced:
+            notes.append("Transport was unbalanced: cells without a partner could be left out.")
         if poor := int((mapping.support < LOW_SUPPORT).sum()):
             notes.append(f"Few sequenced cells resemble {counted(poor, 'cell')}: see the column `support`.")
         frame, minutes = int(lineage.frame[rows[0]]), float(lineage.time[rows[0]])
@@ -249,6 +252,7 @@ def _summary(report: Mapped, mapping: Mapping, data: Counts, method: Method) -> 
         "method": [method],
         "n_sequenced": [report.sequenced],
         "n_profiles": [mapping.coupling.shape[1]],
+        "unbalanced": [mapping.unbalanced],
         "lineage_weight": [report.lineage_weight],
         "accuracy": [report.median_accuracy],
     }

@@ -31,8 +31,8 @@ class Tuning:
     sweeps: int  # of Sinkhorn's scaling, for each field
 
 
-COARSE = Tuning(sharpness=2.0, floor=0.1, marker_weight=3.0, rigidity=1.0, sweeps=6)
-FINE = Tuning(sharpness=1.5, floor=0.3, marker_weight=2.5, rigidity=0.97, sweeps=8)
+COARSE = Tuning(sharpness=2.0, floor=0.1, marker_weight=3.0, rigidity=1.0, sweeps=5)
+FINE = Tuning(sharpness=1.5, floor=0.3, marker_weight=2.5, rigidity=0.97, sweeps=6)
 
 
 class FieldSolver:
@@ -51,12 +51,12 @@ class FieldSolver:
     def solve(self, markers: Ints) -> Floats:
         """Sites by profiles; each row sums to 1."""
         plan = self._outline_plan(markers, STARTS, 6)
-        return self._refine(self.full, markers, plan, [step for step in self.fine for _ in range(3)])
+        return self._refine(self.full, markers, plan, [step for step in self.fine for _ in range(2)])
 
     def sketch(self, markers: Ints) -> Floats:
         """Sites by the outline's groups, with less effort."""
-        plan = self._outline_plan(markers, max(1, 8 // len(markers)), 3)
-        return self._refine(self.outline.halfway, markers, plan, self.fine[1:])
+        plan = self._outline_plan(markers, max(1, 8 // len(markers)), 2 if len(markers) > 8 else 3)
+        return self._refine(self.outline.halfway, markers, plan, self.fine[-1:])
 
     def _refine(self, problem: Problem, markers: Ints, plan: Floats, steps: list[sparse.csr_array]) -> Floats:
         features, by_group = (np.hstack([p.diffusion, p.components]) for p in (problem, self.outline.problem))

@@ -83,7 +83,7 @@ def fit_geometry(embryo: Embryo, sites: Ints, stained: Floats, lineage_weight: f
 
     def blend(weight: float) -> Geometry:
         scales = (1 - weight) / _reach(space), weight / _reach(tree)
-        between = space * scales[0] + tree * scales[1]
+        between = space * scales[0] + tree * scales[1] if weight else space * scales[0]
         near = neighbours(between, MOST_NEIGHBOURS)
         coherence = np.mean(correlation(smoother(near, CLOSE) @ filled, known).clip(0) ** 2)
         return Geometry(embryo, sites, weight, scales, between, near, float(coherence))

@@ -1,16 +1,18 @@
 """From counts, positions and markers to a sparse coupling, with its accuracy on markers left out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from embryodb.lineage.model import Floats, Ints
 from embryodb.scrna.arrays import averaging, blocks, correlation, smallest, squared_distances
 from embryodb.scrna.field import FieldSolver
 from embryodb.scrna.geometry import CLOSE, Embryo, Geometry, fit_geometry, smoother
-from embryodb.scrna.markers import chance_on, evidence, unbalanced_masses
+from embryodb.scrna.markers import chance_on, compositions_differ, evidence, unbalanced_masses
 from embryodb.scrna.problem import Problem, outline
 from embryodb.scrna.profiles import Profiles, make_profiles
 
@@ -30,6 +32,7 @@ class Mapping:
     coupling: sparse.csr_array  # cells by profiles; each row sums to 1
     profiles: Profiles
     geometry: Geometry
+    unbalanced: bool
     support: Floats  # per cell, 0 to 1: near 0 where no sequenced cells have its markers
     accuracy: Floats  # per marker: Pearson's r between it and its imputation without it; NaN if it is alone
 
@@ -45,7 +48,7 @@ def map_cells(
     marker_columns: Ints,
     *,
     method: Method = "field",
-    unbalanced: bool = False,
+    unbalanced: bool | None = None,
     lineage_weight: float | None = None,
     most_profiles: int = MOST_PROFILES,
     seed: int = 0,
@@ -64,7 +67,10 @@ def map_cells(
     sites = np.sort(random.permutation(len(stained))[:MOST_SITES])
     geometry = fit_geometry(embryo, sites, stained, lineage_weight)
     share_on = None if unbalanced else np.nanmean(stained, axis=0)
-    states, ratios = evidence(stained, chance_on(levels, profiles, share_on))
+    chance = chance_on(levels, profiles, share_on)
+    if unbalanced is None:
+        unbalanced = compositions_differ(stained, chance, profiles)
+    states, ratios = evidence(stained, chance)
     even = np.full(len(sites), 1 / len(sites), np.float32)
     problem = Problem(
         geometry.between,
@@ -82,27 +88,23 @@ def map_cells(
     if unbalanced:
         problem = replace(problem, site_mass=site_mass, profile_mass=profile_mass)
 
-    small = outline(problem, random)
-    solver = _solver(method)(problem, small, random)
     blur = _blur(geometry, profiles.reliability)
-    plan = solver.solve(markers)
-    for step in blur:
-        plan = step @ plan
-
-    accuracy = np.full(len(markers), np.nan)
-    for fold in range(min(len(markers), MOST_FOLDS) if len(markers) > 1 else 0):
-        out = markers[fold::MOST_FOLDS]
-        predicted = solver.sketch(np.delete(markers, out)) @ (small.means @ levels[:, out])
-        for step in blur:
-            predicted = step @ predicted
-        accuracy[out] = correlation(predicted, stained[sites][:, out])
+    with threadpool_limits(1):  # these products are small, and threads would mostly wait
+        small = outline(problem, random)
+        solver = _solver(method)(problem, small, random)
+        plan = blur(solver.solve(markers))
+        accuracy = np.full(len(markers), np.nan)
+        for fold in range(min(len(markers), MOST_FOLDS) if len(markers) > 1 else 0):
+            out = markers[fold::MOST_FOLDS]
+            predicted = solver.sketch(np.delete(markers, out)) @ (small.means @ levels[:, out])
+            accuracy[out] = correlation(blur(predicted), stained[sites][:, out])
 
     coupling, support = _strongest(plan), np.minimum(site_mass / np.median(site_mass), 1)
     if len(sites) < len(stained):
         lend = _nearest_sites(geometry, states[:, :, 0])
         coupling = sparse.vstack([_strongest(lend[rows] @ plan) for rows in blocks(*lend.shape)], "csr")
         support = lend @ support
-    return Mapping(coupling, profiles, geometry, support, accuracy)
+    return Mapping(coupling, profiles, geometry, unbalanced, support, accuracy)
 
 
 def _solver(method: Method) -> "type[FieldSolver | GromovSolver]":
@@ -113,13 +115,20 @@ def _solver(method: Method) -> "type[FieldSolver | GromovSolver]":
     return GromovSolver
 
 
-def _blur(geometry: Geometry, reliability: float) -> list[sparse.csr_array]:
-    """Steps that mix each site with close ones: more where markers are smooth and where counts are noisy."""
+def _blur(geometry: Geometry, reliability: float) -> Callable[[Floats], Floats]:
+    """Mixes each site with close ones: more where markers are smooth and where counts are noisy."""
     amount = 1.3 * geometry.coherence**2 / max(reliability, 0.1)
     steps = int(amount / 0.7) + 1
     around = smoother(geometry.near, CLOSE)
     stay = sparse.eye_array(len(geometry.sites), dtype=np.float32, format="csr")
-    return [stay + amount / steps * (around - stay)] * steps
+    step = stay + amount / steps * (around - stay)
+
+    def blur(values: Floats) -> Floats:
+        for _ in range(steps):
+            values = step @ values
+        return values
+
+    return blur
 
 
 def _strongest(plan: Floats) -> sparse.csr_array:

@@ -7,14 +7,15 @@ from embryodb.scrna.arrays import correlation
 from embryodb.scrna.profiles import Profiles
 
 SLIP = 0.01  # how often a stain contradicts a clear sequenced state
+TWO_MODES = 0.88  # the share of a gene's variance that lies between two clear modes; an even spread has 0.75
 RIGIDITY = 0.5  # of the masses in unbalanced transport: 0 lets them go, 1 holds them
 
 
 def chance_on(levels: Floats, profiles: Profiles, share_on: Floats | None) -> Floats:
     """The probability that each profile would stain for each marker.
 
-    A level is first drawn towards its neighbours', the more the noisier the gene. It is then cut so that the
-    same share of cells is on as in the specimen or, if that share does not carry over, between its two modes.
+    A level is first drawn towards its neighbours', the more the noisier the gene. It is then cut between its
+    two modes or, if they are not clear and `share_on` is given, so that this share of the cells is on.
     """
     around = profiles.graph @ levels
     own = correlation(around, levels).clip(0) ** 2
@@ -22,15 +23,23 @@ def chance_on(levels: Floats, profiles: Profiles, share_on: Floats | None) -> Fl
     order = np.argsort(levels, axis=0)
     ranked, mass = np.take_along_axis(levels, order, 0), profiles.mass[order].astype(float)
     below = mass.cumsum(axis=0)[:-1]
-    if share_on is None:  # Otsu's threshold
-        moment = (mass * (ranked - (mass * ranked).sum(axis=0))).cumsum(axis=0)[:-1]
-        last_off = (moment**2 / (below * (1 - below))).argmax(axis=0)
-    else:
-        last_off = np.abs(below - (1 - share_on)).argmin(axis=0)
+    centred = ranked - (mass * ranked).sum(axis=0)
+    between = (mass * centred).cumsum(axis=0)[:-1] ** 2 / (below * (1 - below))
+    last_off = between.argmax(axis=0)  # Otsu's threshold
+    if share_on is not None:
+        clear = between.max(axis=0) > TWO_MODES * (mass * centred**2).sum(axis=0)
+        last_off = np.where(clear, last_off, np.abs(below - (1 - share_on)).argmin(axis=0))
     gene = np.arange(levels.shape[1])
     cut = (ranked[last_off, gene] + ranked[last_off + 1, gene]) / 2
     softness = (1 - 0.6 * own) * levels.std(axis=0) + 1e-12
     return (0.5 + (0.5 - SLIP) * np.tanh((levels - cut) / softness)).astype(np.float32)
+
+
+def compositions_differ(stained: Floats, chance: Floats, profiles: Profiles) -> bool:
+    """Whether some marker is on in a clearly different share of the imaged and the sequenced cells."""
+    imaged, sequenced = np.nanmean(stained, axis=0), profiles.mass @ (chance > 0.5)
+    sampling = (imaged * (1 - imaged)) * (1 / np.isfinite(stained).sum(axis=0) + 1 / len(profiles.group))
+    return bool((np.abs(imaged - sequenced) > np.maximum(3 * np.sqrt(sampling), 0.05)).any())
 
 
 def evidence(stained: Floats, chance: Floats) -> tuple[Floats, Floats]:

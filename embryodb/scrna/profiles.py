@@ -23,6 +23,7 @@ SAMPLE = 10_000  # cells from which genes and components are chosen
 COMPONENTS = 30
 DIFFUSION_COMPONENTS = 12
 NEIGHBOURS = 12
+FEWEST_GENES = 30  # whose total tells the depth of sequencing
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ def make_profiles(counts: sparse.csr_array, most: int, random: np.random.Generat
 def _depth(counts: sparse.csr_array) -> Floats:
     """Each cell's total, relative to the median, if these are raw counts; else ones."""
     some = counts.data[:: len(counts.data) // 100_000 + 1]
-    if some.min() < 0 or some.max() <= 1 or (some != np.rint(some)).any():
+    raw = some.min() >= 0 and some.max() > 1 and (some == np.rint(some)).all()
+    if not raw or counts.shape[1] < FEWEST_GENES:
         return np.ones(counts.shape[0], np.float32)
     totals = np.maximum(counts @ np.ones(counts.shape[1], np.float32), 1)
     return totals / np.median(totals)

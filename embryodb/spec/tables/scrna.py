@@ -36,6 +36,7 @@ SCRNA_MAPPINGS = Table(
         Column("method", "VARCHAR", "How it was coupled.", values=("field", "gromov")),
         Column("n_sequenced", "INTEGER", "The sequenced cells that were used.", bounds=NOT_NEGATIVE),
         Column("n_profiles", "INTEGER", "The profiles that they were grouped into.", bounds=NOT_NEGATIVE),
+        Column("unbalanced", "BOOLEAN", "Whether cells could go without a partner."),
         Column("lineage_weight", "FLOAT", "Of lineage distance, against space.", bounds=UNIT_INTERVAL),
         Column("accuracy", "FLOAT", f"The median of {_ACCURACY}.", nullable=True, bounds=(-1, 1)),
     ),

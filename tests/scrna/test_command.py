@@ -1,0 +1,224 @@
+import shutil
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+
+import embryodb
+from benchmarks import scrna_cases
+from embryodb import EmbryoDBError
+from embryodb.atlas import transaction
+from embryodb.expression.values import store_values
+from embryodb.formats.count_files import read_counts
+from embryodb.scrna.geometry import Embryo
+from embryodb.scrna.mapping import map_cells
+from embryodb.simulate import make_genes, make_individual, make_species
+from tests.scrna.sheets import GENES, MARKERS, add_sheet, imputed, run, tissue
+from tests.toys import add, assert_valid
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """A folder with a mapped atlas and its counts, and the truth."""
+    folder = tmp_path_factory.mktemp("sheet")
+    truth = add_sheet(folder / "a.atlas", stage="16h")
+    position, counts = tissue(200, 2)
+    counts["side"] = np.where(position[:, 0] < 50, "=left", "right")
+    counts.rename(columns={"g0": "G0"}).to_csv(folder / "counts.csv")
+    assert (
+        run("map-scrna", folder / "a.atlas", folder / "counts.csv", "--on", "sheet", "--label", "side") == 0
+    )
+    return folder, truth
+
+
+@pytest.fixture
+def atlas(study, tmp_path):
+    return shutil.copytree(study[0], tmp_path / "copy") / "a.atlas"
+
+
+def sql(atlas, query):
+    return embryodb.open(atlas).sql(query)
+
+
+def test_sql_gives_the_imputation_in_the_units_of_the_counts(study):
+    folder, truth = study
+    found = imputed(folder / "a.atlas")[GENES]
+    assert found.corrwith(truth).median() > 0.9
+    lineage = embryodb.open(folder / "a.atlas").lineage("sheet")
+    counts = read_counts(folder / "counts.csv").matrix
+    stained = (truth[MARKERS] > 0.4).to_numpy(np.float32)
+    mapping = map_cells(Embryo.at(lineage, np.arange(150)), stained, counts, np.arange(5))
+    np.testing.assert_allclose(found, mapping.impute(counts), atol=0.005)
+    assert set(sql(folder / "a.atlas", "FROM expression_scores")["gene"]) == set(MARKERS)
+    assert_valid(folder / "a.atlas")
+
+
+def test_labels_land_on_their_side(study):
+    best = sql(study[0] / "a.atlas", "FROM imputed_labels JOIN nuclei USING (specimen, cell) WHERE rank = 1")
+    assert len(best) == 150
+    assert ((best["label"] == "=left") == (best["x"] < 50)).mean() > 0.9
+    assert best.query("abs(x - 50) < 3")["probability"].mean() < best.query("x < 30")["probability"].mean()
+
+
+def test_mapping_again_replaces_the_stage_and_reports_its_accuracy(atlas, capsys):
+    options = ["--time", "16h", "--marker", "G1", "--marker", "g2", "--average", "--select", "side=right"]
+    assert run("map-scrna", atlas, atlas.with_name("counts.csv"), "--on", "sheet", *options) == 0
+    (stored,) = sql(atlas, "FROM scrna_mappings").itertuples()
+    assert (
+        f"Leave-one-marker-out accuracy (Pearson's r): median {stored.accuracy:.2f}"
+        in capsys.readouterr().out
+    )
+    assert list(sql(atlas, "FROM scrna_markers")["gene"]) == ["g1", "g2"]
+    assert stored.n_sequenced == len(sql(atlas, "FROM scrna_cells")) < 120
+    assert sql(atlas, "FROM imputed_labels").empty
+
+
+def test_new_markers_retire_the_mapping(atlas):
+    add_sheet(atlas, replace=True)
+    assert sql(atlas, "FROM imputed_expression").empty
+    assert_valid(atlas)
+
+
+def test_useless_markers_are_named_and_genes_that_differ_in_case_stay_apart(atlas):
+    counts = tissue(60, 2)[1].drop(columns=["g3", "g4"]).assign(g2=1.0, g1=0.0, G0=7.0)
+    counts.to_csv(path := atlas.with_name("c.csv"))
+    report = embryodb.map_scrna(atlas, path, on="sheet")
+    assert report.accuracy == {"g0": None}
+    assert "not in c.csv: g3, g4" in str(report) and "same in all sequenced cells: g1, g2" in str(report)
+    assert (imputed(atlas)["G0"] == 7).all()
+    assert sql(atlas, "FROM imputed_clones('sheet', 'g0')")["mean"].max() < 2
+
+
+@pytest.mark.parametrize(
+    "change, options, message",
+    [
+        (lambda c: c.add_prefix("t"), {}, "share no gene. The counts have tg0, tg1.*sheet has g0, g1"),
+        (lambda c: c * 0 + 1, {}, "No marker is left"),
+        (lambda c: c[:3], {}, "Each side needs 4"),
+        (lambda c: c * 0, {}, "gives 0 with counts"),
+        (lambda c: c, {"time": "20h"}, "outside"),
+        (lambda c: c, {"marker": "eve"}, "sheet has no gene eve"),
+        (lambda c: c, {"label": "type"}, "no column 'type'"),
+        (lambda c: c, {"lineage_weight": 0.5}, "No two cells of sheet are related"),
+        (lambda c: c, {"lineage_weight": 2}, "from 0 to 1"),
+        (lambda c: c, {"layer": "raw"}, "has no layers"),
+        (lambda c: c, {"gene_names": "symbol"}, "neither a file nor a column"),
+    ],
+)
+def test_a_mistake_is_explained_and_changes_nothing(study, tmp_path, change, options, message):
+    atlas = study[0] / "a.atlas"
+    before = (atlas / "atlas.json").read_bytes()
+    change(tissue(20, 2)[1].iloc[:, :6]).to_csv(tmp_path / "c.csv")
+    with pytest.raises(EmbryoDBError, match=message):
+        embryodb.map_scrna(atlas, tmp_path / "c.csv", on="sheet", **options)
+    assert (atlas / "atlas.json").read_bytes() == before
+
+
+def test_exports_of_a_fixed_specimen(study, tmp_path):
+    folder, truth = study
+    for kind in ("h5ad", "imputed", "novosparc"):
+        assert run("export", folder / "a.atlas", "sheet", tmp_path / kind, "--format", kind) == 0
+    cells, genes = anndata.read_h5ad(tmp_path / "h5ad"), anndata.read_h5ad(tmp_path / "imputed")
+    places, markers = (pd.read_csv(tmp_path / f"novosparc/{n}.txt", sep="\t") for n in ("geometry", "atlas"))
+    for found in (cells.to_df(), markers):
+        np.testing.assert_array_equal(found[MARKERS], truth[MARKERS] > 0.4)
+    for found in (cells.obsm["spatial"], places):
+        np.testing.assert_allclose(found, tissue(150, 1)[0], atol=1e-4)
+    np.testing.assert_allclose(genes.to_df(), imputed(folder / "a.atlas"), atol=1e-5)
+    assert set(genes.obs["imputed_side"]) == {"=left", "right"}
+
+
+def test_a_specimen_without_genes_exports_but_does_not_map(tmp_path, study):
+    add(atlas := tmp_path / "a.atlas", "toy")
+    embryodb.export(atlas, "toy", tmp_path / "toy.h5ad")
+    cells = anndata.read_h5ad(tmp_path / "toy.h5ad")
+    assert cells.shape == (12, 0)
+    links = {
+        (cells.obs_names[a], cells.obs_names[b]) for a, b in zip(*cells.obsp["links"].nonzero(), strict=True)
+    }
+    assert len(links) == 10 and ("13", "18") in links
+    assert cells.uns["lineage"]["name"].iloc[cells.obs.loc["15", "parent"]] == "Aa"
+    with pytest.raises(EmbryoDBError, match="no genes to map through"):
+        embryodb.map_scrna(atlas, study[0] / "counts.csv", on="toy")
+    with pytest.raises(EmbryoDBError, match="Run map-scrna"):
+        embryodb.export(atlas, "toy", tmp_path / "b.h5ad", format="imputed")
+
+
+@pytest.fixture(scope="module")
+def pooled(tmp_path_factory):
+    """A canonical specimen with states of three genes, and counts of its last stage."""
+    atlas = tmp_path_factory.mktemp("pooled") / "a.atlas"
+    species = make_species(0, cells=60, founders=6)
+    genes = make_genes(species, 3, 0)
+    for seed in range(2):
+        one = make_individual(species, seed, frame_minutes=15, genes=genes)
+        add(atlas, f"e{seed}", one.lineage)
+        with transaction(atlas, "import", {}) as adding:
+            for gene in genes:
+                store_values(adding, f"e{seed}", one.lineage, gene.name, one.lineage.features[gene.name])
+    embryodb.pool(atlas)
+    embryodb.express(atlas, on="canonical")
+    counts = pd.DataFrame(one.states)[one.lineage.frame == one.lineage.frame.max()] * 5.0
+    counts.assign(twin=counts["gene1"] * 2, actin=1).to_csv(atlas.with_name("c.csv"), index=False)
+    return atlas
+
+
+def test_each_stage_is_kept_and_can_be_followed_along_the_lineage(pooled):
+    with pytest.raises(EmbryoDBError, match="Give --time"):
+        embryodb.map_scrna(pooled, pooled.with_name("c.csv"), on="canonical")
+    times = list(sql(pooled, "FROM frames WHERE specimen = 'canonical'")["time"][-3:-1])
+    for time in times:
+        embryodb.map_scrna(pooled, pooled.with_name("c.csv"), on="canonical", time=time)
+    assert set(sql(pooled, "FROM scrna_markers")["basis"]) == {"states"}
+    both = sql(
+        pooled,
+        """FROM imputed_expression i JOIN expression_states s USING (specimen, cell, frame)
+        WHERE i.gene = 'twin' AND s.gene = 'gene1'""",
+    )
+    assert sorted(set(both["time"])) == times
+    assert both["value"].corr(both["state"]) > 0.9
+    clone = sql(pooled, f"FROM imputed_clones('canonical', 'TWIN') WHERE cell = 0 AND time = {times[1]}")
+    end = sql(pooled, "FROM cells WHERE specimen = 'canonical' AND cell = 0")["subtree_end"].item()
+    assert clone["mean"].item() == pytest.approx(
+        both.query(f"cell < {end} and time == {times[1]}")["value"].mean()
+    )
+    with pytest.raises(EmbryoDBError, match="No gene 'eve' is imputed"):
+        sql(pooled, "FROM imputed_clones('canonical', 'eve')")
+    assert_valid(pooled)
+
+
+def test_states_that_rest_on_the_prior_are_no_markers(pooled, tmp_path):
+    atlas = shutil.copytree(pooled, tmp_path / "a.atlas")
+    with transaction(atlas, "express", {}) as editing:
+        spans = editing.snapshot.read("expression_spans", "canonical", gene="gene2").to_pydict()
+        spans["evidence"] = ["prior"] * len(spans["cell"])
+        editing.put("expression_spans", spans, specimen="canonical", gene="gene2")
+    time = sql(atlas, "FROM frames WHERE specimen = 'canonical'")["time"].iloc[-2]
+    report = embryodb.map_scrna(atlas, pooled.with_name("c.csv"), on="canonical", time=time)
+    assert "gene2" not in report.accuracy and "near that time: gene2" in str(report)
+
+
+def test_h5ad_of_a_canonical_specimen_agrees_with_sql(pooled, tmp_path):
+    embryodb.export(pooled, "canonical", tmp_path / "all.h5ad")
+    cells = anndata.read_h5ad(tmp_path / "all.h5ad")
+    states = sql(pooled, "FROM expression_states WHERE specimen = 'canonical'")
+    for column, layer in {"state": None, "probability": "probability"}.items():
+        wanted = states.pivot(index="nucleus", columns="gene", values=column).loc[cells.obs["nucleus"]]
+        np.testing.assert_allclose(cells.to_df(layer), wanted, atol=1e-6)
+    spread = cells.obs[["cell", "frame"]].merge(sql(pooled, "FROM canonical_positions"))
+    np.testing.assert_allclose(cells.obsm["covariance"][:, [0, 3, 8]], spread[["cov_xx", "cov_xy", "cov_zz"]])
+    embryodb.export(pooled, "canonical", tmp_path / "one.h5ad", time=100, gene=["GENE2"])
+    one = anndata.read_h5ad(tmp_path / "one.h5ad")
+    assert one.obs["frame"].nunique() == 1
+    np.testing.assert_array_equal(one.X, cells[one.obs_names, "gene2"].X)
+
+
+@pytest.mark.parametrize("markers, least", [(2, 0.6), (4, 0.78), (8, 0.85), (16, 0.91)])
+def test_the_fly(data, markers, least):
+    assert scrna_cases.fly(0, markers).mapped()[0] > least
+
+
+def test_the_worm(data):
+    case = scrna_cases.worm(0, 8)
+    assert case.mapped()[0] > case.score(case.nearest()) + 0.15

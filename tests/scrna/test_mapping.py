@@ -1,0 +1,196 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from embryodb.lineage import build_lineage
+from embryodb.scrna import field, mapping
+from embryodb.scrna.arrays import correlation, k_means, neighbours, squared_distances
+from embryodb.scrna.geometry import Embryo
+from embryodb.scrna.mapping import map_cells
+from embryodb.scrna.markers import evidence
+from embryodb.scrna.problem import Problem
+from embryodb.scrna.profiles import make_profiles
+from tests.scrna.sheets import tissue
+from tests.toys import random_links
+
+
+def mapped(embryo, stained, counts, **options):
+    """The mapping through the first genes, and its imputation."""
+    counts = sparse.csr_array(np.asarray(counts, np.float32))
+    found = map_cells(embryo, np.asarray(stained, float), counts, np.arange(stained.shape[1]), **options)
+    return found, found.impute(counts)
+
+
+def sheet_score(markers=4, change=lambda counts: counts, hide=0.0, **options):
+    position, truth = tissue(300, 1)
+    stained = (truth.to_numpy()[:, :markers] > 0.4).astype(float)
+    stained[np.random.default_rng(0).random(stained.shape) < hide] = np.nan
+    found, imputed = mapped(Embryo(position), stained, change(tissue(400, 2)[1].to_numpy()), **options)
+    return np.median(correlation(imputed, truth.to_numpy())[markers:]), found
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"most_profiles": 100}, {"hide": 0.4}, {"unbalanced": True}, {"change": lambda x: (x - 0.3) * 1e4}],
+)
+def test_a_few_markers_and_the_geometry_recover_the_other_genes(options):
+    assert sheet_score(**options)[0] > 0.9
+
+
+def test_gromov_wasserstein_recovers_them_too():
+    score, found = sheet_score(method="gromov", most_profiles=120)
+    assert score > 0.8
+    assert np.isfinite(found.accuracy).all()
+
+
+def test_counts_of_uneven_depth_with_dropout():
+    def sequence(level):
+        random = np.random.default_rng(0)
+        depth = random.lognormal(0, 0.6, (len(level), 1))
+        return random.poisson(10 * level * depth) * (random.random(level.shape) > 0.3)
+
+    assert sheet_score(8, sequence)[0] > 0.8
+
+
+def test_the_unit_of_expression_does_not_matter():
+    assert sheet_score(change=lambda x: x * 2.0**-20)[0] == pytest.approx(sheet_score()[0], abs=0.005)
+
+
+def test_cells_beyond_the_sites_take_after_their_neighbours(monkeypatch):
+    monkeypatch.setattr(mapping, "MOST_SITES", 150)
+    score, found = sheet_score()
+    assert score > 0.88
+    assert found.coupling.shape[0] == len(found.support) == 300
+
+
+def test_reported_accuracy_exposes_a_marker_that_the_others_cannot_predict():
+    position, truth = tissue(300, 1)
+    counts, stained = tissue(400, 2)[1].to_numpy(), truth.to_numpy()[:, :8] > 0.4
+    random = np.random.default_rng(0)
+    counts[:, 0], stained[:, 0] = random.permutation(counts[:, 0]), random.permutation(stained[:, 0])
+    accuracy = mapped(Embryo(position), stained, counts)[0].accuracy
+    assert abs(accuracy[0]) < 0.2
+    assert np.median(accuracy[1:]) > 0.7
+
+
+def cell_types(kinds, seed):
+    """Scattered cells of types 0 to 3, with four markers; gene 4 + t is on in type t alone."""
+    random = np.random.default_rng(seed)
+    markers = np.array([[1, 0, 0, 1], [0, 1, 0, 1], [0, 0, 1, 0], [1, 1, 1, 0]])[kinds]
+    return np.hstack([markers, np.eye(4)[kinds]]) + 0.1 * random.random((len(kinds), 8))
+
+
+@pytest.mark.parametrize("unbalanced", [None, True])
+def test_unbalanced_transport_sheds_a_type_that_the_specimen_lacks(unbalanced):
+    kinds = np.arange(120) % 3
+    embryo, stained = Embryo(tissue(120, 0)[0]), cell_types(kinds, 0)[:, :4] > 0.5
+    counts = cell_types(np.append(kinds, [3] * 80), 1)
+    forced, free = (mapped(embryo, stained, counts, unbalanced=flag)[1] for flag in (False, unbalanced))
+    assert free[:, 7].mean() < 0.08 < 0.25 < forced[:, 7].mean()
+    assert (free[:, 4:].argmax(axis=1) == kinds).all()
+
+
+@pytest.mark.parametrize("unbalanced", [False, None, True])
+def test_a_type_that_was_not_sequenced_has_no_support(unbalanced):
+    kinds = np.arange(120) % 4
+    stained, counts = cell_types(kinds, 0)[:, :4] > 0.5, cell_types(np.arange(150) % 3, 1)
+    found, _ = mapped(Embryo(tissue(120, 0)[0]), stained, counts, unbalanced=unbalanced)
+    assert found.support[kinds == 3].max() < 0.3
+    assert np.median(found.support[kinds < 3]) > 0.9
+
+
+def test_lineage_is_chosen_where_expression_follows_it():
+    random, nodes = np.random.default_rng(0), np.arange(255)
+    frame = np.log2(nodes + 1).astype(int)
+    lineage = build_lineage(frame=frame, position=random.random((255, 3)), parent=(nodes - 1) // 2)
+    embryo = Embryo.at(lineage, lineage.rows_at(7))
+    truth = sum(np.repeat(random.random((count, 30)), 128 // count, axis=0) for count in (2, 4, 8, 16))
+    stained = truth[:, :3] > np.median(truth[:, :3], axis=0)
+    (found, both), (_, space) = (
+        mapped(embryo, stained, random.permutation(truth), lineage_weight=weight) for weight in (None, 0)
+    )
+    assert found.geometry.lineage_weight >= 0.5
+    assert np.median(correlation(both, truth)) > np.median(correlation(space, truth)) + 0.03
+
+
+@settings(max_examples=25)
+@given(st.integers(4, 30), st.integers(4, 130), st.sampled_from([1, 2, 5, 45]), st.integers(0, 999))
+def test_any_input_gives_a_mixture_for_each_cell(cells, sequenced, genes, seed):
+    random = np.random.default_rng(seed)
+    position = random.integers(random.choice([1, 2, 100]), size=(cells, 3)).astype(float)
+    counts = random.poisson(random.choice([0.05, 1, 1e5]), (sequenced, genes))
+    counts = counts[random.integers(random.choice([2, sequenced]), size=sequenced)]
+    counts[:2] = np.array([[0], [1]])
+    stained = random.choice([0, 1, np.nan], (cells, min(genes, random.choice([1, 3, 20]))))
+    stained[:2] = np.array([[0], [1]])
+    options = {"unbalanced": seed % 2 == 0, "most_profiles": random.choice([4, 2000])}
+    with np.errstate(all="raise", under="ignore"):
+        found, imputed = mapped(Embryo(position), stained, counts, **options)
+    np.testing.assert_allclose(found.coupling.sum(axis=1), 1, atol=1e-5)
+    assert (found.coupling.data > 0).all() and np.isfinite(imputed).all()
+    assert ((found.support >= 0) & (found.support <= 1)).all()
+
+
+def test_the_plan_for_a_flat_field_is_the_entropic_transport_of_the_marker_cost():
+    random = np.random.default_rng(0)
+    states, ratios = evidence(random.random((7, 2)), random.uniform(0.1, 0.9, (9, 2)))
+    a, b = (random.dirichlet(np.full(size, 5)).astype(np.float32) for size in (7, 9))
+    features = random.normal(size=(9, 2)).astype(np.float32)
+    problem = Problem(None, None, a, states, features, features, b, ratios)
+    tuning = field.Tuning(sharpness=1, floor=1, marker_weight=2, rigidity=1, sweeps=200)
+    flat = np.zeros((7, 2), np.float32)
+    plan, _ = field._alternate(problem, np.arange(2), features, flat, [np.eye(7)], tuning)
+    slow = np.exp(2 * np.einsum("igs,jgs->ij", states, ratios))
+    for _ in range(200):
+        slow *= b / slow.sum(axis=0)
+        slow *= (a / slow.sum(axis=1))[:, None]
+    np.testing.assert_allclose(plan * a[:, None], slow, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lineage_distance_counts_the_divisions_between_cells(seed):
+    lineage = build_lineage(**random_links(seed))
+    rows = lineage.rows_at(8)
+
+    def line(cell):
+        return set() if cell < 0 else {cell} | line(lineage.cells.parent[cell])
+
+    lines = [line(cell) for cell in lineage.cell[rows]]
+    slow = [[len(a ^ b) if a & b else 2 * max(map(len, lines)) for b in lines] for a in lines]
+    everyone = np.arange(len(rows))
+    np.testing.assert_array_equal(Embryo.at(lineage, rows).in_lineage(everyone, everyone), np.square(slow))
+
+
+def test_neighbours_are_the_nearest_others_even_among_equal_points():
+    points = np.random.default_rng(0).integers(3, size=(60, 2)).astype(float)
+    columns, distance = neighbours(squared_distances(points, points), 4)
+    slow = cdist(points, points, "sqeuclidean") + np.diag(np.full(60, np.inf))
+    np.testing.assert_allclose(distance, np.sort(slow)[:, :4])
+    np.testing.assert_allclose(distance, np.take_along_axis(slow, columns, 1))
+
+
+def test_correlation_skips_unknown_values():
+    a, b = np.random.default_rng(0).random((2, 20, 1))
+    b[:5] = np.nan
+    assert correlation(a, b)[0] == pytest.approx(np.corrcoef(a[5:, 0], b[5:, 0])[0, 1])
+
+
+def test_k_means_never_joins_far_clusters():
+    kind = np.arange(90) % 3
+    points = kind[:, None] * 100 + np.random.default_rng(0).random((90, 2))
+    group = k_means(points, 20, np.random.default_rng(0))
+    assert len(set(zip(group, kind, strict=True))) == group.max() + 1 <= 20
+
+
+def test_of_many_genes_the_variable_ones_place_the_cells(monkeypatch):
+    monkeypatch.setattr("embryodb.scrna.profiles.VARIABLE_GENES", 60)
+    random, kind = np.random.default_rng(0), np.arange(200) % 2
+    rate = np.tile(random.uniform(0.5, 5, 1000), (200, 1))
+    rate[:, -20:] *= 2 * kind[:, None]
+    first = make_profiles(sparse.csr_array(random.poisson(rate).astype(np.float32)), 200, random).components[
+        :, :1
+    ]
+    assert abs(correlation(first, kind[:, None].astype(float))[0]) > 0.95
