@@ -20,9 +20,11 @@ from embryodb.registration.published.clouds import Cloud
 from embryodb.registration.published.learning import learn
 from embryodb.registration.published.refinement import pair_up
 from embryodb.registration.published.training import STEPS
+from embryodb.registration.transforms import fit_affine
 from embryodb.simulate import disguise, fix, make_individual, make_species
 from embryodb.store.specimens import Specimen, write_lineage, write_specimen
 
+STAGES = (100, 180, 330)
 WORK = tempfile.TemporaryDirectory()
 
 
@@ -87,52 +89,82 @@ def frame_with(lineage, count):
     return frames[stage_by_count(count, counts)]
 
 
-def named_rightly(hidden, target, rows, matched):
+def named_rightly(hidden, target, rows, partner):
     names = target.cells.given_name[target.cell[rows]]
-    return np.mean((names[matched.target] == hidden.true_name) & (matched.target >= 0))
+    return np.mean((names[partner] == hidden.true_name) & (partner >= 0))
+
+
+def real_pairs():
+    """Frames of 12 embryos, each disguised, with another embryo and its rows at the same cell count."""
+    for seed, (target, embryo) in enumerate(pairwise(map(epic, range(3, 68, 5)))):
+        for count in STAGES:
+            hidden = disguise(embryo, seed, frame=frame_with(embryo, count), scale=1.3)
+            yield hidden, target, target.rows_at(frame_with(target, len(hidden.source)))
+
+
+def by_stage(shares):
+    return np.reshape(shares, (-1, len(STAGES))).mean(axis=0).tolist()
 
 
 def real():
-    """Single frames of 12 embryos, each disguised and matched onto another embryo at the same cell count."""
     model = trained("real", clouds_of(epic(1)) + clouds_of(epic(61)))
-    embryos, stages = [epic(index) for index in range(3, 68, 5)], (100, 180, 330)
-    yield "Method", "Transform", *(f"{count} cells" for count in stages), "Pose lost"
+    yield "Method", "Transform", *(f"{count} cells" for count in STAGES), "Pose lost"
     settings = [("shape-context", "similarity"), ("shape-context", "affine")]
     for method, transform in settings + [(method, "bspline") for method in METHODS]:
         shares = []
-        for seed, (target, embryo) in enumerate(pairwise(embryos)):
-            for count in stages:
-                hidden = disguise(embryo, seed, frame=frame_with(embryo, count), scale=1.3)
-                rows = target.rows_at(frame_with(target, len(hidden.source)))
-                clouds = hidden.lineage.position, target.position[rows]
-                matched = match_clouds(*clouds, method=method, transform=transform, model=model)
-                shares.append(named_rightly(hidden, target, rows, matched))
-        lost = f"{np.sum(np.array(shares) < 0.2)} of {len(shares)}"
-        yield f"`{method}`", f"`{transform}`", *np.reshape(shares, (-1, 3)).mean(axis=0).tolist(), lost
+        for hidden, target, rows in real_pairs():
+            clouds = hidden.lineage.position, target.position[rows]
+            matched = match_clouds(*clouds, method=method, transform=transform, model=model)
+            shares.append(named_rightly(hidden, target, rows, matched.target))
+        yield (
+            f"`{method}`",
+            f"`{transform}`",
+            *by_stage(shares),
+            f"{sum(np.less(shares, 0.2))} of {len(shares)}",
+        )
+
+
+def real_bounds():
+    """How hard the same pairs are: what knowing the names allows."""
+    present, posed = [], []
+    for hidden, target, rows in real_pairs():
+        names, moving = target.cells.given_name[target.cell[rows]], hidden.lineage.position
+        _, ours, theirs = np.intersect1d(hidden.true_name, names, return_indices=True)
+        fixed = Cloud.of(target.position[rows])
+        moved = fit_affine(moving[ours], fixed.points[theirs]).apply(moving)
+        present.append(len(ours) / len(moving))
+        posed.append(named_rightly(hidden, target, rows, pair_up(moved, fixed)[0]))
+    yield "Share of nuclei", *(f"{count} cells" for count in STAGES)
+    yield "Whose cell is in the target's frame", *by_stage(present)
+    yield "Assigned rightly, given the true affine map", *by_stage(posed)
+
+
+def with_landmarks(species, seed):
+    """For each kind of landmark, the accuracy of each pose that shape context reports."""
+    target = make_individual(species).lineage
+    rows = target.rows_at(frame := frame_with(target, 230))
+    points, names = target.position[rows], target.cells.given_name[target.cell[rows]].tolist()
+    fixed = fix(make_individual(species, 1), target.times[frame], seed)
+    moving = fixed.lineage
+    ours = [row for row in np.argsort(-moving.volume) if fixed.true_name[row] in names]
+    theirs = [names.index(name) for name in fixed.true_name[ours]]
+    clues = [{}, {"volumes": (moving.volume, target.volume[rows])}]
+    clues += [{"landmarks": (moving.position[ours[:count]], points[theirs[:count]])} for count in (1, 3)]
+    for clue in clues:
+        matched = match_clouds(moving.position, points, **clue)
+        yield [named_rightly(fixed, target, rows, pose.target) for pose in (matched, *matched.rivals)]
 
 
 def landmarks():
-    """A fixed specimen of each of 20 spiralian species onto another individual, by shape context."""
-    shares = {"None": [], "Found from volumes": [], "One given": [], "Three given": []}
-    for seed in range(10, 30):
-        species = make_species(seed, spiralian=True)
-        target = make_individual(species).lineage
-        rows = target.rows_at(frame := frame_with(target, 230))
-        points, names = target.position[rows], target.cells.given_name[target.cell[rows]].tolist()
-        fixed = fix(make_individual(species, 1), target.times[frame], seed)
-        moving = fixed.lineage
-        ours = [row for row in np.argsort(-moving.volume) if fixed.true_name[row] in names]
-        theirs = [names.index(name) for name in fixed.true_name[ours]]
-        clues = [{}, {"volumes": (moving.volume, target.volume[rows])}]
-        clues += [{"landmarks": (moving.position[ours[:count]], points[theirs[:count]])} for count in (1, 3)]
-        for found, clue in zip(shares.values(), clues, strict=True):
-            matched = match_clouds(moving.position, points, **clue)
-            first, *rest = (named_rightly(fixed, target, rows, pose) for pose in (matched, *matched.rivals))
-            found.append((first, first > 0.5, first <= 0.5 < max(rest, default=0)))
-    yield "Landmarks", "Accuracy", "Right pose first", "Right pose only a rival"
-    for label, found in shares.items():
-        total, *counts = np.sum(found, axis=0).tolist()
-        yield label, total / len(found), *(f"{count:.0f} of {len(found)}" for count in counts)
+    """A fixed specimen of each of 12 spiralian species onto another individual."""
+    yield "Quadrants", "Landmarks", "Accuracy", "Right pose first", "Right pose only a rival"
+    for quadrants, founders in (("D differs", 38), ("All alike", 36)):
+        trials = [
+            with_landmarks(make_species(n, founders=founders, spiralian=True), n) for n in range(10, 22)
+        ]
+        for label, *found in zip(("None", "Found", "One given", "Three given"), *trials, strict=True):
+            first, rival = sum(p[0] > 0.5 for p in found), sum(p[0] <= 0.5 < max(p) for p in found)
+            yield quadrants, label, float(np.mean([p[0] for p in found])), f"{first} of 12", f"{rival} of 12"
 
 
 def speed_matching():
@@ -160,4 +192,4 @@ def speed_matching():
 
 
 if __name__ == "__main__":
-    main("registration_methods", simulated, real, landmarks, speed_matching)
+    main("registration_methods", simulated, real, real_bounds, landmarks, speed_matching)

@@ -87,8 +87,12 @@ def giants(volume: Floats) -> Ints:
 
 
 def stage_by_count(count: int, counts: ArrayLike) -> int:
-    """The index of the frame whose number of nuclei is nearest to `count`; the middle one of several."""
-    gap = np.abs(np.asarray(counts, float) - count)
+    """The index of the frame whose number of nuclei is nearest to `count`; the middle one of several.
+
+    Frames after the fullest are left out: there tracks were given up or cells died, and counts mislead.
+    """
+    counts = np.asarray(counts, float)
+    gap = np.abs(counts[: len(counts) - counts[::-1].argmax()] - count)
     nearest = np.flatnonzero(gap == gap.min())
     return int(nearest[len(nearest) // 2])
 

@@ -79,4 +79,4 @@ def test_only_nuclei_that_stand_out_are_giants():
 
 @pytest.mark.parametrize(("count", "index"), [(1, 0), (8, 2), (15, 5), (99, 5)])
 def test_the_stage_is_the_middle_frame_with_the_nearest_count(count, index):
-    assert stage_by_count(count, [4, 8, 8, 8, 12, 16]) == index
+    assert stage_by_count(count, [4, 8, 8, 8, 12, 16, 15, 8, 8, 1]) == index
