@@ -1,20 +1,17 @@
 """A run's changes to an atlas, which land all together or not at all."""
 
 import hashlib
-import itertools
 import json
 import logging
-import os
 import secrets
 import time
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from embryodb import __version__
 from embryodb.errors import ConflictError, EmbryoDBError, listing
@@ -23,9 +20,9 @@ from embryodb.spec.manifest import key_of
 from embryodb.store import publishing
 from embryodb.store.changes import Changes, stages_to_rerun
 from embryodb.store.checking import broken_rules
-from embryodb.store.files import delete, sync, sync_tree
+from embryodb.store.drafts import Drafts
 from embryodb.store.locks import commit_lock, hold, run_lock
-from embryodb.store.parquet import Rows, conform, pack, write_file
+from embryodb.store.parquet import Rows
 from embryodb.store.snapshot import Parts, Snapshot, open_snapshot, parts_of, read_manifest, with_parts
 
 
@@ -57,11 +54,9 @@ class Transaction:
         self.commit: Commit | None = None  # set on leaving the block, unless nothing changed
         self._script, self._create = script, create
         self._started, self._clock = datetime.now(UTC).replace(tzinfo=None), time.perf_counter()
-        self._numbers = itertools.count()
+        self._drafts = Drafts(root, self.run, stage)
         self._changes = Changes()
         self._restored: Manifest | None = None
-        self._files: list[Path] = []
-        self._moved: dict[Path, Path] = {}  # image groups, and where in a workspace they came from
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
@@ -115,7 +110,7 @@ class Transaction:
             same_content: The change matters to no stage, so what was derived from the old part stays.
         """
         key = Key(table, specimen, gene and self.gene(gene), target, name)
-        part = self._write(key, rows)
+        part = self._drafts.table(key, rows)
         if same_content and (old := self.snapshot.by_key.get(key.folded())):
             part = {**old, **part, "id": old["id"], "stage": old["stage"]}
             part.pop("first_row", None)
@@ -142,14 +137,7 @@ class Transaction:
     ) -> Part:
         """Move a finished group (a `Path`, in a workspace) into the atlas, or link to one elsewhere (a `str`)."""
         key = Key(IMAGES, specimen, None, target, name)
-        part = self._new_part(key)
-        if isinstance(group, str):
-            part["link"] = group
-        else:
-            sync_tree(group)
-            part["path"] = f"images/{part['id']}.ome.zarr"
-            self._moved[self._new_file(part["path"])] = group
-            os.replace(group, self.root / part["path"])
+        part = self._drafts.image(key, group)
         if attributes:
             part["attributes"] = dict(attributes)
         self._stage(key, part, inputs)
@@ -171,7 +159,7 @@ class Transaction:
 
     def pack(self, table: str, parts: list[Part]) -> None:
         """Move parts of one schema into one file."""
-        for part in self._pack(self.snapshot, table, parts):
+        for part in self._drafts.pack(self.snapshot, table, parts):
             self._changes.parts[key_of(table, part)] = part
 
     def restore(self, manifest: Manifest) -> None:
@@ -181,9 +169,7 @@ class Transaction:
     @property
     def staged(self) -> Snapshot:
         """The atlas as it would be if this run committed now."""
-        return Snapshot(
-            str(self.root), with_parts(self.snapshot.manifest, self._apply(self.snapshot.by_key)[0])
-        )
+        return Snapshot(str(self.root), with_parts(self.snapshot.manifest, self._apply(self.snapshot)[0]))
 
     def _claim(self, name: str) -> None:
         path = run_lock(self.root, name)
@@ -192,53 +178,29 @@ class Transaction:
         self._held.enter_context(handle)
         self._held.callback(path.unlink, missing_ok=True)
 
-    def _new_part(self, key: Key) -> Part:
-        about = {
-            field: value for field, value in key._asdict().items() if field != "table" and value is not None
-        }
-        return cast(
-            Part, {"id": f"{self.run}-{next(self._numbers)}", "run": self.run, "stage": self.stage, **about}
-        )
-
-    def _new_file(self, path: str) -> Path:
-        self._files.append(self.root / path)
-        self._files[-1].parent.mkdir(parents=True, exist_ok=True)
-        return self._files[-1]
-
-    def _write(self, key: Key, rows: Rows) -> Part:
-        table, part = conform(key, rows), self._new_part(key)
-        path = f"tables/{key.table}/{part['id']}.parquet"
-        return {**part, "path": path, "rows": len(table), **write_file(self._new_file(path), table)}
-
-    def _pack(self, snapshot: Snapshot, table: str, parts: list[Part]) -> list[Part]:
-        path = f"tables/{table}/{self.run}-{next(self._numbers)}.parquet"
-        self._new_file(path)
-        return pack(snapshot, parts, path)
-
     def _stage(self, key: Key, part: Part, inputs: Iterable[Key]) -> None:
         self._changes.parts[key] = part
         self._changes.inputs[key] = list(dict.fromkeys(source.folded() for source in inputs))
         self.guard([*self._changes.inputs[key], Key("specimens", key.specimen), Key("nuclei", key.specimen)])
 
-    def _apply(self, before: Parts) -> tuple[Parts, Parts]:
+    def _apply(self, before: Snapshot) -> tuple[Parts, Parts]:
         """The parts after this run's changes, and those that the changes retire."""
         if self._restored:
             restored = {key: part for key, part in parts_of(self._restored).items() if key.table != "runs"}
-            return restored | {key: part for key, part in before.items() if key.table == "runs"}, {}
-        return self._changes.apply(before)
+            return restored | {key: part for key, part in before.by_key.items() if key.table == "runs"}, {}
+        parts, retired = self._changes.apply(before.by_key)
+        return self._drafts.repack(before, parts), retired
 
     def _commit(self) -> None:
         self._check_rules()
         with commit_lock(self.root):
             head = Snapshot(str(self.root), read_manifest(self.root))
             self._check_conflicts(head)
-            parts, retired = self._apply(head.by_key)
-            self._repack(head, parts)
+            parts, retired = self._apply(head)
             number = head.manifest["commit"] + 1
-            history = self._write(Key("runs"), self._record(number))
+            history = self._drafts.table(Key("runs"), self._record(number))
             parts[key_of("runs", history)] = history
-            for folder in {folder for path in self._files for folder in path.relative_to(self.root).parents}:
-                sync(self.root / folder)
+            self._drafts.sync_folders()
             manifest = with_parts(head.manifest, parts)
             manifest["commit"] = number
             manifest["previous"] = self._restored["previous"] if self._restored else number - 1
@@ -278,19 +240,6 @@ class Transaction:
                 f"Nothing was written: run {self.stage} again."
             )
 
-    def _repack(self, head: Snapshot, parts: Parts) -> None:
-        """A listed file holds live rows only, so one that lost some of its parts is written again."""
-        if self._restored:
-            return
-        held = Counter(part["path"] for part in head.by_key.values() if "first_row" in part)
-        kept: dict[tuple[str, str], list[Key]] = {}
-        for key, part in parts.items():
-            if held[part.get("path", "")] > 1:
-                kept.setdefault((key.table, part["path"]), []).append(key)
-        for (table, path), keys in kept.items():
-            if len(keys) < held[path]:
-                parts.update(zip(keys, self._pack(head, table, [parts[key] for key in keys]), strict=True))
-
     def _record(self, number: int) -> dict[str, list[Any]]:
         before = self.snapshot.by_key
         sources = set().union(*self._changes.inputs.values()) - self._changes.parts.keys()
@@ -312,12 +261,9 @@ class Transaction:
 
     def _delete_unpublished(self) -> None:
         """Go by the manifest on the disk: an error may have come after the swap."""
-        if self.commit or not self._files:
+        if self.commit or not self._drafts:
             return
         with commit_lock(self.root):
             if any(part["run"] == self.run for part in read_manifest(self.root)["tables"].get("runs", [])):
                 return
-        for path in self._files:
-            if path in self._moved and path.exists():  # hours of work, which the next try can take up
-                os.renames(path, self._moved[path])
-            delete(path)
+        self._drafts.discard()

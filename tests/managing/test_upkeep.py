@@ -7,8 +7,10 @@ import pytest
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.atlas import transaction
+from embryodb.lineage import build_lineage
 from embryodb.spec import IMAGES
 from embryodb.store.parquet import write_file
+from embryodb.store.specimens import write_lineage
 from tests.toys import add, assert_valid, files_of, put_match, rows
 
 EVERYTHING = "FROM nuclei JOIN cells USING (specimen, cell) ORDER BY ALL"
@@ -122,3 +124,23 @@ def test_info_shows_units(toy_atlas):
     assert lines["a"].split()[1:6] == ["live", "5", "7", "12", "µm"]
     assert "0 to 120 min from the first frame" in lines["a"]
     assert lines["raw"].count("uncalibrated") == 2
+
+
+def test_rules_do_not_see_the_replaced_rows_of_a_packed_file(toy_atlas):
+    one_frame = build_lineage(frame=[0], position=[[0, 0, 0]])
+    add(toy_atlas, "stain", one_frame, kind="fixed")
+    embryodb.compact(toy_atlas)
+    embryodb.annotate(toy_atlas, "stain", replicate="2")
+    add(toy_atlas, "a", one_frame, kind="fixed")
+    with (
+        pytest.raises(EmbryoDBError, match="target_cell_exists"),
+        transaction(toy_atlas, "register", {}) as run,
+    ):
+        write_lineage(run, "b", one_frame)
+        run.put(
+            "matches",
+            {"cell": [0], "target_cell": [3], "rank": [1], "probability": [1]},
+            specimen="a",
+            target="b",
+        )
+    assert_valid(toy_atlas)
