@@ -1,121 +1,202 @@
 """Accuracy and speed of `express` and `suggest`."""
 
+import sys
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import embryodb
 from benchmarks import expression_cases as cases
-from benchmarks.harness import main
+from benchmarks import expression_epic as epic
+from benchmarks.harness import fastest, main, measure
 from embryodb.expression.design import expected_drops
-from embryodb.expression.states import Curated, fit_gene, learned_states
+from embryodb.expression.states import Curated, fit_gene, fixed_matrices, learned_states
 from embryodb.expression.tree import Tree
 from embryodb.simulate import make_individual, make_species
 
-SEED = 0
+SEED = 11
 
 
-def simulated_movie():
-    """38 founders that divide to 300 cells."""
-    return make_individual(make_species(SEED), SEED).lineage
+def reporters():
+    bright, _, pooled = epic.movies()
+    yield "cells", "method", "clear cells", "errors", "balanced accuracy", "mean over reporters", "worst"
+    with tempfile.TemporaryDirectory() as folder:
+        atlas, truth = epic.build(Path(folder), bright, pooled)
+        found = {"express": epic.calls(atlas)}
+        epic.rescore_by_range(atlas)
+        found["fixed parameters, min-max scores"] = epic.calls(atlas, parameters="fixed")
+    for cells, chosen in (("alive in a stained frame", truth[truth.stained]), ("whole movie", truth)):
+        for method, calls in found.items():
+            yield cells, method, *epic.accuracy(calls, chosen)
+
+
+def controls():
+    _, dark, pooled = epic.movies()
+    yield "controls as", "cells", "cells ever on", "worst control, % on"
+    ask = """SELECT count(DISTINCT cell), count(DISTINCT cell) FILTER (state = 1) FROM expression_states
+        WHERE specimen = ? AND evidence <> 'prior' GROUP BY gene"""
+    with tempfile.TemporaryDirectory() as folder:
+        atlas, _ = epic.build(Path(folder), dark, pooled)
+        for number, file in enumerate(dark):
+            embryodb.import_(atlas, file, name=f"dark{number}", gene=[f"live{number}"], **epic.UNITS)
+        embryodb.pool(atlas, "dark0", "dark1", "dark2", name="controls")
+        for kind, target in (("stains", "canonical"), ("live reporters", "controls")):
+            embryodb.express(atlas, on=target)
+            cells, on = embryodb.open(atlas).sql(ask, [target]).to_numpy().T
+            yield kind, cells.sum(), on.sum(), 100 * (on / cells).max()
 
 
 def origins():
-    """Stains at two stages, with a tenth of their matches swapped at random."""
     yield (
         "onsets",
         "stains a stage",
         "stated match probability",
-        "cells",
-        "found",
+        "cells on",
+        "listed",
         "origin right",
-        "stated",
+        "mean probability",
         "calibration error",
-        "falsely on",
+        "listed but off",
     )
-    movie, random = simulated_movie(), np.random.default_rng(SEED)
-    early, late = (int(share * movie.frames[-1]) for share in (0.45, 1))
+    movie, random = make_individual(make_species(SEED), SEED).lineage, np.random.default_rng(SEED)
+    early, late = int(0.45 * movie.frames[-1]), int(movie.frames[-1])
     forebear = np.arange(len(movie))
     while (moving := movie.frame[forebear] > early).any():
         forebear[moving] = movie.predecessor[forebear[moving]]
-    final = movie.rows_at(late)
     kinds = {"in clones": (early // 2, (2 * early + late) // 3), "at any time": (early, late)}
-    for kind, (first_end, second_end) in kinds.items():
+    for kind, ends in kinds.items():
         for replicates, stated in ((1, 0.9), (1, 1.0), (3, 0.9)):
             truths, stains = {}, {}
             for gene in map(str, range(20)):
-                waves = [(0, first_end), (early + 1, second_end)]
-                on = cases.switch_on(
-                    movie, np.concatenate([cases.wave(movie, *w, 0.2, random) for w in waves])
-                )
-                truths[gene] = on
+                waves = [
+                    cases.wave(movie, *span, 0.2, random) for span in zip((0, early + 1), ends, strict=True)
+                ]
+                truths[gene] = cases.switch_on(movie, np.concatenate(waves))
                 for frame in [early, late] * replicates:
-                    stains[f"s{len(stains)}"] = gene, *cases.stain(movie, on, frame, random)
+                    stains[f"s{len(stains)}"] = gene, *cases.stain(movie, truths[gene], frame, random)
+            answers = []
             with tempfile.TemporaryDirectory() as folder:
                 cases.write_movie(folder, movie)
                 cases.write_stains(folder, movie, stains, stated)
                 embryodb.express(folder, on="movie")
-                atlas, right, said, false = embryodb.open(folder), [], [], 0
+                atlas, times = embryodb.open(folder), movie.times[[early, late]].tolist()
                 for gene, on in truths.items():
-                    times = [float(movie.times[early]), float(movie.times[late])]
                     found = atlas.sql("FROM expression_origin('movie', ?, ?, ?)", [gene, *times])
                     rows = movie.rows_in(found.cell, late)
-                    correct = found.origin == np.where(on[forebear[rows]], "inherited", "new")
-                    right += [*correct[on[rows]]]
-                    said += [*found.probability[on[rows]]]
-                    false += (~on[rows]).sum()
-            cells = sum(on[final].sum() for on in truths.values())
-            error = calibration_error(np.array(said), np.array(right))
+                    right = found.origin == np.where(on[forebear[rows]], "inherited", "new")
+                    answers.append([on[rows], right, found.probability.fillna(0)])
+            truly_on, right, said = np.concatenate(answers, axis=1)
+            right, said = right[truly_on == 1], said[truly_on == 1]
+            cells = sum(on[movie.frame == late].sum() for on in truths.values())
+            error = np.abs(np.bincount(np.minimum(said * 10, 9).astype(int), said - right)).sum() / len(said)
             yield (
                 kind,
                 replicates,
                 stated,
                 cells,
                 len(right) / cells,
-                np.mean(right),
-                np.mean(said),
+                right.mean(),
+                said.mean(),
                 error,
-                false / (false + len(right)),
+                1 - truly_on.mean(),
             )
 
 
-def calibration_error(said, right):
-    """The mean distance between stated and true shares, over ten bins."""
-    bins = np.minimum(said * 10, 9).astype(int)
-    return float(np.abs(np.bincount(bins, said - right)).sum() / len(said))
-
-
 def suggestions():
-    """Start from stains of the first and last frames, and add three more."""
     yield "onsets", "times chosen", "states wrong, %", "Brier score", "genes where suggest does better"
-    movie = simulated_movie()
+    movie = make_individual(make_species(SEED), SEED).lineage
     tree, last = Tree.of(movie), len(movie.frames) - 1
 
-    def errors(on, frames, suggested, random):
-        def stained(frame):
-            return cases.as_source(movie, *cases.stain(movie, on, frame, random))
+    def errors(on, gene, frames, suggested=0):
+        def fit():  # a frame's first stain is the same whoever chose it
+            randoms = [np.random.default_rng([gene, f, frames[:i].count(f)]) for i, f in enumerate(frames)]
+            stains = (cases.stain(movie, on, *pair) for pair in zip(frames, randoms, strict=True))
+            return fit_gene(movie, tree, [cases.as_source(movie, *stain) for stain in stains], Curated())
 
-        sources = [stained(frame) for frame in (0, last, *frames)]
+        frames = [0, last, *frames]
         for _ in range(suggested):
-            moments, drops = expected_drops(tree, fit_gene(movie, tree, sources, Curated()))
-            sources.append(stained(moments[drops.argmax()]))
-        chance = learned_states(tree, fit_gene(movie, tree, sources, Curated()), Curated()).probability
+            moments, drops = expected_drops(tree, fit())
+            frames.append(moments[drops.argmax()])
+        chance = learned_states(tree, fit(), Curated()).probability
         return 100 * np.mean((chance > 0.5) != on), np.mean((chance - on) ** 2)
 
     for kind, width in (("in one wave", last // 8), ("at any time", last - 1)):
-        found = {"suggest": [], "evenly": [], "at random": []}
+        found = {"by suggest": [], "evenly": [], "at random": []}
         for gene in range(40):
             random = np.random.default_rng([SEED, gene])
             first = random.integers(1, last - width + 1)
             on = cases.switch_on(movie, cases.wave(movie, first, first + width, 0.5, random))
-            found["suggest"].append(errors(on, [], 3, random))
-            found["evenly"].append(errors(on, last * np.arange(1, 4) // 4, 0, random))
-            found["at random"].append(errors(on, random.integers(0, last + 1, 3), 0, random))
+            found["by suggest"].append(errors(on, gene, [], suggested=3))
+            found["evenly"].append(errors(on, gene, np.round(last * np.arange(1, 4) / 4).astype(int)))
+            found["at random"].append(errors(on, gene, random.integers(0, last + 1, 3)))
         for way, scores in found.items():
-            better = sum(ours[1] < theirs[1] for ours, theirs in zip(found["suggest"], scores, strict=True))
-            yield kind, way, *np.mean(scores, axis=0), f"{better} of {len(scores)}" * (way != "suggest")
+            better = np.less(found["by suggest"], scores)[:, 1].sum()
+            yield kind, way, *np.mean(scores, axis=0), f"{better} of {len(scores)}" * (way != "by suggest")
+
+
+def plain_pass(parent, ratio, rise=0.2, stay=0.8):
+    """Posterior probabilities by the same recursion, in plain Python."""
+    ratio, on = list(ratio), [0.0] * len(parent)
+    for node in reversed(range(len(parent))):
+        if parent[node] >= 0:
+            ratio[parent[node]] *= (1 - stay + stay * ratio[node]) / (1 - rise + rise * ratio[node])
+    for node, above in enumerate(parent):
+        own = ratio[node]
+        if above < 0:
+            on[node] = own / (1 + own)
+        else:
+            if_off, if_on = rise * own / (1 - rise + rise * own), stay * own / (1 - stay + stay * own)
+            on[node] = if_off + on[above] * (if_on - if_off)
+    return on
+
+
+def speed_pass():
+    yield "nuclei", "plain Python, ms", "embryodb, ms", "times faster"
+    for founders in (4, 36):
+        tree = Tree.of(cases.binary_tree(founders, 10, 27))
+        ratio, matrices = np.exp(np.random.default_rng(0).normal(0, 2, len(tree))), fixed_matrices(tree)
+        lists, began = (tree.parent.tolist(), ratio.tolist()), time.perf_counter()
+        expected = plain_pass(*lists)
+        plain = time.perf_counter() - began
+        assert np.allclose(tree.posterior(matrices, ratio).probability, expected)
+        ours = fastest(partial(tree.posterior, matrices, ratio), 10)
+        yield len(tree), 1000 * plain, 1000 * ours, plain / ours
+
+
+def speed_express():
+    questions = {
+        "expressing, ms": "expressing('movie', 'g1', 200)",
+        "onsets, ms": "onsets('movie', 'g1')",
+        "expression_origin, ms": "expression_origin('movie', 'g1', 130, 190)",
+        "one gene's expression_states, ms": "expression_states WHERE gene = 'g1'",
+    }
+    yield "nuclei", "genes", "command, s", "peak MB", "one gene in Python, s", "bytes a state", *questions
+    for founders, genes in ((4, 10), (36, 10), (36, 100)):
+        movie, random = cases.binary_tree(founders, 10, 27), np.random.default_rng(0)
+        stains = {}
+        for gene in range(genes):
+            on = cases.switch_on(movie, cases.wave(movie, 60, 200, 0.3, random))
+            stains |= {
+                f"s{gene}-{frame}": (f"g{gene}", *cases.stain(movie, on, frame, random))
+                for frame in (130, 190, 250)
+            }
+        with tempfile.TemporaryDirectory() as folder:
+            cases.write_movie(folder, movie)
+            cases.write_stains(folder, movie, stains)
+            one = fastest(lambda: embryodb.express(folder, on="movie", gene=["g0"]), 2)
+            command = measure(Path(sys.executable).with_name("embryodb"), "express", folder, "--on", "movie")
+            atlas = embryodb.open(folder)
+            size = (
+                sum(part["bytes"] for part in atlas.snapshot.parts("expression_spans")) / genes / len(movie)
+            )
+            asked = [
+                fastest(partial(atlas.sql, f"FROM {query}", output="arrow")) for query in questions.values()
+            ]
+        yield len(movie), genes, command.seconds, command.megabytes, one, size, *(1000 * np.array(asked))
 
 
 if __name__ == "__main__":
-    main("expression", origins, suggestions)
+    main("expression", reporters, controls, origins, suggestions, speed_pass, speed_express)

@@ -54,7 +54,7 @@ def stain(lineage, on, frame, random, wrong=0.1):
 def as_source(lineage, rows, values, matched, probability=0.9):
     score = normalise(values, lineage.position[rows], lineage.frame[rows])
     placement = Placement(np.arange(len(rows)), matched, np.full(len(rows), probability))
-    return observe("stain", "stain", score, placement)
+    return observe("stain", "stain", score, placement, stage=lineage.time[rows[0]])
 
 
 def write_movie(atlas, lineage, genes=(), name="movie"):

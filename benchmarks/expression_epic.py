@@ -46,8 +46,6 @@ def build(folder: Path, tested, pooled):
             "on": by_cell.blot.min() > movie.blot.quantile(0.99) / 4,
             "off": by_cell.blot.max() < 1500,
             "stained": sum((first <= frame) & (last >= frame) for frame in frames) > 0,
-            "between": (last >= frames[0]) & (first <= frames[-1]),
-            "all": True,
         }
         truths.append(pd.DataFrame(truth).rename_axis("name").reset_index())
     pd.DataFrame(sheet).to_csv(folder / "sheet.csv", index=False)

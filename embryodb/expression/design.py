@@ -9,7 +9,7 @@ from embryodb.lineage.model import Floats, Ints
 
 CANDIDATES = 25
 MATCHED = 0.9  # the match probability that a new stain is expected to have
-DRAWS, NODES = 24, 400_000  # histories to draw, and the most nodes in all of them: large trees need fewer
+DRAWS, NODES = 12, 400_000  # histories to draw, and the most nodes in all of them: large trees need fewer
 
 
 def expected_drops(tree: Tree, fit: Fit, seed: int = 0) -> tuple[Ints, Floats]:

@@ -28,7 +28,7 @@ class ExpressedGene:
 
     def notes(self) -> list[str]:
         def having(status: str) -> list[str]:
-            return [verdict.source for verdict in self.verdicts if verdict.status == status]
+            return sorted({verdict.source for verdict in self.verdicts if verdict.status == status})
 
         kinds = {
             "outlier, left out": having("outlier"),

@@ -9,42 +9,48 @@ from numba import njit
 
 from embryodb.lineage.model import Floats, Ints
 
-BOUND = 1e100  # on a ratio, which many children or a long certain chain would overflow
+BOUND = 1e60  # on a ratio, which many children or a long certain chain would overflow
 
 
 @njit(cache=True, error_model="numpy")
 def gather(parent: Ints, step: Ints, matrices: Floats, ratio: Floats, best: bool) -> None:
     """Multiply each node's likelihood ratio by its subtree's: over all histories, or of the `best` ones."""
+    off = on = 1.0  # along a chain the message stays a pair, so that no step waits for a division
     for node in range(len(parent) - 1, -1, -1):
-        own = ratio[node] = min(max(ratio[node], 1 / BOUND), BOUND)
-        if parent[node] >= 0:
-            k = step[node]
-            a, b, c, d = (
-                matrices[k, 0, 0],
-                matrices[k, 0, 1] * own,
-                matrices[k, 1, 0],
-                matrices[k, 1, 1] * own,
-            )
-            message = max(c, d) / max(a, b) if best else (c + d) / (a + b)
-            ratio[parent[node]] *= message
+        at = np.uint64(node)
+        on *= min(max(ratio[at], 1 / BOUND), BOUND)
+        ratio[at] = on / off
+        k = np.uint64(step[at])
+        a, b = matrices[k, 0, 0] * off, matrices[k, 0, 1] * on
+        c, d = matrices[k, 1, 0] * off, matrices[k, 1, 1] * on
+        off, on = (max(a, b), max(c, d)) if best else (a + b, c + d)
+        if parent[at] != node - 1 or not 1 / BOUND < on + off < BOUND:
+            if parent[at] >= 0:
+                ratio[parent[at]] *= on / off
+            off = on = 1.0
 
 
 @njit(cache=True, error_model="numpy")
-def spread(
-    parent: Ints, step: Ints, matrices: Floats, ratio: Floats, on: Floats, slope: Floats, pairs: Floats
-) -> None:
-    """From gathered ratios, fill P(on) and P(on | parent on) - P(on | parent off), and count state pairs."""
+def spread(parent: Ints, step: Ints, matrices: Floats, ratio: Floats, on: Floats, pairs: Floats) -> None:
+    """From gathered ratios, fill in P(on), and replace each ratio by P(on | parent on) - P(on | parent off).
+
+    Expected pairs of states are added to `pairs`, unless it is empty.
+    """
+    above = 0.0
     for node in range(len(parent)):
-        k = step[node]
-        rise, stay = matrices[k, 0, 1] * ratio[node], matrices[k, 1, 1] * ratio[node]
+        at = np.uint64(node)
+        if parent[at] != node - 1:
+            above = on[parent[at]] if parent[at] >= 0 else 0.0
+        k = np.uint64(step[at])
+        rise, stay = matrices[k, 0, 1] * ratio[at], matrices[k, 1, 1] * ratio[at]
         rise, stay = rise / (rise + matrices[k, 0, 0]), stay / (stay + matrices[k, 1, 0])
-        above = on[parent[node]] if parent[node] >= 0 else 0.0
-        slope[node] = stay - rise
-        on[node] = rise + above * (stay - rise)
-        pairs[k, 0, 0] += (1 - above) * (1 - rise)
-        pairs[k, 0, 1] += (1 - above) * rise
-        pairs[k, 1, 0] += above * (1 - stay)
-        pairs[k, 1, 1] += above * stay
+        if len(pairs):
+            pairs[k, 0, 0] += (1 - above) * (1 - rise)
+            pairs[k, 0, 1] += (1 - above) * rise
+            pairs[k, 1, 0] += above * (1 - stay)
+            pairs[k, 1, 1] += above * stay
+        ratio[at] = stay - rise
+        above = on[at] = rise + above * (stay - rise)
 
 
 @njit(cache=True, error_model="numpy")

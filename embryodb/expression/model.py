@@ -33,14 +33,14 @@ class Model:
         return np.stack([1 - on, on], axis=2)
 
 
-def steady_evidence(tree: Tree, sources: Sequence[Source]) -> Floats:
-    """Each node's log likelihood ratio from the sources whose trust is not learned."""
+def reporter_evidence(tree: Tree, reporters: Sequence[Source]) -> Floats:
+    """Each node's log likelihood ratio. A frame counts for the time that it stands for."""
     total = np.zeros(len(tree))
-    weight = np.minimum(tree.frame_lengths * LOOKS / tree.cycle, 1)
-    for source in sources:
-        if source.own or source.kind == "reporter":
-            log_ratio = source.log_ratio(OWN_TRUST if source.own else REPORTER_TRUST)
-            total[source.rows] += log_ratio * weight[tree.moment[source.rows]]
+    for source in reporters:
+        moment, weight = tree.moment[source.rows], np.ones(len(tree.times))
+        if len(measured := np.flatnonzero(np.bincount(moment))) > 1:
+            weight[measured] = np.minimum(np.gradient(tree.times[measured]) * LOOKS / tree.cycle, 1)
+        total[source.rows] += source.log_ratio(OWN_TRUST if source.own else REPORTER_TRUST) * weight[moment]
     return total
 
 
@@ -64,7 +64,7 @@ def learn(tree: Tree, steady: Floats, stains: Sequence[Source], edges: Floats, m
         likelihoods = [stain.likelihoods(model.trust) for stain in stains]
         for where, (off, on) in zip(nodes, likelihoods, strict=True):
             np.multiply.at(ratio, where, on / off)
-        posterior = coarse.posterior(model.matrices(coarse), ratio)
+        posterior = coarse.posterior(model.matrices(coarse), ratio, pairs=True)
 
         switches, dwell = np.zeros((2, *model.rates.shape))
         expected = expected_paths(model.rates[period], lapse, posterior.pairs[inner])

@@ -56,22 +56,31 @@ class Reader:
             inputs += [Key(table, specimen, target=self.name) for table in ("matches", "time_warps")]
             if _bears_on(self.snapshot, specimen, self.name):
                 inputs += [Key("expression_values", specimen, gene), Key("specimens", specimen)]
-                if len((source := self._source(specimen, gene)).seen):
-                    sources.append(source)
+                if seen := [source for source in self._sources(specimen, gene) if len(source.seen)]:
+                    sources += seen
                     continue
             unmatched.append(specimen)
         curated, unresolved = self._curated(gene)
         inputs += [Key("cell_names", self.name)] if len(curated.rows) or unresolved else []
         return Found(sources, curated, unresolved, unmatched, inputs)
 
-    def _source(self, specimen: str, gene: str) -> Source:
+    def _sources(self, specimen: str, gene: str) -> list[Source]:
         own = specimen == self.name
         lineage, placement = (self.lineage, None) if own else self._placed(specimen)
         values = self.snapshot.read("expression_values", specimen, gene=gene, columns=["nucleus", "score"])
         score = np.full(len(lineage), np.nan)
         score[lineage.rows_of(values["nucleus"].to_numpy())] = values["score"].to_numpy()
-        stage = read_specimen(self.snapshot, specimen).stage
-        return observe(specimen, "reporter" if len(lineage.frames) > 1 else "stain", score, placement, stage)
+        if len(lineage.frames) == 1:
+            return [
+                observe(specimen, "stain", score, placement, read_specimen(self.snapshot, specimen).stage)
+            ]
+        if len(values) < len(lineage):
+            times = np.unique(lineage.time[~np.isnan(score)])
+            if 2 * len(times) <= len(lineage.times) and (np.diff(times) > MARGIN * self.tree.cycle).all():
+                # A movie that was measured at a few moments, as when it is stained at its end.
+                moments = (np.where(lineage.time == time, score, np.nan) for time in times)
+                return [observe(specimen, "stain", moment, placement) for moment in moments]
+        return [observe(specimen, "reporter", score, placement)]
 
     def _place(self, specimen: str) -> tuple[Lineage, Placement]:
         lineage, target = read_lineage(self.snapshot, specimen, renamed=False), self.lineage

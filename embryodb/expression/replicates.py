@@ -9,7 +9,8 @@ from embryodb.expression.evidence import SEEN, Source
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats
 
-MARGIN = 0.4  # in cell cycles: times this close are one stage
+MARGIN = 0.4  # in cell cycles: how far from its own time a stain is still evidence for a stage
+SAME_STAGE = 0.25  # in cell cycles: stains this close are replicates, unless their stages were declared
 AGREE = 0.4  # the least agreement of two replicates
 TOLERATED = 0.04  # share of cells that may differ even where chance predicts that none do
 FEWEST = 5  # shared cells, for a comparison
@@ -38,7 +39,7 @@ class Verdict:
 def judge(target: Lineage, sources: Sequence[Source], cycle: float) -> list[Verdict]:
     """Compare stains of one stage with each other, and reporters with each other. Each has rows that it saw."""
     times = [target.time[source.seen] for source in sources]
-    stages = _stages(sources, [float(np.median(time)) for time in times], MARGIN * cycle)
+    stages = _stages(sources, [float(np.median(time)) for time in times], SAME_STAGE * cycle)
     verdicts = {}
     for stage in set(stages):
         members = [index for index, other in enumerate(stages) if other == stage]

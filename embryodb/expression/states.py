@@ -7,7 +7,7 @@ import numpy as np
 
 from embryodb.expression import kernels
 from embryodb.expression.evidence import Source
-from embryodb.expression.model import Model, learn, steady_evidence
+from embryodb.expression.model import Model, learn, reporter_evidence
 from embryodb.expression.replicates import Verdict, judge
 from embryodb.expression.spans import States
 from embryodb.expression.tree import CERTAIN, Tree, ratio_of
@@ -44,9 +44,9 @@ def fit_gene(target: Lineage, tree: Tree, sources: Sequence[Source], curated: Cu
     """Judge the replicates, and learn the model from those that are believed."""
     verdicts = judge(target, sources, tree.cycle)
     used = [source for source, verdict in zip(sources, verdicts, strict=True) if verdict.used]
-    stains = [source for source in used if source.kind == "stain" and not source.own]
+    stains = [source for source in used if source.kind == "stain"]
     seen = np.concatenate([curated.rows, *(source.seen for source in used)])
-    log_ratio = steady_evidence(tree, used)
+    log_ratio = reporter_evidence(tree, [source for source in used if source.kind == "reporter"])
     log_ratio[curated.rows] = np.where(curated.state, 100, -100) * CERTAIN
 
     believed = [verdict for verdict in verdicts if verdict.used]

@@ -17,7 +17,7 @@ CERTAIN = 40.0  # log odds that nothing else outweighs
 class Posterior:
     probability: Floats  # that each node is on
     slope: Floats  # P(on | parent on) - P(on | parent off)
-    pairs: Floats  # for each step, the expected number of edges by the parent's and the child's state
+    pairs: Floats  # if asked for: each step's expected edges, by the parent's and the child's state
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,12 @@ class Tree:
             np.where(above < 0, -1, node[above]), self.moment[rows], self.times, self.cycle
         ), node
 
-    def posterior(self, matrices: Floats, ratio: Floats) -> Posterior:
+    def posterior(self, matrices: Floats, ratio: Floats, *, pairs: bool = False) -> Posterior:
         """Given each step's transition matrix, and each node's likelihood ratio of on to off."""
-        found = Posterior(np.empty(len(self)), np.empty(len(self)), np.zeros_like(matrices))
-        gathered = self._gather(matrices, ratio, best=False)
-        kernels.spread(
-            self.parent, self.step, matrices, gathered, found.probability, found.slope, found.pairs
-        )
-        return found
+        gathered, on = self._gather(matrices, ratio, best=False), np.empty(len(self))
+        counts = np.zeros((len(matrices) * pairs, 2, 2))
+        kernels.spread(self.parent, self.step, matrices, gathered, on, counts)
+        return Posterior(on, gathered, counts)
 
     def viterbi(self, matrices: Floats, ratio: Floats) -> Ints:
         """The likeliest states of all nodes together."""

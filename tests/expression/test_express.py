@@ -82,6 +82,16 @@ def test_a_specimens_own_values_count(atlas):
     assert states(atlas, "own").state.tolist() == ON.tolist()
 
 
+def test_a_movie_measured_at_two_moments_has_two_stains(tmp_path):
+    cases.write_movie(tmp_path, MOVIE, [("g", np.where(np.isin(MOVIE.frame, [6, 17]), ON, np.nan))])
+    embryodb.express(tmp_path, on="movie")
+    atlas = embryodb.open(tmp_path)
+    assert atlas.sql("SELECT stage, n_stains FROM gene_coverage").values.tolist() == [[360, 1], [1020, 1]]
+    ask = "FROM expression_origin('movie', 'g', ?, '17h')"
+    assert atlas.sql(ask, ["6h"]).origin.tolist() == ["inherited"] * 40 + ["new"] * 32
+    assert set(atlas.sql(ask, ["11h"]).origin) == {"undetermined"}
+
+
 def test_a_fixed_specimen_can_be_the_target(copy):
     embryodb.express(copy, on="late 0")
     assert len(copy.sql("FROM expressing('late 0', 'late', 0)")) == 7 * 8

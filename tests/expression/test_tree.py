@@ -39,7 +39,7 @@ def test_inference_equals_brute_force(seed):
     tree, model, ratio = random_case(seed)
     matrices = model.matrices(tree)
     states, above, weights = enumerate_histories(tree, matrices, ratio)
-    posterior = tree.posterior(matrices, ratio)
+    posterior = tree.posterior(matrices, ratio, pairs=True)
     pairs = np.zeros_like(matrices)
     np.add.at(pairs, (np.broadcast_to(tree.step, states.shape), above, states), weights[:, None])
     assert posterior.probability == pytest.approx(weights @ states)

@@ -103,7 +103,7 @@ EXPRESSION_SOURCES = Table(
             values=("confirmed", "unconfirmed", "outlier", "no consensus"),
         ),
     ),
-    key=("specimen", "gene", "source"),
+    key=("specimen", "gene", "source", "first_time"),
     split=("specimen", "gene"),
     references=(OF_SPECIMEN,),
 )
