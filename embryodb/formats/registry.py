@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from embryodb.errors import EmbryoDBError
 from embryodb.formats import signatures
-from embryodb.formats.damage import reading
+from embryodb.formats.damage import DAMAGE, reading
 from embryodb.formats.table_files import ZIP, read_bytes
 from embryodb.formats.table_headers import key
 from embryodb.formats.table_peek import peek
@@ -63,7 +63,7 @@ class Probe:
         try:
             with zipfile.ZipFile(self.path) as archive:
                 return [name.lower() for name in archive.namelist()]
-        except zipfile.BadZipFile:
+        except DAMAGE:
             raise EmbryoDBError(f"{self.path}: this zip is cut short or damaged. Copy it again.") from None
 
     @cached_property

@@ -3,15 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 from embryodb.formats.units import DURATIONS, LENGTHS, VOXELS, unit_word
 
 
+@lru_cache(4096)
 def key(header: str) -> str:
     """A header without letter case, spaces or punctuation: `Parent ID` and `parent_id` give `parentid`."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header).casefold())
 
 
+@lru_cache(4096)
 def split_unit(header: str) -> tuple[str, str | None]:
     """The name and the unit of `x (µm)`, `x [px]`, `x_um` or `time/s`."""
     if found := re.fullmatch(r"(.+?)[(\[]([^(\[]*)[)\]]", header[:200]):

@@ -1,6 +1,7 @@
 """A workbook's rows, and a cheap look at the top of any table."""
 
 import re
+import unicodedata
 import zipfile
 from itertools import islice
 from pathlib import Path
@@ -23,8 +24,12 @@ def sheets(path: Path, most: int | None = None) -> list[list[Row]]:
             sheet.reset_dimensions()
             if sheet.sheet_state == "visible":
                 rows = enumerate(islice(sheet.iter_rows(values_only=True), most), 1)
-                found.append([(n, ["" if cell is None else str(cell) for cell in row]) for n, row in rows])
+                found.append([(line, list(map(_text, row))) for line, row in rows])
         return found
+
+
+def _text(cell: object) -> str:
+    return "" if cell is None else unicodedata.normalize("NFC", str(cell))
 
 
 def peek(path: Path) -> set[str]:
@@ -40,4 +45,4 @@ def peek(path: Path) -> set[str]:
     text = decode(head[: head.rfind(b"\n") // 2 * 2] if len(head) == 2**13 else head)  # whole characters
     if "\0" in text or text.lstrip().startswith(("<", "{")):
         return set()
-    return keys(re.split(r'[,;|"\t\r\n]', "\n".join(text.splitlines()[:20])))
+    return keys(set(re.split(r'[,;|"\t\r\n]', "\n".join(text.splitlines()[:20]))))

@@ -47,7 +47,12 @@ def minutes(unit: str | None) -> float | None:
 
 def parse_minutes(value: str | float, what: str) -> float:
     """Minutes from `90`, `16h`, `1,5 h`, `16 hpf`, `1h30min` or `1:30:00`. `what` names it in an error."""
-    text = str(value).strip().lower().replace(",", ".")
+    text = str(value).strip().lower()
+    if re.fullmatch(r"[1-9]\d?\d?,\d{3}\s*([ms][a-z]*)?", text):
+        raise EmbryoDBError(
+            f"{what}: the comma in '{value}' could be read two ways. Use a point, or no mark."
+        )
+    text = text.replace(",", ".")
     if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", text):
         return int(clock[1]) * 60 + int(clock[2]) + int(clock[3]) / 60
     part = r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+|$)\s*"

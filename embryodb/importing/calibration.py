@@ -13,6 +13,8 @@ from embryodb.formats.units import micrometres
 from embryodb.importing.sample import Sample
 from embryodb.lineage import Contacts, Lineage, build_lineage
 
+AXES = {"axis_major", "axis_middle", "axis_minor"}  # features that masks give
+
 
 def until(lineage: Lineage, last: int | None) -> Lineage:
     """The lineage without the frames after `last`."""
@@ -83,19 +85,21 @@ def in_micrometres(lineage: Lineage, sample: Sample) -> Lineage:
     if contacts:
         contacts = Contacts(contacts.rows, contacts.area * cube ** (1 / 2 if flat else 2 / 3))
         notes["contact areas are approximate, as the voxels are not cubes"] += len(contacts.area) * (z != x)
-    radii = {
-        name: pc.multiply(values, x)
+    factors = dict.fromkeys(AXES, cube ** (1 / 2 if flat else 1 / 3)) | {"radius": x, "cell_volume": cube}
+    sized = {
+        name: pc.multiply(values, factors[name.lower()])
         for name, values in lineage.features.items()
-        if name.lower() == "radius"
-        and (pa.types.is_floating(values.type) or pa.types.is_integer(values.type))
+        if name.lower() in factors and (pa.types.is_floating(values.type) or pa.types.is_integer(values.type))
     }
+    if sized.keys() & AXES and not (x == y and (flat or x == z)):
+        notes["nuclei have approximate axes, as the voxels are not cubes"] += len(lineage)
     return replace(
         lineage,
         position=lineage.position * [x, y, 1 if flat else z],
         space="stated",
         volume=None if lineage.volume is None else lineage.volume * cube,
         contacts=contacts,
-        features=lineage.features | radii,
+        features=lineage.features | sized,
         notes=+notes,
     )
 

@@ -10,6 +10,7 @@ from embryodb.importing.report import ImportReport
 from embryodb.importing.sample import Sample, parse
 from embryodb.importing.sheet import read_sheet
 from embryodb.importing.writer import import_samples
+from embryodb.managing.unresolved import unresolved_curation
 
 
 def import_(
@@ -88,4 +89,6 @@ def import_(
             f"--{min(single).replace('_', '-')} belongs to one file. For several, use --sheet."
         )
     with transaction(atlas, "import", {"files": files, "sheet": sheet, **given}, create=True) as begun:
-        return ImportReport(import_samples(begun, samples))
+        imported = import_samples(begun, samples)
+        replaced = any(one.specimen in begun.snapshot.specimens for one in imported)
+        return ImportReport(imported, unresolved_curation(begun.staged) if replaced else [])

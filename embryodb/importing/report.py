@@ -26,6 +26,7 @@ class Imported:
 @dataclass(frozen=True)
 class ImportReport:
     specimens: list[Imported]
+    unresolved: list[str]  # curation that no longer finds its cells
 
     def __str__(self) -> str:
         header = ("specimen", "kind", "frames", "nuclei", "links", "divisions", "genes", "read as")
@@ -47,4 +48,4 @@ class ImportReport:
             lines.append(f"Not calibrated in space, so in voxels; give --voxel-size Z,Y,X: {listing(names)}")
         if names := [s.specimen for s in self.specimens if not s.time_calibrated and s.frames > 1]:
             lines.append(f"Not calibrated in time, so in frames; give --frame-minutes: {listing(names)}")
-        return "\n".join(lines)
+        return "\n".join(lines + self.unresolved)

@@ -9,6 +9,7 @@ from typing import Any
 from embryodb.errors import EmbryoDBError
 from embryodb.formats.table import Column, Table, read_table
 from embryodb.formats.table_headers import key
+from embryodb.formats.table_layout import NUMBER
 from embryodb.formats.table_numbers import without_missing
 from embryodb.formats.units import micrometres, minutes
 from embryodb.importing.sample import Sample, parse
@@ -67,10 +68,14 @@ def _voxel_columns(table: Table) -> list[Column | None]:
 
 def _texts(column: Column, option: str) -> list[str | None]:
     """The cells, with the header's unit on each bare number."""
-    cells = column.text() if option in ("file", "name") else without_missing(column.text())
+    cells = (column.text() if option in ("file", "name") else without_missing(column.text())).to_pylist()
+    if option in TIMES and all(map(NUMBER.fullmatch, filter(None, cells))):  # by the table's decimal mark
+        cells = [
+            cell and str(number) for cell, number in zip(cells, column.numbers(optional=True), strict=True)
+        ]
     if (option in TIMES and minutes(column.unit)) or (option == "voxel_size" and micrometres(column.unit)):
-        return [cell and cell + str(column.unit) * cell[-1].isdigit() for cell in cells.to_pylist()]
-    return cells.to_pylist()
+        return [cell and cell + str(column.unit) * cell[-1].isdigit() for cell in cells]
+    return cells
 
 
 def _value(option: str, words: list[str], columns: int, what: str, folder: Path) -> Any:

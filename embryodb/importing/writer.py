@@ -17,6 +17,7 @@ from embryodb.formats.units import micrometres
 from embryodb.importing.reading import Contents, read_image, read_tracks
 from embryodb.importing.report import Imported
 from embryodb.importing.sample import Sample
+from embryodb.spec import IMAGES
 from embryodb.store.specimens import Specimen, read_specimen, write_lineage, write_specimen
 from embryodb.store.transaction import Transaction
 
@@ -117,10 +118,16 @@ def _write(transaction: Transaction, sample: Sample, contents: Contents) -> Impo
             f"it has {len(lineage.frames)} frames, but a fixed specimen has one. Leave out --fixed, "
             f"or give --until-frame {lineage.frames[0]}."
         )
-    old = Specimen(name, "")
+    old, notes = Specimen(name, ""), Counter(lineage.notes)
     if name in transaction.snapshot.specimens:
         old = read_specimen(transaction.snapshot, name)
         transaction.clear(name)
+        genes = {part["gene"] for part in transaction.snapshot.parts("expression_values", name)}
+        notes["genes of the replaced specimen were dropped"] += len(
+            genes - {*map(transaction.gene, sample.genes)}
+        )
+        images = transaction.snapshot.parts(IMAGES, name, name="image")
+        notes["image of the replaced specimen was dropped"] += len(images) * (not is_image(sample.file))
     specimen = Specimen(
         name,
         "fixed" if sample.fixed or (len(lineage.frames) == 1 and sample.until_frame is None) else "live",
@@ -151,5 +158,5 @@ def _write(transaction: Transaction, sample: Sample, contents: Contents) -> Impo
         space_calibrated=specimen.space_calibrated,
         time_calibrated=specimen.time_calibrated,
         source=contents.description,
-        notes={note: int(count) for note, count in (+Counter(lineage.notes)).items()},
+        notes={note: int(count) for note, count in (+notes).items()},
     )

@@ -55,9 +55,12 @@ def test_lengths_are_scaled_once(atlas, save, text, options, x, calibrated):
 
 
 def test_volumes_and_radii_scale_with_the_positions(atlas, save):
-    embryodb.import_(atlas, save("x,y,z,volume,Radius\n1,1,1,10,4\n"), fixed=True, voxel_size=(2, 0.5, 0.5))
+    embryodb.import_(
+        atlas, save("x,y,z,volume,Radius,cell_volume\n1,1,1,10,4,40\n"), fixed=True, voxel_size=(2, 0.5, 0.5)
+    )
     assert rows(atlas, "SELECT volume FROM nuclei") == [(5,)]
-    assert embryodb.open(atlas).lineage("table").features["Radius"].to_pylist() == [2]
+    features = embryodb.open(atlas).lineage("table").features
+    assert (features["Radius"].to_pylist(), features["cell_volume"].to_pylist()) == ([2], [20])
 
 
 @pytest.mark.parametrize(
@@ -135,7 +138,10 @@ def test_many_files_land_together_or_not_at_all(atlas, save):
 
 def test_replace_drops_the_old_data_and_keeps_the_description(atlas, save):
     embryodb.import_(atlas, save(POINTS), fixed=True, gene="pha-4", stage="16h", species="worm")
-    embryodb.import_(atlas, save("id,x,y\n9,1,1\n"), fixed=True, replace=True, species="fly")
+    embryodb.curate(atlas, "table", states=save("source_id,gene,state\n2,pha-4,on\n", "states.csv"))
+    report = embryodb.import_(atlas, save("id,x,y\n9,1,1\n"), fixed=True, replace=True, species="fly")
+    assert "1 genes of the replaced specimen were dropped" in str(report)
+    assert "no longer resolve: 2" in str(report)
     assert rows(atlas, "SELECT nucleus, stage, species FROM nuclei, specimens") == [(9, 960, "fly")]
     assert rows(atlas, "FROM expression_scores") == []
 
@@ -200,6 +206,12 @@ def test_a_sample_sheet(atlas, save, form):
         ("worm", "live", None, 20.5, [1, 0.1, 0.1], "007"),
     ]
     assert rows(atlas, "SELECT max(time) FROM nuclei") == [(6,)]
+
+
+def test_times_in_a_sheet_follow_its_decimal_mark(atlas, save):
+    save(POINTS, "a.csv")
+    embryodb.import_(atlas, sheet=save("file;name;stage\na.csv;a;1.200\na.csv;b;960,5\n"), fixed=True)
+    assert rows(atlas, "SELECT stage FROM specimens ORDER BY specimen") == [(1200,), (960.5,)]
 
 
 def test_a_sheet_may_give_the_voxel_size_axis_by_axis(atlas, save):

@@ -25,7 +25,7 @@ def test_a_time_may_be_written_in_many_ways(time):
     assert parse_minutes(time, "--stage") == pytest.approx(90)
 
 
-@pytest.mark.parametrize("time", ["", "L1", "16 um", "1:30", "nan", "1-2h"])
+@pytest.mark.parametrize("time", ["", "L1", "16 um", "1:30", "nan", "1-2h", "1,200"])
 def test_what_is_no_time_is_refused(time):
-    with pytest.raises(EmbryoDBError, match=r"--stage.*not a time"):
+    with pytest.raises(EmbryoDBError, match=r"--stage.*(not a time|two ways)"):
         parse_minutes(time, "--stage")
