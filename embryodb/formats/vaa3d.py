@@ -12,26 +12,14 @@ from embryodb.formats.registry import ReadOptions
 from embryodb.formats.table import read_table
 from embryodb.lineage import Lineage
 
-COLUMNS = [
-    "id",
-    "order",
-    "name",
-    "comment",
-    "z",
-    "x",
-    "y",
-    "max_intensity",
-    "mean_intensity",
-    "sdev_intensity",
-    "volume",
-    "mass",
-]
+PLACED = ["id", "order", "name", "comment", "z", "x", "y"]
+COLUMNS = [*PLACED, "max_intensity", "mean_intensity", "sdev_intensity", "volume", "mass"]
 
 
 def read(path: Path, options: ReadOptions) -> Lineage:
     table = read_table(path, ["orderinfo"], optional_header=True)
-    if len(table.headers) < COLUMNS.index("y") + 1:
-        raise EmbryoDBError(f"{path}: Vaa3D points need the columns {', '.join(COLUMNS[:7])}. Save it again.")
+    if len(table.headers) < len(PLACED):
+        raise EmbryoDBError(f"{path}: Vaa3D points need the columns {', '.join(PLACED)}. Save it again.")
     table = replace(table, headers=(COLUMNS + table.headers[len(COLUMNS) :])[: len(table.headers)])
     marks = [pc.match_substring(table.need(column).text(), "*NOUSE*") for column in ("name", "comment")]
     rejected = pc.or_kleene(*marks)

@@ -26,10 +26,6 @@ class Contents:
 
 
 def read_tracks(sample: Sample, found: Format) -> Contents:
-    if sample.labels or sample.cell_labels or sample.link:
-        raise EmbryoDBError(
-            f"this is no image but {found.name}. --labels, --cell-labels and --link need one."
-        )
     options = ReadOptions(
         fixed=sample.fixed,
         genes=tuple(gene for gene, column in sample.genes.items() if not column),

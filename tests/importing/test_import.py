@@ -109,6 +109,7 @@ def test_until_frame_keeps_ids_names_and_genes(atlas, save):
         (TRACKS, {"gene": ["g=name"]}, "line 2: 'AB'"),
         (TRACKS, {"gene": ["pha-4", "PHA-4"]}, "repeated"),
         (TRACKS, {"labels": "masks.tif"}, "no image"),
+        (TRACKS, {"links": "edges.csv"}, "--links needs"),
         (TRACKS, {"name": " "}, "cannot name a specimen"),
         (TRACKS + "7,8,4,0,0,0,,\n", {}, "line 8.*dangling"),
     ],
