@@ -10,7 +10,7 @@ from scipy import sparse
 from embryodb.errors import EmbryoDBError
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats, Ints
-from embryodb.registration.target import Template
+from embryodb.registration.template import Template
 
 FEWEST, MOST = 8, 200_000  # nuclei
 KEPT_CONTACT = 0.4  # the log odds that each conserved contact adds to a match

@@ -16,12 +16,12 @@ from scipy.spatial import KDTree
 from embryodb.lineage.model import Floats, Ints
 from embryodb.registration.clues import Clues, Nuclei
 from embryodb.registration.deformation import Deformation
-from embryodb.registration.kernels import invert, mahalanobis, propagate, pulls
+from embryodb.registration.kernels import invert, likeliest, mahalanobis, propagate, pulls
 from embryodb.registration.poses import strain
-from embryodb.registration.target import Template
+from embryodb.registration.template import Template
 from embryodb.registration.variation import AFFINE, Variation, affine_modes
 
-P = dict(k=12, rounds=12, aff=0.08, floor=0.4, damp=0.7, strength=30.0, many=32, lo=0.1)
+P = dict(k=12, rounds=12, aff=0.08, floor=0.4, damp=0.7, strength=30.0, many=32, lo=0.1, jolt=2.0, stray=0.8)
 TAIL, WIDTH = 7, 5.5  # residuals follow Student's t, with these degrees of freedom and this squared scale
 PEAK = gamma((TAIL + 3) / 2) / gamma(TAIL / 2) / (WIDTH * pi) ** 1.5
 
@@ -114,8 +114,7 @@ class Fit:
             total = doubt + self.quality.noise * self.model.own + blur**2 * np.eye(3)
             self.metric = invert(total)
             self.expected = self.template.mean + shift[..., 0]
-            near = KDTree(self.expected).query(self.points, min(P["k"], len(self.expected)))[1]
-            near = self.clues.widen(near)
+            near = self._candidates()
             self._last, force = self.match(near, self.expected, self._last)
             for _ in range(settle if started else 0):
                 self.pull = self.pulled(self.pull, shift, force[..., None])
@@ -176,6 +175,23 @@ class Fit:
         fit.pull = fit.site @ offset[..., None]
         return fit
 
+    def jolted(self, rng: np.random.Generator) -> Self:
+        """Add a random deformation to the starting point."""
+        modes = self.model.modes[:, :, AFFINE:]
+        self.pull = self.pull + self.site @ modes @ rng.normal(0, P["jolt"], (modes.shape[2], 1))
+        return self
+
+    def _candidates(self) -> Ints:
+        """The likeliest cells for each nucleus, by each cell's own spread."""
+        (precision, determinant), count = self.metric, len(self.expected)
+        handicap = (np.sqrt(determinant) / self.template.weight) ** (2 / (TAIL + 3))
+        pool = KDTree(self.expected).query(self.points, 32)[1] if count > 2000 else np.zeros((0, 0), int)
+        near = np.empty((len(self.points), min(P["k"], count)), int)
+        likeliest(
+            self.points, pool, self.expected, precision * handicap[:, None, None], WIDTH * handicap, near
+        )
+        return self.clues.widen(near)
+
     def _clutter(self) -> float:
         return self.quality.spurious * len(self.points) / self.model.volume
 
@@ -189,10 +205,12 @@ class Fit:
     def _learn(self) -> None:
         found, count, prior = self.matching, len(self.points), P["strength"]
         matched, expected = found.pair.sum(), found.alive @ self.template.presence
+        # Where cells and nuclei are both left over, many are each other's and have only strayed.
+        matched += P["stray"] * max(min(count, expected) - matched, 0)
         scatter = (found.pair * found.trust * found.squared).sum() / 3
         size = self.coefficients[AFFINE:] @ self.coefficients[AFFINE:]
         self.quality = Quality(
-            noise=np.clip((self.quality.noise * scatter + prior) / (matched + prior), P["lo"], 6),
+            noise=np.clip((self.quality.noise * scatter + prior) / (found.pair.sum() + prior), P["lo"], 6),
             bend=np.clip((size + 10) / (self.deformation.modes_used + 10), 0.2, 30),
             missing=np.clip((expected - matched + 0.01 * prior) / (expected + prior), 2e-3, 0.6),
             spurious=(max(count - matched, 0) + 0.01 * prior) / (count + prior),

@@ -56,14 +56,15 @@ def identify(
     counts = target.counts[target.usable]
     if not counts.min() / UNEQUAL <= count <= counts.max() * UNEQUAL:
         return Failure(_outside(count, target, None) or _UNLIKE)
-    found = search(nuclei, models, HANDS[mirror], stage)
+    rng = np.random.default_rng(seed)
+    found = search(nuclei, models, HANDS[mirror], stage, rng)
     best, real = found.fits[0], _realness(found)
     if reason := _outside(count, target, best.template.index if real >= 0.5 else None):
         return Failure(reason)
     if real < 0.5:
         return Failure(_UNLIKE + (" Or try --mirror auto." if mirror != "auto" else ""))
 
-    rng, shape = np.random.default_rng(seed), (count, len(target.lineage.cells))
+    shape = count, len(target.lineage.cells)
     each = []
     for fit in found.fits:
         own = shaken(fit, rng)
@@ -94,13 +95,14 @@ _UNLIKE = (
 def _realness(found: Explanations) -> float:
     """The probability that the specimen and the target are alike at all.
 
-    Unrelated clouds reach a gain of about zero, more if they are small or share a shell; but then they fit
-    about as well in any pose.
+    An unrelated cloud can have some gain, above all if it is small or has the same outline, but then it fits
+    about as well in several poses. So does a symmetric embryo, but far better in those than in the rest.
     """
     best = found.fits[0]
-    count = len(best.points)
-    margin = min(best.gain + 0.1 - 14 / count, found.contrast - 0.1 - 1 / np.sqrt(count))
-    return float(expit(4 * margin * np.sqrt(count)))
+    root = np.sqrt(len(best.points))
+    alone = found.lead / root - 2.2 + 2 * min(best.gain, 0.3)
+    stands_out = max(alone, (found.contrast - 0.8) * root)
+    return float(expit(3 * min(stands_out, (best.gain + 0.22) * root)))
 
 
 def _outside(count: int, target: Target, index: int | None) -> str | None:

@@ -25,6 +25,39 @@ def invert(blocks: Floats) -> tuple[Floats, Floats]:
 
 
 @njit(cache=True, fastmath=True)
+def likeliest(points: Floats, pool: Ints, mean: Floats, precision: Floats, floor: Floats, near: Ints) -> None:
+    """Fill `near` with each nucleus's candidates of least `floor` plus squared distance, best first.
+
+    They are chosen from the nucleus's row of `pool` or, if that has no rows, from all.
+    """
+    last, size = near.shape[1] - 1, pool.shape[1] if len(pool) else len(mean)
+    terms = np.empty((10, len(mean)), np.float32)
+    for j in range(len(mean)):
+        terms[0, j], terms[1, j], terms[2, j], terms[3, j] = mean[j, 0], mean[j, 1], mean[j, 2], floor[j]
+        for term, (a, b) in enumerate(((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))):
+            terms[4 + term, j] = precision[j, a, b] * (1 if a == b else 2)
+    t = np.empty((10, size), np.float32) if len(pool) else terms
+    cost, least = np.empty(size, np.float32), np.empty(last + 1, np.float32)
+    for i in range(len(points)):
+        for k in range(size if len(pool) else 0):
+            for term in range(10):
+                t[term, k] = terms[term, pool[i, k]]
+        u, v, w = np.float32(points[i, 0]), np.float32(points[i, 1]), np.float32(points[i, 2])
+        for k in range(size):
+            x, y, z = u - t[0, k], v - t[1, k], w - t[2, k]
+            cost[k] = t[3, k] + x * (x * t[4, k] + y * t[7, k] + z * t[8, k])
+            cost[k] += y * (y * t[5, k] + z * t[9, k]) + z * z * t[6, k]
+        least[:], near[i] = 1e30, 0
+        for k in range(size):
+            if cost[k] < least[last]:
+                place = last
+                while place and least[place - 1] > cost[k]:
+                    least[place], near[i, place] = least[place - 1], near[i, place - 1]
+                    place -= 1
+                least[place], near[i, place] = cost[k], pool[i, k] if len(pool) else k
+
+
+@njit(cache=True, fastmath=True)
 def mahalanobis(points: Floats, near: Ints, mean: Floats, precision: Floats) -> Floats:
     """The squared distance of each nucleus from each of its candidates, in the candidate's metric."""
     squared = np.empty(near.shape)

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from embryodb.lineage.model import Floats
 from embryodb.registration.clues import Nuclei
 from embryodb.registration.kernels import density_scores
-from embryodb.registration.target import Template
+from embryodb.registration.template import Template
 from embryodb.registration.transforms import similarity_matrices
 
 GRID, REACH = 48, 3.6  # cells along each side of the density map, and its half-width in SDs

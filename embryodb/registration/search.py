@@ -15,6 +15,7 @@ from embryodb.registration.variation import variation
 STARTS = 6  # of each handedness
 KEPT = 8  # rough fits that are carried on
 RIVALS = 4  # the most that get a full fit
+JOLTS, PATIENCE = 16, 5
 STAGE_STEP = 0.16  # between the frames that are tried first, in cell cycles
 MIRROR_ODDS = np.log(1 / 6)  # before looking
 
@@ -40,10 +41,11 @@ class Explanations:
     fits: list[Fit]  # distinct poses, the likeliest first
     weights: np.ndarray  # their probabilities, if one of them is right
     contrast: float  # by how much the best pose's gain exceeds that of a wrong one
+    lead: float  # and its log evidence that of the third best; the second may be its mirror twin
 
 
 def search(
-    nuclei: Nuclei, models: Models, hands: Iterable[int] = (1, -1), stage: float | None = None
+    nuclei: Nuclei, models: Models, hands: Iterable[int], stage: float | None, rng: np.random.Generator
 ) -> Explanations:
     """The poses and stages that explain a cloud.
 
@@ -68,9 +70,9 @@ def search(
     blurs = np.linspace(0.5, 0, max(4, round(len(nuclei) ** 0.5 / 6)))
     fits = distinct(fit.run(blurs) for fit in _starts(nuclei, models, hands, stage))
     control = fits[max(len(fits) // 2, min(KEPT, len(fits) - 1))]
-    fits = [fit for fit in fits[:KEPT] if fit is not control and score(fit) > score(fits[0]) - 6 * root]
-    fits = distinct(fit.run([0, 0, 0]) for fit in (*fits, control))
-    contrast = fits[0].gain - control.gain
+    fits = [*fits[:3], *(fit for fit in fits[3:KEPT] if score(fit) > score(fits[0]) - 6 * root)]
+    fits = distinct(fit.run([0, 0, 0]) for fit in dict.fromkeys((*fits, control)))
+    contrast, lead = fits[0].gain - control.gain, fits[0].evidence - fits[:3][-1].evidence
     # Evidence is noisier than the model believes, and the more so the more of it there is.
     heat = max(root / 2, 0.06 * len(nuclei) * max(contrast, fits[0].gain))
 
@@ -82,14 +84,13 @@ def search(
         share = weights(fits)
         return [fits[place] for place in np.argsort(-share, kind="stable") if share[place] > least]
 
-    fits = distinct(_best_stage(fit, models, score) for fit in likely(fits, 0.003))
+    fits = distinct(_loosened(_best_stage(fit, models, score), rng) for fit in likely(fits, 0.003))
     fits = likely(fits, 0.01)
     rest = weights(fits)[RIVALS:].sum()
-    fits = [
-        fit.moved_to(models.full(fit.template.index)).run([0.12, 0, 0], settle=2) for fit in fits[:RIVALS]
-    ]
+    cooling = (0.2, 0) if fits[0].gain > 0.8 else (0.4, 0.25, 0.1, 0)  # a clear fit needs little
+    fits = [fit.moved_to(models.full(fit.template.index)).run(cooling, settle=3) for fit in fits[:RIVALS]]
     fits = likely(distinct(fits), 0)
-    return Explanations(fits, weights(fits) * (1 - rest), contrast)
+    return Explanations(fits, weights(fits) * (1 - rest), contrast, lead)
 
 
 def _starts(nuclei: Nuclei, models: Models, hands: Iterable[int], stage: float | None) -> list[Fit]:
@@ -139,7 +140,19 @@ def _best_stage(fit: Fit, models: Models, score: Callable[[Fit], float]) -> Fit:
     return fit
 
 
+def _loosened(fit: Fit, rng: np.random.Generator) -> Fit:
+    """Jolt a fit and keep what is better, since a sheet of cells can lock in one row out of place."""
+    idle = 0
+    for _ in range(JOLTS):
+        jolted = fit.moved_to(fit.model).jolted(rng).run([0.3, 0.2, 0, 0], settle=1)
+        idle = 0 if jolted.evidence > fit.evidence + 2 else idle + 1
+        fit = max(fit, jolted, key=lambda one: one.evidence)
+        if idle >= (1 if fit.gain > 1.3 else PATIENCE):
+            break
+    return fit
+
+
 def _alike(one: Fit, other: Fit) -> bool:
     first, second = (fit.points * fit.template.spacing for fit in (one, other))
     apart = np.median(np.linalg.norm(first - second, axis=1)) / one.template.spacing
-    return one.mirrored == other.mirrored and bool(apart < 0.8)
+    return one.mirrored == other.mirrored and bool(apart < np.clip(0.2 * len(first) ** (1 / 3), 0.6, 1.2))

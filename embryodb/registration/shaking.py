@@ -12,7 +12,7 @@ from scipy import sparse
 from embryodb.registration.fitting import Fit
 from embryodb.registration.variation import AFFINE
 
-H = dict(many=32, steps=4, live=0.8, canon=0.6)
+H = dict(many=32, steps=4, live=0.75, canon=0.6)
 
 
 def shaken(fit: Fit, rng: np.random.Generator) -> sparse.csr_array:

@@ -6,26 +6,33 @@ The weights were fitted by maximum likelihood to C. elegans embryos, in units of
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import blas, cholesky
 from scipy.spatial.distance import cdist
 
 from embryodb.lineage.model import Floats, Ints
-from embryodb.registration.target import Template
+from embryodb.registration.template import Template
 
 V = dict(
-    g1=0.008,
     sis=0.016,
-    clone=0.03,
-    wide=0.05,
+    clone=0.022,
+    wide=0.012,
     far=0.003,
-    tap=1.0,
     dr=0.2,
     wa=0.07,
     own=0.09,
     white=0.032,
-    div=[],
+    floor=0.003,
+    tc=0.05,
+    tn=0.2,
+    tw=0.08,
+    tk=0.18,
+    ts=0.12,
+    gk=12,
+    d1=0.024,
+    d2=0.04,
 )
 AFFINE = 12  # the first modes: for each axis, its change with x, y and z, and its shift
 
@@ -51,70 +58,67 @@ def variation(template: Template, anchors: int) -> Variation:
     """The covariance as seen through some of the cells (Nystrom's method); exact if they are all."""
     count = len(template.cell)
     anchor = farthest_points(template.mean, anchors) if anchors < count else np.arange(count)
-    trust = template.trust
-    learnt = template.deviations / np.sqrt(max(len(template.deviations), 1))
-    families = [
-        each.astype(np.float32)
-        for each in (learnt, template.drift[None], template.wander, template.settling[None])
-    ]
+    joint = _covariance(template, np.arange(count)[:, None], anchor)
+    inner = joint[anchor].reshape(3 * len(anchor), -1) + np.diag(np.full(3 * len(anchor), 1e-3, np.float32))
+    root = cholesky(inner, lower=True, overwrite_a=True, check_finite=False)
+    flat = blas.strsm(1.0, root, joint.reshape(3 * count, -1).T, lower=True, overwrite_b=True).T
+    modes, each = flat.reshape(count, 3, -1), np.arange(count)[:, None]
+    own = _covariance(template, each, each)[:, :, 0] - blocks(modes)
+    white = (V["floor"] + V["white"] * (1 - template.trust)) * _generic(template) * template.room**2
+    learnt = V["own"] * template.trust * blocks(template.deviations.transpose(1, 2, 0))
+    return Variation(modes, own + learnt + (white + 1e-4)[:, None, None] * np.eye(3))
 
-    def kernels(squared: Floats, kin: Floats, sisters: Floats) -> tuple[Floats, ...]:
-        """What multiplies the identity, and the covariance of each family of samples."""
-        near, wide, clone = (
-            np.exp(-squared / 4.5),
-            np.exp(-squared / 12.5),
-            kin * np.exp(-np.sqrt(squared) / 3),
-        )
-        local = V["g1"] * np.exp(-squared / 2) + V["sis"] * sisters + V["clone"] * clone
-        plain = (1 - trust) * local + (V["wide"] - 0.02 * trust) * wide
-        length = 6.0
-        while length < 1.5 * np.abs(template.mean).max():
-            plain += V["far"] * length**1.5 * np.exp(-squared / (2 * length**2))
-            length *= 2.5
-        tapered = trust * V["tap"] * (0.07 + 0.23 * near + 0.18 * kin + 0.12 * sisters)
-        return (
-            plain,
-            tapered,
-            V["dr"] * (1 + kin),
-            V["wa"] * (1 - trust) * (clone + near * 0.5),
-            0.1 + 0 * kin,
-        )
 
-    related = template.ancestors[:, :, None] == template.ancestors[:, None, anchor]
-    squared = cdist(template.mean, template.mean[anchor], "sqeuclidean").astype(np.float32)
-    plain, *tapers = kernels(
-        squared.clip(max=1e6), related.mean(axis=0, dtype=np.float32), related[0].astype(np.float32)
+def _covariance(template: Template, rows: Ints, columns: Ints) -> Floats:
+    """Between (m, 1) cells and either (k,) others or themselves, as (m, 3, 3, k) -> (m, 3, k, 3)."""
+    trust, generic, mean = template.trust, _generic(template), template.mean.T.astype(np.float32)
+    apart = mean[:, rows] - mean[:, columns].reshape(3, -1, columns.shape[-1])
+    squared = (apart**2).sum(axis=0)
+
+    def bell(length: float) -> Floats:
+        return np.exp(np.maximum(squared / (-2 * length**2), -20))
+
+    if (template.ancestors[0] == template.cell).all():  # without a tree, nearness stands in for kinship
+        kin, sisters = bell(4), bell(1)
+    else:
+        related = np.array([line[rows] == line[columns] for line in template.ancestors], np.float32)
+        kin, sisters = related.mean(axis=0), related[0]
+    clone, near = kin * np.exp(np.sqrt(squared) / -3), bell(1.5)
+    plain = (1 - trust) * (V["sis"] * sisters + V["clone"] * clone) + V["wide"] * bell(2.5)
+    length = 6.0
+    while length < 1.5 * np.abs(template.mean).max():
+        plain += V["far"] * length**1.5 * bell(length)
+        length *= 2.5
+    # Tissue flows without changing its volume, which these curl kernels say.
+    swirl = np.zeros_like(plain)
+    for length, size in ((1.0, V["d1"] * (1 - trust)), (2.5, V["d2"])):
+        flow = size / 2 * bell(length)
+        plain, swirl = plain + flow * (2 - squared / length**2), swirl + flow / length**2
+    tapers = (
+        (
+            template.deviations,
+            trust * (V["tc"] + V["tn"] * near + V["tw"] * bell(4) + V["tk"] * kin + V["ts"] * sisters),
+        ),
+        (template.drift[None], V["dr"] * (1 + kin)),
+        (template.wander, V["wa"] * (1 - trust) * (clone + near / 2)),
+        (template.settling[None], np.float32(0.1)),
     )
-    joint = np.zeros((count, 3, len(anchor), 3), np.float32)
-    for samples, taper in zip(families, tapers, strict=True):
-        if samples.any():
-            product = samples.reshape(len(samples), -1).T @ samples[:, anchor].reshape(len(samples), -1)
-            product = product.reshape(count, 3, -1)
-            product *= np.repeat(taper, 3, axis=1)[:, None]
-            joint += product.reshape(joint.shape)
-    for axis in range(3):
-        joint[:, axis, :, axis] += plain
-    for length, size in V["div"]:
-        r = (template.mean[:, None] - template.mean[anchor]) / length
-        joint += (
-            (r[..., :, None] * r[..., None, :] + (2 - squared / length**2)[..., None, None] * np.eye(3))
-            * np.exp(-squared / 2 / length**2)[..., None, None]
-            * size
-            / 2
-        ).transpose(0, 2, 1, 3)
-    inner = joint[anchor].reshape(3 * len(anchor), -1)
-    inner[np.diag_indices_from(inner)] += 2e-3
-    root = cholesky(inner, lower=True, check_finite=False)
-    modes = solve_triangular(root, joint.reshape(3 * count, -1).T, lower=True, check_finite=False).T
-    modes = np.ascontiguousarray(modes).reshape(count, 3, -1)
+    found = np.empty((len(rows), 3, squared.shape[1], 3), np.float32)
+    samples = [(each.astype(np.float32), taper) for each, taper in tapers if each.any()]
+    for a, b in product(range(3), repeat=2):
+        total = generic * (swirl * apart[a] * apart[b] + plain * (a == b))
+        for each, taper in samples:
+            if columns.ndim == 1:
+                total += taper * (each[..., a].T @ each[:, columns, b])
+            else:
+                total += taper * (each[..., a] * each[..., b]).sum(axis=0)[:, None]
+        found[:, a, :, b] = total
+    return found
 
-    plain, *tapers = kernels(np.zeros(1), np.ones(1), np.ones(1))
-    tapers[0] += V["own"] * trust
-    white = (0.003 + V["white"] * (1 - trust)) * template.room**2 + sum(size for _, size in V["div"])
-    own = (plain + white)[:, None, None] * np.eye(3) - blocks(modes)
-    for samples, taper in zip(families, tapers, strict=True):
-        own += taper * blocks(samples.transpose(1, 2, 0))
-    return Variation(modes, own)
+
+def _generic(template: Template) -> float:
+    """How much of the generic kernels a template needs, given what its members show."""
+    return V["gk"] / max(template.members, V["gk"])
 
 
 def affine_modes(mean: Floats) -> Floats:
