@@ -106,7 +106,7 @@ def speed_convert():
             for converter, command in {
                 "embryodb import": (*COMMAND, "import", out, path),
                 "ngff-zarr": (ngff, "-q", "-i", path, "-o", out),
-                "ngff-zarr, quickest options": (ngff, "-q", "-i", path, "-o", out, *quickest),
+                "ngff-zarr, for speed": (ngff, "-q", "-i", path, "-o", out, *quickest),
             }.items():
                 run = measure(*command)
                 yield name, converter, run.seconds, run.cpu_seconds, run.megabytes, megabytes(out)
@@ -115,7 +115,7 @@ def speed_convert():
 
 def speed_import():
     yield "Mosaic", "Task", "Seconds", "Memory (MB)"
-    for grid in ((1, 6, 6), (4, 10, 10)):
+    for grid in ((1, 4, 8), (5, 8, 8)):
         with tempfile.TemporaryDirectory() as scratch:
             pixels, labels = mosaic(grid)
             files = save(Path(scratch, "a.tif"), pixels), save(Path(scratch, "masks.tif"), labels)

@@ -10,8 +10,11 @@ import xarray as xr
 from embryodb.atlas import AtlasLike, open
 from embryodb.imaging.stored import stored_image
 from embryodb.store.snapshot import Snapshot
-from embryodb.store.zarr_image import Image
+from embryodb.store.zarr_image import BLOCK_VOXELS, Image
 
+MOST_TASKS = (
+    10_000  # for a channel. Dask reads whole chunks, so they stay small until the graph would be slow.
+)
 DIMENSIONS = ("time", "channel", "z", "y", "x")
 
 
@@ -31,7 +34,12 @@ def open_image(
     """
     snapshot = open(atlas).snapshot
     image = stored_image(snapshot, specimen, name, target, level)
-    chunks = (1, 1, *((1, 2048, 2048) if image.flat else (32, 512, 512)))
+    depth, side = (1, 512) if image.flat else (32, 128)
+    while np.ceil(np.divide(image.shape[2:], (depth, side, side))).prod() * image.shape[0] > MOST_TASKS:
+        if depth * side * side >= BLOCK_VOXELS:
+            break
+        side *= 2
+    chunks = (1, 1, depth, side, side)
     pixels = da.from_array(
         _Pixels(image, snapshot), chunks, name=False, fancy=False, meta=np.empty((0,) * 5, image.dtype)
     )

@@ -59,13 +59,10 @@ def grow(labels: np.ndarray, spacing: Floats, reach: float) -> np.ndarray:
         coarse == 0, sampling, return_distances=False, return_indices=True
     )
     owner = np.empty_like(coarse)
-    rows, columns = np.indices(coarse.shape[1:], sparse=True)
+    rows, columns = np.indices(coarse.shape[1:])
     for plane, (z, y, x) in enumerate(nearest.swapaxes(0, 1)):  # scipy's own distances take much memory
-        squared = (
-            ((z - plane) * sampling[0]) ** 2
-            + ((y - rows) * sampling[1]) ** 2
-            + ((x - columns) * sampling[2]) ** 2
-        )
+        away = zip((z - plane, y - rows, x - columns), sampling, strict=True)
+        squared = sum((voxels * size) ** 2 for voxels, size in away)
         owner[plane] = np.where(squared <= reach**2, coarse[z, y, x], 0)
     for axis in (2, 1, 0):
         owner = owner.repeat(steps[axis], axis)

@@ -9,7 +9,7 @@ from embryodb.formats.damage import reading
 from embryodb.formats.images import Hints, open_image
 from embryodb.formats.images.registry import image_format
 from embryodb.imaging.channels import assign_channels
-from embryodb.imaging.masks import open_masks
+from embryodb.imaging.masks import open_masks, tracks_beside
 from embryodb.imaging.nuclei import Region, measure_movie
 from embryodb.imaging.stored import put_masks, staging, write_with_masks
 from embryodb.lineage import Lineage
@@ -57,6 +57,7 @@ def import_image(transaction: Transaction, specimen: str, path: Path, options: I
         nuclei_channel, genes = assign_channels(image.channels, options.nuclei_channel, options.genes)
     given = {"nuclei": options.labels, "cells": options.cell_labels}
     masks = {name: open_masks(Path(file), whole, options.until_frame) for name, file in given.items() if file}
+    tracks = tracks_beside(options.labels or options.cell_labels, image)
     said = {"nuclei_channel": nuclei_channel, "genes": genes, "gene_region": options.gene_region}
 
     copied = [*masks.values()] if options.link else [image, *masks.values()]
@@ -65,7 +66,9 @@ def import_image(transaction: Transaction, specimen: str, path: Path, options: I
     ) as folder:
         if not options.link:
             write_with_masks(folder / "image", image, masks)
-        measured = measure_movie(image, masks.get("nuclei"), masks.get("cells"), genes, options.gene_region)
+        measured = measure_movie(
+            image, masks.get("nuclei"), masks.get("cells"), genes, options.gene_region, tracks
+        )
         if options.link:
             put_masks(transaction, folder, specimen, masks, {})
             said |= {"axes": options.axes, "series": options.series, "shape": list(image.shape)}

@@ -8,7 +8,7 @@ from embryodb.atlas import AtlasLike, transaction
 from embryodb.errors import EmbryoDBError
 from embryodb.expression.values import store_values
 from embryodb.imaging.channels import assign_channels
-from embryodb.imaging.masks import open_masks
+from embryodb.imaging.masks import open_masks, tracks_beside
 from embryodb.imaging.nuclei import Region, measure_movie
 from embryodb.imaging.stored import attributes_of, image_key, put_masks, staging, stored_image, stored_levels
 from embryodb.store.specimens import write_lineage
@@ -68,7 +68,8 @@ def add_labels(
         region = gene_region or said["gene_region"]
         new = {name: open_masks(Path(file), image) for name, file in given.items() if file}
         masks = {name: level for name in given for level in stored_levels(snapshot, specimen, name)[:1]} | new
-        measured = measure_movie(image, masks.get("nuclei"), masks.get("cells"), genes, region)
+        tracks = tracks_beside(labels if "nuclei" in masks else cell_labels, image)
+        measured = measure_movie(image, masks.get("nuclei"), masks.get("cells"), genes, region, tracks)
         with staging(changes, specimen, *new.values(), purpose=repr(list(new))) as folder:
             put_masks(changes, folder, specimen, new, {"genes": genes, "gene_region": region})
         changes.guard([image_key(specimen)])

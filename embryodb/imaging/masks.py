@@ -8,9 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from embryodb.errors import EmbryoDBError
+from embryodb.formats import ReadOptions, read_lineage
 from embryodb.formats.damage import reading
 from embryodb.formats.images import Hints, open_image
 from embryodb.formats.measure import whole_labels
+from embryodb.formats.signatures import ctc_table
+from embryodb.lineage import Lineage
 from embryodb.store.zarr_image import Box, Image
 
 LARGEST_LABEL = 2**32 - 1
@@ -54,6 +57,14 @@ def open_masks(path: Path, image: Image, until_frame: int | None = None) -> Imag
         notes=Counter({"frames have no file of masks": lacking}),
     )
     return _components(fitted) if _is_binary(fitted) else fitted
+
+
+def tracks_beside(path: Path | None, image: Image) -> Lineage | None:
+    """The lineage, if the masks are a Cell Tracking Challenge folder with its table."""
+    if path is None or ctc_table(Path(path)) is None:
+        return None
+    last = image.numbers[-1] if image.numbers else image.shape[0] - 1
+    return read_lineage(path, ReadOptions(until_frame=last))
 
 
 def _frames(masks: Image, image: Image, wanted: int) -> dict[int, int] | None:

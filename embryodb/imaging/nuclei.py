@@ -7,15 +7,15 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from embryodb.errors import EmbryoDBError
+from embryodb.formats.links import frame_ids
 from embryodb.formats.measure import Regions
 from embryodb.imaging.blockwise import measure_frames
 from embryodb.imaging.cells import are_packed, measure_cells
 from embryodb.imaging.growth import grown_means
 from embryodb.lineage import Contacts, Lineage, build_lineage
-from embryodb.lineage.model import Floats
+from embryodb.lineage.model import Floats, Ints
 from embryodb.store.zarr_image import Image
 
 Region = Literal["nucleus", "cell", "grown"]
@@ -25,7 +25,7 @@ OVER = {"nucleus": "each nucleus", "cell": "each cell", "grown": "each nucleus g
 
 @dataclass(frozen=True)
 class Measured:
-    lineage: Lineage  # unlinked nuclei, in the order of frame and label
+    lineage: Lineage  # without tracks, in the order of frame and label
     genes: dict[str, Floats]  # mean intensities, by row
 
 
@@ -35,6 +35,7 @@ def measure_movie(
     cells: Image | None = None,
     genes: Mapping[str, int] | None = None,
     region: Region | None = None,
+    tracks: Lineage | None = None,
 ) -> Measured:
     """Measure every labelled object.
 
@@ -45,12 +46,14 @@ def measure_movie(
         genes: The channel of each gene.
         region: What genes are averaged over. By default the cell if there are cells, and otherwise the
             nucleus or the grown nucleus, whichever tells nuclei further apart.
+        tracks: The same objects with their links.
     """
     masks = nuclei or cells
     if masks is None:
         return Measured(_lineage(image, [], {}), {})
     found = measure_frames(image, masks, range(image.shape[0]), range(image.shape[1]))
     notes = sum((one.notes for one in (nuclei, cells) if one), Counter[str]())
+    notes["sets of masks are empty"] = int(not any(map(len, found)))
     if cells is None and are_packed(masks, found):
         cells = masks
         notes["masks touch on all sides, and were also taken as cells"] = sum(map(len, found))
@@ -78,7 +81,8 @@ def measure_movie(
         values, regions = np.where(wider, grown, values), np.where(wider, "grown", "nucleus").tolist()
     for gene, used in zip(genes or {}, regions, strict=True):
         notes[f"values of {gene} are means over {OVER[used]}"] = len(means)
-    lineage = replace(_lineage(image, found, columns, contacts), notes=+notes)
+    lineage = replace(_lineage(image, found, columns, contacts, tracks), notes=+notes)
+    values = values[lineage.nucleus] if len(found) > 1 else values
     return Measured(lineage, dict(zip(genes or {}, values.T, strict=True)) if len(means) else {})
 
 
@@ -87,14 +91,15 @@ def _lineage(
     found: list[Regions],
     columns: Mapping[str, Floats | pa.Array],
     contacts: Contacts | None = None,
+    tracks: Lineage | None = None,
 ) -> Lineage:
     frame = np.repeat(np.arange(len(found)), [len(one) for one in found])
     label = np.concatenate([np.zeros(0, np.int64), *(one.label for one in found)])
-    ids = pc.binary_join_element_wise(*(pa.array(part).cast(pa.string()) for part in (frame, label)), ":")
     lineage = build_lineage(
         frame=frame,
         position=np.concatenate([np.zeros((0, 3)), *(one.position for one in found)]),
-        ids=ids if len(found) > 1 else label,
+        parent=None if tracks is None else _parents(tracks, label),
+        ids=frame_ids(frame, label) if len(found) > 1 else label,
         frame_times=dict(enumerate(image.times)),
         space="stated" if image.calibrated else "unknown",
         volume=np.concatenate([np.zeros(0), *(one.volume for one in found)]),
@@ -103,3 +108,13 @@ def _lineage(
         contacts=contacts,
     )
     return replace(lineage, time_calibrated=image.timed)
+
+
+def _parents(tracks: Lineage, label: Ints) -> Ints:
+    """Each object's predecessor, both in the order of frame and label."""
+    order = np.lexsort((np.asarray(tracks.label), tracks.frame))
+    if not np.array_equal(np.asarray(tracks.label)[order], label):
+        raise EmbryoDBError(
+            "The table of tracks does not fit the image's frames. Move it away from the masks."
+        )
+    return np.append(np.argsort(order), -1)[tracks.predecessor[order]]

@@ -3,6 +3,7 @@ import shutil
 import sys
 
 import h5py
+import numcodecs
 import numpy as np
 import pytest
 import tifffile
@@ -200,6 +201,32 @@ def test_ome_zarr_composes_its_transforms(tmp_path, pixels):
     fine, coarse = open_levels(tmp_path)
     assert np.allclose([fine.spacing, fine.offset], [[2, 0.5, 0.5], [1, 5, 0]])
     assert np.allclose([coarse.spacing, coarse.offset], [[2, 1.5, 1.5], [1, 5.5, 0.5]])
+
+
+def test_a_pickled_level_is_not_read(tmp_path):
+    multiscales = [{"axes": ["y", "x"], "datasets": [{"path": "0"}]}]
+    group = zarr.create_group(tmp_path, zarr_format=2, attributes={"multiscales": multiscales})
+    group.create_array("0", shape=(4, 4), dtype="u1", compressors=numcodecs.Pickle())
+    with pytest.raises(EmbryoDBError, match="pickle"):
+        open_image(tmp_path)
+
+
+@pytest.mark.parametrize("planes", [3, 120])
+def test_planes_that_link_in_a_circle(tmp_path, planes):
+    tifffile.imwrite(tmp_path / "a.tif", np.ones((planes, 2, 5), "u1"), metadata=None, **GREY)
+    with tifffile.TiffFile(tmp_path / "a.tif") as file:
+        link, first = file.pages.next_page_offset, file.pages[0].offset
+    with open(tmp_path / "a.tif", "r+b") as file:
+        file.seek(link)
+        file.write(first.to_bytes(4, "little"))
+    with pytest.raises(EmbryoDBError, match=r"a\.tif"):
+        open_image(tmp_path / "a.tif")
+
+
+def test_clock_times_in_names_give_only_the_order(tmp_path, pixels):
+    for clock in (115830, 115945, 120100, 120215):
+        tifffile.imwrite(tmp_path / f"{clock}.tif", pixels[0, 0, 0])
+    assert open_image(tmp_path).times == (0, 1, 2, 3)
 
 
 def test_a_vendor_format_names_what_to_install(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import fsspec
 import numpy as np
 import pytest
 import tifffile
+from scipy import ndimage
 from yaozarrs import validate_zarr_store
 
 import embryodb
@@ -217,3 +218,20 @@ def test_real_cells_have_about_six_neighbours(data, tmp_path, monkeypatch):
     masks = min((data / "images/mouse_epidermis/01_GT/TRA").glob("*.tif"))
     embryodb.import_("a", masks, labels=masks)
     assert 5 < 2 * len(rows("FROM contacts")) / len(rows("FROM nuclei")) < 6
+
+
+def test_real_masks_bring_their_tracks(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    movie = data / "images/cancer_nuclei/every_5th"
+    embryodb.import_(
+        "a", movie / "01", labels=movie / "01_GT/TRA", until_frame=3, gene=["g"], gene_region="nucleus"
+    )
+    embryodb.import_("a", movie / "01_GT/TRA", name="tracks", until_frame=3)
+    links = """SELECT a.source_id, b.source_id FROM links l
+        JOIN nuclei a ON (a.specimen, a.nucleus) = (l.specimen, l.source)
+        JOIN nuclei b ON (b.specimen, b.nucleus) = (l.specimen, l.target) WHERE l.specimen = '{}' ORDER BY ALL"""
+    assert rows(links.format("01")) == rows(links.format("tracks")) != []
+    pixels, masks = (tifffile.imread(sorted(movie.glob(f"{name}/*.tif"))[2]) for name in ("01", "01_GT/TRA"))
+    values = "SELECT label, value FROM expression_scores JOIN nuclei USING (specimen, nucleus) WHERE nuclei.frame = 2"
+    labels, means = np.transpose(rows(values))
+    assert np.allclose(means, ndimage.mean(pixels, masks, labels))

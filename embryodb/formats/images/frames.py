@@ -1,6 +1,5 @@
 """A folder of TIFF files that are numbered by frame, and perhaps by channel or plane too."""
 
-import math
 import re
 from collections import Counter
 from dataclasses import replace
@@ -43,17 +42,7 @@ def read(folder: Path, hints: Hints) -> Image:
                 "one by one, or give --axes."
             )
     values = [sorted(set(numbered.get(axis, [0]))) for axis in "TCZ"]
-    by_number = dict(
-        zip(zip(*(numbered.get(axis, [0] * len(paths)) for axis in "TCZ"), strict=True), paths, strict=True)
-    )
-    if (
-        len(by_number) < len(paths)
-        or len(paths) != math.prod(map(len, values))
-        or len(set(np.diff(values[2]))) > 1
-    ):
-        absent = next((key for key in product(*values) if key not in by_number), None)
-        fault = f"the file for T, C, Z = {absent} is missing" if absent else "numbers repeat or skip a plane"
-        raise EmbryoDBError(f"{fault}. Give one file for each frame, channel and plane.")
+    by_number = _grid_of_files(paths, numbered, values)
 
     @lru_cache(maxsize=64)
     def opened(path: Path) -> Image:
@@ -72,23 +61,37 @@ def read(folder: Path, hints: Hints) -> Image:
 
     # Some programs save masks in the smallest type that holds them, so late frames may be wider.
     dtype = np.promote_types(first.dtype, open_tiff(by_number[max(by_number)], within).dtype)
-    image = replace(first, dtype=dtype, read=read_box, files=tuple(paths))
-    image = replace(
-        image, shape=(*np.multiply(first.shape[:3], list(map(len, values))).tolist(), *first.shape[3:])
+    shape = (*(size * len(along) for size, along in zip(first.shape, values, strict=False)), *first.shape[3:])
+    channels = tuple(map(str, range(shape[1]))) if "C" in numbered else first.channels
+    image = replace(first, shape=shape, dtype=dtype, read=read_box, channels=channels, files=tuple(paths))
+    return _numbered_frames(image, values[0]) if "T" in numbered else image
+
+
+def _grid_of_files(
+    paths: list[Path], numbered: dict[str, list[int]], values: list[list[int]]
+) -> dict[tuple[int, ...], Path]:
+    """Each file by its numbers along T, C and Z, of which every combination must be there."""
+    keys = zip(*(numbered.get(axis, [0] * len(paths)) for axis in "TCZ"), strict=True)
+    files = dict(zip(keys, paths, strict=True))
+    absent = next((key for key in product(*values) if key not in files), None)
+    if absent or len(files) < len(paths) or len(set(np.diff(values[2]))) > 1:
+        fault = f"the file for T, C, Z = {absent} is missing" if absent else "numbers repeat or skip a plane"
+        raise EmbryoDBError(f"{fault}. Give one file for each frame, channel and plane.")
+    return files
+
+
+def _numbered_frames(image: Image, numbers: list[int]) -> Image:
+    """Where numbers mostly rise by one step, a larger one is a gap. Others, such as clock times, give order."""
+    steps = np.diff(numbers) / np.diff(numbers).min()
+    notes = {"folders have uneven numbers, which gave only the order of frames": 1}
+    if (steps == 1).mean() >= 0.5 and not (steps % 1).any():
+        notes = {"frames that the file names skip are gaps in time": int(steps.sum()) - len(steps)}
+    else:
+        steps[:] = 1
+    times = (0.0, *np.cumsum(steps).tolist())
+    return replace(
+        image, times=times, timed=False, numbers=tuple(numbers), notes=image.notes + Counter(notes)
     )
-    if "C" in numbered:
-        image = replace(image, channels=tuple(map(str, range(len(values[1])))))
-    if "T" in numbered:
-        steps = np.subtract(values[0], values[0][0]) / np.gcd.reduce(np.diff(values[0]))
-        gaps = Counter({"frames that the file names skip are gaps in time": int(steps[-1]) + 1 - len(steps)})
-        image = replace(
-            image,
-            times=tuple(steps.tolist()),
-            timed=False,
-            numbers=tuple(values[0]),
-            notes=first.notes + gaps,
-        )
-    return image
 
 
 def _numbers(paths: list[Path], hints: Hints) -> dict[str, list[int]]:

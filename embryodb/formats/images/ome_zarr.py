@@ -1,5 +1,6 @@
 """OME-Zarr 0.4 and 0.5, on disk or at any address that fsspec opens."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,17 @@ from embryodb.formats.damage import reading
 from embryodb.formats.images.hints import Hints
 from embryodb.formats.images.stack import as_image, duration, length
 from embryodb.formats.units import micrometres
+from embryodb.formats.zarr_arrays import check_array
 from embryodb.store.zarr_image import Image
 
 
 def read(path: Path, hints: Hints) -> Image:
-    return open_levels(path, hints)[0]
+    masks = [child for child in path.glob("labels/*") if child.is_dir()]
+    notes = Counter(
+        {f"masks in labels/{child.name} are read only if --labels names them": 1 for child in masks}
+    )
+    image = open_levels(path, hints)[0]
+    return replace(image, notes=image.notes + notes)
 
 
 def open_levels(url: str | Path, hints: Hints | None = None, store: Any = None) -> list[Image]:
@@ -42,6 +49,7 @@ def open_levels(url: str | Path, hints: Hints | None = None, store: Any = None) 
         levels: list[Image] = []
         for dataset, (own_scale, own_shift) in zip(multiscale["datasets"], placed, strict=True):
             array = group[dataset["path"]]
+            check_array(array, f"level {dataset['path']}")
             image = as_image(
                 url,
                 array.__getitem__,

@@ -5,7 +5,7 @@ import math
 import struct
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,14 @@ from embryodb.store.zarr_image import Image
 
 Take = Callable[[tuple[slice, ...]], np.ndarray]
 
+SMALLEST_PAGE = 50  # bytes, of a header with four tags
 LARGEST_PIECE = 2**31  # bytes
 
 # tifffile logs these and carries on with what it has. Tag 270 is the description, which names the axes.
 LOSSES = (
     "invalid page offset",
     "invalid offset to first page",
+    "circular",
     "corrupted",
     "failed to read",
     "missing",
@@ -41,6 +43,9 @@ def open_tiff(path: Path, hints: Hints | None = None) -> Image:
 
 def read(path: Path, hints: Hints) -> Image:
     with _refusing_losses(), tifffile.TiffFile(path) as file:
+        with suppress(IndexError):  # tifffile would follow a circle for ever
+            file.pages.get(path.stat().st_size // SMALLEST_PAGE + 1)
+            raise ValueError("its planes link in a circle")
         found: list[Any] = list(file.series)
         number, notes = 0, {}
         if found[0].kind == "ome":
