@@ -8,13 +8,11 @@ from embryodb.lineage.model import Floats, Ints
 from embryodb.pooling.arrays import squares
 from embryodb.pooling.match import match
 from embryodb.pooling.motion import fit_motion, moved, scale_of
-from embryodb.pooling.pose import guess_poses
-from embryodb.pooling.timing import Warp, fit_warp, warp_by_count
+from embryodb.pooling.timing import Warp, fit_warp
 from embryodb.pooling.tree import Pairs, Tree, phases
 
 MOMENTS = 32  # at which the pose is fitted
 BENDS = 6  # moments at which the smooth deformation is
-MIRROR_LEAD = 1.15  # a mirror image must score this many times more
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class Alignment:
     scale: float
     pairs: Pairs
     score: float = 0.0
+    sure: float = 1.0  # that it is not one of the other poses that fit nearly as well
 
     def placed(self, path: Floats | None = None) -> Tree:
         """The embryo in the template's time and space."""
@@ -62,24 +61,10 @@ def improve(alignment: Alignment, template: Tree, rounds: int = 1) -> Alignment:
     return alignment
 
 
-def search(tree: Tree, template: Tree, mirror: bool = True, share: float = 1.0) -> Alignment | None:
-    """The best alignment from any stage and pose, or None if the two share no stage."""
-    if (warp := warp_by_count(tree, template, share)) is None:
-        return None
-    poses = guess_poses(posed(tree, warp, np.eye(4)).placed(), template)
-    poses = [(misfit, matrix) for misfit, matrix in poses if mirror or np.linalg.det(matrix) > 0]
-    starts = [posed(tree, warp, matrix) for misfit, matrix in poses[:6] if misfit < 1.2 * poses[0][0]]
-    if all(start.mirrored for start in starts):
-        starts += [posed(tree, warp, matrix) for _, matrix in poses if np.linalg.det(matrix) > 0][:1]
-    tried = [improve(start, template, 2 if len(starts) > 1 else 1) for start in starts]
-    best = max(tried, key=lambda one: one.score / (MIRROR_LEAD if one.mirrored else 1), default=None)
-    return best and improve(best, template, 6)
-
-
 def refit(alignment: Alignment, template: Tree) -> Alignment:
     """Fit the warp to the matched divisions, and the pose and deformation to the matched paths."""
     tree, pairs = alignment.tree, alignment.pairs
-    if len(pairs) < 3:
+    if not len(pairs):
         return alignment
     divides = pairs.take(pairs.ends)
     warp = fit_warp(tree.end[divides.cell], template.end[divides.target], alignment.warp)

@@ -27,6 +27,10 @@ def squares(vectors: Floats) -> Floats:
     return np.einsum("...i,...i->...", vectors, vectors)
 
 
+def cosines(one: Floats, other: Floats) -> Floats:
+    return np.einsum("ni,ni->n", one, other) / np.sqrt(squares(one) * squares(other) + 1e-300)
+
+
 def spans(start: Ints, stop: Ints) -> tuple[Ints, Ints]:
     """Every integer of each range, and the range that it is from: (which, integer)."""
     size = np.maximum(stop - start, 0)
@@ -61,10 +65,17 @@ def assigned(gain: Floats, left: Ints, right: Ints) -> np.ndarray:
     return min_weight_full_bipartite_matching(gains, maximize=True)[1][row] == column
 
 
-def best_of(group: Ints, merit: np.ndarray) -> Ints:
-    """The index of the entry with most merit in each group that has one."""
+def ranks(group: Ints, merit: np.ndarray) -> Ints:
+    """Each entry's place in its group, from 0 for the most merit."""
     order = np.lexsort((-merit, group))
-    return order[np.diff(group[order], prepend=-2) != 0]
+    found = np.empty(len(group), int)
+    found[order] = np.arange(len(group)) - np.searchsorted(group[order], group[order])
+    return found
+
+
+def best_of(group: Ints, merit: np.ndarray) -> Ints:
+    """The index of the entry with most merit in each group."""
+    return np.flatnonzero(ranks(group, merit) == 0)
 
 
 def spacing_of(points: Floats) -> float:

@@ -59,6 +59,7 @@ class Member(Mapped):
     could_show: np.ndarray  # whether to lack the cell is evidence
     birth: Floats  # NaN where the division is not seen
     division: Floats
+    lifetime: Floats  # (2, cells): from its birth or first sight to its division or last
     whole: tuple[float, float]  # the times for which it shows the whole embryo
 
 

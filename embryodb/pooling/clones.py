@@ -2,8 +2,8 @@
 
 best(u, v) is the score of u against v, plus the better of the two ways to pair their daughters. Where a
 division was missed on either side, one cell may instead go on against a daughter of the other. Pairs are
-made from the roots down, and one whose cells are far apart is not followed, so their number grows with the
-number of cells and not with its square.
+made from the roots down, and only the few nearest for each cell are followed, so their number grows with
+the number of cells and not with its square.
 """
 
 from dataclasses import dataclass, field
@@ -12,28 +12,22 @@ import numpy as np
 from scipy.special import expit
 
 from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.arrays import squares
-from embryodb.pooling.tree import Pairs, Tree
+from embryodb.pooling.arrays import cosines, ranks, squares
+from embryodb.pooling.tree import Flags, Pairs, Tree
 
 # Lengths are in neighbour spacings, times in cell cycles, and scores roughly in nats.
 GAIN = 3.0  # of two cells on the same path
 USUAL_DISTANCE = 0.55
 FARTHEST = 2.0  # pairs further apart than this are not followed
+FOLLOWED = 5  # nor more than this many for one cell
 USUAL_DELAY = 0.12
 OUTLASTS = 0.2  # a cell that goes on this long after the other divides may hide a division
 MISSED_DIVISION = 3.0
-SAME_NAME = 0.5
-DIRECTION = 2.0
-INHERITED = 0.7
-FLOOR = 3
-KEEP = 3
+OTHER_NAME = 1.5  # paid where given names first disagree; the descendants' names follow from that mistake
+DIRECTION = 2.0  # for sisters that part the same way
+INHERITED = 0.7  # the part of a mother's displacement that is expected of her daughters
 DOUBT = 1.0  # a lead of this much in score is odds of e to 1
 _PHASES = np.array([0.1, 0.5, 0.9])
-
-
-def closeness(square: Floats) -> Floats:
-    """The score for a squared distance. Its tail is heavy, since cells and trackers both stray."""
-    return GAIN - 2 * np.log1p(square / USUAL_DISTANCE**2)
 
 
 @dataclass
@@ -44,6 +38,9 @@ class _Level:
     v: Ints
     shift: Floats  # added to u's times, so that the last common division is simultaneous
     offset: Floats  # from v's mother to u's, where they ended
+    trend: Floats  # how close the ancestors were, the nearest counting most
+    misnamed: Flags  # the mothers' names disagree
+    is_root: bool = False
     value: Floats = field(init=False)
     moves: list[Ints] = field(init=False)  # the pairs that go on: both dividing, only v, only u
     bonus: Floats = field(init=False)  # (both dividing, 2): for the straight and the crossed pairing
@@ -60,18 +57,25 @@ class Clones:
     claim: Floats  # (pairs, 2): the time for which it holds its target; pieces' claims must not overlap
 
 
-def match_clones(tree: Tree, template: Tree, u: Ints, v: Ints, farthest: float = FARTHEST) -> Clones:
+def match_clones(
+    tree: Tree,
+    template: Tree,
+    u: Ints,
+    v: Ints,
+) -> Clones:
     """Match the clones of cells `u` of an aligned embryo with those of cells `v` of a template."""
-    levels = [_Level(u, v, np.zeros(len(u)), np.zeros((len(u), 3)))]
-    while len((below := _expand(tree, template, levels[-1], farthest if levels[1:] else np.inf)).u):
+    levels = [
+        _Level(u, v, np.zeros(len(u)), np.zeros((len(u), 3)), np.zeros(len(u)), np.zeros(len(u), bool), True)
+    ]
+    while len((below := _expand(tree, template, levels[-1])).u):
         levels.append(below)
-    values = np.zeros(0)
+    values: Floats = np.zeros(0)
     for level in reversed(levels):
         values = _collect(level, values)
     return _trace(tree, template, levels)
 
 
-def _expand(tree: Tree, template: Tree, level: _Level, farthest: float) -> _Level:
+def _expand(tree: Tree, template: Tree, level: _Level) -> _Level:
     """Score a level's pairs, and make the pairs that they lead to."""
     u, v, shift = level.u, level.v, level.shift
     cycle = template.cycle[v]
@@ -82,11 +86,15 @@ def _expand(tree: Tree, template: Tree, level: _Level, farthest: float) -> _Leve
     apart = tree.at(u[:, None], time - shift[:, None]) - template.at(v[:, None], time)
     unit = template.spacing(time[:, 1:2]) ** 2
     square = squares(apart - INHERITED * level.offset[:, None]) / unit
-    named = (tree.name[u] == template.name[v]) & (tree.name[u] >= 0)
+    both_named = (tree.name[u] >= 0) & (template.name[v] >= 0)
+    named = both_named & (tree.name[u] == template.name[v])
+    misnamed = both_named & ~named
     weight = np.clip(2 * length / cycle, 0.3, 1)
-    level.value = weight * closeness(square).mean(axis=1) + SAME_NAME * named
+    closeness = GAIN - 2 * np.log1p(square / USUAL_DISTANCE**2)  # a heavy tail: cells and trackers stray
+    level.value = weight * closeness.mean(axis=1) - OTHER_NAME * (misnamed & ~level.misnamed)
 
-    near = (square.min(axis=1) < farthest**2) | named
+    trend = closeness.mean(axis=1) + GAIN * named + 0.5 * level.trend
+    near = ((square.min(axis=1) < FARTHEST**2) | named | level.is_root) & (ranks(u, trend) < FOLLOWED)
     u_divides, v_divides = near & (tree.brood[u] > 1), near & (template.brood[v] > 1)
     both = np.flatnonzero(u_divides & v_divides & ((np.abs(delay) < 1) | named))
     only_v = np.flatnonzero(v_divides & (delay > OUTLASTS))
@@ -94,18 +102,20 @@ def _expand(tree: Tree, template: Tree, level: _Level, farthest: float) -> _Leve
     level.moves = [both, only_v, only_u]
 
     ours, theirs = tree.daughters[u[both]], template.daughters[v[both]]
-    axes = [np.diff(side.path[pair, 0], axis=1)[:, 0] for side, pair in ((tree, ours), (template, theirs))]
-    cosine = np.einsum("ni,ni->n", *axes) / np.sqrt(squares(axes[0]) * squares(axes[1]) + 1e-30)
+    cosine = cosines(tree.parting[u[both]], template.parting[v[both]])
     late = np.log1p((delay[both] / USUAL_DELAY) ** 2)
     level.bonus = DIRECTION * cosine[:, None] * [1, -1] - late[:, None]
     together = template.end[v[both]] - tree.end[u[both]]
+    source = np.concatenate([both.repeat(4), only_v.repeat(2), only_u.repeat(2)])
     return _Level(
         np.concatenate([ours[:, [0, 1, 0, 1]], u[only_v].repeat(2), tree.daughters[u[only_u]]], axis=None),
         np.concatenate(
             [theirs[:, [0, 1, 1, 0]], template.daughters[v[only_v]], v[only_u].repeat(2)], axis=None
         ),
         np.concatenate([together.repeat(4), shift[only_v].repeat(2), shift[only_u].repeat(2)]),
-        apart[np.concatenate([both.repeat(4), only_v.repeat(2), only_u.repeat(2)]), -1],
+        apart[source, -1],
+        trend[source],
+        misnamed[source],
     )
 
 
@@ -115,8 +125,8 @@ def _collect(level: _Level, below: Floats) -> Floats:
     paired, single = np.split(below, [4 * len(both)])
     single = single.reshape(-1, 2) - MISSED_DIVISION
     level.best = np.full((len(level.u), 7), -np.inf)
-    level.best[:, 0] = -(2 * FLOOR + MISSED_DIVISION) * np.isin(np.arange(len(level.u)), both)
-    level.best[both, 1:3] = np.maximum(paired, -FLOOR).reshape(-1, 2, 2).sum(axis=2) + level.bonus
+    level.best[:, 0], level.best[both, 0] = 0, -2 * GAIN - MISSED_DIVISION
+    level.best[both, 1:3] = np.maximum(paired, -GAIN).reshape(-1, 2, 2).sum(axis=2) + level.bonus
     level.best[only_v, 3:5], level.best[only_u, 5:7] = single[: len(only_v)], single[len(only_v) :]
     level.value += level.best.max(axis=1)
     return level.value
@@ -152,7 +162,7 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
         sure = expit((level.best[mother, move[source]] - level.best[mother, 2 * entry - side]) / DOUBT)
         rival = np.where(entry < 3, template.daughters[level.v[mother]].sum(axis=1) - below.v[at], -1)
         root, probability, doubt = root[source], probability[source] * sure, probability[source] * (1 - sure)
-        fits = below.value[at] > -KEEP
+        fits = below.value[at] > -GAIN
         at, root, entry, rival, probability, doubt = (
             column[fits] for column in (at, root, entry, rival, probability, doubt)
         )

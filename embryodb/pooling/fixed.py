@@ -58,7 +58,7 @@ def pool_fixed(lineages: Mapping[str, Lineage], mirror: bool = True, compare: Co
     numbers, words = numbered([lineage.cells.given_name for lineage in lineages.values()])
     names = dict(zip(lineages, numbers, strict=True))
     own = [name for name in lineages if name not in compare]
-    by_name = sum(np.mean(names[name] >= 0) >= 0.5 for name in own) >= min(2, len(own))
+    by_name = sum(bool(np.mean(names[name] >= 0) >= 0.5) for name in own) >= min(2, len(own))
     clouds = _named_clouds(lineages, names) if by_name else _labelled_clouds(lineages)
     count = max(cloud.label.max() for cloud in clouds.values()) + 1
     mean, misfit = _procrustes(clouds, own, count, mirror)
@@ -213,5 +213,6 @@ def _member(cloud: _Cloud, count: int) -> Member:
         could_show=np.ones(count, bool),
         birth=unknown,
         division=unknown,
+        lifetime=np.where(has, np.zeros((2, 1)), np.nan),
         whole=(0, 0),
     )

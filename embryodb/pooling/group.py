@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from embryodb.pooling.align import Alignment, improve, posed, search
-from embryodb.pooling.belonging import LEAST_AGREEMENT, agreement
+from embryodb.pooling.align import Alignment, improve, posed
 from embryodb.pooling.consensus import Placed, average, prune, renumbered
 from embryodb.pooling.graft import graft
+from embryodb.pooling.search import LEAST_AGREEMENT, search
 from embryodb.pooling.timing import Warp
 from embryodb.pooling.tree import Pairs, Tree
 
@@ -28,7 +28,7 @@ class Group:
     def admit(self, trees: Mapping[str, Tree], names: Iterable[str], mirror: bool) -> None:
         """Search for each embryo's place, and take in those that agree with the template."""
         for name in names:
-            found, agrees = place(trees[name], self.template, mirror)
+            found, agrees = search(trees[name], self.template, mirror)
             if found and agrees >= LEAST_AGREEMENT:
                 self.members[name] = found
                 self.refused.pop(name, None)
@@ -53,12 +53,6 @@ class Group:
         for (name, member), new in zip(self.members.items(), placed, strict=True):
             self.members[name] = replace(member, pairs=new.pairs)
         return credible
-
-
-def place(tree: Tree, template: Tree, mirror: bool) -> tuple[Alignment | None, float]:
-    """An embryo's best alignment, and how well it agrees."""
-    found = search(tree, template, mirror)
-    return found, agreement(found, template) if found else np.nan
 
 
 def gather(trees: Mapping[str, Tree], mirror: bool = True, known: Group | None = None) -> Group:
@@ -97,7 +91,7 @@ def _merit(tree: Tree) -> tuple[float, ...]:
 
 def _seeded(tree: Tree, name: str) -> Group:
     """A group of one. Its orphans stay out of the template, until another embryo shows where they belong."""
-    span = np.array([tree.birth.min(), tree.end.max()])
+    span = tree.span
     cells = np.arange(len(tree))
     root = tree.founders(-np.inf)
     early = tree.birth[root] <= span[0] + 0.1 * tree.cycle[root]

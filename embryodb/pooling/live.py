@@ -11,14 +11,14 @@ from embryodb.lineage.model import Ints
 from embryodb.pooling import clock
 from embryodb.pooling.align import Alignment, posed
 from embryodb.pooling.arrays import nearest
-from embryodb.pooling.belonging import LEAST_AGREEMENT
 from embryodb.pooling.canonical import Mapped, Pooled, averaged
 from embryodb.pooling.consensus import Placed, average, elected
-from embryodb.pooling.group import Group, gather, place
+from embryodb.pooling.group import Group, gather
 from embryodb.pooling.mend import Mended, mend
 from embryodb.pooling.motion import moved, upright
 from embryodb.pooling.names import completed, numbered
 from embryodb.pooling.render import member_of, skeleton_of
+from embryodb.pooling.search import LEAST_AGREEMENT, search
 from embryodb.pooling.timing import Warp
 from embryodb.pooling.tree import Tree, tree_of
 
@@ -88,8 +88,8 @@ def pool_live(
     )
     found = dict(group.members)
     for name in compare:
-        alignment, group.refused[name] = place(trees[name], group.template, options.mirror)
-        if alignment and group.refused[name] >= LEAST_AGREEMENT / 2:
+        alignment, group.refused[name] = search(trees[name], group.template, options.mirror)
+        if alignment and group.refused[name] >= LEAST_AGREEMENT * 2 / 3:
             found[name] = alignment
     fitted = {
         name: member_of(lineages[name], mended[name], alignment, group.template, skeleton, cell_of)
@@ -121,7 +121,8 @@ def _resumed(tree: Tree, lineage: Lineage, mended: Mended, known: Mapped) -> Ali
     matrices = known.matrices[np.searchsorted(lineage.frames, tracks.frames)] @ np.linalg.inv(
         mended.steadying
     )
-    return posed(tree, known.warp, matrices[nearest(tracks.times, tree.times)])
+    start = posed(tree, known.warp, matrices[nearest(tracks.times, tree.times)])
+    return replace(start, sure=float(known.matches.probability.max()))
 
 
 def _settle_space(group: Group, setters: Collection[str]) -> None:

@@ -8,16 +8,14 @@ from scipy.special import expit
 
 from embryodb.lineage.model import Floats, Ints
 from embryodb.pooling.arrays import assigned
-from embryodb.pooling.clones import DOUBT, FARTHEST, OUTLASTS, Clones, match_clones
+from embryodb.pooling.clones import DOUBT, OUTLASTS, Clones, match_clones
 from embryodb.pooling.tree import Flags, Pairs, Tree
 
-HEIR = 5
+EXPECTED = 5.0  # added for the cell that descent or a name points to
 NEAREST = 8  # template cells that are tried for each root
 
 
-def match(
-    tree: Tree, template: Tree, nearest: int = NEAREST, farthest: float = FARTHEST
-) -> tuple[Pairs, float]:
+def match(tree: Tree, template: Tree) -> tuple[Pairs, float]:
     """The pairs and their total score. The tree must be in the template's space and time."""
     begins, slack = template.birth.min(), OUTLASTS * template.cycle[template.birth.argmin()]
     done = (tree.end < begins - slack) | (tree.birth > template.end.max())
@@ -29,14 +27,15 @@ def match(
     while len(cells := np.flatnonzero(tops | ~done & done[tree.parent] & (tree.parent >= 0))):
         taken = np.zeros(len(template), bool)
         taken[[target for target, held in claims.items() if held[0] == (-np.inf, np.inf)]] = True
-        u, v = _candidates(tree, template, cells, ~taken, last[tree.parent[cells]], nearest)
+        u, v = _candidates(tree, template, cells, ~taken, last[tree.parent[cells]])
         done[cells], tops = True, np.zeros(len(tree), bool)
         if not len(u):
             continue
-        clones = match_clones(tree, template, u, v, farthest)
+        clones = match_clones(tree, template, u, v)
         # A daughter that fits nowhere else is still her mother's daughter, however far she has strayed.
         heir = (last[tree.parent[u]] >= 0) & (last[tree.parent[u]] == template.parent[v])
-        value = np.where(heir, np.maximum(clones.value, 0) + HEIR, clones.value)
+        expected = heir | (template.called(tree.name[u]) == v)
+        value = np.where(expected, np.maximum(clones.value, 0) + EXPECTED, clones.value)
         kept = _claim(clones, _order(u, v, value), matched, claims)
         pairs, root = clones.pairs.take(kept), clones.root[kept]
         is_root = np.diff(root, prepend=-1) != 0
@@ -56,19 +55,19 @@ def match(
     return Pairs.joined(*parts), total
 
 
-def _candidates(
-    tree: Tree, template: Tree, cells: Ints, free: Flags, mother: Ints, nearest: int
-) -> tuple[Ints, Ints]:
-    """For each cell, the free template cells near its start, and the daughters of its mother's match."""
+def _candidates(tree: Tree, template: Tree, cells: Ints, free: Flags, mother: Ints) -> tuple[Ints, Ints]:
+    """For each cell, the free template cells near its start, its mother's match's daughters, and its namesake."""
     slack = OUTLASTS * template.cycle
     time = np.maximum(tree.birth[cells], template.birth.min())
     period = np.floor((time - time.min()) / np.median(slack))
-    found = [np.column_stack([cells.repeat(2), template.daughters[mother].ravel()])[mother.repeat(2) >= 0]]
+    heirs = np.where(mother[:, None] >= 0, template.daughters[mother], -1)
+    expected = np.column_stack([heirs, template.called(tree.name[cells])]).ravel()
+    found = [np.column_stack([cells.repeat(3), expected])[expected >= 0]]
     for these in (period == each for each in np.unique(period)):
         now = float(time[these].mean())
         there = np.flatnonzero(free & (template.birth - slack <= now) & (template.end + slack >= now))
         if len(there):
-            count = min(nearest, len(there))
+            count = min(NEAREST, len(there))
             near = KDTree(template.at(there, now)).query(tree.at(cells[these], now), count)[1]
             found.append(np.column_stack([cells[these].repeat(count), there[near].ravel()]))
     u, v = np.divmod(np.unique(np.concatenate(found) @ [len(template), 1]), len(template))

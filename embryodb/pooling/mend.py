@@ -15,7 +15,6 @@ from embryodb.lineage.model import Floats, Ints
 from embryodb.pooling.arrays import best_of, filled, greedy, means, spacing_of, spans, squares, sums
 from embryodb.pooling.motion import moved, steadying
 
-
 LONGEST_GAP = 4  # frames; across a longer one, the match to the other embryos finds a track's place
 
 

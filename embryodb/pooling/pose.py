@@ -25,7 +25,8 @@ def guess_poses(tree: Tree, template: Tree) -> list[tuple[float, Floats]]:
     stop = max(start, min(np.quantile(side.end[side.brood == 0], 0.25) for side in (tree, template)))
     times = np.linspace(start, stop, 41)[1:-1]
     counts = np.array([len(template.alive(time)) for time in times])
-    first = min(int(np.searchsorted(np.maximum.accumulate(counts), FOUNDERS)), len(times) // 2)
+    enough, fewest = np.searchsorted(np.maximum.accumulate(counts), [FOUNDERS, 4])
+    first = min(max(min(enough, len(times) // 2), fewest), len(times) - 1)
     last = int(np.searchsorted(np.maximum.accumulate(counts), 8 * counts[first]))
     times = np.linspace(times[first], times[min(last, len(times) - 1)], STAGES)
     (ours, our_size, centre, radius), (theirs, their_size, to_centre, to_radius) = (
@@ -68,7 +69,7 @@ def _clones(tree: Tree, times: Floats, most: int) -> tuple[Floats, Floats, Float
     sizes = np.column_stack([np.bincount(founder[cells], minlength=len(tree)) for cells in stages])
     whole = np.flatnonzero(sizes.all(axis=1))
     if len(whole) < 3:
-        return np.zeros((0, STAGES, 3)), sizes, np.zeros(3), 1.0
+        return np.zeros((0, STAGES, 3)), np.zeros((0, STAGES)), np.zeros(3), 1.0
     places = [tree.at(cells, time) for cells, time in zip(stages, times, strict=True)]
     centres = np.array([points.mean(axis=0) for points in places])
     radius = float(np.sqrt(np.mean([points.var(axis=0).sum() for points in places]))) or 1.0

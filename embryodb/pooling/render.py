@@ -88,6 +88,10 @@ def member_of(
         found[cell[known]] = values[pairs.cell[known]]
         return found
 
+    birth, division = by_cell(placed.tree.birth, pairs.starts), by_cell(placed.tree.end, pairs.ends)
+    lifetime = np.array([birth, division])
+    np.fmin.at(lifetime[0], cell[pair], time[rows])
+    np.fmax.at(lifetime[1], cell[pair], time[rows])
     rival = np.append(number, -1)[pairs.rival]
     return Member(
         matrices=(motion @ mended.steadying)[
@@ -97,14 +101,15 @@ def member_of(
             lineage,
             np.tile(tracks.nucleus[rows], 2),
             np.concatenate([cell[pair], rival[pair]]),
-            np.concatenate([pairs.probability[pair], pairs.rival_probability[pair]]),
+            alignment.sure * np.concatenate([pairs.probability[pair], pairs.rival_probability[pair]]),
         ),
         warp=warp,
         sighting=sighting_of(lineage, source, seen_rows, followed[:, :3], scale_of(motion[0]), contacts),
         has=np.bincount(cell, minlength=len(template)) > 0,
         could_show=could_show(template, placed.tree)[np.argsort(number)],
-        birth=by_cell(placed.tree.birth, pairs.starts),
-        division=by_cell(placed.tree.end, pairs.ends),
+        birth=birth,
+        division=division,
+        lifetime=lifetime,
         whole=placed.tree.whole,
     )
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embryodb.lineage.model import Floats
+from embryodb.lineage.model import Floats, Ints
 from embryodb.pooling.tree import Tree
 
 KNOTS = 12
@@ -50,34 +50,26 @@ def fit_warp(time: Floats, target: Floats, guess: Warp) -> Warp:
     return Warp(knots, rising - np.mean(rising - fitted))
 
 
-def growth(tree: Tree) -> tuple[Floats, Floats]:
-    """The times at which the number of cells first reaches each value, and those values.
-
-    Lost tracks and orphans would disturb a plain count, so it is the count at the start, raised by each
-    division in proportion to the number of cells then tracked.
-    """
-    divisions = np.sort(tree.end[tree.brood > 1])
-    tracked = np.searchsorted(np.sort(tree.birth), divisions) - np.searchsorted(np.sort(tree.end), divisions)
-    rank = np.arange(len(divisions)) - np.searchsorted(divisions, divisions)
-    start = tree.birth.min()
-    first = max(len(tree.alive(start + 0.1 * (divisions[0] - start) if len(divisions) else start)), 1)
-    count = first + np.arange(1, len(divisions) + 1)
-    return divisions, np.minimum(count, np.maximum.accumulate(tracked + rank + 1)).astype(float)
+def growth(tree: Tree) -> tuple[Floats, Ints]:
+    """The times of the divisions, and the most cells that there have been after each."""
+    times = np.sort(tree.end[tree.brood > 1])
+    before = np.searchsorted(np.sort(tree.birth), times) - np.searchsorted(np.sort(tree.end), times)
+    simultaneous = np.arange(len(times)) - np.searchsorted(times, times)
+    return times, np.maximum.accumulate(before + simultaneous + 1)
 
 
-def warp_by_count(tree: Tree, template: Tree, share: float = 1.0) -> Warp | None:
-    """A first warp, between times of equal cell count; None if the two have no count in common.
-
-    `share` is the part of the template's cells that the embryo is supposed to show.
-    """
+def warp_by_count(tree: Tree, template: Tree) -> Warp | None:
+    """A first warp, between times of equal cell count; None if the two have no count in common."""
     (times, counts), (targets, theirs) = growth(tree), growth(template)
-    span = np.array([tree.birth.min(), tree.end.max()])
     if not len(times) or not len(targets):
-        return Warp(span, np.array([template.birth.min(), template.end.max()]))
-    counts = counts / share
+        return Warp(tree.span, template.span)
     shared = (counts >= theirs[0]) & (counts <= theirs[-1]) & (np.diff(counts, prepend=0) > 0)
-    if shared.sum() < 3:
+    return warp_through(times[shared], targets[np.searchsorted(theirs, counts[shared])], tree.span)
+
+
+def warp_through(times: Floats, targets: Floats, span: Floats) -> Warp | None:
+    """A first warp through corresponding times, if there are any."""
+    if not len(times):
         return None
-    times, targets = times[shared], targets[np.searchsorted(theirs, counts[shared])]
-    rate = np.ptp(targets) / np.ptp(times) if np.ptp(targets) and np.ptp(times) else 1.0
+    rate = targets.std() / times.std() if np.ptp(targets) and np.ptp(times) else 1.0
     return fit_warp(times, targets, Warp(span, targets.mean() + rate * (span - times.mean())))

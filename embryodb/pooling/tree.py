@@ -30,6 +30,11 @@ class Tree:
     def __len__(self) -> int:
         return len(self.parent)
 
+    @property
+    def span(self) -> Floats:
+        """The first and last time."""
+        return np.array([self.birth.min(), self.end.max()])
+
     @cached_property
     def times(self) -> Floats:
         """The time of each place of `path`."""
@@ -46,6 +51,23 @@ class Tree:
         found = np.full((len(self) + 1, 2), -1)
         found[self.parent[::-1], 0], found[self.parent, 1] = np.arange(len(self))[::-1], np.arange(len(self))
         return found[:-1]
+
+    @cached_property
+    def parting(self) -> Floats:
+        """From each cell's first daughter to its last, soon after their birth."""
+        early = self.path[:, 0] + self.path[:, 1]
+        return early[self.daughters[:, 1]] - early[self.daughters[:, 0]]
+
+    @cached_property
+    def by_name(self) -> Ints:
+        """The longest-lived cell with each name, or -1. Look names up with `called`."""
+        found = np.full(self.name.max() + 2, -1)
+        best = best_of(self.name, self.end - self.birth)
+        found[self.name[best]] = best
+        return np.append(found[:-1], -1)
+
+    def called(self, name: Ints) -> Ints:
+        return self.by_name[np.minimum(name, len(self.by_name) - 1)]
 
     @cached_property
     def cycle(self) -> Floats:

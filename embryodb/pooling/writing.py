@@ -28,12 +28,13 @@ def write_pool(run: Transaction, about: Specimen, pooled: Pooled, lineages: Mapp
     write_lineage(run, name, lineage, inputs=_sources(*pooled.members), named=True)
     inputs = [Key("cells", name)]
     write_specimen(run, about, inputs=inputs)
-    for table, rows in _statistics(pooled).items():
-        run.put(table, rows, specimen=name, inputs=inputs)
+    for table, columns in _statistics(pooled).items():
+        run.put(table, columns, specimen=name, inputs=inputs)
 
     spread = read_lineage(run.staged, name).cells.name if run.snapshot.parts("curated_names", name) else None
     for specimen, own in lineages.items():
         member = pooled.members.get(specimen) or pooled.compared.get(specimen)
+        tables: dict[str, dict]
         if member is None:
             refusal = {
                 "status": "failed",
@@ -125,6 +126,8 @@ def _mapping(pooled: Pooled, member: Member, lineage: Lineage, names: Texts) -> 
             "present": member.has[cells],
             "birth_time": member.birth[cells],
             "division_time": member.division[cells],
+            "first_time": member.lifetime[0, cells],
+            "last_time": member.lifetime[1, cells],
             "distance": np.sqrt(square[cells]),
         },
     }

@@ -106,6 +106,8 @@ MEMBER_CELLS = Table(
         Column("present", "BOOLEAN", "Whether the member has the cell."),
         Column("birth_time", "DOUBLE", "Null if not seen.", "min", nullable=True),
         Column("division_time", "DOUBLE", "Null if not seen.", "min", nullable=True),
+        Column("first_time", "DOUBLE", "Its birth, or when it is first seen.", "min", nullable=True),
+        Column("last_time", "DOUBLE", "Its division, or when it is last seen.", "min", nullable=True),
         Column(
             "distance", "FLOAT", "RMS, from the canonical path.", "µm", nullable=True, bounds=NOT_NEGATIVE
         ),
