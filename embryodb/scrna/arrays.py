@@ -26,7 +26,7 @@ def squared_distances(a: Floats, b: Floats) -> Floats:
 def smallest(matrix: Floats, count: int) -> Neighbours:
     """The columns and values of each row's least entries, ascending."""
     count = min(count, matrix.shape[1])
-    cached = blocks(*matrix.shape, size=50_000)
+    cached = blocks(len(matrix), matrix.shape[1], size=50_000)
     columns = np.vstack([matrix[rows].argpartition(count - 1)[:, :count].astype(np.int32) for rows in cached])
     columns = np.take_along_axis(columns, np.take_along_axis(matrix, columns, 1).argsort(axis=1), 1)
     return columns, np.take_along_axis(matrix, columns, 1)
