@@ -15,12 +15,13 @@ from scipy.spatial.distance import cdist
 
 import embryodb
 from benchmarks.harness import ROOT, data, main, measure, peer_python
-from embryodb.formats import outgoing, read_lineage
+from embryodb.formats import newick, outgoing, read_lineage
 
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)
 COMMAND = (sys.executable, "-m", "embryodb")
 READERS = {"geff": ("geff", "traccuracy"), "trackmate": ("pycellin", "lineagetree"), "ctc": ("traccuracy",)}
+READERS |= {"csv": ("traccuracy",), "parquet": ("traccuracy",)}
 EXPORTED = (
     "trackmate_xml/Celegans-5pc-17timepoints.xml",
     "trackmate_xml/Ecoli_growth_on_agar_pad_with_fusions.xml",
@@ -35,7 +36,8 @@ EDGE_FEATURES += [f"EDGE_{axis}_LOCATION" for axis in "XYZ"]
 
 
 def peer(reader, path, *flags):
-    python = peer_python("lineagetree", "pycellin", "geff", "traccuracy", "typer", "lxml")
+    trackers = "lineagetree", "pycellin", "geff", "traccuracy", "typer", "lxml"
+    python = peer_python("biopython") if reader == "biopython" else peer_python(*trackers)
     return measure(python, "-W", "ignore", ROOT / "benchmarks" / "formats_peers.py", reader, path, *flags)
 
 
@@ -75,6 +77,18 @@ def read_back():
                 if reader == "lineagetree" and lineage.extra_links is not None:
                     continue  # it refuses merges
                 yield specimen, format, reader, *_compared(lineage, out, peer(reader, out, "--graph").result)
+
+
+def read_back_newick():
+    yield "Specimen", "Cells", "found", "Found with the right name and daughters"
+    lineage = read_lineage(data("formats", "mastodon", "Pm07.mastodon"))
+    newick.write(lineage, WORK / "Pm07.nwk")
+    names = [name or f"cell{cell}" for cell, name in enumerate(lineage.cells.name)]
+    true = [
+        [name, [names[child] for child in lineage.cells.children(cell)]] for cell, name in enumerate(names)
+    ]
+    found = peer("biopython", WORK / "Pm07.nwk").result
+    yield "Pm07", len(true), len(found), sum(cell in true for cell in found)
 
 
 def _compared(lineage, out, found):
@@ -189,4 +203,4 @@ def speed_export():
 
 
 if __name__ == "__main__":
-    main("formats", real_files, read_back, speed_import, speed_slow_peers, speed_export)
+    main("formats", real_files, read_back, read_back_newick, speed_import, speed_slow_peers, speed_export)

@@ -19,7 +19,7 @@ def read_lineagetree(path):
 def read_pycellin(path):
     import pycellin
 
-    graphs = pycellin.load_TrackMate_XML(path, keep_all_spots=True, keep_all_tracks=True).get_cell_lineages()
+    graphs = pycellin.load_TrackMate_XML(path).get_cell_lineages()
     keys = ("FRAME", "cell_x", "cell_y", "cell_z")
     nodes = ((node, [has[key] for key in keys]) for graph in graphs for node, has in graph.nodes(data=True))
     return nodes, (link for graph in graphs for link in graph.edges)
@@ -41,9 +41,23 @@ def read_geff_converter(path):
 
 
 def read_traccuracy(path):
-    from traccuracy.loaders import load_ctc_data, load_geff_data
+    import pandas as pd
+    from traccuracy.loaders import load_ctc_data, load_geff_data, load_point_data
 
+    if path.endswith((".csv", ".parquet")):
+        table = pd.read_csv(path) if path.endswith(".csv") else pd.read_parquet(path)
+        numbers = pd.Index(table["id"])  # it takes positive integers as ids, and -1 for no parent
+        table = table.assign(node_id=table.index + 1, parent=numbers.get_indexer(table["parent_id"]) + 1)
+        table = table.assign(t=table["frame"]).replace({"parent": {0: -1}})
+        return _networkx(load_point_data(df=table).graph)
     return _networkx((load_geff_data(path) if path.endswith(".geff") else load_ctc_data(path)).graph)
+
+
+def read_biopython(path):
+    from Bio import Phylo
+
+    cells = [cell for tree in Phylo.parse(path, "newick") for cell in tree.find_clades()]
+    print(json.dumps([[cell.name, [daughter.name for daughter in cell]] for cell in cells]))
 
 
 def _networkx(graph):

@@ -30,19 +30,17 @@ def write(lineage: Lineage, out: Path) -> list[str]:
     links, probability = outgoing.all_links(lineage)
     edges = {"SPOT_SOURCE_ID": pa.array(ids[links[:, 0]]), "SPOT_TARGET_ID": pa.array(ids[links[:, 1]])}
     costs = spots.pop("LINK_COST", pa.nulls(len(ids), pa.float64())).take(links[:, 1])
-    edges["LINK_COST"] = pc.if_else(lineage.predecessor[links[:, 1]] == links[:, 0], costs, None).fill_null(
-        -1
-    )
+    in_tree = lineage.predecessor[links[:, 1]] == links[:, 0]
+    edges["LINK_COST"] = pc.if_else(in_tree, costs, None).fill_null(-1)
     if probability is not None:
         edges["PROBABILITY"] = pa.array(probability, from_pandas=True)
     track = np.unique(outgoing.components(len(ids), links)[links[:, 0]], return_inverse=True)[1]
     space = "micron" if lineage.space == "stated" else "pixel"
+    time = "min" if lineage.time_calibrated else "frame"
 
     with out.open("w", encoding="utf-8") as file:
         file.write('<?xml version="1.0" encoding="UTF-8"?>\n<TrackMate version="7.11.1">\n  <Log />\n')
-        file.write(
-            f'  <Model spatialunits="{space}" timeunits="{"min" if lineage.time_calibrated else "frame"}">\n'
-        )
+        file.write(f'  <Model spatialunits="{space}" timeunits="{time}">\n')
         file.writelines(_declarations(spots, edges))
         file.write(f'    <AllSpots nspots="{len(ids)}">\n')
         file.writelines(_groups("SpotsInFrame", 'frame="{0}"', frame, "Spot", spots))
@@ -74,12 +72,10 @@ def _spots(lineage: Lineage, ids: Ints, frame: Ints) -> tuple[Columns, list[str]
     features = {key: values for key, values in lineage.features.items() if key.lower() != "radius"}
     texts = [key for key, values in features.items() if not outgoing.is_number(values)]
     numeric = replace(lineage, features={key: features[key] for key in features if key not in texts})
-    spots = {
-        key.upper() if key in ("volume", "quality") else key: values.cast(pa.int8())
-        if values.type == pa.bool_()
-        else values
-        for key, values in outgoing.plain_keys(outgoing.with_features(core, numeric)).items()
-    }
+    spots = {}
+    for key, values in outgoing.plain_keys(outgoing.with_features(core, numeric)).items():
+        numbers = values.cast(pa.int8()) if values.type == pa.bool_() else values
+        spots[key.upper() if key in ("volume", "quality") else key] = numbers
     spots["QUALITY"] = spots.get("QUALITY", pa.nulls(len(ids), pa.float64())).fill_null(-1)
     return spots, texts
 
