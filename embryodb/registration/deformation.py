@@ -1,4 +1,8 @@
-"""The Gaussian posterior of a template's deformation, given a Gaussian "site" for each cell's match."""
+"""The Gaussian posterior of a template's deformation, given a Gaussian "site" for each cell's match.
+
+A site has a precision and a pull, which is its precision times its mean. A cell's `shift` and `doubt` are the
+mean and covariance of its displacement given every site but its own.
+"""
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -9,7 +13,7 @@ from embryodb.registration.variation import AFFINE, blocks
 
 
 class Deformation:
-    """Solved once for the sites' precisions. Their pulls (precision times mean) can then change cheaply.
+    """Solved once for the sites' precisions. Pulls can then change cheaply, and come in stacks (m, 3, k).
 
     Args:
         modes: (m, 3, rank), the affine ones first.
@@ -19,7 +23,6 @@ class Deformation:
 
     def __init__(self, modes: Floats, site: Floats, bend: float):
         count, _, rank = modes.shape
-        self.site, flat = site, modes.reshape(-1, rank)
         prior = np.r_[np.ones(AFFINE), np.full(rank - AFFINE, 1 / bend)]
         halves = np.linalg.cholesky(site + 1e-9 * np.eye(3)).mT.astype(np.float32)
         system = blas.ssyrk(1.0, (halves @ modes).reshape(-1, rank).T, lower=True)
@@ -27,17 +30,21 @@ class Deformation:
         root = lapack.spotrf(system, lower=True, overwrite_a=True)[0]
         log_det = 2 * np.log(np.diag(root)).sum(dtype=float) - np.log(prior).sum()
         self._root = lapack.strtri(root, lower=True, overwrite_c=True)[0]
-        self._white = blas.strmm(1.0, self._root, flat.T, lower=True).T
+        self._white = blas.strmm(1.0, self._root, modes.reshape(-1, rank).T, lower=True).T
         self._spread = blocks(self._white.reshape(count, 3, rank))
         self._without, determinant = invert(np.eye(3) - self._spread @ site)
         self._log_det = log_det + np.log(determinant.clip(1e-9)).sum()
         others = self._root[:, AFFINE:].ravel("F")
         self.modes_used = rank - AFFINE - float(others @ others) / bend
-        self.doubt = self._without @ self._spread  # the covariance of each cell's `shift`
+        self.site, self.doubt = site, self._without @ self._spread
 
     def shift(self, pull: Floats) -> Floats:
-        """Each cell's displacement as all the other cells predict it, for a stack of pulls (m, 3, k)."""
-        return self._without @ (self._mean(pull) - self._spread @ pull)
+        mean = self._white @ (self._white.T @ pull.reshape(len(self._white), -1).astype(np.float32))
+        return self._without @ (mean.reshape(pull.shape) - self._spread @ pull)
+
+    def pulled(self, pull: Floats, shift: Floats, force: Floats) -> Floats:
+        """Pulls moved most of the way to those that balance the log likelihood's gradient, `force`."""
+        return pull + 0.8 * (self.site @ (shift + self.doubt @ force) + force - pull)
 
     def cost(self, pull: Floats, shift: Floats) -> float:
         """What the deformation takes from the log evidence, in expectation propagation's estimate."""
@@ -47,7 +54,3 @@ class Deformation:
     def coefficients(self, pull: Floats) -> Floats:
         """The posterior mean of each mode."""
         return pull.ravel().astype(np.float32) @ self._white @ self._root
-
-    def _mean(self, pull: Floats) -> Floats:
-        flat = pull.reshape(len(self._white), -1).astype(np.float32)
-        return (self._white @ (self._white.T @ flat)).reshape(pull.shape)

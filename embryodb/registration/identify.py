@@ -9,8 +9,8 @@ from scipy.special import expit
 
 from embryodb.lineage import Cells
 from embryodb.lineage.model import Floats, Ints
-from embryodb.registration.clues import Nuclei
-from embryodb.registration.search import Explanations, Models, search
+from embryodb.registration.nuclei import Nuclei
+from embryodb.registration.search import Explanations, Models, Search
 from embryodb.registration.shaking import shaken
 from embryodb.registration.target import Target
 from embryodb.registration.transforms import Transform, fit_affine, fit_bspline, fit_similarity
@@ -57,7 +57,7 @@ def identify(
     if not counts.min() / UNEQUAL <= count <= counts.max() * UNEQUAL:
         return Failure(_outside(count, target, None) or _UNLIKE)
     rng = np.random.default_rng(seed)
-    found = search(nuclei, models, HANDS[mirror], stage, rng)
+    found = Search(nuclei, models, stage, rng).explain(HANDS[mirror])
     best, real = found.fits[0], _realness(found)
     if reason := _outside(count, target, best.template.index if real >= 0.5 else None):
         return Failure(reason)

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from embryodb.lineage import build_lineage
 from embryodb.lineage.model import Floats, Ints
-from embryodb.registration.clues import Nuclei
+from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.identify import Failure, Registration, identify
 from embryodb.registration.search import Models
 from embryodb.registration.target import Member, Target

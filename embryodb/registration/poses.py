@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
 from embryodb.lineage.model import Floats
-from embryodb.registration.clues import Nuclei
+from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.kernels import density_scores
 from embryodb.registration.template import Template
 from embryodb.registration.transforms import similarity_matrices

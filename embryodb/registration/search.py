@@ -1,155 +1,150 @@
 """Find the stage and the pose: many starts get a cheap fit, and only the best get a full one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
 import numpy as np
+from scipy.special import softmax
 
-from embryodb.registration.clues import Nuclei
-from embryodb.registration.fitting import Fit, Model
+from embryodb.lineage.model import Floats
+from embryodb.registration.fitting import Fit
+from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.poses import landmark_pose, starting_poses
 from embryodb.registration.target import Target
-from embryodb.registration.variation import variation
+from embryodb.registration.variation import AFFINE, Model
 
-STARTS = 6  # of each handedness
-KEPT = 8  # rough fits that are carried on
+STARTS = 6  # poses of each handedness
+KEPT = 8  # the most rough fits that are carried on: four turns of a spiralian, and their mirror images
 RIVALS = 4  # the most that get a full fit
-JOLTS, PATIENCE = 16, 5
 STAGE_STEP = 0.16  # between the frames that are tried first, in cell cycles
 MIRROR_ODDS = np.log(1 / 6)  # before looking
+CLEAR = 0.8  # a fit with this much gain needs little more care
 
 
 class Models:
-    """A target's models, built when first needed and shared between specimens."""
+    """A target's models by frame, built when first needed and shared between specimens."""
 
     def __init__(self, target: Target):
         self.target = target
         self.rough, self.full = cache(self._rough), lru_cache(2)(self._full)
 
     def _rough(self, index: int) -> Model:
-        template = self.target.template(index)
-        return Model(template, variation(template, anchors=40).leading(40))
+        return Model(self.target.template(index), anchors=64, rank=80)
 
     def _full(self, index: int) -> Model:
         template = self.rough(index).template
-        return Model(template, variation(template, int(np.clip(3e6 / len(template.cell), 50, 600))))
+        useful, affordable = np.clip(6 * template.members, 260, 600), max(3e6 / len(template.cell), 50)
+        return Model(template, anchors=int(min(useful, affordable)))
 
 
 @dataclass(frozen=True)
 class Explanations:
     fits: list[Fit]  # distinct poses, the likeliest first
-    weights: np.ndarray  # their probabilities, if one of them is right
+    weights: Floats  # their probabilities, if the specimen is like the target at all
     contrast: float  # by how much the best pose's gain exceeds that of a wrong one
     lead: float  # and its log evidence that of the third best; the second may be its mirror twin
 
 
-def search(
-    nuclei: Nuclei, models: Models, hands: Iterable[int], stage: float | None, rng: np.random.Generator
-) -> Explanations:
-    """The poses and stages that explain a cloud.
+@dataclass(frozen=True)
+class Search:
+    """`stage` is the specimen's declared time on the target's clock."""
 
-    Args:
-        hands: 1 for the cloud as it is, -1 for its mirror image.
-        stage: Its declared time on the target's clock.
-    """
-    target, root = models.target, np.sqrt(len(nuclei))
+    nuclei: Nuclei
+    models: Models
+    stage: float | None
+    rng: np.random.Generator
 
-    def score(fit: Fit) -> float:
-        late = 0 if stage is None else target.lineage.times[fit.template.index] - stage
-        late /= 0.25 * target.cycle(fit.template.index) if stage else 1
-        return fit.evidence - root / 2 * np.log1p(late**2) + 2 * root * fit.landmarks_met
+    def explain(self, hands: Iterable[int]) -> Explanations:
+        """The poses and stages that fit. A hand is 1 for the cloud as it is, and -1 for its mirror image."""
+        root = np.sqrt(len(self.nuclei))
+        blurs = np.linspace(0.5, 0, int(np.clip(root / 6, 4, 10)))
+        fits = self._distinct(fit.run(blurs) for hand in hands for fit in self._starts(hand))
+        control, bar = fits[max(len(fits) // 2, min(KEPT, len(fits) - 1))], self._score(fits[0]) - 6 * root
+        fits = [*fits[:3], *(fit for fit in fits[3:KEPT] if self._score(fit) > bar), control]
+        fits = self._distinct(fit.run([0, 0], settle=1) for fit in dict.fromkeys(fits))
+        contrast, lead = fits[0].gain - control.gain, fits[0].evidence - fits[:3][-1].evidence
 
-    def distinct(fits: Iterable[Fit]) -> list[Fit]:
+        # Evidence is noisier than the model believes, and the more so the more of it there is.
+        heat = max(root / 2, 0.06 * len(self.nuclei) * max(contrast, fits[0].gain))
+        fits = self._likely(fits, heat, 0.003)[0]
+        fits = self._distinct(self._loosened(self._staged(fit), len(fits) > 1) for fit in fits)
+        fits, weights = self._likely(fits, heat, 0.01)
+        cooling = (0.2, 0, 0) if fits[0].gain > CLEAR else (0.4, 0.25, 0.1, 0)
+        full = (fit.moved_to(self.models.full(fit.template.index)).run(cooling, 3) for fit in fits[:RIVALS])
+        fits, shares = self._likely(self._distinct(full), heat, 0)
+        return Explanations(fits, shares * (1 - weights[RIVALS:].sum()), contrast, lead)
+
+    def _score(self, fit: Fit) -> float:
+        """The log evidence, with the declared stage and the landmarks as priors."""
+        target, index, late = self.models.target, fit.template.index, 0.0
+        if self.stage is not None:
+            late = (target.lineage.times[index] - self.stage) / (0.25 * target.cycle(index))
+        priors = 2 * fit.clues.landmarks_met(fit.points) - np.log1p(late**2) / 2
+        return float(fit.evidence + np.sqrt(len(self.nuclei)) * priors)
+
+    def _distinct(self, fits: Iterable[Fit]) -> list[Fit]:
+        """The best fit of each pose, best first."""
         kept: list[Fit] = []
-        for fit in sorted(fits, key=score, reverse=True):
+        for fit in sorted(fits, key=self._score, reverse=True):
             if not any(_alike(fit, other) for other in kept):
                 kept.append(fit)
         return kept
 
-    blurs = np.linspace(0.5, 0, max(4, round(len(nuclei) ** 0.5 / 6)))
-    fits = distinct(fit.run(blurs) for fit in _starts(nuclei, models, hands, stage))
-    control = fits[max(len(fits) // 2, min(KEPT, len(fits) - 1))]
-    fits = [*fits[:3], *(fit for fit in fits[3:KEPT] if score(fit) > score(fits[0]) - 6 * root)]
-    fits = distinct(fit.run([0, 0, 0]) for fit in dict.fromkeys((*fits, control)))
-    contrast, lead = fits[0].gain - control.gain, fits[0].evidence - fits[:3][-1].evidence
-    # Evidence is noisier than the model believes, and the more so the more of it there is.
-    heat = max(root / 2, 0.06 * len(nuclei) * max(contrast, fits[0].gain))
+    def _likely(self, fits: list[Fit], heat: float, least: float) -> tuple[list[Fit], Floats]:
+        weights = softmax([self._score(fit) / heat + MIRROR_ODDS * fit.mirrored for fit in fits])
+        order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights > least)]
+        return [fits[place] for place in order], weights[order]
 
-    def weights(fits: list[Fit]) -> np.ndarray:
-        odds = np.array([(score(fit) - score(fits[0])) / heat + MIRROR_ODDS * fit.mirrored for fit in fits])
-        return np.exp(odds - odds.max()) / np.exp(odds - odds.max()).sum()
-
-    def likely(fits: list[Fit], least: float) -> list[Fit]:
-        share = weights(fits)
-        return [fits[place] for place in np.argsort(-share, kind="stable") if share[place] > least]
-
-    fits = distinct(_loosened(_best_stage(fit, models, score), rng) for fit in likely(fits, 0.003))
-    fits = likely(fits, 0.01)
-    rest = weights(fits)[RIVALS:].sum()
-    cooling = (0.2, 0) if fits[0].gain > 0.8 else (0.4, 0.25, 0.1, 0)  # a clear fit needs little
-    fits = [fit.moved_to(models.full(fit.template.index)).run(cooling, settle=3) for fit in fits[:RIVALS]]
-    fits = likely(distinct(fits), 0)
-    return Explanations(fits, weights(fits) * (1 - rest), contrast, lead)
-
-
-def _starts(nuclei: Nuclei, models: Models, hands: Iterable[int], stage: float | None) -> list[Fit]:
-    rough = [models.rough(index) for index in _stages(len(nuclei), models.target, stage)]
-    fits = []
-    for hand in hands:
+    def _starts(self, hand: int) -> list[Fit]:
+        rough = [self.models.rough(index) for index in self._stages()]
         found = [
             (score, model, pose)
             for model in rough
-            for score, pose in starting_poses(nuclei.position, model.template, hand, STARTS)
+            for score, pose in starting_poses(self.nuclei.position, model.template, hand, STARTS)
         ]
-        # The best are often one pose at several stages; the rest make sure of other poses.
         found.sort(key=lambda start: -start[0])
+        # The best are often one pose at several stages, so the rest are other poses at the best stage.
         chosen = found[:2] + [start for start in found[2:] if start[1] is found[0][1]][: STARTS - 1]
-        fits += [Fit(model, nuclei, pose) for _, model, pose in chosen]
-        marked = ((model, landmark_pose(nuclei, model.template, hand)) for model in rough)
-        fits += [Fit(model, nuclei, pose) for model, pose in marked if pose is not None]
-    return fits
+        starts = [(model, pose) for _, model, pose in chosen]
+        starts += [(model, landmark_pose(self.nuclei, model.template, hand)) for model in rough]
+        return [Fit(model, self.nuclei, pose) for model, pose in starts if pose is not None]
 
+    def _stages(self) -> list[int]:
+        """A few frames, spread over those with about as many cells, and the declared one."""
+        target = self.models.target
+        ratio = np.log(target.counts[target.usable] / len(self.nuclei))
+        off = np.maximum(ratio - 0.25, -0.08 - ratio).clip(0)
+        fitting = target.usable[off <= off.min() + 1e-9]
+        times = target.lineage.times[fitting]
+        many = np.clip(round(np.ptp(times) / STAGE_STEP / target.cycle(fitting[len(fitting) // 2])), 1, 8)
+        wanted = np.quantile(times, (np.arange(many) + 0.5) / many, method="nearest").tolist()
+        return sorted({target.nearest(time) for time in (*wanted, self.stage) if time is not None})
 
-def _stages(count: int, target: Target, stage: float | None) -> list[int]:
-    """A few frames, spread over those with about as many cells, and the declared one."""
-    times, usable = target.lineage.times, target.usable
-    ratio = np.log(target.counts[usable] / count)
-    off = np.maximum(ratio - 0.25, -0.08 - ratio).clip(0)
-    fitting = usable[off <= off.min() + 1e-9]
-    many = np.clip(
-        round(np.ptp(times[fitting]) / STAGE_STEP / target.cycle(fitting[len(fitting) // 2])), 1, 8
-    )
-    wanted = np.quantile(times[fitting], (np.arange(many) + 0.5) / many)
-    found = {int(fitting[np.abs(times[fitting] - time).argmin()]) for time in wanted}
-    return sorted(found if stage is None else found | {target.nearest(stage)})
+    def _staged(self, fit: Fit) -> Fit:
+        """Walk through the target's frames while the fit improves, in ever smaller steps."""
+        target, tried = self.models.target, {fit.template.index}
+        for step in (STAGE_STEP / 2, STAGE_STEP / 4):
+            for _ in range(8):
+                beside = target.beside(fit.template.index, step * target.cycle(fit.template.index)) - tried
+                tried |= beside
+                moved = [fit.moved_to(self.models.rough(index)).run([0.2, 0], 1) for index in sorted(beside)]
+                if (best := max([fit, *moved], key=self._score)) is fit:
+                    break
+                fit = best
+        return fit
 
-
-def _best_stage(fit: Fit, models: Models, score: Callable[[Fit], float]) -> Fit:
-    """Walk through the target's frames while the fit improves, in ever smaller steps."""
-    target, tried = models.target, {fit.template.index}
-    for share in (1 / 2, 1 / 4):
-        for _ in range(8):
-            index = fit.template.index
-            beside = target.beside(index, share * STAGE_STEP * target.cycle(index))
-            moved = [fit.moved_to(models.rough(index)).run([0.2, 0, 0]) for index in sorted(beside - tried)]
-            tried |= beside
-            if (best := max([fit, *moved], key=score)) is fit:
+    def _loosened(self, fit: Fit, rivalled: bool) -> Fit:
+        """Jolt a fit and keep what is better, since a sheet of cells can lock in one row out of place."""
+        idle, patience = 0, 8 if rivalled else 2 if fit.gain > CLEAR else 4
+        for _ in range(3 * patience):
+            jolt = self.rng.normal(0, 2.5, fit.model.modes.shape[2] - AFFINE)
+            jolted = fit.moved_to(fit.model, jolt).run([0.3, 0.2, 0, 0], settle=1)
+            idle = 0 if jolted.evidence > fit.evidence + 2 else idle + 1
+            fit = max(fit, jolted, key=self._score)
+            if idle == patience:
                 break
-            fit = best
-    return fit
-
-
-def _loosened(fit: Fit, rng: np.random.Generator) -> Fit:
-    """Jolt a fit and keep what is better, since a sheet of cells can lock in one row out of place."""
-    idle = 0
-    for _ in range(JOLTS):
-        jolted = fit.moved_to(fit.model).jolted(rng).run([0.3, 0.2, 0, 0], settle=1)
-        idle = 0 if jolted.evidence > fit.evidence + 2 else idle + 1
-        fit = max(fit, jolted, key=lambda one: one.evidence)
-        if idle >= (1 if fit.gain > 1.3 else PATIENCE):
-            break
-    return fit
+        return fit
 
 
 def _alike(one: Fit, other: Fit) -> bool:

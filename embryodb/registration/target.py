@@ -21,7 +21,6 @@ AGO = (0, 0.15, 0.3)  # when members are sampled for their variation
 # Where one embryo's cell is over a stretch of time says more about another's than where it is just now.
 LAGS = np.array([-0.8, -0.5, -0.3, -0.15, -0.05, 0.05, 0.15, 0.3, 0.55])
 LAG_WEIGHTS = np.array([0.06, 0.07, 0.1, 0.11, 0.12, 0.13, 0.15, 0.13, 0.13])
-W = dict(settle=0.85)
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ class Target:
         settling = np.tensordot(LAG_WEIGHTS, wander, 1)
         sampled = [self._members_at(cell, now - ago * cycle, weight) for ago in AGO[: len(self.usable)]]
         mean, members = sampled[0][0], len(sampled[0][1])
-        mean = mean + W["settle"] * settling / max(members, 1) ** 0.7
+        mean = mean + 0.85 * settling / max(members, 1) ** 0.7
         deviations = np.concatenate([each for _, each in sampled])
 
         likely = mean[weight >= min(0.5, np.median(weight))]
@@ -132,7 +131,6 @@ class Target:
             wander=(wander - settling) * np.sqrt(LAG_WEIGHTS)[:, None, None] / spacing,
             deviations=deviations / np.sqrt(max(len(deviations), 1)) / spacing,
             members=members,
-            volume=None if lineage.volume is None else lineage.volume[self.rows(cell, index)],
             contacts=self._contacts(index, cell),
         )
 

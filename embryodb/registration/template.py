@@ -32,7 +32,6 @@ class Template:
     wander: Floats  # (k, m, 3): modes of the cells' movement about that average
     deviations: Floats  # (k, m, 3): modes of how the members differ from the mean
     members: int  # how many were filmed at this moment
-    volume: Floats | None  # of each candidate's nucleus; NaN where not known
     contacts: sparse.csr_array | None  # (m, m): 1 for candidates that would touch
 
     @cached_property
