@@ -176,8 +176,8 @@ def speed_matching():
     began = time.perf_counter()
     model = trained("speed", clouds, 300)
     yield "Task", "Nuclei", "Python, s", "Command, s", "Command, MB"
-    yield "Training, 300 steps", f"up to {len(clouds[-1])}", time.perf_counter() - began, "", ""
-    for lineage, methods in ((epic(3), METHODS), (larva, ("shape-context", "dgmc-ransac"))):
+    yield "Training, 300 steps", f"up to {max(map(len, clouds))}", time.perf_counter() - began, "", ""
+    for lineage, methods in ((epic(3), METHODS), (larva, ["shape-context"])):
         frame, atlas = frame_with(lineage, 330), Path(WORK.name, f"{len(lineage)}.atlas")
         pair = [disguise(lineage, seed, frame=frame, warp=0.03 * seed).lineage for seed in (1, 0)]
         with transaction(atlas, "import", {}, create=True) as run:

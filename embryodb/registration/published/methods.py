@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from embryodb.errors import EmbryoDBError
 from embryodb.lineage.model import Floats, Ints
 from embryodb.registration.published.clouds import Cloud, giants
 from embryodb.registration.published.poses import axis_poses, ransac
-from embryodb.registration.published.refinement import FITS, assign, icp, misfit, pair_up, rematch
+from embryodb.registration.published.refinement import FITS, Fit, assign, icp, misfit, pair_up, rematch
 from embryodb.registration.published.shape_context import likely_partners
 from embryodb.registration.transforms import Spline, Transform, fit_similarity
 
@@ -91,9 +92,11 @@ def match_clouds(
         astray = np.array([_rms(pose.apply(marks[0]) - marks[1]) for pose in poses])
         poses = [poses[index] for index in np.flatnonzero(astray <= astray.min() + SAME_POSE)]
     poses.sort(key=lambda pose: misfit(pair_up(pose.apply(few.points), others)[1], others))
+    poses = _distinct(poses, few)[:POSES]
+    if max(len(ours), len(theirs)) > SEARCHED:
+        poses = _hopeful(ours, theirs, poses, linear)
     best, *rivals = sorted(
-        (_finish(ours, theirs, pose, transform) for pose in _distinct(poses, few)[:POSES]),
-        key=lambda matched: matched.misfit,
+        (_finish(ours, theirs, pose, transform) for pose in poses), key=attrgetter("misfit")
     )
     return replace(best, rivals=rivals)
 
@@ -122,6 +125,13 @@ def _distinct(poses: list[Transform], cloud: Cloud) -> list[Transform]:
         if all(_rms(pose.apply(cloud.points) - other.apply(cloud.points)) > apart for other in kept):
             kept.append(pose)
     return kept
+
+
+def _hopeful(moving: Cloud, fixed: Cloud, poses: list[Transform], fit: Fit) -> list[Transform]:
+    """The poses that fit the whole clouds nearly as well as the best. Assigning under the others is slow."""
+    poses = [icp(moving, fixed, pose, fit, 10) for pose in poses]
+    misfits = np.array([misfit(fixed.tree.query(pose.apply(moving.points))[0], fixed) for pose in poses])
+    return [poses[index] for index in np.flatnonzero(misfits <= 1.15 * misfits.min())]
 
 
 def _finish(moving: Cloud, fixed: Cloud, pose: Transform, transform: str) -> Matched:
