@@ -1,8 +1,12 @@
 """`express` and `suggest` on an atlas, and the SQL over their results."""
 
 import itertools
+import re
+import runpy
 import shutil
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -303,3 +307,11 @@ def test_mistakes_are_named(atlas, function, options, message):
 def test_unusable_values_are_refused(tmp_path, value, message):
     with pytest.raises(embryodb.EmbryoDBError, match=message):
         cases.write_movie(tmp_path, MOVIE, [("g", np.full(len(MOVIE), value))])
+
+
+def test_the_example_answers_for_each_gene_with_two_stages(built, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["example", str(built[0])])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/inherited_or_new.py"))
+    printed = capsys.readouterr().out
+    assert printed.count(" in movie") == 1
+    assert re.search(r"inherited +40 +10 .*\n +new +3\d", printed)

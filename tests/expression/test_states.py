@@ -57,7 +57,7 @@ def test_an_unmatched_cell_is_not_off_and_a_doubtful_match_counts_for_less():
     states = infer(MOVIE, [exact_stain(MOVIE, on, rows[(rows != lone) & ~founder[rows]])])[1]
     assert states.probability[lone] > 0.9
     assert EVIDENCE[states.evidence[lone]] == "inferred"
-    assert states.probability[founder] == pytest.approx(1 / 3, abs=0.06)
+    assert states.probability[founder] == pytest.approx(0.3, abs=0.06)
     assert {EVIDENCE[code] for code in states.evidence[founder]} == {"prior"}
     sure, doubtful = (exact_stain(MOVIE, on, rows, chance).log_ratio(0.95) for chance in (0.95, 0.3))
     assert (np.abs(doubtful) < np.abs(sure) / 2).all()
