@@ -1,8 +1,11 @@
 """Each command, with its public function and a line of help. The function gives the options and the rest."""
 
 COMMANDS = {
+    "run": ("run", "Take a whole study from its files to its results."),
     "import": ("import_", "Add tracks, points or images to an atlas."),
     "add-labels": ("add_labels", "Give masks to an image that was imported earlier."),
+    "segment": ("segment", "Find the nuclei in images, and measure their genes."),
+    "track": ("track", "Link nuclei into lineage trees."),
     "pool": ("pool", "Average embryos into a canonical one."),
     "sql": ("sql", "Answer a query."),
     "register": ("register", "Match fixed specimens to a target, cell for cell."),

@@ -1,0 +1,1 @@
+"""Find nuclei and touching cells in images."""

@@ -1,0 +1,83 @@
+"""Segment an array, without an atlas."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from embryodb.errors import EmbryoDBError
+from embryodb.segmentation.detectors import Clustering, Slices
+from embryodb.segmentation.segmenter import Labelled, Method, Segmenter, choose_detector
+from embryodb.segmentation.survey import survey
+from embryodb.segmentation.tasks import Job
+from embryodb.segmentation.tiles import Tiling
+from embryodb.store.zarr_image import Image
+
+
+def segment_image(
+    pixels: ArrayLike,
+    *,
+    voxel_size: Sequence[float] | None = None,
+    model: Path | None = None,
+    method: Method = "auto",
+    diameter: float | None = None,
+    augment: bool = False,
+    clustering: Clustering = "greedy",
+    seeds: ArrayLike | None = None,
+    slices: Slices | None = None,
+    oversegment: bool = False,
+    channel_axis: int | None = None,
+    tile: int | None = None,
+) -> np.ndarray:
+    """Label the nuclei of one image or volume, from 1. The other options are those of `segment`.
+
+    Args:
+        pixels: As Y, X or Z, Y, X.
+        voxel_size: A length for each axis.
+        diameter: In the units of `voxel_size`, else in pixels.
+        seeds: A row of indices for each object.
+        channel_axis: Where the channels are, for a model that takes several.
+    """
+    given = np.asarray(pixels)
+    given = given[None] if channel_axis is None else np.moveaxis(given, channel_axis, 0)
+    if given.ndim not in (3, 4) or not given.size or given.dtype.kind not in "biuf":
+        raise EmbryoDBError(f"An array of {given.dtype} and shape {np.shape(pixels)} is no image. Give YX or ZYX.")
+    volume = given.reshape(len(given), -1, *given.shape[-2:])
+    if voxel_size is not None and (len(voxel_size) not in (given.ndim - 1, 3) or not min(voxel_size) > 0):
+        raise EmbryoDBError(f"The voxel size {voxel_size} needs a positive length for each axis.")
+    flat, seeded = volume.shape[1] == 1, seeds is not None
+    detector = choose_detector(flat, model, method, clustering, slices, augment, oversegment, seeded)
+    if len(volume) != detector.design.channels:
+        raise EmbryoDBError(f"The model takes {detector.design.channels} channels, not {len(volume)}.")
+    places = None
+    if seeds is not None:
+        places = np.rint(np.reshape(seeds, (-1, given.ndim - 1))).astype(int)
+        if ((places < 0) | (places >= given.shape[1:])).any():
+            raise EmbryoDBError(f"Some seeds lie outside the image, whose shape is {given.shape[1:]}.")
+        places = np.pad(places, [(0, 0), (4 - given.ndim, 0)])
+    size = None if voxel_size is None else (1.0, *voxel_size)[-3:]
+    found = label_array(Segmenter(detector, size, diameter, oversegment), volume, places, tile)
+    return found.labels.reshape(given.shape[1:])
+
+
+def label_array(
+    segmenter: Segmenter, pixels: np.ndarray, seeds: np.ndarray | None = None, side: int | None = None
+) -> Labelled:
+    """Label C, Z, Y, X without gaps in the numbers, in tiles if need be."""
+    shape = pixels.shape[1:]
+    scale, found = survey(segmenter, lambda box: pixels[(slice(None), *box)], shape, lambda: pixels[0])
+    if len(Tiling.plan(Path(), shape, scale.zoom, segmenter.detector.design.diameter, side).tiles) == 1:
+        labels, confidence = found if found and seeds is None else segmenter.label(pixels, scale, seeds)
+        used = np.bincount(labels[labels > 0], minlength=len(confidence)) > 0
+        return Labelled(np.cumsum(used, dtype=np.int32)[labels], np.append(0, confidence[used]))
+    channels = tuple(range(len(pixels)))
+    image = Image((1, *pixels.shape), pixels.dtype, lambda _, at, box: pixels[at][box], (), (0.0,))
+    seeds = None if seeds is None else np.pad(seeds, [(0, 0), (1, 0)])
+    with tempfile.TemporaryDirectory() as folder:
+        job = Job(segmenter, image, image, channels, Path(folder), seeds, side, local=True)
+        job.keep_scale(0, scale)
+        (frame,) = job.run()
+        labels = frame.read(tuple(slice(0, size) for size in shape), np.dtype(np.int32))
+    return Labelled(labels, np.append(0, frame.confidence))

@@ -1,0 +1,82 @@
+"""The loss of each head, from outputs (batch, *space, output) and labels (batch, Z, Y, X)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from embryodb.segmentation.design import Design
+from embryodb.segmentation.learning.objects import SAMPLES, sample_objects
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The samples of all objects of a batch; see `sample_objects`."""
+
+    outputs: Tensor  # object, sample, output
+    toward: Tensor  # object, sample, axis: the way to the medoid
+    valid: Tensor  # object, sample
+    radius: Tensor
+    weight: Tensor  # sums to 1 at most; slivers at a crop's edge count less
+    neighbour: Tensor  # object, outer sample: the row of the object that it lies in, or -1
+
+
+def _objects(outputs: Tensor, labels: np.ndarray, design: Design, rng: np.random.Generator) -> Objects:
+    found = [sample_objects(crop, rng.integers(2**31)) for crop in labels]
+    samples, medoids, sizes = map(np.concatenate, zip(*found, strict=True))
+    crop = np.repeat(np.arange(len(labels)), [len(one[2]) for one in found])[:, None]
+    index = np.ravel_multi_index((crop, *np.moveaxis(samples, -1, 0)), labels.shape, mode="clip")
+    valid, label = samples[..., 0] >= 0, labels.ravel()[index]
+    keys = label + crop * (int(labels.max()) + 1)
+    neighbour = np.where(valid & (label > 0), np.searchsorted(keys[:, 0], keys), -1)[:, SAMPLES:]
+    d = design.dimensions
+    radius = (sizes / (np.pi if d == 2 else 4.19)) ** (1 / d)
+    weight = np.minimum(sizes / (2 * design.smallest), 1) ** 2 / max(len(sizes), 1)
+    toward = (medoids[:, None] - samples)[..., -d:]
+    device = outputs.device
+    taken = outputs.flatten(0, -2).index_select(0, torch.as_tensor(index.ravel(), device=device))
+    return Objects(
+        taken.float().view(*index.shape, design.outputs),
+        *(torch.as_tensor(one, dtype=torch.float32, device=device) for one in (toward, valid, radius, weight)),
+        torch.as_tensor(neighbour, device=device),
+    )
+
+
+def lovasz(errors: Tensor, inside: Tensor) -> Tensor:
+    """The Lovász extension of the Jaccard loss (Berman et al., 2018), for each row."""
+    errors, order = errors.sort(descending=True)
+    inside = inside[order]
+    total = inside.sum(-1, keepdim=True)
+    jaccard = 1 - (total - inside.cumsum(-1)) / (total + (1 - inside).cumsum(-1))
+    return (errors * jaccard.diff(prepend=torch.zeros_like(total))).sum(-1)
+
+
+def _spatial(objects: Objects, design: Design) -> Tensor:
+    """The Lovász, variance and seed losses of EmbedSeg, for each object.
+
+    A pixel belongs to an object as far as it is foreground and lands near the medoid, so the background's
+    offsets are free. A direct loss on offsets, and a prior on bandwidths, speed up the first steps.
+    """
+    d, unit, radius = design.dimensions, design.diameter / 2, objects.radius.clamp(2)[:, None]
+    foreground, seediness, offset, bandwidth = objects.outputs.split([1, 1, d, d], -1)
+    miss = unit * offset - objects.toward
+    mean = bandwidth[:, :SAMPLES].mean(1, keepdim=True)
+    near = torch.exp(-0.5 * (miss / (0.4 * unit * mean.clamp(-4, 4).exp())).square().sum(-1))
+    inside = (torch.arange(2 * SAMPLES, device=near.device) < SAMPLES).float()
+    overlap = lovasz((inside - near * foreground[..., 0].sigmoid()).abs() * objects.valid, inside)
+    variance = (bandwidth[:, :SAMPLES] - mean).square().mean((1, 2))
+    seeds = (seediness[:, :SAMPLES, 0].sigmoid() - near[:, :SAMPLES].detach()).square().mean(1)
+    direct = ((miss[:, :SAMPLES].square().sum(-1) + 0.25).sqrt() / radius).mean(1)
+    prior = (mean[:, 0] - (radius / unit).log()).square().mean(1)
+    return overlap + variance + seeds + direct + 0.2 * prior
+
+
+def loss(outputs: Tensor, labels: np.ndarray, design: Design, rng: np.random.Generator) -> Tensor:
+    objects = _objects(outputs, labels, design, rng)
+    dense = outputs.flatten(0, -2)[:, :2].float()
+    filled = torch.as_tensor(labels.ravel() != 0, device=outputs.device).float()
+    total = 3 * functional.binary_cross_entropy_with_logits(dense[:, 0], filled)
+    total = total + 3 * (dense[:, 1].sigmoid().square() * (1 - filled)).mean()
+    return total + _spatial(objects, design) @ objects.weight

@@ -1,0 +1,135 @@
+"""Cut a frame into overlapping tiles, keep each one's labels in a file, and join them without a seam."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from embryodb.segmentation.scoring import overlaps
+from embryodb.segmentation.segmenter import Labelled
+from embryodb.segmentation.survey import extent_within
+from embryodb.store.files import sync
+from embryodb.store.zarr_image import Box
+
+Tile = tuple[int, ...]  # its place among the tiles, as Z, Y, X
+
+WORKING_VOXELS = {2: 2**21, 3: 2**23}  # of a tile with its halo, on the working grid
+IMAGE_VOXELS = 2**25  # and on the image's
+HALO = {2: 2.4, 3: 1.5}  # in diameters
+PLANES = 16  # of a tile's file that are read together
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The tiles' cores fill the frame. Each is segmented with a halo, whose inner half joins it to the next."""
+
+    folder: Path
+    edges: tuple[list[int], ...]  # of the cores, along each axis
+    halo: tuple[int, ...]
+
+    @classmethod
+    def plan(
+        cls, folder: Path, shape: tuple[int, ...], zoom: tuple[float, ...], diameter: float, side: int | None
+    ) -> "Tiling":
+        """Equal tiles that fit in memory, or whose cores are at most `side` voxels long."""
+        d, size = 2 if shape[0] == 1 else 3, np.array(shape)
+        halo = np.ceil(HALO[d] * diameter / np.array(zoom)).astype(int)
+        extent = np.rint(extent_within(size * zoom, min(WORKING_VOXELS[d], IMAGE_VOXELS * np.prod(zoom))) / zoom)
+        core = np.where(extent < size, extent - 2 * halo, size) if side is None else side
+        counts = -(-size // np.maximum(core, halo)).astype(int)
+        edges = (np.linspace(0, end, count + 1).astype(int).tolist() for end, count in zip(size, counts, strict=True))
+        return cls(folder, tuple(edges), tuple(halo.tolist()))
+
+    @cached_property
+    def tiles(self) -> list[Tile]:
+        return list(product(*(range(len(edges) - 1) for edges in self.edges)))
+
+    def box(self, tile: Tile, share: float = 0) -> Box:
+        """A tile's core with this share of its halo."""
+        return tuple(
+            slice(max(edges[at] - int(share * halo), 0), min(edges[at + 1] + int(share * halo), edges[-1]))
+            for at, edges, halo in zip(tile, self.edges, self.halo, strict=True)
+        )
+
+    def file(self, tile: Tile) -> Path:
+        return self.folder / ("-".join(map(str, tile)) + ".npz")
+
+    def save(self, tile: Tile, found: Labelled) -> None:
+        """Keep the labels of `box(tile, 1)`. The file appears whole or not at all."""
+        labels = found.labels.astype(np.min_scalar_type(len(found.confidence)))
+        core = labels[_within(self.box(tile), self.box(tile, 1))]
+        arrays = {"confidence": found.confidence, "sizes": np.bincount(core[core > 0], minlength=len(found.confidence))}
+        arrays |= {f"core{z}": core[z : z + PLANES] for z in range(0, len(core), PLANES)}
+        for other in self._neighbours(tile):
+            seam = _common(self.box(tile, 0.5), self.box(other, 0.5))
+            arrays[f"seam{other}"] = labels[_within(seam, self.box(tile, 1))]
+        partial = self.file(tile).with_suffix(".partial.npz")
+        np.savez_compressed(partial, allow_pickle=False, **arrays)
+        sync(partial)
+        partial.replace(self.file(tile))
+
+    def stitch(self, smallest: float) -> "Stitched":
+        """Join objects whose IoU along a seam is above a half, and drop the slivers that this leaves."""
+        sizes, confidences = ([self._load(tile, name) for tile in self.tiles] for name in ("sizes", "confidence"))
+        starts = np.cumsum([0, *map(len, sizes)])
+        first, pairs = dict(zip(self.tiles, starts, strict=False)), [np.zeros((2, 0), int)]
+        for tile in self.tiles:
+            for other in (other for other in self._neighbours(tile) if other > tile):
+                a, b, iou = overlaps(self._load(tile, f"seam{other}"), self._load(other, f"seam{tile}"))
+                pairs.append(np.array([first[tile] + a, first[other] + b])[:, iou > 0.5])
+        links = np.hstack(pairs)
+        graph = sparse.csr_array((np.ones(links.shape[1]), links), (starts[-1], starts[-1]))
+        groups, size = connected_components(graph, directed=False)[1], np.concatenate(sizes)
+        total = np.bincount(groups, size)
+        kept = total >= (max(smallest, 1) if len(self.tiles) > 1 else 1)
+        numbers = (np.cumsum(kept) * kept)[groups].astype(np.uint32)
+        confidence = np.bincount(groups, size * np.concatenate(confidences))[kept] / total[kept]
+        return Stitched(self, dict(zip(self.tiles, np.split(numbers, starts[1:-1]), strict=True)), confidence)
+
+    def _neighbours(self, tile: Tile) -> list[Tile]:
+        return [
+            (*tile[:axis], at, *tile[axis + 1 :])
+            for axis, edges in enumerate(self.edges)
+            for at in (tile[axis] - 1, tile[axis] + 1)
+            if 0 <= at < len(edges) - 1
+        ]
+
+    def _load(self, tile: Tile, name: str) -> np.ndarray:
+        with np.load(self.file(tile)) as file:
+            return file[name]
+
+
+@dataclass(frozen=True)
+class Stitched:
+    """A frame's labels, from 1 without gaps, read on demand."""
+
+    tiling: Tiling
+    numbers: dict[Tile, np.ndarray]  # for each label of each tile
+    confidence: np.ndarray  # of label 1 and on
+
+    def read(self, box: Box, dtype: np.dtype) -> np.ndarray:
+        labels = np.empty([along.stop - along.start for along in box], dtype)
+        places = (
+            range(np.searchsorted(edges, along.start, "right") - 1, np.searchsorted(edges, along.stop))
+            for edges, along in zip(self.tiling.edges, box, strict=True)
+        )
+        for tile in product(*places):
+            (planes, *plane), numbers = self.tiling.box(tile), self.numbers[tile].astype(dtype)
+            with np.load(self.tiling.file(tile)) as file:
+                for z in range(planes.start, planes.stop, PLANES):
+                    slab = (slice(z, min(z + PLANES, planes.stop)), *plane)
+                    if (both := _common(slab, box))[0].start < both[0].stop:
+                        labels[_within(both, box)] = numbers[file[f"core{z - planes.start}"][_within(both, slab)]]
+        return labels
+
+
+def _common(first: Box, second: Box) -> Box:
+    return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
+
+
+def _within(inner: Box, outer: Box) -> Box:
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
