@@ -90,6 +90,9 @@ def refit(alignment: Alignment, template: Tree) -> Alignment:
     weighted = terms.T * weight
     bend = np.linalg.solve(weighted @ terms + _stiffness(), weighted @ (target - source))
     bent = rigid + _terms((rigid - centre) / radius, everywhere) @ bend
+    slope = np.linalg.lstsq(rigid - rigid.mean(axis=0), bent - rigid, 1e-3)[0]
+    if np.linalg.det(np.eye(3) + slope) < 0.2:  # it would flatten the embryo, or mirror it unseen
+        bent = rigid
     shape = tree.path.shape
     return replace(alignment, rigid=rigid.reshape(shape), bent=bent.reshape(shape), scale=scale_of(motion[0]))
 

@@ -26,8 +26,12 @@ MISSED_DIVISION = 3.0
 OTHER_NAME = 1.5  # paid where given names first disagree; the descendants' names follow from that mistake
 DIRECTION = 2.0  # for sisters that part the same way
 INHERITED = 0.7  # the part of a mother's displacement that is expected of her daughters
-DOUBT = 1.0  # a lead of this much in score is odds of e to 1
 _PHASES = np.array([0.1, 0.5, 0.9])
+
+
+def sureness(value: Floats, other: Floats) -> Floats:
+    """The probability of the first of two options. A clone's cells err together, so a large one needs more lead."""
+    return expit((value - other) / np.sqrt(1 + np.abs(value) / GAIN))
 
 
 @dataclass
@@ -159,7 +163,7 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
         second = np.arange(len(source)) >= np.count_nonzero(kind)
         mother, entry, side = at[source], kind[source], (move[source] + 1) % 2
         at = offset[mother, entry] + np.where(entry == 1, 2 * side + second, side)
-        sure = expit((level.best[mother, move[source]] - level.best[mother, 2 * entry - side]) / DOUBT)
+        sure = sureness(level.best[mother, move[source]], level.best[mother, 2 * entry - side])
         rival = np.where(entry < 3, template.daughters[level.v[mother]].sum(axis=1) - below.v[at], -1)
         root, probability, doubt = root[source], probability[source] * sure, probability[source] * (1 - sure)
         fits = below.value[at] > -GAIN

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.special import expit
 
 from embryodb.lineage.model import Floats, Ints
 from embryodb.pooling.arrays import assigned
-from embryodb.pooling.clones import DOUBT, OUTLASTS, Clones, match_clones
+from embryodb.pooling.clones import OUTLASTS, Clones, match_clones, sureness
 from embryodb.pooling.tree import Flags, Pairs, Tree
 
 EXPECTED = 5.0  # added for the cell that descent or a name points to
@@ -40,7 +39,7 @@ def match(tree: Tree, template: Tree) -> tuple[Pairs, float]:
         pairs, root = clones.pairs.take(kept), clones.root[kept]
         is_root = np.diff(root, prepend=-1) != 0
         chosen = root[is_root]
-        sure = _sureness(u, value, chosen, pairs.target, v)[root]
+        sure = _root_probability(u, value, chosen, pairs.target, v)[root]
         parts.append(
             replace(
                 pairs,
@@ -103,7 +102,7 @@ def _claim(clones: Clones, order: Ints, matched: Flags, claims: dict[int, list[t
     return np.sort(np.array(kept, int))
 
 
-def _sureness(u: Ints, value: Floats, chosen: Ints, targets: Ints, v: Ints) -> Floats:
+def _root_probability(u: Ints, value: Floats, chosen: Ints, targets: Ints, v: Ints) -> Floats:
     """For each root pair, the odds of its value against the cell's other options, as a probability.
 
     An option that another clone took counts for less, by what that clone would lose.
@@ -115,4 +114,4 @@ def _sureness(u: Ints, value: Floats, chosen: Ints, targets: Ints, v: Ints) -> F
     other[chosen] = 0
     runner_up = np.zeros(u.max() + 1)
     np.maximum.at(runner_up, u, other)
-    return expit((value - runner_up[u]) / DOUBT)
+    return sureness(value, runner_up[u])

@@ -119,7 +119,12 @@ class _Tracks:
         before = error[old] + error[new]
         swapped = squares(jump[old] + change * share[old]) + squares(jump[new] - change * share[new])
         after = np.where(other < 0, 3 * squares(position[one] - position[new]), swapped)
-        better = (old != new) & (after < 0.4 * before) & (self.moment[old] == self.moment[new])
+        lengths = [
+            squares(position[a] - position[b])
+            for a, b in ((one, old), (other, new), (one, new), (other, old))
+        ]
+        shorter = (other < 0) | (lengths[2] + lengths[3] < lengths[0] + lengths[1])
+        better = shorter & (after < 0.4 * before) & (self.moment[old] == self.moment[new])
         kept = np.flatnonzero(better)[greedy((after - before)[better], old[better], new[better])]
         parent[one[kept]] = new[kept]
         kept = kept[other[kept] >= 0]

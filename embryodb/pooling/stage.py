@@ -87,7 +87,7 @@ def pool(
         else:
             options = Options(time, temperature, q10, mirror)
             timings = _timings(about, compare, options)
-            pooled = pool_live(lineages, timings, options, compare, _earlier(snapshot, name))
+            pooled = pool_live(lineages, timings, options, compare, _earlier(snapshot, name, mirror))
         write_pool(run, _described(old, pooled, about), pooled, lineages)
         conflicts = len(run.staged.read("name_conflicts", target=name, columns=["cell"]))
     fitted = pooled.members | pooled.compared
@@ -135,6 +135,12 @@ def _read(snapshot: Snapshot, about: Specimen) -> Lineage:
         )
     if about.kind == "live" and len(lineage.cells) == len(lineage):
         raise EmbryoDBError(f"{name} has no tracks. Run `track` on it, or leave it out.")
+    spread = lineage.position.std(axis=0)
+    if not about.space_calibrated and 0 < spread[2] < 0.3 * spread[:2].min():
+        raise EmbryoDBError(
+            f"{name} is in voxels, and so thin in z that they seem not to be cubes. "
+            "Give their size with `annotate --voxel-size Z,Y,X`."
+        )
     features = {key: values for key, values in lineage.features.items() if key == CELL_VOLUME}
     return replace(lineage, features=features, source_id=None)
 
@@ -163,8 +169,12 @@ def _timings(about: Mapping[str, Specimen], compare: Sequence[str], options: Opt
     return timings
 
 
-def _earlier(snapshot: Snapshot, name: str) -> Earlier | None:
-    members = {specimen: one for specimen, one in read_members(snapshot, name).items() if one.warp}
+def _earlier(snapshot: Snapshot, name: str, mirror: bool) -> Earlier | None:
+    members = {
+        specimen: one
+        for specimen, one in read_members(snapshot, name).items()
+        if one.warp and (mirror or not one.mirrored)
+    }
     return Earlier(read_lineage(snapshot, name, renamed=False), members) if members else None
 
 
