@@ -24,6 +24,7 @@ PUBLIC = {
     "pool": "pooling.stage",
     "open": "atlas",
     "run": "study.running",
+    "demo": "demonstration.command",
     "sql": "asking",
     "annotate": "managing.editing",
     "compact": "managing.upkeep",

@@ -1,6 +1,7 @@
 """Each command, with its public function and a line of help. The function gives the options and the rest."""
 
 COMMANDS = {
+    "demo": ("demo", "Build an atlas from simulated images, and ask it three questions."),
     "run": ("run", "Take a whole study from its files to its results."),
     "import": ("import_", "Add tracks, points or images to an atlas."),
     "add-labels": ("add_labels", "Give masks to an image that was imported earlier."),

@@ -88,7 +88,11 @@ def import_(
         raise EmbryoDBError(
             f"--{min(single).replace('_', '-')} belongs to one file. For several, use --sheet."
         )
-    with transaction(atlas, "import", {"files": files, "sheet": sheet, **given}, create=True) as begun:
+    return commit_samples(atlas, samples, {"files": files, "sheet": sheet, **given})
+
+
+def commit_samples(atlas: AtlasLike, samples: list[Sample], parameters: dict[str, object]) -> ImportReport:
+    with transaction(atlas, "import", parameters, create=True) as begun:
         imported = import_samples(begun, samples)
         replaced = any(one.specimen in begun.snapshot.specimens for one in imported)
         return ImportReport(imported, unresolved_curation(begun.staged) if replaced else [])

@@ -53,6 +53,7 @@ def render(
     crowding: float = 0.35,
     photons: float = 200.0,
     fading: float = 0.3,
+    whole_movie: bool = False,
 ) -> Rendered:
     """Draw textured ellipsoids, and then blur, dim with depth and add shot noise.
 
@@ -64,6 +65,7 @@ def render(
         crowding: A nucleus's radius, over the distance to its nearest neighbours. From 0.5 they touch.
         photons: The brightness of a typical nucleus.
         fading: The share of the light that the deepest plane loses.
+        whole_movie: Give every frame of the lineage the same field of view.
     """
     rng = np.random.default_rng([seed, 11])
     rows = lineage.rows_at(int(lineage.frame.max()) if frame is None else frame)
@@ -72,7 +74,11 @@ def render(
     radius = crowding * np.where(np.isfinite(room), room, np.minimum(room[:, :1], 20 * size[0])).mean(axis=1)
     radius = np.minimum(radius, 2 * np.median(radius))
     corner = (points - CELL_REACH * radius[:, None]).min(axis=0) - size
-    shape = np.ceil(((points + CELL_REACH * radius[:, None]).max(axis=0) - corner) / size).astype(int) + 2
+    far = (points + CELL_REACH * radius[:, None]).max(axis=0)
+    if whole_movie:
+        low, high = lineage.position.min(axis=0)[::-1], lineage.position.max(axis=0)[::-1]
+        corner, far = low - 0.1 * (high - low).max(), high + 0.1 * (high - low).max()
+    shape = np.ceil((far - corner) / size).astype(int) + 2
     nuclei, cells = _masks((points - corner) / size, radius, size, tuple(shape), rng)
 
     texture = ndimage.gaussian_filter(rng.standard_normal(shape, np.float32), 0.25 * np.median(radius) / size)

@@ -72,6 +72,8 @@ class Part(TypedDict):
     """Ids of the parts that it was derived from. It is retired when one of them goes."""
     absent: NotRequired[list[list[str | None]]]
     """Keys (table, specimen, gene, target, name) that its run looked for in vain. It is retired when one comes."""
+    steps: NotRequired[dict[str, str]]
+    """For each stage of a study that led to it, a digest of that step's files and options."""
     attributes: NotRequired[dict[str, object]]
     """What an image's metadata cannot hold."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from embryodb.spec import TABLES, Key, Part
 from embryodb.store.snapshot import Parts
 
-PIPELINE = ("segment", "track", "pool", "register", "express", "map-scrna")
+PIPELINE = ("import", "segment", "track", "pool", "register", "express", "map-scrna")
 
 
 @dataclass
@@ -65,3 +65,12 @@ def _retire(parts: Parts) -> Parts:
 def stages_to_rerun(retired: Parts) -> list[str]:
     stages = {part["stage"] for part in retired.values()}
     return [stage for stage in PIPELINE if stage in stages]
+
+
+def steps_after(old: Part | None, stage: str, digest: str | None) -> dict[str, str]:
+    """The `steps` of a part that replaces another. A stage redoes itself and voids the stages after it."""
+    redone = PIPELINE[PIPELINE.index(stage) :] if stage in PIPELINE else (stage,)
+    kept = {
+        name: value for name, value in (old.get("steps", {}) if old else {}).items() if name not in redone
+    }
+    return kept | ({stage: digest} if digest else {})

@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,12 +19,15 @@ from embryodb.errors import ConflictError, EmbryoDBError, listing
 from embryodb.spec import IMAGES, Key, Manifest, Part
 from embryodb.spec.manifest import key_of
 from embryodb.store import publishing
-from embryodb.store.changes import Changes, stages_to_rerun
+from embryodb.store.changes import Changes, stages_to_rerun, steps_after
 from embryodb.store.checking import broken_rules
 from embryodb.store.drafts import Drafts
 from embryodb.store.locks import commit_lock, hold, run_lock
 from embryodb.store.parquet import Rows
 from embryodb.store.snapshot import Parts, Snapshot, open_snapshot, parts_of, read_manifest, with_parts
+
+# The digest of the study's step that is being run, which its parts record.
+STEP: ContextVar[str | None] = ContextVar("step", default=None)
 
 
 @dataclass(frozen=True)
@@ -179,6 +183,8 @@ class Transaction:
         self._held.callback(path.unlink, missing_ok=True)
 
     def _stage(self, key: Key, part: Part, inputs: Iterable[Key]) -> None:
+        if steps := steps_after(self.snapshot.by_key.get(key), self.stage, STEP.get()):
+            part["steps"] = steps
         self._changes.parts[key] = part
         self._changes.inputs[key] = list(dict.fromkeys(source.folded() for source in inputs))
         self.guard([*self._changes.inputs[key], Key("specimens", key.specimen), Key("nuclei", key.specimen)])

@@ -1,0 +1,1 @@
+"""A whole study from one file: what it says, what is left to do, and doing it."""
