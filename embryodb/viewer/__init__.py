@@ -1,0 +1,1 @@
+"""The three.js viewer, and meshes to and from Blender."""
