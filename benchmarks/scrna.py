@@ -42,11 +42,10 @@ def oracle(case):
 def fly():
     yield "Markers", *MARKERS
     yield "30 nearest cells by markers", *means(lambda *draw: baseline(cases.fly(*draw)))
-    yield "novoSpaRc 0.4.4, alpha 0.5", *means(lambda *draw: peer("novosparc", cases.fly(*draw))[0])
     scores, reported = means(lambda *draw: cases.fly(*draw).mapped())
     yield "**embryodb**", *scores
     yield "its reported leave-one-marker-out r", *reported
-    yield "embryodb, 15 further draws", *means(lambda *draw: cases.fly(*draw).mapped()[0], range(105, 120))
+    yield "embryodb, 10 further draws", *means(lambda *draw: cases.fly(*draw).mapped()[0], range(105, 115))
     yield "oracle that knows the positions", *means(lambda *draw: oracle(cases.fly(*draw)))
 
 
@@ -65,7 +64,7 @@ def harder():
         for option, value in options.get(name, {}).items():
             scorers[f"embryodb, `{option}={value}`"] = lambda case, o={option: value}: case.mapped(**o)[0]
         for method, score in scorers.items():
-            yield name, method, *means(lambda *draw, s=score, m=make: s(m(*draw)), DRAWS, markers)
+            yield name, method, *means(lambda *draw, s=score, m=make: s(m(*draw)), DRAWS[:3], markers)
 
 
 def methods():
@@ -91,7 +90,7 @@ def command(folder):
 
 
 def speed():
-    yield "Markers", "Tool", "CPU s in Python", "CPU s, whole process", "MB"
+    yield "Markers", "Tool", "Score", "CPU s in Python", "CPU s, whole process", "MB"
     for count in (2, 16):
         case = cases.fly(DRAWS[0], count)
         with case.imported() as folder:
@@ -99,9 +98,10 @@ def speed():
             for _ in range(2):  # the first call imports
                 began = time.process_time()
                 embryodb.map_scrna(folder / "study.atlas", folder / "counts.h5ad", on="embryo")
-            yield count, "embryodb", time.process_time() - began, run.cpu_seconds, run.megabytes
-        _, run = peer("novosparc", case)
-        yield count, "novoSpaRc", run.result, run.cpu_seconds, run.megabytes
+            seconds = time.process_time() - began
+            yield count, "embryodb", case.score(case.imputed(folder)), seconds, run.cpu_seconds, run.megabytes
+        score, run = peer("novosparc", case)
+        yield count, "novoSpaRc", score, run.result, run.cpu_seconds, run.megabytes
 
 
 def speed_large():
