@@ -71,7 +71,9 @@ def observe(
     source, probability = placement.source[usable], placement.probability[usable]
     rows, slot = np.unique(placement.target[usable], return_inverse=True)
     probability = probability / np.maximum(np.bincount(slot, probability), 1)[slot]
-    mass, on, off = (np.bincount(slot, probability * values) for values in (1, on[source], off[source]))
+    mass, on, off = (
+        np.bincount(slot, probability * values).astype(float) for values in (1, on[source], off[source])
+    )
     return Source(specimen, kind, False, stage, rows, mass, on, off, share)
 
 

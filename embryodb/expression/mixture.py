@@ -61,7 +61,7 @@ def fit_mixtures(values: Floats, design: Floats, patterned: bool) -> list[tuple[
     scaled = np.arcsinh(values / cofactor)
     on = (np.argsort(np.argsort(values)) >= np.maximum(START * count, 1).astype(int)) * 1.0
     fade = np.zeros(STIFFNESS.shape)
-    credible = np.where(values < min(0, np.quantile(values, 0.9)), 0.1, 1)  # signal is seldom negative
+    credible = np.where(values < np.minimum(0, np.quantile(values, 0.9)), 0.1, 1)  # signal is seldom negative
     for _ in range(20):
         shape = _shape(fade, design)
         low, noise = _regress(scaled, design, 1 - on, shape)

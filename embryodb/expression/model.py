@@ -75,8 +75,8 @@ def learn(tree: Tree, steady: Floats, stains: Sequence[Source], edges: Floats, m
         for stain, where, (off, on) in zip(stains, nodes, likelihoods, strict=True):
             chance = posterior.probability[where]
             if_off, if_on = (1 - chance) / off, chance / on
-            right += model.trust * (if_off @ stain.off + if_on @ stain.on)
-            wrong += (1 - model.trust) * (if_off + if_on) @ stain.mass
+            right += model.trust * float(if_off @ stain.off + if_on @ stain.on)
+            wrong += (1 - model.trust) * float((if_off + if_on) @ stain.mass)
         rates = (switches + RATE_WEIGHT) / (dwell + RATE_WEIGHT / usual)
         model, old = Model(edges, rates, (roots[1] + 0.2) / (roots.sum() + 1), right / (right + wrong)), model
         change = np.append(model.rates / old.rates, (1 - model.trust) / (1 - old.trust))

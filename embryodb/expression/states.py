@@ -53,7 +53,7 @@ def fit_gene(target: Lineage, tree: Tree, sources: Sequence[Source], curated: Cu
     stages = {verdict.stage for verdict in believed}
     ends = [max(verdict.last_time for verdict in believed if verdict.stage == stage) for stage in stages]
     edges = _periods(tree, ends)
-    dense = np.arange(tree.times[0], tree.times[-1], tree.cycle / 4) if log_ratio.any() else []
+    dense = np.arange(tree.times[0], tree.times[-1], tree.cycle / 4) if log_ratio.any() else np.empty(0)
     moments = np.searchsorted(tree.times, [*dense, *edges, *(verdict.last_time for verdict in believed)])
     model = learn(tree, log_ratio, stains, edges, moments)
     for stain in stains:

@@ -99,5 +99,5 @@ class Tree:
         return state
 
 
-def ratio_of(log_ratio: Floats) -> Floats:
+def ratio_of(log_ratio: np.ndarray) -> Floats:
     return np.exp(np.clip(log_ratio, -CERTAIN, CERTAIN))

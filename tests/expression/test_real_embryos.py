@@ -36,7 +36,8 @@ def test_pha4_comes_on_in_pharynx_precursors_and_not_in_c(data, tmp_path):
     assert all(onsets.str.startswith(lineage).any() for lineage in PHARYNX)
     assert onsets[:10].str.startswith(PHARYNX).all()
     assert not onsets.str.startswith(("C", "D", "P")).any()
-    in_c = "SELECT max(probability) AS p FROM expression_states JOIN descendants('canonical', 'C') USING (specimen, cell)"
+    in_c = """SELECT max(probability) AS p FROM expression_states
+        JOIN descendants('canonical', 'C') USING (specimen, cell)"""
     assert atlas.sql(in_c).p[0] < 0.5
     assert atlas.sql("FROM replicate_agreement WHERE NOT used").specimen.tolist() == [
         "CD20080117_pha-4_3e3_9"
