@@ -11,9 +11,9 @@ from embryodb.store.snapshot import Snapshot
 
 
 @contextmanager
-def new_output(out: Path, snapshot: Snapshot, *, folder: bool = False) -> Iterator[Path]:
+def new_output(out: Path, snapshot: Snapshot | None, *, folder: bool = False) -> Iterator[Path]:
     """A path to write, which takes the name `out` if the block ends well. A folder may fill an empty one."""
-    if snapshot.filesystem is None and out.resolve().is_relative_to(snapshot.root):
+    if snapshot and snapshot.filesystem is None and out.resolve().is_relative_to(snapshot.root):
         raise EmbryoDBError(f"{out} is inside the atlas. Give a place outside it.")
     try:
         if out.is_symlink() or (out.exists() and not (folder and out.is_dir() and not any(out.iterdir()))):
