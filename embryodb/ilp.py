@@ -39,7 +39,13 @@ def choose_with_gap(
                 problem.addConstraint(pulp.LpConstraint(terms[start:end], sense, rhs=bound))
     problem.solve(pulp.HiGHS(msg=False, timeLimit=seconds))
     if problem.sol_status not in (pulp.LpSolutionOptimal, pulp.LpSolutionIntegerFeasible):
-        raise EmbryoDBError("No choice was found that meets every constraint. Allow more time, or relax them.")
+        raise EmbryoDBError(
+            "No choice was found that meets every constraint. Allow more time, or relax them."
+        )
     bound = problem.solverModel.getInfo()
-    gap = 0.0 if problem.sol_status == pulp.LpSolutionOptimal else bound.objective_function_value - bound.mip_dual_bound
+    gap = (
+        0.0
+        if problem.sol_status == pulp.LpSolutionOptimal
+        else bound.objective_function_value - bound.mip_dual_bound
+    )
     return np.array([(variable.varValue or 0) > 0.5 for variable in variables]), gap

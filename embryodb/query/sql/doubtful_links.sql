@@ -1,0 +1,14 @@
+-- The links to check first, least likely first. `source` and `target` are source ids, as `curate --links` takes them.
+CREATE OR REPLACE TEMP VIEW doubtful_links AS
+WITH doubted AS MATERIALIZED (
+    SELECT n.*, c.first_frame = n.frame AS born, CASE WHEN born THEN c.parent ELSE n.cell END AS source_cell
+    FROM _stored_nuclei() n JOIN _stored_cells() c ON c.specimen = n.specimen AND c.cell = n.cell
+    WHERE n.link_probability < 0.9
+)
+SELECT b.specimen, a.source_id AS source, coalesce(b.source_id, b.nucleus::VARCHAR) AS target,
+    b.link_probability AS probability,
+    CASE WHEN b.born THEN 'division' WHEN b.frame > a.frame + 1 THEN 'gap' ELSE 'move' END AS kind,
+    b.cell, b.frame, b.time, b.x, b.y, b.z, a.nucleus AS source_nucleus, b.nucleus AS target_nucleus
+FROM doubted b JOIN _nuclei() a ON a.specimen = b.specimen AND a.cell = b.source_cell AND a.frame < b.frame
+QUALIFY a.frame = max(a.frame) OVER (PARTITION BY b.specimen, b.nucleus)
+ORDER BY probability, b.specimen, b.nucleus;

@@ -1,0 +1,1 @@
+"""Link nuclei into lineage trees."""

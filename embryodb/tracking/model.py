@@ -1,0 +1,88 @@
+"""The small networks that score events, and their file."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from embryodb.errors import EmbryoDBError
+from embryodb.lineage.model import Floats, Ints
+
+SHIPPED = Path(__file__).with_name("default.safetensors")
+BATCH = 8192  # events described and scored at a time, within the processor's cache
+
+Network = list[Any]  # weights and biases in turn; arrays, or tensors in training
+Round = dict[str, Network]  # for "links", "moves", "divisions" and "nuclei"
+
+
+def forward(network: Network, features: Any) -> Any:
+    for weights, biases in zip(network[:-2:2], network[1:-2:2], strict=True):
+        features = (features @ weights + biases).clip(min=0)
+    return features @ network[-2] + network[-1]
+
+
+def apply(network: Network, describe: Callable[..., Floats], columns: Sequence[Ints | Floats]) -> Floats:
+    """The network's outputs for the features of each event, whose particulars are in `columns`."""
+    found = np.empty((len(columns[0]), len(network[-1])), np.float32)
+    for start in range(0, len(found), BATCH):
+        batch = slice(start, start + BATCH)
+        found[batch] = forward(network, describe(*(column[batch] for column in columns)))
+    return found
+
+
+@dataclass(frozen=True)
+class Model:
+    rounds: list[Round]
+    extras: dict[str, Network] = field(default_factory=dict)  # what `train track` learnt from images
+
+    def arrays(self) -> dict[str, Floats]:
+        groups = {str(number): networks for number, networks in enumerate(self.rounds)} | {
+            "extras": self.extras
+        }
+        return {
+            f"{group}.{name}.{layer}": values
+            for group, networks in groups.items()
+            for name, network in networks.items()
+            for layer, values in enumerate(network)
+        }
+
+    def to_bytes(self) -> bytes:
+        return save(
+            {name: np.ascontiguousarray(values, np.float16) for name, values in self.arrays().items()}
+        )
+
+
+@cache
+def shipped_model() -> Model:
+    return _from_arrays(load_file(SHIPPED))
+
+
+def read_model(path: Path | None) -> Model:
+    if path is None:
+        return shipped_model()
+    try:
+        model = _from_arrays(load_file(Path(path).expanduser()))
+    except OSError as error:
+        raise EmbryoDBError(f"{path} cannot be read. Give the file that `train track` wrote.") from error
+    except (SafetensorError, ValueError, TypeError):
+        model = Model([])
+    shapes = [
+        {name: one.shape for name, one in Model(m.rounds).arrays().items()} for m in (model, shipped_model())
+    ]
+    if shapes[0] != shapes[1] or not all(np.isfinite(one).all() for one in model.arrays().values()):
+        raise EmbryoDBError(f"{path} is no tracking model of this version. Make one with `train track`.")
+    return model
+
+
+def _from_arrays(arrays: dict[str, Floats]) -> Model:
+    groups: dict[str, Round] = {}
+    for key in sorted(arrays):
+        group, name, _ = key.split(".")
+        groups.setdefault(group, {}).setdefault(name, []).append(arrays[key].astype(np.float32))
+    extras = groups.pop("extras", {})
+    return Model(list(groups.values()), extras)
