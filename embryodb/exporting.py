@@ -52,6 +52,7 @@ EXPORTS = {
     "newick": Export("formats.newick:write", (".nwk", ".newick", ".tre"), takes="tree"),
     "labels": Export("imaging.export:export_labels"),
     "image": Export("imaging.export:export_image"),
+    "gltf": Export("viewer.blender:export_meshes", (".glb", ".gltf")),
     "h5ad": Export("scrna.export:write_h5ad", (".h5ad",)),
     "imputed": Export("scrna.export:write_imputed"),
     "novosparc": Export("scrna.export:write_novosparc", folder=True),
@@ -89,9 +90,10 @@ def export(
         specimen: Its name.
         out: A new file or folder. Nothing that exists is replaced.
         format: geff, trackmate, mamut, ctc, napari, csv, parquet or newick for the lineage; labels or image
-            for pixels; h5ad, imputed or novosparc for expression. By default, what the suffix of OUT says.
-        time: For expression, the moment to write, such as 16h.
-        gene: A gene to write, in a format that holds genes. By default all.
+            for pixels; gltf for meshes; h5ad, imputed or novosparc for expression. By default, what the suffix
+            of OUT says.
+        time: For expression and meshes, the moment to write, such as 16h.
+        gene: A gene to write, in a format that holds genes. By default all. Meshes are coloured by it.
     """
     snapshot, out = open(atlas).snapshot, Path(out).expanduser().absolute()
     snapshot.require(specimen)

@@ -1,7 +1,17 @@
 """Colours that stay apart under the common kinds of colour blindness, as sRGB hexadecimal."""
 
 # Paul Tol's "muted" scheme, for founders and other categories.
-CATEGORIES = ("#CC6677", "#332288", "#DDCC77", "#117733", "#88CCEE", "#882255", "#44AA99", "#999933", "#AA4499")
+CATEGORIES = (
+    "#CC6677",
+    "#332288",
+    "#DDCC77",
+    "#117733",
+    "#88CCEE",
+    "#882255",
+    "#44AA99",
+    "#999933",
+    "#AA4499",
+)
 
 # Okabe and Ito's scheme, indexed by which of up to three genes are on: 1, 2 and 4, added up.
 GENES = ("#D4D7DC", "#D55E00", "#0072B2", "#CC79A7", "#009E73", "#F0E442", "#56B4E9", "#222222")

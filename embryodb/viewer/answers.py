@@ -1,0 +1,70 @@
+"""Answer the page's SQL box, and say what its result means for each nucleus of a specimen."""
+
+import json
+import subprocess
+import sys
+from typing import Any
+
+import numpy as np
+
+from embryodb.errors import EmbryoDBError
+from embryodb.lineage import Lineage
+from embryodb.lineage.model import Ints
+from embryodb.store.snapshot import Snapshot
+from embryodb.viewer import sandbox
+
+SECONDS = 15
+
+
+def answer(snapshot: Snapshot, specimen: str, lineage: Lineage, query: str) -> dict[str, Any]:
+    """The first rows, and `values` for each row of the lineage: numbers, places in `categories`, or NaN."""
+    result = _in_sandbox(snapshot, query)
+    keyed = result.pop("keyed")
+    entry = _entries(lineage, specimen, keyed)
+    if not (entry >= 0).any():
+        return result
+    used, inverse = np.unique(entry[entry >= 0], return_inverse=True)
+    given = [keyed["value"][at] for at in used] if "value" in keyed else ["in the result"] * len(used)
+    if categories := sorted({value for value in given if isinstance(value, str)}):
+        numbers = {category: number for number, category in enumerate(categories)}
+        given, result["categories"] = [numbers.get(value) for value in given], categories
+    values = np.full(len(lineage), np.nan)
+    values[entry >= 0] = np.array(given, float)[inverse]
+    values[~(np.abs(values) <= np.finfo(np.float32).max)] = np.nan
+    return result | {"values": values}
+
+
+def _in_sandbox(snapshot: Snapshot, query: str) -> dict[str, Any]:
+    command = [sys.executable, "-P", "-m", sandbox.__name__, snapshot.root, str(snapshot.manifest["commit"])]
+    try:
+        done = subprocess.run(command, input=json.dumps(query).encode(), capture_output=True, timeout=SECONDS)
+    except subprocess.TimeoutExpired:
+        raise EmbryoDBError(
+            f"The query was stopped after {SECONDS} s. `embryodb sql` has no limit."
+        ) from None
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise EmbryoDBError(
+            f"The query failed, perhaps for its {sandbox.MEMORY / 1e9:g} GB of memory. {cause}"
+        )
+    result = json.loads(done.stdout)
+    if "error" in result:
+        raise EmbryoDBError(result["error"])
+    return result
+
+
+def _entries(lineage: Lineage, specimen: str, keyed: dict[str, list[Any]]) -> Ints:
+    """For each row of the lineage, the last row of the result that is about it, or -1."""
+    own = {"nucleus": lineage.nucleus, "cell": lineage.cell, "name": lineage.cells.name[lineage.cell]}
+    key = next((key for key in own if key in keyed), None)
+    if key is None:
+        return np.full(len(lineage), -1)
+    ours = {key: own[key], **({"frame": lineage.frame} if "frame" in keyed else {})}
+    about = keyed.get("specimen", [specimen] * len(keyed[key]))
+    places = {
+        entry: place
+        for place, entry in enumerate(zip(*(keyed[column] for column in ours), strict=True))
+        if about[place] == specimen
+    }
+    texts = (map(str, column.tolist()) for column in ours.values())
+    return np.fromiter((places.get(entry, -1) for entry in zip(*texts, strict=True)), int, len(lineage))

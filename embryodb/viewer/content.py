@@ -1,0 +1,202 @@
+"""What the page can load of one specimen. A frame's files are numbered by its place in the movie."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from embryodb.formats.outgoing import is_flat
+from embryodb.imaging.stored import attributes_of, stored_levels
+from embryodb.lineage.model import Floats, Ints
+from embryodb.registration.transforms import Transform
+from embryodb.store.snapshot import Snapshot
+from embryodb.store.specimens import read_lineage, read_specimen
+from embryodb.viewer import measures, tree
+from embryodb.viewer.packing import coarse
+from embryodb.viewer.shapes import frame_meshes, level_within
+from embryodb.viewer.sizes import drawn_radii
+
+IMAGE_VOXELS = 2**23  # of one channel of one frame
+MESH_VERTICES = 120_000  # of one frame
+
+Content = dict[str, Any]
+
+
+class SpecimenContent:
+    def __init__(self, snapshot: Snapshot, name: str, targets: Mapping[str, int]) -> None:
+        """`targets` numbers the specimens of the site that this one is registered to."""
+        self.snapshot, self.name, self.targets = snapshot, name, targets
+        self.about, self.lineage = read_specimen(snapshot, name), read_lineage(snapshot, name)
+        self.images = stored_levels(snapshot, name)
+        self.genes = {
+            kind: sorted((part["gene"] for part in snapshot.parts(table, name)), key=str.lower)
+            for kind, table in (("inferred", "expression_spans"), ("measured", "expression_values"))
+        }
+        nuclei, cells = (bool(stored_levels(snapshot, name, masks)) for masks in ("nuclei", "cells"))
+        shapes = {"nuclei": nuclei or cells or snapshot.parts("meshes", name), "cells": nuclei and cells}
+        self.meshes = [shape for shape, there in shapes.items() if there]
+        order = np.argsort(self.lineage.frame, kind="stable")
+        self.rows = np.split(order, np.searchsorted(self.lineage.frame[order], self.lineage.frames[1:]))
+
+    @cached_property
+    def files(self) -> dict[str, Callable[[], object]]:
+        """Each file's name, and the way to make its content."""
+        files: dict[str, Callable[[], object]] = {"specimen": self._specimen}
+        for kind, genes in self.genes.items():
+            for number, gene in enumerate(genes):
+                files[f"{kind}-{number}"] = partial(
+                    measures.gene_content, self.snapshot, self.name, self.lineage, gene, kind == "inferred"
+                )
+        for target, number in self.targets.items():
+            files[f"matches-{number}"] = partial(self._matches, target)
+        files["variance"] = partial(measures.variances, self.lineage, self.lineage.position)
+        for index in range(len(self.lineage.frames)):
+            files[f"frame-{index}"] = partial(self._frame, index)
+            for shape in self.meshes:
+                files[f"{shape}-{index}"] = partial(self._meshes, index, shape)
+            for channel in range(self.images[0].shape[1] if self.images else 0):
+                files[f"image-{index}-{channel}"] = partial(self._pixels, index, channel)
+        return files
+
+    def _specimen(self) -> Content:
+        lineage, cells, canonical = self.lineage, self.lineage.cells, self.about.kind == "canonical"
+        index, named = np.searchsorted(lineage.frames, lineage.frame), np.flatnonzero(cells.name.astype(bool))
+        return {
+            "kind": self.about.kind,
+            "stage": self.about.stage,
+            "lengthUnit": "µm" if self.about.space_calibrated else "voxels",
+            "timeUnit": "min" if self.about.time_calibrated else "frames",
+            "frames": lineage.frames.tolist(),
+            "times": lineage.times.tolist(),
+            "counts": list(map(len, self.rows)),
+            "pose": self._pose,
+            "genes": self.genes,
+            "meshes": self.meshes,
+            "image": self._image() if self.images else None,
+            "depth": tree.usual_depth(cells),
+            "founders": [tree.founder_colours(cells, depth).astype(np.int8) for depth in tree.DEPTHS],
+            "cells": {
+                "parent": cells.parent,
+                "end": cells.subtree_end,
+                "generation": cells.generation,
+                "start": cells.start,
+                "first": index[cells.first_row],
+                "last": index[cells.last_row],
+                "place": tree.tree_layout(cells),
+                "named": named,
+                "names": cells.name[named].tolist(),
+                "guessed": ((cells.name != cells.given_name) & (not canonical)).astype(np.uint8),
+                **(measures.stereotypy(self.snapshot, self.name, lineage, self._spread) if canonical else {}),
+            },
+        }
+
+    @cached_property
+    def _spread(self) -> Floats:
+        return measures.covariances(self.snapshot, self.name, self.lineage)
+
+    @cached_property
+    def _pose(self) -> Content:
+        """The box to show, and the turn of the camera: as the image lies, or else with the long axis level."""
+        axes, margin = np.diag([1.0, -1, -1]), 0.0
+        if self.images:
+            image = self.images[0]
+            points = (image.offset + np.outer([0, 1], image.shape[2:]) * image.spacing)[:, ::-1]
+        else:
+            points = self.lineage.position[:: len(self.lineage) // 50_000 + 1]
+            margin = float(np.median(drawn_radii(self.lineage, max(self.rows, key=len))))
+            if len(points) > 3 and not is_flat(self.lineage):
+                axes = np.linalg.eigh(np.cov(points.T))[1][:, ::-1]
+                axes[:, 2] = np.cross(axes[:, 0], axes[:, 1])
+        low, high = np.quantile(points @ axes, [0.0002, 0.9998], axis=0)
+        return {
+            "centre": (axes @ (low + high) / 2).tolist(),
+            "size": (high - low + 4 * margin).tolist(),
+            "turn": Rotation.from_matrix(axes).as_quat().tolist(),
+        }
+
+    def _rounded(self, lengths: Floats) -> Floats:
+        return coarse(lengths, max(self._pose["size"]))
+
+    def _frame(self, index: int) -> Content:
+        rows, frame = self.rows[index], int(self.lineage.frames[index])
+        position, radius = self.lineage.position[rows], drawn_radii(self.lineage, rows)
+        content: Content = {
+            "row": rows,
+            "cell": self.lineage.cell[rows],
+            "position": self._rounded(position),
+            "radius": self._rounded(radius),
+            "moved": {},
+        }
+        for target, number in self.targets.items():
+            if transform := self._transforms[target].get(frame):
+                scale = abs(np.linalg.det(transform.matrix)) ** (1 / 3)
+                moved = transform.apply(position) if len(rows) else position
+                content["moved"][number] = {
+                    "position": coarse(moved, max(self._pose["size"]) * scale),
+                    "scale": float(scale),
+                }
+        if self.about.kind == "canonical":
+            content["axes"] = self._rounded(measures.ellipsoid_axes(self._spread[rows]))
+        return content
+
+    @cached_property
+    def _transforms(self) -> dict[str, dict[int, Transform]]:
+        tables = {
+            target: self.snapshot.read("transforms", self.name, target=target) for target in self.targets
+        }
+        return {
+            target: {row["frame"]: Transform.from_row(row) for row in table.to_pylist()}
+            for target, table in tables.items()
+        }
+
+    def _matches(self, target: str) -> Content:
+        """Each cell's best match with its probability, and each frame's time in the target."""
+        matches, warp, outcome = (
+            self.snapshot.read(table, self.name, target=target)
+            for table in ("matches", "time_warps", "registrations")
+        )
+        best, count = matches.filter(matches["rank"].to_numpy() == 1), len(self.lineage.cells)
+        cell, probability = np.full(count, -1), np.zeros(count)
+        cell[best["cell"]], probability[best["cell"]] = best["target_cell"], best["probability"]
+        if len(warp):
+            times = np.interp(
+                self.lineage.times, np.sort(warp["time"]), np.sort(warp["target_time"])
+            ).tolist()
+        else:
+            times = outcome["target_time"].fill_null(0).to_pylist()
+        return {"cell": cell, "probability": probability, "times": times}
+
+    def _meshes(self, index: int, of: Literal["nuclei", "cells"]) -> Content:
+        """One mesh for the frame. `owner` is a vertex's place in the frame, or -1, -2 and so on in scenery."""
+        frame = int(self.lineage.frames[index])
+        own, scenery = frame_meshes(self.snapshot, self.name, self.lineage, frame, MESH_VERTICES, of)
+        meshes = [*own.values(), *scenery]
+        sizes = np.array([len(mesh.vertices) for mesh in meshes], int)
+        owners: Ints = np.append(np.searchsorted(self.rows[index], list(own)), ~np.arange(len(scenery)))
+        faces = [mesh.faces + first for mesh, first in zip(meshes, np.cumsum(sizes) - sizes, strict=True)]
+        return {
+            "vertices": self._rounded(np.vstack([np.empty((0, 3)), *(mesh.vertices for mesh in meshes)])),
+            "faces": np.vstack([np.empty((0, 3), int), *faces]),
+            "owner": np.repeat(owners, sizes),
+            "scenery": [mesh.colour for mesh in scenery],
+        }
+
+    def _image(self) -> Content:
+        """The grid of the level that the page slices, with each axis as x, y, z."""
+        image = level_within(self.images, IMAGE_VOXELS)
+        return {
+            "shape": list(image.shape[:1:-1]),
+            "spacing": image.spacing[::-1].tolist(),
+            "offset": image.offset[::-1].tolist(),
+            "channels": image.channels,
+            "nuclei": attributes_of(self.snapshot, self.name).get("nuclei_channel", 0),
+        }
+
+    def _pixels(self, index: int, channel: int) -> np.ndarray:
+        """Stretched to 8 bits between two far percentiles."""
+        volume = level_within(self.images, IMAGE_VOXELS).volume(int(self.lineage.frames[index]), channel)
+        volume = np.nan_to_num(volume.astype(np.float32), posinf=0, neginf=0)
+        low, high = np.percentile(volume.ravel()[:: volume.size // 100_000 | 1], [1, 99.9])
+        return (((volume - low) / (high - low or 1)).clip(0, 1) * 255).astype(np.uint8)

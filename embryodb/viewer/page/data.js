@@ -1,0 +1,58 @@
+// Loads what `packing.py` wrote.
+"use strict";
+
+const KEPT_FILES = 64;
+const ARRAYS = { uint8: Uint8Array, int8: Int8Array, int32: Int32Array, float32: Float32Array };
+const loaded = new Map();
+
+/** Each data file calls this. */
+function received(packed) {
+  document.currentScript.packed = packed;
+}
+
+/** A file of `data/`. Those that were used last are kept. */
+function load(name) {
+  const file = loaded.get(name) ?? runScript(`data/${name}.js`).then(unpack);
+  loaded.delete(name);
+  loaded.set(name, file);
+  file.catch(() => loaded.delete(name));
+  if (loaded.size > KEPT_FILES) loaded.delete(loaded.keys().next().value);
+  return file;
+}
+
+function runScript(src) {
+  const script = element("script", { src });
+  return new Promise((resolve, reject) => {
+    script.onload = () => resolve(script.packed);
+    script.onerror = () => reject(new Error(`${src} cannot be loaded. If the page is served, see what embryodb printed.`));
+    document.head.append(script);
+  }).finally(() => script.remove());
+}
+
+async function post(action, name, body) {
+  const reply = await fetch(`${action}?${new URLSearchParams({ name })}`, { method: "POST", body });
+  if (!reply.ok) throw new Error(await reply.text());
+  return unpack(await reply.text());
+}
+
+async function unpack(packed) {
+  const text = atob(packed);
+  const zipped = new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
+  const stream = new Blob([zipped]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
+  const end = 4 + new DataView(bytes.buffer).getUint32(0, true);
+  return JSON.parse(new TextDecoder().decode(bytes.subarray(4, end)), (_, value) =>
+    value?.$array ? unpackArray(value, bytes.subarray(end + value.at)) : value,
+  );
+}
+
+function unpackArray({ $array, length }, planes) {
+  const array = new ARRAYS[$array](length);
+  const bytes = new Uint8Array(array.buffer);
+  const width = array.BYTES_PER_ELEMENT;
+  for (let plane = 0; plane < width; plane++) {
+    for (let at = 0; at < length; at++) bytes[at * width + plane] = planes[plane * length + at];
+  }
+  if ($array === "int32") for (let at = 1; at < length; at++) array[at] += array[at - 1];
+  return array;
+}

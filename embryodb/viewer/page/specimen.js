@@ -1,0 +1,67 @@
+// One specimen: its frames and its cells, which are in pre-order, so that a clone is a range of numbers.
+"use strict";
+
+const SURE = 0.5; // a match counts from this probability up
+
+class Specimen {
+  static opened = new WeakMap();
+
+  static async open(atlas, number) {
+    const about = await load(`${number}/specimen`);
+    if (!this.opened.has(about)) this.opened.set(about, new Specimen(number, atlas.specimens[number], about));
+    return this.opened.get(about);
+  }
+
+  constructor(number, entry, about) {
+    Object.assign(this, entry, about, { number, size: about.cells.parent.length });
+    this.names = new Map(about.cells.names.map((name, at) => [about.cells.named[at], name]));
+  }
+
+  load(file) {
+    return load(`${this.number}/${file}`);
+  }
+
+  /** A gene's file, of the first of these kinds that the specimen has. */
+  async gene(name, kinds = ["inferred", "measured"]) {
+    const kind = kinds.find((kind) => this.genes[kind].includes(name));
+    return kind && this.load(`${kind}-${this.genes[kind].indexOf(name)}`);
+  }
+
+  get geneNames() {
+    return [...new Set([...this.genes.inferred, ...this.genes.measured])];
+  }
+
+  label(cell) {
+    return this.names.has(cell) ? this.names.get(cell) + (this.cells.guessed[cell] ? "?" : "") : `#${cell}`;
+  }
+
+  /** The cell that a name or `#number` means, or -1. An exact name goes before one in other letter case. */
+  find(text) {
+    if (!text) return -1;
+    const { names, named } = this.cells;
+    const lower = text.trim().toLowerCase();
+    const at = names.includes(text) ? names.indexOf(text) : names.findIndex((name) => name.toLowerCase() === lower);
+    const number = Number(/^#?(\d+)$/.exec(lower)?.[1]);
+    return at >= 0 ? named[at] : number < this.size ? number : -1;
+  }
+
+  /** What the address calls a cell. Numbers change with the tree, so a name is better. */
+  key(cell) {
+    return this.find(this.names.get(cell)) === cell ? this.names.get(cell) : `#${cell}`;
+  }
+
+  ancestors(cell) {
+    const found = [];
+    while ((cell = this.cells.parent[cell]) >= 0) found.push(cell);
+    return found.reverse();
+  }
+
+  /** Whether one cell is the other, or above or below it. */
+  related(a, b) {
+    return Math.min(a, b) >= 0 && Math.max(a, b) < this.cells.end[Math.min(a, b)];
+  }
+
+  time(index) {
+    return `${figure(this.times[index])} ${this.timeUnit}`;
+  }
+}

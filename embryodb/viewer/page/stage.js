@@ -1,0 +1,100 @@
+// The 3D picture: one or two panes under one orthographic camera. It is drawn only when something changes.
+"use strict";
+
+const MARGINS = { top: 56, bottom: 64, side: 18 }; // kept free for captions and the legend, in CSS pixels
+
+class Stage {
+  constructor(canvas) {
+    this.canvas = canvas;
+    this.renderer = new THREE.WebGLRenderer({ canvas, antialias: true });
+    this.renderer.setClearColor(0xffffff);
+    this.renderer.setScissorTest(true);
+    this.renderer.info.autoReset = false;
+    this.panes = [];
+  }
+
+  show(moment) {
+    for (const object of this.panes.flatMap((pane) => pane.scene.children)) {
+      object.geometry.dispose();
+      if (object.isInstancedMesh) object.dispose();
+    }
+    this.panes = (moment.layout === "side" ? moment.sides.map((side) => [side]) : [moment.sides]).map((sides) => {
+      const objects = sides.flatMap((side) => objectsOf(side, moment));
+      if (sides.length > 1) objects.push(matchLines(moment));
+      if (sides.includes(moment.main)) {
+        moment.slices?.planes.forEach((index, axis) => index >= 0 && objects.push(slice(moment.slices, axis, index)));
+      }
+      const scene = new THREE.Scene();
+      for (const object of objects) scene.add(Object.assign(object, { frustumCulled: false }));
+      const { pose } = moment.aligned ? moment.reference : sides[0].specimen;
+      return { sides, scene, pose, camera: new THREE.OrthographicCamera() };
+    });
+    this.draw();
+  }
+
+  /** The turn, the zoom, and the shift across and up in the units of the tables. */
+  get camera() {
+    const [x, y, z, w, zoom, across, up] = view.numbers("camera", [...this.panes[0].pose.turn, 1, 0, 0]);
+    return { turn: new THREE.Quaternion(x, y, z, w).normalize(), zoom: clamp(zoom, 0.1, 200), across, up };
+  }
+
+  move(changes) {
+    const { turn, zoom, across, up } = { ...this.camera, ...changes };
+    view.setNumbers("camera", [...turn.toArray(), zoom, across, up]);
+    this.pending ??= requestAnimationFrame(() => {
+      this.pending = null;
+      this.draw();
+    });
+  }
+
+  draw(pixelRatio = devicePixelRatio) {
+    const { renderer, canvas, panes } = this;
+    const [width, height] = [canvas.clientWidth / panes.length, canvas.clientHeight];
+    const size = [canvas.clientWidth, height, pixelRatio];
+    if (String(size) !== String(this.size)) renderer.setDrawingBufferSize(...(this.size = size));
+    const { turn, zoom, across, up } = this.camera;
+    const [wide, high] = [width - 2 * MARGINS.side, height - MARGINS.top - MARGINS.bottom];
+    /** The length that a CSS pixel shows. */
+    this.pixel = Math.max(...panes.map(({ pose }) => Math.max(pose.size[0] / wide, pose.size[1] / high))) / zoom;
+    renderer.info.reset();
+    panes.forEach(({ scene, camera, pose }, at) => {
+      const [right, top] = [(width * this.pixel) / 2, (height * this.pixel) / 2];
+      const reach = 10 * Math.hypot(...pose.size);
+      Object.assign(camera, { left: -right, right, top, bottom: -top, near: 0, far: 2 * reach });
+      camera.quaternion.copy(turn);
+      camera.position.set(across, up, reach).applyQuaternion(turn).add(new THREE.Vector3(...pose.centre));
+      camera.updateProjectionMatrix();
+      renderer.setViewport(at * width, 0, width, height);
+      renderer.setScissor(at * width, 0, width, height);
+      renderer.render(scene, camera);
+    });
+    canvas.dataset.drawCalls = renderer.info.render.calls;
+    showScale(this.pixel, panes.flatMap((pane) => pane.sides));
+  }
+
+  /** The side and cell at a point of the canvas. Solid cells go before those of glass, through which one sees them. */
+  pick(x, y, exactly) {
+    const width = this.canvas.clientWidth / this.panes.length;
+    const pane = this.panes[Math.floor(x / width)];
+    if (!pane) return null;
+    const caster = new THREE.Raycaster();
+    caster.setFromCamera(new THREE.Vector2((2 * (x % width)) / width - 1, 1 - (2 * y) / this.canvas.clientHeight), pane.camera);
+    const hits = pane.sides.filter((side) => side.count).flatMap((side) => hitsOn(side, caster, exactly));
+    hits.sort((a, b) => b.side.tints[b.at][3] - a.side.tints[a.at][3] || a.distance - b.distance);
+    return hits.length ? { side: hits[0].side, cell: hits[0].side.frame.cell[hits[0].at] } : null;
+  }
+}
+
+/** Testing a mesh's triangles takes time, so unless it must be exact a cell counts as its sphere. */
+function hitsOn(side, caster, exactly) {
+  const hits = (exactly && side.meshObject ? caster.intersectObject(side.meshObject) : [])
+    .map(({ face, distance }) => ({ side, distance, at: side.mesh.owner[face.a] }))
+    .filter(({ at }) => at >= 0);
+  if (hits.length) return hits;
+  const centre = new THREE.Vector3();
+  side.radius.forEach((radius, at) => {
+    const inside = radius ** 2 - caster.ray.distanceSqToPoint(centre.fromArray(side.position, 3 * at));
+    if (inside > 0) hits.push({ side, at, distance: centre.sub(caster.ray.origin).dot(caster.ray.direction) - Math.sqrt(inside) });
+  });
+  return hits;
+}
