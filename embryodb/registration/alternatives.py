@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.identify import Kind, Registration
+from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.published import match_clouds, stage_by_count
 from embryodb.registration.target import Target
 from embryodb.registration.transforms import Transform

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.special import logit
 
 from embryodb.lineage.model import Floats, Ints
 from embryodb.registration.matching import Matching
@@ -9,7 +10,7 @@ from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.template import Template
 
 LANDMARK = 1e6  # the odds that a landmark adds
-KEPT_CONTACT = 0.4  # the log odds that each conserved contact adds
+CHANCE = 0.35  # the share of its contacts that a nucleus keeps if it is matched to a neighbour of its cell
 
 
 class Clues:
@@ -40,6 +41,9 @@ class Clues:
             agrees = near[self._marked] == self._place[:, None]
             odds[self._marked] *= np.where(agrees, LANDMARK, 1 / LANDMARK)
         if before and self._touching is not None:
-            kept = self._touching @ before.matrix() @ self._template.contacts
-            kept = kept[np.repeat(np.arange(len(near)), near.shape[1]), near.ravel()].reshape(near.shape)
-            odds *= np.exp(KEPT_CONTACT * (kept - kept.max(axis=1, keepdims=True)))
+            support = self._touching @ before.matrix() @ self._template.contacts
+            kept = support[np.repeat(np.arange(len(near)), near.shape[1]), near.ravel()].reshape(near.shape)
+            # Contacts count for as much as they have proved to be conserved. Each is seen from both ends.
+            conserved = (before.matrix() * support).sum() / self._touching.nnz
+            worth = (logit(np.clip(conserved, CHANCE, 0.92)) - logit(CHANCE)) / 2
+            odds *= np.exp(worth * (kept - kept.max(axis=1, keepdims=True)))

@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.errors import EmbryoDBError
 from embryodb.lineage import Lineage
-from embryodb.registration.nuclei import Nuclei, check_cloud
 from embryodb.registration.identify import Failure, Kind, Mirror, identify
+from embryodb.registration.nuclei import Nuclei, check_cloud
 from embryodb.registration.search import Models
 from embryodb.registration.stored import Outcome, read_target, write_registration
 from embryodb.store.snapshot import Snapshot

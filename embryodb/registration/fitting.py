@@ -137,8 +137,8 @@ class Fit:
         matched, expected = found.pair.sum(), found.alive @ self.template.presence
         scatter = (found.pair * found.grip * found.squared).sum() / 3
         bending = self.deformation.coefficients(self.pull)[AFFINE:]
-        # Where cells and nuclei are both left over, most are each other's and have only strayed.
-        paired = matched + 0.8 * max(min(count, expected) - matched, 0)
+        # Where cells and nuclei are both left over, most have only strayed, unless members show the spread.
+        paired = matched + 0.8 * (1 - self.template.trust) * max(min(count, expected) - matched, 0)
         self.quality = Quality(
             noise=np.clip((self.quality.noise * scatter + PRIOR) / (matched + PRIOR), 0.1, 6),
             bend=np.clip((bending @ bending + 10) / (self.deformation.modes_used + 10), 0.2, 30),

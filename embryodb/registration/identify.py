@@ -72,7 +72,7 @@ def identify(
     chances = sum(real * weight * own for weight, own in zip(found.weights, each, strict=True))
     # The likeliest pose names all the nuclei: a patchwork of rival poses would be no embryo.
     result = Registration(
-        best.template.index, Transform(), each[0], _consistent(each[0], target.lineage.cells)
+        best.template.index, Transform(), each[0], consistent(each[0], target.lineage.cells)
     )
     matched = result.cell >= 0
     pairs = (
@@ -120,7 +120,7 @@ def _outside(count: int, target: Target, index: int | None) -> str | None:
     return f"With {count:,} nuclei it seems {side} {limit:,.0f}. Use a target that covers its stage."
 
 
-def _consistent(chances: sparse.csr_array, cells: Cells) -> Ints:
+def consistent(chances: sparse.csr_array, cells: Cells) -> Ints:
     """Take matches from the likeliest down, where neither the nucleus nor any of the cell's line is taken."""
     pairs = chances.tocoo()
     order = np.argsort(-pairs.data, kind="stable")[: np.count_nonzero(pairs.data >= LEAST)]

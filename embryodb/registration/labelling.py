@@ -9,17 +9,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 from scipy.spatial import KDTree
 from threadpoolctl import threadpool_limits
 
 from embryodb.lineage import build_lineage
 from embryodb.lineage.model import Floats, Ints
-from embryodb.registration.nuclei import Nuclei
-from embryodb.registration.identify import Failure, Registration, identify
+from embryodb.registration.identify import Registration, identify
+from embryodb.registration.nuclei import Nuclei, check_cloud
 from embryodb.registration.search import Models
 from embryodb.registration.target import Member, Target
 
-L = dict(turns=60, batch=8, sure=0.3, rare=0.4, new=0.3, reach=1.0)
+PASSES, TURNS = 3, 36  # the labels are improved by so many passes over the clouds, or so many registrations
+SURE = 0.3  # the least probability of a match that shapes the average
+COMMON = 0.4  # the share of clouds that a label needs
 
 log = logging.getLogger("embryodb")
 
@@ -40,18 +43,22 @@ class _Placed(Labelled):
 
 def common_labels(clouds: Sequence[Floats], *, seed: int = 0) -> list[Labelled]:
     """Label the nuclei of (n, 3) clouds so that one label is one cell."""
+    count = len(clouds)
+    for number, cloud in enumerate(clouds):
+        check_cloud(cloud, f"Specimen {number + 1} of {count}", pa.array(range(1, len(cloud) + 1)))
     with threadpool_limits(1):
         placed, mean = _start(clouds, seed)
-        size = int(np.clip(len(clouds) // 4, 1, L["batch"]))
-        turns = np.arange(min(5 * len(clouds), L["turns"])) % len(clouds) if len(clouds) > 2 else []
-        for first in range(0, len(turns), size):
-            log.info("Finding common labels (%d of %d)", first, len(turns) + len(clouds))
-            placed |= _registered(clouds, turns[first : first + size], placed, mean, seed)
-            placed, mean = _relabelled({number: one for number, one in placed.items() if one}, mean)
-        if len(clouds) > 2:
-            last = np.arange(len(clouds))
-            for batch in np.array_split(last, min(len(clouds), 5)):
-                placed |= _registered(clouds, batch, {n: one for n, one in placed.items() if one}, mean, seed)
+        if count > 2:
+            turns, size = (
+                [turn % count for turn in range(min(PASSES * count, TURNS))],
+                min(count // 4 or 1, 8),
+            )
+            for first in range(0, len(turns), size):
+                log.info("Finding common labels (%d of %d)", first, len(turns) + count)
+                placed = _registered(clouds, turns[first : first + size], placed, mean, seed)
+                placed, mean = _relabelled(placed, mean)
+            for first in range(min(count, 5)):
+                placed = _registered(clouds, range(first, count, 5), placed, mean, seed)
     return [
         placed.get(number) or Labelled(np.full(len(cloud), -1), np.zeros(len(cloud)))
         for number, cloud in enumerate(clouds)
@@ -59,40 +66,40 @@ def common_labels(clouds: Sequence[Floats], *, seed: int = 0) -> list[Labelled]:
 
 
 def _start(clouds: Sequence[Floats], seed: int) -> tuple[dict[int, _Placed], Floats]:
-    """Of a few clouds of typical size, the one that the others of them fit best, with those placed on it."""
+    """A cloud of typical size that most of a few others fit, and those placed on it."""
     counts = np.array([len(cloud) for cloud in clouds])
     few = np.argsort(np.abs(counts - np.quantile(counts, 0.6)), kind="stable")[:5].tolist()
     trials = []
-    for number in few[: 3 if len(few) > 2 else 1]:
+    for number in few:
         cloud = clouds[number]
-        found = _registered(clouds, [other for other in few if other != number], {}, cloud, seed)
-        placed = {other: one for other, one in found.items() if one}
-        own = _Placed(np.arange(len(cloud)), np.ones(len(cloud)), cloud, cloud)
-        trials.append((sum(one.probability.sum() for one in placed.values()), placed | {number: own}, cloud))
-    return max(trials, key=lambda trial: trial[0])[1:]
+        own = {number: _Placed(np.arange(len(cloud)), np.ones(len(cloud)), cloud, cloud)}
+        placed = _registered(clouds, [other for other in few if other != number], own, cloud, seed)
+        trials.append((placed, cloud))
+        if len(placed) > len(few) / 2:
+            break
+    return max(trials, key=lambda trial: len(trial[0]))
 
 
 def _registered(
     clouds: Sequence[Floats], batch: Sequence[int], placed: dict[int, _Placed], mean: Floats, seed: int
-) -> dict[int, _Placed | None]:
-    members = []
-    for number, one in placed.items():
-        if number not in batch:
-            rows, cell = np.flatnonzero(one.probability >= L["sure"]), np.full(len(mean), -1)
-            cell[one.label[rows]] = rows
-            members.append(Member(build_lineage(frame=np.zeros(len(one.label)), position=one.position), cell))
+) -> dict[int, _Placed]:
+    """The placed clouds, after a batch has been registered anew onto the average of the others."""
+    others, members = {number: one for number, one in placed.items() if number not in batch}, []
+    if not others:
+        return placed
+    for one in others.values():
+        rows, cell = np.flatnonzero(one.probability >= SURE), np.full(len(mean), -1)
+        cell[one.label[rows]] = rows
+        members.append(Member(build_lineage(frame=np.zeros(len(one.label)), position=one.position), cell))
     models = Models(Target(build_lineage(frame=np.zeros(len(mean)), position=mean), members))
-    return {
-        int(number): _place(clouds[number], identify(Nuclei(clouds[number]), models, seed=seed))
-        for number in batch
-    }
-
-
-def _place(cloud: Floats, found: Registration | Failure) -> _Placed | None:
-    if isinstance(found, Failure):
-        return None
-    affine = replace(found.transform, spline=None)
-    return _Placed(found.cell, found.probability, affine.apply(cloud), found.transform.apply(cloud))
+    for number in batch:
+        found = identify(Nuclei(clouds[number]), models, seed=seed)
+        if isinstance(found, Registration):
+            moved = (replace(found.transform, spline=None), found.transform)
+            others[number] = _Placed(
+                found.cell, found.probability, *(each.apply(clouds[number]) for each in moved)
+            )
+    return others
 
 
 def _relabelled(placed: dict[int, _Placed], mean: Floats) -> tuple[dict[int, _Placed], Floats]:
@@ -103,19 +110,19 @@ def _relabelled(placed: dict[int, _Placed], mean: Floats) -> tuple[dict[int, _Pl
         for field in ("label", "probability", "position", "bent")
     )
     owner = np.searchsorted(ends, np.arange(len(label)), side="right")
-    label[probability < L["sure"]] = -1
-    common = np.bincount(label + 1, minlength=len(mean) + 1) >= L["rare"] * len(placed)
+    label[probability < SURE] = -1
+    common = np.bincount(label + 1, minlength=len(mean) + 1) >= COMMON * len(placed)
     label[~common[label + 1]] = -1
 
     spare, count = np.flatnonzero(label < 0), len(mean)
-    reach = L["reach"] * KDTree(mean).query(bent[spare], [2, 3])[0].mean(axis=1)
+    reach = KDTree(mean).query(bent[spare], [2, 3])[0].mean(axis=1)
     groups = KDTree(bent[spare]).query_ball_point(bent[spare], reach)
     for centre in sorted(range(len(spare)), key=lambda centre: -len(groups[centre])):
         rows = spare[groups[centre]]
         rows = rows[label[rows] < 0]
         rows = rows[np.argsort(np.linalg.norm(bent[rows] - bent[spare[centre]], axis=1), kind="stable")]
         rows = rows[np.unique(owner[rows], return_index=True)[1]]
-        if len(rows) >= max(2, L["rare"] * len(placed)):
+        if len(rows) >= max(2, COMMON * len(placed)):
             label[rows], probability[rows], count = count, 0.5, count + 1
 
     known = label >= 0

@@ -11,8 +11,8 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
 from embryodb.lineage.model import Floats
-from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.kernels import density_scores
+from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.template import Template
 from embryodb.registration.transforms import similarity_matrices
 
@@ -44,7 +44,8 @@ def starting_poses(points: Floats, template: Template, hand: int, count: int) ->
             turns = tried[np.arange(len(tried)), score(tried).argmax(axis=1)]
     turns, scores = _distinct(turns, score(turns), count)
     return [
-        (s, np.r_[linear, [middle - centre @ linear]]) for s, linear in zip(scores, whiten @ turns @ shape)
+        (s, np.r_[linear, [middle - centre @ linear]])
+        for s, linear in zip(scores, whiten @ turns @ shape, strict=True)
     ]
 
 

@@ -106,6 +106,9 @@ class Search:
         found.sort(key=lambda start: -start[0])
         # The best are often one pose at several stages, so the rest are other poses at the best stage.
         chosen = found[:2] + [start for start in found[2:] if start[1] is found[0][1]][: STARTS - 1]
+        if self.stage is not None:
+            declared = self.models.rough(self.models.target.nearest(self.stage))
+            chosen.append(next(start for start in found if start[1] is declared))
         starts = [(model, pose) for _, model, pose in chosen]
         starts += [(model, landmark_pose(self.nuclei, model.template, hand)) for model in rough]
         return [Fit(model, self.nuclei, pose) for model, pose in starts if pose is not None]
@@ -126,12 +129,13 @@ class Search:
         target, tried = self.models.target, {fit.template.index}
         for step in (STAGE_STEP / 2, STAGE_STEP / 4):
             for _ in range(8):
-                beside = target.beside(fit.template.index, step * target.cycle(fit.template.index)) - tried
-                tried |= beside
-                moved = [fit.moved_to(self.models.rough(index)).run([0.2, 0], 1) for index in sorted(beside)]
-                if (best := max([fit, *moved], key=self._score)) is fit:
+                here = fit.template.index
+                if not (beside := target.beside(here, step * target.cycle(here)) - tried):
                     break
-                fit = best
+                tried |= beside
+                # The fit in hand takes the same steps as its neighbours, or they would win by those alone.
+                moved = (fit.moved_to(self.models.rough(index)) for index in (here, *sorted(beside)))
+                fit = max((one.run([0.2, 0], settle=1) for one in moved), key=self._score)
         return fit
 
     def _loosened(self, fit: Fit, rivalled: bool) -> Fit:

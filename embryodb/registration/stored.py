@@ -10,8 +10,8 @@ from embryodb.lineage.model import Floats, Ints
 from embryodb.pooling.canonical import Mapped
 from embryodb.pooling.members import read_members
 from embryodb.pooling.motion import moved
-from embryodb.registration.nuclei import check_cloud
 from embryodb.registration.identify import LEAST, Failure, Registration
+from embryodb.registration.nuclei import check_cloud
 from embryodb.registration.target import Member, Target
 from embryodb.spec import Key
 from embryodb.store.snapshot import Snapshot

@@ -40,7 +40,11 @@ class Target:
         self.presence = np.ones(len(cells)) if presence is None else presence.clip(0.02, 1)
         index = np.searchsorted(lineage.frames, lineage.frame)
         self.counts = np.bincount(index, self.presence[lineage.cell], len(times))
-        self.usable = np.flatnonzero(self.counts >= min(FEWEST_CELLS, self.counts.max()))
+        # Where tracking fades out, frames would pass for those of a younger embryo.
+        reached = np.maximum.accumulate(np.minimum(self.counts, np.r_[0, self.counts[:-1]]))
+        self.usable = np.flatnonzero(
+            self.counts >= np.maximum(0.6 * reached, min(FEWEST_CELLS, self.counts.max()))
+        )
         edges = np.r_[-np.inf, (times[1:] + times[:-1]) / 2, np.inf]
         edges[: index.min() + 1], edges[index.max() + 1 :] = -np.inf, np.inf
         self._end = edges[index[cells.last_row] + 1]
