@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -25,3 +26,10 @@ def toy_atlas(tmp_path):
     add(path, "a")
     add(path, "b")
     return path
+
+
+@pytest.fixture
+def v1(tmp_path):
+    """A copy of the atlas of format version 1, which has rows in every table. The archive never changes."""
+    shutil.unpack_archive(Path(__file__).parent / "data" / "v1.atlas.zip", tmp_path / "v1.atlas")
+    return tmp_path / "v1.atlas"

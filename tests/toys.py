@@ -1,11 +1,15 @@
 """Tiny embryos whose answers can be worked out by hand, and ways to put them in an atlas."""
 
+from pathlib import Path
+
 import numpy as np
 
 import embryodb
 from embryodb.atlas import transaction
 from embryodb.lineage import build_lineage
 from embryodb.store.specimens import Specimen, lineage_keys, write_lineage, write_specimen
+
+FROZEN = Path(__file__).parent / "data"
 
 # id, parent id, frame, x, name. A divides into Aa and Ap, Aa into three; Ap skips frame 3; B is lost.
 TOY = [

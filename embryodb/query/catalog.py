@@ -17,10 +17,12 @@ from embryodb.store.scan import column_list, no_rows
 
 _SQL = Path(__file__).with_name("sql")
 
-# `_root` is the atlas's folder, as a glob that matches itself alone.
-PREAMBLE = (
-    r"""SET VARIABLE _root = regexp_replace(coalesce(getvariable('atlas'), '.'), '([\[*?])', '[\1]', 'g');"""
-)
+PREAMBLE = r"""
+-- Join tables in the order written. Parquet does not say how few specimens there are, so DuckDB would take a join
+-- on `specimen` alone for a cheap one, and pair every row of a specimen with every other.
+SET disabled_optimizers = 'join_order';
+-- The atlas's folder, as a glob that matches itself alone.
+SET VARIABLE _root = regexp_replace(coalesce(getvariable('atlas'), '.'), '([\[*?])', '[\1]', 'g');"""
 
 _HEADER = """\
 -- The views and macros of this embryodb atlas, for any DuckDB client. Each commit writes this file anew.

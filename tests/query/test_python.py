@@ -4,7 +4,7 @@ import pytest
 
 import embryodb
 from embryodb import EmbryoDBError
-from tests.toys import TOY, add, files_of, toy_csv
+from tests.toys import TOY, add, files_of, rows, toy_csv
 
 ODD = ["x'); DROP TABLE cells; --", "../../etc/passwd", 'a"b,c=[d]{e}*', "µ Ü 胚"]
 
@@ -68,3 +68,11 @@ def test_xarray(tmp_path):
     assert nucleus.name.sel(cell=nucleus.nucleus_cell).item() == "Ap"
     np.testing.assert_array_equal(dataset.value.sel(gene="Glow"), dataset.nucleus)
     assert dataset.time.values.tolist() == [0, 2, 4, 6, 8]
+
+
+def test_no_join_is_made_on_the_specimen_alone(v1):
+    query = """EXPLAIN (FORMAT json) FROM matches m JOIN nuclei n USING (specimen, cell)
+        JOIN expression_scores e USING (specimen, nucleus) JOIN links l ON (l.specimen, l.source) = (n.specimen, n.nucleus)
+        JOIN expression_states s ON s.specimen = l.specimen AND s.nucleus = l.target"""
+    [(_, plan)] = rows(v1, query)
+    assert "nucleus = " in plan and '"Conditions": "specimen = specimen"' not in plan

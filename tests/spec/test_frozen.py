@@ -11,8 +11,7 @@ import pytest
 import embryodb
 from embryodb.query.catalog import Catalog
 from embryodb.spec.generate import generated
-from tests.spec.conftest import FROZEN
-from tests.toys import add, assert_valid, rows
+from tests.toys import FROZEN, add, assert_valid, rows
 
 # Arguments that mean something in the frozen atlas, by the macros' parameter names.
 ARGUMENTS = {

@@ -8,7 +8,7 @@ import pytest
 import embryodb
 from embryodb.spec import TABLES
 from embryodb.spec.rules import rules_of
-from tests.spec.conftest import FROZEN
+from tests.toys import FROZEN
 
 LIVE = "specimen = 'live0'"
 OWN = {
