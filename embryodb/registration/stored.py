@@ -85,7 +85,8 @@ def write_registration(
             float(np.median(np.linalg.norm(moved_to - target.places(cell[best], found.index), axis=1))),
             " ".join(found.notes) or None,
         )
-        names = target.lineage.cells.name[cell]
+        cells = target.lineage.cells  # a name that the target has only guessed is not passed on
+        names = (cells.name if target.members else cells.given_name)[cell]
         named = best & (probability >= SURE) & names.astype(bool)
         transform = {"frame": int(lineage.frame[0]), **found.transform.to_row()}
         tables["transforms"] = {column: [value] for column, value in transform.items()}
