@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from embryodb.lineage import Lineage
+    from embryodb.query.overview import Info
     from embryodb.store.transaction import Transaction
 
 
@@ -64,6 +65,15 @@ class Atlas:
     def __repr__(self) -> str:
         snapshot = self.snapshot
         return f"<Atlas {snapshot.root}: {len(snapshot.specimens)} specimens, commit {snapshot.manifest['commit']}>"
+
+    def _repr_html_(self) -> str:
+        return self.overview()._repr_html_()
+
+    def overview(self) -> "Info":
+        """The specimens and tables, as a notebook shows them."""
+        from embryodb.query.overview import overview
+
+        return overview(self._session, self.snapshot)
 
     @cached_property
     def _session(self) -> Session:

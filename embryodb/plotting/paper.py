@@ -58,11 +58,11 @@ class PaperFigure(Figure):
 @contextmanager
 def drawing(into: Canvas | None, size: Size | None, usual: Size) -> Iterator[Canvas]:
     """The caller's figure or a new one, to be drawn on in our style."""
-    size = size or usual
-    if len(size) != 2 or not all(40 <= side <= LARGEST for side in size):
+    if size and (len(size) != 2 or not all(30 <= side <= LARGEST for side in size)):
         raise EmbryoDBError(
-            f"A size is a width and a height of 40 to {LARGEST} mm, such as 180,90; not {size}."
+            f"A size is a width and a height of 30 to {LARGEST} mm, such as 180,90; not {size}."
         )
+    size = size or usual
     with matplotlib.rc_context(STYLE):
         yield into or PaperFigure((size[0] / MM_PER_INCH, size[1] / MM_PER_INCH), layout="constrained")
 
