@@ -17,7 +17,7 @@ from embryodb.pooling.arrays import cosines
 from embryodb.pooling.names import numbered
 from embryodb.pooling.search import search
 from embryodb.pooling.timing import warp_by_count
-from embryodb.pooling.tree import tree_of
+from embryodb.pooling.tree import Pairs, tree_of
 from embryodb.simulate import make_individual, make_species
 from tests.pooling import reference
 from tests.pooling.trials import (
@@ -105,8 +105,7 @@ def given_names():
         trees = [tree_of(one, own[one.cell]) for one, own in zip(lineages, numbers, strict=True)]
         axes = defaultdict(list)
         for tree in trees:
-            target = trees[0].called(tree.name)
-            pairs = reference.paired(tree, trees[0], np.flatnonzero(target >= 0), target[target >= 0])
+            pairs = Pairs.between(tree, trees[0], trees[0].called(tree.name))
             start = replace(posed(tree, warp_by_count(tree, trees[0]), np.eye(4)), pairs=pairs)
             parting = refit(refit(start, trees[0]), trees[0]).placed().parting
             for cell in np.flatnonzero(tree.brood == 2):

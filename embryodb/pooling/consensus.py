@@ -47,7 +47,10 @@ def credible(have: Ints, lack: Ints) -> Flags:
 
 def prune(template: Tree, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
     """Drop the cells that are not credible. An only daughter becomes part of her mother."""
-    kept = credible(*support(template, members))
+    have, lack = support(template, members)
+    # Nobody can contradict a glimpse at the very end of one movie, but neither does it show much.
+    glimpsed = (have == 1) & (template.name < 0) & (template.end - template.birth < 0.05 * template.cycle)
+    kept = credible(have, lack) & ~(glimpsed & (template.parent >= 0) & (len(members) > 1))
     while (lacking := kept & (template.parent >= 0) & ~kept[template.parent]).any():
         kept[template.parent[lacking]] = True
     return renumbered(template.parent, kept, members)

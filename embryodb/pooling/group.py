@@ -24,6 +24,7 @@ class Group:
     template: Tree
     members: dict[str, Alignment]
     refused: dict[str, float] = field(default_factory=dict)  # with their agreement; NaN if no stage is shared
+    settled: frozenset[str] = frozenset()  # earlier members, if the newcomers are too few to sway them
 
     def admit(self, trees: Mapping[str, Tree], names: Iterable[str], mirror: bool) -> None:
         """Search for each embryo's place, and take in those that agree with the template."""
@@ -36,7 +37,10 @@ class Group:
                 self.refused[name] = agrees
 
     def rematch(self) -> None:
-        self.members = {name: improve(member, self.template) for name, member in self.members.items()}
+        """Match the members anew, except settled ones for which the template has nothing new."""
+        for name, member in self.members.items():
+            if name not in self.settled or len(np.unique(member.pairs.cell)) < len(member.tree):
+                self.members[name] = improve(member, self.template)
 
     def update(self, grow_beyond: float = np.inf) -> int:
         """Make the template anew from the members' pairs, and give its number of credible cells.
@@ -66,21 +70,22 @@ def gather(trees: Mapping[str, Tree], mirror: bool = True, known: Group | None =
         group = known or _seeded(trees[waiting[0]], waiting[0])
         if known:
             group.rematch()
+            group.settled = frozenset(group.members if 5 * len(group.members) >= 4 * len(trees) else ())
         _grow(group, trees, [name for name in waiting if name not in group.members], mirror)
         waiting, known = [name for name in waiting if name not in group.members], None
         best = group if best is None or len(group.members) > len(best.members) else best
     assert best is not None
     best.members = {name: best.members[name] for name in ranked if name in best.members}
-    _refine(best)
-    before = len(best.members)
-    best.admit(trees, [name for name in ranked if name not in best.members], mirror)
-    if len(best.members) > before:
+    size = 0
+    while size < len(best.members):  # a template that has grown may reach the stages of those left out
+        size = len(best.members)
         _refine(best)
+        best.admit(trees, [name for name in ranked if name not in best.members], mirror)
     return best
 
 
 def _merit(tree: Tree) -> tuple[float, ...]:
-    """Prefers an embryo with many divisions, whole tracks and names, and breaks ties by its shape alone."""
+    """Prefers an embryo with many divisions and whole tracks, and breaks ties by its shape alone."""
     unbroken = tree.birth[tree.founders(tree.birth.min())] == tree.birth.min()
     breaks = np.count_nonzero((tree.parent < 0) & ~unbroken) + np.count_nonzero(
         (tree.brood == 0) & (tree.end < tree.end.max())

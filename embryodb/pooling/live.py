@@ -7,28 +7,18 @@ import numpy as np
 
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.lineage import Lineage
-from embryodb.lineage.model import Ints
 from embryodb.pooling import clock
-from embryodb.pooling.align import Alignment, posed
-from embryodb.pooling.arrays import nearest
-from embryodb.pooling.canonical import Mapped, Pooled, averaged
-from embryodb.pooling.consensus import Placed, average, elected
+from embryodb.pooling.canonical import Pooled, averaged
+from embryodb.pooling.consensus import Placed, average
+from embryodb.pooling.earlier import Earlier
 from embryodb.pooling.group import Group, gather
-from embryodb.pooling.mend import Mended, mend
+from embryodb.pooling.mend import mend
 from embryodb.pooling.motion import moved, upright
 from embryodb.pooling.names import completed, numbered
 from embryodb.pooling.render import member_of, skeleton_of
 from embryodb.pooling.search import LEAST_AGREEMENT, search
 from embryodb.pooling.timing import Warp
-from embryodb.pooling.tree import Tree, tree_of
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """The canonical embryo of an earlier pool, and how its members mapped onto it."""
-
-    lineage: Lineage
-    members: Mapping[str, Mapped]
+from embryodb.pooling.tree import tree_of
 
 
 @dataclass(frozen=True)
@@ -56,12 +46,7 @@ def pool_live(
         for (name, lineage), number in zip(lineages.items(), numbers, strict=False)
     }
     averaged_trees = {name: tree for name, tree in trees.items() if name not in compare}
-    known = None
-    if earlier and (again := [name for name in averaged_trees if name in earlier.members]):
-        poses = {
-            name: _resumed(trees[name], lineages[name], mended[name], earlier.members[name]) for name in again
-        }
-        known = Group(tree_of(earlier.lineage, numbers[-1][earlier.lineage.cell]), poses)
+    known = earlier.group(trees, mended, numbers[-1]) if earlier else None
     group = gather(averaged_trees, options.mirror, known)
     if len(group.members) == 1 < len(averaged_trees):
         raise EmbryoDBError(
@@ -77,7 +62,7 @@ def pool_live(
     skeleton, cell_of = skeleton_of(group.template, step)
     by_cell = np.argsort(cell_of)
     own = words[group.template.name][by_cell]
-    made = _made_names(group, lineages, mended, earlier)[by_cell] if earlier else np.full(len(own), None)
+    made = earlier.made_names(group, mended)[by_cell] if earlier else np.full(len(own), None)
     skeleton = replace(
         skeleton,
         cells=replace(
@@ -92,7 +77,7 @@ def pool_live(
         if alignment and group.refused[name] >= LEAST_AGREEMENT * 2 / 3:
             found[name] = alignment
     fitted = {
-        name: member_of(lineages[name], mended[name], alignment, group.template, skeleton, cell_of)
+        name: member_of(mended[name], alignment, group.template, skeleton, cell_of)
         for name, alignment in found.items()
     }
     members = {name: fitted.pop(name) for name in group.members}
@@ -109,20 +94,7 @@ def pool_live(
 def _reason(agreement: float) -> str:
     if np.isnan(agreement):
         return "It shares no stage with the others."
-    return (
-        f"Only {agreement:.0%} of its divisions are like the others'. Is it another species, or mistracked?"
-    )
-
-
-def _resumed(tree: Tree, lineage: Lineage, mended: Mended, known: Mapped) -> Alignment:
-    """An embryo in the pose that an earlier pool found."""
-    assert known.warp
-    tracks = mended.lineage
-    matrices = known.matrices[np.searchsorted(lineage.frames, tracks.frames)] @ np.linalg.inv(
-        mended.steadying
-    )
-    start = posed(tree, known.warp, matrices[nearest(tracks.times, tree.times)])
-    return replace(start, sure=float(known.matches.probability.max()))
+    return f"Only {agreement:.0%} of its cells are like the others'. Is it another species, or mistracked?"
 
 
 def _settle_space(group: Group, setters: Collection[str]) -> None:
@@ -157,20 +129,3 @@ def _settle_time(group: Group, timings: list[clock.Timing], options: Options) ->
     placed = [Placed(one.placed(), one.pairs) for one in group.members.values()]
     group.template = average(group.template.parent, placed)
     return timed
-
-
-def _made_names(
-    group: Group, lineages: Mapping[str, Lineage], mended: Mapping[str, Mended], earlier: Earlier
-) -> np.ndarray:
-    """For each template cell, the name that the earlier pool made up for it, or None."""
-    pairs, votes = [], []
-    for name in (name for name in group.members if name in earlier.members):
-        matches, tracks = earlier.members[name].matches, mended[name].lineage
-        target: Ints = np.full(len(lineages[name].cells), -1)
-        target[matches.cell[::-1]] = matches.target[::-1]
-        middle = (tracks.cells.first_row + tracks.cells.last_row) // 2
-        pairs.append(group.members[name].pairs)
-        votes.append(target[lineages[name].cell[tracks.nucleus[middle]]])
-    cells = earlier.lineage.cells
-    made = np.append(np.where(cells.given_name == cells.name, np.array(None), cells.name), np.array(None))
-    return made[elected(len(group.template), pairs, votes) if pairs else np.full(len(group.template), -1)]

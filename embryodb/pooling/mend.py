@@ -20,8 +20,9 @@ LONGEST_GAP = 4  # frames; across a longer one, the match to the other embryos f
 
 @dataclass(frozen=True)
 class Mended:
-    """A lineage with repaired links that neither drifts nor turns. `lineage.nucleus` is the original row."""
+    """A lineage with repaired links that neither drifts nor turns. `lineage.nucleus` is the row in `original`."""
 
+    original: Lineage
     lineage: Lineage
     steadying: Floats  # for each of `lineage.frames`, from the original's space
 
@@ -31,6 +32,7 @@ def mend(lineage: Lineage) -> Mended:
     frames, moment = np.unique(lineage.frame, return_inverse=True)
     steady = steadying(lineage.position, moment, lineage.predecessor, len(frames))
     tracks = _Tracks(moved(steady[moment], lineage.position), moment, lineage.predecessor.copy())
+    tracks.cut()
     tracks.unswap()
     tracks.join(surely=True)
     tracks.join(surely=False)
@@ -54,7 +56,7 @@ def mend(lineage: Lineage) -> Mended:
     false = _false_cells(whole)
     if false.any() and not false.all():
         whole = built(whole.nucleus[~false[whole.cell]])
-    return Mended(whole, steady)
+    return Mended(lineage, whole, steady)
 
 
 def _false_cells(lineage: Lineage) -> np.ndarray:
@@ -102,6 +104,16 @@ class _Tracks:
         found = self._index.query(places, nearest, distance_upper_bound=self._apart / 2)[1]
         which, rank = np.nonzero(found < len(self.parent))
         return row[which], found[which, rank], gap[which]
+
+    def cut(self) -> None:
+        """Remove links that leap over several neighbours in one frame, or to a daughter seen only once."""
+        leap = (
+            squares(self.position - self.position[self.parent])
+            > np.maximum(2 * self.spacing, 6 * self.step) ** 2
+        )
+        count = self.successors
+        spur = (count == 0) & (count[self.parent] > 1) & (self.moment < self.moment.max())
+        self.parent[spur | leap & (self.moment - self.moment[self.parent] == 1)] = -1
 
     def unswap(self) -> None:
         """Exchange two links, or move one to a track's end, where that removes a jump."""

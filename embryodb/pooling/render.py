@@ -42,10 +42,10 @@ def skeleton_of(template: Tree, step: float) -> tuple[Lineage, Ints]:
 
 
 def member_of(
-    lineage: Lineage, mended: Mended, alignment: Alignment, template: Tree, canonical: Lineage, number: Ints
+    mended: Mended, alignment: Alignment, template: Tree, canonical: Lineage, number: Ints
 ) -> Member:
     """Carry an alignment over to the embryo's own nuclei and the canonical ones."""
-    tracks, pairs, warp = mended.lineage, alignment.pairs, alignment.warp
+    lineage, tracks, pairs, warp = mended.original, mended.lineage, alignment.pairs, alignment.warp
     placed = Placed(alignment.placed(), pairs)
     start, stop, first, last = pairs.windows(placed.tree, template)
     time = warp(tracks.time)

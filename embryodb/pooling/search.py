@@ -12,7 +12,7 @@ from embryodb.pooling.tree import Pairs, Tree
 
 LEAST_AGREEMENT = 0.6  # embryos of one species reach about 0.9, and others about 0.25
 MIRROR_LEAD = 1.15  # a mirror image must score this many times more
-NEAR = 1.2  # in neighbour spacings
+NEAR, FAR = 0.6, 1.4  # in neighbour spacings: a cell agrees fully, and not at all
 
 
 def search(tree: Tree, template: Tree, mirror: bool = True) -> tuple[Alignment | None, float]:
@@ -29,21 +29,27 @@ def agreement(alignment: Alignment, template: Tree) -> float:
     """The share of an embryo's newborn cells, at stages that the template has, that the template repeats.
 
     Such a cell is near its match, and has either its name or its direction from its sister. Founders, of
-    which only the place is known, count for a tenth.
+    which only the place is known, count for little.
     """
     tree, pairs = alignment.placed(alignment.bent), alignment.pairs
     first, last = template.whole
     cell, target = pairs.cell, pairs.target
     time = np.maximum(tree.times[cell, 1], first)
-    near = squares(tree.at(cell, time) - template.at(target, time)) < (NEAR * template.spacing(time)) ** 2
+    distance = np.sqrt(squares(tree.at(cell, time) - template.at(target, time))) / template.spacing(time)
     parallel = (
         np.abs(cosines(tree.parting[tree.parent[cell]], template.parting[template.parent[target]])) > 0.7
     )
     named = (tree.name[cell] >= 0) & (tree.name[cell] == template.name[target])
     newborn = (tree.parent >= 0) & (tree.birth > first)
-    repeated = np.bincount(cell, near & (named | pairs.starts & parallel | ~newborn[cell]), len(tree)) > 0
-    weight = np.where(newborn, 1, 0.1) * ((tree.birth < last) & (tree.end > first))
-    return float(weight @ repeated / weight.sum()) if weight.any() else np.nan
+    newborn[cell[template.parent[target] < 0]] = False
+    alike = named | pairs.starts & parallel | ~newborn[cell]
+    repeated = np.bincount(cell, alike * np.interp(distance, [NEAR, FAR], [1, 0]), len(tree)).clip(max=1)
+    weight = np.where(newborn, 1, 4 / np.maximum(np.sum(~newborn), 40)) * (
+        (tree.birth < last) & (tree.end > first)
+    )
+    # A short overlap can agree by chance, so a little of the rest is taken to disagree.
+    unseen = min(0.05 * np.sum(weight == 0), 5)
+    return float(weight @ repeated / (weight.sum() + unseen)) if weight.any() else np.nan
 
 
 def _merit(alignment: Alignment) -> float:
@@ -52,13 +58,9 @@ def _merit(alignment: Alignment) -> float:
 
 def _by_names(tree: Tree, template: Tree, mirror: bool) -> Alignment | None:
     """Start from the cells that have the same name, if they are four, or all that there are."""
-    target = template.called(tree.name)
-    cell = np.flatnonzero(target >= 0)
-    if len(cell) < min(4, len(tree), len(template)):
+    pairs = Pairs.between(tree, template, template.called(tree.name))
+    if len(pairs) < min(4, len(tree), len(template)):
         return None
-    pairs = Pairs.certain(tree, cell, target[cell])
-    starts, ends = template.parent[pairs.target] >= 0, template.brood[pairs.target] > 0
-    pairs = replace(pairs, starts=pairs.starts & starts, ends=pairs.ends & ends)
     divides = pairs.take(pairs.ends)
     warp = warp_through(tree.end[divides.cell], template.end[divides.target], tree.span)
     warp = warp or warp_by_count(tree, template) or Warp(tree.span, template.span)
@@ -66,9 +68,9 @@ def _by_names(tree: Tree, template: Tree, mirror: bool) -> Alignment | None:
     for hand in (1, -1)[: 1 + mirror]:
         start = replace(posed(tree, warp, np.diag([1.0, 1, hand, 1])), pairs=pairs)
         fits.append(fit := refit(refit(start, template), template))
-        errors.append(np.median(squares(fit.rigid[cell] - template.path[pairs.target])))
+        errors.append(np.median(squares(fit.rigid[pairs.cell] - template.path[pairs.target])))
     # A few cells may lie in a plane, where the mirror image fits as well.
-    mirrored = len(cell) >= 8 and errors[-1] < 0.5 * errors[0]
+    mirrored = len(pairs) >= 8 and errors[-1] < 0.5 * errors[0]
     return improve(fits[int(mirrored)], template, 4)
 
 

@@ -1,6 +1,6 @@
 """The `pool` command."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,8 +10,9 @@ from embryodb.errors import EmbryoDBError, listing
 from embryodb.lineage import Lineage
 from embryodb.pooling.canonical import CELL_VOLUME, Pooled
 from embryodb.pooling.clock import Method, Timing
+from embryodb.pooling.earlier import Earlier
 from embryodb.pooling.fixed import pool_fixed
-from embryodb.pooling.live import Earlier, Options, pool_live
+from embryodb.pooling.live import Options, pool_live
 from embryodb.pooling.members import read_members
 from embryodb.pooling.writing import write_pool
 from embryodb.store.snapshot import Snapshot
@@ -87,7 +88,13 @@ def pool(
         else:
             options = Options(time, temperature, q10, mirror)
             timings = _timings(about, compare, options)
-            pooled = pool_live(lineages, timings, options, compare, _earlier(snapshot, name, mirror))
+            pooled = pool_live(
+                lineages,
+                timings,
+                options,
+                compare,
+                _earlier(snapshot, name, about.keys() - set(compare), mirror),
+            )
         write_pool(run, _described(old, pooled, about), pooled, lineages)
         conflicts = len(run.staged.read("name_conflicts", target=name, columns=["cell"]))
     fitted = pooled.members | pooled.compared
@@ -169,11 +176,11 @@ def _timings(about: Mapping[str, Specimen], compare: Sequence[str], options: Opt
     return timings
 
 
-def _earlier(snapshot: Snapshot, name: str, mirror: bool) -> Earlier | None:
+def _earlier(snapshot: Snapshot, name: str, pooled: Collection[str], mirror: bool) -> Earlier | None:
     members = {
         specimen: one
         for specimen, one in read_members(snapshot, name).items()
-        if one.warp and (mirror or not one.mirrored)
+        if specimen in pooled and (mirror or not one.mirrored)
     }
     return Earlier(read_lineage(snapshot, name, renamed=False), members) if members else None
 

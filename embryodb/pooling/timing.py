@@ -31,23 +31,25 @@ class Warp:
 
 
 def fit_warp(time: Floats, target: Floats, guess: Warp) -> Warp:
-    """A smooth, robust warp through corresponding times, over the span of `guess`, which fills in."""
+    """A smooth, robust warp through corresponding times. Away from them it keeps the pace of `guess`."""
     knots = np.linspace(guess.time[0], guess.time[-1], KNOTS)
-    fitted = guess(knots)
+    fitted, step = guess(knots), knots[1] - knots[0]
     if len(time) < 3:
         return Warp(knots, fitted)
-    basis = np.maximum(1 - np.abs(time[:, None] - knots) / (knots[1] - knots[0]), 0)
+    # Both clocks are noisy, so a fit of one on the other would come out too flat. This one is halfway.
+    halfway = np.clip((time + guess.inverse(target)) / 2, knots[0], knots[-1])
+    basis, ahead = np.maximum(1 - np.abs(halfway[:, None] - knots) / step, 0), target - guess(time)
     bend, slope = np.diff(np.eye(KNOTS), 2, axis=0), np.diff(np.eye(KNOTS), axis=0)
-    even = guess.rate * (knots[1] - knots[0])
-    weight = np.ones(len(time))
+    stiff, even, weight = 2 * bend.T @ bend, guess.rate * step, np.ones(len(time))
     for _ in range(3):
         weighted = basis.T * weight
-        normal = weighted @ basis + 4 * bend.T @ bend + 0.01 * slope.T @ slope
-        fitted = np.linalg.solve(normal, weighted @ target + 0.01 * even * slope.sum(axis=0))
-        error = (basis @ fitted - target) ** 2
+        change = np.linalg.solve(
+            weighted @ basis + stiff + slope.T @ slope, weighted @ ahead - stiff @ fitted
+        )
+        error = (basis @ change - ahead) ** 2
         weight = 1 / (1 + error / (9 * np.median(error) + 1e-6 * even**2))
-    rising = np.cumsum(np.maximum(np.diff(fitted, prepend=0), np.r_[-np.inf, np.full(KNOTS - 1, 0.1 * even)]))
-    return Warp(knots, rising - np.mean(rising - fitted))
+    rising = np.r_[0, np.maximum(np.diff(fitted + change), 0.1 * even).cumsum()]
+    return Warp(knots, rising - np.mean(rising - fitted - change))
 
 
 def growth(tree: Tree) -> tuple[Floats, Ints]:

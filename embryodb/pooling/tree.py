@@ -1,6 +1,6 @@
 """An embryo reduced to what matching needs: each cell's mother, lifetime and a few places."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -175,6 +175,13 @@ class Pairs:
         return cls(
             cell, target, tree.parent[cell] >= 0, tree.brood[cell] > 0, ones, -ones.astype(int), 0 * ones
         )
+
+    @classmethod
+    def between(cls, tree: Tree, template: Tree, target: Ints) -> Self:
+        """From each cell's target, or -1, taking it that their divisions correspond."""
+        pairs = cls.certain(tree, np.flatnonzero(target >= 0), target[target >= 0])
+        starts, ends = template.parent[pairs.target] >= 0, template.brood[pairs.target] > 0
+        return replace(pairs, starts=pairs.starts & starts, ends=pairs.ends & ends)
 
     def windows(self, tree: Tree, template: Tree) -> tuple[Floats, Floats, Floats, Floats]:
         """The stretch of each cell's life, and that of its target's, that correspond: from, to, from, to.

@@ -23,8 +23,9 @@ def tree(lineage, mended=True):
 
 
 def paired(ours, theirs, cell, target):
-    pairs = Pairs.certain(ours, np.array(cell, int), np.array(target, int))
-    return replace(pairs, ends=pairs.ends & (theirs.brood[pairs.target] > 0))
+    targets = np.full(len(ours), -1)
+    targets[list(cell)] = target
+    return Pairs.between(ours, theirs, targets)
 
 
 def all_pairs_match(ours, theirs):

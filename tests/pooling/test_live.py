@@ -203,6 +203,17 @@ def test_a_lasting_false_branch_of_one_embryo_is_no_cell(embryos):
     assert len(pooled.lineage.cells) == len(pool_live(numbered(embryos[:4])).lineage.cells)
 
 
+def test_a_false_daughter_in_the_last_frame_is_no_cell():
+    one = make_individual(make_species(0, cells=60, founders=16), frame_minutes=2).lineage
+    last = one.rows_at(one.frames[-1])[::9]
+    forked = build_lineage(
+        frame=np.r_[one.frame, one.frame[last]],
+        position=np.vstack([one.position, one.position[last] + 8]),
+        parent=np.r_[one.predecessor, one.predecessor[last]],
+    )
+    assert len(pool_live(numbered([forked, one, one])).lineage.cells) == len(one.cells)
+
+
 def test_strangers_are_reported_and_change_nothing(atlas, embryos, capsys):
     one, rng = embryos[3], np.random.default_rng(0)
     shuffled = one.position[one.cells.first_row]
@@ -302,6 +313,18 @@ def test_volumes_and_contacts_pass_to_canonical_cells(atlas, embryos):
     passed, given = rows(atlas, query, "canonical"), rows(atlas, query, "rich")
     assert [row[:2] for row in passed] == [row[:2] for row in given]
     assert passed[0][2] == pytest.approx(10 * 1.5**2, rel=0.01)
+
+
+def test_real_worms_whose_movies_barely_overlap(data):
+    paths = sorted((data / "lineage" / "celegans_epic").glob("CD*ceh-36*.csv.gz"))
+    made = [
+        between(real(path), *counts)
+        for path, counts in zip(paths, [(45, 110), (85, 200), (170, 350)], strict=True)
+    ]
+    embryos = disguised(made)
+    pooled = pool_live({name: one.lineage for name, one in embryos.items()})
+    for member, original in zip((pooled.members[name] for name in embryos), made, strict=True):
+        assert np.ptp(member.warp.target) == pytest.approx(len(original.frames), rel=0.25)
 
 
 def test_real_worms_without_names(atlas, data):

@@ -120,6 +120,8 @@ def test_a_warp_rises_whatever_the_data(seed):
 def test_a_warp_follows_a_curve_and_ignores_strays():
     time, span = np.linspace(0, 100, 200), np.array([0.0, 100])
     target = time + time**2 / 200
-    warp = fit_warp(time, target + 40 * (np.arange(200) % 20 == 7), Warp(span, span))
+    warp = Warp(span, span)
+    for _ in range(3):
+        warp = fit_warp(time, target + 40 * (np.arange(200) % 20 == 7), warp)
     assert warp(time) == pytest.approx(target, abs=1)
     assert warp.inverse(warp(time)) == pytest.approx(time)
