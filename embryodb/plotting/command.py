@@ -9,7 +9,8 @@ from typing import Any, Literal
 from embryodb.atlas import AtlasLike, open
 from embryodb.errors import EmbryoDBError
 from embryodb.plotting.measures import Measure
-from embryodb.plotting.quality import plot_overlay, plot_registration
+from embryodb.plotting.overlay import plot_overlay
+from embryodb.plotting.quality import plot_registration
 from embryodb.plotting.tree import plot_tree
 from embryodb.plotting.variance import plot_variance
 from embryodb.plotting.warps import plot_warps

@@ -56,10 +56,17 @@ def find_cell(atlas: Atlas, specimen: str, lineage: Lineage, cell: str | int) ->
     return number
 
 
-def founders_of(atlas: Atlas, specimen: str, lineage: Lineage, chosen: Sequence[str | int]) -> Ints:
-    """Each cell's nearest chosen cell at or above it, or -1. With no choice, the founders are the viewer's."""
+def founders_of(
+    atlas: Atlas, specimen: str, lineage: Lineage, chosen: Sequence[str | int], *, strays: bool = False
+) -> Ints:
+    """Each cell's nearest chosen cell at or above it, or -1. With no choice, the founders are the viewer's.
+
+    Args:
+        strays: Where those are roots, count the ones that never divide too, as SQL does.
+    """
     cells, tops = lineage.cells, sorted(find_cell(atlas, specimen, lineage, cell) for cell in chosen)
-    if not tops and not (depth := usual_depth(cells)):
+    depth = usual_depth(cells)
+    if strays and not tops and not depth:
         return cells.root
     founder = np.full(len(cells), -1)
     for top in tops or founders(cells, depth):

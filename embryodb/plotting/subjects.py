@@ -32,10 +32,16 @@ def read_movie(snapshot: Snapshot, specimen: str | None) -> tuple[Specimen, Line
     return read_specimen(snapshot, specimen), lineage
 
 
-def target_of(snapshot: Snapshot, table: str, target: str | None, cure: str) -> str:
+def target_of(
+    snapshot: Snapshot, table: str, target: str | None, cure: str, specimen: str | None = None
+) -> str:
     """A target that has rows in a table. By default it is the only one."""
-    if not (parts := snapshot.parts(table, target=target and snapshot.require(target))):
-        raise EmbryoDBError(f"{target or snapshot.root} has no {table.replace('_', ' ')}. {cure}")
+    parts = snapshot.parts(
+        table, specimen and snapshot.require(specimen), target=target and snapshot.require(target)
+    )
+    if not parts:
+        where = " on ".join(filter(None, (specimen, target))) or snapshot.root
+        raise EmbryoDBError(f"{where} has no {table.replace('_', ' ')}. {cure}")
     return the_only(sorted({part["target"] for part in parts}), "target", snapshot)
 
 

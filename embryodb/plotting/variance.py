@@ -31,7 +31,7 @@ def plot_variance(
     """
     opened = open(atlas)
     about, lineage = read_movie(opened.snapshot, specimen)
-    founders = founders_of(opened, about.specimen, lineage, several(founder))
+    founders = founders_of(opened, about.specimen, lineage, several(founder), strays=True)
     founded = founders[lineage.cell] >= 0
     panels = [("Position", f"Variance ({length_unit(about)}²)", lineage.position)]
     for one in several(gene):

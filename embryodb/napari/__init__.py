@@ -1,0 +1,1 @@
+"""The napari plugin. `layers` and `reader` need neither napari nor Qt."""

@@ -1,0 +1,105 @@
+"""The panel that shows, segments, tracks and registers an atlas's specimens."""
+
+from collections.abc import Callable
+from typing import get_args
+
+from napari.viewer import Viewer
+from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox
+
+import embryodb
+from embryodb.atlas import Atlas, open
+from embryodb.errors import EmbryoDBError
+from embryodb.napari.layers import Layer, specimen_layers
+from embryodb.napari.panel import MODELS, Panel, refill
+from embryodb.napari.reader import fullest
+from embryodb.segmentation.segmenter import Method
+
+
+class AtlasPanel(Panel):
+    def __init__(self, napari_viewer: Viewer) -> None:
+        super().__init__(napari_viewer)
+        self.atlas = self.add_path("Atlas", "A folder", mode="d")
+        self.specimen = self.add_choice("Specimen")
+        self.show_button = self.add_button("Show", self._run)
+        self.method = self.add_choice("Method", *get_args(Method))
+        self.model = self.add_path("Model", "The bundled one", filter=MODELS)
+        self.diameter = QDoubleSpinBox()
+        self.diameter.setRange(0, 10_000)
+        self.diameter.setSpecialValueText("Measure it")
+        self.diameter.setToolTip("Of a typical nucleus: in micrometres, or in pixels without a calibration.")
+        self.form.addRow("Diameter", self.diameter)
+        self.replace = QCheckBox("Replace imported or curated nuclei")
+        self.form.addRow(self.replace)
+        self.segment_button = self.add_button("Segment", self._segment)
+        self.track_button = self.add_button("Track", lambda: self._run(embryodb.track))
+        self.target = self.add_choice("Target")
+        self.mirror = self.add_choice("Mirrored", "auto", "no", "yes")
+        self.register_button = self.add_button("Register", self._register)
+        self.atlas.changed.connect(self._list_if_atlas)
+        for layer in self.viewer.layers:
+            if "atlas" in layer.metadata:
+                self.atlas.value = layer.metadata["atlas"]
+                self.specimen.setCurrentText(layer.metadata["specimen"])
+
+    def _open(self) -> Atlas:
+        """The latest commit, whose specimens the choices then list."""
+        if self.atlas.value is None:
+            raise EmbryoDBError("Choose an atlas's folder.")
+        atlas = open(self.atlas.value)
+        canonical = (part["specimen"] for part in atlas.snapshot.parts("canonical_cells"))
+        refill(self.specimen, sorted(atlas.specimens), fullest(atlas.snapshot))
+        refill(self.target, sorted(atlas.specimens), next(canonical, None))
+        return atlas
+
+    def _list_if_atlas(self) -> None:
+        if self.atlas.value and (self.atlas.value / "atlas.json").is_file():
+            self.attempt(self._open)
+
+    def _segment(self) -> None:
+        options = {
+            "method": self.method.currentText(),
+            "model": self.model.value,
+            "diameter": self.diameter.value() or None,
+            "replace": self.replace.isChecked(),
+        }
+        self.replace.setChecked(False)  # consent is for one specimen
+        self._run(lambda atlas, specimen: embryodb.segment(atlas, specimen, **options))
+
+    def _register(self) -> None:
+        options = {"to": self.target.currentText(), "mirror": self.mirror.currentText()}
+        self._run(lambda atlas, specimen: embryodb.register(atlas, specimen, **options))
+
+    def _run(self, stage: Callable[[Atlas, str], object] | None = None) -> None:
+        """Run a stage on the chosen specimen, if one is given, and show the specimen."""
+        specimen, atlas = self.specimen.currentText(), self._open()
+
+        def job() -> list[Layer]:
+            if stage:
+                self.logged.emit(str(stage(atlas, specimen)))
+            return specimen_layers(atlas, specimen)
+
+        self.start(job, self._replace_layers)
+
+    def _replace_layers(self, layers: list[Layer]) -> None:
+        """Layers that came from an atlas give way, but not the user's own, copies or renamed ones."""
+        viewer = self.viewer
+        old = [
+            layer
+            for layer in viewer.layers
+            if "atlas" in layer.metadata and layer.metadata.get("name") == layer.name
+        ]
+        same = any(layer.metadata == options["metadata"] for layer in old for _, options, _ in layers)
+        point, camera = (
+            viewer.dims.point,
+            {name: getattr(viewer.scene.camera, name) for name in ("center", "zoom")},
+        )
+        for layer in old:
+            viewer.layers.remove(layer)
+        for data, options, kind in layers:
+            getattr(viewer, f"add_{kind}")(data, **options)
+        if same:
+            viewer.dims.point = point
+            viewer.scene.camera.update(camera)
+        else:
+            viewer.dims.ndisplay = 2 if any(kind == "image" for *_, kind in layers) else 3
+            viewer.reset_view()

@@ -1,0 +1,162 @@
+"""The panel that drafts labels to correct, and trains on them with a live preview."""
+
+import time
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from napari.layers import Image, Labels
+from napari.viewer import Viewer
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtGui import QImage, QPixmap
+from qtpy.QtWidgets import QApplication, QCheckBox, QLabel, QProgressBar, QPushButton, QSpinBox
+
+import embryodb
+from embryodb.errors import EmbryoDBError
+from embryodb.napari.examples import frame_of, labelled_frames, side_by_side, volume_of, voxel_size_of
+from embryodb.napari.panel import MODELS, Panel, refill
+from embryodb.segmentation.design import STEPS
+from embryodb.segmentation.segmenter import NEEDS_TORCH, has_torch
+from embryodb.store.outputs import new_output
+
+if TYPE_CHECKING:
+    from embryodb.segmentation.learning.training import Progress
+
+PREVIEW_SHARE = 0.15  # of the training's time, at most
+PREVIEW_SECONDS = 1  # between two, at least
+
+
+class Stopped(Exception):
+    """Ends a training from its callback, with the latest Progress."""
+
+
+class TrainPanel(Panel):
+    stepped = Signal(int, str)
+    previewed = Signal(object)
+
+    def __init__(self, napari_viewer: Viewer) -> None:
+        super().__init__(napari_viewer)
+        self.image = self.add_choice("Image")
+        self.model = self.add_path("Model", "The bundled one", filter=MODELS)
+        self.draft_button = self.add_button("Draft labels for this frame", self._draft)
+        self.labels = self.add_choice("Labels")
+        self.scratch = QCheckBox("Start from random weights")
+        self.form.addRow(self.scratch)
+        self.steps = QSpinBox()
+        self.steps.setRange(1, 1_000_000)
+        self.steps.setValue(STEPS)
+        self.form.addRow("Steps", self.steps)
+        self.out = self.add_path("Save as", "A new file", mode="w", filter=MODELS)
+        self.train_button = self.add_button("Train", self._train)
+        self.progress, self.status, self.preview = QProgressBar(), QLabel(), QLabel()
+        self.preview.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.stop_button, self._stopping = QPushButton("Stop and save"), Event()
+        for place, widget in enumerate((self.stop_button, self.progress, self.status, self.preview), 1):
+            self.column.insertWidget(place, widget)
+        self._next_preview = 0.0
+        self.stop_button.clicked.connect(self._stopping.set)
+        for ending in (self.destroyed, QApplication.instance().aboutToQuit):
+            ending.connect(self._stopping.set)
+        self.stepped.connect(self._show_step)
+        self.previewed.connect(self._show_preview)
+        events = self.viewer.layers.events
+        for event in (events.inserted, events.removed, events.renamed):
+            event.connect(self._list_layers)
+        self._list_layers()
+
+    def _list_layers(self) -> None:
+        for box, kind in ((self.image, Image), (self.labels, Labels)):
+            refill(box, [layer.name for layer in self.viewer.layers if isinstance(layer, kind)])
+
+    def _layer(self, name: str, kind: str) -> Any:
+        if not name:
+            raise EmbryoDBError(f"There is no layer of {kind}. Add one.")
+        return self.viewer.layers[name]
+
+    def _draft(self) -> None:
+        """An atlas's masks cannot be painted, so a draft is a layer of its own."""
+        image, model = self._layer(self.image.currentText(), "images"), self.model.value
+        frame = frame_of(image, self.viewer.dims.point)
+        place = {name: getattr(image, name) for name in ("scale", "units", "axis_labels")}
+        place["translate"] = image.data_to_world([frame] + [0] * (image.ndim - 1))
+
+        def job() -> np.ndarray:
+            return embryodb.segment_image(
+                volume_of(image, frame), voxel_size=voxel_size_of(image), model=model
+            )
+
+        def then(labels: np.ndarray) -> None:
+            draft = self.viewer.add_labels(labels[None] if image.ndim == 4 else labels, name="Draft", **place)
+            self.labels.setCurrentText(draft.name)
+            self.say(f"Found {labels.max():,}. Correct {draft.name}, and train on it.")
+
+        self.start(job, then)
+
+    def _train(self) -> None:
+        image, masks = (
+            self._layer(self.image.currentText(), "images"),
+            self._layer(self.labels.currentText(), "labels"),
+        )
+        if not has_torch():
+            raise EmbryoDBError(f"Training {NEEDS_TORCH}")
+        if (out := self.out.value) is None:
+            raise EmbryoDBError("Choose a new file to save the model as.")
+        scratch = self.scratch.isChecked()
+        options = {
+            "steps": self.steps.value(),
+            "scratch": scratch,
+            "start": None if scratch else self.model.value,
+        }
+        self._stopping.clear()
+        self.progress.setRange(0, self.steps.value())
+        self.start(lambda: self._learn(image, masks, out, options), self._adopt)
+
+    def _learn(self, image: Image, masks: Labels, out: Path, options: dict[str, Any]) -> Path:
+        from embryodb.segmentation.learning.training import train
+        from embryodb.segmentation.model import Model
+
+        with new_output(out, None) as staged:
+            try:
+                trained = train(
+                    labelled_frames(image, masks),
+                    "spatial",
+                    slices=False,
+                    seed=0,
+                    on_progress=self._watch,
+                    **options,
+                )
+                model, accuracy = trained.model, trained.accuracy
+            except Stopped as stop:
+                model, accuracy = Model.of(stop.args[0].network), None
+            staged.write_bytes(model.to_bytes())
+        self.logged.emit(
+            f"Wrote {out}." + (f" Held-out accuracy: {accuracy:.3f}." if accuracy is not None else "")
+        )
+        return out
+
+    def _watch(self, progress: "Progress") -> None:
+        """Called in the training's thread."""
+        if self._stopping.is_set():
+            raise Stopped(progress)
+        judged = "" if progress.accuracy is None else f", accuracy {progress.accuracy:.2f}"
+        self.stepped.emit(progress.step, f"Loss {progress.loss:.3f}{judged}")
+        if (began := time.monotonic()) > self._next_preview or progress.step == progress.steps:
+            self.previewed.emit(side_by_side(*progress.preview()))
+            self._next_preview = began + max(PREVIEW_SECONDS, (time.monotonic() - began) / PREVIEW_SHARE)
+
+    def _show_step(self, step: int, text: str) -> None:
+        self.progress.setValue(step)
+        self.status.setText(f"{text}\nLeft: your labels. Right: the model's.")
+
+    def _show_preview(self, picture: np.ndarray) -> None:
+        height, width, _ = picture.shape
+        pixmap = QPixmap.fromImage(
+            QImage(picture.data, width, height, 3 * width, QImage.Format.Format_RGB888)
+        )
+        self.preview.setPixmap(pixmap.scaled(self.controls.width(), 260, Qt.AspectRatioMode.KeepAspectRatio))
+
+    def _adopt(self, out: Path) -> None:
+        """The next draft and the next training start from the new model."""
+        self.model.value, self.out.value = out, None
+        self.scratch.setChecked(False)
