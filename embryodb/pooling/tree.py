@@ -93,7 +93,7 @@ class Tree:
     def whole(self) -> tuple[float, float]:
         """The time for which it shows the whole embryo: until it ends, or a fifth of its tracks have."""
         times = np.sort(self.end)
-        count = np.searchsorted(np.sort(self.birth), times, "right") - np.searchsorted(times, times)
+        count = np.searchsorted(np.sort(self.birth), times) - np.searchsorted(times, times)
         return float(self.birth.min()), float(times[count >= 0.8 * count.max()][-1])
 
     def alive(self, time: float) -> Ints:

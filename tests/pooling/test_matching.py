@@ -95,6 +95,7 @@ def test_a_symmetric_embryo_gets_doubtful_matches():
         position=np.column_stack([radius * np.cos(angle), radius * np.sin(angle), radius]),
         parent=np.where(parent < 0, -1, parent + np.arange(24) // 6 * 6),
     )
+    assert reference.tree(lineage).whole == (0, 3)  # although all cells divide at once
     pooled = pool_live({"a": lineage, "b": disguise(lineage).lineage})
     assert min(member.matches.probability.max() for member in pooled.members.values()) < 0.5
 
