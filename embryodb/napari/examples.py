@@ -10,6 +10,7 @@ from embryodb.napari.layers import PALETTE
 from embryodb.segmentation.arrays import as_volume
 from embryodb.segmentation.learning.annotations import Annotated, one_layer
 
+PREVIEW_SIDE = 256
 MOST_FRAMES = 16
 MOST_VOXELS = 2**28  # of all frames together
 
@@ -62,12 +63,15 @@ def labelled_frames(image: Any, masks: Any) -> list[Annotated]:
 
 
 def side_by_side(pixels: np.ndarray, truth: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """The plane of CZYX with most true labels, once with their outlines and once with those found, as RGB bytes."""
+    """Part of the plane of CZYX with most true labels, once with those and once with the found, as RGB bytes."""
     plane = int((truth > 0).sum(axis=(1, 2)).argmax())
-    low, high = np.percentile(pixels[0, plane], [1, 99.8])
-    grey = ((pixels[0, plane] - low) / ((high - low) or 1)).clip(0, 1)[..., None].repeat(3, axis=2)
+    objects = np.argwhere(truth[plane] > 0)
+    corner = (objects[len(objects) // 2] - PREVIEW_SIDE // 2).clip(0) if len(objects) else (0, 0)
+    window: Any = (plane, *(slice(start, start + PREVIEW_SIDE) for start in corner))
+    low, high = np.percentile(pixels[0][window], [1, 99.8])
+    grey = ((pixels[0][window] - low) / ((high - low) or 1)).clip(0, 1)[..., None].repeat(3, axis=2)
     tiles = []
-    for labels in (truth[plane], found[plane]):
+    for labels in (truth[window], found[window]):
         strength = (
             np.where(find_boundaries(labels, mode="inner"), 0.9, 0.3)[..., None] * (labels > 0)[..., None]
         )

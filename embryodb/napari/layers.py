@@ -42,7 +42,7 @@ class Axes:
     def place(self, name: str, scale: Floats | None = None, offset: Floats | None = None) -> dict[str, Any]:
         """The options that put a layer in the world, and tell the panels whose it is."""
         frames, times = self.lineage.frames, self.lineage.times
-        step = np.ptp(times) / max(np.ptp(frames), 1)
+        step = np.ptp(times) / (np.ptp(frames) or 1)
         timed = self.about.time_calibrated and np.allclose(
             times, times[0] + step * (frames - frames[0]), 0, step / 100
         )
@@ -100,7 +100,9 @@ def _channels(atlas: Atlas, axes: Axes) -> list[Layer]:
         sample = np.asarray(coarse if axes.skipped else coarse[len(coarse) // 2], float)
         low, high = np.percentile(np.nan_to_num(sample, posinf=0, neginf=0), [0.1, 99.95])
         options = {
-            **axes.place(channel, image.spacing, image.offset),
+            **axes.place(
+                f"channel {channel}" if channel.isdecimal() else channel, image.spacing, image.offset
+            ),
             "colormap": "gray" if index == nuclei else STAINS[(index - (index > nuclei)) % len(STAINS)],
             "contrast_limits": (low, high if high > low else low + 1),
             "blending": "additive",

@@ -52,7 +52,8 @@ class Panel(QWidget):
         self.form.addRow(label, box)
         return box
 
-    def add_path(self, label: str, empty: str, **options: Any) -> FileEdit:
+    def add_path(self, label: str, empty: str, **options: Any) -> Any:
+        """A field whose `value` is a Path, or None while it is empty."""
         path = FileEdit(nullable=True, **options)
         path.line_edit.native.setPlaceholderText(empty)
         path.choose_btn.text = "…"

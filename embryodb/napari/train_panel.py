@@ -56,8 +56,9 @@ class TrainPanel(Panel):
             self.column.insertWidget(place, widget)
         self._next_preview = 0.0
         self.stop_button.clicked.connect(self._stopping.set)
-        for ending in (self.destroyed, QApplication.instance().aboutToQuit):
-            ending.connect(self._stopping.set)
+        self.destroyed.connect(self._stopping.set)
+        if application := QApplication.instance():
+            application.aboutToQuit.connect(self._stopping.set)
         self.stepped.connect(self._show_step)
         self.previewed.connect(self._show_preview)
         events = self.viewer.layers.events

@@ -40,7 +40,7 @@ class Tree:
 
     @cached_property
     def width(self) -> float:
-        return np.nanmax(self.x) + 1
+        return float(np.nanmax(self.x)) + 1
 
     @cached_property
     def pitch(self) -> float:

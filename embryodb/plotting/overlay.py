@@ -90,11 +90,10 @@ def _read(atlas: Atlas, specimen: str, to: str, stage: float) -> Overlay:
 
 def _draw_view(axes: Axes, overlay: Overlay, view: list[int], dot: float) -> None:
     order, line = np.argsort(overlay.grade), dot**0.5 / 8  # sure ones first, so that they hide no doubt
-    axes.scatter(*overlay.target[:, view].T, s=dot, c="none", edgecolors=GREY, linewidths=line)
+    target, moved = overlay.target[:, view], overlay.moved[order][:, view]
+    axes.scatter(target[:, 0], target[:, 1], s=dot, c="none", edgecolors=GREY, linewidths=line)
     axes.add_collection(LineCollection(list(overlay.ties[:, :, view]), colors=GREY, linewidths=line))
-    axes.scatter(
-        *overlay.moved[order][:, view].T, s=dot, c=COLOURS[overlay.grade[order]], linewidths=0, zorder=3
-    )
+    axes.scatter(moved[:, 0], moved[:, 1], s=dot, c=COLOURS[overlay.grade[order]], linewidths=0, zorder=3)
     axes.set(aspect="equal", anchor="N")
     for layer in axes.collections:
         layer.set_rasterized(len(order) > MOST_VECTORS)

@@ -74,8 +74,9 @@ def _shown(lineage: Lineage, tops: Sequence[int]) -> NDArray[np.bool_]:
 def _by_gene(axes: Axes, tree: Tree, levels: Levels) -> None:
     raw = levels.measure == "value"
     low, high = np.nanpercentile(levels.values, [1, 99]) if raw else (0, 1)
-    scale, ramp = Normalize(low, high if high > low else low + 1), LinearSegmentedColormap.from_list("", RAMP)
-    shade = np.rint((levels.values - low) / (scale.vmax - low) * (SHADES - 1)).clip(0, SHADES - 1) + 1
+    high = high if high > low else low + 1
+    scale, ramp = Normalize(low, high), LinearSegmentedColormap.from_list("", RAMP)
+    shade = np.rint((levels.values - low) / (high - low) * (SHADES - 1)).clip(0, SHADES - 1) + 1
     shade = np.nan_to_num(shade).astype(int)
     draw_branches(axes, tree, shade, [UNMEASURED, *ramp(np.linspace(0, 1, SHADES))])
     place = axes.inset_axes((1.015, 0.1, 0.012, 0.6))

@@ -37,7 +37,7 @@ def test_uneven_or_unknown_times_count_frames(toy_atlas, about):
 
 
 def test_a_flat_fixed_image_has_no_time_and_names_its_labels(tmp_path):
-    labels = np.zeros((20, 30), np.uint8)
+    labels = np.zeros((20, 300), np.uint8)
     labels[2:6, 3:9], labels[10:16, 20:24] = 7, 3
     tifffile.imwrite(tmp_path / "flat.tif", labels * 10)
     tifffile.imwrite(tmp_path / "labels.tif", labels)
@@ -48,7 +48,7 @@ def test_a_flat_fixed_image_has_no_time_and_names_its_labels(tmp_path):
     layers = specimen_layers(atlas, "flat")
     assert [kind for *_, kind in layers] == ["image", "labels", "points"]
     features = layers[1][1]["features"]
-    assert layers[1][0].shape == (1, 20, 30)
+    assert [level.shape for level in layers[1][0]] == [(1, 20, 300), (1, 10, 150)]
     assert dict(zip(features["index"], features["name"], strict=True)) == {7: "gut", 3: ""}
 
 
