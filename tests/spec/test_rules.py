@@ -63,6 +63,10 @@ OWN = {
         "UPDATE scrna_coupling SET profiles = [1], weights = [0.5]",
         "UPDATE scrna_coupling SET profiles = [9999], weights = [1]",
     ],
+    "meshes.triangles": [
+        "UPDATE meshes SET faces = [0, 1, 999999]",
+        "UPDATE meshes SET vertices = vertices[2:]",
+    ],
     "scrna_genes.one_level_for_each_profile": ["UPDATE scrna_genes SET levels = levels[2:]"],
 }
 
