@@ -22,8 +22,11 @@ def unresolved_curation(snapshot: Snapshot) -> list[str]:
             if table == "curated_links":
                 keys = [f"{row['source']} to {row['target']}" for row in rows.to_pylist()]
                 found = np.minimum(*(rows_of_source_ids(lineage, rows[end]) for end in ("source", "target")))
-            else:
+            elif "cell_name" in rows.column_names:
                 keys, found = keys_of(rows), curated_cells(lineage, rows)
+            else:
+                ids = rows["source_id"].drop_null()
+                keys, found = ids.to_pylist(), rows_of_source_ids(lineage, ids)
             if lost := [key for key, index in zip(keys, found, strict=True) if index < 0]:
                 notes.append(f"{table} of {specimen} are kept, but these no longer resolve: {listing(lost)}.")
     return notes

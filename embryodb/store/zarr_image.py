@@ -43,7 +43,7 @@ class Image:
 
     @property
     def flat(self) -> bool:
-        return self.shape[2] == 1 and self.factor[0] == 1
+        return bool(self.shape[2] == 1 and self.factor[0] == 1)
 
     @property
     def calibrated(self) -> bool:
