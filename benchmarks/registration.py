@@ -17,8 +17,8 @@ import embryodb
 from benchmarks.harness import ROOT, data, fastest, main, measure, peer_python
 from embryodb.formats import ReadOptions, read_lineage
 from embryodb.simulate import disguise, fix, make_individual, make_species
-from tests.pooling.trials import real
-from tests.registration.trials import cloud, registered, still, store, sure, with_contacts
+from tests.pooling.trials import real, store
+from tests.registration.trials import cloud, registered, still, sure, with_contacts
 
 SCRATCH = tempfile.TemporaryDirectory()
 STAGES = (100, 180, 330)

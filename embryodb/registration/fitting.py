@@ -48,7 +48,8 @@ class Fit:
         self.points = nuclei.position @ pose[:3] + pose[3]
         self.quality, self.clues = Quality(), Clues(nuclei, model.template)
         count = len(model.template.cell)
-        self._site, self._pull = np.zeros((count, 3, 3)), np.zeros((count, 3, 1))  # for the next step
+        self._site: Floats = np.zeros((count, 3, 3))  # the sites for the next step
+        self._pull: Floats = np.zeros((count, 3, 1))
         self._before: Matching | None = None
 
     @property

@@ -30,7 +30,7 @@ class Matching:
         return (TAIL + 3) / (WIDTH + self.squared)
 
     def by_cell(self, values: Floats) -> Floats:
-        return np.bincount(self.near.ravel(), values.ravel(), len(self.alive))
+        return np.asarray(np.bincount(self.near.ravel(), values.ravel(), len(self.alive)), float)
 
     def matrix(self) -> sparse.csr_array:
         """The probabilities, as nuclei by candidates."""

@@ -95,8 +95,8 @@ def _even_rotations(count: int) -> Floats:
 
 def _distinct(turns: Floats, scores: Floats, count: int) -> tuple[Floats, Floats]:
     """The best rotations, leaving out those close to a better one."""
-    flat, left, chosen = turns.reshape(-1, 9), scores.copy(), []
+    flat, left, chosen = turns.reshape(-1, 9), scores.copy(), list[int]()
     while len(chosen) < count and np.isfinite(left.max()):
-        chosen.append(left.argmax())
+        chosen.append(int(left.argmax()))
         left[flat @ flat[chosen[-1]] > 1 + 2 * np.cos(APART)] = -np.inf
     return turns[chosen], scores[chosen]

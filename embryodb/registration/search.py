@@ -109,7 +109,7 @@ class Search:
         if self.stage is not None:
             declared = self.models.rough(self.models.target.nearest(self.stage))
             chosen.append(next(start for start in found if start[1] is declared))
-        starts = [(model, pose) for _, model, pose in chosen]
+        starts: list[tuple[Model, Floats | None]] = [(model, pose) for _, model, pose in chosen]
         starts += [(model, landmark_pose(self.nuclei, model.template, hand)) for model in rough]
         return [Fit(model, self.nuclei, pose) for model, pose in starts if pose is not None]
 

@@ -18,10 +18,11 @@ def realness(found: Explanations) -> float:
     about as well in several poses. So does a symmetric embryo, but far better in those than in the rest.
     """
     best = found.fits[0]
-    root = np.sqrt(len(best.points))
+    count, root = len(best.points), np.sqrt(len(best.points))
     alone = found.lead / root - 2.2 + 2 * min(best.gain, 0.3)
     stands_out = max(alone, (found.contrast - 0.8) * root)
-    return float(expit(3 * min(stands_out, (best.gain + 0.22) * root)))
+    luck = max(19 - count / 5.5, 0)  # some affine map fits any dozen points
+    return float(expit(3 * min(stands_out, ((best.gain + 0.22) * count - luck) / root)))
 
 
 def outside(target: Target, count: int, index: int | None, stage: float | None) -> str | None:

@@ -12,8 +12,8 @@ from embryodb.errors import EmbryoDBError
 from embryodb.lineage import build_lineage
 from embryodb.registration.labelling import common_labels
 from embryodb.simulate import disguise, fix, make_individual, make_species
-from tests.pooling.trials import between, real
-from tests.registration.trials import cloud, registered, still, store, sure, with_contacts
+from tests.pooling.trials import between, real, store
+from tests.registration.trials import cloud, registered, still, sure, with_contacts
 
 SPECIES = make_species(2, cells=130)
 
@@ -25,7 +25,9 @@ def embryo(seed, **options):
 @pytest.fixture(scope="module")
 def pooled(tmp_path_factory):
     lineages = {f"live {seed}": embryo(seed).lineage for seed in range(3)}
-    atlas = store(tmp_path_factory.mktemp("register") / "a.atlas", lineages, start_time=0.0)
+    atlas = store(
+        tmp_path_factory.mktemp("register") / "a.atlas", lineages, start_time=dict.fromkeys(lineages, 0.0)
+    )
     embryodb.pool(atlas)
     return atlas
 
@@ -98,6 +100,13 @@ def test_what_does_not_fit_fails_and_leaves_nothing(atlas):
         assert rows(atlas, f"FROM {table} WHERE specimen LIKE 'still%'").empty
 
 
+def test_a_dozen_random_points_fit_nothing(tmp_path):
+    rng = np.random.default_rng(0)
+    target, *others = (cloud(rng.uniform(size=(12, 3))) for _ in range(7))
+    scored = registered(store(tmp_path / "a.atlas", {"few": target}), map(disguise, [target, *others]), "few")
+    assert [one.outcome.status for one in scored] == ["ok"] + ["failed"] * 6
+
+
 @pytest.mark.parametrize(
     ("movie", "time", "word"), [({"end": 0.5}, 105, "older"), ({"start": 0.8}, 15, "younger")]
 )
@@ -122,7 +131,7 @@ def test_a_declared_stage_decides_between_equal_frames(tmp_path):
     frames = {"frame": np.repeat(np.arange(30), 40), "frame_times": {n: 10.0 * n for n in range(30)}}
     parent = np.arange(-40, 29 * 40).clip(-1)
     resting = build_lineage(position=np.tile(points, (30, 1)), parent=parent, **frames)
-    atlas = store(tmp_path / "a.atlas", {"resting": resting}, start_time=0.0)
+    atlas = store(tmp_path / "a.atlas", {"resting": resting}, start_time={"resting": 0.0})
     assert registered(atlas, [disguise(cloud(points))], "resting", stage=210.0)[0].outcome.target_time == 210
 
 

@@ -6,19 +6,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 import embryodb
-from embryodb.atlas import transaction
 from embryodb.lineage import Contacts, build_lineage
 from embryodb.simulate import disguise
-from embryodb.store.specimens import Specimen, write_lineage, write_specimen
-
-
-def store(atlas, lineages, **about):
-    with transaction(atlas, "import", {}, create=True) as run:
-        for name, lineage in lineages.items():
-            kind = "live" if len(lineage.frames) > 1 else "fixed"
-            write_specimen(run, Specimen(name, kind, time_calibrated=lineage.time_calibrated, **about))
-            write_lineage(run, name, lineage)
-    return atlas
+from tests.pooling.trials import store
 
 
 def cloud(position, **columns):
@@ -50,7 +40,7 @@ class Scored:
 def registered(atlas, hidden, to, stage=None, **options):
     """Store disguised specimens, register them, and score each. Failures score nothing."""
     specimens = {f"still {number}": one for number, one in enumerate(hidden)}
-    store(atlas, {name: one.lineage for name, one in specimens.items()}, stage=stage)
+    store(atlas, specimens, stage=dict.fromkeys(specimens, stage))
     outcomes = embryodb.register(atlas, *specimens, to=to, **options).outcomes
     best = embryodb.open(atlas).sql(
         """SELECT m.specimen, m.cell, c.name, m.probability FROM matches m
