@@ -48,6 +48,8 @@ def _hex_colour(linear: list[float]) -> str:
 
 def read(path: Path) -> list[Mesh]:
     """Each object that has triangles, where the scene places it."""
+    if not path.is_file():
+        raise EmbryoDBError(f"{path}: there is no such file. Check the path.")
     with reading(path, "glTF"):
         meshes = list(_Scene(path).meshes())
         if not meshes:
@@ -95,8 +97,8 @@ class _Scene:
         for one in primitives:
             points.append(own := self._accessor(one["attributes"]["POSITION"], 3))
             corners = self._accessor(one["indices"], 1) if "indices" in one else np.arange(len(own))
-            if corners.max() >= len(own) or not np.isfinite(own).all():
-                raise ValueError(f"{name} has a vertex that is missing or not finite")
+            if corners.max() >= len(own) or corners.dtype.kind == "f":
+                raise ValueError(f"a vertex of {name} is missing")
             triangles.append(corners.astype(np.int64).reshape(-1, 3) + count)
             count += len(own)
         faces = np.vstack(triangles)[:, :: -1 if np.linalg.det(matrix) < 0 else 1]
@@ -106,6 +108,8 @@ class _Scene:
         colour = material.get("pbrMetallicRoughness", {}).get("baseColorFactor")
         extras = node["extras"] if isinstance(node.get("extras"), dict) else {}
         vertices = np.vstack(points) @ matrix[:3, :3].T + matrix[:3, 3]
+        if not (np.abs(vertices) < np.finfo(np.float32).max).all():
+            raise ValueError(f"a vertex of {name} is not finite")
         return Mesh(name, vertices, faces, colour and _hex_colour(colour), extras, group)
 
     def _accessor(self, index: int, width: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Answer the page's SQL box, and say what its result means for each nucleus of a specimen."""
 
 import json
+import os
 import subprocess
 import sys
 from typing import Any
@@ -36,8 +37,11 @@ def answer(snapshot: Snapshot, specimen: str, lineage: Lineage, query: str) -> d
 
 def _in_sandbox(snapshot: Snapshot, query: str) -> dict[str, Any]:
     command = [sys.executable, "-P", "-m", sandbox.__name__, snapshot.root, str(snapshot.manifest["commit"])]
+    small = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # each thread would take from the memory cap
     try:
-        done = subprocess.run(command, input=json.dumps(query).encode(), capture_output=True, timeout=SECONDS)
+        done = subprocess.run(
+            command, input=json.dumps(query).encode(), capture_output=True, timeout=SECONDS, env=small
+        )
     except subprocess.TimeoutExpired:
         raise EmbryoDBError(
             f"The query was stopped after {SECONDS} s. `embryodb sql` has no limit."

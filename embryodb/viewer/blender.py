@@ -14,16 +14,16 @@ import numpy as np
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.errors import EmbryoDBError, listing
-from embryodb.expression.spans import read_probability
 from embryodb.formats import gltf, gltf_writer
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Ints
 from embryodb.scrna.stains import measured_genes, rows_at
+from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage
 from embryodb.text import counted
 from embryodb.viewer import palettes, tree
-from embryodb.viewer.measures import gene_scores
+from embryodb.viewer.measures import gene_scores, gene_states
 from embryodb.viewer.meshing import sphere
 from embryodb.viewer.shapes import frame_meshes
 from embryodb.viewer.sizes import drawn_radii
@@ -85,8 +85,12 @@ def _colours(
         return [(*palettes.CATEGORIES, palettes.NEUTRAL)[index] for index in founder]
     on = np.zeros(len(rows))
     for bit, gene in enumerate(measured_genes(snapshot, specimen, genes)):
-        read = read_probability if snapshot.parts("expression_spans", specimen, gene=gene) else gene_scores
-        on += 2**bit * np.round(read(snapshot, specimen, lineage, gene)[rows])
+        if snapshot.parts("expression_spans", specimen, gene=gene):
+            known = gene_states(snapshot, specimen, lineage, gene)
+            state = np.where(known["evidence"] == EVIDENCE.index("prior"), np.nan, known["state"])
+        else:
+            state = np.round(gene_scores(snapshot, specimen, lineage, gene))
+        on += 2**bit * state[rows]
     return [palettes.MISSING if np.isnan(bits) else palettes.GENES[int(bits)] for bits in on]
 
 

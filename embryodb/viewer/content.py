@@ -20,6 +20,7 @@ from embryodb.viewer.sizes import drawn_radii
 
 IMAGE_VOXELS = 2**23  # of one channel of one frame
 MESH_VERTICES = 120_000  # of one frame
+OBLIQUE = Rotation.from_euler("YX", [25, -18], degrees=True).as_matrix()  # so that all three slices show
 
 Content = dict[str, Any]
 
@@ -98,11 +99,13 @@ class SpecimenContent:
 
     @cached_property
     def _pose(self) -> Content:
-        """The box to show, and the turn of the camera: as the image lies, or else with the long axis level."""
+        """The box to show, and the turn of the camera: towards the image, or else with the long axis level."""
         axes, margin = np.diag([1.0, -1, -1]), 0.0
         if self.images:
             image = self.images[0]
-            points = (image.offset + np.outer([0, 1], image.shape[2:]) * image.spacing)[:, ::-1]
+            corners = np.array(list(np.ndindex(2, 2, 2))) * image.shape[2:]
+            points = (image.offset + corners * image.spacing)[:, ::-1]
+            axes = axes if image.flat else axes @ OBLIQUE
         else:
             points = self.lineage.position[:: len(self.lineage) // 50_000 + 1]
             margin = float(np.median(drawn_radii(self.lineage, max(self.rows, key=len))))

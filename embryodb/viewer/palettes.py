@@ -20,4 +20,4 @@ GENES = ("#D4D7DC", "#D55E00", "#0072B2", "#CC79A7", "#009E73", "#F0E442", "#56B
 AMOUNTS = ("#440154", "#472D7B", "#3B528B", "#2C728E", "#21918C", "#28AE80", "#5EC962", "#ADDC30", "#FDE725")
 
 NEUTRAL = "#8A919C"  # a cell that is in no category
-MISSING = "#F1ECE2"  # nothing is known
+MISSING = "#EDE0BC"  # nothing is known

@@ -23,7 +23,7 @@ SHOWN_ROWS, SHOWN_LETTERS = 50, 200
 KEYS = ("specimen", "nucleus", "cell", "name", "frame")
 HARMLESS = {"range", "generate_series", "unnest"}  # other table functions may write, as `enable_logging` does
 READING = {"SELECT_NODE", "SET_OPERATION_NODE", "CTE_NODE", "RECURSIVE_CTE_NODE"}
-NUMBERS = ("int", "float", "double", "decimal")
+NUMBERS = ("int", "integer", "float", "double", "decimal")
 
 
 def locked_session(snapshot: Snapshot) -> Session:
@@ -80,7 +80,7 @@ def run(snapshot: Snapshot, query: str) -> dict[str, Any]:
         wanted = {key: f"#{places[key]}::VARCHAR" for key in KEYS if key in places}
         others = [place for name, place in places.items() if name not in KEYS]
         if value := places.get("value") or (len(others) == 1 and others[0]):
-            numeric = any(kind in result.types[value - 1].id for kind in NUMBERS)
+            numeric = result.types[value - 1].id.endswith(NUMBERS)
             wanted["value"] = f"try_cast(#{value} AS DOUBLE)" if numeric else f"#{value}::VARCHAR"
         return {
             "columns": result.columns,
@@ -92,7 +92,8 @@ def run(snapshot: Snapshot, query: str) -> dict[str, Any]:
 
 
 def main(root: str, commit: str) -> None:
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
+    if sys.platform == "linux":  # macOS refuses this limit
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     try:
         result = run(open_snapshot(root, int(commit)), json.load(sys.stdin))
     except EmbryoDBError as error:

@@ -13,11 +13,18 @@ function showLegend({ legend: { title, note, entries, ramp, low, high }, shape }
   const row = (...children) => element("div", { className: "inline" }, ...children);
   const text = (words) => element("span", {}, words);
   const steps = ramp?.filter((_, at) => at % 2).map(swatch);
-  const amounts = ramp ? [row(text(figure(low)), element("div", { className: "ramp" }, ...steps), text(figure(high)))] : [];
+  const amounts = ramp
+    ? [row(text(figure(low)), element("div", { className: "ramp" }, ...steps), text(figure(high)))]
+    : [];
   const notes = [note, shape === "ellipsoids" && "Ellipsoids reach one SD between embryos; a dot has none"];
   $("legend").replaceChildren(
     element("b", {}, title),
-    element("div", { className: "entries" }, ...amounts, ...entries.map(([colour, name]) => row(swatch(colour), text(name)))),
+    element(
+      "div",
+      { className: "entries" },
+      ...amounts,
+      ...entries.map(([colour, name]) => row(swatch(colour), text(name))),
+    ),
     ...notes.filter(Boolean).map((words) => element("small", {}, words)),
   );
 }
@@ -25,13 +32,15 @@ function showLegend({ legend: { title, note, entries, ramp, low, high }, shape }
 function showCaptions(moment) {
   const captions = moment.sides.map((side) => {
     const { specimen, index, matches, count, clock } = side;
-    const facts = side.absent ? ["not filmed or registered at this time"] : [
-      specimen.kind === "fixed" ? "fixed" : specimen.time(index),
-      counted(count, "nucleus", "nuclei"),
-      matches && `${figure(clock[index])} ${moment.reference.timeUnit} in ${moment.reference.name}`,
-      isBackdrop(side, moment) && `as glass, with ${counted(moment.matchCount, "match", "matches")}`,
-      side === moment.other && !moment.aligned && "not aligned",
-    ];
+    const facts = side.absent
+      ? ["not filmed or registered at this time"]
+      : [
+          specimen.kind === "fixed" ? "fixed" : specimen.times.length > 1 && specimen.time(index),
+          counted(count, "nucleus", "nuclei"),
+          matches && `${figure(clock[index])} ${moment.reference.timeUnit} in ${moment.reference.name}`,
+          isBackdrop(side, moment) && `as glass, with ${counted(moment.matchCount, "match", "matches")}`,
+          side === moment.other && !moment.aligned && "not aligned",
+        ];
     return element("div", {}, element("b", {}, specimen.name), element("span", {}, facts.filter(Boolean).join(" · ")));
   });
   $("captions").replaceChildren(...captions);
@@ -44,7 +53,10 @@ function showScale(pixel, sides) {
   const length = roundStep(100 * pixel);
   const bar = element("i");
   bar.style.width = `${length / pixel}px`;
-  $("scale").replaceChildren(element("span", {}, `${figure(length)} ${aligned ? reference.lengthUnit : [...units][0]}`), bar);
+  $("scale").replaceChildren(
+    element("span", {}, `${figure(length)} ${aligned ? reference.lengthUnit : [...units][0]}`),
+    bar,
+  );
   $("scale").hidden = !aligned && units.size !== 1;
 }
 

@@ -10,7 +10,9 @@ async function showCharts({ main: { specimen, index }, genes, depth, colouring, 
   const colours = [atlas.palettes.genes[2], atlas.palettes.genes[1]];
   const charts = [[`Variance of position (${specimen.lengthUnit}²)`, position]];
   if (gene) charts.push([`Variance of ${name} ${gene.state ? "probability" : "score"}`, gene.variance]);
-  $("charts").replaceChildren(...charts.map(([title, series]) => chart(specimen, index, title, series[depth], colours)));
+  $("charts").replaceChildren(
+    ...charts.map(([title, series]) => chart(specimen, index, title, series[depth], colours)),
+  );
 }
 
 function chart(specimen, index, title, series, colours) {
@@ -24,24 +26,41 @@ function chart(specimen, index, title, series, colours) {
   const text = (words, x, y, anchor, more) => shape("text", { x, y, "text-anchor": anchor, ...more }, words);
   const ticks = (low, top, count) => {
     const step = roundStep((top - low) / count);
-    return Array.from({ length: Math.floor(top / step) - Math.ceil(low / step) + 1 }, (_, at) => (Math.ceil(low / step) + at) * step);
+    return Array.from(
+      { length: Math.floor(top / step) - Math.ceil(low / step) + 1 },
+      (_, at) => (Math.ceil(low / step) + at) * step,
+    );
   };
   const parts = [text(title, 0, 13, "start", { class: "title" }), text(specimen.timeUnit, 0, floor + 15, "start")];
   for (const value of ticks(0, high, 1.6)) {
-    parts.push(line(`M${AXIS.left} ${y(value)}H${x(times.at(-1))}`, "#e0e3e8"), text(figure(value), AXIS.left - 6, y(value) + 4, "end"));
+    parts.push(
+      line(`M${AXIS.left} ${y(value)}H${x(times.at(-1))}`, "#e0e3e8"),
+      text(figure(value), AXIS.left - 6, y(value) + 4, "end"),
+    );
   }
   for (const time of ticks(times[0], times.at(-1), 4)) parts.push(text(figure(time), x(time), floor + 15, "middle"));
   series.forEach((values, which) => {
-    const steps = times.map((time, at) => (Number.isNaN(values[at]) ? "" : `${values[at - 1] >= 0 ? "L" : "M"}${x(time)} ${y(values[at])}h0`));
+    const steps = times.map((time, at) =>
+      Number.isNaN(values[at]) ? "" : `${values[at - 1] >= 0 ? "L" : "M"}${x(time)} ${y(values[at])}h0`,
+    );
     const left = width - [140, 76][which];
     parts.push(
-      line(`${steps.join("")}M${left} 9h12`, colours[which], { "stroke-width": 1.75, "stroke-linecap": "round", "stroke-linejoin": "round" }),
+      line(`${steps.join("")}M${left} 9h12`, colours[which], {
+        "stroke-width": 1.75,
+        "stroke-linecap": "round",
+        "stroke-linejoin": "round",
+      }),
       text(["within", "between"][which], left + 17, 13, "start"),
     );
   });
   parts.push(line(`M${x(times[index])} ${CHART.top - 6}V${floor}`, "#1f2530", { "stroke-dasharray": "3 2" }));
   const now = series.map((values) => (values[index] >= 0 ? figure(values[index]) : "unknown"));
-  const made = shape("svg", { height: CHART.height, role: "img" }, shape("title", {}, `${title}: ${now[0]} within lineages, ${now[1]} between`), ...parts);
+  const made = shape(
+    "svg",
+    { height: CHART.height, role: "img" },
+    shape("title", {}, `${title}: ${now[0]} within lineages, ${now[1]} between`),
+    ...parts,
+  );
   made.onclick = (event) => goTo(nearest(times.map(x), event.clientX - made.getBoundingClientRect().x));
   return made;
 }

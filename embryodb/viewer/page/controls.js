@@ -2,8 +2,16 @@
 "use strict";
 
 const NAMES = {
-  overlay: "Overlaid, with matches", side: "Side by side",
-  nuclei: "Meshes", cells: "Meshes of whole cells", spheres: "Spheres", ellipsoids: "Uncertainty ellipsoids",
+  overlay: "Overlaid, with matches",
+  side: "Side by side",
+  mixed: "Glass where off",
+  solid: "All solid",
+  glass: "All glass",
+  nuclei: "Meshes",
+  cells: "Meshes of whole cells",
+  spheres: "Spheres",
+  none: "None",
+  ellipsoids: "Uncertainty ellipsoids",
 };
 const TURNS = { XY: [1, 0, 0, 0], XZ: [1, 0, 0, 1], YZ: [1, 1, 1, 1] }; // as quaternions
 const OWN_SETTINGS = ["frame", "cell", "camera", "tree", "depth", "x", "y", "z", "channel"]; // of one specimen
@@ -19,17 +27,30 @@ function fill(id, options, chosen) {
 }
 
 function showControls(moment) {
-  const { atlas, main: { specimen, index }, other, slices } = moment;
+  const {
+    atlas,
+    main: { specimen, index },
+    other,
+    slices,
+  } = moment;
   const specimens = atlas.specimens.map(({ name }) => [name, name]);
   const named = (keys) => keys.map((key) => [key, NAMES[key]]);
   fill("specimen", specimens, specimen.name);
   fill("other", [["", "Nothing"], ...specimens.toSpliced(specimen.number, 1)], other?.specimen.name ?? "");
   fill("compare", named(moment.layouts), moment.layout);
-  fill("colour", moment.colourings.map((key) => [key, COLOURINGS[key].name]), moment.colouring);
-  fill("depth", [0, 1, 2, 3].map((depth) => [depth, depth ? `Generation ${depth}` : "First cells"]), moment.depth);
+  fill(
+    "colour",
+    moment.colourings.map((key) => [key, COLOURINGS[key].name]),
+    moment.colouring,
+  );
+  fill(
+    "depth",
+    [0, 1, 2, 3].map((depth) => [depth, depth ? `Generation ${depth}` : "First cells"]),
+    moment.depth,
+  );
   fill("shape", named(moment.shapes), moment.shape);
   showGenes(moment);
-  $("solid").checked = Boolean(view.text("solid"));
+  fill("surface", named(SURFACES), moment.surface);
   $("size").value = view.number("size", 1);
   $("size").parentElement.hidden = moment.shape !== "spheres";
   $("timeline").hidden = specimen.frames.length < 2;
@@ -39,7 +60,11 @@ function showControls(moment) {
   $("time").value = `${specimen.time(index)} · frame ${specimen.frames[index]}`;
   $("slices").hidden = !slices;
   if (!slices) return;
-  fill("channel", slices.channels.map((name, at) => [at, name]), slices.channel);
+  fill(
+    "channel",
+    slices.channels.map((name, at) => [at, name]),
+    slices.channel,
+  );
   $("gain").value = slices.gain;
   [..."xyz"].forEach((axis, at) => {
     const [plane, size] = [slices.planes[at], slices.shape[at]];
@@ -55,17 +80,20 @@ function showGenes({ geneNames, genes, colouring }) {
     $("genes").replaceChildren(...geneNames.map((name) => element("label", { className: "inline" }, box(name), name)));
   }
   Object.assign($("genes"), { listed, hidden: !geneNames.length });
-  for (const box of $("genes").querySelectorAll("input")) box.checked = COLOURINGS[colouring].genes && genes.includes(box.value);
+  for (const box of $("genes").querySelectorAll("input"))
+    box.checked = COLOURINGS[colouring].genes && genes.includes(box.value);
 }
 
 function watchControls() {
   const reset = Object.fromEntries(OWN_SETTINGS.map((key) => [key, null]));
   $("specimen").onchange = ({ target }) => change({ ...reset, specimen: target.value });
-  $("other").onchange = ({ target }) => change({ other: target.value || null, compare: null, frame: null, camera: null });
-  for (const id of ["compare", "colour", "depth", "shape", "channel"]) $(id).onchange = () => change({ [id]: $(id).value });
+  $("other").onchange = ({ target }) =>
+    change({ other: target.value || null, compare: null, frame: null, camera: null });
+  for (const id of ["compare", "colour", "depth", "shape", "surface", "channel"])
+    $(id).onchange = () => change({ [id]: $(id).value });
   for (const id of ["size", "gain", "x", "y", "z"]) $(id).oninput = () => change({ [id]: $(id).value });
-  for (const axis of "xyz") $(`show-${axis}`).onchange = ({ target }) => change({ [axis]: target.checked ? $(axis).value : -1 });
-  $("solid").onchange = ({ target }) => change({ solid: target.checked ? 1 : null });
+  for (const axis of "xyz")
+    $(`show-${axis}`).onchange = ({ target }) => change({ [axis]: target.checked ? $(axis).value : -1 });
   $("frame").oninput = ({ target }) => goTo(target.valueAsNumber);
   $("genes").onchange = ({ target }) => toggleGene(target.value, target.checked);
   $("search").oninput = suggestNames;
@@ -74,7 +102,10 @@ function watchControls() {
   $("save").onclick = () => savePicture(page.stage, page.moment.main.specimen.name);
   for (const button of $("turns").children) {
     const turn = TURNS[button.textContent];
-    button.onclick = () => (turn ? page.stage.move({ turn: new THREE.Quaternion(...turn).normalize() }) : change({ camera: null, tree: null }));
+    button.onclick = () =>
+      turn
+        ? page.stage.move({ turn: new THREE.Quaternion(...turn).normalize() })
+        : change({ camera: null, tree: null });
   }
   document.onkeydown = ({ key, target }) => {
     const step = { ArrowLeft: -1, ArrowRight: 1 }[key];

@@ -24,7 +24,8 @@ function runScript(src) {
   const script = element("script", { src });
   return new Promise((resolve, reject) => {
     script.onload = () => resolve(script.packed);
-    script.onerror = () => reject(new Error(`${src} cannot be loaded. If the page is served, see what embryodb printed.`));
+    script.onerror = () =>
+      reject(new Error(`${src} cannot be loaded. If the page is served, see what embryodb printed.`));
     document.head.append(script);
   }).finally(() => script.remove());
 }

@@ -12,17 +12,27 @@ async function showDetails(moment) {
     const facts = [...cellFacts(moment), ...(await nucleusFacts(moment))].filter(Boolean);
     $("details").replaceChildren(
       element("header", {}, ...line.slice(-60), element("h2", {}, specimen.label(cell)), link(-1, "Clear")),
-      element("dl", {}, ...facts.map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value)))),
+      element(
+        "dl",
+        {},
+        ...facts.map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value))),
+      ),
+    );
+  } else {
+    $("details").replaceChildren(
+      element("p", {}, "Click a cell to see its ancestors, clone and values. Drag to turn, Shift-drag to move."),
     );
   }
-  $("details").hidden = cell < 0;
 }
 
 function cellFacts({ main: { specimen, matches, frame }, cell, reference }) {
   const { first, last, end, generation, presence, spread, timing } = specimen.cells;
   const alive = frame.cell.filter((one) => one >= cell && one < end[cell]).length;
-  const matched = matches?.cell[cell] >= 0 ? `${reference.label(matches.cell[cell])}, p = ${matches.probability[cell].toFixed(2)}` : "none";
-  const movie = specimen.kind !== "fixed";
+  const matched =
+    matches?.cell[cell] >= 0
+      ? `${reference.label(matches.cell[cell])}, p = ${matches.probability[cell].toFixed(2)}`
+      : "none";
+  const movie = specimen.times.length > 1;
   return [
     movie && ["Generation", generation[cell]],
     movie && ["Life", `${figure(specimen.times[first[cell]])} to ${specimen.time(last[cell])}`],
@@ -50,7 +60,10 @@ async function nucleusFacts({ main: { specimen, frame, index }, cell, genes, atl
   });
   const result = answer?.values?.[row];
   return [
-    at >= 0 && ["x, y, z", `${Array.from(frame.position.subarray(3 * at, 3 * at + 3), figure).join(", ")} ${specimen.lengthUnit}`],
+    at >= 0 && [
+      "x, y, z",
+      `${Array.from(frame.position.subarray(3 * at, 3 * at + 3), figure).join(", ")} ${specimen.lengthUnit}`,
+    ],
     ...values,
     Number.isFinite(result) && [(answer.title ?? "SQL") + when, answer.categories?.[result] ?? figure(result)],
   ];

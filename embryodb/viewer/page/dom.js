@@ -25,7 +25,10 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 const counted = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 
-const figure = (value) => (Math.abs(value) >= 100 ? Math.round(value) : +value.toPrecision(3)).toLocaleString("en", { maximumSignificantDigits: 15 });
+const figure = (value) =>
+  (Math.abs(value) >= 100 ? Math.round(value) : +value.toPrecision(3)).toLocaleString("en", {
+    maximumSignificantDigits: 15,
+  });
 
 /** The greatest of 1, 2, 5, 10, 20 and so on that is at most a value. */
 function roundStep(value) {

@@ -47,11 +47,13 @@ const MATERIALS = {
         gl_Position = projectionMatrix * modelViewMatrix * vec4(position, 1);
       }`,
     fragmentShader: `
+      // A grey rim tells one dark plane from another.
       uniform sampler2D pixels;
       uniform float gain;
       varying vec2 place;
       void main() {
-        gl_FragColor = vec4(vec3(gain * texture(pixels, place).r), 1);
+        vec2 inside = min(place, 1.0 - place) / fwidth(place);
+        gl_FragColor = vec4(vec3(min(inside.x, inside.y) < 1.5 ? 0.55 : gain * texture(pixels, place).r), 1);
       }`,
   }),
 };

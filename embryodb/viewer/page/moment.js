@@ -1,11 +1,15 @@
 // Works out what the view asks for, and loads it: one or two sides, each a specimen in one frame.
 "use strict";
 
+const SURFACES = ["mixed", "solid", "glass"];
 const MESHED_NUCLEI = 1000; // with more in a frame, spheres are the default
 
 async function loadMoment(atlas) {
   const names = atlas.specimens.map((entry) => entry.name);
-  const usual = Math.max(0, atlas.specimens.findIndex((entry) => entry.canonical));
+  const usual = Math.max(
+    0,
+    atlas.specimens.findIndex((entry) => entry.canonical),
+  );
   const [first, second] = ["specimen", "other"].map((key) => names.indexOf(view.text(key)));
   if (first < 0 && view.text("specimen")) tell(`There is no specimen ${view.text("specimen")}.`);
   const numbers = new Set([first < 0 ? usual : first, second].filter((number) => number >= 0));
@@ -21,7 +25,9 @@ async function loadMoment(atlas) {
   chooseFrames(moment);
   chooseShape(moment);
   moment.cell = main.specimen.find(view.text("cell"));
-  moment.depth = Math.round(view.number("depth", (other && reference ? reference : founderSource(main, moment)).depth, 0, 3));
+  moment.depth = Math.round(
+    view.number("depth", (other && reference ? reference : founderSource(main, moment)).depth, 0, 3),
+  );
   await Promise.all([...sides.map((side) => loadFrame(side, moment)), loadSlices(moment)]);
   return moment;
 }
@@ -49,7 +55,12 @@ function founderSource({ specimen, matches }, { aligned, reference }) {
 function chooseFrames({ main, other, aligned }) {
   const { frames, counts } = main.specimen;
   const stained = other?.specimen.kind === "fixed" && aligned;
-  const usual = stained ? nearest(main.clock, other.clock[0]) : nearest(counts, counts.reduce((a, b) => Math.max(a, b)));
+  const usual = stained
+    ? nearest(main.clock, other.clock[0])
+    : nearest(
+        counts,
+        counts.reduce((a, b) => Math.max(a, b)),
+      );
   main.index = nearest(frames, view.number("frame", frames[usual]));
   if (!other) return;
   const [now, { clock }] = [main.clock[main.index], other];
@@ -64,14 +75,20 @@ function chooseShape(moment) {
   const few = specimen.counts.every((count) => count <= MESHED_NUCLEI);
   moment.shapes = few ? [...meshes, "spheres"] : ["spheres", ...meshes];
   if (moment.sides.some((side) => side.specimen.canonical)) moment.shapes.push("ellipsoids");
+  if (specimen.image) moment.shapes.push("none");
   moment.shape = view.choice("shape", moment.shapes);
+  moment.surface = view.choice("surface", SURFACES);
 }
 
 async function loadFrame(side, { aligned, reference, shape }) {
   const { specimen, index } = side;
   const meshed = specimen.meshes.includes(shape);
-  [side.frame, side.mesh] = await Promise.all([specimen.load(`frame-${index}`), meshed && specimen.load(`${shape}-${index}`)]);
-  const placed = aligned && side.matches ? side.frame.moved[reference.number] : { position: side.frame.position, scale: 1 };
+  [side.frame, side.mesh] = await Promise.all([
+    specimen.load(`frame-${index}`),
+    meshed && specimen.load(`${shape}-${index}`),
+  ]);
+  const placed =
+    aligned && side.matches ? side.frame.moved[reference.number] : { position: side.frame.position, scale: 1 };
   side.absent ||= !placed;
   Object.assign(side, placed, { count: side.absent ? 0 : side.frame.cell.length });
 }

@@ -34,9 +34,10 @@ function tintsOf(side, moment) {
   return Array.from({ length: side.count }, (_, at) => {
     const tint = side.paint(cell[at], row[at]);
     const chosen = moment.cell >= 0 && inChosenLine(side, cell[at], moment);
-    if (moment.cell >= 0 && !chosen) return view.text("solid") ? mix(tint, [1, 1, 1, 1], 0.75) : tint.with(3, FADED);
+    if (moment.cell >= 0 && !chosen)
+      return moment.surface === "solid" ? mix(tint, [1, 1, 1, 1], 0.75) : tint.with(3, FADED);
     if (isBackdrop(side, moment) || presence?.[cell[at]] < USUALLY_PRESENT) return tint.with(3, GLASS);
-    return chosen ? tint.with(3, 1) : tint;
+    return tint.with(3, Math.min(chosen ? 1 : tint[3], moment.surface === "glass" ? 0.99 : 1));
   });
 }
 
@@ -55,7 +56,10 @@ function spheres(side, moment, tints, meshed) {
     const r = (side.radius[at] = spread || frame.radius[at] * (axes ? 0.25 : size * small) * side.scale);
     const m = spread ? own : [r, 0, 0, 0, r, 0, 0, 0, r];
     if (meshed.has(at)) continue;
-    matrices.set([m[0], m[1], m[2], 0, m[3], m[4], m[5], 0, m[6], m[7], m[8], 0, ...position.subarray(3 * at, 3 * at + 3), 1], 16 * at);
+    matrices.set(
+      [m[0], m[1], m[2], 0, m[3], m[4], m[5], 0, m[6], m[7], m[8], 0, ...position.subarray(3 * at, 3 * at + 3), 1],
+      16 * at,
+    );
     colours.set(tints[at], 4 * at);
   }
   const around = clamp(2 * Math.round(220 / Math.sqrt(count)), 8, 36);
@@ -63,11 +67,16 @@ function spheres(side, moment, tints, meshed) {
   geometry.setAttribute("tint", new THREE.InstancedBufferAttribute(colours, 4));
   const instanceMatrix = new THREE.InstancedBufferAttribute(matrices, 16);
   const shown = tints.filter((_, at) => !meshed.has(at));
-  return materialsFor(shown).map((material) => Object.assign(new THREE.InstancedMesh(geometry, material, 0), { count, instanceMatrix }));
+  return materialsFor(shown).map((material) =>
+    Object.assign(new THREE.InstancedMesh(geometry, material, 0), { count, instanceMatrix }),
+  );
 }
 
 function materialsFor(tints) {
-  return [tints.some((tint) => tint[3] === 1) && MATERIALS.solid, tints.some((tint) => tint[3] < 1) && MATERIALS.glass].filter(Boolean);
+  return [
+    tints.some((tint) => tint[3] === 1) && MATERIALS.solid,
+    tints.some((tint) => tint[3] < 1) && MATERIALS.glass,
+  ].filter(Boolean);
 }
 
 function meshes(side, moment, tints) {
@@ -84,7 +93,9 @@ function meshes(side, moment, tints) {
 /** A line from each nucleus of one side to that of the other that is the same cell. */
 function matchLines(moment) {
   const { main, other } = moment;
-  const placeOf = new Map(Array.from(other.frame.cell.subarray(0, other.count), (cell, at) => [other.common(cell), at]));
+  const placeOf = new Map(
+    Array.from(other.frame.cell.subarray(0, other.count), (cell, at) => [other.common(cell), at]),
+  );
   placeOf.delete(-1);
   const ends = [];
   main.frame.cell.subarray(0, main.count).forEach((cell, at) => {
@@ -101,12 +112,26 @@ function slice({ shape, spacing, offset, pixels, gain }, axis, index) {
   const [across, down] = [0, 1, 2].filter((other) => other !== axis);
   const strides = [1, shape[0], shape[0] * shape[1]];
   const plane = new Uint8Array(shape[across] * shape[down]).map(
-    (_, at) => pixels[index * strides[axis] + (at % shape[across]) * strides[across] + Math.floor(at / shape[across]) * strides[down]],
+    (_, at) =>
+      pixels[
+        index * strides[axis] + (at % shape[across]) * strides[across] + Math.floor(at / shape[across]) * strides[down]
+      ],
   );
   const texture = new THREE.DataTexture(plane, shape[across], shape[down], THREE.RedFormat);
   Object.assign(texture, { minFilter: THREE.LinearFilter, magFilter: THREE.LinearFilter, needsUpdate: true });
-  const corners = [[0, 0], [1, 0], [1, 1], [0, 0], [1, 1], [0, 1]];
-  const voxels = corners.map(([u, v]) => ({ [axis]: index, [across]: u * shape[across] - 0.5, [down]: v * shape[down] - 0.5 }));
+  const corners = [
+    [0, 0],
+    [1, 0],
+    [1, 1],
+    [0, 0],
+    [1, 1],
+    [0, 1],
+  ];
+  const voxels = corners.map(([u, v]) => ({
+    [axis]: index,
+    [across]: u * shape[across] - 0.5,
+    [down]: v * shape[down] - 0.5,
+  }));
   const points = voxels.flatMap((voxel) => offset.map((start, along) => start + voxel[along] * spacing[along]));
   const geometry = geometryOf({ position: [new Float32Array(points), 3], uv: [new Float32Array(corners.flat()), 2] });
   geometry.addEventListener("dispose", () => texture.dispose());

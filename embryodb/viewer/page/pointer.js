@@ -40,7 +40,9 @@ function watchStage(stage) {
       const { turn, across, up } = stage.camera;
       if (shifting) return stage.move({ across: across - right * stage.pixel, up: up + down * stage.pixel });
       const axis = new THREE.Vector3(down, right, 0).normalize();
-      stage.move({ turn: turn.multiply(new THREE.Quaternion().setFromAxisAngle(axis, -TURN * Math.hypot(right, down))) });
+      stage.move({
+        turn: turn.multiply(new THREE.Quaternion().setFromAxisAngle(axis, -TURN * Math.hypot(right, down))),
+      });
     },
     click(x, y) {
       const { main, reference } = page.moment;

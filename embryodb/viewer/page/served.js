@@ -31,7 +31,7 @@ async function segmentDropped(file) {
     page.atlas = await load("atlas");
     const { image } = await load(`${page.atlas.specimens.findIndex(({ name }) => name === specimen)}/specimen`);
     view.settings = new URLSearchParams();
-    change({ specimen, z: image.shape[2] >> 1 });
+    change({ specimen, shape: "nuclei", surface: image.shape[2] > 1 ? null : "glass", z: image.shape[2] >> 1 });
   } catch (error) {
     tell(error.message);
   }

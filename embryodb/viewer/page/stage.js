@@ -19,7 +19,8 @@ class Stage {
       if (object.isInstancedMesh) object.dispose();
     }
     this.panes = (moment.layout === "side" ? moment.sides.map((side) => [side]) : [moment.sides]).map((sides) => {
-      const objects = sides.flatMap((side) => objectsOf(side, moment));
+      const cells = sides.flatMap((side) => objectsOf(side, moment)); // even unseen, they can be picked
+      const objects = moment.shape === "none" ? [] : cells;
       if (sides.length > 1) objects.push(matchLines(moment));
       if (sides.includes(moment.main)) {
         moment.slices?.planes.forEach((index, axis) => index >= 0 && objects.push(slice(moment.slices, axis, index)));
@@ -62,14 +63,20 @@ class Stage {
       const reach = 10 * Math.hypot(...pose.size);
       Object.assign(camera, { left: -right, right, top, bottom: -top, near: 0, far: 2 * reach });
       camera.quaternion.copy(turn);
-      camera.position.set(across, up, reach).applyQuaternion(turn).add(new THREE.Vector3(...pose.centre));
+      camera.position
+        .set(across, up, reach)
+        .applyQuaternion(turn)
+        .add(new THREE.Vector3(...pose.centre));
       camera.updateProjectionMatrix();
       renderer.setViewport(at * width, 0, width, height);
       renderer.setScissor(at * width, 0, width, height);
       renderer.render(scene, camera);
     });
     canvas.dataset.drawCalls = renderer.info.render.calls;
-    showScale(this.pixel, panes.flatMap((pane) => pane.sides));
+    showScale(
+      this.pixel,
+      panes.flatMap((pane) => pane.sides),
+    );
   }
 
   /** The side and cell at a point of the canvas. Solid cells go before those of glass, through which one sees them. */
@@ -78,7 +85,10 @@ class Stage {
     const pane = this.panes[Math.floor(x / width)];
     if (!pane) return null;
     const caster = new THREE.Raycaster();
-    caster.setFromCamera(new THREE.Vector2((2 * (x % width)) / width - 1, 1 - (2 * y) / this.canvas.clientHeight), pane.camera);
+    caster.setFromCamera(
+      new THREE.Vector2((2 * (x % width)) / width - 1, 1 - (2 * y) / this.canvas.clientHeight),
+      pane.camera,
+    );
     const hits = pane.sides.filter((side) => side.count).flatMap((side) => hitsOn(side, caster, exactly));
     hits.sort((a, b) => b.side.tints[b.at][3] - a.side.tints[a.at][3] || a.distance - b.distance);
     return hits.length ? { side: hits[0].side, cell: hits[0].side.frame.cell[hits[0].at] } : null;
@@ -94,7 +104,8 @@ function hitsOn(side, caster, exactly) {
   const centre = new THREE.Vector3();
   side.radius.forEach((radius, at) => {
     const inside = radius ** 2 - caster.ray.distanceSqToPoint(centre.fromArray(side.position, 3 * at));
-    if (inside > 0) hits.push({ side, at, distance: centre.sub(caster.ray.origin).dot(caster.ray.direction) - Math.sqrt(inside) });
+    if (inside > 0)
+      hits.push({ side, at, distance: centre.sub(caster.ray.origin).dot(caster.ray.direction) - Math.sqrt(inside) });
   });
   return hits;
 }

@@ -2,7 +2,7 @@
 "use strict";
 
 const AXIS = { left: 44, right: 10 }; // CSS pixels beside the time axis
-const NAME_ROOM = 13; // the height that a cell's clone needs for its name to be written
+const NAME_ROOM = 22; // the height that a cell's clone, or two leaves, need for its name to be written
 
 /** From a time to CSS pixels, in an element of some width. */
 function timeScale({ times }, width) {
@@ -23,7 +23,16 @@ class Tree {
     this.xs = specimen.times.map(timeScale(specimen, clientWidth));
     $("now").style.left = `${this.xs[index]}px`;
     const { colouring, genes, depth, cell } = moment;
-    const looks = JSON.stringify([specimen.number, colouring, genes, depth, cell, clientWidth, clientHeight, ["other", "sql", "tree"].map((key) => view.text(key))]);
+    const looks = JSON.stringify([
+      specimen.number,
+      colouring,
+      genes,
+      depth,
+      cell,
+      clientWidth,
+      clientHeight,
+      ["other", "sql", "tree"].map((key) => view.text(key)),
+    ]);
     if (looks !== this.looks && clientWidth) this.draw();
     this.looks = looks;
   }
@@ -65,7 +74,8 @@ class Tree {
     Object.assign(canvas, { width: canvas.clientWidth * sharp, height: canvas.clientHeight * sharp });
     const pen = canvas.getContext("2d");
     pen.scale(sharp, sharp);
-    const ink = (cell, row) => css(paint(cell, row).map((value, _, tint) => (tint[3] < 1 || tint === moment.missing ? 0.88 * value : value)));
+    const ink = (cell, row) =>
+      css(paint(cell, row).map((value, _, tint) => (tint[3] < 1 || tint === moment.missing ? 0.82 * value : value)));
     const stride = Math.ceil(specimen.size / 50_000 / ((this.leaves + 1) / (this.span[1] - this.span[0])));
     this.eachLine((cell, left, right, y, motherY) => {
       const chosen = moment.cell >= 0 && specimen.related(cell, moment.cell);
@@ -73,7 +83,7 @@ class Tree {
       const width = clamp(this.step * 0.75, 0.6, 2.5) * (chosen && cell <= moment.cell ? 1.8 : 1);
       const [start, end] = specimen.cells.start.subarray(cell, cell + 2);
       const pieces = clamp(Math.floor((right - left) / 3), 1, end - start);
-      pen.globalAlpha = moment.cell < 0 || chosen ? 1 : 0.3;
+      pen.globalAlpha = moment.cell < 0 || chosen ? 1 : 0.35;
       let [from, colour] = [left, ink(cell, start)];
       pen.fillStyle = colour;
       pen.fillRect(left - 0.5, y, 1, motherY - y);
@@ -89,14 +99,18 @@ class Tree {
     this.writeNames(pen);
   }
 
-  /** The chosen cell's name first, and then those that have room, from the top down. */
+  /** The chosen cell's name first, and then those that have most room. Each is on the side away from its mother. */
   writeNames(pen) {
-    const { main: { specimen }, cell: chosen } = this.moment;
-    const { place, end, parent } = specimen.cells;
+    const {
+      main: { specimen },
+      cell: chosen,
+    } = this.moment;
+    const { place, end } = specimen.cells;
     const [wanted, taken] = [[], []];
-    this.eachLine((cell, left, right, y) => {
-      const room = Math.max(1, 2 * (place[end[cell] - 1] - place[cell])) * this.step;
-      if (cell === chosen || (specimen.names.has(cell) && room >= NAME_ROOM)) wanted.push({ cell, left, right, y, room });
+    this.eachLine((cell, left, right, y, motherY) => {
+      const room = Math.max(2, 2 * (place[end[cell] - 1] - place[cell])) * this.step;
+      if (cell === chosen || (specimen.names.has(cell) && room >= NAME_ROOM))
+        wanted.push({ cell, left, right, room, y: y > motherY ? y + 11 : y - 3 });
     });
     wanted.sort((a, b) => (b.cell === chosen) - (a.cell === chosen) || b.room - a.room);
     Object.assign(pen, { globalAlpha: 1, strokeStyle: "white", lineWidth: 2.5, lineJoin: "round" });
@@ -105,12 +119,13 @@ class Tree {
       const label = specimen.label(cell);
       const { width } = pen.measureText(label);
       const x = clamp(right - width - 3, 0, this.canvas.clientWidth - width);
-      const fits = cell === chosen || width + 4 < right - (parent[cell] < 0 ? 0 : left);
-      if (!fits || taken.some((box) => Math.abs(box.y - y) < 12 && box.x < x + width && x < box.x + box.width)) continue;
+      const fits = cell === chosen || width < right - left + 20;
+      if (!fits || taken.some((box) => Math.abs(box.y - y) < 12 && box.x < x + width && x < box.x + box.width))
+        continue;
       taken.push({ x, y, width });
       pen.fillStyle = cell === chosen ? "#1f2530" : "#4a5260";
-      pen.strokeText(label, x, y - 3);
-      pen.fillText(label, x, y - 3);
+      pen.strokeText(label, x, y);
+      pen.fillText(label, x, y);
     }
   }
 
