@@ -103,7 +103,8 @@ def overview(session: Session, snapshot: Snapshot) -> Info:
 def _span(first: float | None, last: float | None, calibrated: bool, start: float | None) -> str:
     if first is None or last is None or not calibrated:
         return "uncalibrated"
-    return f"{round(first, 2):g} to {round(last, 2):g} min from {'the first frame' if start is None else 'fertilisation'}"
+    origin = "the first frame" if start is None else "fertilisation"
+    return f"{round(first, 2):g} to {round(last, 2):g} min from {origin}"
 
 
 def _stage(stage: float | None) -> str:
