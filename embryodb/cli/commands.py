@@ -19,6 +19,7 @@ COMMANDS = {
     "import-meshes": ("import_meshes", "Show meshes from Blender in the viewer."),
     "export": ("export", "Write a specimen in another program's format."),
     "train segment": ("train_segment", "Train a segmentation model on your own masks."),
+    "train track": ("train_track", "Adapt the tracker to your own lineages."),
     "train match": ("train_match", "Train the network of the learned registration methods."),
     "info": ("info", "Summarise the specimens and tables."),
     "validate": ("validate", "Check every file and rule."),

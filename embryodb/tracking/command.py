@@ -1,6 +1,7 @@
 """`track`: link the nuclei of specimens, and store their cells."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,20 +10,19 @@ import numpy as np
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.errors import EmbryoDBError
 from embryodb.formats.units import parse_minutes
-from embryodb.lineage import Lineage
-from embryodb.spec import Key
+from embryodb.spec import IMAGES, Key
 from embryodb.store.snapshot import Snapshot
-from embryodb.store.specimens import read_lineage, read_specimen, write_lineage
+from embryodb.store.specimens import write_lineage
 from embryodb.store.transaction import Transaction
 from embryodb.text import counted
-from embryodb.tracking.given import apply_curation, dying, read_given, relinked
-from embryodb.tracking.known import Known
+from embryodb.tracking.evidence import Traits
+from embryodb.tracking.given import relinked
 from embryodb.tracking.model import Model, read_model
-from embryodb.tracking.movie import make_movie
+from embryodb.tracking.reading import Subject, live_specimens, read_subject, row_count, was_tracked
 from embryodb.tracking.tracker import Settings, find_tracks
 
 LONGEST_GAP = 10
-DOUBTFUL = 0.9
+DOUBTFUL = 0.9  # as in the view
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,16 @@ class Outcome:
     kept: int  # imported or pinned
     doubtful: int
     expected_errors: float
+    joined: int  # fragments that became part of another
     gap: float  # the optimality gap, as a share; 0 unless the time limit was hit
 
     def __str__(self) -> str:
         kept = f", {self.kept:,} of them imported or pinned" * bool(self.kept)
-        gap = f" The time limit left an optimality gap of {self.gap:.2%}." * bool(self.gap)
+        more = f" The time limit left an optimality gap of {self.gap:.2%}." * bool(self.gap)
+        more += f" Joined {counted(self.joined, 'fragment')} to others." * bool(self.joined)
         return (
             f"{counted(self.links, 'link')}{kept}, with {counted(self.divisions, 'division')}. Expect "
-            f"{self.expected_errors:,.0f} wrong; {self.doubtful:,} in doubtful_links.{gap}"
+            f"{self.expected_errors:,.0f} wrong; {self.doubtful:,} in doubtful_links.{more}"
         )
 
 
@@ -56,6 +58,9 @@ def track(
     *specimens: str,
     model: Path | None = None,
     replace: bool = False,
+    mend: bool = False,
+    feature: Sequence[str] = (),
+    embedding: Sequence[str] = (),
     max_gap: int = 2,
     shortest_cycle: str | float | None = None,
     time_limit: float = 30,
@@ -68,6 +73,10 @@ def track(
         specimens: By default every live one that has nuclei and no imported links.
         model: A file from `train track`. Without one, the built-in model fits itself to each movie.
         replace: Discard imported links and find them anew.
+        mend: Join touching masks that time shows to be one object. Always done after `segment --oversegment`.
+        feature: A column of `features` to use as evidence, such as a reporter of division. The intensities
+            of an image's channels are always used.
+        embedding: How the names begin of columns that together are a vector, to be compared by their cosine.
         max_gap: The most frames in a row that a nucleus may be missing from.
         shortest_cycle: From birth to division, in minutes or such as 2h; in frames if time is not calibrated.
             By default half of what the movie's quickest tenth of cells take.
@@ -76,87 +85,92 @@ def track(
     if not 0 <= max_gap <= LONGEST_GAP or not time_limit > 0:
         raise EmbryoDBError(f"--max-gap must be from 0 to {LONGEST_GAP}, and --time-limit above 0.")
     shortest = None if shortest_cycle is None else parse_minutes(shortest_cycle, "--shortest-cycle")
-    settings, networks = Settings(max_gap, shortest, time_limit), read_model(model)
+    plan = _Plan(read_model(model), Settings(max_gap, shortest, time_limit), mend, feature, embedding)
     parameters = {
         "specimens": specimens,
         "model": model,
         "replace": replace,
+        "mend": mend,
+        "feature": feature,
+        "embedding": embedding,
         "max_gap": max_gap,
         "shortest_cycle": shortest,
         "time_limit": time_limit,
     }
     with transaction(atlas, "track", parameters) as run:
-        names = dict.fromkeys(specimens or _untracked(run.snapshot, replace))
-        return Tracked({name: _track(run, name, networks, settings, replace) for name in names})
-
-
-def _untracked(snapshot: Snapshot, anew: bool) -> list[str]:
-    def wanted(name: str) -> bool:
-        cells, nuclei = (
-            sum(part["rows"] for part in snapshot.parts(table, name)) for table in ("cells", "nuclei")
+        names = dict.fromkeys(specimens or _waiting(run.snapshot, replace))
+        return Tracked(
+            {name: _track(run, read_subject(run.snapshot, name, links=not replace), plan) for name in names}
         )
-        return nuclei > 0 and (anew or cells == nuclei or was_tracked(snapshot, name))
-
-    live = [name for name in snapshot.specimens if read_specimen(snapshot, name).kind == "live"]
-    if not (names := list(filter(wanted, live))):
-        raise EmbryoDBError(
-            f"{snapshot.root} has no live specimen with nuclei and without imported links. Run `segment`, "
-            "or name a specimen whose links are to be completed."
-        )
-    return names
 
 
-def was_tracked(snapshot: Snapshot, specimen: str) -> bool:
-    """Whether tracking, and not an import, made a specimen's cells."""
-    return any(part["stage"] == "track" for part in snapshot.parts("cells", specimen))
+@dataclass(frozen=True)
+class _Plan:
+    model: Model
+    settings: Settings
+    mend: bool
+    features: Sequence[str]
+    embeddings: Sequence[str]
 
 
-def read_live(snapshot: Snapshot, specimen: str) -> Lineage:
-    if (kind := read_specimen(snapshot, specimen).kind) != "live":
-        raise EmbryoDBError(f"{specimen} is a {kind} specimen. Only a live one can be tracked.")
-    lineage = read_lineage(snapshot, specimen, features=True, renamed=False)
-    if not len(lineage) or not np.ptp(lineage.frame):
-        raise EmbryoDBError(f"{specimen} has nuclei in fewer than two frames. Run `segment`, or import more.")
-    return lineage
+def _waiting(snapshot: Snapshot, anew: bool) -> list[str]:
+    def unlinked(name: str) -> bool:
+        return row_count(snapshot, "cells", name) == row_count(snapshot, "nuclei", name)
 
-
-def _track(run: Transaction, specimen: str, model: Model, settings: Settings, anew: bool) -> Outcome:
-    lineage = read_live(run.snapshot, specimen)
-    logging.getLogger("embryodb").info(
-        "Tracking %s: %s.", specimen, counted(len(lineage), "nucleus", "nuclei")
-    )
-    given = read_given(lineage, was_tracked(run.snapshot, specimen))
-    if anew:
-        given = replace(given, parent=np.full(len(lineage), -1))
-    pinned, forbidden = apply_curation(
-        specimen, lineage, given.parent, run.snapshot.read("curated_links", specimen)
+    if names := [
+        name for name in live_specimens(snapshot) if anew or unlinked(name) or was_tracked(snapshot, name)
+    ]:
+        return names
+    raise EmbryoDBError(
+        f"{snapshot.root} has no live specimen with nuclei and without imported links. Run `segment`, "
+        "or name a specimen whose links are to be completed."
     )
 
-    # The order of ids, unlike that of rows, is the same before and after tracking.
-    order = np.lexsort((lineage.nucleus, lineage.frame))
-    index = np.append(np.argsort(order), -1)
-    movie = make_movie(
-        lineage.time[order],
-        lineage.position[order],
-        None if lineage.volume is None else lineage.volume[order],
-    )
+
+def _track(run: Transaction, subject: Subject, plan: _Plan) -> Outcome:
+    specimen, nuclei, settings = subject.specimen, len(subject.lineage), plan.settings
+    logging.getLogger("embryodb").info("Tracking %s: %s.", specimen, counted(nuclei, "nucleus", "nuclei"))
+    subject, traits, gap = _with_masks(run, subject, plan)
+    values, embeddings = subject.values(plan.features), subject.embeddings(plan.embeddings)
+    traits = Traits(values, [*embeddings, *traits.embeddings], traits.shapes)
     if settings.shortest is not None:
-        settings = replace(settings, shortest=settings.shortest / np.median(np.diff(np.unique(lineage.time))))
-    found = find_tracks(
-        movie, Known(index[pinned[order]], index[forbidden], dying(lineage)[order]), model, settings
-    )
-    parent, probability = np.append(order, -1)[found.parent[index[:-1]]], found.probability[index[:-1]]
+        interval = np.median(np.diff(np.unique(subject.lineage.time)))
+        settings = replace(settings, shortest=settings.shortest / interval)
+    known = subject.known(run.snapshot)
+    found = find_tracks(subject.movie(), traits, known, plan.model, settings)
 
-    tracked = relinked(lineage, given, parent, probability)
+    index = subject.index[:-1]
+    parent = np.append(subject.order, -1)[found.parent[index]]
+    tracked = relinked(subject.lineage, subject.given, parent, found.probability[index])
     run.guard([Key("curated_links", specimen)])
     write_lineage(run, specimen, tracked)
-    sure = probability[parent >= 0]
-    divisions = int((tracked.cells.fate == "division").sum())
+    probability = found.probability[found.parent >= 0]
     return Outcome(
-        len(sure),
-        divisions,
-        int((pinned >= 0).sum()),
-        int((sure < DOUBTFUL).sum()),
-        float((1 - sure).sum()),
-        found.gap,
+        links=len(probability),
+        divisions=int((tracked.cells.fate == "division").sum()),
+        kept=int((known.parent >= 0).sum()),
+        doubtful=int((probability < DOUBTFUL).sum()),
+        expected_errors=float((1 - probability).sum()),
+        joined=nuclei - len(tracked),
+        gap=max(gap, found.gap),
     )
+
+
+def _with_masks(run: Transaction, subject: Subject, plan: _Plan) -> tuple[Subject, Traits, float]:
+    """The specimen with its fragments joined, what its masks and image show, and the optimality gap."""
+    snapshot, specimen, masks, gap = run.snapshot, subject.specimen, None, 0.0
+    if snapshot.parts(IMAGES, specimen):  # points load none of the code for images
+        from embryodb.imaging.stored import attributes_of, open_labels
+        from embryodb.tracking.masks import mend, read_clouds, read_shapes
+
+        masks = open_labels(snapshot, specimen)
+    if masks is None:
+        if plan.mend:
+            raise EmbryoDBError(f"{specimen} has no masks to mend. Import it as an image with --labels.")
+        return subject, Traits(), gap
+    if plan.mend or attributes_of(snapshot, specimen).get("oversegmented"):
+        subject, masks, gap = mend(run, subject, masks, plan.model.joint, plan.settings.seconds)
+    embeddings = []
+    if plan.model.appearance:
+        embeddings.append(read_clouds(snapshot, subject, masks, subject.movie()).embed(plan.model.appearance))
+    return subject, Traits((), embeddings, read_shapes(subject, masks)), gap

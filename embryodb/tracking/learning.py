@@ -1,8 +1,8 @@
 """Train the networks of each round on known lineages, through belief propagation. Needs torch."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,14 +10,16 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.lineage.model import Ints
 from embryodb.tracking import features
 from embryodb.tracking.beliefs import believe
 from embryodb.tracking.candidates import propose_links
 from embryodb.tracking.context import Context
+from embryodb.tracking.descent import Pace, classifier, descend
+from embryodb.tracking.drift import steadied
 from embryodb.tracking.events import Events
 from embryodb.tracking.guess import Guess
-from embryodb.tracking.model import Network, Round, forward
+from embryodb.tracking.model import Round, forward
 from embryodb.tracking.motion import first_guess
 from embryodb.tracking.movie import Movie
 from embryodb.tracking.scoring import probabilities, score_events, shortlist
@@ -33,8 +35,14 @@ EASY_SHARE = 0.04  # of the cases that are beyond doubt, the share that is learn
 class Lesson:
     movie: Movie
     truth: Guess
-    complete: bool = True  # whether a missing link is known to be missing
-    weight: float = 1.0
+    sure: np.ndarray  # whether each nucleus's parent, or its lack of one, is known and not guessed
+
+    @classmethod
+    def of(cls, movie: Movie, parent: Ints, sure: np.ndarray | None = None) -> "Lesson":
+        """Without the links that no event holds: those over long gaps, and to three daughters or more."""
+        held = (np.bincount(parent + 1)[parent + 1] <= 2) & (movie.step - movie.step[parent] <= GAP + 1)
+        truth = Guess(np.where(held, parent, -1), np.ones(len(movie), np.float32))
+        return cls(steadied(movie), truth, np.ones(len(movie), bool) if sure is None else sure)
 
 
 @dataclass(frozen=True)
@@ -50,31 +58,24 @@ class Batch:
     weight: torch.Tensor
 
 
-def learn(
-    lessons: Sequence[Lesson],
-    start: Sequence[Round] = (),
-    *,
-    epochs: int = 10,
-    rate: float = 3e-3,
-    seed: int = 0,
-) -> Iterator[Round]:
+def learn(lessons: Sequence[Lesson], start: Sequence[Round], pace: Pace) -> Iterator[Round]:
     """Yield each round's networks. They begin as those of `start`, or else as the previous round's."""
-    rng = np.random.default_rng(seed)
     guesses = [first_guess(lesson.movie) for lesson in lessons]
     networks: Round = {}
     for number in range(ROUNDS):
         networks = dict(start[number] if number < len(start) else networks)
         contexts = [Context(lesson.movie, guess) for lesson, guess in zip(lessons, guesses, strict=True)]
         links = [propose_links(context, GAP) for context in contexts]
-        networks |= _learn_links(
-            list(map(_links, lessons, contexts, links, [rng] * len(links))), networks, rate, rng
+        samples = [_links(*case, pace.rng) for case in zip(lessons, contexts, links, strict=True)]
+        networks |= classifier(
+            "links", samples, LAYERS["links"], networks, replace(pace, epochs=4, rate=2 * pace.rate)
         )
         events = [shortlist(context, some, networks) for context, some in zip(contexts, links, strict=True)]
         batches = [
-            batch for case in zip(lessons, contexts, events, strict=True) for batch in _batches(*case, rng)
+            one for case in zip(lessons, contexts, events, strict=True) for one in _batches(*case, pace.rng)
         ]
-        networks |= _learn_scores(batches, networks, epochs, rate, rng)
-        del batches, links
+        networks |= _learn_scores(batches, networks, pace)
+        del batches, links, samples
         guesses = [
             some.guess(probabilities(some, score_events(context, some, networks)))
             for context, some in zip(contexts, events, strict=True)
@@ -83,9 +84,7 @@ def learn(
         yield networks
 
 
-def _links(
-    lesson: Lesson, context: Context, links: Ints, rng: np.random.Generator
-) -> tuple[Floats, Floats, Floats]:
+def _links(lesson: Lesson, context: Context, links: Ints, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """A sample of links, rich in hard ones: their features, whether each is a move or a birth, and weights."""
     (source, target), truth, rivalry = links, lesson.truth, features.rivalry(context, links)
     real = truth.parent[target] == source
@@ -96,30 +95,11 @@ def _links(
         & ((context.steady[target] & context.leads[source]) | real)
     )
     chance = np.where(easy, EASY_SHARE / 2, np.where(real | guessed, 1, np.exp(-1 - rivalry[3] - rivalry[5])))
-    chance = chance.clip(EASY_SHARE / 2) * (lesson.complete | (truth.parent[target] >= 0))
+    chance = chance.clip(EASY_SHARE / 2) * lesson.sure[target]
     kept = rng.random(len(source)) < chance
     labels = np.column_stack([real & ~truth.born[target], real & truth.born[target]])[kept]
     described = features.of_links(context, *links[:, kept], *rivalry[:, kept])
-    return described, labels.astype(np.float32), (lesson.weight / chance[kept, None]).astype(np.float32)
-
-
-def _learn_links(
-    samples: list[tuple[Floats, Floats, Floats]], start: Round, rate: float, rng: np.random.Generator
-) -> Round:
-    described, labels, weight = (
-        torch.from_numpy(np.concatenate(part)) for part in zip(*samples, strict=True)
-    )
-    pieces = torch.from_numpy(rng.permutation(len(labels))).split(1024)
-
-    def loss(networks: Round, piece: int) -> torch.Tensor:
-        rows = pieces[piece]
-        return binary_cross_entropy_with_logits(
-            forward(networks["links"], described[rows]), labels[rows], weight[rows]
-        )
-
-    return _descend(
-        loss, len(pieces), {"links": described[:: 1 + len(labels) // 50_000]}, start, 4, 2 * rate, rng
-    )
+    return described, labels, 1 / chance[kept, None]
 
 
 def _batches(lesson: Lesson, context: Context, events: Events, rng: np.random.Generator) -> Iterator[Batch]:
@@ -131,9 +111,7 @@ def _batches(lesson: Lesson, context: Context, events: Events, rng: np.random.Ge
     )
     parts, part = connected_components(graph, directed=False)
     part = part[: len(events)]
-    known = np.ones(len(events), bool)
-    if not lesson.complete:
-        known = np.bincount(event, np.append(truth.parent >= 0, truth.successors > 0)[slot]) > 0
+    known = np.bincount(event, np.append(lesson.sure, np.full(count, lesson.sure.all()))[slot]) > 0
 
     # A part is easy if it holds no division and the last round was sure of it, and right.
     doubt = np.append(
@@ -169,13 +147,11 @@ def _batches(lesson: Lesson, context: Context, events: Events, rng: np.random.Ge
             torch.from_numpy(local),
             len(slots),
             torch.from_numpy(happens[inside]),
-            torch.from_numpy(lesson.weight * known[inside] / chance[part[inside]]),
+            torch.from_numpy(known[inside] / chance[part[inside]]),
         )
 
 
-def _learn_scores(
-    batches: list[Batch], start: Round, epochs: int, rate: float, rng: np.random.Generator
-) -> Round:
+def _learn_scores(batches: list[Batch], start: Round, pace: Pace) -> Round:
     def loss(networks: Round, piece: int) -> torch.Tensor:
         batch = batches[piece]
         moves, divisions, nuclei = (
@@ -189,57 +165,8 @@ def _learn_scores(
         )
 
     samples = {name: torch.cat([one.described[name][::16] for one in batches]).float() for name in SCORED}
-    return _descend(loss, len(batches), samples, start, epochs, rate, rng)
+    return descend(loss, len(batches), samples, LAYERS, start, pace)
 
 
 def _total(index: torch.Tensor, values: torch.Tensor, count: int) -> torch.Tensor:
     return values.new_zeros(count).scatter_add(0, index, values)
-
-
-def _descend(
-    loss: Callable[[Round, int], torch.Tensor],
-    pieces: int,
-    samples: dict[str, torch.Tensor],
-    start: Round,
-    epochs: int,
-    rate: float,
-    rng: np.random.Generator,
-) -> Round:
-    """Adam on a change to each network's start, whose first layer sees standardised features."""
-    centres = {name: one.mean(0).nan_to_num() for name, one in samples.items()}
-    scales = {
-        name: (one - centres[name]).square().mean(0).sqrt().nan_to_num() + 0.2
-        for name, one in samples.items()
-    }
-    bases = {name: [torch.from_numpy(one) for one in start[name]] for name in samples if name in start}
-    changes = {
-        name: [torch.zeros_like(one) for one in bases[name]]
-        if name in bases
-        else _fresh(name, len(centres[name]), rng)
-        for name in samples
-    }
-
-    def current() -> Round:
-        found = {}
-        for name, (weights, biases, *rest) in changes.items():
-            first = weights / scales[name][:, None]
-            layers = [first, biases - centres[name] @ first, *rest]
-            found[name] = list(map(torch.add, layers, bases[name])) if name in bases else layers
-        return found
-
-    tensors = [one.requires_grad_() for network in changes.values() for one in network]
-    optimiser = torch.optim.AdamW(tensors, rate, weight_decay=0.05, fused=True)
-    order = np.concatenate([rng.permutation(pieces) for _ in range(epochs)])
-    for done, piece in enumerate(order):
-        optimiser.param_groups[0]["lr"] = rate * min((done + 1) / 30, 1) * (1 - done / len(order))
-        optimiser.zero_grad()
-        loss(current(), piece).backward()
-        torch.nn.utils.clip_grad_norm_(tensors, 0.3, foreach=True)
-        optimiser.step()
-    return {name: [one.detach().numpy() for one in network] for name, network in current().items()}
-
-
-def _fresh(name: str, inputs: int, rng: np.random.Generator) -> Network:
-    sizes = (inputs, *LAYERS[name])
-    layers = [(rng.normal(0, a**-0.5, (a, b)), np.zeros(b)) for a, b in zip(sizes, sizes[1:], strict=False)]
-    return [torch.from_numpy(one).float() for layer in layers for one in layer]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ SHIPPED = Path(__file__).with_name("default.safetensors")
 BATCH = 8192  # events described and scored at a time, within the processor's cache
 
 Network = list[Any]  # weights and biases in turn; arrays, or tensors in training
-Round = dict[str, Network]  # for "links", "moves", "divisions" and "nuclei"
+Round = dict[str, Network]  # by what each judges
 
 
 def forward(network: Network, features: Any) -> Any:
@@ -38,15 +39,14 @@ def apply(network: Network, describe: Callable[..., Floats], columns: Sequence[I
 @dataclass(frozen=True)
 class Model:
     rounds: list[Round]
-    extras: dict[str, Network] = field(default_factory=dict)  # what `train track` learnt from images
+    joint: Round  # the classifiers of overlapping candidates
+    appearance: Round = field(default_factory=dict)  # the embedding of pixels, if `train track` had images
 
     def arrays(self) -> dict[str, Floats]:
-        groups = {str(number): networks for number, networks in enumerate(self.rounds)} | {
-            "extras": self.extras
-        }
+        groups = {str(number): networks for number, networks in enumerate(self.rounds)}
         return {
             f"{group}.{name}.{layer}": values
-            for group, networks in groups.items()
+            for group, networks in (groups | {"joint": self.joint, "appearance": self.appearance}).items()
             for name, network in networks.items()
             for layer, values in enumerate(network)
         }
@@ -55,6 +55,11 @@ class Model:
         return save(
             {name: np.ascontiguousarray(values, np.float16) for name, values in self.arrays().items()}
         )
+
+
+def require_torch(what: str) -> None:
+    if not find_spec("torch"):
+        raise EmbryoDBError(f"{what} needs torch. Install it with `pip install 'embryodb[learn]'`.")
 
 
 @cache
@@ -70,9 +75,10 @@ def read_model(path: Path | None) -> Model:
     except OSError as error:
         raise EmbryoDBError(f"{path} cannot be read. Give the file that `train track` wrote.") from error
     except (SafetensorError, ValueError, TypeError):
-        model = Model([])
+        model = Model([], {})
     shapes = [
-        {name: one.shape for name, one in Model(m.rounds).arrays().items()} for m in (model, shipped_model())
+        {name: one.shape for name, one in Model(m.rounds, m.joint).arrays().items()}
+        for m in (model, shipped_model())
     ]
     if shapes[0] != shapes[1] or not all(np.isfinite(one).all() for one in model.arrays().values()):
         raise EmbryoDBError(f"{path} is no tracking model of this version. Make one with `train track`.")
@@ -84,5 +90,5 @@ def _from_arrays(arrays: dict[str, Floats]) -> Model:
     for key in sorted(arrays):
         group, name, _ = key.split(".")
         groups.setdefault(group, {}).setdefault(name, []).append(arrays[key].astype(np.float32))
-    extras = groups.pop("extras", {})
-    return Model(list(groups.values()), extras)
+    joint, appearance = groups.pop("joint", {}), groups.pop("appearance", {})
+    return Model(list(groups.values()), joint, appearance)

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from embryodb.lineage.model import Floats, Ints
+from embryodb.tracking.drift import drift
 from embryodb.tracking.guess import Guess, at
 from embryodb.tracking.movie import Finder, Movie, length, sums
 
@@ -30,7 +31,6 @@ class Motion:
 
     def ahead(self, steps: int) -> Floats:
         """The expected displacement of each nucleus over so many steps."""
-        movie = self.movie
         while len(self._reach) <= steps:
             gone = self._reach[-1]
             self._reach.append(gone + at(self.flow, self._carrier(len(self._reach) - 1)))
@@ -98,7 +98,7 @@ def _affine_flow(movie: Movie, velocity: Floats, weight: Floats) -> Floats:
 
 def first_guess(movie: Movie) -> Guess:
     """Link nuclei that are each other's nearest, once drift and then the flow of such links are taken out."""
-    guess = _mutual(movie, _drift(movie)[:, movie.step])
+    guess = _mutual(movie, drift(movie)[:, movie.step])
     for _ in range(2):
         guess = _mutual(movie, Motion(movie, guess).flow)
     return guess
@@ -112,35 +112,3 @@ def _mutual(movie: Movie, flow: Floats) -> Guess:
     near, next_near = np.minimum(distance, 3 * movie.spacing)
     confidence = mutual * (1 - 0.9 * np.square(near / (next_near + 1e-12)))
     return Guess(np.where(mutual, behind[0], -1), confidence.astype(np.float32))
-
-
-def _drift(movie: Movie, sample: int = 48) -> Floats:
-    """Each step's shift. It is none, unless another lays its nuclei much closer to those of the next step."""
-    starts = np.append(0, np.cumsum(movie.counts))
-    picks = (starts[:-2, None] + np.arange(sample) * movie.counts[:-1, None] // sample).astype(int)
-
-    def misfit(steps: Ints, shifts: Floats) -> Floats:
-        moved = movie.position[:, picks[steps]] + shifts[:, :, None]
-        distance = movie.finder.nearest(moved.reshape(3, -1), np.repeat(steps + 1, sample), 1)[0]
-        return np.minimum(distance.reshape(-1, sample) / movie.spacing[picks[steps]], 1).mean(axis=1)
-
-    shift = np.zeros((3, movie.steps), np.float32)
-    still = misfit(np.arange(movie.steps - 1), shift[:, :-1])
-    for step in np.flatnonzero(still > 0.3):
-        now, then = (movie.position[:, starts[at] : starts[at + 1]] for at in (step, step + 1))
-        choices = np.column_stack(
-            [then.mean(axis=1) - now.mean(axis=1), _commonest(now, then, movie, picks[step])]
-        )
-        fits = misfit(np.full(choices.shape[1], step), choices)
-        if fits.min() < 0.8 * still[step]:
-            shift[:, step] = choices[:, fits.argmin()]
-    return shift
-
-
-def _commonest(now: Floats, then: Floats, movie: Movie, picks: Ints) -> Floats:
-    """The shift that most of some nuclei vote for, if each may be any nucleus of the next step."""
-    votes = (then[:, None] - movie.position[:, np.unique(picks), None]).reshape(3, -1)
-    boxes = np.floor(votes / (0.4 * np.median(movie.spacing[picks]))).astype(np.int64)
-    _, box, count = np.unique([1 << 40, 1 << 20, 1] @ boxes, return_inverse=True, return_counts=True)
-    enough = min(now.shape[1], then.shape[1]) >= 12
-    return votes[:, box == count.argmax()].mean(axis=1) * enough

@@ -29,7 +29,7 @@ class Finder:
     """Finds the nearest points within a step, for all steps at once."""
 
     def __init__(self, position: Floats, step: Ints) -> None:
-        self._apart = 8 * float(np.abs(position).max()) + 1
+        self._apart = 16 * float(np.abs(position).max()) + 1
         self._tree = KDTree(self._lifted(position, step), balanced_tree=False)
 
     def _lifted(self, position: Floats, step: Ints) -> Floats:
@@ -51,6 +51,7 @@ class Movie:
     time: Floats  # of each step, in usual intervals
     position: Floats
     size: Floats  # the logarithm of the volume, or NaN
+    unit: float  # what a length of 1 is in the source
 
     def __len__(self) -> int:
         return len(self.step)
@@ -139,11 +140,31 @@ def make_movie(time: Floats, position: Floats, volume: Floats | None = None) -> 
     """From nuclei in order of time, with positions as (n, 3) in any unit."""
     times, step = np.unique(time, return_inverse=True)
     centred = position - position.mean(axis=0)
-    centred = np.where(np.ptp(position, axis=0) > 0, centred / (np.abs(centred).max() or 1), 0)
+    unit = float(np.abs(centred).max()) or 1
+    centred = np.where(np.ptp(position, axis=0) > 0, centred / unit, 0)
     known = np.full(len(step), np.nan) if volume is None else np.where(volume > 0, volume, np.nan)
     return Movie(
         step.astype(np.int32),
         ((times - times[0]) / np.median(np.diff(times))).astype(np.float32),
         np.ascontiguousarray(centred.T, np.float32),
         np.log(known).astype(np.float32),
+        unit,
     )
+
+
+def depth_factor(time: Floats, position: Floats) -> float:
+    """For positions in voxels: what z must be scaled by for neighbours to lie as far off in it as across.
+
+    It is 1 for flat data, and where the voxels are about cubes.
+    """
+    cloud = position[time == time[len(time) * 3 // 4]]
+    if len(cloud) < 20 or not np.ptp(cloud, axis=0).all():
+        return 1.0
+    factor = 1.0
+    for _ in range(12):
+        scaled = cloud * (1, 1, factor)
+        x, y, z = np.square(scaled[KDTree(scaled).query(scaled[:500], 7)[1]] - scaled[:500, None]).sum(
+            axis=(0, 1)
+        )
+        factor = min(factor * np.sqrt((x + y) / 2 / max(z, 1e-9 * x, 1e-30)), 20)
+    return float(factor) if factor > 2 else 1.0

@@ -4,19 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from embryodb.ilp import choose_with_gap
 from embryodb.lineage.model import Floats, Ints
 from embryodb.tracking.events import Events
 from embryodb.tracking.guess import Guess
 from embryodb.tracking.known import Known
 from embryodb.tracking.movie import Movie
+from embryodb.tracking.packing import pack
 
 SETTLED = 0.9  # events this likely form the track segments, and are no variables
 UNLIKELY = 1e-3
-WINDOW = 3000  # the most variables that are settled at a time
-OVERLAP = 600  # and the later ones that are solved along with them
 
 
 @dataclass(frozen=True)
@@ -85,31 +82,3 @@ def _cuts(events: Events, chosen: np.ndarray, lineage: Guess, born: Ints, known:
         (len(born), len(events)),
     )
     return rows[rows.sum(axis=1) > 0].astype(float)
-
-
-def pack(
-    gain: Floats, matrix: sparse.sparray, limits: Floats, when: Ints, seconds: float
-) -> tuple[np.ndarray, float]:
-    """The most gainful choice with `matrix @ choice <= limits`, and how much gain the time limit may have cost.
-
-    Independent components are solved apart, and one that is very large in overlapping windows of time.
-    """
-    rows = sparse.csr_array(matrix)
-    binding = rows.sum(axis=1) > limits
-    columns, limits = rows[binding].tocsc(), limits[binding]
-    chosen = (np.diff(columns.indptr) == 0) & (gain > 0)
-    part = connected_components(columns.T @ columns, directed=False)[1]
-    queue = np.lexsort((when, part))
-    queue, shortfall = queue[np.diff(columns.indptr)[queue] > 0], 0.0
-    while len(queue):
-        edges = np.flatnonzero(
-            np.diff(part[queue[: WINDOW + 1]], append=-1 if len(queue) <= WINDOW else part[queue[WINDOW]])
-        )
-        kept, seen = (edges[-1] + 1,) * 2 if len(edges) else (WINDOW, WINDOW + OVERLAP)
-        window = columns[:, queue[:seen]].tocsr()
-        used = np.diff(window.indptr) > 0
-        picked, gap = choose_with_gap(-gain[queue[:seen]], window[used], -np.inf, limits[used], seconds)
-        picked[kept:] = False
-        chosen[queue[:seen][picked]] = True
-        limits, queue, shortfall = limits - window @ picked.astype(float), queue[kept:], shortfall + gap
-    return chosen, shortfall

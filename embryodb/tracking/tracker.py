@@ -7,6 +7,8 @@ import numpy as np
 from embryodb.lineage.model import Floats, Ints
 from embryodb.tracking.candidates import propose_links
 from embryodb.tracking.context import Context
+from embryodb.tracking.drift import steadied
+from embryodb.tracking.evidence import Evidence, Traits
 from embryodb.tracking.known import Known
 from embryodb.tracking.model import Model, shipped_model
 from embryodb.tracking.motion import first_guess
@@ -33,20 +35,27 @@ class Tracks:
 
 
 def find_tracks(
-    movie: Movie, known: Known | None = None, model: Model | None = None, settings: Settings | None = None
+    movie: Movie,
+    traits: Traits | None = None,
+    known: Known | None = None,
+    model: Model | None = None,
+    settings: Settings | None = None,
 ) -> Tracks:
     known, model, settings = (
         known or Known.nothing(len(movie)),
         model or shipped_model(),
         settings or Settings(),
     )
-    guess = known.imposed(first_guess(movie))
+    movie = steadied(movie)
+    guess, evidence = known.imposed(first_guess(movie)), Evidence(traits, movie.step) if traits else None
     for number in range(MOST_ROUNDS):
         networks = model.rounds[min(number, len(model.rounds) - 1)]
         context = Context(movie, guess)
         events = shortlist(context, propose_links(context, settings.gap), networks).including(known.pins)
-        score = score_events(context, events, networks).clip(-25, 25)
-        probability = probabilities(events, np.where(known.allows(events), score, -np.inf))
+        score = np.where(known.allows(events), score_events(context, events, networks).clip(-40, 40), -np.inf)
+        probability = probabilities(events, score)
+        if evidence:
+            probability = probabilities(events, score + evidence.weigh(context, events, probability))
         guess = known.imposed(events.guess(probability))
         if number >= len(model.rounds) - 1 and (guess.parent != context.guess.parent).mean() <= CALM:
             break

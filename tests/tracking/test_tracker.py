@@ -1,0 +1,113 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from benchmarks.tracking_cases import Case, case_of, epic_files, held_out, up_to_350
+from benchmarks.tracking_scores import figures, tally
+from embryodb.formats import read_lineage
+from embryodb.tracking.evidence import Traits
+from embryodb.tracking.guess import Guess
+from embryodb.tracking.known import Known
+from embryodb.tracking.movie import make_movie
+from embryodb.tracking.tracker import Settings, find_tracks
+
+
+def tracks(case, **options):
+    return find_tracks(make_movie(case.frame, case.position, case.volume), **options)
+
+
+def wrong(case, **options):
+    return int((tracks(case, **options).parent != case.parent).sum())
+
+
+def test_an_embryo_in_any_pose_scale_and_drift(case, rng):
+    assert wrong(case) == 0
+    jumps = rng.normal(0, 300, (case.frame.max() + 1, 3))[case.frame]
+    assert (
+        wrong(replace(case, position=1e4 * Rotation.random(None, rng).apply(case.position + jumps) + 1e8))
+        <= 2
+    )
+
+
+def test_gaps_are_bridged_and_false_nuclei_left_alone(case):
+    spoilt = case.spoilt(0.02, 0.01, near=0)
+    found = tracks(spoilt).parent
+    assert (found != spoilt.parent).mean() < 0.006
+    assert (spoilt.frame - spoilt.frame[found])[found >= 0].max() > 1
+    found = tracks(spoilt, settings=Settings(gap=0)).parent
+    assert (spoilt.frame - spoilt.frame[found])[found >= 0].max() == 1
+
+
+def test_absurd_pins_and_bans_hold(case, rng):
+    pins, targets = (
+        np.full(len(case.frame), -1),
+        rng.choice(np.flatnonzero(case.frame > 6), 20, replace=False),
+    )
+    pins[targets[:10]] = rng.choice(np.flatnonzero(case.frame < 6), 10, replace=False)
+    forbidden = np.stack([case.parent[targets[10:]], targets[10:]])
+    found = tracks(case, known=Known(pins, forbidden, np.zeros(len(pins), bool)))
+    assert (found.parent == pins)[pins >= 0].all() and (found.probability[pins >= 0] == 1).all()
+    assert (found.parent[forbidden[1]] != forbidden[0]).all()
+    assert Guess(found.parent, found.probability).successors.max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("frame", "x"),
+    [
+        ([0, 1], [0, 0]),
+        ([0, 1, 2, 3], [0, 1, 2, 3]),
+        ([0, 1, 1], [0, -1, 1]),
+        ([0] * 9 + [1] * 9, [5] * 18),
+        ([0, 7, 7, 90], [0, 0, 9, 0]),
+    ],
+)
+def test_tiny_and_degenerate_movies(frame, x):
+    found = find_tracks(make_movie(np.array(frame), np.outer(x, [1.0, 0, 0])))
+    linked = found.parent >= 0
+    assert (np.array(frame)[found.parent] < frame)[linked].all()
+    assert ((found.probability >= 0) & (found.probability <= 1)).all()
+    if len(set(frame)) == len(frame):
+        assert found.parent.tolist() == list(range(-1, len(frame) - 1))
+
+
+def wanderers(rng, cells=80, frames=15):
+    """Cells that move so far between frames that position alone confuses them."""
+    position = rng.uniform(0, 9, (cells, 2)) + rng.normal(0, 0.25, (frames, cells, 2)).cumsum(axis=0)
+    rows = np.arange(cells * frames)
+    return Case(
+        rows // cells,
+        np.pad(position.reshape(-1, 2), ((0, 0), (0, 1))),
+        (rows - cells).clip(-1),
+        row=rows % cells,
+    )
+
+
+def test_traits_are_weighed_by_what_they_tell(rng):
+    case = wanderers(rng)
+    colour = rng.normal(size=(80, 4))[case.row] + rng.normal(0, 0.1, (len(case.row), 4))
+    alone = wrong(case)
+    assert wrong(case, traits=Traits(embeddings=[colour])) < alone / 3
+    assert wrong(case, traits=Traits(values=list(colour.T))) < alone / 3
+    assert (
+        wrong(case, traits=Traits(values=[rng.normal(size=len(colour)), np.full(len(colour), np.nan)]))
+        < alone * 1.2
+    )
+
+
+def test_held_out_worms(data):
+    case = up_to_350(case_of(read_lineage(epic_files(held_out=True)[0]), (0.09, 0.09, 1)))
+    _, percent, f1, cells = figures(tally(case.parent, tracks(case).parent))
+    assert percent < 0.1 and f1 > 0.98 and cells > 0.95
+    sparse = case.every(3).spoilt(0.02, 0.01)
+    found = tracks(sparse)
+    mistaken = (found.parent != sparse.parent)[found.parent >= 0]
+    assert mistaken.mean() < 0.012
+    assert 0.4 < (1 - found.probability[found.parent >= 0]).sum() / mistaken.sum() < 2.5
+
+
+def test_a_reporter_of_division_finds_mothers(data, rng):
+    case = held_out("epidermis")
+    reporter = (Guess(case.parent, case.parent).successors > 1) + rng.normal(0, 0.2, len(case.parent))
+    assert wrong(case, traits=Traits(values=[reporter])) < 0.85 * wrong(case)
