@@ -98,7 +98,7 @@ def _expand(tree: Tree, template: Tree, level: _Level) -> _Level:
     level.value = weight * closeness.mean(axis=1) - OTHER_NAME * (misnamed & ~level.misnamed)
 
     trend = closeness.mean(axis=1) + GAIN * named + 0.5 * level.trend
-    near = ((square.min(axis=1) < FARTHEST**2) | named | level.is_root) & (ranks(u, trend) < FOLLOWED)
+    near = level.is_root | ((square.min(axis=1) < FARTHEST**2) | named) & (ranks(u, trend) < FOLLOWED)
     u_divides, v_divides = near & (tree.brood[u] > 1), near & (template.brood[v] > 1)
     both = np.flatnonzero(u_divides & v_divides & ((np.abs(delay) < 1) | named))
     only_v = np.flatnonzero(v_divides & (delay > OUTLASTS))
@@ -146,7 +146,10 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
     for level, below in zip(levels, [*levels[1:], None], strict=True):
         u, v, move = level.u[at], level.v[at], level.best[at].argmax(axis=1)
         kind = (move + 1) // 2  # 0 stop, 1 both divide, 2 only v, 3 only u
-        parts.append(Pairs(u, v, entry == 1, kind == 1, probability, rival, doubt))
+        # A pair that was not followed may still divide together; its daughters then start afresh.
+        timely = np.abs(tree.end[u] + level.shift[at] - template.end[v]) < 0.5 * template.cycle[v]
+        ends = (kind == 1) | (kind == 0) & timely & (tree.brood[u] > 1) & (template.brood[v] > 1)
+        parts.append(Pairs(u, v, entry == 1, ends, probability, rival, doubt))
         roots.append(root)
         is_first = np.where(entry == 0, tree.parent[u] >= 0, entry != 3)
         is_last = np.where(kind == 0, tree.brood[u] > 0, kind != 3)

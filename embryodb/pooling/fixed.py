@@ -24,7 +24,7 @@ def pool_fixed(lineages: Mapping[str, Lineage], mirror: bool = True, compare: Co
         name: _named(lineages[name], label) for name, label in names.items() if np.mean(label >= 0) >= 0.5
     }
     by_name = len(named.keys() & own) >= min(2, len(own))
-    clouds = named if by_name else dict(zip(lineages, _labelled(list(lineages.values())), strict=True))
+    clouds = named if by_name else dict(zip(lineages, _labelled(lineages), strict=True))
     count = max(cloud.label.max() for cloud in clouds.values()) + 1
     members = procrustes({name: clouds[name] for name in own if name in clouds}, count, mirror)
     if len(members) < min(2, len(own)):
@@ -38,7 +38,7 @@ def pool_fixed(lineages: Mapping[str, Lineage], mirror: bool = True, compare: Co
         doubt_names(fitting, [name for name in members if name in fitting], mean)
         mean = mean_of(members.values(), count)
     for name in lineages.keys() - clouds:
-        fitting[name] = _labelled_like(lineages[name], mean)
+        fitting[name] = _labelled_like(name, lineages[name], mean)
     fitting = {
         name: fitting[name] for name in lineages if name in fitting and fitting[name].fit(mean, mirror)
     }
@@ -70,19 +70,23 @@ def _named(lineage: Lineage, name: Ints) -> Cloud:
     return Cloud(lineage, label, np.ones(len(label)), complete=bool(np.mean(label < 0) < 0.05))
 
 
-def _labelled(lineages: list[Lineage]) -> list[Cloud]:
-    from embryodb.registration.labelling import (
-        common_labels,  # loads numba, which named specimens do not need
-    )
+def _labelled(lineages: Mapping[str, Lineage], *models: Floats) -> list[Cloud]:
+    """Common labels for some specimens, and after them for bare positions."""
+    # These load numba, which named specimens do not need.
+    from embryodb.registration.labelling import common_labels
+    from embryodb.registration.nuclei import check_cloud
 
-    found = common_labels([lineage.position for lineage in lineages])
-    return [Cloud(lineage, one.label, one.probability) for lineage, one in zip(lineages, found, strict=True)]
+    for name, lineage in lineages.items():
+        check_cloud(lineage.position, name, lineage.source_ids)
+    each = [*lineages.values(), *(build_lineage(frame=np.zeros(len(one)), position=one) for one in models)]
+    found = common_labels([lineage.position for lineage in each])
+    return [Cloud(lineage, one.label, one.probability) for lineage, one in zip(each, found, strict=True)]
 
 
-def _labelled_like(lineage: Lineage, mean: Floats) -> Cloud:
+def _labelled_like(name: str, lineage: Lineage, mean: Floats) -> Cloud:
     """An unnamed specimen, with the labels of the named ones' mean."""
     known = np.flatnonzero(np.isfinite(mean[:, 0]))
-    model, cloud = _labelled([build_lineage(frame=np.zeros(len(known)), position=mean[known]), lineage])
+    cloud, model = _labelled({name: lineage}, mean[known])
     label = np.full(max(model.label.max(), cloud.label.max()) + 2, -1)
     label[model.label[model.rows]] = known[model.rows]
     sure = np.zeros(len(label))

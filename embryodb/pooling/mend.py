@@ -4,7 +4,7 @@ From one frame to the next a nucleus moves much less than the distance to its ne
 of two new sisters is where their mother was. The repairs serve the match only: the specimen stays as it is.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -42,7 +42,7 @@ def mend(lineage: Lineage) -> Mended:
     def built(rows: Ints) -> Lineage:
         index = np.full(len(lineage) + 1, -1)
         index[rows] = np.arange(len(rows))
-        result = build_lineage(
+        return build_lineage(
             frame=lineage.frame[rows],
             position=tracks.position[rows],
             parent=index[tracks.parent[rows]],
@@ -50,7 +50,6 @@ def mend(lineage: Lineage) -> Mended:
             dies=lineage.cells.fate[lineage.cell[rows]] == "death" if "death" in lineage.cells.fate else None,
             frame_times=dict(zip(frames.tolist(), times.tolist(), strict=True)),
         )
-        return replace(result, time_calibrated=lineage.time_calibrated)
 
     whole = built(np.arange(len(lineage)))
     false = _false_cells(whole)
@@ -107,10 +106,8 @@ class _Tracks:
 
     def cut(self) -> None:
         """Remove links that leap over several neighbours in one frame, or to a daughter seen only once."""
-        leap = (
-            squares(self.position - self.position[self.parent])
-            > np.maximum(2 * self.spacing, 6 * self.step) ** 2
-        )
+        farthest = np.maximum(2 * self.spacing, 6 * self.step)
+        leap = squares(self.position - self.position[self.parent]) > farthest**2
         count = self.successors
         spur = (count == 0) & (count[self.parent] > 1) & (self.moment < self.moment.max())
         self.parent[spur | leap & (self.moment - self.moment[self.parent] == 1)] = -1
@@ -173,11 +170,8 @@ class _Tracks:
             level = np.where(
                 (self.moment[level] < self.moment[start]) & (count[level] == 1), successor[level], level
             )
-        one, other, step = (
-            position[start] - position[mother],
-            position[level] - position[mother],
-            self.step[start],
-        )
+        one, other = position[start] - position[mother], position[level] - position[mother]
+        step = self.step[start]
         error, leap, apart = (np.sqrt(squares(vector)) for vector in ((one + other) / 2, other, one - other))
         near = np.flatnonzero(error < np.minimum(0.25 * apart + step, 0.7 * self.spacing[start]))
         # A division also explains the leap in the sister's track.

@@ -36,19 +36,16 @@ def agreement(alignment: Alignment, template: Tree) -> float:
     cell, target = pairs.cell, pairs.target
     time = np.maximum(tree.times[cell, 1], first)
     distance = np.sqrt(squares(tree.at(cell, time) - template.at(target, time))) / template.spacing(time)
-    parallel = (
-        np.abs(cosines(tree.parting[tree.parent[cell]], template.parting[template.parent[target]])) > 0.7
-    )
+    cosine = cosines(tree.parting[tree.parent[cell]], template.parting[template.parent[target]])
     named = (tree.name[cell] >= 0) & (tree.name[cell] == template.name[target])
     newborn = (tree.parent >= 0) & (tree.birth > first)
     newborn[cell[template.parent[target] < 0]] = False
-    alike = named | pairs.starts & parallel | ~newborn[cell]
+    alike = named | pairs.starts & (np.abs(cosine) > 0.7) | ~newborn[cell]
     repeated = np.bincount(cell, alike * np.interp(distance, [NEAR, FAR], [1, 0]), len(tree)).clip(max=1)
-    weight = np.where(newborn, 1, 4 / np.maximum(np.sum(~newborn), 40)) * (
-        (tree.birth < last) & (tree.end > first)
-    )
+    overlaps = (tree.birth < last) & (tree.end > first)
+    weight = overlaps * np.where(newborn, 1, 4 / np.maximum(np.sum(~newborn), 40))
     # A short overlap can agree by chance, so a little of the rest is taken to disagree.
-    unseen = min(0.05 * np.sum(weight == 0), 5)
+    unseen = min(0.05 * np.sum(~overlaps), 5)
     return float(weight @ repeated / (weight.sum() + unseen)) if weight.any() else np.nan
 
 

@@ -88,13 +88,8 @@ def pool(
         else:
             options = Options(time, temperature, q10, mirror)
             timings = _timings(about, compare, options)
-            pooled = pool_live(
-                lineages,
-                timings,
-                options,
-                compare,
-                _earlier(snapshot, name, about.keys() - set(compare), mirror),
-            )
+            earlier = _earlier(snapshot, name, about.keys() - set(compare), mirror)
+            pooled = pool_live(lineages, timings, options, compare, earlier)
         write_pool(run, _described(old, pooled, about), pooled, lineages)
         conflicts = len(run.staged.read("name_conflicts", target=name, columns=["cell"]))
     fitted = pooled.members | pooled.compared
@@ -149,7 +144,7 @@ def _read(snapshot: Snapshot, about: Specimen) -> Lineage:
             "Give their size with `annotate --voxel-size Z,Y,X`."
         )
     features = {key: values for key, values in lineage.features.items() if key == CELL_VOLUME}
-    return replace(lineage, features=features, source_id=None)
+    return replace(lineage, features=features, source_id=lineage.source_id if about.kind == "fixed" else None)
 
 
 def _timings(about: Mapping[str, Specimen], compare: Sequence[str], options: Options) -> dict[str, Timing]:
