@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ START = 300.0  # minutes from fertilisation to the 38-cell stage
 SPEEDS = (0.95, 1.0, 1.05)  # of the live embryos
 STAGES = (0.4, 0.9)  # of the stains, as shares of the movie
 REPLICATES = 2
-STAINED, UNSTAINED = 4, 8  # genes
+STAINED = 4  # genes; each pair of them also drives one that is only sequenced
 SEQUENCED = 1500  # cells
 
 
@@ -45,7 +46,11 @@ class Laboratory:
 
 def make_laboratory(folder: Path, atlas: Path, seed: int) -> Laboratory:
     species = make_species(seed)
-    genes = make_genes(species, STAINED + UNSTAINED, seed, origins=10)
+    stained = make_genes(species, STAINED, seed, origins=10)
+    genes = stained + [
+        Gene(f"gene{number}", np.union1d(a.origins, b.origins), np.minimum(a.onset, b.onset))
+        for number, (a, b) in enumerate(combinations(stained, 2), STAINED + 1)
+    ]
     lab = Laboratory(folder / "study.toml", species, genes, {}, {})
     lines = [f"atlas = {json.dumps(str(atlas), ensure_ascii=False)}", "", "[import]", "temperature = 18"]
     lines += [
@@ -59,7 +64,6 @@ def make_laboratory(folder: Path, atlas: Path, seed: int) -> Laboratory:
         lab.live[f"live{number}"] = _film(
             folder / f"live{number}.ome.tif", species, speed, 100 * seed + number
         )
-    stained = genes[:STAINED]
     for time in lab.stain_times:
         lines += [
             "",

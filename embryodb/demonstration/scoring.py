@@ -55,7 +55,7 @@ def accuracy(atlas: Atlas, lab: Laboratory) -> dict[str, tuple[str, float]]:
         correlations.append(np.corrcoef(table["value"], on)[0, 1])
     return {
         "segment": ("nuclei found, of those true or found", hits / nuclei),
-        "track": ("links right, of those true or made", right / (links + wrong)),
+        "track": ("links right, of those true or made", float(right / (links + wrong))),
         "pool": ("live nuclei on the right canonical cell", placed(lab.live)),
         "register": ("stained nuclei on the right canonical cell", placed(lab.fixed)),
         "express": ("states right at the stained stages", float(np.concatenate(states).mean())),

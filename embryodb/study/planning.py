@@ -163,7 +163,7 @@ class Planner:
         options = self.study.once["express"]
         target = options.get("on") or self._target("register", "to")
         named = options.get("gene") or [gene for sample in self._samples() for gene in sample.genes]
-        for gene in {gene.lower(): gene for gene in reversed(named)}.values() if target else ():
+        for gene in sorted({gene.lower(): gene for gene in reversed(named)}.values()) if target else ():
             measured = {part["specimen"] for part in self.snapshot.parts("expression_values", gene=gene)}
             matched = sorted(name for name in measured if self.snapshot.parts("matches", name, target=target))
             if matched or target in measured or self.due:

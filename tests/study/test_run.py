@@ -93,7 +93,7 @@ def test_a_finished_study_is_left_alone(study):
         (lambda s: edit(s, "slide = 7", "slide = 8"), ["annotate stain1"]),
         (lambda s: edit(s, "[import]", '[express]\nparameters = "fixed"\n[import]'), LATER[3:]),
         (lambda s: shutil.move(s.parent / "live" / "e2.csv", s.parent), LATER),
-        (lambda s: embryodb.undo(s.with_suffix(".atlas")), LATER[3:4]),
+        (lambda s: embryodb.undo(s.with_suffix(".atlas")), LATER[4:]),
     ],
 )
 def test_only_what_a_change_affects_is_redone(study, change, redone):
