@@ -13,10 +13,13 @@ import tifffile
 import torch
 from scipy import ndimage
 
-from embryodb.segmentation.design import DIAMETERS, Design
+from embryodb.segmentation.design import WIDTHS, Design
 from embryodb.segmentation.intensity import normalised
+from embryodb.segmentation.learning.annotations import Annotated
 from embryodb.segmentation.learning.crops import Example
 from embryodb.segmentation.learning.loop import Schedule, fit
+from embryodb.segmentation.learning.validation import tuned
+from embryodb.segmentation.model import BUNDLED, Model
 from embryodb.segmentation.network import Network
 from embryodb.segmentation.sizes import diameters
 from embryodb.simulate import make_individual, make_species
@@ -24,10 +27,10 @@ from embryodb.simulate.images import render
 
 Pair = tuple[np.ndarray, np.ndarray]  # pixels and labels, as Z, Y, X
 
-DESIGNS = {2: Design(2, smallest=10), 3: Design(3, widths=(32, 64, 96), smallest=30)}
+DESIGNS = {2: Design(2, smallest=10), 3: Design(3, widths=WIDTHS[3], smallest=20)}
 SCHEDULES = {
     2: Schedule(12000, (1, 96, 96), batch=12, stretch=0.27),
-    3: Schedule(7000, (32, 48, 48), batch=4, stretch=0.22),
+    3: Schedule(5500, (32, 40, 40), batch=4, stretch=0.22),
 }
 EMBRYOS = {"Emb04": "test", "Emb09": "test", "Emb06": "validation"}
 SEEDS = {"train": range(100, 124), "validation": range(200, 204), "test": range(300, 308)}
@@ -76,25 +79,40 @@ def examples(dimensions: int) -> list[Example]:
         shares = [(0.9, real("dsb2018", "train")), (0.03, mouse), (0.05, simulated("train"))]
         shares.append((0.02, empty((1, 256, 256))))
     else:
-        coarse = [(pixels[at::step], labels[at::step]) for pixels, labels in mouse for at, step in ((0, 2), (1, 3))]
+        coarse = [
+            (pixels[at::step], labels[at::step]) for pixels, labels in mouse for at, step in ((0, 2), (1, 3))
+        ]
         shares = [(0.47, mouse), (0.18, coarse), (0.32, simulated("train")), (0.03, empty((40, 80, 80)))]
     made = []
     for share, source in shares:
         pairs = [(pixels, labels, diameters(labels)) for pixels, labels in source]
         weights = np.array([(1 + len(sizes)) ** 0.4 for _, _, sizes in pairs])
         for (pixels, labels, sizes), weight in zip(pairs, share * weights / weights.sum(), strict=True):
-            zoom = (DIAMETERS[dimensions] / np.median(sizes, axis=0)) ** 0.75 if len(sizes) else np.ones(3)
+            zoom = (
+                (DESIGNS[dimensions].diameter / np.median(sizes, axis=0)) ** 0.75
+                if len(sizes)
+                else np.ones(3)
+            )
             made.append(Example(normalised(pixels[None]), labels.astype(np.int32), tuple(zoom), weight))
     return made
 
 
 def main(dimensions: int, checkpoint: Path) -> None:
+    """With a checkpoint of the last step, this only chooses the thresholds again."""
     torch.manual_seed(0)
     network, losses = Network(DESIGNS[dimensions]), []
     for step, loss in fit(network, examples(dimensions), SCHEDULES[dimensions], checkpoint):
         losses.append(loss)
         if step % 200 == 0:
             print(f"step {step}: loss {np.mean(losses[-200:]):.3f}", flush=True)
+    held = (
+        real("dsb2018", "validation")
+        if dimensions == 2
+        else [*real("bbbc050", "validation"), *simulated("validation")]
+    )
+    model, accuracy = tuned(Model.of(network), [Annotated(pixels[None], labels) for pixels, labels in held])
+    (BUNDLED / f"nuclei-{dimensions}d.safetensors").write_bytes(model.to_bytes())
+    print(f"{model.design}: accuracy {accuracy:.3f} on the validation images")
 
 
 if __name__ == "__main__":

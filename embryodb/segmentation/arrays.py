@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,12 +16,15 @@ from embryodb.segmentation.tasks import Job
 from embryodb.segmentation.tiles import Tiling
 from embryodb.store.zarr_image import Image
 
+if TYPE_CHECKING:
+    from embryodb.segmentation.model import Model
+
 
 def segment_image(
     pixels: ArrayLike,
     *,
     voxel_size: Sequence[float] | None = None,
-    model: Path | None = None,
+    model: "Path | Model | None" = None,
     method: Method = "auto",
     diameter: float | None = None,
     augment: bool = False,
@@ -40,12 +44,9 @@ def segment_image(
         seeds: A row of indices for each object.
         channel_axis: Where the channels are, for a model that takes several.
     """
-    given = np.asarray(pixels)
-    given = given[None] if channel_axis is None else np.moveaxis(given, channel_axis, 0)
-    if given.ndim not in (3, 4) or not given.size or given.dtype.kind not in "biuf":
-        raise EmbryoDBError(f"An array of {given.dtype} and shape {np.shape(pixels)} is no image. Give YX or ZYX.")
-    volume = given.reshape(len(given), -1, *given.shape[-2:])
-    if voxel_size is not None and (len(voxel_size) not in (given.ndim - 1, 3) or not min(voxel_size) > 0):
+    volume = as_volume(pixels, channel_axis)
+    shape = np.shape(pixels) if channel_axis is None else tuple(np.delete(np.shape(pixels), channel_axis))
+    if voxel_size is not None and (len(voxel_size) not in (len(shape), 3) or not min(voxel_size) > 0):
         raise EmbryoDBError(f"The voxel size {voxel_size} needs a positive length for each axis.")
     flat, seeded = volume.shape[1] == 1, seeds is not None
     detector = choose_detector(flat, model, method, clustering, slices, augment, oversegment, seeded)
@@ -53,13 +54,25 @@ def segment_image(
         raise EmbryoDBError(f"The model takes {detector.design.channels} channels, not {len(volume)}.")
     places = None
     if seeds is not None:
-        places = np.rint(np.reshape(seeds, (-1, given.ndim - 1))).astype(int)
-        if ((places < 0) | (places >= given.shape[1:])).any():
-            raise EmbryoDBError(f"Some seeds lie outside the image, whose shape is {given.shape[1:]}.")
-        places = np.pad(places, [(0, 0), (4 - given.ndim, 0)])
+        places = np.rint(np.reshape(seeds, (-1, len(shape)))).astype(int)
+        if ((places < 0) | (places >= shape)).any():
+            raise EmbryoDBError(f"Some seeds lie outside the image, whose shape is {shape}.")
+        places = np.pad(places, [(0, 0), (3 - len(shape), 0)])
     size = None if voxel_size is None else (1.0, *voxel_size)[-3:]
     found = label_array(Segmenter(detector, size, diameter, oversegment), volume, places, tile)
-    return found.labels.reshape(given.shape[1:])
+    return found.labels.reshape(shape)
+
+
+def as_volume(pixels: ArrayLike, channel_axis: int | None) -> np.ndarray:
+    """An image or volume as C, Z, Y, X."""
+    given = np.asarray(pixels)
+    given = given[None] if channel_axis is None else np.moveaxis(given, channel_axis, 0)
+    colours = given.ndim == 4 and given.shape[-1] <= 4
+    if given.ndim not in (3, 4) or colours or not given.size or given.dtype.kind not in "biuf":
+        raise EmbryoDBError(
+            f"An array of {given.dtype} and shape {np.shape(pixels)} is no image. Give one channel as YX or ZYX."
+        )
+    return given.reshape(len(given), -1, *given.shape[-2:])
 
 
 def label_array(

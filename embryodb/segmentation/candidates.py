@@ -65,7 +65,9 @@ def candidates(labels: np.ndarray, most: int = 3, largest: float | None = None) 
         unions |= sorted(level.items())
     counts = np.array([len(rows) for rows in unions], int)
     columns = np.array([row for rows in unions for row in rows], int)
-    weights = sparse.csr_array((found.voxels[columns], columns, np.cumsum([0, *counts])), (len(unions), len(found)))
+    weights = sparse.csr_array(
+        (found.voxels[columns], columns, np.cumsum([0, *counts])), (len(unions), len(found))
+    )
     voxels = weights.sum(axis=1)
     position = weights @ found.position / voxels[:, None]
     second = found.covariance + found.position[:, :, None] * found.position[:, None]

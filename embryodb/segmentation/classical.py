@@ -10,35 +10,60 @@ from embryodb.segmentation.detectors import Found
 from embryodb.segmentation.grids import resized
 from embryodb.segmentation.regions import basins, flooded, inner_distance
 
-# Lengths are in diameters, and heights in the normalised range.
-P = dict(smooth=0.05, level=0.35, faint=0.08, span=0.8, blur=0.08, reach=0.22, bright=0.3, noise=4, wide=3, wall=0.8)
+LEVEL = 0.33  # of the brightest place nearby, at which a nucleus ends
+FAINTEST = 0.08  # in the normalised range
+BRIGHTEST = 4  # so that a hot pixel stays small
+NOISE = 4.5  # times the lowest tenth of all heights, which is background even in a crowd
+UNEVEN = 0.5  # of the background's own rise nearby, which a nucleus must exceed too
+BRIGHTNESS = 0.3  # how much it counts, beside shape, in parting nuclei
+PLATEAU = 0.015  # a dip this shallow parts nothing
+SMOOTHING = {2: 1.1, 3: 0.8}  # in pixels
+# In diameters:
+NEARBY = 0.8
+SEPARATION = 0.22  # the least distance between two centres
+BACKGROUND = 3  # anything wider
+
+WITHIN_PLANES = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
 
 
 @dataclass(frozen=True)
 class Classical:
-    design: Design
+    dimensions: int
+
+    @property
+    def design(self) -> Design:
+        return Design(self.dimensions, smallest=25 if self.dimensions == 2 else 35, confidence=0.25)
 
     def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Found:
         diameter = self.design.diameter
-        smooth = ndimage.gaussian_filter(pixels[0], P["smooth"] * diameter)
-        above = smooth - _background(smooth, diameter)
-        peak = ndimage.maximum_filter(ndimage.gaussian_filter(above, 0.1 * diameter), round(P["span"] * diameter) | 1)
-        floor = max(P["faint"], P["noise"] * 1.48 * np.median(np.abs(above[above < 0.3 * peak.max()][::7])))
-        depth = above - np.maximum(P["level"] * peak, floor)
-        inside = np.array([ndimage.binary_fill_holes(plane) for plane in depth > 0])
-        height = inner_distance(inside) / diameter + P["bright"] * above / np.maximum(peak, floor)
-        height = ndimage.gaussian_filter(height, P["blur"] * diameter)
-        if seeds is None:
-            labels = basins(height, inside, round(P["reach"] * diameter))
-        else:
+        smooth = ndimage.gaussian_filter(np.minimum(pixels[0], BRIGHTEST), SMOOTHING[self.dimensions])
+        background, uneven = _background(smooth, diameter)
+        above = smooth - background
+        peak = ndimage.maximum_filter(
+            ndimage.gaussian_filter(above, 0.1 * diameter), round(NEARBY * diameter) | 1
+        )
+        floor = uneven + max(FAINTEST, NOISE * float(np.quantile(above.ravel()[::7], 0.1)))
+        depth = above - np.maximum(LEVEL * peak, floor)
+        gaps, count = ndimage.label(depth <= 0, WITHIN_PLANES)
+        dark = np.zeros(count + 1, bool)  # a gap with no dark pixel is a nucleolus
+        dark[gaps[above < -depth]] = True
+        inside = ~dark[gaps]
+        height = inner_distance(inside) / diameter + BRIGHTNESS * above / np.maximum(peak, floor)
+        height = ndimage.gaussian_filter(height, 0.1 * diameter)
+        labels = basins(height, inside, round(SEPARATION * diameter), PLATEAU)
+        if seeds is not None:
             markers = np.zeros(inside.shape, np.int32)
             markers.ravel()[seeds] = 1 + np.arange(len(seeds))
-            labels = flooded(height, markers, inside)
-        return Found(labels, np.where(inside, np.abs(depth), depth), 1 - floor / np.maximum(above[labels > 0], floor))
+            labels = flooded(height, markers, inside & np.isin(labels, labels.ravel()[seeds]))
+        score = (1 - floor / np.maximum(above, floor))[labels > 0]
+        return Found(labels, np.where(inside, np.abs(depth), depth), score)
 
 
-def _background(smooth: np.ndarray, diameter: float) -> np.ndarray:
-    """What is left when everything narrower than a few nuclei is cut away."""
-    coarse = resized(smooth, tuple(int(np.ceil(4 * size / diameter)) for size in smooth.shape))
-    width = 4 * P["wide"] + 1
-    return resized(ndimage.grey_opening(coarse, width, mode="nearest"), smooth.shape)
+def _background(smooth: np.ndarray, diameter: float) -> tuple[np.ndarray, np.ndarray]:
+    """What is left when everything narrower than a few nuclei is cut away, and an allowance for its slope."""
+    coarse, step = smooth, round(diameter / 2)
+    for axis, size in enumerate(smooth.shape):
+        coarse = np.minimum.reduceat(coarse, np.arange(0, size, step), axis)
+    coarse = ndimage.grey_opening(coarse, 2 * BACKGROUND + 1, mode="nearest")
+    rise = ndimage.morphological_gradient(coarse, 2 * BACKGROUND + 1, mode="nearest")
+    return resized(coarse, smooth.shape), resized(UNEVEN * rise, smooth.shape)

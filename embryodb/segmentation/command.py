@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from embryodb import __version__
 from embryodb.atlas import AtlasLike, transaction
+from embryodb.cluster import on_cluster
 from embryodb.errors import EmbryoDBError
 from embryodb.expression.values import store_values
 from embryodb.imaging.channels import find_channel
@@ -61,6 +62,7 @@ def segment(
     oversegment: bool = False,
     tile: int | None = None,
     replace: bool = False,
+    scheduler: str | None = None,
 ) -> Segmented:
     """Find the nuclei in specimens' images, and measure their genes.
 
@@ -80,9 +82,21 @@ def segment(
         oversegment: Cut wherever there is doubt, and leave `track` to join the pieces.
         tile: The longest side of a tile, in voxels. Smaller ones take less memory.
         replace: Replace nuclei that were imported or curated, and so retire what rests on them.
+        scheduler: The address of a Dask cluster whose workers can reach the atlas.
     """
-    options = {"model": model, "method": method, "clustering": clustering, "slices": slices, "augment": augment}
-    parameters = options | {"diameter": diameter, "channel": channel, "seeds": seeds, "oversegment": oversegment}
+    options = {
+        "model": model,
+        "method": method,
+        "clustering": clustering,
+        "slices": slices,
+        "augment": augment,
+    }
+    parameters = options | {
+        "diameter": diameter,
+        "channel": channel,
+        "seeds": seeds,
+        "oversegment": oversegment,
+    }
     if tile is not None and tile < 1:
         raise EmbryoDBError(f"--tile {tile} is no length. Give one such as 128.")
     with transaction(atlas, "segment", {"specimens": specimens, "tile": tile, **parameters}) as run:
@@ -94,14 +108,16 @@ def segment(
             image = stored_image(snapshot, name)
             if not replace and (reason := _worth_keeping(snapshot, name)):
                 raise EmbryoDBError(f"{name} has {reason}. Give --replace to segment it all the same.")
-            detector = choose_detector(image.flat, model, method, clustering, slices, augment, oversegment, bool(seeds))
+            detector = choose_detector(
+                image.flat, model, method, clustering, slices, augment, oversegment, bool(seeds)
+            )
             size = tuple(image.spacing.tolist()) if image.calibrated else None
             channels = _channels(snapshot, name, image, channel, detector.design.channels)
             places = read_seeds(Path(seeds), image) if seeds else None
             overview = stored_image(snapshot, name, level=-1)
             segmenter = Segmenter(detector, size, diameter, oversegment)
             jobs[name] = Job(segmenter, image, overview, channels, Path(), places, tile)
-        with ExitStack() as folders:  # all are kept until all are done
+        with on_cluster(scheduler), ExitStack() as folders:  # all are kept until all are done
             found = {name: _write(run, folders, name, job) for name, job in jobs.items()}
     by = str(model or "the bundled model")
     classical = "the classical detector"
@@ -140,7 +156,9 @@ def _worth_keeping(snapshot: Snapshot, specimen: str) -> str | None:
     return None
 
 
-def _channels(snapshot: Snapshot, specimen: str, image: Image, asked: Sequence[str], count: int) -> tuple[int, ...]:
+def _channels(
+    snapshot: Snapshot, specimen: str, image: Image, asked: Sequence[str], count: int
+) -> tuple[int, ...]:
     usual = [attributes_of(snapshot, specimen)["nuclei_channel"]] if count == 1 else range(image.shape[1])
     chosen = tuple([find_channel(image.channels, str(one), "--channel") for one in asked] or usual)
     if len(chosen) != count:
@@ -193,7 +211,9 @@ def _write(run: Transaction, folders: ExitStack, specimen: str, job: Job) -> Lin
     if job.seeds is not None:
         lineage.notes["seeds lie in no object, and were left out"] = len(job.seeds) - len(lineage)
     attributes = {"genes": said["genes"], "gene_region": said["gene_region"]}
-    put_masks(run, folder, specimen, {"nuclei": masks}, attributes | {"oversegmented": job.segmenter.oversegment})
+    put_masks(
+        run, folder, specimen, {"nuclei": masks}, attributes | {"oversegmented": job.segmenter.oversegment}
+    )
     run.guard([image_key(specimen)])
     run.drop("expression_values", specimen)
     write_lineage(run, specimen, lineage)

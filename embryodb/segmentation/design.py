@@ -1,5 +1,6 @@
 """What a model is, apart from its weights."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,23 +9,39 @@ Head = Literal["spatial", "classes", "three-class", "discriminative", "cosine"]
 FEATURES = 8  # the length of a discriminative or cosine embedding
 BACKGROUND, INNER, OUTER, TIP = range(4)
 SHARED = -1  # the label of a pixel that lies in several masks
-DIAMETERS = {2: 20.0, 3: 12.0}  # of an object as networks see it, in pixels
+DIAMETERS = {2: 20.0, 3: 10.0}  # of an object as networks see it, in pixels
+WIDTHS = {2: (32, 64, 96, 128), 3: (32, 64, 96)}
+MOST_ZOOM = 20
+STEPS = 1500  # of training
 
 
 @dataclass(frozen=True)
 class Design:
     """The network's shape, and how to read its outputs. Lengths are pixels of the network's grid."""
 
-    dimensions: Literal[2, 3]
+    dimensions: int  # 2 or 3
     head: Head = "spatial"
     channels: int = 1
-    widths: tuple[int, ...] = (32, 64, 96, 128)  # of each level
+    widths: tuple[int, ...] = WIDTHS[2]  # of each level
     stride: int = 2  # of the first level
-    zoom: tuple[float, float, float] | None = None  # from the training images; None adapts to each image
-    voxel_size: tuple[float, float, float] | None = None  # of the images that `zoom` applies to
+    zoom: tuple[float, ...] | None = None  # from the training images; None adapts to each image
+    voxel_size: tuple[float, ...] | None = None  # of the images that `zoom` applies to
     smallest: float = 8.0  # an object's area or volume
     foreground: float = 0.5  # the least probability of an object's pixel
-    seediness: float = 0.5  # the least of an object's best pixel
+    confidence: float = 0.45  # the least of an object
+    reach: float = 1.0  # of a seed's claim, in distances at which belonging is as likely as not
+
+    @property
+    def sound(self) -> bool:
+        """Whether the numbers, which may come from a stranger's file, can be worked with."""
+        zoom, size = self.zoom or (1, 1, 1), self.voxel_size or (1, 1, 1)
+        return (
+            len(zoom) == len(size) == 3
+            and all(1e-3 < one <= MOST_ZOOM for one in zoom)
+            and all(0 < one < math.inf for one in (*size, self.smallest, self.reach))
+            and 0 < self.foreground < 1
+            and 1 <= len(self.widths) <= 7
+        )
 
     @property
     def diameter(self) -> float:

@@ -22,7 +22,7 @@ LIMITS = {"discriminative": 1.5, "cosine": 0.7}  # between the features of one o
 class Found(NamedTuple):
     labels: np.ndarray  # Z, Y, X
     depth: np.ndarray  # positive in the foreground, and smooth across its edge
-    score: np.ndarray  # of each labelled pixel, in their order; an object's confidence is the mean
+    score: np.ndarray  # of each labelled pixel, in their order; an object's confidence follows their mean
 
 
 class Detector(Protocol):
@@ -31,6 +31,13 @@ class Detector(Protocol):
 
     def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Found:
         """From normalised C, Z, Y, X and perhaps the flat indices of one pixel in each object."""
+
+
+def usual_slices(design: Design, flat: bool) -> Slices | None:
+    """How a model goes about an image, unless it is told."""
+    if flat or design.dimensions == 3:
+        return None
+    return "axes" if design.head == "spatial" else "ilp"
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Learned:
             return self.read(from_three_axes(predict, pixels, self.design.head == "spatial"), seeds)
         planes = [self.read(plane[None], None) for plane in predict(pixels)]
         labels, depth, score = map(np.concatenate, zip(*planes, strict=True))
-        scores = np.full(labels.shape, self.design.seediness, np.float32)
+        scores = np.full(labels.shape, self.design.confidence, np.float32)
         scores[labels > 0] = score
         firsts = np.cumsum([0, *labels.max(axis=(1, 2))[:-1]])
         labels = linked(np.where(labels > 0, labels + firsts[:, None, None], 0))
@@ -95,5 +102,6 @@ class Learned:
 
             labels = by_multicut(pixels).ravel()[pixels.index]
         else:
-            labels = pixels.nearest(*pixels.centres(design.smallest, 0.7 if self.fine else 1.0))
-        return Found(pixels.painted(labels), depth, pixels.seediness[labels > 0])
+            labels = pixels.nearest(*pixels.centres(design.smallest, 0.7 if self.fine else design.reach))
+        score = pixels.seediness * expit(outputs[..., 0].flat[pixels.index])
+        return Found(pixels.painted(labels), depth, score[labels > 0])

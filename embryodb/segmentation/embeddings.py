@@ -47,12 +47,14 @@ class Embedding:
         """By a radix sort, which is linear."""
         return np.argsort(((1 - self.seediness) * 65535).astype(np.uint16), kind="stable")
 
-    def centres(self, smallest: float, narrow: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    def centres(self, smallest: float, reach: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """Greedily, the best pixel that is left claims those that land near it (Neven et al., 2019).
 
         Gives the mean landing and bandwidth of each claim.
         """
-        claims = _claimed(self.landing, self.bandwidth, self.bins, self.best_first, HALF * narrow, float(smallest))
+        claims = _claimed(
+            self.landing, self.bandwidth, self.bins, self.best_first, HALF * reach, float(smallest)
+        )
         return means_by(claims, self.landing)[1:], means_by(claims, self.bandwidth)[1:]
 
     def nearest(self, centres: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
@@ -80,7 +82,9 @@ def by_proposals(pixels: Embedding, smallest: float) -> np.ndarray:
     standing, sizes = [], [0]
     for row in pixels.best_first.tolist():
         if not passed[row]:
-            members, far = _near(pixels.landing, pixels.bins, pixels.landing[row], pixels.bandwidth[row], HALF)
+            members, far = _near(
+                pixels.landing, pixels.bins, pixels.landing[row], pixels.bandwidth[row], HALF
+            )
             passed[members[far < 0.5**2]] = True
             rivals, shared = np.unique(owner[members], return_counts=True)
             unions = len(members) + np.array([sizes[rival] for rival in rivals]) - shared

@@ -5,7 +5,7 @@ import json
 import os
 import threading
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import product
 from pathlib import Path
 
@@ -43,14 +43,18 @@ class Model:
         return cls(network.design, save({name: one.cpu().contiguous() for name, one in tensors.items()}))
 
     @classmethod
+    @cache
     def bundled(cls, dimensions: int) -> "Model":
         return cls.read(BUNDLED / f"nuclei-{dimensions}d.safetensors")
 
     @classmethod
     def read(cls, path: Path) -> "Model":
+        path = path.expanduser()
         try:
             with safe_open(path, "pt") as file:
                 design = TypeAdapter(Design).validate_python(json.loads((file.metadata() or {})[KEY]))
+            if not design.sound:
+                raise ValueError(design)
             model = cls(design, path.read_bytes())
             _ready(model.shape, model.weights)
         except OSError as error:

@@ -73,7 +73,9 @@ class Network(nn.Module):
         for down, encode in zip(self.down, self.encode, strict=True):
             skips.append(made := encode(down(made).relu_()))
         for at in reversed(range(len(self.up))):
-            made = self.decode[at](functional.interpolate(self.up[at](made), scale_factor=2.0).add_(skips[at]))
+            made = self.decode[at](
+                functional.interpolate(self.up[at](made), scale_factor=2.0).add_(skips[at])
+            )
         cells = self.head(made.movedim(1, -1)).unflatten(-1, (*[stride] * d, -1))
         order = [axis for at in range(1, d + 1) for axis in (at, at + d)]
         return cells.permute(0, *order, -1).reshape(len(pixels), *pixels.shape[2:], -1)

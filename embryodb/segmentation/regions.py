@@ -13,10 +13,10 @@ from embryodb.segmentation.embeddings import HALF, Embedding, means_by
 LINE = np.linspace(0, 1, 9)[:, None, None]  # where seediness is read between two pieces
 
 
-def basins(height: np.ndarray, inside: np.ndarray, reach: int = 1) -> np.ndarray:
-    """The pieces around the peaks that are highest within `reach` pixels."""
+def basins(height: np.ndarray, inside: np.ndarray, reach: int = 1, plateau: float = 0.0) -> np.ndarray:
+    """The pieces around the peaks that are highest within `reach` pixels, give or take `plateau`."""
     height = np.where(inside, height, height.min())
-    peaks = inside & (height == ndimage.maximum_filter(height, 2 * reach + 1))
+    peaks = inside & (height >= ndimage.maximum_filter(height, 2 * reach + 1) - plateau)
     return flooded(height, label(peaks), inside)
 
 
@@ -27,14 +27,14 @@ def flooded(height: np.ndarray, markers: np.ndarray, inside: np.ndarray) -> np.n
 
 
 def inner_distance(inside: np.ndarray) -> np.ndarray:
-    return ndimage.distance_transform_edt(inside).astype(np.float32)
+    return ndimage.distance_transform_edt(inside.squeeze()).astype(np.float32).reshape(inside.shape)
 
 
 def split_at_necks(labels: np.ndarray, diameter: float) -> np.ndarray:
     """Cut every object wherever it narrows, however slightly."""
     edge = ndimage.maximum_filter(labels, 3) != ndimage.minimum_filter(labels, 3)
     height = ndimage.gaussian_filter(inner_distance((labels > 0) & ~edge), diameter / 16)
-    pieces = basins(height, labels > 0, round(diameter / 6))
+    pieces = basins(height, labels > 0, round(diameter / 6), diameter / 200)
     inside = labels > 0
     # A piece that strays into a neighbour leaves that part to the neighbour's largest piece.
     pairs, index, sizes = np.unique(
@@ -86,7 +86,9 @@ def by_multicut(pixels: Embedding) -> np.ndarray:
     pieces = basins(seediness, pixels.painted(np.ones(len(pixels.index), bool)))
     own, (pairs, areas) = pieces.ravel()[pixels.index], touching(pieces)
     place = np.column_stack(np.unravel_index(pixels.index, pixels.shape))
-    places, landings, widths = (means_by(own, rows)[pairs.T] for rows in (place, pixels.landing, pixels.bandwidth))
+    places, landings, widths = (
+        means_by(own, rows)[pairs.T] for rows in (place, pixels.landing, pixels.bandwidth)
+    )
     line = np.rint(places[0] + LINE * (places[1] - places[0])).astype(int)
     between = seediness[tuple(np.moveaxis(line, -1, 0))].mean(axis=0)
     apart = np.linalg.norm((landings[0] - landings[1]) / widths.mean(axis=0), axis=1)

@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from embryodb.errors import EmbryoDBError
-from embryodb.segmentation.design import Design
-from embryodb.segmentation.detectors import LIMITS, Clustering, Detector, Learned, Slices
+from embryodb.segmentation.detectors import LIMITS, Clustering, Detector, Learned, Slices, usual_slices
 from embryodb.segmentation.grids import resized, resized_labels
 from embryodb.segmentation.intensity import normalised
+
+if TYPE_CHECKING:
+    from embryodb.segmentation.model import Model
 
 Method = Literal["auto", "network", "classical"]
 
@@ -38,8 +40,11 @@ class Segmenter:
     oversegment: bool = False
 
     def __post_init__(self) -> None:
-        if self.diameter is not None and not 0 < self.diameter < np.inf:
-            raise EmbryoDBError(f"--diameter {self.diameter} is no size. Give a positive one, or leave it out.")
+        pixel = self.voxel_size[2] if self.voxel_size else 1
+        if self.diameter is not None and not 2 * pixel <= self.diameter < np.inf:
+            raise EmbryoDBError(
+                f"--diameter {self.diameter} is no size here, where a pixel is {pixel:g} wide. Give 2 pixels or more."
+            )
 
     @property
     def slices(self) -> Slices | None:
@@ -66,9 +71,9 @@ class Segmenter:
         inside = np.flatnonzero(labels)
         own = labels.ravel()[inside]
         sizes = np.bincount(own, minlength=1)
-        confidence = np.bincount(own, score, 1) / sizes.clip(1)
+        confidence = np.bincount(own, score, 1) / (sizes + self.smallest)  # so a small object needs more
         if seeds is None:
-            least = self.detector.design.seediness * (0.5 if self.oversegment else 1)
+            least = self.detector.design.confidence * (0.5 if self.oversegment else 1)
             labels.ravel()[inside[((sizes < self.smallest) | (confidence < least))[own]]] = 0
         if self.oversegment:
             from embryodb.segmentation.regions import split_at_necks
@@ -86,7 +91,7 @@ def has_torch() -> bool:
 
 def choose_detector(
     flat: bool,
-    model: Path | None = None,
+    model: "Path | Model | None" = None,
     method: Method = "auto",
     clustering: Clustering = "greedy",
     slices: Slices | None = None,
@@ -98,7 +103,12 @@ def choose_detector(
     for value, kind in ((method, Method), (clustering, Clustering), (slices or "axes", Slices)):
         if value not in get_args(kind):
             raise EmbryoDBError(f"{value!r} is not one of {', '.join(get_args(kind))}.")
-    given = {"--model": model, "--clustering": clustering != "greedy", "--slices": slices, "--augment": augment}
+    given = {
+        "--model": model,
+        "--clustering": clustering != "greedy",
+        "--slices": slices,
+        "--augment": augment,
+    }
     learned = next((option for option, value in given.items() if value), None)
     if seeded and (clustering != "greedy" or slices == "ilp" or oversegment):
         raise EmbryoDBError("--seeds goes with none of --clustering, --slices ilp and --oversegment.")
@@ -107,19 +117,21 @@ def choose_detector(
     if method == "classical" or (method == "auto" and not learned and not has_torch()):
         from embryodb.segmentation.classical import Classical
 
-        return Classical(Design(2, smallest=25, seediness=0.15) if flat else Design(3, smallest=60, seediness=0.15))
+        return Classical(2 if flat else 3)
     if not has_torch():
         raise EmbryoDBError(f"{learned or '--method network'} {NEEDS_TORCH}")
     from embryodb.segmentation.model import Model
 
-    chosen = Model.read(Path(model).expanduser()) if model else Model.bundled(2 if flat or slices else 3)
+    chosen = model or Model.bundled(2 if flat or slices else 3)
+    name, chosen = ("the model", chosen) if isinstance(chosen, Model) else (chosen, Model.read(Path(chosen)))
     head = chosen.design.head
     if chosen.design.dimensions == 3 and (flat or slices):
-        raise EmbryoDBError(f"{model} is a 3D model, which cannot segment planes. Give a 2D one.")
-    if chosen.design.dimensions == 2:
-        slices = None if flat else slices or ("axes" if head == "spatial" else "ilp")
+        raise EmbryoDBError(f"Planes need a 2D model, but {name} is 3D. Give another.")
+    slices = None if flat else slices or usual_slices(chosen.design, flat)
     if head != "spatial" and (seeded or clustering != "greedy"):
-        raise EmbryoDBError(f"--seeds and --clustering need a spatial head, but {model} has a {head} one.")
+        raise EmbryoDBError(f"--seeds and --clustering need a spatial head, but {name} has a {head} one.")
     if head in LIMITS and (augment or slices == "axes"):
-        raise EmbryoDBError(f"The {head} features of {model} cannot be averaged. Leave out --augment and --slices.")
+        raise EmbryoDBError(
+            f"The {head} features of {name} cannot be averaged. Leave out --augment and --slices."
+        )
     return Learned(chosen, clustering, slices, augment, oversegment)

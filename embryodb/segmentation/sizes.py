@@ -23,11 +23,12 @@ def guess_diameters(pixels: np.ndarray) -> np.ndarray:
     """A first guess at objects' diameters along Z, Y and X, from one normalised channel.
 
     The squared difference between two pixels grows with their distance until that is about a diameter.
-    NaN stands where it never levels off, or only at a good part of the image's width, as uneven light does.
+    NaN stands where it levels off at once, as noise does, or only far across the image, as uneven light does.
     """
     pixels = np.arcsinh(4 * pixels)
     across = np.fmin(_levelling(pixels, 1), _levelling(pixels, 2))
-    across = across if across < 0.4 * max(pixels.shape[1:]) else np.nan
+    if not 3 < across < 0.4 * max(pixels.shape[1:]):
+        return np.full(3, np.nan)
     return np.array([_levelling(pixels, 0), across, across])
 
 

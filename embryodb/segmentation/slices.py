@@ -9,10 +9,13 @@ from scipy.sparse.csgraph import connected_components
 from embryodb.segmentation.scoring import overlaps
 
 REACH = 2  # planes; a link may skip one in which the object was missed
-SKIP_COST = 0.6
+SKIP_COST = 0.9
+END_COST = 0.7
 
 
-def from_three_axes(predict: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, spatial: bool) -> np.ndarray:
+def from_three_axes(
+    predict: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, spatial: bool
+) -> np.ndarray:
     """Average the outputs for the planes across each axis. Two of the three see each offset and bandwidth."""
     merged = None
     for across in range(3):
@@ -31,7 +34,7 @@ def from_three_axes(predict: Callable[[np.ndarray], np.ndarray], pixels: np.ndar
 def linked(planes: np.ndarray) -> np.ndarray:
     """Join the objects of each plane, whose labels differ from those of all others, by an integer program.
 
-    A link costs 1 - IoU, and an object's first and last section each cost its area over the median area.
+    A link costs 1 - IoU, and an object's first and last section each cost by their width, up to the median.
     """
     from embryodb.ilp import choose
 
@@ -45,7 +48,7 @@ def linked(planes: np.ndarray) -> np.ndarray:
         return planes
     below, above, iou = (np.concatenate([one[at] for one in found]) for at in range(3))
     z, step = np.repeat([one[3:] for one in found], [len(one[0]) for one in found], axis=0).T
-    ends = np.minimum(areas / np.median(areas[areas > 0]), 1) / 2
+    ends = END_COST * np.sqrt(np.minimum(areas / np.median(areas[areas > 0]), 1))
     costs = 1 - iou + SKIP_COST * (step - 1) - ends[below] - ends[above]
     useful = np.flatnonzero(costs < 0)
     rows, columns = np.append(below[useful], len(areas) + above[useful]), np.tile(np.arange(len(useful)), 2)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage
 
+from embryodb.segmentation.design import MOST_ZOOM
 from embryodb.segmentation.intensity import intensity_range, normalised
 from embryodb.segmentation.segmenter import Labelled, Scale, Segmenter
 from embryodb.segmentation.sizes import diameters, guess_diameters
@@ -13,14 +14,20 @@ from embryodb.store.zarr_image import Box
 SAMPLE = 2**23  # voxels that are read
 PROBE = {2: 2**19, 3: 2**21}  # voxels of the working grid on which a size is tried
 LEAST_DIAMETER = np.array([2.5, 5.0, 5.0])
-PULL = 0.75  # how far, in logarithms, a size is brought towards the usual one
+TOLERATED = 1.6  # how far off its usual size an object may be shown
 NEAR = 1.2  # a zoom within this factor of 1 is not worth resampling for
 SETTLED = 1.35  # a trial stands if the sizes that it finds ask for a zoom within this factor of its own
 TRIALS = 3
+SPECK = 3.5  # pixels across, below which an object says nothing of the size of nuclei
 
 
 def zoom_for(sizes: np.ndarray, usual: float) -> np.ndarray:
-    return (usual / sizes) ** PULL
+    """Half of the way, in logarithms, as resampling loses detail too; and further if that is not enough."""
+    return usual / sizes * np.sqrt(sizes / usual).clip(1 / TOLERATED, TOLERATED)
+
+
+def snapped(zoom: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(np.log(zoom)) < np.log(NEAR), 1.0, zoom)
 
 
 def extent_within(shape: np.ndarray, budget: float) -> np.ndarray:
@@ -33,7 +40,10 @@ def extent_within(shape: np.ndarray, budget: float) -> np.ndarray:
 
 
 def survey(
-    segmenter: Segmenter, read: Callable[[Box], np.ndarray], shape: tuple[int, ...], overview: Callable[[], np.ndarray]
+    segmenter: Segmenter,
+    read: Callable[[Box], np.ndarray],
+    shape: tuple[int, ...],
+    overview: Callable[[], np.ndarray],
 ) -> tuple[Scale, Labelled | None]:
     """A frame's scale, and its labels if trying that scale has already given them.
 
@@ -43,19 +53,24 @@ def survey(
     """
     sample = read(_busiest(overview, shape, extent_within(np.array(shape), SAMPLE)))
     ranges, design = list(map(intensity_range, sample)), segmenter.detector.design
-    size = np.array(segmenter.voxel_size or (1, 1, 1))
+    size, planes = np.array(segmenter.voxel_size or (1, 1, 1)), shape[0] == 1 or segmenter.slices == "ilp"
+
+    def scale_of(zoom: np.ndarray) -> Scale:
+        zoom = np.minimum(zoom, MOST_ZOOM)
+        return Scale(ranges, (1.0 if planes else float(zoom[0]), *zoom[1:].tolist()))
+
     if design.zoom and not segmenter.diameter:
-        zoom = design.zoom * (size / design.voxel_size if segmenter.voxel_size and design.voxel_size else np.ones(3))
-        if design.dimensions == 2:
-            zoom[0] = zoom[1] * size[0] / size[1] if segmenter.slices == "axes" else 1
-        return Scale(ranges, tuple(zoom.tolist())), None
+        zoom = np.array(design.zoom)
+        if segmenter.voxel_size and design.voxel_size:
+            zoom *= size / design.voxel_size
+        elif segmenter.voxel_size and design.dimensions == 2:
+            zoom[0] = zoom[1] * size[0] / size[1]
+        return scale_of(zoom), None
 
     def scale_for(sizes: np.ndarray) -> Scale:
         sizes = np.maximum(sizes, LEAST_DIAMETER)
         zoom = design.diameter / sizes if design.zoom else zoom_for(sizes, design.diameter)
-        zoom[np.abs(np.log(zoom)) < np.log(NEAR)] = 1
-        zoom[0] = 1 if shape[0] == 1 or segmenter.slices == "ilp" else zoom[0]
-        return Scale(ranges, tuple(zoom.tolist()))
+        return scale_of(snapped(zoom))
 
     if segmenter.diameter and (segmenter.voxel_size or shape[0] == 1):
         return scale_for(segmenter.diameter / size), None
@@ -71,11 +86,17 @@ def survey(
         probe = sample[(slice(None), *_busiest(lambda: sample[0], sample.shape[1:], extent / scale.zoom))]
         found = segmenter.label(probe, scale)
         sizes = diameters(found.labels)
-        better = scale_for(np.median(sizes, axis=0) * square) if len(sizes) else scale
+        sizes = sizes[sizes[:, 1] > SPECK]
+        better = scale_for(_typical(sizes) * square) if len(sizes) else scale
         if np.abs(np.log(np.divide(better.zoom, scale.zoom))).max() < np.log(SETTLED):
             return scale, found if probe.shape[1:] == shape else None
         scale = better
     return scale, None
+
+
+def _typical(sizes: np.ndarray) -> np.ndarray:
+    """A median in which small objects count less, as one nucleus can break into many."""
+    return np.quantile(sizes, 0.5, axis=0, weights=sizes[:, 1], method="inverted_cdf")
 
 
 def _busiest(overview: Callable[[], np.ndarray], shape: tuple[int, ...], extent: np.ndarray) -> Box:

@@ -39,7 +39,9 @@ class Job:
         frames = range(self.image.shape[0])
         self._compute(Job.begin, [(at,) for at in frames if not self._scale_file(at).exists()], "frames")
         plans = [self._plan(frame) for frame in frames]
-        tiles = [(at, tile) for at in frames for tile in plans[at][1].tiles if not plans[at][1].file(tile).exists()]
+        tiles = [
+            (at, tile) for at in frames for tile in plans[at][1].tiles if not plans[at][1].file(tile).exists()
+        ]
         self._compute(Job.label, tiles, "tiles")
         smallest = 0 if self.seeds is not None else self.segmenter.smallest
         return [tiling.stitch(smallest / np.prod(scale.zoom)) for scale, tiling in plans]

@@ -19,7 +19,7 @@ Tile = tuple[int, ...]  # its place among the tiles, as Z, Y, X
 
 WORKING_VOXELS = {2: 2**21, 3: 2**23}  # of a tile with its halo, on the working grid
 IMAGE_VOXELS = 2**25  # and on the image's
-HALO = {2: 2.4, 3: 1.5}  # in diameters
+HALO = {2: 2.4, 3: 1.6}  # in diameters
 PLANES = 16  # of a tile's file that are read together
 
 
@@ -38,10 +38,15 @@ class Tiling:
         """Equal tiles that fit in memory, or whose cores are at most `side` voxels long."""
         d, size = 2 if shape[0] == 1 else 3, np.array(shape)
         halo = np.ceil(HALO[d] * diameter / np.array(zoom)).astype(int)
-        extent = np.rint(extent_within(size * zoom, min(WORKING_VOXELS[d], IMAGE_VOXELS * np.prod(zoom))) / zoom)
+        extent = np.rint(
+            extent_within(size * zoom, min(WORKING_VOXELS[d], IMAGE_VOXELS * np.prod(zoom))) / zoom
+        )
         core = np.where(extent < size, extent - 2 * halo, size) if side is None else side
         counts = -(-size // np.maximum(core, halo)).astype(int)
-        edges = (np.linspace(0, end, count + 1).astype(int).tolist() for end, count in zip(size, counts, strict=True))
+        edges = (
+            np.linspace(0, end, count + 1).astype(int).tolist()
+            for end, count in zip(size, counts, strict=True)
+        )
         return cls(folder, tuple(edges), tuple(halo.tolist()))
 
     @cached_property
@@ -62,7 +67,10 @@ class Tiling:
         """Keep the labels of `box(tile, 1)`. The file appears whole or not at all."""
         labels = found.labels.astype(np.min_scalar_type(len(found.confidence)))
         core = labels[_within(self.box(tile), self.box(tile, 1))]
-        arrays = {"confidence": found.confidence, "sizes": np.bincount(core[core > 0], minlength=len(found.confidence))}
+        arrays = {
+            "confidence": found.confidence,
+            "sizes": np.bincount(core[core > 0], minlength=len(found.confidence)),
+        }
         arrays |= {f"core{z}": core[z : z + PLANES] for z in range(0, len(core), PLANES)}
         for other in self._neighbours(tile):
             seam = _common(self.box(tile, 0.5), self.box(other, 0.5))
@@ -74,7 +82,9 @@ class Tiling:
 
     def stitch(self, smallest: float) -> "Stitched":
         """Join objects whose IoU along a seam is above a half, and drop the slivers that this leaves."""
-        sizes, confidences = ([self._load(tile, name) for tile in self.tiles] for name in ("sizes", "confidence"))
+        sizes, confidences = (
+            [self._load(tile, name) for tile in self.tiles] for name in ("sizes", "confidence")
+        )
         starts = np.cumsum([0, *map(len, sizes)])
         first, pairs = dict(zip(self.tiles, starts, strict=False)), [np.zeros((2, 0), int)]
         for tile in self.tiles:
@@ -123,12 +133,16 @@ class Stitched:
                 for z in range(planes.start, planes.stop, PLANES):
                     slab = (slice(z, min(z + PLANES, planes.stop)), *plane)
                     if (both := _common(slab, box))[0].start < both[0].stop:
-                        labels[_within(both, box)] = numbers[file[f"core{z - planes.start}"][_within(both, slab)]]
+                        labels[_within(both, box)] = numbers[
+                            file[f"core{z - planes.start}"][_within(both, slab)]
+                        ]
         return labels
 
 
 def _common(first: Box, second: Box) -> Box:
-    return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
+    return tuple(
+        slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True)
+    )
 
 
 def _within(inner: Box, outer: Box) -> Box:

@@ -8,7 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from embryodb.segmentation.design import Design
+from embryodb.segmentation.learning.classes import pixel_classes
 from embryodb.segmentation.learning.objects import SAMPLES, sample_objects
+
+SEPARATION = 5.0  # the weight of a pixel right between two objects
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,10 @@ def _objects(outputs: Tensor, labels: np.ndarray, design: Design, rng: np.random
     taken = outputs.flatten(0, -2).index_select(0, torch.as_tensor(index.ravel(), device=device))
     return Objects(
         taken.float().view(*index.shape, design.outputs),
-        *(torch.as_tensor(one, dtype=torch.float32, device=device) for one in (toward, valid, radius, weight)),
+        *(
+            torch.as_tensor(one, dtype=torch.float32, device=device)
+            for one in (toward, valid, radius, weight)
+        ),
         torch.as_tensor(neighbour, device=device),
     )
 
@@ -73,10 +79,43 @@ def _spatial(objects: Objects, design: Design) -> Tensor:
     return overlap + variance + seeds + direct + 0.2 * prior
 
 
+def _discriminative(objects: Objects) -> Tensor:
+    """De Brabandere et al. (2017): pull pixels to their mean, and push the means of neighbours apart."""
+    features, others = objects.outputs[:, :SAMPLES, 1:], objects.neighbour >= 0
+    mean = features.mean(1)
+    pull = ((features - mean[:, None]).norm(dim=-1) - 0.5).relu().square().mean(1)
+    push = (3 - (mean[:, None] - mean[objects.neighbour]).norm(dim=-1)).relu().square()
+    return pull + (push * others).sum(1) / others.sum(1).clamp(1) + 0.001 * mean.norm(dim=-1)
+
+
+def _cosine(objects: Objects) -> Tensor:
+    """Payer et al. (2018): an object's pixels are parallel to their mean, and its neighbours' orthogonal."""
+    features, others = objects.outputs[..., 1:], objects.neighbour >= 0
+    alike = functional.cosine_similarity(features, features[:, :SAMPLES].mean(1, keepdim=True), dim=-1)
+    push = (alike[:, SAMPLES:].square() * others).sum(1) / others.sum(1).clamp(1)
+    return 3 * (1 - alike[:, :SAMPLES].mean(1) + push)
+
+
+def _classes(outputs: Tensor, labels: np.ndarray, design: Design) -> Tensor:
+    """Cross entropy, weighted to balance the classes and, with tips, to keep neighbours apart."""
+    full = design.head == "classes"
+    classes, between = map(np.ravel, zip(*(pixel_classes(crop, full) for crop in labels), strict=True))
+    shares = np.bincount(classes) / len(classes)
+    weights = np.clip(shares, 0.01, 1)[classes] ** -0.5 + SEPARATION * between * full
+    losses = functional.cross_entropy(
+        outputs.flatten(0, -2).float(), torch.as_tensor(classes, device=outputs.device), reduction="none"
+    )
+    return 3 * losses @ torch.as_tensor(weights / weights.sum(), dtype=torch.float32, device=outputs.device)
+
+
 def loss(outputs: Tensor, labels: np.ndarray, design: Design, rng: np.random.Generator) -> Tensor:
+    if design.head in ("classes", "three-class"):
+        return _classes(outputs, labels, design)
     objects = _objects(outputs, labels, design, rng)
     dense = outputs.flatten(0, -2)[:, :2].float()
     filled = torch.as_tensor(labels.ravel() != 0, device=outputs.device).float()
     total = 3 * functional.binary_cross_entropy_with_logits(dense[:, 0], filled)
+    if design.head != "spatial":
+        return total + (_cosine if design.head == "cosine" else _discriminative)(objects) @ objects.weight
     total = total + 3 * (dense[:, 1].sigmoid().square() * (1 - filled)).mean()
     return total + _spatial(objects, design) @ objects.weight

@@ -36,7 +36,9 @@ def medoid(points: np.ndarray) -> np.ndarray:
             z, y, x = points[one]
             total = 0.0
             for at in range(len(points)):
-                total += np.sqrt((points[at, 0] - z) ** 2 + (points[at, 1] - y) ** 2 + (points[at, 2] - x) ** 2)
+                total += np.sqrt(
+                    (points[at, 0] - z) ** 2 + (points[at, 1] - y) ** 2 + (points[at, 2] - x) ** 2
+                )
             if total < least:
                 nearest, least = one, total
     return points[nearest]

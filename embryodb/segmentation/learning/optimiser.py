@@ -12,7 +12,9 @@ class Optimiser:
     def __init__(self, network: nn.Module) -> None:
         self.weights = dict(network.named_parameters())
         self.state = {f"mean.{name}": torch.zeros_like(one) for name, one in self.weights.items()}
-        self.state |= {f"square.{name}": torch.zeros_like(one) for name, one in self.weights.items() if one.ndim < 3}
+        self.state |= {
+            f"square.{name}": torch.zeros_like(one) for name, one in self.weights.items() if one.ndim < 3
+        }
 
     @torch.no_grad()
     def step(self, rate: float, number: int) -> None:
@@ -37,5 +39,7 @@ def _orthogonal(matrix: Tensor) -> Tensor:
     matrix = (matrix / (matrix.norm() + 1e-12)).to(fast_type(matrix.device))
     for _ in range(4):
         gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
+        matrix = torch.addmm(
+            matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445
+        )
     return matrix

@@ -1,0 +1,165 @@
+"""From labelled images to a model."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from safetensors.torch import load
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from embryodb.errors import EmbryoDBError
+from embryodb.segmentation.arrays import as_volume
+from embryodb.segmentation.design import STEPS, WIDTHS, Design, Head
+from embryodb.segmentation.intensity import normalised
+from embryodb.segmentation.learning.annotations import Annotated, fitted, held_out, one_layer
+from embryodb.segmentation.learning.crops import Example
+from embryodb.segmentation.learning.loop import Schedule, fit
+from embryodb.segmentation.learning.validation import labelled, tuned
+from embryodb.segmentation.model import Model
+from embryodb.segmentation.network import Network
+from embryodb.segmentation.scoring import accuracy
+
+BATCH_PIXELS = {2: 50_000, 3: 130_000}
+VALIDATIONS = 4  # during a run
+MOST_VALIDATED = 20  # images
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a callback gets after each step."""
+
+    step: int
+    steps: int
+    loss: float  # a running mean
+    accuracy: float | None  # at the latest validation
+    network: Network
+    shown: Annotated
+
+    def preview(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One validation image as C, Z, Y, X, its true labels, and those that the network gives now."""
+        return (
+            self.shown.pixels,
+            self.shown.labels.clip(0),
+            labelled(Model.of(self.network), self.shown).labels,
+        )
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    accuracy: float | None  # at IoU 0.5 on the held-out images, which also chose the thresholds
+
+
+def learn_segmentation(
+    images: Sequence[ArrayLike],
+    labels: Sequence[ArrayLike],
+    *,
+    channel_axis: int | None = None,
+    head: Head = "spatial",
+    steps: int = STEPS,
+    start: Path | None = None,
+    scratch: bool = False,
+    slices: bool = False,
+    seed: int = 0,
+    on_progress: Callable[[Progress], object] | None = None,
+) -> Trained:
+    """Train on arrays. The options are those of `train segment`; save `.model.to_bytes()` for `segment`.
+
+    Args:
+        images: Each as Y, X or Z, Y, X.
+        labels: Of the same shapes, or with layers on a first axis where masks overlap.
+        channel_axis: Where the images' channels are, if they have several.
+        on_progress: Called after each step. An exception from it ends the training.
+    """
+    annotated = []
+    for at, (image, masks) in enumerate(zip(images, map(np.asarray, labels), strict=True)):
+        pixels = as_volume(image, channel_axis)
+        shape = pixels.shape[1 + (pixels.shape[1] == 1) :]
+        if masks.shape[-len(shape) :] != shape:
+            raise EmbryoDBError(f"Image {at} has the shape {shape}, but its labels {masks.shape}.")
+        annotated.append(Annotated(pixels, one_layer(masks.reshape(-1, *pixels.shape[1:]))))
+    return train(annotated, head, steps, start, scratch, slices, seed, on_progress=on_progress)
+
+
+def train(
+    images: Sequence[Annotated],
+    head: Head,
+    steps: int,
+    start: Path | None,
+    scratch: bool,
+    slices: bool,
+    seed: int,
+    beside: Path | None = None,
+    on_progress: Callable[[Progress], object] | None = None,
+) -> Trained:
+    """Train, validate and choose thresholds. A checkpoint lies `beside` a path until that is done."""
+    if steps < 1 or seed < 0 or head not in get_args(Head):
+        raise EmbryoDBError(
+            f"Give 1 or more --steps, a --seed from 0, and a --head of {', '.join(get_args(Head))}."
+        )
+    if len({(len(one.pixels), len(one.labels) == 1) for one in images}) != 1:
+        raise EmbryoDBError("Give images that are all flat or all volumes, with the same number of channels.")
+    if start and scratch:
+        raise EmbryoDBError("Give either --start or --scratch.")
+    d = 2 if slices or len(images[0].labels) == 1 else 3
+    first = None if scratch else Model.read(Path(start)) if start else Model.bundled(d)
+    if first and first.design.dimensions != d:
+        raise EmbryoDBError(f"{start} is a {first.design.dimensions}D model, but this one will be {d}D.")
+    training, validation = held_out(images, seed)
+    validation = validation[:MOST_VALIDATED]
+    design = replace(
+        first.shape if first else Design(d, widths=WIDTHS[d]), head=head, channels=len(images[0].pixels)
+    )
+    design, zooms, crop = fitted(design, training)
+    schedule = Schedule(steps, crop, max(round(BATCH_PIXELS[d] / np.prod(crop)), 2), seed=seed)
+    examples = [
+        Example(normalised(one.pixels), one.labels, tuple(zoom), (1 + len(np.unique(one.labels))) ** 0.5)
+        for one, zoom in zip(training, zooms, strict=True)
+    ]
+    network = _network(design, first, seed)
+    digest = hashlib.sha256(repr((design, schedule, first)).encode())
+    for example in examples:
+        digest.update(example.pixels.tobytes() + example.labels.tobytes())
+    checkpoint = beside and beside.with_name(f"{beside.name}.{digest.hexdigest()[:8]}.checkpoint")
+
+    logger, loss, score = logging.getLogger("embryodb"), None, None
+    if checkpoint and checkpoint.exists():
+        logger.info("Resuming from %s", checkpoint)
+    with tqdm(total=steps, unit="step", disable=None, leave=False) as bar, logging_redirect_tqdm([logger]):
+        for step, latest in fit(network, examples, schedule, checkpoint):
+            loss = latest if loss is None else 0.95 * loss + 0.05 * latest
+            bar.update(step - bar.n)
+            if step % max(steps // VALIDATIONS, 50) == 0 and step < steps:
+                model = Model.of(network)
+                scores = [accuracy(one.labels, labelled(model, one).labels)[0] for one in validation]
+                score = float(np.mean(scores)) if scores else None
+                judged = "" if score is None else f", accuracy {score:.3f}"
+                logger.info("Step %d of %d: loss %.3f%s", step, steps, loss, judged)
+            if on_progress:
+                on_progress(Progress(step, steps, loss, score, network, (validation or training)[0]))
+    trained = (
+        Trained(*tuned(Model.of(network), validation)) if validation else Trained(Model.of(network), None)
+    )
+    if checkpoint:
+        checkpoint.unlink()
+    return trained
+
+
+def _network(design: Design, first: Model | None, seed: int) -> Network:
+    """With the weights of the first model, apart from a head or first layer of another shape."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        network = Network(design)
+    if first:
+        own, weights = network.state_dict(), load(first.weights)
+        network.load_state_dict(
+            {name: one for name, one in weights.items() if one.shape == own[name].shape}, False
+        )
+    return network

@@ -1,0 +1,150 @@
+import logging
+import re
+
+import numpy as np
+import pytest
+import tifffile
+
+import embryodb
+from embryodb.cli import main
+from embryodb.segmentation import segmenter, tiles
+from embryodb.segmentation.scoring import accuracy
+from embryodb.simulate import fix, make_genes, make_individual, make_species
+from embryodb.simulate.images import render
+from tests.segmentation.scenes import balls, photograph
+from tests.toys import add, assert_valid, rows
+
+LABELS = np.array([balls((60, 80), 8, 0), np.zeros((60, 80), np.uint16), balls((60, 80), 7, 2)])
+COUNTS = [(0, LABELS[0].max()), (2, LABELS[2].max())]
+
+
+@pytest.fixture
+def movie(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tifffile.imwrite("movie.ome.tif", np.array([*map(photograph, LABELS)]), metadata={"axes": "TYX"})
+    embryodb.import_("a.atlas", "movie.ome.tif", voxel_size=(1, 0.5, 0.5))
+    return "a.atlas"
+
+
+def counts(atlas):
+    return rows(atlas, "SELECT frame, count(*) FROM nuclei GROUP BY 1 ORDER BY 1")
+
+
+def test_a_stack_without_masks_gives_gene_states(tmp_path):
+    species = make_species(1, cells=90, founders=12)
+    one, atlas = make_individual(species, 1, genes=make_genes(species, 1, 1)), tmp_path / "a.atlas"
+    stain = fix(one, one.lineage.times[-2], 1, missing=0, spurious=0)
+    on = stain.states["gene1"] > 0
+    stack = render(stain.lineage, genes={"pax6": on * 1.0}, voxel_size=(3, 2, 2))
+    add(atlas, "live", make_individual(species, 2).lineage)
+    embryodb.import_(atlas, stack.save(tmp_path / "stain")[0], fixed=True, gene=["pax6"])
+    for command in (["segment"], ["register", "stain", "--to", "live"], ["express", "--on", "live"]):
+        assert main([command[0], str(atlas), *command[1:]]) == 0
+    assert accuracy(stack.nuclei, embryodb.open_image(atlas, "stain", "nuclei").values[0, 0])[0] > 0.97
+    query = """SELECT avg(given_name IN ?) FROM expression_states JOIN cells USING (specimen, cell)
+        WHERE specimen = 'live' AND evidence = 'observed' AND probability > 0.5"""
+    assert rows(atlas, query, [list(stain.true_name[on])])[0][0] > 0.8
+    assert_valid(atlas)
+
+
+def test_a_movie_gets_masks_and_nuclei_and_can_be_done_again(movie):
+    assert str(embryodb.segment(movie)).startswith(f"movie: {COUNTS[0][1] + COUNTS[1][1]} nuclei in 3 frames")
+    masks = embryodb.open_image(movie, "movie", "nuclei").values[:, 0, 0]
+    assert [accuracy(*pair)[1] for pair in zip(LABELS, masks, strict=True)] == [1, 1, 1]
+    for frame, label, x, y, confidence in rows(
+        movie,
+        "SELECT frame, label, x, y, confidence FROM nuclei JOIN nucleus_features('movie') USING (nucleus)",
+    ):
+        assert masks[frame, round(2 * y), round(2 * x)] == label and 0.5 < confidence <= 1
+    with pytest.raises(embryodb.EmbryoDBError, match="no image without nuclei"):
+        embryodb.segment(movie)
+    embryodb.segment(movie, "movie", diameter=8, oversegment=True)
+    assert counts(movie) == COUNTS
+    assert_valid(movie)
+
+
+def test_an_empty_specimen_has_no_nuclei(tmp_path):
+    tifffile.imwrite(tmp_path / "dark.tif", np.zeros((2, 40, 40), np.uint8), metadata={"axes": "CYX"})
+    embryodb.import_(tmp_path / "a", tmp_path / "dark.tif", gene=["g=1"])
+    assert embryodb.segment(tmp_path / "a").outcomes["dark"].nuclei == 0
+    assert_valid(tmp_path / "a")
+
+
+def test_without_torch_the_classical_detector_says_so(movie, monkeypatch, capsys):
+    monkeypatch.setattr(segmenter, "find_spec", lambda name: None)
+    assert main(["segment", movie]) == 0 and counts(movie) == COUNTS
+    assert "classical detector, as torch is missing" in capsys.readouterr().out
+    for words in (["segment", movie, "movie", "--model", "m"], ["train", "segment", movie, "--out", "m"]):
+        assert main(words) == 1 and "embryodb[learn]" in capsys.readouterr().err
+
+
+def test_an_interrupted_run_resumes_unless_its_options_changed(movie, monkeypatch, caplog):
+    save, saved, stop = tiles.Tiling.save, [], [2]
+
+    def counting(self, tile, found):
+        if int(self.folder.name) in stop:
+            raise KeyboardInterrupt
+        save(self, tile, found)
+        saved.append(self.file(tile))
+
+    monkeypatch.setattr(tiles.Tiling, "save", counting)
+    caplog.set_level(logging.INFO)
+    for diameter in (9, 8):
+        with pytest.raises(KeyboardInterrupt):
+            embryodb.segment(movie, diameter=diameter)
+    assert counts(movie) == [] and "Resuming" not in caplog.text
+    stop.clear()
+    embryodb.segment(movie, diameter=8)
+    assert counts(movie) == COUNTS and "Resuming" in caplog.text and len(saved) == len(set(saved))
+
+
+def test_tiles_run_on_a_cluster(movie):
+    distributed = pytest.importorskip("distributed")
+    with distributed.Client(
+        processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None
+    ) as client:
+        embryodb.segment(movie, tile=45)
+        done = client.run_on_scheduler(
+            lambda dask_scheduler: dask_scheduler.task_prefixes["label"].state_counts
+        )
+    assert counts(movie) == COUNTS and done["memory"] >= 8
+
+
+def test_more_labels_than_sixteen_bits_hold(tmp_path):
+    tiling = tiles.Tiling(tmp_path, ([0, 1], [0, 270], [0, 401, 810]), (4, 4, 4))
+    truth = np.arange(1, 1 + 270 * 270).reshape(1, 270, 270).repeat(3, axis=2)
+    for tile in tiling.tiles:
+        labels = np.unique(truth[tiling.box(tile, 1)], return_inverse=True)[1] + 1
+        tiling.save(tile, segmenter.Labelled(labels, np.ones(labels.max() + 1)))
+    found = tiling.stitch(1).read((slice(0, 1), slice(0, 270), slice(0, 810)), np.uint32)
+    assert found.max() == 270**2 and accuracy(truth, found)[4] == 1
+
+
+def test_seeds_come_from_a_table(movie, tmp_path):
+    (tmp_path / "seeds.csv").write_text("Frame;X;Y\n0;5,2;5,2\n2;4,5;4,5\n2;13,6;4,5\n1;9;9\n")
+    assert "1 seeds lie in no object" in str(embryodb.segment(movie, seeds="seeds.csv"))
+    assert counts(movie) == [(0, 1), (2, 2)]
+
+
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        ("movie", "Give --replace"),
+        ("movie nobody --replace", "nobody"),
+        ("movie --replace --model gone", "gone cannot be opened|needs torch"),
+        ("movie --replace --model movie.ome.tif", "no segmentation model|needs torch"),
+        ("movie --replace --channel GFP", "no channel is called"),
+        ("movie --replace --channel 0 --channel 0", "takes 1 channel, not 2"),
+        ("movie --replace --seeds far.csv", "far.csv, line 2.*outside the image"),
+        ("movie --replace --tile 0", "no length"),
+        ("movie --replace --diameter 0.01", "--diameter"),
+    ],
+)
+def test_a_mistake_leaves_the_atlas_as_it_was(movie, tmp_path, capsys, words, message):
+    tifffile.imwrite("masks.ome.tif", LABELS, metadata={"axes": "TYX"})
+    embryodb.add_labels(movie, "movie", "masks.ome.tif")
+    (tmp_path / "far.csv").write_text("frame,x,y\n0,500,1\n")
+    before = (tmp_path / movie / "atlas.json").read_text()
+    assert main(["segment", movie, *words.split()]) == 1
+    assert re.search(message, capsys.readouterr().err)
+    assert (tmp_path / movie / "atlas.json").read_text() == before
