@@ -7,6 +7,8 @@ import sys
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from embryodb.errors import EmbryoDBError
 from embryodb.lineage import Lineage
@@ -25,7 +27,9 @@ def answer(snapshot: Snapshot, specimen: str, lineage: Lineage, query: str) -> d
     if not (entry >= 0).any():
         return result
     used, inverse = np.unique(entry[entry >= 0], return_inverse=True)
-    given = [keyed["value"][at] for at in used] if "value" in keyed else ["in the result"] * len(used)
+    given = (
+        [keyed["value"][at] for at in used.tolist()] if "value" in keyed else ["in the result"] * len(used)
+    )
     if categories := sorted({value for value in given if isinstance(value, str)}):
         numbers = {category: number for number, category in enumerate(categories)}
         given, result["categories"] = [numbers.get(value) for value in given], categories
@@ -64,11 +68,12 @@ def _entries(lineage: Lineage, specimen: str, keyed: dict[str, list[Any]]) -> In
     if key is None:
         return np.full(len(lineage), -1)
     ours = {key: own[key], **({"frame": lineage.frame} if "frame" in keyed else {})}
-    about = keyed.get("specimen", [specimen] * len(keyed[key]))
-    places = {
-        entry: place
-        for place, entry in enumerate(zip(*(keyed[column] for column in ours), strict=True))
-        if about[place] == specimen
-    }
-    texts = (map(str, column.tolist()) for column in ours.values())
-    return np.fromiter((places.get(entry, -1) for entry in zip(*texts, strict=True)), int, len(lineage))
+    last_first = {column: pa.array(keyed[column][::-1], pa.string()) for column in keyed.keys() - {"value"}}
+    theirs = pc.binary_join_element_wise(*(last_first[column] for column in ours), " ")
+    if "specimen" in keyed:
+        theirs = pc.if_else(pc.equal(last_first["specimen"], specimen), theirs, None)
+    texts = pc.binary_join_element_wise(
+        *(pa.array(column).cast(pa.string()) for column in ours.values()), " "
+    )
+    found = pc.index_in(texts, theirs, skip_nulls=True)
+    return pc.subtract(len(theirs) - 1, found).fill_null(-1).to_numpy()

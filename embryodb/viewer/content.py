@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -19,7 +19,7 @@ from embryodb.viewer.shapes import frame_meshes, level_within
 from embryodb.viewer.sizes import drawn_radii
 
 IMAGE_VOXELS = 2**23  # of one channel of one frame
-MESH_VERTICES = 120_000  # of one frame
+MESH_VERTICES = 80_000  # of one frame
 OBLIQUE = Rotation.from_euler("YX", [25, -18], degrees=True).as_matrix()  # so that all three slices show
 
 Content = dict[str, Any]
@@ -66,7 +66,6 @@ class SpecimenContent:
         index, named = np.searchsorted(lineage.frames, lineage.frame), np.flatnonzero(cells.name.astype(bool))
         return {
             "kind": self.about.kind,
-            "stage": self.about.stage,
             "lengthUnit": "µm" if self.about.space_calibrated else "voxels",
             "timeUnit": "min" if self.about.time_calibrated else "frames",
             "frames": lineage.frames.tolist(),
@@ -171,7 +170,7 @@ class SpecimenContent:
             times = outcome["target_time"].fill_null(0).to_pylist()
         return {"cell": cell, "probability": probability, "times": times}
 
-    def _meshes(self, index: int, of: Literal["nuclei", "cells"]) -> Content:
+    def _meshes(self, index: int, of: str) -> Content:
         """One mesh for the frame. `owner` is a vertex's place in the frame, or -1, -2 and so on in scenery."""
         frame = int(self.lineage.frames[index])
         own, scenery = frame_meshes(self.snapshot, self.name, self.lineage, frame, MESH_VERTICES, of)

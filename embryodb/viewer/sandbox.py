@@ -87,7 +87,10 @@ def run(snapshot: Snapshot, query: str) -> dict[str, Any]:
             "rows": result.select(f"left(COLUMNS(*)::VARCHAR, {SHOWN_LETTERS})").limit(SHOWN_ROWS).fetchall(),
             "count": count,
             "title": result.columns[value - 1] if value else None,
-            "keyed": {key: [row[0] for row in result.select(sql).fetchall()] for key, sql in wanted.items()},
+            "keyed": {
+                key: result.aggregate(f"list({sql} ORDER BY rowid)").fetchall()[0][0] or []
+                for key, sql in wanted.items()
+            },
         }
 
 

@@ -1,7 +1,6 @@
 """The meshes of one frame of a stored specimen: those that were imported, and else those of its masks."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 import pyarrow.compute as pc
@@ -28,12 +27,13 @@ def frame_meshes(
     lineage: Lineage,
     frame: int,
     vertices: int,
-    of: Literal["nuclei", "cells"] = "nuclei",
+    of: str = "nuclei",
 ) -> tuple[dict[int, Mesh], list[Mesh]]:
     """Meshes by the row of their nucleus, which not every row has, and imported ones that belong to no nucleus.
 
     Args:
         vertices: About how many the meshes of masks may have in all.
+        of: `nuclei`, or whole `cells`.
     """
     meshes, scenery = _of_masks(snapshot, specimen, lineage, frame, vertices, of), []
     if snapshot.parts("meshes", specimen, name=str(frame)):

@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 
 import embryodb
+from benchmarks.store import forest
 from embryodb import EmbryoDBError
+from embryodb.lineage import build_lineage
 from embryodb.viewer import answers, sandbox
 from embryodb.viewer.server import Server
-from tests.toys import files_of
+from embryodb.viewer.site import PAGE, Site
+from tests.toys import add, files_of
 
 
 def ask(server, path, body=None, **headers):
@@ -99,6 +102,8 @@ def test_results_colour_by_nucleus_cell_or_name(toy_atlas, monkeypatch):
     monkeypatch.setattr(answers, "_in_sandbox", sandbox.run)
     assert set(lineage.nucleus[values("FROM descendants('a', 'Aa') WHERE name <> 'Aa'") == 0]) == {15, 16, 17}
     assert lineage.nucleus[values("SELECT 'B' AS Name, 1 AS frame, 'odd' AS kind") == 0].tolist() == [21]
+    assert set(values("SELECT 0 AS cell, range AS value FROM range(5)")[:2]) == {4}
+    assert values("FROM cells WHERE false") is None
     assert np.isnan(values("SELECT cell, 'inf'::DOUBLE AS value, now(), now() FROM cells")).all()
     assert values("FROM cells WHERE specimen = 'b'") is None and values("SELECT count(*) FROM nuclei") is None
 
@@ -131,3 +136,12 @@ def test_a_site_holds_only_the_chosen_specimens_and_replaces_nothing(study, tmp_
         embryodb.view(study, out=tmp_path / "site")
     with pytest.raises(EmbryoDBError, match="Did you mean 'stain'"):
         embryodb.view(study, out=tmp_path / "other", specimen="stian")
+
+
+def test_the_first_picture_of_a_million_nuclei_is_under_3_mb(tmp_path):
+    lineage = build_lineage(**forest(200))
+    add(tmp_path / "large.atlas", "embryo", lineage)
+    site = Site(embryodb.open(tmp_path / "large.atlas").snapshot)
+    data = [site.read(f"data/{name}.js") for name in ("atlas", "0/specimen", "0/frame-399", "0/variance")]
+    assert len(lineage) > 1e6
+    assert sum(map(len, data)) + sum(file.stat().st_size for file in PAGE.rglob("*.*")) < 3e6

@@ -41,12 +41,12 @@ async function redraw() {
   const moment = await loadMoment(page.atlas);
   await colour(moment);
   showControls(moment);
-  await Promise.all([showDetails(moment), $("history").hidden || showCharts(moment)]);
   page.moment = moment;
   page.stage.show(moment);
-  page.tree.show(moment);
   showCaptions(moment);
   showLegend(moment);
+  await Promise.all([showDetails(moment), $("history").hidden || showCharts(moment)]);
+  page.tree.show(moment);
 }
 
 async function start() {
@@ -60,11 +60,11 @@ async function start() {
     view.readAddress();
     return update();
   };
+  onresize = $("sql").ontoggle = update;
   await onhashchange();
   watchControls();
   watchStage(page.stage);
   watchTree(page.tree);
-  onresize = $("sql").ontoggle = update;
 }
 
 start().catch((error) => tell(error.message));
