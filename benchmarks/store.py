@@ -118,10 +118,41 @@ def speed_queries():
                 ),
             )
         yield (
-            "add a specimen of 13,000 nuclei",
+            "add a specimen of 14,000 nuclei",
             *(1000 * fastest(lambda p=p: store(p, {"new": small})) for p in atlases.values()),
         )
 
 
+def fill(atlas):
+    store(atlas, dict.fromkeys((f"e{number}" for number in range(100)), build_lineage(**forest(190, seed=3))))
+
+
+def speed_huge():
+    queries = {
+        "`descendants`": "FROM descendants('e7', 0)",
+        "`clone_nuclei`": "SELECT count(x) FROM clone_nuclei('e7', 0)",
+        "`lineage_variance`": "FROM lineage_variance('e7', 300)",
+        "mean position of every specimen": "SELECT specimen, avg(x), avg(y), avg(z) FROM nuclei GROUP BY ALL",
+    }
+    read = "import pathlib, sys\nfor path in pathlib.Path(sys.argv[1]).rglob('*.parquet'): path.read_bytes()"
+    yield "", "seconds", "peak MB"
+    with tempfile.TemporaryDirectory() as folder:
+        atlas = Path(folder, "huge")
+        for name, words in {
+            "write and check": (
+                sys.executable,
+                "-c",
+                "import sys, benchmarks.store as b; b.fill(sys.argv[1])",
+                atlas,
+            ),
+            **{name: (COMMAND, "sql", atlas, query) for name, query in queries.items()},
+            "`info`": (COMMAND, "info", atlas),
+            "`validate`": (COMMAND, "validate", atlas),
+            "reading the bytes": (sys.executable, "-c", read, atlas),
+        }.items():
+            done = measure(*words)
+            yield name, done.seconds, done.megabytes
+
+
 if __name__ == "__main__":
-    main("store", speed_peers, speed_queries)
+    main("store", speed_peers, speed_queries, speed_huge)
