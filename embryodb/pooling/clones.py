@@ -98,7 +98,7 @@ def _expand(tree: Tree, template: Tree, level: _Level) -> _Level:
     level.value = weight * closeness.mean(axis=1) - OTHER_NAME * (misnamed & ~level.misnamed)
 
     trend = closeness.mean(axis=1) + GAIN * named + 0.5 * level.trend
-    near = level.is_root | ((square.min(axis=1) < FARTHEST**2) | named) & (ranks(u, trend) < FOLLOWED)
+    near = ((square.min(axis=1) < FARTHEST**2) | named | level.is_root) & (ranks(u, trend) < FOLLOWED)
     u_divides, v_divides = near & (tree.brood[u] > 1), near & (template.brood[v] > 1)
     both = np.flatnonzero(u_divides & v_divides & ((np.abs(delay) < 1) | named))
     only_v = np.flatnonzero(v_divides & (delay > OUTLASTS))

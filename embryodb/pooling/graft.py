@@ -27,10 +27,13 @@ def graft(parent: Ints, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
     for donor in donors:
         for cell in donor.offers.tolist():
             offers[int(donor.last[cell])].append((donor, cell))
+    filmed = np.array([member.tree.whole for member in members])
     later = np.full(len(parent), -1)  # the second half of each template cell that a new division cuts
     for site, offered in offers.items():
         donor, cell = max(offered, key=lambda offer: offer[0].size[offer[1]])
-        if brood[site] and not credible(np.array(len(offered)), np.array(len(members) - len(offered))):
+        time = donor.member.tree.end[cell]
+        watching = np.count_nonzero((filmed[:, 0] < time) & (time < filmed[:, 1]))
+        if brood[site] and not credible(np.array(len(offered)), np.array(watching - len(offered))):
             continue
         if donor.goes_on[cell]:
             later[site] = len(grown)
