@@ -15,7 +15,7 @@ from benchmarks.harness import fastest
 TORCH_PEERS = (
     "--no-deps",
     *("cellpose==3.1.1.2", "instanseg-torch==0.1.2", "embedseg==0.2.5"),
-    *("fastremap", "opencv-python-headless", "roifile", "einops", "seaborn"),
+    *("fastremap", "fill-voids", "opencv-python-headless", "roifile", "einops", "seaborn"),
 )
 STARDIST = ("stardist==0.9.2", "tensorflow-cpu")
 

@@ -12,7 +12,7 @@ from embryodb.segmentation.regions import basins, flooded, inner_distance
 
 LEVEL = 0.33  # of the brightest place nearby, at which a nucleus ends
 FAINTEST = 0.08  # in the normalised range
-BRIGHTEST = 4  # so that a hot pixel stays small
+BRIGHTEST = 4
 NOISE = 4.5  # times the lowest tenth of all heights, which is background even in a crowd
 UNEVEN = 0.5  # of the background's own rise nearby, which a nucleus must exceed too
 BRIGHTNESS = 0.3  # how much it counts, beside shape, in parting nuclei
@@ -36,7 +36,9 @@ class Classical:
 
     def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Found:
         diameter = self.design.diameter
-        smooth = ndimage.gaussian_filter(np.minimum(pixels[0], BRIGHTEST), SMOOTHING[self.dimensions])
+        smooth = ndimage.gaussian_filter(
+            _despeckled(np.minimum(pixels[0], BRIGHTEST)), SMOOTHING[self.dimensions]
+        )
         background, uneven = _background(smooth, diameter)
         above = smooth - background
         peak = ndimage.maximum_filter(
@@ -50,13 +52,24 @@ class Classical:
         inside = ~dark[gaps]
         height = inner_distance(inside) / diameter + BRIGHTNESS * above / np.maximum(peak, floor)
         height = ndimage.gaussian_filter(height, 0.1 * diameter)
-        labels = basins(height, inside, round(SEPARATION * diameter), PLATEAU)
+        reach = round(SEPARATION * diameter)
+        deep = reach if len(inside) > diameter else len(inside)  # a thin volume holds one layer
+        labels = basins(height, inside, (deep, reach, reach), PLATEAU)
         if seeds is not None:
             markers = np.zeros(inside.shape, np.int32)
             markers.ravel()[seeds] = 1 + np.arange(len(seeds))
             labels = flooded(height, markers, inside & np.isin(labels, labels.ravel()[seeds]))
         score = (1 - floor / np.maximum(above, floor))[labels > 0]
         return Found(labels, np.where(inside, np.abs(depth), depth), score)
+
+
+def _despeckled(pixels: np.ndarray) -> np.ndarray:
+    """The median of three along Y and then X, which removes hot pixels and single photons."""
+    for _ in range(2):
+        wide = np.pad(pixels, [(0, 0), (1, 1), (0, 0)], "reflect")
+        before, after = wide[:, :-2], wide[:, 2:]
+        pixels = np.clip(pixels, np.minimum(before, after), np.maximum(before, after)).mT
+    return pixels
 
 
 def _background(smooth: np.ndarray, diameter: float) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
 import heapq
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from skimage.measure import label
 from skimage.segmentation import watershed
@@ -13,10 +14,10 @@ from embryodb.segmentation.embeddings import HALF, Embedding, means_by
 LINE = np.linspace(0, 1, 9)[:, None, None]  # where seediness is read between two pieces
 
 
-def basins(height: np.ndarray, inside: np.ndarray, reach: int = 1, plateau: float = 0.0) -> np.ndarray:
+def basins(height: np.ndarray, inside: np.ndarray, reach: ArrayLike = 1, plateau: float = 0.0) -> np.ndarray:
     """The pieces around the peaks that are highest within `reach` pixels, give or take `plateau`."""
     height = np.where(inside, height, height.min())
-    peaks = inside & (height >= ndimage.maximum_filter(height, 2 * reach + 1) - plateau)
+    peaks = inside & (height >= ndimage.maximum_filter(height, 2 * np.full(3, reach) + 1) - plateau)
     return flooded(height, label(peaks), inside)
 
 

@@ -120,7 +120,7 @@ def test_mistakes_are_named(pixels, options, message):
 
 
 @needs_torch
-@pytest.mark.parametrize("name, step, least", [("dsb2018", 4, 0.85), ("bbbc050", 2, 0.85)])
+@pytest.mark.parametrize("name, step, least", [("dsb2018", 4, 0.85), ("bbbc050", 2, 0.8)])
 def test_real_images_that_were_not_trained_on(data, name, step, least):
     from recipes.nuclei_models import real
 

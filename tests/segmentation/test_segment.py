@@ -41,9 +41,9 @@ def test_a_stack_without_masks_gives_gene_states(tmp_path):
     for command in (["segment"], ["register", "stain", "--to", "live"], ["express", "--on", "live"]):
         assert main([command[0], str(atlas), *command[1:]]) == 0
     assert accuracy(stack.nuclei, embryodb.open_image(atlas, "stain", "nuclei").values[0, 0])[0] > 0.97
-    query = """SELECT avg(given_name IN ?) FROM expression_states JOIN cells USING (specimen, cell)
+    query = """SELECT avg((given_name IN ?)::INT) FROM expression_states JOIN cells USING (specimen, cell)
         WHERE specimen = 'live' AND evidence = 'observed' AND probability > 0.5"""
-    assert rows(atlas, query, [list(stain.true_name[on])])[0][0] > 0.8
+    assert rows(atlas, query, list(stain.true_name[on]))[0][0] > 0.8
     assert_valid(atlas)
 
 
