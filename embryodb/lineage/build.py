@@ -159,7 +159,7 @@ def _split_ids(
 
 
 def _check(frame: Ints, position: Floats, parent: Ints, place: Callable[[int], str]) -> None:
-    if not (np.abs(position) < FARTHEST).all():
+    if not -FARTHEST < position.min(initial=0) <= position.max(initial=0) < FARTHEST:
         row = int(np.argmin((np.abs(position) < FARTHEST).all(axis=1)))
         raise EmbryoDBError(f"{place(row)}: {position[row].tolist()} is no position. Correct or remove it.")
     if len(far := np.flatnonzero(np.abs(frame) >= LAST_FRAME)):

@@ -9,9 +9,9 @@ def climb(parent: Ints) -> tuple[Ints, Ints]:
     """Each node's root and its distance from it, by pointer doubling. The forest must have no cycle."""
     top = np.where(parent < 0, np.arange(len(parent)), parent)
     depth = (parent >= 0).astype(np.int32)
-    while (step := depth[top]).any():
+    while (step := depth.take(top)).any():
         depth += step
-        top = top[top]
+        top = top.take(top)
     return top, depth
 
 
