@@ -23,6 +23,7 @@ from embryodb.tracking.model import shipped_model
 from embryodb.tracking.movie import make_movie
 from embryodb.tracking.tracker import Tracks, find_tracks
 
+SMALL = 3300  # the most nuclei that btrack and motile are run on
 SCORES = ("Errors", "% of links", "Division F1", "Whole cells right")
 
 
@@ -63,7 +64,7 @@ def peers():
             yield ("", "**embryodb**, with volumes", *total(movies))
         if name == "mouse_epidermis":
             yield ("", "**embryodb**, with masks", *total(movies, [_from_masks(movies[0])]))
-        for tool in PEERS:
+        for tool in PEERS if len(movies[0].frame) <= SMALL else PEERS[:1]:
             settings = zip(*(peer_parents(tool, case) for case in movies), strict=True)
             yield (
                 "",
@@ -116,7 +117,7 @@ def traccuracy():
 
 def calibration():
     yield ("Probability", "Links", "Mean probability", "Share right")
-    movies = [case.every(3).spoilt(0.02, 0.01) for case in cases.worms(8)]
+    movies = [case.every(3).spoilt(0.02, 0.01) for case in cases.worms(5)]
     movies += [cases.held_out("epidermis"), cases.held_out("cancer").every(5)]
     found = list(map(tracks, movies))
     right = np.concatenate(
@@ -136,7 +137,7 @@ def calibration():
 def joint():
     yield ("Movies", "Objects", "Method", "Wrong or missing objects", "Wrong or missing links")
     for name, make in (("Rods", tracking_masks.rods), ("Embryos", tracking_masks.embryo)):
-        movies = [make(seed) for seed in range(3)]
+        movies = [make(seed) for seed in range(2)]
         for method, turns in (("segment, then track", 1), ("joint", len(TURNS))):
             counts = sum(
                 (tracking_masks.errors(one, shipped_model().joint, turns) for one in movies), Counter()
@@ -179,7 +180,7 @@ def speed():
         began = time.process_time()
         tracks(case)
         yield (len(case.frame), "**embryodb**", time.process_time() - began)
-        for tool in PEERS[:: 1 if case is not whole else 3]:
+        for tool in PEERS if len(case.frame) <= SMALL else PEERS[:1]:
             with tempfile.TemporaryDirectory() as work:
                 in_peers(tool, for_peers(case), out := Path(work, "out.npz"), 1)
                 yield ("", tool, float(np.load(out)["seconds"][0]))

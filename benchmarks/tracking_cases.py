@@ -126,9 +126,11 @@ def held_out(name: str) -> Case:
 def contests() -> dict[str, list[Case]]:
     """What the peers are run on too."""
     du, _, guides, waterston = worms(4)
+    spoilt = [one.every(3).spoilt(0.02, 0.01) for one in (du, waterston)]
     return {
         "C. elegans, every 3rd frame": [du.every(3), waterston.every(3)],
-        "the same, 2% missing, 1% spurious": [one.every(3).spoilt(0.02, 0.01) for one in (du, waterston)],
+        "the same, 2% missing, 1% spurious": spoilt,
+        "the same, first 2,900 nuclei of one": [spoilt[0].during(0, spoilt[0].frame[2900])],
         "C. elegans, every frame, 2% missing, 1% spurious": [guides.spoilt(0.02, 0.01)],
         "Phallusia": phallusia(held_out=True)[1:],
         "mouse_epidermis": [held_out("epidermis")],

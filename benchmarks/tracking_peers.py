@@ -82,7 +82,7 @@ def btrack(frame, position, reach, scale):
     return links
 
 
-def motile(frame, position, reach, split):
+def motile(frame, position, reach, ending):
     import motile
     import networkx as nx
     from motile import costs
@@ -90,12 +90,12 @@ def motile(frame, position, reach, split):
     from scipy.spatial import KDTree
 
     graph = nx.DiGraph()
-    graph.add_nodes_from((row, {"t": int(at), "first": at == 0}) for row, at in enumerate(frame))
+    graph.add_nodes_from((row, {"t": int(at)}) for row, at in enumerate(frame))
     lifted = np.column_stack([position, 100 * frame])
     tree = KDTree(lifted)
     for span, count in ((1, 3), (2, 1)):  # each nucleus's nearest in the frames before
         distance, source = tree.query(
-            lifted - [0, 0, 0, 100 * span], range(1, count + 1), distance_upper_bound=reach
+            lifted - [0, 0, 0, 100 * span], range(1, count + 1), distance_upper_bound=reach + ending
         )
         for target, rank in zip(*np.nonzero(np.isfinite(distance)), strict=True):
             graph.add_edge(
@@ -103,18 +103,20 @@ def motile(frame, position, reach, split):
             )
     solver = motile.Solver(motile.TrackGraph(graph, frame_attribute="t"))
     solver.add_cost(costs.EdgeSelectedCost(weight=1, attribute="cost", constant=-reach))
-    solver.add_cost(costs.NodeAppearCost(constant=0.3, ignore_attribute="first"))
-    solver.add_cost(costs.NodeSplitCost(constant=split))
+    solver.add_cost(costs.NodeSelectedCost(constant=-10))
+    solver.add_cost(
+        costs.NodeDisappearCost(constant=ending)
+    )  # a cost on splits does the same, far more slowly
     solver.add_constraint(MaxParents(1))
     solver.add_constraint(MaxChildren(2))
-    solver.solve(timeout=120, num_threads=1)
+    solver.solve(timeout=600, num_threads=1)
     return list(solver.get_selected_subgraph().edges)
 
 
 SETTINGS = {
     laptrack: [(0.8, 0.8), (1.2, 1.2), (2, 1.2), (2, 2)],
     btrack: [(1.2, 20), (1.5, 40)],
-    motile: [(1.5, 0.3), (1, 0.5)],
+    motile: [(1.5, 0.5), (0.8, 0.5)],
 }
 
 

@@ -60,10 +60,8 @@ def for_peers(case: Case) -> dict:
 
 
 def peer_parents(tool: str, case: Case) -> np.ndarray:
-    """A row for each of the tool's settings. They take minutes, so they are kept beside the environments."""
-    script = (ROOT / "benchmarks" / "tracking_peers.py").read_text()
-    settings = "".join(script[script.index("SETTINGS = ") :].split("}")[0].split())
-    key = hashlib.sha256(case.position.tobytes() + settings.encode()).hexdigest()[:16]
+    """A row for each of the tool's settings. They take minutes, so they are kept beside the environments: delete them after a change."""
+    key = hashlib.sha256(case.position.tobytes()).hexdigest()[:16]
     if not (kept := ROOT / ".peers" / f"{tool}-{key}.npz").exists():
         in_peers(tool, for_peers(case), kept)
     return np.load(kept)["parents"]

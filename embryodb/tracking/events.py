@@ -87,6 +87,8 @@ class Events:
 
     def including(self, known: Guess) -> "Events":
         """With the moves and divisions of these links too."""
+        if not len(known.linked):
+            return self
         moved, born = np.flatnonzero(known.before >= 0), np.flatnonzero(known.sister > np.arange(self.nuclei))
         divisions = np.hstack([self.divisions, [known.parent[born], born, known.sister[born]]])
         moves = distinct(np.hstack([self.moves, [known.parent[moved], moved]]))

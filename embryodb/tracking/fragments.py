@@ -15,7 +15,9 @@ from embryodb.tracking.movie import Finder, make_movie
 from embryodb.tracking.shapes import Shapes
 
 NEAREST = 14  # candidates that each may go to, or come from
-TRIED = 4  # moves, and divisions, that are kept for each
+TRIED = 5  # moves, and divisions, that are kept for each
+HOPELESS = -6.0
+DOUBT = 0.15  # what a unit of log odds against a candidate weighs, in radii of misfit
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,9 @@ class Surroundings:
             for one in (movie.size, shapes.elongation)
         )
 
-    def events(self, hopeful: Ints) -> Events:
-        """The best-fitting few moves and divisions of each of these candidates."""
+    def events(self, odds: Floats) -> Events:
+        """The best-fitting few moves and divisions of each candidate whose log odds leave it some hope."""
+        hopeful, doubt = np.flatnonzero(odds > HOPELESS), DOUBT * np.logaddexp(0, -odds)
         fragments, shapes = self.fragments, self.fragments.shapes
         place, step = fragments.position[:, hopeful], fragments.step[hopeful]
         expected = place + np.pad(self.flow[hopeful].T, ((0, 3 - self.flow.shape[1]), (0, 0)))
@@ -135,15 +138,17 @@ class Surroundings:
         one, other = pairs_of(halves[0])
         triples = np.vstack([halves[:, one], halves[1, other]])
         triples = triples[:, (fragments.holds[triples[1]] * fragments.holds[triples[2]]).sum(axis=1) == 0]
-        moves = links[:, self._best(links[0], shapes[links[1]])]
-        divisions = triples[:, self._best(triples[0], shapes[triples[1]] + shapes[triples[2]])]
+        moves = links[:, self._best(links[0], shapes[links[1]], doubt[links[1]])]
+        divisions = triples[
+            :, self._best(triples[0], shapes[triples[1]] + shapes[triples[2]], doubt[triples[1:]].sum(axis=0))
+        ]
         return Events(len(fragments), moves, divisions, np.zeros(0, np.int64))
 
     def stray(self, source: Ints, reached: Shapes) -> Floats:
         return reached.position - self.fragments.shapes.position[source] - self.flow[source]
 
-    def _best(self, source: Ints, reached: Shapes) -> Ints:
+    def _best(self, source: Ints, reached: Shapes, doubt: Floats) -> Ints:
         left = self.fragments.shapes[source]
-        cost = np.linalg.norm(self.stray(source, reached), axis=1) / left.radius
+        cost = np.linalg.norm(self.stray(source, reached), axis=1) / left.radius + doubt
         order = np.lexsort((cost + np.abs(np.log(reached.volume / left.volume)), source))
         return order[np.arange(len(order)) - np.searchsorted(source[order], source[order]) < TRIED]

@@ -15,7 +15,7 @@ from embryodb.lineage.model import Floats, Ints
 from embryodb.store.curation import rows_of_source_ids
 from embryodb.tracking.events import keys
 
-NAME, PARENT = "given_name", "given_parent"
+NAME, PARENT = "name_before_tracking", "parent_before_tracking"
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ def read_given(lineage: Lineage, tracked: bool) -> Given:
     if not tracked:
         names = pa.array(lineage.cells.given_name, pa.string()).take(lineage.cell)
         return Given(lineage.predecessor, names)
-    parent = np.full(len(lineage), -1)
+    guessed = lineage.link_probability is not None and np.isfinite(lineage.link_probability)
+    parent = np.where(guessed, -1, lineage.predecessor)
     if PARENT in lineage.features:
         linked = lineage.features[PARENT].is_valid().to_numpy(zero_copy_only=False)
         parent[linked] = lineage.rows_of(lineage.features[PARENT].drop_null().to_numpy())

@@ -22,7 +22,7 @@ TURNS = [
     *((kind, turn) for turn in (1, 2, 3) for kind in ("moves", "divisions", "candidates")),
 ]
 FAINTEST = -8.0  # the log odds below which a candidate or a transition counts for nothing
-LINK_GAIN = 0.5  # beside that of a fragment in the right candidate
+LINK_GAIN = 0.2  # beside that of a fragment in the right candidate
 
 
 class Verdicts:
@@ -40,9 +40,9 @@ class Verdicts:
         self.odds[kind] = odds.clip(FAINTEST, -FAINTEST)
         if kind == "candidates" and turn < 2:
             self.around = Surroundings(self.fragments, self.fragments.tiling(odds))
-            self.events = self.around.events(np.flatnonzero(odds > FAINTEST))
+            self.events = self.around.events(odds)
             self.odds |= {
-                kind: np.zeros(one.shape[1])
+                kind: np.full(one.shape[1], FAINTEST)
                 for kind, one in (("moves", self.events.moves), ("divisions", self.events.divisions))
             }
 

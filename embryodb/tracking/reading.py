@@ -17,6 +17,7 @@ from embryodb.tracking.given import Given, apply_curation, dying, read_given
 from embryodb.tracking.known import Known
 from embryodb.tracking.movie import Movie, depth_factor, make_movie
 
+MAKERS = ("import", "add-labels", "segment", "track")  # the stages that make cells
 MEASURED = ("intensity_", "confidence")  # how the features begin that are evidence without being asked for
 
 
@@ -89,7 +90,11 @@ class Subject:
 
 def was_tracked(snapshot: Snapshot, specimen: str) -> bool:
     """Whether tracking, and not an import, made a specimen's cells."""
-    return any(part["stage"] == "track" for part in snapshot.parts("cells", specimen))
+    stages = [part["stage"] for part in snapshot.parts("cells", specimen)]
+    if stages == ["annotate"]:  # it rescales cells that another stage made
+        runs = snapshot.read("runs").sort_by("commit").to_pylist()
+        stages = [run["stage"] for run in runs if run["stage"] in MAKERS and specimen in run["specimens"]]
+    return stages[-1:] == ["track"]
 
 
 def read_subject(snapshot: Snapshot, specimen: str, *, links: bool = True) -> Subject:

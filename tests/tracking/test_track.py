@@ -66,6 +66,7 @@ def test_names_and_curated_links_hold_through_reruns(table, imported):
     atlas = imported(table.assign(parent_id=None, name=table["id"].map({"n1": "first", "n2": "second"})))
     curate(atlas, names="source_id,name\nn0,curated")
     embryodb.track(atlas)
+    embryodb.annotate(atlas, "e", frame_minutes=3)
     curate(atlas, links="source,target,linked\nn0,n1,no\nn1,n2,no\nn0,n2,no")
     far = table[table["frame"] == table["frame"].max()]["id"].iloc[0]
     curate(atlas, links=f"source,target\nn1,{far}")
@@ -133,6 +134,7 @@ def test_doubtful_links_are_those_of_the_links_view(table, imported):
         atlas, "SELECT source, target, probability FROM links WHERE probability < 0.9 ORDER BY 3, 2"
     )
     assert len(doubted) == outcome.doubtful > 0
+    assert ("move",) in rows(atlas, "SELECT kind FROM doubtful_links")
 
 
 def test_likely_errors_are_where_one_embryo_was_cut(tmp_path):

@@ -4,11 +4,14 @@ WITH doubted AS MATERIALIZED (
     SELECT n.*, c.first_frame = n.frame AS born, CASE WHEN born THEN c.parent ELSE n.cell END AS source_cell
     FROM _stored_nuclei() n JOIN _stored_cells() c ON c.specimen = n.specimen AND c.cell = n.cell
     WHERE n.link_probability < 0.9
+), clock AS (
+    SELECT f.specimen, f.frame, lag(f.frame) OVER (PARTITION BY f.specimen ORDER BY f.frame) AS previous FROM _stored_frames() f
 )
 SELECT b.specimen, a.source_id AS source, coalesce(b.source_id, b.nucleus::VARCHAR) AS target,
     b.link_probability AS probability,
-    CASE WHEN b.born THEN 'division' WHEN b.frame > a.frame + 1 THEN 'gap' ELSE 'move' END AS kind,
+    CASE WHEN b.born THEN 'division' WHEN a.frame < f.previous THEN 'gap' ELSE 'move' END AS kind,
     b.cell, b.frame, b.time, b.x, b.y, b.z, a.nucleus AS source_nucleus, b.nucleus AS target_nucleus
-FROM doubted b JOIN _nuclei() a ON a.specimen = b.specimen AND a.cell = b.source_cell AND a.frame < b.frame
+FROM doubted b JOIN clock f ON f.specimen = b.specimen AND f.frame = b.frame
+JOIN _nuclei() a ON a.specimen = b.specimen AND a.cell = b.source_cell AND a.frame < b.frame
 QUALIFY a.frame = max(a.frame) OVER (PARTITION BY b.specimen, b.nucleus)
 ORDER BY probability, b.specimen, b.nucleus;
