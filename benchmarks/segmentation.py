@@ -157,7 +157,7 @@ def large_volume():
     folder = Path(tempfile.mkdtemp())
     try:
         volume = tifffile.memmap(
-            folder / "large.tif", shape=tuple(shape), dtype=np.uint16, metadata={"axes": "ZYX"}
+            folder / "large.tif", shape=tuple(shape.tolist()), dtype=np.uint16, metadata={"axes": "ZYX"}
         )
         noise = rng.poisson(100, (7, *shape[1:])).astype(np.uint16)
         for z, plane in enumerate(volume):

@@ -27,7 +27,7 @@ from embryodb.simulate.images import render
 
 Pair = tuple[np.ndarray, np.ndarray]  # pixels and labels, as Z, Y, X
 
-DESIGNS = {2: Design(2, smallest=10), 3: Design(3, widths=WIDTHS[3], smallest=20)}
+DESIGNS = {2: Design(2, smallest=10), 3: Design(3, widths=WIDTHS[3], smallest=20, relative=0.8)}
 SCHEDULES = {
     2: Schedule(12000, (1, 96, 96), batch=12, stretch=0.27),
     3: Schedule(5500, (32, 40, 40), batch=4, stretch=0.22),

@@ -84,7 +84,9 @@ def label_array(
     if len(Tiling.plan(Path(), shape, scale.zoom, segmenter.detector.design.diameter, side).tiles) == 1:
         labels, confidence = found if found and seeds is None else segmenter.label(pixels, scale, seeds)
         used = np.bincount(labels[labels > 0], minlength=len(confidence)) > 0
-        return Labelled(np.cumsum(used, dtype=np.int32)[labels], np.append(0, confidence[used]))
+        if seeds is None:
+            used[used] = segmenter.standing(confidence[used])
+        return Labelled((np.cumsum(used, dtype=np.int32) * used)[labels], np.append(0, confidence[used]))
     channels = tuple(range(len(pixels)))
     image = Image((1, *pixels.shape), pixels.dtype, lambda _, at, box: pixels[at][box], (), (0.0,))
     seeds = None if seeds is None else np.pad(seeds, [(0, 0), (1, 0)])

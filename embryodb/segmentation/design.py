@@ -29,6 +29,7 @@ class Design:
     smallest: float = 8.0  # an object's area or volume
     foreground: float = 0.5  # the least probability of an object's pixel
     confidence: float = 0.45  # the least of an object
+    relative: float = 0.0  # the least again, as a share of what is usual in the object's frame
     reach: float = 1.0  # of a seed's claim, in distances at which belonging is as likely as not
 
     @property

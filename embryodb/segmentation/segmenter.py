@@ -55,6 +55,12 @@ class Segmenter:
         """The least size of an object on the working grid."""
         return self.detector.design.smallest ** (1.5 if self.slices else 1)
 
+    def standing(self, confidence: np.ndarray) -> np.ndarray:
+        """Which of a whole frame's objects to keep. In a clear frame a doubtful one is likely debris."""
+        if self.oversegment or not len(confidence):
+            return np.ones(len(confidence), bool)
+        return confidence >= self.detector.design.relative * np.quantile(confidence, 0.6)
+
     def label(self, pixels: np.ndarray, scale: Scale, seeds: np.ndarray | None = None) -> Labelled:
         """Segment C, Z, Y, X in one piece.
 

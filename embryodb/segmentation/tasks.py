@@ -43,8 +43,10 @@ class Job:
             (at, tile) for at in frames for tile in plans[at][1].tiles if not plans[at][1].file(tile).exists()
         ]
         self._compute(Job.label, tiles, "tiles")
-        smallest = 0 if self.seeds is not None else self.segmenter.smallest
-        return [tiling.stitch(smallest / np.prod(scale.zoom)) for scale, tiling in plans]
+        if self.seeds is not None:
+            return [tiling.stitch() for _, tiling in plans]
+        smallest, standing = self.segmenter.smallest, self.segmenter.standing
+        return [tiling.stitch(smallest / np.prod(scale.zoom), standing) for scale, tiling in plans]
 
     def begin(self, frame: int) -> None:
         """Find a frame's scale, and segment the frame if it is one tile."""

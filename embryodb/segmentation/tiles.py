@@ -1,5 +1,6 @@
 """Cut a frame into overlapping tiles, keep each one's labels in a file, and join them without a seam."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -80,7 +81,9 @@ class Tiling:
         sync(partial)
         partial.replace(self.file(tile))
 
-    def stitch(self, smallest: float) -> "Stitched":
+    def stitch(
+        self, smallest: float = 1, standing: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> "Stitched":
         """Join objects whose IoU along a seam is above a half, and drop the slivers that this leaves."""
         sizes, confidences = (
             [self._load(tile, name) for tile in self.tiles] for name in ("sizes", "confidence")
@@ -96,8 +99,10 @@ class Tiling:
         groups, size = connected_components(graph, directed=False)[1], np.concatenate(sizes)
         total = np.bincount(groups, size)
         kept = total >= (max(smallest, 1) if len(self.tiles) > 1 else 1)
-        numbers = (np.cumsum(kept) * kept)[groups].astype(np.uint32)
-        confidence = np.bincount(groups, size * np.concatenate(confidences))[kept] / total[kept]
+        confidence = np.bincount(groups, size * np.concatenate(confidences)) / total.clip(1)
+        if standing:
+            kept[kept] = standing(confidence[kept])
+        numbers, confidence = (np.cumsum(kept) * kept)[groups].astype(np.uint32), confidence[kept]
         return Stitched(self, dict(zip(self.tiles, np.split(numbers, starts[1:-1]), strict=True)), confidence)
 
     def _neighbours(self, tile: Tile) -> list[Tile]:
