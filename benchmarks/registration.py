@@ -24,6 +24,8 @@ SCRATCH = tempfile.TemporaryDirectory()
 STAGES = (100, 180, 330)
 SPOILT = {"missing": 0.1, "spurious": 0.05}
 SURE = "Given 0.9 or more", "Of those, right"
+DAMAGE = ({}, SPOILT, {"squash": 0.2})
+BY_DAMAGE = "Specimens", "Clean", "10% missing, 5% spurious", "20% squashed", *SURE, "Failed or mirrored"
 
 
 def new_atlas(lineages):
@@ -150,17 +152,19 @@ def larvae(folder):
     return found
 
 
-def other_animals():
-    yield "Specimens", "Clean", "10% missing, 5% spurious", "20% squashed", *SURE, "Failed or mirrored"
-    kinds = ({}, SPOILT, {"squash": 0.2})
+def l1_larvae():
+    yield BY_DAMAGE
     atlas = new_atlas({f"larva {number}": larva for number, larva in enumerate(larvae("train100"))})
     embryodb.pool(atlas, *embryodb.open(atlas).specimens)
-    held_out = [stills(larvae("test1")[20 : 35 if kind else 70], 558, **kind) for kind in kinds]
+    held_out = [stills(larvae("test1")[20 : 35 if kind else 70], 558, **kind) for kind in DAMAGE]
     yield (
         "L1 larvae onto 100 pooled",
         *summary([registered(atlas, hidden, "canonical") for hidden in held_out]),
     )
 
+
+def phallusia():
+    yield BY_DAMAGE
     ascidians = {
         path.stem: real(path, 0.3) for path in sorted(data("lineage", "phallusia_astec").glob("*.mastodon"))
     }
@@ -175,7 +179,7 @@ def other_animals():
                 if (hidden := stills([lineage], count, **kind))
                 for one in registered(atlas, hidden, f"without {name}")
             ]
-            for kind in kinds
+            for kind in DAMAGE
         ]
         yield f"*Phallusia*, {count} cells, onto the other 4", *summary(scored)
 
@@ -328,4 +332,15 @@ def speed():
 
 if __name__ == "__main__":
     logging.disable()  # each trial replaces the last one's specimens, which the store reports
-    main("registration", worms, calibration, other_animals, spiralians, refusals, contacts, intramodal, speed)
+    main(
+        "registration",
+        worms,
+        calibration,
+        l1_larvae,
+        phallusia,
+        spiralians,
+        refusals,
+        contacts,
+        intramodal,
+        speed,
+    )

@@ -92,7 +92,14 @@ class Search:
         return kept
 
     def _likely(self, fits: list[Fit], heat: float, least: float) -> tuple[list[Fit], Floats]:
-        weights = softmax([self._score(fit) / heat + MIRROR_ODDS * fit.mirrored for fit in fits])
+        odds, mirrored = (
+            np.array([self._score(fit) / heat for fit in fits]),
+            np.array([fit.mirrored for fit in fits]),
+        )
+        # A bilateral embryo fits well both ways, and its mirror image often somewhat better by chance.
+        if good := [own for own, fit in zip(odds, fits, strict=True) if not fit.mirrored and fit.gain > 0.6]:
+            odds[mirrored] -= np.clip(odds.max() - max(good), 0, 3.5)
+        weights = softmax(odds + MIRROR_ODDS * mirrored)
         order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights > least)]
         return [fits[place] for place in order], weights[order]
 

@@ -54,7 +54,9 @@ def notes_on(found: Explanations, target: Target, stage: float | None, free: boo
         notes.append("Its mirror image fits better, and was used." if free else "It was mirrored.")
     if other := [fit for fit in rivals if fit.mirrored != best.mirrored]:
         how = (
-            "a little better" if not best.mirrored and other[0].evidence > best.evidence else "about as well"
+            "somewhat better, but was not used"
+            if not best.mirrored and other[0].evidence > best.evidence
+            else "about as well"
         )
         notes.append(
             f"The {'unmirrored' if best.mirrored else 'mirror'} image fits {how}, which lowers the "
