@@ -9,7 +9,14 @@ from scipy.spatial.distance import cdist
 import embryodb
 from embryodb.cli import main
 from embryodb.segmentation.design import SHARED, Design
-from embryodb.segmentation.learning.annotations import Annotated, around_axes, fitted, held_out, one_layer
+from embryodb.segmentation.learning.annotations import (
+    Annotated,
+    are_rods,
+    around_axes,
+    fitted,
+    held_out,
+    one_layer,
+)
 from embryodb.segmentation.learning.crops import Example, draw_crops
 from embryodb.segmentation.learning.objects import SAMPLES, medoid, sample_objects
 from embryodb.segmentation.scoring import accuracy
@@ -77,7 +84,12 @@ def test_labels_set_the_zoom_crop_and_smallest_object():
 
     design, _, crop = design_for(balls((200, 200), 20).astype(np.int32))
     assert design.zoom[1] == pytest.approx(0.5, 0.02) and crop == (1, 64, 64) and design.smallest == 20
-    assert design_for(rods(length=80, width=4))[2] == (1, 144, 144)
+    assert design_for(rods(length=80, width=4))[2] == (1, 128, 128)
+
+
+def test_rods_are_told_from_nuclei():
+    found = [are_rods([Annotated(one[None, None], one[None])]) for one in (rods(), balls((60, 90), (8, 14)))]
+    assert found == [True, False]
 
 
 def test_medial_axes_grow_into_rods():

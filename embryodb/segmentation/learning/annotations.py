@@ -7,13 +7,15 @@ import numpy as np
 from scipy import ndimage
 
 from embryodb.errors import EmbryoDBError
-from embryodb.formats.measure import measure_labels, whole_labels
+from embryodb.formats.measure import Regions, measure_labels, whole_labels
 from embryodb.segmentation.design import MOST_ZOOM, SHARED, Design
 from embryodb.segmentation.sizes import diameters
 from embryodb.segmentation.survey import snapped
 
 HELD_OUT = 0.15
-CROP_SIDES = {2: (64, 192), 3: (32, 64)}
+THINNEST = 0.4  # of the usual diameter; rods are zoomed until nine in ten are this wide
+ROD = 2.5  # length over width
+CROP_SIDES = {2: (64, 128), 3: (32, 64)}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,13 @@ def around_axes(labels: np.ndarray, width: float, spacing: Sequence[float] | Non
     """Masks from medial axes: each pixel within half a width goes to the nearest."""
     distance, nearest = ndimage.distance_transform_edt(labels <= 0, spacing, return_indices=True)
     return np.where(distance <= width / 2, labels[tuple(nearest)], 0) if labels.max() > 0 else labels
+
+
+def are_rods(images: Sequence[Annotated]) -> bool:
+    """Whether objects are so long, as seen from above, that offsets to their centres are slow to learn."""
+    found = [measure_labels(one.labels.clip(0)).axes(2) for one in images]
+    major, minor = np.concatenate(found).T
+    return bool(np.count_nonzero(major > ROD * minor) > len(major) / 2)
 
 
 def held_out(images: Sequence[Annotated], seed: int) -> tuple[list[Annotated], list[Annotated]]:
@@ -75,13 +84,16 @@ def fitted(
         raise EmbryoDBError("The masks hold no object. Give each object its own value, and the background 0.")
     deep, across, _ = np.median(sizes, axis=0)
     usual = np.median(steps, axis=0)
-    zoom = snapped(design.diameter / np.array([across if flat else deep, across, across]) * usual)
-    zoom = np.minimum(zoom, MOST_ZOOM)
-    zooms = list(zoom * steps / usual)
-    found = [
-        measure_labels(one.labels.clip(0), (), (1, *z[1:]) if flat else z)
-        for one, z in zip(images, zooms, strict=True)
-    ]
+    zoom = design.diameter / np.array([across if flat else deep, across, across]) * usual
+
+    def measured(zoom: np.ndarray) -> list[Regions]:
+        scales = zoom * steps / usual
+        scales[:, 0] = 1 if flat else scales[:, 0]
+        return [measure_labels(one.labels.clip(0), (), z) for one, z in zip(images, scales, strict=True)]
+
+    thinnest = np.quantile(np.concatenate([one.axes(3 - flat)[:, -1] for one in measured(zoom)]), 0.1)
+    zoom = snapped(zoom * np.clip(THINNEST * design.diameter / max(thinnest, 1), 1, 2)).clip(max=MOST_ZOOM)
+    zooms, found = list(zoom * steps / usual), measured(zoom)
     d = design.dimensions
     longest = np.quantile(np.concatenate([one.axes(3 - flat)[:, 0] for one in found]), 0.95)
     side = int(np.ceil(np.clip(1.5 * longest, *CROP_SIDES[d]) / design.multiple)) * design.multiple

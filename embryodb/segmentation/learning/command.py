@@ -43,7 +43,7 @@ def train_segment(
     atlas: AtlasLike,
     *specimens: str,
     out: Path,
-    head: Head = "spatial",
+    head: Head | None = None,
     steps: int = STEPS,
     start: Path | None = None,
     scratch: bool = False,
@@ -62,6 +62,7 @@ def train_segment(
         specimens: Whose masks to learn from. By default all that were imported.
         out: A new file for the model, in the safetensors format.
         head: What the network predicts: offsets to each object's centre, classes of pixels, or features.
+            By default that of --start; else `classes` for rods, and `spatial` for rounder objects.
         steps: How many batches of crops to learn from.
         start: A model to fine-tune. By default the bundled one.
         scratch: Start from random weights.

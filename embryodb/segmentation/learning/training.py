@@ -18,7 +18,7 @@ from embryodb.errors import EmbryoDBError
 from embryodb.segmentation.arrays import as_volume
 from embryodb.segmentation.design import STEPS, WIDTHS, Design, Head
 from embryodb.segmentation.intensity import normalised
-from embryodb.segmentation.learning.annotations import Annotated, fitted, held_out, one_layer
+from embryodb.segmentation.learning.annotations import Annotated, are_rods, fitted, held_out, one_layer
 from embryodb.segmentation.learning.crops import Example
 from embryodb.segmentation.learning.loop import Schedule, fit
 from embryodb.segmentation.learning.validation import labelled, tuned
@@ -62,7 +62,7 @@ def learn_segmentation(
     labels: Sequence[ArrayLike],
     *,
     channel_axis: int | None = None,
-    head: Head = "spatial",
+    head: Head | None = None,
     steps: int = STEPS,
     start: Path | None = None,
     scratch: bool = False,
@@ -90,7 +90,7 @@ def learn_segmentation(
 
 def train(
     images: Sequence[Annotated],
-    head: Head,
+    head: Head | None,
     steps: int,
     start: Path | None,
     scratch: bool,
@@ -100,7 +100,7 @@ def train(
     on_progress: Callable[[Progress], object] | None = None,
 ) -> Trained:
     """Train, validate and choose thresholds. A checkpoint lies `beside` a path until that is done."""
-    if steps < 1 or seed < 0 or head not in get_args(Head):
+    if steps < 1 or seed < 0 or head not in (None, *get_args(Head)):
         raise EmbryoDBError(
             f"Give 1 or more --steps, a --seed from 0, and a --head of {', '.join(get_args(Head))}."
         )
@@ -112,6 +112,7 @@ def train(
     first = None if scratch else Model.read(Path(start)) if start else Model.bundled(d)
     if first and first.design.dimensions != d:
         raise EmbryoDBError(f"{start} is a {first.design.dimensions}D model, but this one will be {d}D.")
+    head = head or (first.design.head if first and start else "classes" if are_rods(images) else "spatial")
     training, validation = held_out(images, seed)
     validation = validation[:MOST_VALIDATED]
     design = replace(
