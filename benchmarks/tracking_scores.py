@@ -60,7 +60,7 @@ def for_peers(case: Case) -> dict:
 
 
 def peer_parents(tool: str, case: Case) -> np.ndarray:
-    """A row for each of the tool's settings. They take minutes, so they are kept beside the environments: delete them after a change."""
+    """A row for each of the tool's settings. They are slow, so are kept in .peers until deleted."""
     key = hashlib.sha256(case.position.tobytes()).hexdigest()[:16]
     if not (kept := ROOT / ".peers" / f"{tool}-{key}.npz").exists():
         in_peers(tool, for_peers(case), kept)

@@ -15,7 +15,7 @@ from embryodb.tracking.context import Context
 from embryodb.tracking.events import Events
 from embryodb.tracking.shapes import Shapes
 
-TRUST = 0.8  # the evidence is not quite independent of the geometry
+REDUNDANT = 4.0  # evidence that parts likely events from rivals by this much in log odds is half believed
 FEWEST = 5  # events on either side, below which nothing is fitted
 MOST = 100_000  # that are fitted to
 RIDGE = 3.0
@@ -43,12 +43,12 @@ class Evidence:
     def weigh(self, context: Context, events: Events, probability: Floats) -> Floats:
         """What to add to each event's score, given how likely each is without."""
         moves, divisions, _, _, lone = np.split(probability, events.bounds[1:-1])
-        return TRUST * np.concatenate(
+        return np.concatenate(
             [
-                log_ratio(self._alike(*events.moves), moves),
-                log_ratio(self._divides(context, *events.divisions), divisions),
+                _news(self._alike(*events.moves), moves),
+                _news(self._divides(context, *events.divisions), divisions),
                 np.zeros(2 * events.nuclei),
-                log_ratio(
+                _news(
                     [form for one in self.values for form in (one[events.lone], np.abs(one[events.lone]))],
                     lone,
                 ),
@@ -95,6 +95,23 @@ def _standardised(values: Floats, step: Ints) -> Floats:
     centred = np.where(known, values - np.median(values[known]), 0)
     scaled = np.arcsinh(centred / (np.abs(centred[known]).mean() + 1e-30))
     return known * (scaled - (np.bincount(step, scaled) / (np.bincount(step, known) + 10))[step])
+
+
+def _news(columns: Sequence[Floats], probability: Floats) -> Floats:
+    """The log ratio, less what geometry has already said.
+
+    Neighbours look alike, so weak evidence mostly repeats the positions. And it may say which of the doubtful
+    events are real, but not that more of them are.
+    """
+    ratio = log_ratio(columns, probability)
+    if not ratio.any():
+        return ratio
+    likely, rival, doubtful = (
+        np.average(ratio, weights=weights + 1e-12)
+        for weights in (probability, 1 - probability, probability * (1 - probability))
+    )
+    strength = max(likely - rival, 0)
+    return (ratio - doubtful) * strength / (strength + REDUNDANT)
 
 
 def log_ratio(columns: Sequence[Floats], probability: Floats) -> Floats:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit, logit
 
 from embryodb.lineage.model import Floats, Ints
 from embryodb.tracking.candidates import propose_links
@@ -17,6 +18,7 @@ from embryodb.tracking.scoring import probabilities, score_events, shortlist
 from embryodb.tracking.solving import solve
 
 MOST_ROUNDS = 8
+CAUTION = 1.3  # on movies that the networks have not seen, their log odds are too large by this factor
 CALM = 2e-4  # rounds stop when no larger share of links changes
 
 
@@ -61,4 +63,5 @@ def find_tracks(
             break
     solution = solve(movie, events, probability, known, settings.shortest, settings.seconds)
     parent = np.where(known.parent >= 0, known.parent, events.parents(solution.chosen))
-    return Tracks(parent, np.where(known.parent >= 0, 1, events.support(probability, parent)), solution.gap)
+    support = expit(logit(events.support(probability, parent)) / CAUTION)
+    return Tracks(parent, np.where(known.parent >= 0, 1, support), solution.gap)
