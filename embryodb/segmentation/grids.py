@@ -26,7 +26,8 @@ def resized_labels(labels: np.ndarray, depth: np.ndarray, shape: tuple[int, ...]
     if labels.shape == shape:
         return labels
     made = np.zeros(shape, np.int32)
-    _sample(labels, np.ascontiguousarray(depth, np.float32), *map(_places, shape, labels.shape), made)
+    zs, ys, xs = map(_places, shape, labels.shape)
+    _sample(labels, np.ascontiguousarray(depth, np.float32), zs, ys, xs, made)
     return made
 
 

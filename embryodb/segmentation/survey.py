@@ -82,7 +82,7 @@ def survey(
     if segmenter.diameter:
         return scale, None
     for _ in range(TRIALS):
-        extent = extent_within(sample.shape[1:] * np.array(scale.zoom), PROBE[2 if shape[0] == 1 else 3])
+        extent = extent_within(np.multiply(sample.shape[1:], scale.zoom), PROBE[2 if shape[0] == 1 else 3])
         probe = sample[(slice(None), *_busiest(lambda: sample[0], sample.shape[1:], extent / scale.zoom))]
         found = segmenter.label(probe, scale)
         sizes = diameters(found.labels)

@@ -64,8 +64,7 @@ def held_out(images: Sequence[Annotated], seed: int) -> tuple[list[Annotated], l
             pixels, labels = np.split(one.pixels, cut, 1 + axis), np.split(one.labels, cut, axis)
             if all(part.shape[0] > 1 for part in labels) == (len(one.labels) > 1):
                 one, end = (
-                    Annotated(*map(np.array, parts), one.voxel_size)
-                    for parts in zip(pixels, labels, strict=True)
+                    Annotated(a.copy(), b.copy(), one.voxel_size) for a, b in zip(pixels, labels, strict=True)
                 )
                 validation.append(end)
         training.append(one)

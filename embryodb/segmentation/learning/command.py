@@ -1,6 +1,6 @@
 """`train segment`: learn from the masks in an atlas, or from a folder of images and masks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -141,6 +141,7 @@ def _of_folder(folder: Path, channel: Sequence[str]) -> Iterator[Annotated]:
             stated = [size for size in tiff.series[0].shape if size > 1]
         image = open_image(file, Hints(channels=bool(channel) or len(stated) == 2))
         shape = (image.shape[0], *image.shape[2:])
+        frames: Iterable[np.ndarray]
         if stated[1:] == [size for size in shape if size > 1]:  # layers of masks that overlap
             with reading(masks[stem], "masks"):
                 frames = tifffile.imread(masks[stem]).reshape(-1, *shape).swapaxes(0, 1)

@@ -55,7 +55,7 @@ def _placement(
     turn = np.array([[1, 0, 0], [0, np.cos(angle), -np.sin(angle)], [0, np.sin(angle), np.cos(angle)]])
     if shape[0] == 1 < size[0]:
         turn = np.roll(turn, rng.choice([0, 0, 1, 2]), axis=0)
-    zoom = example.zoom * np.exp(stretch * (rng.normal() + rng.normal(size=3) * [0.8, 0.3, 0.3]))
+    zoom = np.array(example.zoom) * np.exp(stretch * (rng.normal() + rng.normal(size=3) * [0.8, 0.3, 0.3]))
     matrix = turn * rng.choice([-1, 1], 3) / zoom[:, None]
     half = np.abs(matrix) @ (shape - 1) / 2
     centre = rng.uniform(0, size - 1)

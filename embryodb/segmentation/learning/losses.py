@@ -1,6 +1,7 @@
 """The loss of each head, from outputs (batch, *space, output) and labels (batch, Z, Y, X)."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -27,7 +28,7 @@ class Objects:
 
 
 def _objects(outputs: Tensor, labels: np.ndarray, design: Design, rng: np.random.Generator) -> Objects:
-    found = [sample_objects(crop, rng.integers(2**31)) for crop in labels]
+    found = [sample_objects(crop, int(rng.integers(2**31))) for crop in labels]
     samples, medoids, sizes = map(np.concatenate, zip(*found, strict=True))
     crop = np.repeat(np.arange(len(labels)), [len(one[2]) for one in found])[:, None]
     index = np.ravel_multi_index((crop, *np.moveaxis(samples, -1, 0)), labels.shape, mode="clip")
@@ -40,12 +41,14 @@ def _objects(outputs: Tensor, labels: np.ndarray, design: Design, rng: np.random
     toward = (medoids[:, None] - samples)[..., -d:]
     device = outputs.device
     taken = outputs.flatten(0, -2).index_select(0, torch.as_tensor(index.ravel(), device=device))
+    real = partial(torch.as_tensor, dtype=torch.float32, device=device)
+    taken = taken.float().view(*index.shape, design.outputs)
     return Objects(
-        taken.float().view(*index.shape, design.outputs),
-        *(
-            torch.as_tensor(one, dtype=torch.float32, device=device)
-            for one in (toward, valid, radius, weight)
-        ),
+        taken,
+        real(toward),
+        real(valid),
+        real(radius),
+        real(weight),
         torch.as_tensor(neighbour, device=device),
     )
 
