@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from embryodb.expression.mixture import Mixture, fit_mixtures
+from embryodb.expression.pattern import Pattern, design_of, is_patterned, is_regional, neighbours
 from embryodb.lineage.model import Floats, Ints
 
 SAMPLE = 1000  # nuclei that a fit looks at
@@ -20,23 +21,30 @@ def normalise(values: ArrayLike, position: Floats, frame: ArrayLike) -> Floats:
     """
     raw = np.asarray(values, np.float64)
     missing = np.isnan(raw)
-    sample = np.flatnonzero(~missing)
+    measured = np.flatnonzero(~missing)
     low, high = np.nanmin(raw), np.nanmax(raw)
     if not ((raw > low) & (raw < high)).any():
         return np.where(missing, np.nan, (raw == high) & (high > low or high == 1))
 
-    random = np.random.default_rng(0)
-    if len(sample) > SAMPLE:
-        sample = random.choice(sample, SAMPLE, replace=False)
-    design = np.ones((5, len(raw)))
-    for row, column in enumerate((*position.T, np.asarray(frame)), 1):
-        design[row] = np.clip((column - column[sample].mean()) / (column[sample].std() + 1e-9), -3, 3)
-    seen = _unclip(raw[sample], random)
-    if low >= 0 and np.median(seen) < FEW and (raw[sample] % 1 == 0).all():
+    random, frame = np.random.default_rng(0), np.asarray(frame)
+    sample = _some(measured, random)
+    design, seen = design_of(position, frame, sample), _unclip(raw[sample], random)
+    near = neighbours(position[sample], design[-1, sample])
+    counts = low >= 0 and np.median(seen) < FEW and (raw[sample] % 1 == 0).all()
+    # A cell is like itself a frame later, so regions are sought in one frame, in which the gene is bright.
+    bright = np.quantile(frame[sample][seen >= np.quantile(seen, 0.9)], 0.5, method="higher")
+    rows = _some(measured[frame[measured] == bright], random)
+    regional = is_regional(raw[rows] + 1 if counts else _unclip(raw[rows], random), position[rows])
+    if counts:
         raw = 10 + 2 * np.sqrt(raw + 3 / 8)  # Anscombe's transform gives counts an even noise, on an offset
         seen = raw[sample] + random.normal(0, 0.7, len(sample))
-    fits = fit_mixtures(seen, design[:, sample], _patterned(seen, position[sample], design[:, sample]))
+    pattern = Pattern(near, is_patterned(seen, design[:, sample], near), regional)
+    fits = fit_mixtures(seen, design[:, sample], pattern)
     return np.sum([chance * _score(fit, raw, design, sample) for chance, fit in fits], axis=0).clip(0, 1)
+
+
+def _some(rows: Ints, random: np.random.Generator) -> Ints:
+    return random.choice(rows, SAMPLE, replace=False) if len(rows) > SAMPLE else rows
 
 
 def _score(fit: Mixture, raw: Floats, design: Floats, sample: Ints) -> Floats:
@@ -48,17 +56,6 @@ def _score(fit: Mixture, raw: Floats, design: Floats, sample: Ints) -> Floats:
     height = np.maximum(height, np.clip(SPILL * bright, least, 4 * least))
     log_odds = min(SURE, 2 * fit.least**2) * ((scaled - floor) / height - 1)
     return 0.5 + 0.5 * np.tanh(log_odds / 2)
-
-
-def _patterned(values: Floats, position: Floats, design: Floats) -> bool:
-    """Whether near neighbours are alike, beyond a trend in space and time. Noise is not."""
-    ranks = np.argsort(np.argsort(values))
-    rest = ranks - np.linalg.lstsq(design.T, ranks)[0] @ design
-    place = np.column_stack([(position - position.mean(0)) / (position.std(0).max() or 1), design[-1]])
-    distance = (place**2).sum(1) - 2 * place @ place.T
-    np.fill_diagonal(distance, np.inf)
-    near = np.argpartition(distance, min(3, len(values) - 1))[:, :3]
-    return bool(rest @ rest[near].sum(1) > 3 * rest.var() * np.sqrt(6 * len(values)))
 
 
 def _unclip(values: Floats, random: np.random.Generator) -> Floats:

@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.spatial.transform import Rotation
 
 from embryodb.expression.normalise import normalise
 from embryodb.formats import ReadOptions, read_lineage
@@ -33,6 +35,65 @@ def test_a_gene_may_be_on_nowhere_or_nearly_everywhere(kind, share):
     on, position = np.arange(COUNT) < share * COUNT, random.random((COUNT, 3))
     called = scores(STAINS[kind](random, on, position[:, 2]), position) > 0.5
     assert np.mean(called != on) <= (0.03 if share > 0.1 else 0.01)
+
+
+REGIONS = {
+    "pole": lambda u: u > 0.6,
+    "side": lambda u: u > 0,
+    "band": lambda u: abs(u) < 0.3,
+    "stripes": lambda u: np.sin(9 * u) > 0.3,
+    "graded": lambda u: np.clip(2 * u, 0, 1),
+}
+LEVELS = {
+    "on an offset": lambda r, level: (100 + 700 * level) * r.lognormal(0, 0.25, len(level)),
+    "near zero": lambda r, level: r.normal(0.2, 0.1, len(level)) + level * r.lognormal(0, 0.2, len(level)),
+    "subtracted": lambda r, level: r.normal(0, 30, len(level)) + level * r.lognormal(6, 0.25, len(level)),
+    "counts": lambda r, level: r.poisson(2 + 20 * level),
+}
+FADES = {
+    "tenfold": lambda z: 10**-z,
+    "hundredfold": lambda z: 100**-z,
+    "linear": lambda z: 1 - 0.8 * z,
+    "over a camera's offset": lambda z: 1 + 2 * np.exp(-2 * z),
+}
+
+
+def ball(random, count=COUNT):
+    points = random.normal(size=(count, 3))
+    return points / np.linalg.norm(points, axis=1, keepdims=True) * random.uniform(0.3, 1, (count, 1)) ** 0.33
+
+
+@pytest.mark.parametrize("kind", LEVELS)
+@pytest.mark.parametrize("region", REGIONS)
+def test_a_region_is_signal_in_any_orientation(region, kind):
+    random = np.random.default_rng(0)
+    position = ball(random)
+    level = REGIONS[region](position[:, 2]) * 1.0
+    values = LEVELS[kind](random, level)
+    for turned in (position, position[:, ::-1], Rotation.random(rng=random).apply(position * [1, 1, 2])):
+        called = scores(values, turned) > 0.5
+        assert called[level > 0.8].mean() > 0.9
+        assert called[level == 0].mean() < 0.08
+
+
+@pytest.mark.parametrize("noise", [0.03, 0.2])
+@pytest.mark.parametrize("fade", FADES)
+def test_a_blank_stain_that_fades_stays_blank(fade, noise):
+    random = np.random.default_rng(0)
+    position = ball(random)
+    values = FADES[fade]((position[:, 2] + 1) / 2) * random.lognormal(5, noise, COUNT)
+    assert np.mean(scores(values, position) > 0.5) <= 0.01
+    if fade == "tenfold":
+        assert np.mean(scores(values, position[:, ::-1]) > 0.5) <= 0.01
+
+
+@pytest.mark.parametrize("gain", [1, 6])
+def test_in_a_movie_a_side_is_a_region_and_cells_that_stay_alike_are_not(gain):
+    random = np.random.default_rng(0)
+    position, frame = np.tile(ball(random, 200), (10, 1)), np.repeat(np.arange(10), 200)
+    side = position[:, 2] > 0
+    values = np.tile(random.lognormal(5, 0.25, 200), 10) * random.lognormal(0, 0.08, 2000) * gain**side
+    assert np.mean((normalise(values, position, frame) > 0.5) != (side & (gain > 1))) <= 0.02
 
 
 @pytest.mark.parametrize("brightness", [1e-6, 0.01, 100, 1e9])
@@ -78,3 +139,26 @@ def test_real_embryos_live_and_in_one_frame(data, name, least, most):
     rows = movie.rows_at(movie.frames[-15])
     assert least <= np.mean(normalise(values, position, movie.frame)[rows] > 0.5) <= most
     assert least <= np.mean(scores(values[rows], position[rows]) > 0.5) <= most
+
+
+@pytest.fixture
+def fly(data):
+    stains = pd.read_csv(data / "scrna/bdtnp/dge.txt.gz", sep="\t")
+    return stains, np.loadtxt(data / "scrna/bdtnp/geometry.txt", skiprows=1, max_rows=len(stains))
+
+
+@pytest.mark.parametrize("gene", ["sna", "twi"])
+def test_the_ventral_genes_of_the_fly_are_on_ventrally(fly, gene):
+    stains, position = fly
+    values = stains[gene].to_numpy()
+    dorsal = (position[:, 2] > 0) & (abs(position[:, 0]) < 130)  # twi wraps around both poles
+    for turned in (position, *(turn.apply(position) for turn in Rotation.random(3, rng=0))):
+        called = scores(values, turned) > 0.5
+        assert called[values > 0.5].mean() > 0.99
+        assert called[dorsal].mean() < 0.02
+
+
+def test_no_patterned_gene_of_the_fly_is_on_nowhere_or_everywhere(fly):
+    stains, position = fly
+    shares = stains[::5].apply(lambda stain: np.mean(scores(stain.to_numpy(), position[::5]) > 0.5))
+    assert shares[~shares.between(0.01, 0.85)].to_dict() == {}
