@@ -23,7 +23,7 @@ from embryodb.tracking.model import shipped_model
 from embryodb.tracking.movie import make_movie
 from embryodb.tracking.tracker import Tracks, find_tracks
 
-SMALL = 3300  # the most nuclei that btrack and motile are run on
+SMALL = 3000  # the most nuclei that btrack and motile are run on
 SCORES = ("Errors", "% of links", "Division F1", "Whole cells right")
 
 

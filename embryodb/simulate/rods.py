@@ -48,7 +48,7 @@ def make_colony(seed: int = 0, *, cells: int = 100, cycle: float = 10, longest: 
     centre, angle = np.array([[0, 0], [0.5, 1.2]]), rng.normal(0, 0.2, 2)
     length, limit = longest * rng.uniform(0.5, 0.8, 2), np.full(2, longest)
     parent, seen = np.full(2, -1), 0
-    frames = []
+    frames: list[tuple[np.ndarray, ...]] = []
     while True:
         frames.append((np.full(len(length), len(frames)), centre, _spine(length, angle), length, parent))
         if len(length) >= cells:
@@ -78,7 +78,7 @@ def _spine(length: Floats, angle: Floats) -> Floats:
     return (length[:, None] - 1).clip(0.1) / 2 * np.column_stack([np.cos(angle), np.sin(angle)])
 
 
-def _push(centre: Floats, angle: Floats, length: Floats) -> tuple[Floats, Floats]:
+def _push(centre: Floats, angle: Floats, length: Floats) -> tuple[np.ndarray, np.ndarray]:
     """Move overlapping rods apart, taking each as a row of beads."""
     rod: Ints = np.repeat(np.arange(len(length)), 7)
     arm = np.tile(np.linspace(-1, 1, 7), len(length))[:, None] * _spine(length, angle)[rod]

@@ -134,7 +134,7 @@ def _track(run: Transaction, subject: Subject, plan: _Plan) -> Outcome:
     values, embeddings = subject.values(plan.features), subject.embeddings(plan.embeddings)
     traits = Traits(values, [*embeddings, *traits.embeddings], traits.shapes)
     if settings.shortest is not None:
-        interval = np.median(np.diff(np.unique(subject.lineage.time)))
+        interval = float(np.median(np.diff(np.unique(subject.lineage.time))))
         settings = replace(settings, shortest=settings.shortest / interval)
     known = subject.known(run.snapshot)
     found = find_tracks(subject.movie(), traits, known, plan.model, settings)

@@ -137,7 +137,8 @@ class Context:
     def _along(self, onward: Ints, end: Ints, stray: Floats, growth: Floats) -> list[Floats]:
         """A nucleus's surroundings, and how they, its speed and its size change along its cell one way."""
         movie = self.movie
-        speed, total, seen, index = length(stray), 0.0, 1.0, np.arange(len(movie))
+        speed, index = length(stray), np.arange(len(movie))
+        total, seen = np.zeros_like(speed), np.ones_like(speed)
         for _ in range(4):
             total, seen = total + at(speed, index), seen + (at(speed, index) > 0)
             index = np.where(index < 0, -1, onward[index])
@@ -161,7 +162,7 @@ def _typical(values: Floats, known: np.ndarray, otherwise: float) -> float:
     return float(np.median(np.append(values[known], [otherwise] * 3)))
 
 
-def stacked(count: int, *rows: Floats | float) -> Floats:
+def stacked(count: int, *rows: np.ndarray | float) -> Floats:
     """Features as (count, features), so that one nucleus's are gathered in one piece."""
     found = np.empty((len(rows), count), np.float32)
     for row, values in zip(found, rows, strict=True):

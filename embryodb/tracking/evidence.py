@@ -110,7 +110,7 @@ def _news(columns: Sequence[Floats], probability: Floats) -> Floats:
         np.average(ratio, weights=weights + 1e-12)
         for weights in (probability, 1 - probability, probability * (1 - probability))
     )
-    strength = max(likely - rival, 0)
+    strength = max(float(likely - rival), 0.0)
     return (ratio - doubtful) * strength / (strength + REDUNDANT)
 
 

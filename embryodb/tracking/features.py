@@ -155,7 +155,7 @@ def of_divisions(context: Context, mother: Ints, one: Ints, other: Ints) -> Floa
 
 def _course(
     context: Context, source: Ints, place: Floats, span: Ints, goes: Floats
-) -> tuple[Floats, list[Floats]]:
+) -> tuple[Floats, list[np.ndarray]]:
     """The whitened stray of a move to `place`, and how it fits the flow and the moves before and after."""
     movie, motion = context.movie, context.motion
     origin, spacing, noise = movie.position.take(source, axis=1), movie.spacing[source], motion.noise[source]

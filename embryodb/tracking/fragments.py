@@ -50,7 +50,7 @@ class Fragments:
         """As (3, n)."""
         return np.pad(self.shapes.position.T, ((0, 3 - self.shapes.position.shape[1]), (0, 0)))
 
-    def tiling(self, appeal: Floats) -> np.ndarray:
+    def tiling(self, appeal: np.ndarray) -> np.ndarray:
         """Candidates that do not overlap, taken greedily."""
         chosen, waiting, (one, other) = np.zeros(len(self), bool), np.ones(len(self), bool), self.overlaps
         while waiting.any():

@@ -57,9 +57,9 @@ class Guess:
     def sister(self) -> Ints:
         """For the first nucleus of one of two daughters, that of the other; else -1."""
         twins = np.flatnonzero(self.born & (self.successors[self.parent] == 2))
-        twins = twins[np.argsort(self.parent[twins], kind="stable")].reshape(-1, 2)
+        pairs = twins[np.argsort(self.parent[twins], kind="stable")].reshape(-1, 2)
         found = np.full(len(self.parent), -1)
-        found[twins] = twins[:, ::-1]
+        found[pairs] = pairs[:, ::-1]
         return found
 
     @cached_property

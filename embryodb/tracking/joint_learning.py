@@ -38,4 +38,8 @@ def _labels(verdicts: Verdicts, kind: str, match: Ints, parent: Ints) -> np.ndar
         return match >= 0
     source, *targets = match[verdicts.events.moves if kind == "moves" else verdicts.events.divisions]
     linked = [(target >= 0) & (parent[target] == source) for target in targets]
-    return np.all(linked, axis=0) & (source >= 0) & (Guess(parent, parent).successors[source] == len(targets))
+    return (
+        np.all(linked, axis=0)
+        & (source >= 0)
+        & (Guess(parent, np.ones(len(parent))).successors[source] == len(targets))
+    )

@@ -47,10 +47,10 @@ def in_order(subject: Subject) -> Ints:
 
 def read_shapes(subject: Subject, masks: Image) -> Shapes:
     found = measure_frames(masks, masks, [frame for frame, _ in by_frame(subject)], [])
-    moments = (
+    volume, position, covariance = (
         np.concatenate([getattr(one, name) for one in found]) for name in ("volume", "position", "covariance")
     )
-    return Shapes.of_voxels(*moments, spacing=masks.spacing[::-1], flat=masks.flat)[in_order(subject)]
+    return Shapes.of_voxels(volume, position, covariance, masks.spacing[::-1], masks.flat)[in_order(subject)]
 
 
 def read_clouds(snapshot: Snapshot, subject: Subject, masks: Image, movie: Movie) -> "Clouds":

@@ -93,7 +93,7 @@ def _affine_flow(movie: Movie, velocity: Floats, weight: Floats) -> Floats:
     normal = np.stack([sums(step, basis * (weight * one), steps) for one in basis]).transpose(2, 0, 1)
     pulled = np.stack([sums(step, velocity * (weight * one), steps) for one in basis]).transpose(2, 0, 1)
     fitted = np.linalg.solve(normal + np.diag([2, 2, 2, 1]), pulled)
-    return sum(fitted[:, k].T[:, step] * one for k, one in enumerate(basis)).astype(np.float32)
+    return np.asarray(sum(fitted[:, k].T[:, step] * one for k, one in enumerate(basis)), np.float32)
 
 
 def first_guess(movie: Movie) -> Guess:
