@@ -10,7 +10,8 @@ from embryodb.segmentation.detectors import Found
 from embryodb.segmentation.grids import resized
 from embryodb.segmentation.regions import basins, flooded, inner_distance
 
-LEVEL = 0.33  # of the brightest place nearby, at which a nucleus ends
+LEVEL = 0.25  # of the brightest place nearby, at which a nucleus ends
+NARROW = 0.5  # of what blurring takes off a peak is added, as blur makes small nuclei too wide
 FAINTEST = 0.08  # in the normalised range
 BRIGHTEST = 4
 NOISE = 4.5  # times the lowest tenth of all heights, which is background even in a crowd
@@ -41,11 +42,14 @@ class Classical:
         )
         background, uneven = _background(smooth, diameter)
         above = smooth - background
-        peak = ndimage.maximum_filter(
-            ndimage.gaussian_filter(above, 0.1 * diameter), round(NEARBY * diameter) | 1
+        peak, broad = (
+            ndimage.maximum_filter(
+                ndimage.gaussian_filter(above, blur * diameter), round(NEARBY * diameter) | 1
+            )
+            for blur in (0.1, 0.2)
         )
         floor = uneven + max(FAINTEST, NOISE * float(np.quantile(above.ravel()[::7], 0.1)))
-        depth = above - np.maximum(LEVEL * peak, floor)
+        depth = above - np.maximum(LEVEL * peak + NARROW * (peak - broad), floor)
         gaps, count = ndimage.label(depth <= 0, WITHIN_PLANES)
         dark = np.zeros(count + 1, bool)  # a gap with no dark pixel is a nucleolus
         dark[gaps[above < -depth]] = True
