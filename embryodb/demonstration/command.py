@@ -58,7 +58,7 @@ def demo(atlas: str | Path, *, files: str | Path | None = None, seed: int = 0) -
         seed: Which species to simulate.
     """
     root = folder_of(atlas)
-    for folder in filter(None, (root, files and Path(files))):
+    for folder in [root, Path(files)] if files else [root]:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise EmbryoDBError(f"{folder} exists. The demo needs a new folder.")
     if seed < 0:

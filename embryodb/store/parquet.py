@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from embryodb.store.snapshot import Snapshot
 ROW_GROUP = 65_536
 ROW_GROUP_BYTES = 2**23
 
-Rows = pa.Table | Mapping[str, Any]
+Rows: TypeAlias = pa.Table | Mapping[str, Any]
 
 
 def conform(key: Key, rows: Rows) -> pa.Table:

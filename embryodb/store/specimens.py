@@ -187,8 +187,10 @@ _NUCLEUS_COLUMNS = [
 
 def _names(snapshot: Snapshot, specimen: str, cells: pa.Table, renamed: bool) -> tuple[Texts, Texts]:
     """The given and the best-known names, as the `cells` view has them."""
-    given, name = cells["given_name"].to_numpy().copy(), cells["name"].to_numpy()
-    name = np.where(np.equal(name, None), given, name)  # type: ignore[call-overload]
+    given, name = (
+        cells["given_name"].to_numpy().copy(),
+        pc.coalesce(cells["name"], cells["given_name"]).to_numpy().copy(),
+    )
     if renamed and snapshot.parts("cell_names", specimen):
         later = snapshot.read("cell_names", specimen).sort_by(
             [("probability", "descending"), ("name", "ascending")]
