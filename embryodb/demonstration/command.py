@@ -16,11 +16,12 @@ from embryodb.text import aligned
 
 QUESTIONS = {
     "In which cells does gene1 come on, and how large do their clones grow?": """
-SELECT name, round(time) AS minutes, cells_on, round(probability, 2) AS probability
+SELECT name, round(time) AS minutes, cells_on, round(probability, 3) AS probability
 FROM onsets('canonical', 'gene1') ORDER BY cells_on DESC, name LIMIT 5""",
-    "Did the cells that express gene1 at {late} min inherit it from those at {early} min?": """
-SELECT origin, count(*) AS cells, round(avg(probability), 2) AS probability
-FROM expression_origin('canonical', 'gene1', {early}, {late}) GROUP BY origin ORDER BY origin""",
+    "Did the cells that express a gene at {late} min inherit it from those at {early} min?": """
+SELECT o.gene, o.origin, count(*) AS cells, round(avg(o.probability), 3) AS probability
+FROM (SELECT DISTINCT gene FROM gene_coverage) g, expression_origin('canonical', g.gene, {early}, {late}) o
+GROUP BY ALL ORDER BY ALL""",
     "Which cells' cycles vary most between embryos?": """
 SELECT name, round(cycle_length_mean) AS minutes, round(cycle_length_sd, 1) AS sd, n_embryos
 FROM canonical_cells WHERE cycle_length_sd IS NOT NULL ORDER BY sd DESC, name LIMIT 5""",
@@ -39,7 +40,7 @@ class Demo:
             [
                 aligned(("stage", "against the simulation's truth", "result"), scores),
                 *(
-                    f"{question}\n{query}\n\n{answer}".replace("\n", "\n    ")
+                    f"{question}{query}\n\n{answer}".replace("\n", "\n    ")
                     for question, query, answer in self.answers
                 ),
                 f"To see it:  embryodb view {shlex.quote(self.atlas)}",

@@ -71,9 +71,8 @@ def test_xarray(tmp_path):
 
 
 def test_no_join_is_made_on_the_specimen_alone(v1):
-    query = """EXPLAIN (FORMAT json) FROM matches m JOIN nuclei n USING (specimen, cell)
-        JOIN expression_scores e USING (specimen, nucleus)
-        JOIN links l ON l.specimen = n.specimen AND l.source = n.nucleus
-        JOIN expression_states s ON s.specimen = l.specimen AND s.nucleus = l.target"""
+    query = """EXPLAIN (FORMAT json) FROM links l
+        JOIN expression_states a ON a.specimen = l.specimen AND a.nucleus = l.source
+        JOIN expression_states b ON b.specimen = l.specimen AND b.nucleus = l.target"""
     [(_, plan)] = rows(v1, query)
-    assert "nucleus = " in plan and '"Conditions": "specimen = specimen"' not in plan
+    assert "source = nucleus" in plan and '"Conditions": "specimen = specimen"' not in plan
