@@ -76,9 +76,10 @@ def build_lineage(
     number, size = preorder(mother, generation)
     by_number = np.argsort(number)
 
-    cell = number[chain]
-    start = np.concatenate([[0], np.cumsum(np.bincount(cell, minlength=len(heads)))])
-    row = start[cell] + age
+    lengths = np.bincount(chain, minlength=len(heads))[by_number]
+    start = np.concatenate([[0], np.cumsum(lengths)])
+    cell = np.repeat(np.arange(len(heads), dtype=np.int32), lengths)
+    row = start[number][chain] + age
     order = np.empty(count, np.int64)
     order[row] = np.arange(count)
 
@@ -94,7 +95,7 @@ def build_lineage(
     given: Texts = np.full(len(heads), None, object)
     if names is not None:
         by_row = _arrow(names).cast(pa.string()).take(order)
-        given, renamed = _cell_names(by_row, cell[order], len(heads))
+        given, renamed = _cell_names(by_row, cell, len(heads))
         if renamed:
             columns.setdefault("name", by_row)
             counted["cells with several names took the commonest; the feature 'name' keeps all"] += renamed
@@ -103,9 +104,9 @@ def build_lineage(
         return None if values is None else np.asarray(values, kind)[order]
 
     return Lineage(
-        nucleus=nucleus[order],
-        cell=cell[order].astype(np.int32),
-        frame=frame[order].astype(np.int32),
+        nucleus=order if ids is None else nucleus.take(order),
+        cell=cell,
+        frame=frame.astype(np.int32).take(order),
         position=position.take(order, axis=0),
         cells=Cells(
             parent=np.where(mother < 0, -1, number[mother])[by_number],
@@ -162,7 +163,7 @@ def _check(frame: Ints, position: Floats, parent: Ints, place: Callable[[int], s
     if not -FARTHEST < position.min(initial=0) <= position.max(initial=0) < FARTHEST:
         row = int(np.argmin((np.abs(position) < FARTHEST).all(axis=1)))
         raise EmbryoDBError(f"{place(row)}: {position[row].tolist()} is no position. Correct or remove it.")
-    if len(far := np.flatnonzero(np.abs(frame) >= LAST_FRAME)):
+    if len(far := np.flatnonzero((frame >= LAST_FRAME) | (frame <= -LAST_FRAME))):
         raise EmbryoDBError(f"{place(int(far[0]))}: {frame[far[0]]} is too large for a frame number.")
     backward = np.flatnonzero((parent >= 0) & (frame[parent] >= frame))
     if not len(backward):

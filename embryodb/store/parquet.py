@@ -74,6 +74,8 @@ def write_file(path: Path, rows: pa.Table) -> Written:
         row_group_size=min(ROW_GROUP, ROW_GROUP_BYTES * len(rows) // max(rows.nbytes, 1) + 1),
         use_dictionary=[name for name in rows.column_names if name not in encodings],
         column_encoding=encodings,
+        # Measurements span their range in every row group, so their statistics would skip none.
+        write_statistics=[field.name for field in rows.schema if field.type != pa.float32()],
         store_schema=False,
     )
     content = memoryview(sink.getvalue())

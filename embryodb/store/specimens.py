@@ -87,7 +87,7 @@ def write_lineage(
         "cell": lineage.cell,
         "frame": lineage.frame,
         "time": lineage.time,
-        **dict(zip("xyz", np.ascontiguousarray(lineage.position.T, np.float32), strict=True)),
+        **{axis: pa.array(lineage.position[:, index].astype(np.float32)) for index, axis in enumerate("xyz")},
         "volume": lineage.volume,
         "label": None if lineage.label is None else pa.array(lineage.label, mask=lineage.label == 0),
         "source_id": lineage.source_id,

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -74,5 +76,12 @@ def test_no_join_is_made_on_the_specimen_alone(v1):
     query = """EXPLAIN (FORMAT json) FROM links l
         JOIN expression_states a ON a.specimen = l.specimen AND a.nucleus = l.source
         JOIN expression_states b ON b.specimen = l.specimen AND b.nucleus = l.target"""
-    [(_, plan)] = rows(v1, query)
-    assert "source = nucleus" in plan and '"Conditions": "specimen = specimen"' not in plan
+
+    def joins(node):
+        if "Conditions" in node["extra_info"]:
+            yield node["extra_info"]["Conditions"]
+        for child in node["children"]:
+            yield from joins(child)
+
+    found = list(joins(json.loads(rows(v1, query)[0][1])[0]))
+    assert len(found) >= 4 and all(isinstance(keys, list) and len(keys) > 1 for keys in found)

@@ -182,7 +182,12 @@ NUCLEI = Table(
     order=("cell", "frame"),
     references=(OF_CELL, Reference(("specimen", "time", "frame"), "frames")),
     rules=(
-        unique("one_per_frame", "nuclei", "specimen", "cell", "frame"),
+        Rule(
+            "one_per_frame",
+            "A cell has one nucleus in a frame. The rows are sorted, so a second would follow the first.",
+            """SELECT specimen, cell, frame FROM nuclei
+            QUALIFY frame = lag(frame) OVER () AND cell = lag(cell) OVER () AND specimen = lag(specimen) OVER ()""",
+        ),
         unique("unique_source_id", "nuclei", "specimen", "source_id"),
         unique("unique_label", "nuclei", "specimen", "frame", "label"),
     ),
