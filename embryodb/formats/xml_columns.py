@@ -101,6 +101,9 @@ class Document:
     def read(self, path: Path) -> "Document":
         parser = safe_parser()
         parser.StartElementHandler = self._start
+        # From version 2.6, expat may report an element only in a later block, which would reorder the rows.
+        if defer := getattr(parser, "SetReparseDeferralEnabled", None):
+            defer(False)
         unclosed = b""  # the opening of a comment or CDATA section that goes on, and can hide elements
         for block in blocks(path):
             data = np.frombuffer(block + PADDING, np.uint8)

@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from embryodb.errors import EmbryoDBError
@@ -34,6 +34,7 @@ ODD = st.sampled_from(
 
 @settings(max_examples=150)
 @given(st.lists(PLAIN | PLAIN | ODD, max_size=14), st.integers(8, 300))
+@example(pieces=['<Spot a="5"><Spot b="6"/></Spot>'], block=8)
 def test_same_as_a_parser_whatever_the_blocks(tmp_path_factory, pieces, block):
     path = tmp_path_factory.getbasetemp() / "any.xml"
     path.write_bytes(f"<root>{''.join(pieces)}</root>".encode())

@@ -68,7 +68,7 @@ def test_cells_beyond_the_sites_take_after_their_neighbours(monkeypatch):
 
 def test_reported_accuracy_exposes_a_marker_that_the_others_cannot_predict():
     position, truth = tissue(300, 1)
-    counts, stained = tissue(400, 2)[1].to_numpy(), truth.to_numpy()[:, :8] > 0.4
+    counts, stained = tissue(400, 2)[1].to_numpy(copy=True), truth.to_numpy()[:, :8] > 0.4
     random = np.random.default_rng(0)
     counts[:, 0], stained[:, 0] = random.permutation(counts[:, 0]), random.permutation(stained[:, 0])
     accuracy = mapped(Embryo(position), stained, counts)[0].accuracy
