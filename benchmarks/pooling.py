@@ -12,8 +12,8 @@ import numpy as np
 
 import embryodb
 from benchmarks.harness import data, fastest, main, measure
+from embryodb.geometry import cosines
 from embryodb.pooling.align import posed, refit
-from embryodb.pooling.arrays import cosines
 from embryodb.pooling.names import numbered
 from embryodb.pooling.search import search
 from embryodb.pooling.timing import warp_by_count

@@ -1,6 +1,10 @@
 """Text for people: reports, query results and spreadsheets."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # The start of a text that a spreadsheet would run. Our CSV files put an apostrophe before it. Numbers do not match.
 FORMULA = r"^(?:[=@\t\r]|[+-].*[^\d.])"
@@ -29,8 +33,19 @@ def _shown(value: object) -> str:
         return f"{value:.6g}" if abs(value) < 1e6 else f"{value:.10g}"
     if isinstance(value, bool):
         return str(value).lower()
-    text = "" if value is None else str(value)
+    return printable("" if value is None else str(value))
+
+
+def printable(text: str) -> str:
+    """With control characters escaped."""
     return text if text.isprintable() else repr(text)[1:-1]
+
+
+def inert(texts: "pa.Array") -> "pa.Array":
+    """With an apostrophe before each text that a spreadsheet would run."""
+    import pyarrow.compute as pc  # `embryodb sql` needs this module, and must not load numpy
+
+    return pc.replace_substring_regex(texts, FORMULA, r"'\0")
 
 
 def bytes_text(count: int) -> str:

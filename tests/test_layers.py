@@ -8,8 +8,9 @@ import embryodb
 PACKAGE = Path(embryodb.__file__).parent
 # A module may import from its own layer and from those before it. All that is not listed is a stage.
 LAYERS = [
-    {"errors", "text", "cluster", "ilp"},
+    {"errors", "text", "cluster", "ilp", "options"},
     {"spec", "lineage"},
+    {"arrays", "geometry", "graphs", "mapped"},
     {"store"},
     {"query", "formats"},
     {"atlas"},

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from embryodb.errors import EmbryoDBError, listing
-from embryodb.lineage.forest import climb, preorder
+from embryodb.lineage.forest import broods, climb, preorder
 from embryodb.lineage.model import Cells, Contacts, Floats, Ints, Lineage, Texts
 
 FARTHEST = 1e12  # past this a coordinate is a placeholder, not a place
@@ -64,7 +64,7 @@ def build_lineage(
     _check(frame, position, parent, place)
 
     linked = parent >= 0
-    successors = np.bincount(parent[linked], minlength=count)
+    successors = broods(parent)
     begins = ~linked | (successors[parent] > 1)
     if new_cell is not None:
         begins |= np.asarray(new_cell, bool)

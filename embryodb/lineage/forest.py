@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from embryodb.lineage.model import Ints
+from embryodb.lineage.model import Flags, Ints
 
 
 def climb(parent: Ints) -> tuple[Ints, Ints]:
@@ -15,10 +15,31 @@ def climb(parent: Ints) -> tuple[Ints, Ints]:
     return top, depth
 
 
+def broods(parent: Ints, counted: Flags | None = None) -> Ints:
+    """How many children each node has, of all or of the `counted` ones."""
+    return np.bincount((parent if counted is None else parent[counted]) + 1, minlength=len(parent) + 1)[1:]
+
+
+def end_children(parent: Ints) -> Ints:
+    """(nodes, 2): each node's first and last child, or -1."""
+    found, nodes = np.full((len(parent) + 1, 2), -1), np.arange(len(parent))
+    found[parent[::-1], 0], found[parent, 1] = nodes[::-1], nodes
+    return found[:-1]
+
+
+def levels_of(parent: Ints) -> list[Ints]:
+    """The nodes at each depth, from the roots down; ascending within a level."""
+    return _by_depth(np.arange(len(parent)), climb(parent)[1])
+
+
+def _by_depth(nodes: Ints, depth: Ints) -> list[Ints]:
+    return np.split(nodes[np.argsort(depth[nodes], kind="stable")], np.bincount(depth).cumsum()[:-1])
+
+
 def preorder(parent: Ints, depth: Ints) -> tuple[Ints, Ints]:
     """Each node's pre-order number and the size of its subtree. Siblings keep their order."""
-    by_level = np.lexsort((parent, depth))
-    levels = np.split(by_level, np.flatnonzero(np.diff(depth[by_level])) + 1)
+    levels = _by_depth(np.argsort(parent, kind="stable"), depth)
+    by_level = np.concatenate(levels)
     size = np.ones(len(parent), np.int64)
     for level in reversed(levels[1:]):
         np.add.at(size, parent[level], size[level])

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Ints = NDArray[np.integer]
 Floats = NDArray[np.floating]
+Flags = NDArray[np.bool_]
 Texts = NDArray[np.object_]
 
 
@@ -89,6 +90,10 @@ class Lineage:
         return self.times[np.searchsorted(self.frames, self.frame)]
 
     @cached_property
+    def is_flat(self) -> bool:
+        return not self.position[:, 2].any()
+
+    @cached_property
     def predecessor(self) -> Ints:
         """The row that each row is linked from, or -1."""
         rows = np.arange(-1, len(self) - 1)
@@ -114,6 +119,10 @@ class Lineage:
     def rows_at(self, frame: int) -> Ints:
         """The rows of one frame, in cell order."""
         return np.flatnonzero(self.frame == frame)
+
+    def rows_near(self, time: float) -> Ints:
+        """The rows of the frame that is nearest to a time."""
+        return self.rows_at(self.frames[abs(self.times - time).argmin()])
 
     def rows_in(self, cell: ArrayLike, frame: ArrayLike) -> Ints:
         """The row of each cell in each frame, or -1 where the cell has no nucleus in it."""

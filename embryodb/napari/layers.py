@@ -11,7 +11,7 @@ from embryodb.imaging.stored import attributes_of, open_labels, stored_levels
 from embryodb.lineage.model import Floats, Ints, Lineage
 from embryodb.plotting.measures import founders_of, gene_levels
 from embryodb.registration.applying import transform_points
-from embryodb.scrna.stains import measured_genes
+from embryodb.store.genes import measured_genes
 from embryodb.store.specimens import Specimen, read_lineage, read_specimen
 from embryodb.viewer.palettes import CATEGORIES, NEUTRAL
 from embryodb.viewer.sizes import drawn_radii

@@ -10,7 +10,7 @@ from embryodb.atlas import Atlas
 from embryodb.errors import EmbryoDBError
 from embryodb.expression.spans import read_probability
 from embryodb.lineage.model import Floats, Ints, Lineage
-from embryodb.scrna.stains import measured_genes
+from embryodb.store.genes import measured_genes
 from embryodb.store.snapshot import Snapshot
 from embryodb.viewer.tree import founders, usual_depth
 

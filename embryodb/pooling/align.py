@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from embryodb.geometry import moved, scale_of, squares
 from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.arrays import squares
+from embryodb.mapped import Warp
 from embryodb.pooling.match import match
-from embryodb.pooling.motion import fit_motion, moved, scale_of
-from embryodb.pooling.timing import Warp, fit_warp
+from embryodb.pooling.motion import fit_motion
+from embryodb.pooling.timing import fit_warp
 from embryodb.pooling.tree import Pairs, Tree, phases
 
 MOMENTS = 32  # at which the pose is fitted

@@ -6,25 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from embryodb.arrays import means, sums
+from embryodb.geometry import squares
 from embryodb.lineage import Contacts, Lineage
 from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.arrays import means, squares, sums
-from embryodb.pooling.timing import Warp
+from embryodb.mapped import Mapped, Matches
 
 CELL_VOLUME = "cell_volume"  # the feature that holds whole cells' volumes, where `volume` is the nuclei's
-
-
-@dataclass(frozen=True)
-class Matches:
-    """Candidates for a specimen's cells, sorted by cell and falling probability."""
-
-    cell: Ints
-    target: Ints
-    probability: Floats
-
-    @property
-    def rank(self) -> Ints:
-        return np.arange(len(self.cell)) - np.searchsorted(self.cell, self.cell) + 1
 
 
 @dataclass(frozen=True)
@@ -35,19 +23,6 @@ class Sighting:
     position: Floats
     volumes: Floats | None  # (rows, 2): of the nucleus and of the cell; NaN where unknown
     contacts: Contacts | None  # by canonical row
-
-
-@dataclass(frozen=True)
-class Mapped:
-    """The map from a specimen onto the canonical one."""
-
-    matrices: Floats  # for each of its frames
-    matches: Matches
-    warp: Warp | None  # None for a fixed specimen
-
-    @property
-    def mirrored(self) -> bool:
-        return bool(np.linalg.det(self.matrices[0]) < 0)
 
 
 @dataclass(frozen=True)

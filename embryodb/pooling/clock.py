@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from embryodb.lineage.model import Floats
-from embryodb.pooling.timing import Warp
+from embryodb.mapped import Warp
 from embryodb.pooling.tree import Tree
 
 Method = Literal["divisions", "temperature", "count"]

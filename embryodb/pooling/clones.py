@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import expit
 
-from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.arrays import cosines, ranks, squares
-from embryodb.pooling.tree import Flags, Pairs, Tree
+from embryodb.arrays import ranks
+from embryodb.geometry import cosines, squares
+from embryodb.lineage.model import Flags, Floats, Ints
+from embryodb.pooling.tree import Pairs, Tree
 
 # Lengths are in neighbour spacings, times in cell cycles, and scores roughly in nats.
 GAIN = 3.0  # of two cells on the same path

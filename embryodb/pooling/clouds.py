@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.spatial import KDTree
 
+from embryodb.arrays import means, sums
+from embryodb.geometry import affine, moved, squares
+from embryodb.graphs import assigned
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.arrays import assigned, squares, sums
-from embryodb.pooling.motion import affine, moved
 from embryodb.registration.transforms import fit_bspline, similarity_matrices
 
 FEWEST = 4  # nuclei in common that fix a pose
@@ -54,9 +55,7 @@ class Cloud:
 def mean_of(clouds: Collection[Cloud], count: int) -> Floats:
     """The mean position of each label; NaN for one that no cloud has."""
     label = np.concatenate([cloud.label[cloud.rows] for cloud in clouds])
-    total = sums(label, np.concatenate([cloud.position[cloud.rows] for cloud in clouds]), count)
-    have = np.bincount(label, minlength=count)
-    return total / np.where(have > 0, have, np.nan)[:, None]
+    return means(label, np.concatenate([cloud.position[cloud.rows] for cloud in clouds]), count)
 
 
 def procrustes(clouds: Mapping[str, Cloud], count: int, mirror: bool) -> dict[str, Cloud]:
@@ -96,7 +95,7 @@ def doubt_names(clouds: Mapping[str, Cloud], members: Collection[str], mean: Flo
         apart = bent[name][one] - mean[own[other]]
         cost = 6 * np.log1p(np.einsum("ni,nij,nj->n", apart, precision[own[other]], apart) / 9)
         gain = NAME_WEIGHT * (one == other) - cost
-        chosen = assigned(gain + 1e6, one, other)  # so much that every nucleus gets a cell
+        chosen = assigned(gain, one, other, everyone=True)
         odds = np.bincount(one, np.exp(gain - gain[chosen][one]))
         cloud.probability[rows] *= np.where(other[chosen] == one[chosen], 1, 1 / odds)
         cloud.label[rows] = own[other[chosen]]

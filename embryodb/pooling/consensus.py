@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.lineage.forest import climb
-from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.arrays import means, spans, sums
+from embryodb.arrays import means, spans, sums
+from embryodb.lineage.forest import broods, climb, levels_of
+from embryodb.lineage.model import Flags, Floats, Ints
 from embryodb.pooling.names import elect
-from embryodb.pooling.tree import SAMPLES, Flags, Pairs, Tree
+from embryodb.pooling.tree import SAMPLES, Pairs, Tree
 
 OVERDUE = 0.25  # of a cell cycle: a cell that has not appeared this long after it was due is absent
 
@@ -58,7 +58,7 @@ def prune(template: Tree, members: Sequence[Placed]) -> tuple[Ints, list[Placed]
 
 def renumbered(parent: Ints, kept: Flags, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
     """The forest of the kept cells, with only daughters merged into their mothers, and the pairs in it."""
-    brood = np.bincount(parent[kept] + 1, minlength=len(parent) + 1)[1:]
+    brood = broods(parent, kept)
     merged = kept & (parent >= 0) & (brood[parent] == 1)
     heads = kept & ~merged
     number = np.r_[np.where(kept, (np.cumsum(heads) - 1)[climb(np.where(merged, parent, -1))[0]], -1), -1]
@@ -120,8 +120,7 @@ def _lifetimes(parent: Ints, members: Sequence[Placed]) -> tuple[Floats, Floats]
     dies = np.bincount(target[goes], minlength=count) >= 0.75 * np.bincount(target, minlength=count).clip(1)
     end[dies] = means(target[goes], ends[goes], count)[dies]
 
-    depth = climb(parent)[1]
-    levels = [np.flatnonzero(depth == level) for level in range(1, depth.max() + 1)]
+    levels = levels_of(parent)[1:]
     division = np.full(count, np.inf)  # failing a matched division, when a daughter is first seen
     for level in reversed(levels):
         np.minimum.at(division, parent[level], birth[level])

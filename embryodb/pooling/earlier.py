@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from embryodb.arrays import nearest
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Ints, Texts
+from embryodb.mapped import Mapped
 from embryodb.pooling.align import Alignment, posed, refit
-from embryodb.pooling.arrays import nearest
-from embryodb.pooling.canonical import Mapped
 from embryodb.pooling.consensus import elected
 from embryodb.pooling.group import Group
 from embryodb.pooling.mend import Mended

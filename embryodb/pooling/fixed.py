@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from embryodb.errors import EmbryoDBError, listing
+from embryodb.geometry import moved, scale_of
 from embryodb.lineage import Contacts, Lineage, build_lineage
 from embryodb.lineage.model import Floats, Ints
 from embryodb.pooling.canonical import Member, Pooled, averaged, sighting_of, tally
 from embryodb.pooling.clouds import Cloud, doubt_names, mean_of, procrustes
 from embryodb.pooling.consensus import credible
-from embryodb.pooling.motion import moved, scale_of, upright
+from embryodb.pooling.motion import upright
 from embryodb.pooling.names import completed, elect, numbered
 
 

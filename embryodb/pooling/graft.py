@@ -9,16 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from embryodb.lineage.forest import climb
+from embryodb.arrays import best_of
+from embryodb.lineage.forest import broods, climb
 from embryodb.lineage.model import Ints
-from embryodb.pooling.arrays import best_of
 from embryodb.pooling.consensus import Placed, credible, renumbered
 from embryodb.pooling.tree import Pairs
 
 
 def graft(parent: Ints, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
     """The grown forest, and the pairs in it."""
-    brood = np.bincount(parent + 1, minlength=len(parent) + 1)[1:]
+    brood = broods(parent)
     donors = [_Donor(member, parent, brood) for member in members]
     grown = parent.tolist()
     max(donors, key=lambda donor: donor.size[donor.roots].sum()).give_roots(grown)
@@ -60,12 +60,9 @@ class _Donor:
         unmatched = first < 0
         self.size = np.bincount(climb(np.where(unmatched, tree.parent, -1))[0], minlength=len(tree))
 
-        def daughters_that(are: np.ndarray) -> Ints:
-            return np.bincount(tree.parent[are] + 1, minlength=len(tree) + 1)[1:]
-
         same = ~unmatched & (first == self.last[tree.parent])
         self.loose = unmatched | (parent[first] < 0) & ~same
-        loose, self.goes_on = daughters_that(self.loose), daughters_that(same) > 0
+        loose, self.goes_on = broods(tree.parent, self.loose), broods(tree.parent, same) > 0
         room = np.where(brood[last] == 0, loose == tree.brood, tree.brood > brood[last])
         self.offers = np.flatnonzero(~unmatched & (loose > 0) & (self.goes_on | room))
         self.roots = np.flatnonzero(unmatched & (tree.parent < 0))

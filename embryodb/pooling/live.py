@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from embryodb.errors import EmbryoDBError, listing
+from embryodb.geometry import moved
 from embryodb.lineage import Lineage
+from embryodb.mapped import Warp
 from embryodb.pooling import clock
 from embryodb.pooling.canonical import Pooled, averaged
 from embryodb.pooling.consensus import Placed, average
 from embryodb.pooling.earlier import Earlier
 from embryodb.pooling.group import Group, gather
 from embryodb.pooling.mend import mend
-from embryodb.pooling.motion import moved, upright
+from embryodb.pooling.motion import upright
 from embryodb.pooling.names import completed, numbered
 from embryodb.pooling.render import member_of, skeleton_of
 from embryodb.pooling.search import LEAST_AGREEMENT, search
-from embryodb.pooling.timing import Warp
 from embryodb.pooling.tree import tree_of
 
 

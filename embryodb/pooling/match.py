@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.arrays import assigned
+from embryodb.graphs import assigned
+from embryodb.lineage.model import Flags, Floats, Ints
 from embryodb.pooling.clones import OUTLASTS, Clones, match_clones, sureness
-from embryodb.pooling.tree import Flags, Pairs, Tree
+from embryodb.pooling.tree import Pairs, Tree
 
 EXPECTED = 5.0  # added for the cell that descent or a name points to
 NEAREST = 8  # template cells that are tried for each root

@@ -10,10 +10,14 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.spatial import KDTree
 
+from embryodb.arrays import best_of, filled, means, spans, sums
+from embryodb.geometry import moved, spacing_of, squares
+from embryodb.graphs import greedy
 from embryodb.lineage import Lineage, build_lineage
+from embryodb.lineage.forest import broods, end_children
 from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.arrays import best_of, filled, greedy, means, spacing_of, spans, squares, sums
-from embryodb.pooling.motion import moved, steadying
+from embryodb.pooling.motion import steadying
+from embryodb.pooling.tree import NEIGHBOUR
 
 LONGEST_GAP = 4  # frames; across a longer one, the match to the other embryos finds a track's place
 
@@ -75,7 +79,7 @@ class _Tracks:
         self.position, self.moment, self.parent = position, moment, parent
         count = int(moment.max()) + 1
         sampled = np.unique(np.linspace(0, count - 1, 12).astype(int))
-        spacings = np.array([spacing_of(position[moment == at]) for at in sampled])
+        spacings = np.array([spacing_of(position[moment == at], NEIGHBOUR) for at in sampled])
         spacing = filled(np.arange(count), sampled, spacings)
         rows = np.flatnonzero(parent >= 0)
         length = np.sqrt(squares(position[rows] - position[parent[rows]]))
@@ -87,14 +91,12 @@ class _Tracks:
 
     @property
     def successors(self) -> Ints:
-        return np.bincount(self.parent + 1, minlength=len(self.parent) + 1)[1:]
+        return broods(self.parent)
 
     @property
     def successor(self) -> Ints:
         """One successor of each nucleus, or -1."""
-        found = np.full(len(self.parent) + 1, -1)
-        found[self.parent] = np.arange(len(self.parent))
-        return found[:-1]
+        return end_children(self.parent)[:, 1]
 
     def earlier(self, rows: Ints, frames: int, nearest: int = 4) -> tuple[Ints, Ints, Ints]:
         """The nearest few nuclei in each of the frames before: (row, earlier row, frames between)."""
@@ -121,9 +123,7 @@ class _Tracks:
         error = squares(jump)
         suspects = linked[error[parent[linked]] > (2 * self.step[linked]) ** 2]
         one, new, _ = self.earlier(suspects, 1)
-        first = np.full(len(parent) + 1, -1)
-        first[parent[::-1]] = np.arange(len(parent))[::-1]
-        one, new, other = np.tile(one, 2), np.tile(new, 2), np.concatenate([first[new], self.successor[new]])
+        one, new, other = np.tile(one, 2), np.tile(new, 2), end_children(parent)[new].T.ravel()
         old, change = parent[one], position[other] - position[one]
         before = error[old] + error[new]
         swapped = squares(jump[old] + change * share[old]) + squares(jump[new] - change * share[new])

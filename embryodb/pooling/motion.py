@@ -5,23 +5,10 @@ from itertools import accumulate
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from embryodb.arrays import sums
+from embryodb.geometry import affine, nearest_rotation, squares
+from embryodb.geometry import moved as moved
 from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.arrays import squares, sums
-
-
-def moved(matrices: Floats, points: Floats) -> Floats:
-    """Each point under its own matrix, or all under one."""
-    return np.einsum("...ij,...j->...i", matrices[..., :3, :3], points) + matrices[..., :3, 3]
-
-
-def affine(linear: Floats, shift: Floats) -> Floats:
-    matrices = np.zeros((*linear.shape[:-2], 4, 4))
-    matrices[..., :3, :3], matrices[..., :3, 3], matrices[..., 3, 3] = linear, shift, 1
-    return matrices
-
-
-def scale_of(matrix: Floats) -> float:
-    return float(np.cbrt(abs(np.linalg.det(matrix))))
 
 
 def upright(points: Floats, scale: float, mirrored: bool) -> Floats:
@@ -31,13 +18,6 @@ def upright(points: Floats, scale: float, mirrored: bool) -> Floats:
     axes = axes * np.where(((centred @ axes.T) ** 3).sum(axis=0) < 0, -1, 1)[:, None]
     axes[2] *= np.sign(np.linalg.det(axes)) * (-1 if mirrored else 1)
     return affine(scale * axes, -scale * axes @ points.mean(axis=0))
-
-
-def nearest_rotation(matrices: Floats, mirrored: bool = False) -> Floats:
-    """The rotation nearest each 3 by 3 matrix; with `mirrored`, the nearest that also reflects."""
-    left, _, right = np.linalg.svd(matrices)
-    left[..., 2] *= (np.sign(np.linalg.det(left @ right)) * (-1 if mirrored else 1))[..., None]
-    return left @ right
 
 
 def fit_motion(

@@ -5,10 +5,10 @@ from itertools import count
 
 import numpy as np
 
+from embryodb.graphs import greedy
 from embryodb.lineage import Cells
 from embryodb.lineage.model import Floats, Ints, Texts
-from embryodb.pooling.arrays import greedy
-from embryodb.pooling.canonical import Matches
+from embryodb.mapped import Matches
 
 
 def numbered(each: Sequence[Texts]) -> tuple[list[Ints], Texts]:

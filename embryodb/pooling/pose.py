@@ -1,18 +1,16 @@
 """Guess how an embryo lies against a template, from the paths and growth of its founders' clones."""
 
-from functools import cache
-
 import numpy as np
-from scipy.spatial.transform import Rotation
 
+from embryodb.arrays import sums
+from embryodb.geometry import affine, distinct_rotations, even_rotations, nearest_rotation, squares
 from embryodb.lineage.model import Floats
-from embryodb.pooling.arrays import squares, sums
-from embryodb.pooling.motion import affine, nearest_rotation
 from embryodb.pooling.tree import Tree
 
 FOUNDERS = 24  # fewer clones than this say little about the pose
 MOST_CLONES = 64, 256  # of the embryo and of the template that are compared
 STAGES = 4
+ROTATIONS = 600
 TRIED = 12  # rotations of each hand that are refined
 
 
@@ -45,18 +43,18 @@ def guess_poses(tree: Tree, template: Tree) -> list[tuple[float, Floats]]:
 
     found = []
     for mirrored in (False, True):
-        grid = _rotations() * (-1 if mirrored else 1)
+        grid = even_rotations(ROTATIONS) * (-1 if mirrored else 1)
         misfit = np.concatenate(
             [distances(part).min(axis=2).mean(axis=1) for part in np.array_split(grid, 16)]
         )
-        rotations = grid[_distinct(grid, misfit, 35)[:TRIED]]
+        rotations = grid[distinct_rotations(grid, -misfit, 35, TRIED)]
         for width in (0.2, 0.1, 0.1, 0.05, 0.05, 0.03):
             weight = np.exp(-np.minimum(distances(rotations) / width, 50))
             weight /= np.sqrt(weight.sum(axis=1, keepdims=True)) * np.sqrt(weight.sum(axis=2, keepdims=True))
             pull = (weight.reshape(len(rotations), -1) @ cross).reshape(-1, 3, 3)
             rotations = nearest_rotation(pull.astype(float), mirrored)
         misfit = np.sqrt(distances(rotations).min(axis=2)).mean(axis=1)
-        for index in _distinct(rotations, misfit, 20):
+        for index in distinct_rotations(rotations, -misfit, 20, TRIED):
             linear = rotations[index] * to_radius / radius
             found.append((float(misfit[index]), affine(linear, to_centre - linear @ centre)))
     return sorted(found, key=lambda pose: pose[0])
@@ -78,23 +76,3 @@ def _clones(tree: Tree, times: Floats, most: int) -> tuple[Floats, Floats, Float
     outward = np.argsort(-squares(paths).sum(axis=1))
     kept = outward[:: -(-len(whole) // most)]
     return paths[kept], np.log(sizes[whole[kept]]), centres.mean(axis=0), radius
-
-
-def _distinct(rotations: Floats, misfit: Floats, degrees: float) -> list[int]:
-    """The best rotations, leaving out those within an angle of a better one."""
-    kept: list[int] = []
-    flat, left = rotations.reshape(-1, 9), np.argsort(misfit, kind="stable")
-    while len(left) and len(kept) < TRIED:
-        kept.append(int(left[0]))
-        left = left[flat[left] @ flat[left[0]] < 1 + 2 * np.cos(np.radians(degrees))]
-    return kept
-
-
-@cache
-def _rotations(count: int = 600) -> Floats:
-    """Evenly spread rotations: Alexa's super-Fibonacci spiral."""
-    step = np.arange(count) + 0.5
-    inner, outer = np.sqrt(step / count), np.sqrt(1 - step / count)
-    one, two = 2 * np.pi * step / np.sqrt(2), 2 * np.pi * step / 1.533751168755204
-    quaternions = [inner * np.sin(one), inner * np.cos(one), outer * np.sin(two), outer * np.cos(two)]
-    return Rotation.from_quat(np.column_stack(quaternions)).as_matrix()

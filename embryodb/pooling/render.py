@@ -2,16 +2,17 @@
 
 import numpy as np
 
+from embryodb.arrays import nearest, spans
+from embryodb.geometry import moved, scale_of, squares
 from embryodb.lineage import Contacts, Lineage, build_lineage
-from embryodb.lineage.forest import climb
+from embryodb.lineage.forest import levels_of
 from embryodb.lineage.model import Floats, Ints
+from embryodb.mapped import Warp
 from embryodb.pooling.align import Alignment
-from embryodb.pooling.arrays import nearest, spans, squares
 from embryodb.pooling.canonical import Member, sighting_of, tally
 from embryodb.pooling.consensus import Placed, could_show, member_times
 from embryodb.pooling.mend import Mended
-from embryodb.pooling.motion import fit_motion, moved, scale_of
-from embryodb.pooling.timing import Warp
+from embryodb.pooling.motion import fit_motion
 from embryodb.pooling.tree import Tree, follow
 
 
@@ -20,10 +21,8 @@ def skeleton_of(template: Tree, step: float) -> tuple[Lineage, Ints]:
     origin, parent = template.birth.min(), template.parent
     first = np.where(parent < 0, np.rint((template.birth - origin) / step), 0).astype(int)
     stop = np.floor((template.end - origin) / step + 0.5 * (template.brood == 0)).astype(int) + 1
-    depth = climb(parent)[1]
-    for level in range(depth.max() + 1):  # every cell gets a frame, however short its life
-        cells = np.flatnonzero(depth == level)
-        first[cells] = stop[parent[cells]] if level else first[cells]
+    for depth, cells in enumerate(levels_of(parent)):  # every cell gets a frame, however short its life
+        first[cells] = stop[parent[cells]] if depth else first[cells]
         stop[cells] = np.maximum(stop[cells], first[cells] + 1)
     order = np.argsort(template.path[:, 0, 0], kind="stable")
     which, frame = spans(first[order], stop[order])
@@ -94,9 +93,7 @@ def member_of(
     np.fmax.at(lifetime[1], cell[pair], time[rows])
     rival = np.append(number, -1)[pairs.rival]
     return Member(
-        matrices=(motion @ mended.steadying)[
-            nearest(tracks.frames.astype(float), lineage.frames.astype(float))
-        ],
+        matrices=(motion @ mended.steadying)[nearest(tracks.frames, lineage.frames)],
         matches=tally(
             lineage,
             np.tile(tracks.nucleus[rows], 2),

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from embryodb.geometry import cosines, squares
+from embryodb.mapped import Warp
 from embryodb.pooling.align import Alignment, improve, posed, refit
-from embryodb.pooling.arrays import cosines, squares
 from embryodb.pooling.pose import guess_poses
-from embryodb.pooling.timing import Warp, warp_by_count, warp_through
+from embryodb.pooling.timing import warp_by_count, warp_through
 from embryodb.pooling.tree import Pairs, Tree
 
 LEAST_AGREEMENT = 0.6  # embryos of one species reach about 0.9, and others about 0.25

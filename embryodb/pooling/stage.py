@@ -13,8 +13,8 @@ from embryodb.pooling.clock import Method, Timing
 from embryodb.pooling.earlier import Earlier
 from embryodb.pooling.fixed import pool_fixed
 from embryodb.pooling.live import Options, pool_live
-from embryodb.pooling.members import read_members
 from embryodb.pooling.writing import write_pool
+from embryodb.store.members import read_members
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import Specimen, read_lineage, read_specimen
 from embryodb.text import counted

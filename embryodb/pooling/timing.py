@@ -1,33 +1,13 @@
-"""Monotone maps from one embryo's time to another's."""
-
-from dataclasses import dataclass
+"""Fit monotone maps from one embryo's time to another's."""
 
 import numpy as np
 
+from embryodb.arrays import places
 from embryodb.lineage.model import Floats, Ints
+from embryodb.mapped import Warp
 from embryodb.pooling.tree import Tree
 
 KNOTS = 12
-
-
-@dataclass(frozen=True)
-class Warp:
-    """A piecewise linear, rising map that goes on at its mean rate beyond its knots."""
-
-    time: Floats
-    target: Floats
-
-    def __call__(self, time: Floats) -> Floats:
-        beyond = time - np.clip(time, self.time[0], self.time[-1])
-        return np.interp(time, self.time, self.target) + beyond * self.rate
-
-    @property
-    def rate(self) -> float:
-        return float(np.ptp(self.target) / np.ptp(self.time))
-
-    @property
-    def inverse(self) -> "Warp":
-        return Warp(self.target, self.time)
 
 
 def fit_warp(time: Floats, target: Floats, guess: Warp) -> Warp:
@@ -56,8 +36,7 @@ def growth(tree: Tree) -> tuple[Floats, Ints]:
     """The times of the divisions, and the most cells that there have been after each."""
     times = np.sort(tree.end[tree.brood > 1])
     before = np.searchsorted(np.sort(tree.birth), times) - np.searchsorted(np.sort(tree.end), times)
-    simultaneous = np.arange(len(times)) - np.searchsorted(times, times)
-    return times, np.maximum.accumulate(before + simultaneous + 1)
+    return times, np.maximum.accumulate(before + places(times) + 1)
 
 
 def warp_by_count(tree: Tree, template: Tree) -> Warp | None:

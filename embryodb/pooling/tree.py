@@ -5,14 +5,14 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from embryodb.arrays import best_of, filled
+from embryodb.geometry import spacing_of
 from embryodb.lineage import Lineage
-from embryodb.lineage.forest import climb
-from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.arrays import best_of, filled, spacing_of
+from embryodb.lineage.forest import broods, climb, end_children
+from embryodb.lineage.model import Flags, Floats, Ints
 
-Flags = NDArray[np.bool_]
+NEIGHBOUR = 3  # to which spacing is measured: the nearest is often a newborn sister, or a false detection
 SAMPLES = 6
 PHASES = (np.arange(SAMPLES) + 0.5) / SAMPLES
 
@@ -43,14 +43,12 @@ class Tree:
     @cached_property
     def brood(self) -> Ints:
         """The number of daughters."""
-        return np.bincount(self.parent + 1, minlength=len(self) + 1)[1:]
+        return broods(self.parent)
 
     @cached_property
     def daughters(self) -> Ints:
         """(cells, 2): the first and last daughter, or -1."""
-        found = np.full((len(self) + 1, 2), -1)
-        found[self.parent[::-1], 0], found[self.parent, 1] = np.arange(len(self))[::-1], np.arange(len(self))
-        return found[:-1]
+        return end_children(self.parent)
 
     @cached_property
     def parting(self) -> Floats:
@@ -82,7 +80,7 @@ class Tree:
     @cached_property
     def _spacings(self) -> tuple[Floats, Floats]:
         times = np.linspace(self.birth.min(), np.quantile(self.end, 0.9), 10)
-        found = np.array([spacing_of(self.at(self.alive(time), time)) for time in times])
+        found = np.array([spacing_of(self.at(self.alive(time), time), NEIGHBOUR) for time in times])
         return times, np.minimum.accumulate(filled(times, times, found))
 
     def spacing(self, time: Floats) -> Floats:

@@ -16,8 +16,9 @@ from embryodb.lineage.model import Floats
 from embryodb.scrna import stored
 from embryodb.scrna.geometry import Embryo
 from embryodb.scrna.mapping import MOST_PROFILES, Mapping, Method, map_cells
-from embryodb.scrna.stains import measured_genes, read_stains, rows_at, stain_keys
+from embryodb.scrna.stains import read_stains, rows_at, stain_keys
 from embryodb.spec import Key
+from embryodb.store.genes import measured_genes
 from embryodb.store.specimens import lineage_keys, read_lineage
 from embryodb.text import aligned, counted
 

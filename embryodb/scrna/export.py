@@ -13,8 +13,9 @@ from scipy import sparse
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.lineage.model import Ints, Lineage
 from embryodb.scrna import stored
-from embryodb.scrna.stains import measured_genes, read_stains, rows_at
+from embryodb.scrna.stains import read_stains, rows_at
 from embryodb.spec.tables.expression import EVIDENCE
+from embryodb.store.genes import measured_genes
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
 from embryodb.text import FORMULA

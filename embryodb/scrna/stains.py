@@ -1,18 +1,17 @@
 """What an atlas knows of a specimen's measured genes, as matrices."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from embryodb.errors import EmbryoDBError, listing
+from embryodb.errors import EmbryoDBError
 from embryodb.lineage.model import Floats, Ints, Lineage
 from embryodb.query.session import Session, user_errors
 from embryodb.spec import Key
 from embryodb.spec.tables.expression import EVIDENCE
+from embryodb.store.genes import STATES, VALUES, is_expressed, read_states, read_values
+from embryodb.store.genes import measured_genes as measured_genes
 from embryodb.store.snapshot import Snapshot
-
-SCORES, STATES = "expression_values", "expression_spans"
 
 
 @dataclass(frozen=True)
@@ -37,37 +36,19 @@ def read_stains(snapshot: Snapshot, specimen: str, lineage: Lineage, rows: Ints,
     """The genes in these rows of the specimen's lineage."""
     score, state, probability = np.full((3, len(rows), len(genes)), np.nan, np.float32)
     evidence = np.full(score.shape, -1, np.int8)
-    expressed = [bool(snapshot.parts(STATES, specimen, gene=gene)) for gene in genes]
+    expressed = [is_expressed(snapshot, specimen, gene) for gene in genes]
     for column, gene in enumerate(genes):
-        if len(values := snapshot.read(SCORES, specimen, gene=gene, columns=["nucleus", "score"])):
-            by_row = np.full(len(lineage), np.nan)
-            by_row[lineage.rows_of(values["nucleus"].to_numpy())] = values["score"].to_numpy()
-            score[:, column] = by_row[rows]
+        score[:, column] = read_values(snapshot, specimen, lineage, gene, "score")[rows]
         if expressed[column]:
-            spans = snapshot.read(STATES, specimen, gene=gene)
-            first = lineage.rows_in(spans["cell"].to_numpy(), spans["first_frame"].to_numpy())
-            span = np.searchsorted(first, rows, "right") - 1
-            state[:, column] = spans["state"].to_numpy()[span]
-            probability[:, column] = spans["probability"].to_numpy()[span]
-            evidence[:, column] = np.array([EVIDENCE.index(word) for word in spans["evidence"].to_pylist()])[
-                span
-            ]
+            states = read_states(snapshot, specimen, lineage, gene)
+            state[:, column], probability[:, column] = states.state[rows], states.probability[rows]
+            evidence[:, column] = states.evidence[rows]
     return Stains(genes, expressed, score, state, probability, evidence)
 
 
 def stain_keys(specimen: str, gene: str, expressed: bool) -> list[Key]:
     """The inputs of what rests on one marker. States, once there, take the place of scores."""
-    return [Key(table, specimen, gene) for table in ([STATES] if expressed else [STATES, SCORES])]
-
-
-def measured_genes(snapshot: Snapshot, specimen: str, wanted: Sequence[str] = ()) -> list[str]:
-    """The specimen's genes, or those of them that are asked for, as the atlas spells them."""
-    parts = snapshot.parts(SCORES, specimen) + snapshot.parts(STATES, specimen)
-    known = {part["gene"].lower(): part["gene"] for part in parts}
-    if missing := [gene for gene in wanted if gene.lower() not in known]:
-        has = listing(known.values(), 20) or "none"
-        raise EmbryoDBError(f"{specimen} has no gene {listing(missing)}. It has: {has}.")
-    return [known[gene] for gene in dict.fromkeys(map(str.lower, wanted)) or sorted(known)]
+    return [Key(table, specimen, gene) for table in ([STATES] if expressed else [STATES, VALUES])]
 
 
 def rows_at(

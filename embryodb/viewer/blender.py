@@ -17,8 +17,9 @@ from embryodb.errors import EmbryoDBError, listing
 from embryodb.formats import gltf, gltf_writer
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Ints
-from embryodb.scrna.stains import measured_genes, rows_at
+from embryodb.scrna.stains import rows_at
 from embryodb.spec.tables.expression import EVIDENCE
+from embryodb.store.genes import measured_genes
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage
 from embryodb.text import counted

@@ -7,9 +7,9 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
+from embryodb.geometry import cosines
 from embryodb.lineage.forest import climb
 from embryodb.pooling.align import posed, refit
-from embryodb.pooling.arrays import cosines
 from embryodb.pooling.mend import mend
 from embryodb.pooling.motion import upright
 from embryodb.pooling.timing import warp_by_count

@@ -6,16 +6,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import linear_sum_assignment
 
 from embryodb.lineage import build_lineage
+from embryodb.mapped import Warp
 from embryodb.pooling import clones
-from embryodb.pooling.arrays import assigned, ranks
 from embryodb.pooling.live import pool_live
 from embryodb.pooling.match import match
 from embryodb.pooling.mend import mend
 from embryodb.pooling.search import search
-from embryodb.pooling.timing import Warp, fit_warp
+from embryodb.pooling.timing import fit_warp
 from embryodb.simulate import disguise, make_individual, make_species
 from tests.pooling import reference
 from tests.pooling.trials import part
@@ -98,17 +97,6 @@ def test_a_symmetric_embryo_gets_doubtful_matches():
     assert reference.tree(lineage).whole == (0, 3)  # although all cells divide at once
     pooled = pool_live({"a": lineage, "b": disguise(lineage).lineage})
     assert min(member.matches.probability.max() for member in pooled.members.values()) < 0.5
-
-
-@given(st.integers(0, 1000))
-def test_sparse_assignment_equals_the_dense_one(seed):
-    rng = np.random.default_rng(seed)
-    gains = rng.random((6, 5)) * (rng.random((6, 5)) < 0.5)
-    left, right = np.nonzero(gains)
-    chosen = assigned(gains[left, right], left, right)
-    assert gains[left, right][chosen].sum() == pytest.approx(gains[linear_sum_assignment(-gains)].sum())
-    expected = [np.sum(gains[row] > gains[row, column]) for row, column in zip(left, right, strict=True)]
-    assert ranks(left, gains[left, right]).tolist() == expected
 
 
 @given(st.integers(0, 1000))

@@ -1,0 +1,59 @@
+"""Read what is stored of a specimen's genes, with an entry for each row of its lineage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from embryodb.errors import EmbryoDBError, listing
+from embryodb.lineage.model import Floats, Ints, Lineage
+from embryodb.spec.tables.expression import EVIDENCE
+from embryodb.store.snapshot import Snapshot
+
+VALUES, STATES = "expression_values", "expression_spans"
+
+
+@dataclass(frozen=True)
+class StoredStates:
+    state: Ints
+    probability: Floats  # of being on
+    evidence: Ints  # an index into EVIDENCE
+
+
+def measured_genes(snapshot: Snapshot, specimen: str, wanted: Sequence[str] = ()) -> list[str]:
+    """The specimen's genes, or those of them that are asked for, as the atlas spells them."""
+    parts = snapshot.parts(VALUES, specimen) + snapshot.parts(STATES, specimen)
+    known = {part["gene"].lower(): part["gene"] for part in parts}
+    if missing := [gene for gene in wanted if gene.lower() not in known]:
+        has = listing(known.values(), 20) or "none"
+        raise EmbryoDBError(f"{specimen} has no gene {listing(missing)}. It has: {has}.")
+    return [known[gene] for gene in dict.fromkeys(map(str.lower, wanted)) or sorted(known)]
+
+
+def is_expressed(snapshot: Snapshot, specimen: str, gene: str) -> bool:
+    """Whether `express` has given the gene states."""
+    return bool(snapshot.parts(STATES, specimen, gene=gene))
+
+
+def read_values(
+    snapshot: Snapshot, specimen: str, lineage: Lineage, gene: str, column: Literal["score", "value"]
+) -> Floats:
+    """What was measured, or its score from 0 to 1; NaN where there is none."""
+    table = snapshot.read(VALUES, specimen, gene=gene, columns=["nucleus", column])
+    found = np.full(len(lineage), np.nan)
+    found[lineage.rows_of(table["nucleus"].to_numpy())] = table[column].to_numpy()
+    return found
+
+
+def read_states(snapshot: Snapshot, specimen: str, lineage: Lineage, gene: str) -> StoredStates:
+    """Of a gene that `is_expressed`."""
+    columns = ["cell", "first_frame", "state", "probability", "evidence"]
+    spans = snapshot.read(STATES, specimen, gene=gene, columns=columns)
+    lengths = np.diff(lineage.rows_in(spans["cell"], spans["first_frame"]), append=len(lineage))
+    evidence = pc.index_in(spans["evidence"], pa.array(EVIDENCE)).cast(pa.int8())
+    return StoredStates(
+        *(np.repeat(one, lengths) for one in (spans["state"], spans["probability"], evidence))
+    )
