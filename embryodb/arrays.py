@@ -16,12 +16,15 @@ def means(group: Ints, values: Floats, count: int) -> Floats:
     """The mean of the finite `values`, along their first axis, in each group; NaN where there is none."""
     known = np.isfinite(values)
     with np.errstate(invalid="ignore"):
+        if known.all():
+            return (sums(group, values, count).T / np.bincount(group, minlength=count)).T
         return sums(group, np.where(known, values, 0), count) / sums(group, known.astype(float), count)
 
 
 def members(group: Ints, count: int) -> list[Ints]:
     """The indices of each of `count` groups' entries, ascending."""
-    return np.split(np.argsort(group, kind="stable"), np.bincount(group, minlength=count).cumsum())[:count]
+    order: Ints = np.argsort(group, kind="stable")
+    return np.split(order, np.bincount(group, minlength=count).cumsum())[:count]
 
 
 def places(group: np.ndarray) -> Ints:

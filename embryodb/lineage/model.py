@@ -120,6 +120,11 @@ class Lineage:
         """The rows of one frame, in cell order."""
         return np.flatnonzero(self.frame == frame)
 
+    def rows_by_frame(self) -> list[Ints]:
+        """`rows_at` each of `frames`."""
+        order: Ints = np.argsort(self.frame, kind="stable")
+        return np.split(order, np.searchsorted(self.frame[order], self.frames[1:]))
+
     def rows_near(self, time: float) -> Ints:
         """The rows of the frame that is nearest to a time."""
         return self.rows_at(self.frames[abs(self.times - time).argmin()])

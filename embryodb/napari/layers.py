@@ -8,7 +8,7 @@ import numpy as np
 from embryodb.atlas import Atlas, AtlasLike, open
 from embryodb.imaging.arrays import open_image
 from embryodb.imaging.stored import attributes_of, open_labels, stored_levels
-from embryodb.lineage.model import Floats, Ints, Lineage
+from embryodb.lineage.model import Floats, Lineage
 from embryodb.plotting.measures import founders_of, gene_levels
 from embryodb.registration.applying import transform_points
 from embryodb.store.genes import measured_genes
@@ -60,9 +60,8 @@ class Axes:
 
     def points(self) -> Floats:
         lineage = self.lineage
-        return np.column_stack([lineage.frame - lineage.frames[0], lineage.position[:, ::-1]])[
-            :, self.skipped :
-        ]
+        points = np.column_stack([lineage.frame - lineage.frames[0], lineage.position[:, ::-1]])
+        return points[:, self.skipped :]
 
 
 def specimen_layers(atlas: AtlasLike, specimen: str) -> list[Layer]:
@@ -131,7 +130,7 @@ def _features(atlas: Atlas, specimen: str, lineage: Lineage) -> dict[str, np.nda
         gene_levels(atlas.snapshot, specimen, lineage, gene)
         for gene in measured_genes(atlas.snapshot, specimen)
     ]
-    founder = founders_of(atlas, specimen, lineage, ())
+    founder = founders_of(atlas.snapshot, specimen, lineage, ())
     return {
         "name": _names(lineage)[lineage.cell],
         "cell": lineage.cell,
@@ -146,8 +145,8 @@ def _names(lineage: Lineage) -> np.ndarray:
 
 
 def _diameters(lineage: Lineage) -> Floats:
-    sizes, order = np.empty(len(lineage)), np.argsort(lineage.frame, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(lineage.frame[order])) + 1):
+    sizes = np.empty(len(lineage))
+    for rows in lineage.rows_by_frame():
         sizes[rows] = 2 * drawn_radii(lineage, rows)
     return sizes
 
@@ -189,7 +188,7 @@ def _targets(atlas: Atlas, axes: Axes) -> list[Layer]:
     for row in snapshot.read("registrations", axes.about.specimen).to_pylist():
         if row["target_time"] is not None:
             target = read_lineage(snapshot, row["target"])
-            rows: Ints = target.rows_at(target.frames[abs(target.times - row["target_time"]).argmin()])
+            rows = target.rows_near(row["target_time"])
             places = transform_points(
                 atlas, row["specimen"], target.position[rows], to=row["target"], inverse=True
             )

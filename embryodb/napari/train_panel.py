@@ -16,8 +16,8 @@ import embryodb
 from embryodb.errors import EmbryoDBError
 from embryodb.napari.examples import frame_of, labelled_frames, side_by_side, volume_of, voxel_size_of
 from embryodb.napari.panel import MODELS, Panel, refill
+from embryodb.options import require_torch
 from embryodb.segmentation.design import STEPS
-from embryodb.segmentation.segmenter import NEEDS_TORCH, has_torch
 from embryodb.store.outputs import new_output
 
 if TYPE_CHECKING:
@@ -95,12 +95,9 @@ class TrainPanel(Panel):
         self.start(job, then)
 
     def _train(self) -> None:
-        image, masks = (
-            self._layer(self.image.currentText(), "images"),
-            self._layer(self.labels.currentText(), "labels"),
-        )
-        if not has_torch():
-            raise EmbryoDBError(f"Training {NEEDS_TORCH}")
+        image = self._layer(self.image.currentText(), "images")
+        masks = self._layer(self.labels.currentText(), "labels")
+        require_torch("Training")
         if (out := self.out.value) is None:
             raise EmbryoDBError("Choose a new file to save the model as.")
         scratch = self.scratch.isChecked()

@@ -12,6 +12,7 @@ from matplotlib.path import Path
 from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 
+from embryodb.arrays import members
 from embryodb.lineage.model import Floats, Ints, Lineage
 from embryodb.plotting.paper import INK, Size, literal
 from embryodb.viewer.tree import tree_layout
@@ -60,9 +61,8 @@ class Tree:
     @cached_property
     def span(self) -> tuple[float, float]:
         cells = self.lineage.cells
-        return self.starts[cells.first_row[self.shown]].min(), self.lineage.time[
-            cells.last_row[self.shown]
-        ].max()
+        first, last = cells.first_row[self.shown], cells.last_row[self.shown]
+        return self.starts[first].min(), self.lineage.time[last].max()
 
 
 def draw_branches(axes: Axes, tree: Tree, shade: Ints, colours: Sequence[ColorType]) -> None:
@@ -80,7 +80,7 @@ def draw_branches(axes: Axes, tree: Tree, shade: Ints, colours: Sequence[ColorTy
     strokes = np.column_stack([side, top, x[cell], top, x[cell], lineage.time[last]]).reshape(-1, 3, 2)
     weight = np.log2(tree.leaves[cell]).astype(int)
     looks, look = np.unique(shade[first] * 64 + weight, return_inverse=True)
-    groups = np.split(strokes[np.argsort(look, kind="stable")], np.cumsum(np.bincount(look))[:-1])
+    groups = [strokes[alike] for alike in members(look, len(looks))]
     corner = [Path.MOVETO, Path.LINETO, Path.LINETO]
     owned = tree.pitch * 2.0 ** (looks % 64)
     tapering = np.minimum(0.7 * tree.pitch * 1.45 ** (looks % 64), min(THICKEST, 0.7 + tree.pitch / 4))

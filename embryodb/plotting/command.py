@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.errors import EmbryoDBError
+from embryodb.options import require_choice
 from embryodb.plotting.measures import Measure
 from embryodb.plotting.overlay import plot_overlay
 from embryodb.plotting.quality import plot_registration
@@ -16,7 +17,8 @@ from embryodb.plotting.variance import plot_variance
 from embryodb.plotting.warps import plot_warps
 from embryodb.store.outputs import new_output
 
-FIGURES: dict[str, Callable[..., Any]] = {
+Kind = Literal["tree", "variance", "warps", "registration", "overlay"]
+FIGURES: dict[Kind, Callable[..., Any]] = {
     "tree": plot_tree,
     "variance": plot_variance,
     "warps": plot_warps,
@@ -38,7 +40,7 @@ class Plotted:
 
 def plot(
     atlas: AtlasLike,
-    figure: Literal["tree", "variance", "warps", "registration", "overlay"],
+    figure: Kind,
     specimen: str | None = None,
     *,
     out: Path,
@@ -68,8 +70,7 @@ def plot(
         dpi: Dots per inch of a PNG.
     """
     out = Path(out).expanduser()
-    if figure not in FIGURES:
-        raise EmbryoDBError(f"There is no figure {figure!r}. Choose from {', '.join(FIGURES)}.")
+    require_choice("The figure", figure, Kind)
     if (suffix := out.suffix.lower()) not in METADATA:
         raise EmbryoDBError(f"{out} does not say its format. End it with .svg, .pdf or .png.")
     options = {"gene": gene, "measure": measure, "clone": clone, "founder": founder, "to": to, "size": size}

@@ -11,9 +11,10 @@ from embryodb.atlas import Atlas, AtlasLike, open
 from embryodb.errors import EmbryoDBError
 from embryodb.lineage.model import Floats, Ints
 from embryodb.plotting.paper import GREY, PAGE, Canvas, Size, drawing, literal, points_of
-from embryodb.plotting.quality import CURE, GRADES, best_matches, draw_key, grade_of
+from embryodb.plotting.quality import CURE, GRADES, draw_key, grade_of
 from embryodb.plotting.subjects import length_unit, target_of, the_only
 from embryodb.registration.applying import transform_points
+from embryodb.store.members import best_matches
 from embryodb.store.specimens import read_lineage, read_specimen
 
 COLOURS = np.array(list(GRADES.values()))
@@ -81,10 +82,10 @@ def _read(atlas: Atlas, specimen: str, to: str, stage: float) -> Overlay:
     snapshot = atlas.snapshot
     moved = transform_points(atlas, specimen, read_lineage(snapshot, specimen).position, to=to)
     target, best = read_lineage(snapshot, to), best_matches(snapshot, specimen, to)
-    matched, frame = best["probability"] > 0, target.frames[abs(target.times - stage).argmin()]
+    matched = best["probability"] > 0
     partners = target.rows_in(best["target_cell"][matched], best["target_frame"][matched])
     ties = np.stack([moved[matched], target.position[partners]], axis=1)
-    shown = np.union1d(target.rows_at(frame), partners)
+    shown = np.union1d(target.rows_near(stage), partners)
     return Overlay(moved, grade_of(best["probability"]), ties, target.position[shown])
 
 

@@ -9,6 +9,7 @@ import matplotlib
 from matplotlib.figure import Figure, SubFigure
 
 from embryodb.errors import EmbryoDBError
+from embryodb.text import printable
 from embryodb.viewer.palettes import GENES
 
 Canvas = Figure | SubFigure
@@ -74,7 +75,7 @@ def points_of(canvas: Canvas) -> Size:
 
 def literal(name: str, longest: int = 40) -> str:
     """A user's name as matplotlib must be given it: no formula, no control character, and not too long."""
-    name = name if name.isprintable() else repr(name)[1:-1]
+    name = printable(name)
     if len(name) > longest:
         name = f"{name[: longest // 2]}…{name[1 - longest // 2 :]}"
     return name.replace("$", r"\$")

@@ -1,7 +1,6 @@
 """How well specimens matched their target."""
 
 import numpy as np
-import pyarrow.compute as pc
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -21,7 +20,7 @@ from embryodb.plotting.paper import (
     points_of,
 )
 from embryodb.plotting.subjects import length_unit, target_of, time_label
-from embryodb.store.snapshot import Snapshot
+from embryodb.store.members import best_matches
 from embryodb.store.specimens import read_specimen
 from embryodb.text import counted
 
@@ -77,16 +76,6 @@ def plot_registration(
             axes.tick_params(axis="y", length=0)
         draw_key(canvas, GRADES | ({"Failed": FAILED} if failed else {}))
     return canvas
-
-
-def best_matches(snapshot: Snapshot, specimen: str, target: str) -> dict[str, np.ndarray]:
-    """Columns of `matches` with an entry for each cell, which is 0 where it has no match."""
-    matches = snapshot.read("matches", specimen, target=target).filter(pc.field("rank") == 1)
-    count, best = sum(part["rows"] for part in snapshot.parts("cells", specimen)), {}
-    for column, kind in (("probability", float), ("target_cell", int), ("target_frame", int)):
-        best[column] = np.zeros(count, kind)
-        best[column][matches["cell"].to_numpy()] = matches[column].fill_null(0).to_numpy()
-    return best
 
 
 def grade_of(probability: Floats) -> np.ndarray:

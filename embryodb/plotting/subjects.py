@@ -57,7 +57,3 @@ def length_unit(about: Specimen) -> str:
 
 def cell_name(lineage: Lineage, cell: int) -> str:
     return lineage.cells.name[cell] or f"cell {cell}"
-
-
-def several(given: str | int | Sequence[str | int]) -> list:
-    return [given] if isinstance(given, str | int) else list(given)

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.lineage.model import Ints, Lineage
+from embryodb.options import several
 from embryodb.plotting.branches import Tree, draw_branches, draw_names
-from embryodb.plotting.measures import Levels, Measure, find_cell, founders_of, gene_levels
+from embryodb.plotting.measures import Levels, Measure, founders_of, gene_levels
 from embryodb.plotting.paper import GREY, PAGE, Canvas, Size, drawing, literal, points_of
-from embryodb.plotting.subjects import cell_name, read_movie, several, time_label
+from embryodb.plotting.subjects import cell_name, read_movie, time_label
+from embryodb.query.resolving import find_cell
 from embryodb.viewer.palettes import CATEGORIES
 
 SHADES = 32
@@ -38,12 +40,12 @@ def plot_tree(
 
     The options are those of `plot`, and `into` is a figure or subfigure to draw on.
     """
-    opened = open(atlas)
-    about, lineage = read_movie(opened.snapshot, specimen)
+    snapshot = open(atlas).snapshot
+    about, lineage = read_movie(snapshot, specimen)
     name = about.specimen
-    genes = [gene_levels(opened.snapshot, name, lineage, one, measure) for one in several(gene)]
-    founders = founders_of(opened, name, lineage, several(founder) or several(clone))
-    shown = _shown(lineage, [find_cell(opened, name, lineage, cell) for cell in several(clone)])
+    genes = [gene_levels(snapshot, name, lineage, one, measure) for one in several(gene)]
+    founders = founders_of(snapshot, name, lineage, several(founder) or several(clone))
+    shown = _shown(lineage, [find_cell(snapshot, name, lineage, cell) for cell in several(clone)])
     panels = max(1, len(genes))
     with drawing(into, size, (PAGE, 30 + 50 * panels)) as canvas:
         width, height = points_of(canvas)

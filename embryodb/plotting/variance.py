@@ -6,9 +6,10 @@ from math import ceil
 import numpy as np
 
 from embryodb.atlas import AtlasLike, open
+from embryodb.options import several
 from embryodb.plotting.measures import Measure, founders_of, gene_levels
 from embryodb.plotting.paper import BLUE, PAGE, RED, Canvas, Size, drawing, literal
-from embryodb.plotting.subjects import cell_name, length_unit, read_movie, several, time_label
+from embryodb.plotting.subjects import cell_name, length_unit, read_movie, time_label
 from embryodb.text import counted
 from embryodb.viewer.tree import variance_over_time
 
@@ -29,13 +30,13 @@ def plot_variance(
 
     The options are those of `plot`, and `into` is a figure or subfigure to draw on.
     """
-    opened = open(atlas)
-    about, lineage = read_movie(opened.snapshot, specimen)
-    founders = founders_of(opened, about.specimen, lineage, several(founder), strays=True)
+    snapshot = open(atlas).snapshot
+    about, lineage = read_movie(snapshot, specimen)
+    founders = founders_of(snapshot, about.specimen, lineage, several(founder), strays=True)
     founded = founders[lineage.cell] >= 0
     panels = [("Position", f"Variance ({length_unit(about)}²)", lineage.position)]
     for one in several(gene):
-        levels = gene_levels(opened.snapshot, about.specimen, lineage, one, measure)
+        levels = gene_levels(snapshot, about.specimen, lineage, one, measure)
         panels.append((literal(levels.gene), f"Variance of {levels.measure}", levels.values))
     columns = 2 if len(panels) == 4 else min(len(panels), COLUMNS)
     rows = ceil(len(panels) / columns)

@@ -9,6 +9,7 @@ from embryodb.atlas import AtlasLike, open
 from embryodb.lineage.model import Floats
 from embryodb.plotting.paper import GREY, PAGE, PALE, Canvas, Size, drawing, literal
 from embryodb.plotting.subjects import target_of, time_label
+from embryodb.store.members import read_warp
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen
 from embryodb.text import counted
@@ -63,7 +64,8 @@ def plot_warps(
 
 
 def _read_clock(snapshot: Snapshot, specimen: str, target: str) -> Clock:
-    knots = snapshot.read("time_warps", specimen, target=target)
-    own, canonical = knots["time"].to_numpy(), knots["target_time"].to_numpy()
+    warp = read_warp(snapshot, specimen, target)
+    assert warp
+    own, canonical = warp.time, warp.target
     pace, start = np.polyfit(own, canonical, 1)
     return Clock(specimen, own, canonical, pace, canonical - pace * own - start)

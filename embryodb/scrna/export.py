@@ -16,9 +16,10 @@ from embryodb.scrna import stored
 from embryodb.scrna.stains import read_stains, rows_at
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.genes import measured_genes
+from embryodb.store.members import read_variation
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
-from embryodb.text import FORMULA
+from embryodb.text import inert
 
 Time = str | float | None
 
@@ -32,9 +33,8 @@ def write_h5ad(
     rows = np.arange(len(lineage)) if whole else rows_at(snapshot, specimen, lineage, time, genes)
     stains = read_stains(snapshot, specimen, lineage, rows, genes)
     basis = pd.DataFrame({"basis": np.where(stains.expressed, "states", "scores")}, index=genes)
-    cells = _annotated(
-        snapshot, specimen, lineage, rows, np.where(stains.expressed, stains.state, stains.score), basis
-    )
+    values = np.where(stains.expressed, stains.state, stains.score)
+    cells = _annotated(snapshot, specimen, lineage, rows, values, basis)
     cells.layers["marker"] = stains.markers
     if any(stains.expressed):
         cells.layers["probability"], cells.layers["evidence"] = stains.probability, stains.evidence
@@ -65,10 +65,8 @@ def write_imputed(
         if missing := [gene for gene in genes if gene.lower() not in set(lower.to_pylist())]:
             raise EmbryoDBError(f"No gene {listing(missing)} was mapped onto {specimen}. Check the spelling.")
         levels = levels.filter(pc.is_in(lower, pa.array([gene.lower() for gene in genes])))
-    rows, names = (
-        lineage.rows_of(coupling["nucleus"].to_numpy()),
-        pd.DataFrame(index=levels["gene"].to_pylist()),
-    )
+    rows = lineage.rows_of(coupling["nucleus"].to_numpy())
+    names = pd.DataFrame(index=levels["gene"].to_pylist())
     cells = _annotated(snapshot, specimen, lineage, rows, stored.imputed(coupling, levels), names)
     cells.obs["support"] = coupling["support"].to_numpy()
     for annotation, best in labels.to_pandas().query("rank == 1").set_index("cell").groupby("annotation"):
@@ -84,19 +82,15 @@ def write_novosparc(
     """A folder of three tables with a row for each cell of one moment: locations, markers and who they are."""
     lineage, genes = read_lineage(snapshot, specimen), measured_genes(snapshot, specimen, genes)
     rows = rows_at(snapshot, specimen, lineage, time, genes)
-    markers = pd.DataFrame(
-        read_stains(snapshot, specimen, lineage, rows, genes).markers, columns=_inert(genes)
-    )
+    stains = read_stains(snapshot, specimen, lineage, rows, genes)
+    markers = pd.DataFrame(stains.markers, columns=_inert(genes))
     known = markers.dropna(axis=1, how="all")
     places = pd.DataFrame(lineage.position[rows].astype(np.float32), columns=["xcoord", "ycoord", "zcoord"])
     cells = {"nucleus": lineage.nucleus[rows], "cell": lineage.cell[rows]}
     cells["name"] = _inert(lineage.cells.name[lineage.cell[rows]])
     out.mkdir()
-    for name, table in {
-        "geometry": places,
-        "atlas": known.fillna(known.mean()),
-        "cells": pd.DataFrame(cells),
-    }.items():
+    tables = {"geometry": places, "atlas": known.fillna(known.mean()), "cells": pd.DataFrame(cells)}
+    for name, table in tables.items():
         if table.shape[1]:
             table.to_csv(out / f"{name}.txt", sep="\t", index=False)
     left_out = [f"{gene}, which is not measured then" for gene in markers if gene not in known]
@@ -106,7 +100,7 @@ def write_novosparc(
 
 
 def _inert(texts: Sequence[str] | np.ndarray) -> np.ndarray:
-    return pc.replace_substring_regex(pa.array(texts, pa.string()), FORMULA, r"'\0").to_numpy(False)
+    return inert(pa.array(texts, pa.string())).to_numpy(False)
 
 
 def _annotated(
@@ -132,14 +126,10 @@ def _annotated(
         **({} if lineage.volume is None else {"volume": lineage.volume[rows]}),
     )
     found = AnnData(values.astype(np.float32), obs=obs, var=var, obsm={"spatial": lineage.position[rows]})
-    if len(spread := snapshot.read("canonical_positions", specimen)):
-        spread = spread.take(
-            np.argsort(lineage.rows_in(*(spread[c].to_numpy() for c in ("cell", "frame"))))[rows]
-        )
-        for name in ("n_embryos", "presence"):
-            found.obs[name] = spread[name].to_numpy()
-        entries = [spread["cov_" + "".join(sorted(a + b))].to_numpy() for a in "xyz" for b in "xyz"]
-        found.obsm["covariance"] = np.column_stack(entries)
+    if about.kind == "canonical":
+        variation = read_variation(snapshot, specimen, lineage)
+        found.obsm["covariance"] = variation.pop("covariance")[rows].reshape(-1, 9)
+        found.obs = found.obs.assign(**{name: values[rows] for name, values in variation.items()})
     if len(rows) == len(lineage):
         later = np.flatnonzero(lineage.predecessor >= 0)
         links = (np.ones(len(later), np.float32), (lineage.predecessor[later], later))

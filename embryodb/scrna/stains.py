@@ -6,7 +6,7 @@ import numpy as np
 
 from embryodb.errors import EmbryoDBError
 from embryodb.lineage.model import Floats, Ints, Lineage
-from embryodb.query.session import Session, user_errors
+from embryodb.query.resolving import rows_at_time
 from embryodb.spec import Key
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.genes import STATES, VALUES, is_expressed, read_states, read_values
@@ -58,7 +58,7 @@ def rows_at(
     if not len(lineage):
         raise EmbryoDBError(f"{specimen} has no nuclei yet. Segment it first.")
     if time is not None:
-        return lineage.rows_at(_frame_at(snapshot, specimen, lineage, time))
+        return rows_at_time(snapshot, specimen, lineage, time)
     frames = np.unique(lineage.frame)
     if len(frames) > 1:
         stains = read_stains(snapshot, specimen, lineage, np.arange(len(lineage)), genes)
@@ -70,16 +70,3 @@ def rows_at(
             "Give --time with the stage that was sequenced."
         )
     return lineage.rows_at(frames[0])
-
-
-def _frame_at(snapshot: Snapshot, specimen: str, lineage: Lineage, time: str | float) -> int:
-    query = """SELECT f.frame, f.fault, s.kind = 'fixed' AND abs(s.stage - minutes($time)) < 0.5
-        FROM _frame($specimen, $time) f, _stored_specimens($specimen) s"""
-    with user_errors():
-        found = Session(snapshot).relation(query, {"specimen": specimen, "time": str(time)})
-        frame, fault, is_its_stage = found.fetchall()[0]
-    if is_its_stage:
-        return int(lineage.frame[0])
-    if fault:
-        raise EmbryoDBError(fault)
-    return frame

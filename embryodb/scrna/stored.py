@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from embryodb.arrays import places
 from embryodb.lineage.model import Floats, Texts
 from embryodb.scrna.arrays import blocks, group_means
 from embryodb.scrna.mapping import Mapping
@@ -73,7 +74,7 @@ def label_columns(mapping: Mapping, annotations: dict[str, Texts], by_cell: dict
             | {
                 "annotation": np.full(len(rows), annotation, object),
                 "label": names[shares.col[kept]],
-                "rank": np.arange(len(rows)) - np.searchsorted(rows, rows) + 1,
+                "rank": places(rows) + 1,
                 "probability": np.minimum(shares.data[kept] * mapping.support[rows], 1),
             }
         )

@@ -17,14 +17,13 @@ from embryodb.errors import EmbryoDBError, listing
 from embryodb.formats import gltf, gltf_writer
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Ints
-from embryodb.scrna.stains import rows_at
+from embryodb.query.resolving import rows_at_time
 from embryodb.spec.tables.expression import EVIDENCE
-from embryodb.store.genes import measured_genes
+from embryodb.store.genes import is_expressed, measured_genes, read_states, read_values
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage
 from embryodb.text import counted
 from embryodb.viewer import palettes, tree
-from embryodb.viewer.measures import gene_scores, gene_states
 from embryodb.viewer.meshing import sphere
 from embryodb.viewer.shapes import frame_meshes
 from embryodb.viewer.sizes import drawn_radii
@@ -59,9 +58,11 @@ def export_meshes(
 
 
 def _rows(snapshot: Snapshot, specimen: str, lineage: Lineage, time: str | float | None) -> Ints:
-    if time is None and len(lineage):
+    if not len(lineage):
+        raise EmbryoDBError(f"{specimen} has no nuclei yet. Segment it first.")
+    if time is None:
         return lineage.rows_at(lineage.frame.max())
-    if not len(rows := rows_at(snapshot, specimen, lineage, time, [])):
+    if not len(rows := rows_at_time(snapshot, specimen, lineage, time)):
         raise EmbryoDBError(f"{specimen} has no nuclei at time {time}. Give another --time.")
     return rows
 
@@ -86,11 +87,11 @@ def _colours(
         return [(*palettes.CATEGORIES, palettes.NEUTRAL)[index] for index in founder]
     on = np.zeros(len(rows))
     for bit, gene in enumerate(measured_genes(snapshot, specimen, genes)):
-        if snapshot.parts("expression_spans", specimen, gene=gene):
-            known = gene_states(snapshot, specimen, lineage, gene)
-            state = np.where(known["evidence"] == EVIDENCE.index("prior"), np.nan, known["state"])
+        if is_expressed(snapshot, specimen, gene):
+            known = read_states(snapshot, specimen, lineage, gene)
+            state = np.where(known.evidence == EVIDENCE.index("prior"), np.nan, known.state)
         else:
-            state = np.round(gene_scores(snapshot, specimen, lineage, gene))
+            state = np.round(read_values(snapshot, specimen, lineage, gene, "score"))
         on += 2**bit * state[rows]
     return [palettes.MISSING if np.isnan(bits) else palettes.GENES[int(bits)] for bits in on]
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from embryodb.atlas import AtlasLike, open
+from embryodb.options import several
 from embryodb.store.outputs import new_output
 from embryodb.text import bytes_text, counted
 from embryodb.viewer.server import Server
@@ -42,7 +43,7 @@ def view(
         browser: Whether to open the page. Its address is printed in any case.
     """
     snapshot = open(atlas).snapshot
-    site = Site(snapshot, [specimen] if isinstance(specimen, str) else specimen, served=out is None)
+    site = Site(snapshot, several(specimen), served=out is None)
     if out is not None:
         out = Path(out).expanduser().absolute()
         with new_output(out, snapshot, folder=True) as staged:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from embryodb.formats.outgoing import is_flat
+from embryodb.geometry import scale_of
 from embryodb.imaging.stored import attributes_of, stored_levels
 from embryodb.lineage.model import Floats, Ints
 from embryodb.registration.transforms import Transform
+from embryodb.store.genes import STATES, VALUES
+from embryodb.store.members import best_matches, read_variation, read_warp
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
 from embryodb.viewer import measures, tree
@@ -33,13 +35,12 @@ class SpecimenContent:
         self.images = stored_levels(snapshot, name)
         self.genes = {
             kind: sorted((part["gene"] for part in snapshot.parts(table, name)), key=str.lower)
-            for kind, table in (("inferred", "expression_spans"), ("measured", "expression_values"))
+            for kind, table in (("inferred", STATES), ("measured", VALUES))
         }
         nuclei, cells = (bool(stored_levels(snapshot, name, masks)) for masks in ("nuclei", "cells"))
         shapes = {"nuclei": nuclei or cells or snapshot.parts("meshes", name), "cells": nuclei and cells}
         self.meshes = [shape for shape, there in shapes.items() if there]
-        order = np.argsort(self.lineage.frame, kind="stable")
-        self.rows = np.split(order, np.searchsorted(self.lineage.frame[order], self.lineage.frames[1:]))
+        self.rows = self.lineage.rows_by_frame()
 
     @cached_property
     def files(self) -> dict[str, Callable[[], object]]:
@@ -94,7 +95,7 @@ class SpecimenContent:
 
     @cached_property
     def _spread(self) -> Floats:
-        return measures.covariances(self.snapshot, self.name, self.lineage)
+        return read_variation(self.snapshot, self.name, self.lineage)["covariance"]
 
     @cached_property
     def _pose(self) -> Content:
@@ -108,7 +109,7 @@ class SpecimenContent:
         else:
             points = self.lineage.position[:: len(self.lineage) // 50_000 + 1]
             margin = float(np.median(drawn_radii(self.lineage, max(self.rows, key=len))))
-            if len(points) > 3 and not is_flat(self.lineage):
+            if len(points) > 3 and not self.lineage.is_flat:
                 axes = np.linalg.eigh(np.cov(points.T))[1][:, ::-1]
                 axes[:, 2] = np.cross(axes[:, 0], axes[:, 1])
         low, high = np.quantile(points @ axes, [0.0002, 0.9998], axis=0)
@@ -133,11 +134,11 @@ class SpecimenContent:
         }
         for target, number in self.targets.items():
             if transform := self._transforms[target].get(frame):
-                scale = abs(np.linalg.det(transform.matrix)) ** (1 / 3)
+                scale = scale_of(transform.matrix)
                 moved = transform.apply(position) if len(rows) else position
                 content["moved"][number] = {
                     "position": coarse(moved, max(self._pose["size"]) * scale),
-                    "scale": float(scale),
+                    "scale": scale,
                 }
         if self.about.kind == "canonical":
             content["axes"] = self._rounded(measures.ellipsoid_axes(self._spread[rows]))
@@ -155,20 +156,13 @@ class SpecimenContent:
 
     def _matches(self, target: str) -> Content:
         """Each cell's best match with its probability, and each frame's time in the target."""
-        matches, warp, outcome = (
-            self.snapshot.read(table, self.name, target=target)
-            for table in ("matches", "time_warps", "registrations")
-        )
-        best, count = matches.filter(matches["rank"].to_numpy() == 1), len(self.lineage.cells)
-        cell, probability = np.full(count, -1), np.zeros(count)
-        cell[best["cell"]], probability[best["cell"]] = best["target_cell"], best["probability"]
-        if len(warp):
-            times = np.interp(
-                self.lineage.times, np.sort(warp["time"]), np.sort(warp["target_time"])
-            ).tolist()
+        best = best_matches(self.snapshot, self.name, target)
+        if warp := read_warp(self.snapshot, self.name, target):
+            times = warp(self.lineage.times).tolist()
         else:
+            outcome = self.snapshot.read("registrations", self.name, target=target)
             times = outcome["target_time"].fill_null(0).to_pylist()
-        return {"cell": cell, "probability": probability, "times": times}
+        return {"cell": best["target_cell"], "probability": best["probability"], "times": times}
 
     def _meshes(self, index: int, of: str) -> Content:
         """One mesh for the frame. `owner` is a vertex's place in the frame, or -1, -2 and so on in scenery."""

@@ -106,12 +106,8 @@ class Handler(BaseHTTPRequestHandler):
         token, slash, path = urlsplit(self.path).path.removeprefix("/").partition("/")
         own_host = host.partition(":")[0] in ("127.0.0.1", "localhost")  # a tunnel may change the port
         own_page = self.headers.get("Origin", f"http://{host}") == f"http://{host}"
-        if (
-            own_host
-            and own_page
-            and slash
-            and hmac.compare_digest(token.encode(), self.server.token.encode())
-        ):
+        own_token = hmac.compare_digest(token.encode(), self.server.token.encode())
+        if own_host and own_page and own_token and slash:
             return path
         self._reply(HTTPStatus.FORBIDDEN, "Open the whole address that `embryodb view` printed.")
         return None

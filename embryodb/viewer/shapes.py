@@ -38,9 +38,8 @@ def frame_meshes(
     meshes, scenery = _of_masks(snapshot, specimen, lineage, frame, vertices, of), []
     if snapshot.parts("meshes", specimen, name=str(frame)):
         table = snapshot.read("meshes", specimen, name=str(frame))
-        for row, entry in zip(
-            rows_of_source_ids(lineage, table["source_id"]), table.to_pylist(), strict=True
-        ):
+        rows = rows_of_source_ids(lineage, table["source_id"])
+        for row, entry in zip(rows, table.to_pylist(), strict=True):
             points, faces = (np.reshape(entry[column], (-1, 3)) for column in ("vertices", "faces"))
             mesh = Mesh(entry["name"], points, faces, entry["colour"])
             if row < 0 or lineage.frame[row] != frame:

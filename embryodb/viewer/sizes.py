@@ -1,9 +1,8 @@
 """How large to draw a nucleus that has no mesh."""
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from embryodb.formats.outgoing import is_flat
+from embryodb.geometry import radius_of, spacing_of
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats, Ints
 
@@ -14,12 +13,11 @@ def drawn_radii(lineage: Lineage, rows: Ints) -> Floats:
     """For the rows of one frame: the radius of each volume, or else one at which neighbours nearly touch."""
     points = np.unique(lineage.position[rows], axis=0)
     if len(points) > 1:
-        gap = np.median(KDTree(points).query(points[:: len(points) // 500 + 1], 2)[0][:, 1])
+        gap = spacing_of(points)
     else:
         gap = np.ptp(lineage.position[:: len(lineage) // 1000 + 1], axis=0).max() / 4 if len(rows) else 0
     usual = np.full(len(rows), CROWDING * gap or 1.0)
     if lineage.volume is None:
         return usual
-    volume = lineage.volume[rows]
-    radius = np.sqrt(volume / np.pi) if is_flat(lineage) else np.cbrt(volume * 3 / (4 * np.pi))
+    radius = radius_of(lineage.volume[rows], lineage.is_flat)
     return np.where(radius > 0, radius, usual)

@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from embryodb.arrays import means
+from embryodb.geometry import squares
 from embryodb.lineage import Cells, Lineage
+from embryodb.lineage.forest import end_children, levels_of
 from embryodb.lineage.model import Floats, Ints
 from embryodb.viewer.palettes import CATEGORIES
 
@@ -14,12 +17,10 @@ def tree_layout(cells: Cells) -> Floats:
     """Each cell's place across the tree: leaves at 0, 1, 2 and so on, and a mother midway over her daughters."""
     leaf = cells.subtree_end == np.arange(1, len(cells) + 1)
     place = np.cumsum(leaf) - 1.0
-    last_daughter = np.zeros(len(cells) + 1, int)
-    np.maximum.at(last_daughter, cells.parent, np.arange(len(cells)))
-    mothers = np.flatnonzero(~leaf)
-    mothers = mothers[np.argsort(-cells.generation[mothers])]
-    for level in np.split(mothers, np.flatnonzero(np.diff(cells.generation[mothers])) + 1):
-        place[level] = (place[level + 1] + place[last_daughter[level]]) / 2
+    daughters = end_children(cells.parent)
+    for level in reversed(levels_of(cells.parent)):
+        mothers = level[~leaf[level]]
+        place[mothers] = place[daughters[mothers]].mean(axis=1)
     return place
 
 
@@ -61,10 +62,8 @@ def variance_over_time(lineage: Lineage, values: Floats, founder: Ints) -> tuple
     _, group = np.unique(founder[lineage.cell[known]] * count + frame, return_inverse=True)
 
     def around_means_of(groups: Ints) -> Floats:
-        sizes = np.bincount(groups)[groups]
-        squares = sum((axis - np.bincount(groups, axis)[groups] / sizes) ** 2 for axis in values.T)
-        with np.errstate(invalid="ignore"):
-            return np.bincount(frame, squares, count) / np.bincount(frame, minlength=count)
+        centres = means(groups, values, groups.max(initial=0) + 1)
+        return means(frame, squares(values - centres[groups]), count)
 
     within = around_means_of(group)
     return within, (around_means_of(frame) - within).clip(0)

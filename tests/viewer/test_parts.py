@@ -6,6 +6,7 @@ import trimesh
 
 import embryodb
 from embryodb.lineage import build_lineage
+from embryodb.store.members import read_variation
 from embryodb.viewer import measures, tree
 from embryodb.viewer.meshing import label_meshes, sphere
 from tests.toys import random_links, rows, toy
@@ -51,7 +52,7 @@ def test_charts_agree_with_the_macros(study, depth):
 
 def test_stereotypy_and_ellipsoids_agree_with_the_tables(study):
     snapshot, lineage = embryodb.open(study).snapshot, embryodb.open(study).lineage("canonical")
-    covariance = measures.covariances(snapshot, "canonical", lineage)
+    covariance = read_variation(snapshot, "canonical", lineage)["covariance"]
     theirs = rows(study, "SELECT sqrt(position_variance) FROM stereotypy('canonical') WHERE level = 'cell'")
     ours = measures.stereotypy(snapshot, "canonical", lineage, covariance)["spread"]
     np.testing.assert_allclose(ours, np.array(theirs, float)[:, 0], rtol=1e-4)
