@@ -32,28 +32,30 @@ def atlas_of(case, tracked=True):
     return atlas
 
 
+def crowd():
+    """One frame of a million nuclei."""
+    position = np.random.default_rng(0).uniform(0, [1500, 600, 600], (1_000_000, 3))
+    lineage = build_lineage(frame=np.zeros(len(position)), position=position)
+    return store(Path(FOLDER.name, "crowd.atlas"), {"embryo": lineage})
+
+
 def first_picture():
     yield "Movie", "Nuclei", "Cells", "Nuclei shown", "Loaded (MB)", "Next frame (kB)", "Draw calls"
     weigh = "performance.getEntries().reduce((sum, entry) => sum + (entry.transferSize ?? 0), 0)"
+    atlases = {case: atlas_of(case) for case in CASES}
+    atlases |= {"Large, not tracked": atlas_of("Large", False), "One frame": crowd()}
     with chromium() as browser:
-        for case, tracked in (("Small", True), ("Large", True), ("Large", False)):
-            lineage = embryodb.open(atlas_of(case, tracked)).lineage("embryo")
-            with serving(atlas_of(case, tracked)) as server, browser.new_page() as page:
+        for name, atlas in atlases.items():
+            lineage = embryodb.open(atlas).lineage("embryo")
+            with serving(atlas) as server, browser.new_page() as page:
                 page.goto(server.url, timeout=120_000)
                 first, shown = settle(page).evaluate(weigh), page.evaluate("page.moment.main.count")
-                page.keyboard.press("ArrowLeft")
-                step = settle(page).evaluate(weigh) - first
                 calls = page.get_attribute("#embryo", "data-draw-calls")
-            name = case if tracked else f"{case}, not tracked"
-            yield (
-                name,
-                f"{len(lineage):,}",
-                f"{len(lineage.cells):,}",
-                f"{shown:,}",
-                first / 1e6,
-                step / 1e3,
-                calls,
-            )
+                if len(lineage.frames) > 1:
+                    page.keyboard.press("ArrowLeft")
+                step = settle(page).evaluate(weigh) - first
+            counts = (f"{count:,}" for count in (len(lineage), len(lineage.cells), shown))
+            yield name, *counts, first / 1e6, step / 1e3, calls
 
 
 def speed_page():

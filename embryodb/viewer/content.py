@@ -16,11 +16,12 @@ from embryodb.store.members import best_matches, read_variation, read_warp
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
 from embryodb.viewer import measures, tree
-from embryodb.viewer.packing import coarse
-from embryodb.viewer.shapes import frame_meshes, level_within
+from embryodb.viewer.packing import Lengths
+from embryodb.viewer.shapes import frame_meshes
 from embryodb.viewer.sizes import drawn_radii
+from embryodb.viewer.slices import greys, grid_of, sliced_level
 
-IMAGE_VOXELS = 2**23  # of one channel of one frame
+SAMPLE = 100_000  # nuclei; of a fuller frame, the page at first loads and draws about this many
 MESH_VERTICES = 80_000  # of one frame
 OBLIQUE = Rotation.from_euler("YX", [25, -18], degrees=True).as_matrix()  # so that all three slices show
 
@@ -56,11 +57,16 @@ class SpecimenContent:
         files["variance"] = partial(measures.variances, self.lineage, self.lineage.position)
         for index in range(len(self.lineage.frames)):
             files[f"frame-{index}"] = partial(self._frame, index)
+            if self._is_sampled(index):
+                files[f"sample-{index}"] = partial(self._frame, index, sample=True)
             for shape in self.meshes:
                 files[f"{shape}-{index}"] = partial(self._meshes, index, shape)
             for channel in range(self.images[0].shape[1] if self.images else 0):
                 files[f"image-{index}-{channel}"] = partial(self._pixels, index, channel)
         return files
+
+    def _is_sampled(self, index: int) -> bool:
+        return len(self.rows[index]) > 1.5 * SAMPLE
 
     def _specimen(self) -> Content:
         lineage, cells, canonical = self.lineage, self.lineage.cells, self.about.kind == "canonical"
@@ -72,6 +78,7 @@ class SpecimenContent:
             "frames": lineage.frames.tolist(),
             "times": lineage.times.tolist(),
             "counts": list(map(len, self.rows)),
+            "sampled": list(map(self._is_sampled, range(len(self.rows)))),
             "pose": self._pose,
             "genes": self.genes,
             "meshes": self.meshes,
@@ -119,11 +126,14 @@ class SpecimenContent:
             "turn": Rotation.from_matrix(axes).as_quat().tolist(),
         }
 
-    def _rounded(self, lengths: Floats) -> Floats:
-        return coarse(lengths, max(self._pose["size"]))
+    def _rounded(self, lengths: Floats, scale: float = 1) -> Lengths:
+        return Lengths(lengths, max(self._pose["size"]) * scale)
 
-    def _frame(self, index: int) -> Content:
+    def _frame(self, index: int, sample: bool = False) -> Content:
         rows, frame = self.rows[index], int(self.lineage.frames[index])
+        if sample:  # by cell, so that the same ones show in the next frame
+            chance = np.random.default_rng(0).random(len(self.lineage.cells))
+            rows = rows[chance[self.lineage.cell[rows]] < SAMPLE / len(rows)]
         position, radius = self.lineage.position[rows], drawn_radii(self.lineage, rows)
         content: Content = {
             "row": rows,
@@ -136,10 +146,7 @@ class SpecimenContent:
             if transform := self._transforms[target].get(frame):
                 scale = scale_of(transform.matrix)
                 moved = transform.apply(position) if len(rows) else position
-                content["moved"][number] = {
-                    "position": coarse(moved, max(self._pose["size"]) * scale),
-                    "scale": scale,
-                }
+                content["moved"][number] = {"position": self._rounded(moved, scale), "scale": scale}
         if self.about.kind == "canonical":
             content["axes"] = self._rounded(measures.ellipsoid_axes(self._spread[rows]))
         return content
@@ -180,19 +187,8 @@ class SpecimenContent:
         }
 
     def _image(self) -> Content:
-        """The grid of the level that the page slices, with each axis as x, y, z."""
-        image = level_within(self.images, IMAGE_VOXELS)
-        return {
-            "shape": list(image.shape[:1:-1]),
-            "spacing": image.spacing[::-1].tolist(),
-            "offset": image.offset[::-1].tolist(),
-            "channels": image.channels,
-            "nuclei": attributes_of(self.snapshot, self.name).get("nuclei_channel", 0),
-        }
+        nuclei = attributes_of(self.snapshot, self.name).get("nuclei_channel", 0)
+        return grid_of(sliced_level(self.images)) | {"nuclei": nuclei}
 
     def _pixels(self, index: int, channel: int) -> np.ndarray:
-        """Stretched to 8 bits between two far percentiles."""
-        volume = level_within(self.images, IMAGE_VOXELS).volume(int(self.lineage.frames[index]), channel)
-        volume = np.nan_to_num(volume.astype(np.float32), posinf=0, neginf=0)
-        low, high = np.percentile(volume.ravel()[:: volume.size // 100_000 | 1], [1, 99.9])
-        return (((volume - low) / (high - low or 1)).clip(0, 1) * 255).astype(np.uint8)
+        return greys(sliced_level(self.images).volume(int(self.lineage.frames[index]), channel))

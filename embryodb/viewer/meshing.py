@@ -9,6 +9,7 @@ from skimage.measure import marching_cubes
 
 from embryodb.lineage.model import Floats, Ints
 
+ROUND = 7  # steps across an object that make it look round; more are used only if its voxels have the detail
 BLUR = 0.6  # in steps of the coarser of the image's grid and the mesh's
 
 
@@ -18,7 +19,7 @@ def label_meshes(labels: Ints, spacing: Floats, steps: float) -> Iterator[tuple[
     Args:
         labels: As Z, Y, X. An object of a flat image becomes a thin slab.
         spacing: As Z, Y, X.
-        steps: Of the mesh across an object. A mesh has about four times their square in vertices.
+        steps: Of the mesh across an object, at most. A mesh has about four times their square in vertices.
     """
     values = np.union1d(labels[labels > 0], np.zeros(1, labels.dtype))
     if values[-1] > labels.size:  # `find_objects` makes a list as long as the greatest label
@@ -35,7 +36,8 @@ def label_meshes(labels: Ints, spacing: Floats, steps: float) -> Iterator[tuple[
 
 def _surface(mask: np.ndarray, spacing: Floats, steps: float, flat: bool) -> tuple[Floats, Ints]:
     sides = (mask.shape * spacing)[int(flat) :]
-    step = np.prod(sides) ** (1 / len(sides)) / steps
+    across = np.prod(sides) ** (1 / len(sides))
+    step = max(across / steps, min(across / ROUND, spacing[int(flat) :].min()))
     spacing = np.array([step if flat else spacing[0], *spacing[1:]])
     stride = step / spacing
     blur = BLUR * np.maximum(stride, 1)

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import embryodb
+from embryodb.lineage import build_lineage
 from embryodb.viewer import palettes
 from tests.toys import add, files_of, rows, toy
 from tests.viewer.browsing import CHROMIUM, chromium, serving, settle
@@ -209,3 +210,19 @@ def test_a_dropped_image_is_segmented_and_the_atlas_left_alone(visit, toy_atlas)
         page.wait_for_url("**dropped**", timeout=120_000)
         assert "6 nuclei" in settle(page).inner_text("#captions") and page.is_checked("#show-z")
     assert files_of(toy_atlas) == before
+
+
+def test_a_very_full_frame_is_sampled_until_all_is_asked_for(visit, tmp_path, monkeypatch):
+    monkeypatch.setattr("embryodb.viewer.content.SAMPLE", 40)
+    position = np.random.default_rng(0).normal([-5000, 0, 900], 30, (200, 3))
+    add(tmp_path / "a.atlas", "larva", build_lineage(frame=np.zeros(200), position=position))
+    with serving(tmp_path / "a.atlas") as server:
+        page = visit(server.url)
+        shown = page.evaluate("page.moment.main.count")
+        assert 25 < shown < 55 and f"{shown} of 200 nuclei" in page.inner_text("#captions")
+        page.check("#all")
+        page = visit(settle(page).url)
+        assert " of " not in page.inner_text("#captions")
+        np.testing.assert_allclose(
+            page.evaluate("[...page.moment.main.position]"), position.ravel(), atol=0.02
+        )

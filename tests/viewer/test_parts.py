@@ -9,6 +9,7 @@ from embryodb.lineage import build_lineage
 from embryodb.store.members import read_variation
 from embryodb.viewer import measures, tree
 from embryodb.viewer.meshing import label_meshes, sphere
+from embryodb.viewer.slices import greys
 from tests.toys import random_links, rows, toy
 
 
@@ -88,3 +89,18 @@ def test_a_flat_label_is_a_slab_on_its_image():
     np.testing.assert_allclose(
         [vertices.min(axis=0), vertices.max(axis=0)], [[9.5, 4.5, 0], [27.5, 14.5, 0]], atol=0.9
     )
+
+
+def test_a_mesh_is_no_finer_than_its_voxels():
+    ball = (np.linalg.norm(np.indices((9, 9, 9)) - 4, axis=0) < 3).astype(np.uint8)
+    [(_, vertices, _)] = label_meshes(ball, np.ones(3), 24)
+    assert 150 < len(vertices) < 400
+
+
+def test_slices_lose_no_more_than_their_noise():
+    ramp = np.linspace(0, 1000, 20_000).reshape(2, 100, 100)
+    assert len(np.unique(greys(ramp))) == 256
+    noisy = ramp + np.random.default_rng(0).normal(0, 20, ramp.shape)
+    shown = greys(noisy).ravel()
+    assert len(np.unique(shown)) < 70
+    assert np.corrcoef(shown, noisy.ravel())[0, 1] > np.corrcoef(ramp.ravel(), noisy.ravel())[0, 1] ** 0.2

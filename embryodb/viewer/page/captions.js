@@ -36,7 +36,7 @@ function showCaptions(moment) {
       ? ["not filmed or registered at this time"]
       : [
           specimen.kind === "fixed" ? "fixed" : specimen.times.length > 1 && specimen.time(index),
-          counted(count, "nucleus", "nuclei"),
+          (side.sampled ? `${figure(count)} of ` : "") + counted(specimen.counts[index], "nucleus", "nuclei"),
           matches && `${figure(clock[index])} ${moment.reference.timeUnit} in ${moment.reference.name}`,
           isBackdrop(side, moment) && `as glass, with ${counted(moment.matchCount, "match", "matches")}`,
           side === moment.other && !moment.aligned && "not aligned",

@@ -53,6 +53,8 @@ function showControls(moment) {
   fill("surface", named(SURFACES), moment.surface);
   $("size").value = view.number("size", 1);
   $("size").parentElement.hidden = moment.shape !== "spheres";
+  $("all").checked = Boolean(view.text("all"));
+  $("all").parentElement.hidden = !moment.sides.some((side) => side.specimen.sampled[side.index]);
   $("timeline").hidden = specimen.frames.length < 2;
   $("history").hidden = specimen.frames.length < 2 || !specimen.size;
   $("frame").max = specimen.frames.length - 1;
@@ -94,6 +96,7 @@ function watchControls() {
   for (const id of ["size", "gain", "x", "y", "z"]) $(id).oninput = () => change({ [id]: $(id).value });
   for (const axis of "xyz")
     $(`show-${axis}`).onchange = ({ target }) => change({ [axis]: target.checked ? $(axis).value : -1 });
+  $("all").onchange = ({ target }) => change({ all: target.checked ? 1 : null });
   $("frame").oninput = ({ target }) => goTo(target.valueAsNumber);
   $("genes").onchange = ({ target }) => toggleGene(target.value, target.checked);
   $("search").oninput = suggestNames;

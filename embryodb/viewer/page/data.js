@@ -47,13 +47,16 @@ async function unpack(packed) {
   );
 }
 
-function unpackArray({ $array, length }, planes) {
+function unpackArray({ $array, length, step, lag = 1 }, planes) {
   const array = new ARRAYS[$array](length);
   const bytes = new Uint8Array(array.buffer);
   const width = array.BYTES_PER_ELEMENT;
   for (let plane = 0; plane < width; plane++) {
     for (let at = 0; at < length; at++) bytes[at * width + plane] = planes[plane * length + at];
   }
-  if ($array === "int32") for (let at = 1; at < length; at++) array[at] += array[at - 1];
-  return array;
+  if ($array !== "int32") return array;
+  for (let at = 0; at < length; at++) {
+    array[at] = ((array[at] >>> 1) ^ -(array[at] & 1)) + (at < lag ? 0 : array[at - lag]);
+  }
+  return step ? new Float32Array(array).map((steps) => steps * step) : array;
 }

@@ -80,11 +80,13 @@ function chooseShape(moment) {
   moment.surface = view.choice("surface", SURFACES);
 }
 
-async function loadFrame(side, { aligned, reference, shape }) {
+/** Of a very full frame a sample will do, unless all is asked for or is needed to count a clone or matches. */
+async function loadFrame(side, { aligned, reference, shape, cell, layout }) {
   const { specimen, index } = side;
   const meshed = specimen.meshes.includes(shape);
+  side.sampled = specimen.sampled[index] && !(view.text("all") || meshed || cell >= 0 || layout === "overlay");
   [side.frame, side.mesh] = await Promise.all([
-    specimen.load(`frame-${index}`),
+    specimen.load(`${side.sampled ? "sample" : "frame"}-${index}`),
     meshed && specimen.load(`${shape}-${index}`),
   ]);
   const placed =
