@@ -3,7 +3,7 @@
 import logging
 from dataclasses import astuple, dataclass, fields, replace
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.errors import EmbryoDBError
 from embryodb.lineage import Lineage
+from embryodb.options import require_choice
 from embryodb.registration.identify import Failure, Kind, Mirror, identify
 from embryodb.registration.nuclei import Nuclei, check_cloud
 from embryodb.registration.search import Models
@@ -70,8 +71,7 @@ def register(
     """
     options = {"method": method, "mirror": mirror, "transform": transform}
     for (option, value), kind in zip(options.items(), (Method, Mirror, Kind), strict=True):
-        if value not in get_args(kind):
-            raise EmbryoDBError(f"There is no {option} {value!r}. Choose from {', '.join(get_args(kind))}.")
+        require_choice(f"--{option}", value, kind)
     if bool(model) != method.startswith("dgmc"):
         raise EmbryoDBError(
             "The dgmc methods, and only they, take --model: a file from `embryodb train match`."

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from embryodb.geometry import is_mirror
 from embryodb.lineage.model import Floats, Ints
 from embryodb.registration.clues import Clues
 from embryodb.registration.deformation import Deformation
@@ -54,7 +55,7 @@ class Fit:
 
     @property
     def mirrored(self) -> bool:
-        return bool(np.linalg.det(self.pose[:3]) < 0)
+        return is_mirror(self.pose[:3])
 
     def run(self, blurs: Iterable[float], settle: int = 0) -> Self:
         """Take a step for each blur, an extra SD in spacings. Each is followed by `settle` cheap ones."""

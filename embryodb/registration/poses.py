@@ -4,12 +4,11 @@ With both clouds whitened, any affine map between them is close to a rotation, h
 squashed or its voxels scaled. Thousands of rotations are scored by looking up the target's density.
 """
 
-from functools import cache
-
 import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
+from embryodb.geometry import distinct_rotations, even_rotations
 from embryodb.lineage.model import Floats
 from embryodb.registration.kernels import density_scores
 from embryodb.registration.nuclei import Nuclei
@@ -19,7 +18,7 @@ from embryodb.registration.transforms import similarity_matrices
 GRID, REACH = 48, 3.6  # cells along each side of the density map, and its half-width in SDs
 SAMPLE = 600  # more points than this say no more about the shape
 ROTATIONS = 3000
-APART = np.radians(25)  # between distinct poses
+APART = 25  # degrees between distinct poses
 
 
 def starting_poses(points: Floats, template: Template, hand: int, count: int) -> list[tuple[float, Floats]]:
@@ -35,17 +34,17 @@ def starting_poses(points: Floats, template: Template, hand: int, count: int) ->
         total = density_scores(white, flat, field) - strain(whiten @ flat @ shape)
         return total.reshape(turns.shape[:-2])
 
-    turns = _even_rotations(ROTATIONS)
-    turns = _distinct(turns, score(turns), 3 * count)[0]
+    turns = even_rotations(ROTATIONS)
+    turns = turns[distinct_rotations(turns, score(turns), APART, 3 * count)]
     for degrees in (8, 5, 3, 1.5):
         steps = Rotation.from_rotvec(np.r_[[np.zeros(3)], np.eye(3), -np.eye(3)] * degrees, degrees=True)
         for _ in range(2):
             tried = turns[:, None] @ steps.as_matrix()
             turns = tried[np.arange(len(tried)), score(tried).argmax(axis=1)]
-    turns, scores = _distinct(turns, score(turns), count)
+    turns = turns[distinct_rotations(turns, score(turns), APART, count)]
     return [
         (s, np.r_[linear, [middle - centre @ linear]])
-        for s, linear in zip(scores, whiten @ turns @ shape, strict=True)
+        for s, linear in zip(score(turns), whiten @ turns @ shape, strict=True)
     ]
 
 
@@ -81,22 +80,3 @@ def _density(white: Floats, weight: Floats) -> Floats:
     width = max(0.4 * (47 / weight.sum()) ** (1 / 3), 0.13)
     density = gaussian_filter(counts, width * GRID / 2 / REACH, mode="constant", truncate=3)
     return np.log(0.3 + density * counts.sum() / (density**2).sum())
-
-
-@cache
-def _even_rotations(count: int) -> Floats:
-    """Rotations spread evenly, on Alexa's super-Fibonacci spiral."""
-    step = np.arange(count) + 0.5
-    inner, outer = np.sqrt(step / count), np.sqrt(1 - step / count)
-    first, second = 2 * np.pi * step / np.sqrt(2), 2 * np.pi * step / 1.533751168755204
-    parts = inner * np.sin(first), inner * np.cos(first), outer * np.sin(second), outer * np.cos(second)
-    return Rotation.from_quat(np.column_stack(parts)).as_matrix()
-
-
-def _distinct(turns: Floats, scores: Floats, count: int) -> tuple[Floats, Floats]:
-    """The best rotations, leaving out those close to a better one."""
-    flat, left, chosen = turns.reshape(-1, 9), scores.copy(), list[int]()
-    while len(chosen) < count and np.isfinite(left.max()):
-        chosen.append(int(left.argmax()))
-        left[flat @ flat[chosen[-1]] > 1 + 2 * np.cos(APART)] = -np.inf
-    return turns[chosen], scores[chosen]

@@ -4,16 +4,17 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from embryodb.arrays import places
 from embryodb.errors import EmbryoDBError
+from embryodb.geometry import moved
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats, Ints
-from embryodb.pooling.canonical import Mapped
-from embryodb.pooling.members import read_members
-from embryodb.pooling.motion import moved
+from embryodb.mapped import Mapped
 from embryodb.registration.identify import LEAST, Failure, Registration
 from embryodb.registration.nuclei import check_cloud
 from embryodb.registration.target import Member, Target
 from embryodb.spec import Key
+from embryodb.store.members import read_members
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import lineage_keys, read_lineage
 from embryodb.store.transaction import Transaction
@@ -122,4 +123,4 @@ def _candidates(found: Registration) -> tuple[Ints, Ints, Ints, Floats]:
     probability = np.r_[best[matched], pairs.data[other]].clip(0, 1)
     order = np.lexsort((-probability, row))
     row = row[order]
-    return row, cell[order], np.arange(len(row)) - np.searchsorted(row, row) + 1, probability[order]
+    return row, cell[order], places(row) + 1, probability[order]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from scipy import linalg, ndimage, sparse
 
 from embryodb.errors import EmbryoDBError
+from embryodb.geometry import affine, is_mirror, nearest_rotation
 from embryodb.lineage.model import Floats
 
 STEEPEST = 0.8  # a displacement whose slope stays below 1 cannot fold space, and inverts by iteration
@@ -62,7 +63,7 @@ class Transform:
 
     @property
     def mirrored(self) -> bool:
-        return bool(np.linalg.det(self.matrix) < 0)
+        return is_mirror(self.matrix)
 
     def apply(self, points: Floats) -> Floats:
         """Carry (n, 3) points into the target's space."""
@@ -112,18 +113,12 @@ def similarity_matrices(
     share = (weights / weights.sum(axis=-1, keepdims=True))[..., None]
     start, finish = ((share * points).sum(axis=-2, keepdims=True) for points in (source, target))
     centred = source - start
-    left, values, right = np.linalg.svd((share * (target - finish)).mT @ centred)
-    flip = np.sign(np.linalg.det(left @ right)) * (-1 if mirror else 1)
-    left[..., 2] *= flip[..., None]
-    values[..., 2] *= flip
-    linear = left @ right
+    together = (share * (target - finish)).mT @ centred
+    linear = nearest_rotation(together, mirror)
     if scale:
         spread = np.maximum((share * centred**2).sum(axis=(-2, -1)), 1e-300)
-        linear *= (values.sum(axis=-1) / spread)[..., None, None]
-    matrices = np.zeros((*source.shape[:-2], 4, 4))
-    matrices[..., :3, :] = np.concatenate([linear, finish.mT - linear @ start.mT], axis=-1)
-    matrices[..., 3, 3] = 1
-    return matrices
+        linear *= ((linear * together).sum(axis=(-2, -1)) / spread)[..., None, None]
+    return affine(linear, (finish - start @ linear.mT)[..., 0, :])
 
 
 def fit_similarity(
@@ -187,7 +182,11 @@ def fit_bspline(
     columns = np.ravel_multi_index(knots.reshape(-1, 3).T, shape)
     basis = sparse.csr_array((values, columns, np.arange(len(at) + 1) * 64), (len(at), shape.prod()))
     weighted = basis.T * (weights * weights.sum() / (weights @ weights))
-    normal, pull, bending = (weighted @ basis).toarray(), weighted @ (target - moved), _bending(shape)
+    normal, pull, bending = (
+        (weighted @ basis).toarray(),
+        weighted @ (target - moved),
+        _bending(*shape).toarray(),
+    )
     while True:
         coefficients = linalg.cho_solve(linalg.cho_factor(normal + stiffness * bending), pull)
         spline = Spline(origin, np.full(3, spacing), coefficients.reshape(*shape, 3))
@@ -218,7 +217,8 @@ def _spacing(extent: Floats, boxes: float) -> float:
     return float(((np.cumprod(np.sort(extent)[::-1]) / boxes) ** (1 / np.arange(1, 4))).max())
 
 
-def _bending(shape: np.ndarray) -> Floats:
+@lru_cache(16)
+def _bending(*shape: int) -> sparse.csr_array:
     """The quadratic form of squared second differences, with a little of the first to tame the edges."""
 
     def squared(*axes: int) -> sparse.csr_array:
@@ -226,4 +226,4 @@ def _bending(shape: np.ndarray) -> Floats:
         return reduce(sparse.kron, (sparse.csr_array(step.T @ step) for step in steps))
 
     second = sum(len({a, b}) * squared(a, b) for a, b in combinations_with_replacement(range(3), 2))
-    return (0.05 * (squared(0) + squared(1) + squared(2)) + second).toarray()
+    return (0.05 * (squared(0) + squared(1) + squared(2)) + second).tocsr()

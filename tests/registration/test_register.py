@@ -196,7 +196,7 @@ def test_degenerate_clouds_are_refused(tmp_path, points, message):
         (["live 1"], {"to": "canonical"}, "was pooled into"),
         (["live 0"], {"to": "live 0"}, "target itself"),
         ([], {"to": "live 0"}, "no fixed specimen"),
-        (["live 1"], {"to": "live 0", "method": "best"}, "no method 'best'"),
+        (["live 1"], {"to": "live 0", "method": "best"}, "--method cannot be 'best'"),
         (["live 1"], {"to": "live 0", "method": "dgmc"}, "--model"),
     ],
 )

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from embryodb.errors import EmbryoDBError
+from embryodb.geometry import spacing_of
 from embryodb.lineage.model import Floats, Ints
 
 FEWEST = 8
@@ -33,7 +34,7 @@ class Cloud:
             raise EmbryoDBError(f"The {what}'s nuclei lie in one plane. Check that its z was imported.")
         radius = float(np.linalg.norm(extents) / np.sqrt(len(points)))
         cloud = cls((points - centre) / radius, centre, radius)
-        if not cloud.spacing:
+        if np.isnan(cloud.spacing):
             raise EmbryoDBError(f"Most of the {what}'s nuclei are duplicates. Keep one row for each.")
         return cloud
 
@@ -47,7 +48,7 @@ class Cloud:
     @cached_property
     def spacing(self) -> float:
         """The median distance to the nearest neighbour."""
-        return float(np.median(self.tree.query(self.points, [2])[0]))
+        return spacing_of(self.points)
 
     @cached_property
     def axes(self) -> Floats:

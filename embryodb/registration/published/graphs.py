@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from embryodb.arrays import ranks
 from embryodb.lineage.model import Floats, Ints
 from embryodb.registration.published.clouds import Cloud, local_frames
 
@@ -58,10 +59,9 @@ def _nearest(cloud: Cloud) -> tuple[Ints, Floats]:
 
 def _touching(cloud: Cloud, contacts: Ints) -> tuple[Ints, Floats]:
     one, other = np.unique(np.vstack([contacts, contacts[:, ::-1]]), axis=0).T
-    order = np.lexsort((np.linalg.norm(cloud.points[one] - cloud.points[other], axis=1), one))
-    rank = np.arange(len(one)) - np.searchsorted(one, one)
+    rank = ranks(one, -np.linalg.norm(cloud.points[one] - cloud.points[other], axis=1))
     neighbours = np.full((len(cloud), NEIGHBOURS), -1)
-    neighbours[one[rank < NEIGHBOURS], rank[rank < NEIGHBOURS]] = other[order][rank < NEIGHBOURS]
+    neighbours[one[rank < NEIGHBOURS], rank[rank < NEIGHBOURS]] = other[rank < NEIGHBOURS]
     return np.maximum(neighbours, 0), (neighbours >= 0) * 1.0
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from operator import attrgetter
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from embryodb.errors import EmbryoDBError
 from embryodb.lineage.model import Floats, Ints
+from embryodb.options import require_torch
 from embryodb.registration.published.clouds import Cloud, giants
 from embryodb.registration.published.poses import axis_poses, ransac
 from embryodb.registration.published.refinement import FITS, Fit, assign, icp, misfit, pair_up, rematch
@@ -75,7 +75,7 @@ def match_clouds(
     else:
         if model is None:
             raise EmbryoDBError(f"The method {method} needs --model. Make one with `embryodb train match`.")
-        require_torch()
+        require_torch("Learned matching")
         from embryodb.registration.published.dgmc import load_network
 
         candidates, probability = load_network(model).candidates(ours, theirs, contacts, seed)
@@ -99,11 +99,6 @@ def match_clouds(
         (_finish(ours, theirs, pose, transform) for pose in poses), key=attrgetter("misfit")
     )
     return replace(best, rivals=rivals)
-
-
-def require_torch() -> None:
-    if not (find_spec("torch") and find_spec("safetensors")):
-        raise EmbryoDBError("Learned matching needs torch. Install it with `pip install 'embryodb[learn]'`.")
 
 
 def _beacons(

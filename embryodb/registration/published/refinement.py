@@ -3,10 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
+from embryodb.graphs import assigned
 from embryodb.lineage.model import Floats, Ints
 from embryodb.registration.published.clouds import Cloud
 from embryodb.registration.transforms import Transform, fit_affine, fit_bspline, fit_similarity
@@ -51,14 +50,10 @@ def trust(distance: Floats, fixed: Cloud) -> Floats:
 
 def assign(candidates: Ints, cost: Floats) -> Ints:
     """The one-to-one choice of least cost among each row's candidates. A row left out, as -1, costs 1."""
-    count, width = candidates.shape
-    spare = candidates.max() + 1
-    columns = np.column_stack([candidates, spare + np.arange(count)]).ravel()
-    # Whole numbers, because rounding errors can keep the solver from ending; and zero would mean no edge.
-    costs = np.rint(1e6 * np.column_stack([np.minimum(cost, 2), np.ones(count)])).ravel() + 1
-    graph = sparse.csr_array((costs, columns, np.arange(count + 1) * (width + 1)))
-    chosen = min_weight_full_bipartite_matching(graph)[1]
-    return np.where(chosen < spare, chosen, -1)
+    row, column = np.indices(candidates.shape)[0].ravel(), candidates.ravel()
+    kept, chosen = assigned(1 - cost.ravel(), row, column), np.full(len(candidates), -1)
+    chosen[row[kept]] = column[kept]
+    return chosen
 
 
 def pair_up(moved: Floats, fixed: Cloud) -> tuple[Ints, Floats]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.errors import EmbryoDBError
+from embryodb.options import require_torch
 from embryodb.registration.published.clouds import FEWEST, Cloud
-from embryodb.registration.published.methods import require_torch
 from embryodb.store.outputs import new_output
 from embryodb.store.specimens import read_lineage
 from embryodb.text import counted
@@ -61,7 +61,7 @@ def train_match(
             f"{snapshot.root}: no frame of these specimens has {FEWEST} nuclei or more in three dimensions. "
             "Import or name one that does."
         )
-    require_torch()
+    require_torch("Learned matching")
     from safetensors.torch import save
 
     from embryodb.registration.published.learning import accuracy_on_warps, learn
