@@ -3,6 +3,9 @@
 For each stored table T there is a macro `_stored_T(of_specimen := NULL, of_gene := NULL)`, which opens only
 the files that it needs, and a view T of all its rows unless `sql/T.sql` defines another. No specimen or gene
 name enters a statement: files are looked up by the names' MD5.
+
+That macro has two forms. The general one lists every file and filters the list, at a cost for each file. The direct
+one lists only the specimen's files, but DuckDB cannot bind it where the specimen or gene is a column.
 """
 
 import hashlib
@@ -43,8 +46,8 @@ def _text(name: str) -> str:
 class Catalog:
     """Hands out each definition once, after those that it uses. Views bind when made, which takes time."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
+    def __init__(self, manifest: Manifest, *, direct: bool = False) -> None:
+        self._manifest, self.direct = manifest, direct
         tables = TABLES.keys() | manifest["tables"].keys()
         self.public = sorted(name for name in _written() | tables if not name.startswith("_"))
         self._pending = {
@@ -69,6 +72,11 @@ class Catalog:
                 if not name.startswith("_files_"):
                     yield from self.define(_uses(statement))
                 yield statement
+
+    def switch(self) -> list[str]:
+        """Change to the other form of the `_stored_` macros. Gives anew those that were handed out."""
+        self.direct = not self.direct
+        return [self._stored(table) for table in TABLES if f"_stored_{table}" not in self._pending]
 
     def _statement(self, name: str) -> str:
         if name in _written():
@@ -104,16 +112,21 @@ class Catalog:
             return f"{head} SELECT {column_list(spec)} FROM {_scan(table)};"
         by_gene = "gene" in spec.split
         key = "md5(of_specimen)" + " || coalesce(md5(lower(of_gene)), '')" * by_gene
-        path = "regexp_extract(_file, 'tables/[^/]+/[^/]+$')"
+        files = f"getvariable('_files_{table}')"
         tests = [
-            f"(of_specimen IS NULL OR list_contains(getvariable('_files_{table}')[{key}], {path}))",
             "(of_specimen IS NULL OR _specimen = of_specimen)",
             *["(of_gene IS NULL OR lower(_gene) = lower(of_gene))"] * by_gene,
         ]
         # Beside the arguments, the columns go by other names, or they would capture a caller's bare `specimen`.
         hidden = ", ".join(f'stored."{column.name}" AS _{column.name}' for column in spec.columns)
         shown = ", ".join(f'_{column.name} AS "{column.name}"' for column in spec.columns)
-        scan = f"SELECT {hidden}, stored.filename AS _file FROM {_scan(table)} stored"
+        if self.direct:  # where there is no such file, any other gives the columns
+            paths = f"coalesce({files}[coalesce({key}, 'all')], {files}['all'][:1])"
+            scan = f"SELECT {hidden} FROM {_read(paths)} stored"
+        else:
+            path = "regexp_extract(_file, 'tables/[^/]+/[^/]+$')"
+            tests.insert(0, f"(of_specimen IS NULL OR list_contains({files}[{key}], {path}))")
+            scan = f"SELECT {hidden}, stored.filename AS _file FROM {_scan(table)} stored"
         return f"{head} SELECT {shown} FROM (\nFROM ({scan})\nWHERE {' AND '.join(tests)});"
 
 
@@ -129,7 +142,11 @@ def _md5(name: str) -> str:
 
 
 def _scan(table: str, *options: str) -> str:
-    files = f"[getvariable('_root') || '/' || path FOR path IN getvariable('_files_{table}')['all']]"
+    return _read(f"getvariable('_files_{table}')['all']", *options)
+
+
+def _read(paths: str, *options: str) -> str:
+    files = f"[getvariable('_root') || '/' || _path FOR _path IN {paths}]"
     return f"read_parquet({', '.join([files, 'hive_partitioning = false', *options])})"
 
 

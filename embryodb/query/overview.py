@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 
 from embryodb.query.session import Session, user_errors
-from embryodb.spec import IMAGES, TABLES
+from embryodb.spec import IMAGES, TABLES, Part
 from embryodb.store.snapshot import Snapshot
 from embryodb.text import aligned, counted
 
@@ -89,7 +89,7 @@ def overview(session: Session, snapshot: Snapshot) -> Info:
                 "space": "µm" if space else "uncalibrated",
                 "time": _span(first, last, time, start) if kind != "fixed" else _stage(stage),
                 "genes": ", ".join(sorted(genes)) if len(genes) < 5 else f"{len(genes)} genes",
-                "images": ", ".join(part.get("name", "") for part in snapshot.parts(IMAGES, name)),
+                "images": ", ".join(map(_image, snapshot.parts(IMAGES, name))),
                 "matched to": matched.get(name, ""),
             }
         )
@@ -104,7 +104,12 @@ def _span(first: float | None, last: float | None, calibrated: bool, start: floa
     if first is None or last is None or not calibrated:
         return "uncalibrated"
     origin = "the first frame" if start is None else "fertilisation"
-    return f"{round(first, 2):g} to {round(last, 2):g} min from {origin}"
+    return f"{first:.5g} to {last:.5g} min from {origin}"
+
+
+def _image(part: Part) -> str:
+    name = part.get("name", "")
+    return f"{name} with masks" if name == "image" and part.get("attributes", {}).get("masks") else name
 
 
 def _stage(stage: float | None) -> str:

@@ -85,3 +85,36 @@ def test_no_join_is_made_on_the_specimen_alone(v1):
 
     found = list(joins(json.loads(rows(v1, query)[0][1])[0]))
     assert len(found) >= 4 and all(isinstance(keys, list) and len(keys) > 1 for keys in found)
+
+
+def test_macros_take_constants_and_columns_in_any_order(toy_atlas):
+    atlas = embryodb.open(toy_atlas)
+    direct = atlas.sql("FROM descendants('a', 'Aa')", output="relation")
+    with pytest.raises(EmbryoDBError, match="nothing"):
+        atlas.sql("SELECT nothing FROM descendants('a', 'Aa')")
+    each = "SELECT d.* FROM specimens s, descendants(s.specimen, 'Aa') d"
+    assert len(atlas.sql(f"CREATE TABLE once (x INT); CREATE TABLE kept AS {each}; FROM kept")) == 6
+    general = atlas.sql(each, output="relation")
+    assert len(atlas.sql("PIVOT cells ON fate USING count(*) GROUP BY specimen")) == 2
+    assert (len(direct.fetchall()), len(general.fetchall()), len(atlas.sql("-- none"))) == (3, 6, 1)
+
+
+@pytest.mark.parametrize(
+    ("query", "cure"),
+    [
+        ('FROM descendants("a", "Aa")', "single quotes: '"),
+        ("FROM descendants('a', 'AA')", "Did you mean 'Aa'"),
+    ],
+)
+def test_a_slip_in_a_name_gets_its_cure(toy_atlas, query, cure):
+    with pytest.raises(EmbryoDBError, match=cure):
+        embryodb.open(toy_atlas).sql(query)
+
+
+def test_python_and_sql_agree_on_the_best_known_names(v1):
+    atlas = embryodb.open(v1)
+    assert {part.get("target") for part in atlas.snapshot.parts("cell_names")} > {None}
+    for name in atlas.specimens:
+        cells = atlas.lineage(name).cells
+        in_sql = rows(v1, "SELECT name, given_name FROM cells WHERE specimen = ? ORDER BY cell", name)
+        assert list(zip(cells.name, cells.given_name, strict=True)) == in_sql

@@ -5,13 +5,17 @@ WITH asked AS (
         CASE WHEN typeof(of_cell) = 'VARCHAR' THEN of_cell::VARCHAR END AS _name,
         CASE WHEN typeof(of_cell) <> 'VARCHAR' THEN try_cast(of_cell AS INTEGER) END AS _number
 ), meant AS (
-    SELECT count(*) AS n, min(c.cell) AS cell, max(c.cell) AS last,
-        arg_min(c.subtree_end, c.cell) AS subtree_end, arg_min(c.root, c.cell) AS root
-    FROM _cells(of_specimen) c, asked WHERE c.name = asked._name OR c.cell = asked._number
+    SELECT count(c.exact) AS n, min(c.exact) AS cell, max(c.exact) AS last, min(c.name) AS close,
+        arg_min(c.subtree_end, c.exact) AS subtree_end, arg_min(c.root, c.exact) AS root
+    FROM (
+        SELECT c.name, c.subtree_end, c.root, CASE WHEN _name IS NULL OR c.name = _name THEN c.cell END AS exact
+        FROM _cells(of_specimen) c, asked WHERE lower(c.name) = lower(asked._name) OR c.cell = asked._number
+    ) c
 )
 SELECT meant.cell, meant.subtree_end, meant.root, coalesce(_fault, CASE
     WHEN meant.n = 0 THEN
-        concat('Specimen ''', _specimen, ''' has no cell ''', _text, '''. The table cells lists them.')
+        concat('Specimen ''', _specimen, ''' has no cell ''', _text, '''. ',
+            coalesce('Did you mean ''' || meant.close || '''?', 'The table cells lists them.'))
     WHEN meant.last >= meant.subtree_end THEN
         concat(meant.n, ' cells of ''', _specimen, ''' are named ''', _text, ''', among them ', meant.cell, ' and ',
             meant.last, '. Give the number of one.')
