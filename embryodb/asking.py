@@ -1,6 +1,7 @@
-"""The `sql` command: a query's result as a table, CSV, JSON or Parquet."""
+"""The `sql` command: a query's result as a table, CSV, TSV, JSON or Parquet."""
 
 import io
+import logging
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -11,14 +12,22 @@ import duckdb
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.errors import EmbryoDBError
+from embryodb.options import require_choice
 from embryodb.query.session import user_errors
-from embryodb.text import FORMULA, aligned
+from embryodb.store.outputs import new_output
+from embryodb.text import FORMULA, aligned, bytes_text
 
 TABLE_ROWS = 10_000
 
-Format = Literal["table", "csv", "json", "parquet"]
+Format = Literal["table", "csv", "tsv", "json", "parquet"]
 
-_SUFFIXES: dict[str, Format] = {".csv": "csv", ".json": "json", ".parquet": "parquet", ".txt": "table"}
+_SUFFIXES: dict[str, Format] = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".json": "json",
+    ".parquet": "parquet",
+    ".txt": "table",
+}
 
 
 @dataclass(frozen=True)
@@ -43,8 +52,9 @@ class Answer:
         with user_errors():
             if self.format == "table":
                 path.write_text(self._table() + "\n", encoding="utf-8")
-            elif self.format == "csv":
-                self._with_text(rf"regexp_replace({{}}, '{FORMULA}', '''\0')", "varchar").write_csv(str(path))
+            elif self.format in ("csv", "tsv"):
+                inert = self._with_text(rf"regexp_replace({{}}, '{FORMULA}', '''\0')", "varchar")
+                inert.write_csv(str(path), sep="," if self.format == "csv" else "\t")
             elif self.format == "json":
                 target = str(path).replace("'", "''")
                 self.relation.query("_answer", f"COPY _answer TO '{target}' (FORMAT json, ARRAY true)")
@@ -73,30 +83,36 @@ class Answer:
 
 
 def sql(
-    atlas: AtlasLike, query: str, *, format: Format | None = None, out: Path | None = None
+    atlas: AtlasLike,
+    query: str,
+    *,
+    format: Format | None = None,
+    out: Path | None = None,
+    replace: bool = False,
 ) -> Answer | None:
     """Answer a query in DuckDB's SQL. "SHOW TABLES" lists the tables.
 
     Args:
         query: The query.
         format: By default a table, or what the suffix of --out says.
-        out: A file to write in place of standard output. It is replaced if it exists.
+        out: A new file to write in place of standard output.
+        replace: Replace that file if it exists.
     """
     opened = open(atlas)
+    if format is not None:
+        require_choice("--format", format, Format)
     if out is None:
         if format == "parquet":
             raise EmbryoDBError("Parquet is not text: name a file with --out.")
         return Answer(opened.sql(query, output="relation"), format or "table")
-    out = Path(out).expanduser().resolve()
-    if out.is_relative_to(opened.snapshot.root) or out.is_dir() or not out.parent.is_dir():
-        raise EmbryoDBError(f"{out} cannot be written. Name a file in an existing folder outside the atlas.")
+    out = Path(out).expanduser()
     format = format or _SUFFIXES.get(out.suffix.lower())
     if format is None:
         raise EmbryoDBError(
             f"{out}: its suffix is none of {', '.join(_SUFFIXES)}. Change it, or give --format."
         )
-    answer = Answer(opened.sql(query, output="relation"), format)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".embryodb-") as folder:
-        answer.save(Path(folder, "answer"))
-        Path(folder, "answer").replace(out)
+    empty = out.is_file() and not out.stat().st_size
+    with new_output(out, opened.snapshot, replace=replace or empty) as staged:
+        Answer(opened.sql(query, output="relation"), format).save(staged)
+    logging.getLogger("embryodb").info("Wrote %s (%s).", out, bytes_text(out.stat().st_size))
     return None

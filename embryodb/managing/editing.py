@@ -10,6 +10,7 @@ from embryodb.atlas import AtlasLike, transaction
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.importing.calibration import in_micrometres, in_minutes
 from embryodb.importing.sample import Sample, parse
+from embryodb.options import several
 from embryodb.spec import TABLES
 from embryodb.store.specimens import Specimen, read_lineage, read_specimen, write_lineage, write_specimen
 from embryodb.store.transaction import Transaction
@@ -51,7 +52,7 @@ def annotate(
         for option, value in {**options, "voxel_size": voxel_size}.items()
         if value is not None
     }
-    own = dict(map(_own_column, [set] if isinstance(set, str) else set))
+    own = dict(map(_own_column, several(set)))
     if not specimens or not (given or own):
         raise EmbryoDBError(
             "Name the specimens and what to change, as in: annotate ATLAS embryo1 --temperature 20"
@@ -59,7 +60,7 @@ def annotate(
     with transaction(atlas, "annotate", {"specimens": specimens, **given, "set": own}) as run:
         for name in dict.fromkeys(specimens):
             _annotate(run, read_specimen(run.snapshot, name), given, own, rescale)
-    return f"Annotated {listing(specimens)}." if run.commit else "That is what the atlas already says."
+    return f"Annotated {listing(specimens)}." if run.changed else "That is what the atlas already says."
 
 
 def _own_column(entry: str) -> tuple[str, object]:

@@ -6,7 +6,8 @@ from typing import Any
 
 from embryodb.atlas import AtlasLike, open, transaction
 from embryodb.errors import EmbryoDBError, listing
-from embryodb.store.snapshot import kept_commits, open_snapshot
+from embryodb.store.history import kept_commits
+from embryodb.store.snapshot import open_snapshot
 from embryodb.text import aligned
 
 
@@ -53,5 +54,8 @@ def undo(atlas: AtlasLike, *, to: int | None = None) -> str:
             )
         earlier = open_snapshot(run.root, to)  # held, so that `gc` spares its files until the commit
         run.restore(earlier.manifest)
+        head = run.snapshot.manifest["commit"]
+        following = open(run.root).sql(f"FROM runs WHERE commit = {to + 1:d}", output="arrow").to_pylist()
     earlier.close()
-    return f"The atlas is as it was after commit {to}. To take that back: undo --to {run.snapshot.manifest['commit']}"
+    before = "".join(f", before {row['stage']} {listing(row['specimens'], 3)}".rstrip() for row in following)
+    return f"The atlas is as it was after commit {to}{before}. To take that back: undo --to {head}"

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from embryodb.atlas import AtlasLike, open
-from embryodb.managing.unresolved import unresolved_curation
 from embryodb.spec import IMAGES
 from embryodb.store.checking import Violation
 from embryodb.store.inspection import violations
+from embryodb.store.unresolved import unresolved_curation
 from embryodb.text import counted
 
 

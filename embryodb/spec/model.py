@@ -38,6 +38,8 @@ class Rule:
     name: str
     doc: str
     sql: str
+    distinct: tuple[str, ...] = ()  # it holds if no two rows agree in these columns
+    reference: Reference | None = None  # it holds if this does
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """What a run wants to change, and what that makes of a snapshot's parts."""
 
+import logging
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from embryodb.spec import TABLES, Key, Part
-from embryodb.store.snapshot import Parts
+from embryodb.store.snapshot import Parts, Snapshot
 
 PIPELINE = ("import", "segment", "track", "pool", "register", "express", "map-scrna")
 
@@ -15,6 +16,7 @@ class Changes:
     inputs: dict[Key, list[Key]] = field(default_factory=dict)  # of each part with new content
     guarded: set[Key] = field(default_factory=set)
     cleared: set[str] = field(default_factory=set)  # specimens
+    seen: dict[Key, object] = field(default_factory=dict)  # what `conflicts` compares with
 
     def apply(self, before: Parts) -> tuple[Parts, Parts]:
         """The parts after the changes, and the derived ones that the changes retire."""
@@ -27,15 +29,21 @@ class Changes:
                 parts[key] = {**parts[key], "absent": absent}
         return parts, {key: part for key, part in gone.items() if part.get("inputs")} | _retire(parts)
 
-    def conflicts(self, base: Parts, head: Parts) -> list[Key]:
-        """The keys, read or written, that another commit changed since `base`."""
+    def note(self, base: Parts) -> None:
+        """Remember how the keys that were read or written stood at the start."""
+        self.seen = {key: self._identity(base, key) for key in self.guarded | self.parts.keys()}
 
-        def identity(parts: Parts, key: Key) -> object:
-            # A correction may keep a part's id, but to write over it unseen would lose it.
-            part = parts.get(key)
-            return part and (part["id"], key in self.parts and part["run"])
+    def conflicts(self, head: Snapshot) -> list[str]:
+        """What another commit has changed since, or has first spelt in another way."""
+        genes = {part["gene"] for key in self.inputs if (part := self.parts[key]) and "gene" in part}
+        return [str(key) for key, was in self.seen.items() if self._identity(head.by_key, key) != was] + [
+            f"the spelling of {gene}" for gene in genes if head.genes.get(gene.lower(), gene) != gene
+        ]
 
-        return [key for key in self.guarded | self.parts.keys() if identity(head, key) != identity(base, key)]
+    def _identity(self, parts: Parts, key: Key) -> object:
+        # A correction may keep a part's id, but to write over it unseen would lose it.
+        part = parts.get(key)
+        return part and (part["id"], key in self.parts and part["run"])
 
     def _clears(self, key: Key) -> bool:
         if key.specimen not in self.cleared or key in self.parts:
@@ -67,10 +75,16 @@ def stages_to_rerun(retired: Parts) -> list[str]:
     return [stage for stage in PIPELINE if stage in stages]
 
 
-def steps_after(old: Part | None, stage: str, digest: str | None) -> dict[str, str]:
-    """The `steps` of a part that replaces another. A stage redoes itself and voids the stages after it."""
+def warn_of_retired(stages: list[str]) -> None:
+    if stages:
+        logging.getLogger("embryodb.retired").warning(
+            "Results that rested on the old data were retired. Run again: %s.", ", ".join(stages)
+        )
+
+
+def steps_kept(old: Part | None, stage: str) -> dict[str, str]:
+    """The `steps` that a part passes on to its successor. A stage redoes itself and voids the stages after it."""
     redone = PIPELINE[PIPELINE.index(stage) :] if stage in PIPELINE else (stage,)
-    kept = {
+    return {
         name: value for name, value in (old.get("steps", {}) if old else {}).items() if name not in redone
     }
-    return kept | ({stage: digest} if digest else {})

@@ -12,6 +12,7 @@ from embryodb.spec import TABLES, Key, Part, Rule, Table
 from embryodb.spec.manifest import key_of
 from embryodb.spec.rules import rules_of
 from embryodb.store.scan import column_list, connect, literal_path, no_rows
+from embryodb.store.screening import screen
 from embryodb.store.snapshot import Snapshot
 
 BATCH_ROWS = 4_000_000
@@ -35,13 +36,20 @@ class Violation:
 
 
 def broken_rules(
-    snapshot: Snapshot, changed: Collection[Key] | None = None, unreadable: Collection[Key] = ()
+    snapshot: Snapshot,
+    changed: Collection[Key] | None = None,
+    *,
+    unreadable: Collection[Key] = (),
+    sound: bool = True,
 ) -> list[Violation]:
     """Check every part, or only those whose validity the changed keys can affect.
 
-    What would need an unreadable part, which the snapshot must not list, is passed over.
+    Args:
+        unreadable: Parts that the snapshot no longer lists. What would need one is passed over.
+        sound: The files are as the manifest says, so large ones can be screened.
     """
     found = []
+    kept = screen(snapshot, snapshot.by_key if changed is None else changed) if sound else set()
     with connect(snapshot) as connection:
         views = _Views(snapshot, connection)
         for table in TABLES.values():
@@ -49,7 +57,9 @@ def broken_rules(
                 violation = Violation(f"{table.name}.{rule.name}", rule.doc)
                 blind = {key.specimen for key in unreadable if key.table in _mentioned(rule) - {table.name}}
                 parts = [
-                    part for part in _at_stake(snapshot, table, rule, changed) if not _is_of(part, blind)
+                    part
+                    for part in _at_stake(snapshot, table, rule, changed)
+                    if (part["path"], rule.name) not in kept and not _is_of(part, blind)
                 ]
                 for batch in _batches(snapshot, table, parts):
                     views.show(table, batch, _mentioned(rule))

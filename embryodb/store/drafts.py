@@ -13,10 +13,11 @@ from embryodb.store.snapshot import Parts, Snapshot
 
 
 class Drafts:
-    """Every file's name starts with the run's id, by which `gc` knows to spare it."""
+    """Every file's name starts with the id of a run whose lock is held, by which `gc` knows to spare it."""
 
-    def __init__(self, root: Path, run: str, stage: str) -> None:
+    def __init__(self, root: Path, run: str, stage: str, keeper: str | None = None) -> None:
         self._root, self._run, self._stage = root, run, stage
+        self._prefix = f"{keeper}-{run}" if keeper else run
         self._numbers = itertools.count()
         self._files: list[Path] = []
         self._moved: dict[Path, Path] = {}  # image groups, and where in a workspace they came from
@@ -72,7 +73,7 @@ class Drafts:
             delete(path)
 
     def _new_id(self) -> str:
-        return f"{self._run}-{next(self._numbers)}"
+        return f"{self._prefix}-{next(self._numbers)}"
 
     def _new_part(self, key: Key) -> Part:
         about = {

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from embryodb.store.files import delete
+from embryodb.store.history import is_abridged, kept_commits, snapshot_file
 from embryodb.store.locks import commit_lock, delete_unless_held, runs_under_way
 from embryodb.store.publishing import Script, write_script
-from embryodb.store.snapshot import kept_commits, parts_of, read_manifest, snapshot_file
+from embryodb.store.snapshot import parts_of, read_manifest
 
 RUN = "[0-9a-f]" * 12  # an image that a user put among ours has no such name, and is never ours to delete
 
@@ -17,11 +18,12 @@ def collect(root: Path, keep: int, script: Script) -> tuple[int, int, int]:
         head = read_manifest(root)
         commits = kept_commits(root)
         retained = [commit for commit in commits if commit <= head["commit"]][-keep:]
-        dropped = [
-            commit
-            for commit in commits
-            if commit not in retained and delete_unless_held(snapshot_file(root, commit))
-        ]
+        dropped, leant_on = [], False
+        for commit in (commit for commit in commits if commit not in retained):
+            if not leant_on and delete_unless_held(snapshot_file(root, commit)):
+                dropped.append(commit)
+            else:  # a reader holds it, or one that is told by how it differs from this
+                leant_on = is_abridged(root, commit)
         needed = set()
         for manifest in (head, *(read_manifest(root, commit) for commit in kept_commits(root))):
             needed |= {part.get("path") or part["link"] for part in parts_of(manifest).values()}

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from embryodb.spec.arrow import arrow_schema
 from embryodb.spec.manifest import MANIFEST_RULES, key_of
 from embryodb.store.checking import ROWS_SHOWN, Violation, broken_rules
 from embryodb.store.parquet import fingerprint
+from embryodb.store.screening import THREADS
 from embryodb.store.snapshot import Snapshot, with_parts
 
 Finding = tuple[str, dict[str, object]]  # a name in MANIFEST_RULES, and the offender
@@ -30,11 +32,15 @@ def violations(snapshot: Snapshot) -> list[Violation]:
         elif "path" in part and not _exists(snapshot, f"{snapshot.locate(part)}/zarr.json"):
             findings.append(("file", {"path": part["path"], "fault": "it has no zarr.json"}))
     unreadable: set[Key] = set()
-    for (table, _), keys in files.items():
-        found = list(_file_findings(snapshot, table, [snapshot.by_key[key] for key in keys]))
-        findings += found
-        if any(rule in ("file", "columns") for rule, _ in found):
-            unreadable.update(keys)
+
+    def inspect(keys: list[Key]) -> list[Finding]:
+        return list(_file_findings(snapshot, keys[0].table, [snapshot.by_key[key] for key in keys]))
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        for keys, found in zip(files.values(), pool.map(inspect, files.values()), strict=True):
+            findings += found
+            if any(rule in ("file", "columns") for rule, _ in found):
+                unreadable.update(keys)
 
     by_rule: dict[str, Violation] = {}
     for rule, row in findings:
@@ -45,7 +51,7 @@ def violations(snapshot: Snapshot) -> list[Violation]:
         snapshot.manifest, {key: part for key, part in snapshot.by_key.items() if key not in unreadable}
     )
     rest = Snapshot(snapshot.root, readable, filesystem=snapshot.filesystem)
-    return [*by_rule.values(), *broken_rules(rest, unreadable=unreadable)]
+    return [*by_rule.values(), *broken_rules(rest, unreadable=unreadable, sound=not findings)]
 
 
 def _manifest_findings(snapshot: Snapshot) -> Iterator[Finding]:
@@ -91,12 +97,14 @@ def _file_findings(snapshot: Snapshot, table: str, parts: list[Part]) -> Iterato
         ]:
             yield "rows", {**where, "rows": file.metadata.num_rows, "listed": sum(rows for _, rows in spans)}
         if table in TABLES:
-            yield from ((rule, where | row) for rule, row in _column_findings(table, file, parts))
+            yield from ((rule, where | row) for rule, row in _column_findings(table, content, file, parts))
     except (OSError, pa.ArrowException, EmbryoDBError) as error:
         yield "file", {**where, "fault": error}
 
 
-def _column_findings(table: str, file: pq.ParquetFile, parts: list[Part]) -> Iterator[Finding]:
+def _column_findings(
+    table: str, content: bytes, file: pq.ParquetFile, parts: list[Part]
+) -> Iterator[Finding]:
     spec, schema = TABLES[table], file.schema_arrow
     usable = True
     for field in arrow_schema(table):
@@ -108,16 +116,19 @@ def _column_findings(table: str, file: pq.ParquetFile, parts: list[Part]) -> Ite
             yield "types", {"column": field.name, "type": found, "expected": field.type}
     if not usable or not spec.split:
         return
-    rows = file.read([*spec.split, *spec.order])
+    coded = pq.ParquetFile(pa.BufferReader(content), metadata=file.metadata, read_dictionary=spec.split)
+    rows = coded.read([*spec.split, *spec.order], use_threads=False)
     for part in parts:
         own = rows.slice(part.get("first_row", 0), part.get("rows"))
         for column in spec.split:
             if strays := set(own[column].unique().to_pylist()) - {part.get(column)}:
                 yield "split", {column: part.get(column), "also holds": sorted(map(str, strays))}
         if spec.order:
-            order = np.lexsort([own[column].to_numpy() for column in reversed(spec.order)])
-            if len(misplaced := np.flatnonzero(order != np.arange(len(order)))):
-                yield "order", {"specimen": part.get("specimen"), "row": int(misplaced[0])}
+            falls = np.False_
+            for values in (own[column].to_numpy() for column in reversed(spec.order)):
+                falls = (values[1:] < values[:-1]) | ((values[1:] == values[:-1]) & falls)
+            if falls.any():
+                yield "order", {"specimen": part.get("specimen"), "row": int(falls.argmax()) + 1}
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:

@@ -1,6 +1,5 @@
 """The step that makes a manifest current, and the making and unmaking of an empty atlas."""
 
-import gzip
 import json
 import os
 import shutil
@@ -11,8 +10,9 @@ from embryodb.errors import EmbryoDBError
 from embryodb.spec import Manifest
 from embryodb.spec.manifest import empty_manifest
 from embryodb.store.files import sync, write_synced
+from embryodb.store.history import packed, snapshot_file
 from embryodb.store.locks import commit_lock, runs_under_way
-from embryodb.store.snapshot import read_manifest, snapshot_file
+from embryodb.store.snapshot import read_manifest
 
 Script = Callable[[Manifest], str]  # gives the text of atlas.sql
 
@@ -27,7 +27,7 @@ def publish(root: Path, manifest: Manifest, script: Script) -> None:
     text = json.dumps(manifest, separators=(",", ":")).encode()
     history = snapshot_file(root, manifest["commit"])
     contents = {
-        history: gzip.compress(text, compresslevel=1, mtime=0),
+        history: packed(text),
         root / "atlas.json": text,
         root / "atlas.sql": script(manifest).encode(),
     }

@@ -1,5 +1,6 @@
 """An atlas behind a URL, read through fsspec in the ranges that are asked for."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -22,7 +23,9 @@ def open_remote(url: str, storage_options: Mapping[str, Any] | None = None) -> S
         ) from error
     with _requesting(f"{root}/atlas.json"):
         content = filesystem.cat_file(f"{root}/atlas.json")
-    return Snapshot(root, parse_manifest(content, f"{root}/atlas.json"), filesystem=filesystem)
+    return Snapshot(
+        root, parse_manifest(lambda: json.loads(content), f"{root}/atlas.json"), filesystem=filesystem
+    )
 
 
 @contextmanager

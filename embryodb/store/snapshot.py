@@ -1,11 +1,10 @@
 """One commit of an atlas, held open: its files stay until the snapshot is closed."""
 
 import difflib
-import gzip
 import json
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.spec import FORMAT_VERSION, IMAGES, Key, Manifest, Part
 from embryodb.spec.manifest import PART_PATH, TABLE_NAME, key_of
+from embryodb.store.history import DAMAGE, in_full, snapshot_file
 from embryodb.store.locks import hold
 
 if TYPE_CHECKING:
@@ -121,6 +121,11 @@ class Snapshot:
     def specimens(self) -> list[str]:
         return [part["specimen"] for part in self.parts("specimens")]
 
+    @cached_property
+    def genes(self) -> dict[str, str]:
+        """The atlas's spelling of each gene, by its name in lower case."""
+        return {key.gene: part["gene"] for key, part in self.by_key.items() if key.gene}
+
     def require(self, specimen: str) -> str:
         """The name, if the atlas has such a specimen."""
         if Key("specimens", specimen) in self.by_key:
@@ -162,30 +167,22 @@ def open_snapshot(atlas: str | os.PathLike[str], commit: int | None = None) -> S
     return Snapshot(str(root), manifest, lease=lease)
 
 
-def snapshot_file(root: Path, commit: int) -> Path:
-    return root / "snapshots" / f"{commit:08d}.json.gz"
-
-
-def kept_commits(root: Path) -> list[int]:
-    return sorted(int(path.name[:8]) for path in root.glob(f"snapshots/{'[0-9]' * 8}.json.gz"))
-
-
 def read_manifest(root: Path, commit: int | None = None) -> Manifest:
     """The current manifest, or that of an earlier commit."""
     path = root / "atlas.json" if commit is None else snapshot_file(root, commit)
     if path.is_file():
         return parse_manifest(
-            path.read_bytes() if commit is None else gzip.decompress(path.read_bytes()), path
+            lambda: json.loads(path.read_bytes()) if commit is None else in_full(root, commit), path
         )
     if commit is None:
         raise EmbryoDBError(f"{root} is not an atlas: it has no atlas.json. `embryodb import` makes one.")
     raise EmbryoDBError(f"{root} does not keep commit {commit}. `embryodb log` shows those that it keeps.")
 
 
-def parse_manifest(content: bytes, where: object) -> Manifest:
+def parse_manifest(load: Callable[[], Manifest], where: object) -> Manifest:
     """Check what every reader relies on. `validate` checks the rest."""
     try:
-        manifest: Manifest = json.loads(content)
+        manifest = load()
         if manifest["format"] != "embryodb":
             raise ValueError("it is of another format")
         if manifest["version"] > FORMAT_VERSION:
@@ -204,7 +201,7 @@ def parse_manifest(content: bytes, where: object) -> Manifest:
                     raise ValueError(f"the path {part['path']!r} is not in the atlas's own folders")
                 if not isinstance(part["id"], str) or not isinstance(part.get("specimen", ""), str):
                     raise ValueError("an id or a specimen is not text")
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise EmbryoDBError(
             f"{where} is damaged: {cause}. Restore it from the newest file in the atlas's snapshots folder."

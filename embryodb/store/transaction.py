@@ -2,43 +2,46 @@
 
 import hashlib
 import json
-import logging
 import secrets
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
 from embryodb import __version__
-from embryodb.errors import ConflictError, EmbryoDBError, listing
+from embryodb.errors import ConflictError, EmbryoDBError
 from embryodb.spec import IMAGES, Key, Manifest, Part
 from embryodb.spec.manifest import key_of
 from embryodb.store import publishing
-from embryodb.store.changes import Changes, stages_to_rerun, steps_after
+from embryodb.store.changes import steps_kept, warn_of_retired
 from embryodb.store.checking import broken_rules
 from embryodb.store.drafts import Drafts
 from embryodb.store.locks import commit_lock, hold, run_lock
 from embryodb.store.parquet import Rows
-from embryodb.store.snapshot import Parts, Snapshot, open_snapshot, parts_of, read_manifest, with_parts
-
-# The digest of the study's step that is being run, which its parts record.
-STEP: ContextVar[str | None] = ContextVar("step", default=None)
+from embryodb.store.pending import Commit, Pending
+from embryodb.store.snapshot import Snapshot, open_snapshot, read_manifest, with_parts
 
 
-@dataclass(frozen=True)
-class Commit:
-    number: int
-    run: str
-    rerun: list[str]  # the stages whose results it retired
+@dataclass
+class Errand:
+    """A step of a study. Its transaction writes and checks files, and leaves the commit to the study."""
+
+    digest: str  # which its parts record
+    keeper: str  # the study's run, whose lock keeps the files from `gc` until then
+    marks: Mapping[str, Mapping[str, str]]  # by table: what else they record
+    pending: Pending | None = None
+
+
+ERRAND: ContextVar[Errand | None] = ContextVar("errand", default=None)
 
 
 class Transaction:
-    """Use it in a `with` block, which commits on leaving without an error. `Atlas.transaction` makes one.
+    """Use it in a `with` block, which commits on leaving without an error. `atlas.transaction` makes one.
 
     Stages read `snapshot`, and `put` parts with the keys that they were derived from.
     """
@@ -55,35 +58,35 @@ class Transaction:
     ) -> None:
         self.root, self.stage, self.parameters, self.seed = root, stage, dict(parameters), seed
         self.run = secrets.token_hex(6)
-        self.commit: Commit | None = None  # set on leaving the block, unless nothing changed
+        self.commit: Commit | None = (
+            None  # set on leaving the block, unless nothing changed or it is an errand
+        )
         self._script, self._create = script, create
         self._started, self._clock = datetime.now(UTC).replace(tzinfo=None), time.perf_counter()
-        self._drafts = Drafts(root, self.run, stage)
-        self._changes = Changes()
-        self._restored: Manifest | None = None
+        self._errand = ERRAND.get()
+        self._drafts = Drafts(root, self.run, stage, self._errand.keeper if self._errand else None)
+        self._pending = Pending(root, self.run, stage, self._drafts)
+        self._changes = self._pending.changes
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
         self._had_folder = self.root.exists()
         self._created = self._create and publishing.create(self.root, self._script)
-        read_manifest(self.root)  # refuse what is no atlas before writing a lock into it
+        if not (self.root / "locks" / "commit").exists():
+            read_manifest(self.root)  # refuse what is no atlas before writing a lock into it
         with commit_lock(self.root):
+            self.snapshot = self._held.enter_context(closing(open_snapshot(self.root)))
             self._claim(self.run)
-            self.snapshot = open_snapshot(self.root)
-        self._held.callback(self.snapshot.close)
-        self._genes = {
-            part["gene"].lower(): part["gene"] for part in self.snapshot.by_key.values() if "gene" in part
-        }
+        self._genes = dict(self.snapshot.genes)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         try:
-            with self._held:
-                try:
-                    if kind is None and (self._changes.parts or self._changes.cleared or self._restored):
-                        self._commit()
-                finally:
-                    self._delete_unpublished()
+            with self._held, ExitStack() as unless_finished:
+                unless_finished.callback(self._pending.discard)
+                if kind is None and self.changed:
+                    self._finish()
+                    unless_finished.pop_all()
         finally:
             resumable = not isinstance(error, EmbryoDBError) and any(self.root.glob("staging/*"))
             if self._created and not self.commit and not resumable:
@@ -168,12 +171,17 @@ class Transaction:
 
     def restore(self, manifest: Manifest) -> None:
         """Return to an earlier snapshot, keeping the history."""
-        self._restored = manifest
+        self._pending.restored = manifest
+
+    @property
+    def changed(self) -> bool:
+        return bool(self._pending)
 
     @property
     def staged(self) -> Snapshot:
         """The atlas as it would be if this run committed now."""
-        return Snapshot(str(self.root), with_parts(self.snapshot.manifest, self._apply(self.snapshot)[0]))
+        parts, _ = self._pending.apply(self.snapshot)
+        return Snapshot(str(self.root), with_parts(self.snapshot.manifest, parts))
 
     def _claim(self, name: str) -> None:
         path = run_lock(self.root, name)
@@ -183,50 +191,28 @@ class Transaction:
         self._held.callback(path.unlink, missing_ok=True)
 
     def _stage(self, key: Key, part: Part, inputs: Iterable[Key]) -> None:
-        if steps := steps_after(self.snapshot.by_key.get(key), self.stage, STEP.get()):
+        steps = steps_kept(self.snapshot.by_key.get(key), self.stage)
+        if self._errand:
+            steps |= {self.stage: self._errand.digest, **self._errand.marks.get(key.table, {})}
+        if steps:
             part["steps"] = steps
         self._changes.parts[key] = part
         self._changes.inputs[key] = list(dict.fromkeys(source.folded() for source in inputs))
         self.guard([*self._changes.inputs[key], Key("specimens", key.specimen), Key("nuclei", key.specimen)])
 
-    def _apply(self, before: Snapshot) -> tuple[Parts, Parts]:
-        """The parts after this run's changes, and those that the changes retire."""
-        if self._restored:
-            restored = {key: part for key, part in parts_of(self._restored).items() if key.table != "runs"}
-            return restored | {key: part for key, part in before.by_key.items() if key.table == "runs"}, {}
-        parts, retired = self._changes.apply(before.by_key)
-        return self._drafts.repack(before, parts), retired
-
-    def _commit(self) -> None:
+    def _finish(self) -> None:
         self._check_rules()
-        with commit_lock(self.root):
-            head = Snapshot(str(self.root), read_manifest(self.root))
-            self._check_conflicts(head)
-            parts, retired = self._apply(head)
-            number = head.manifest["commit"] + 1
-            history = self._drafts.table(Key("runs"), self._record(number))
-            parts[key_of("runs", history)] = history
+        self._changes.note(self.snapshot.by_key)
+        self._pending.base, self._pending.record = self.snapshot.manifest["commit"], self._record()
+        if self._errand:
             self._drafts.sync_folders()
-            manifest = with_parts(head.manifest, parts)
-            manifest["commit"] = number
-            manifest["previous"] = self._restored["previous"] if self._restored else number - 1
-            publishing.publish(self.root, manifest, self._script)
-        # A stage's own earlier rows for what it has just rewritten are no loss.
-        rewritten = {key.specimen for key in self._changes.inputs if key.table == "specimens"}
-        lost = {
-            key: part
-            for key, part in retired.items()
-            if part["stage"] != self.stage or not rewritten & {key.specimen, key.target}
-        }
-        self.commit = Commit(number, self.run, stages_to_rerun(lost))
-        if self.commit.rerun:
-            logging.getLogger("embryodb.retired").warning(
-                "Results that rested on the old data were retired. Run again: %s.",
-                ", ".join(self.commit.rerun),
-            )
+            self._errand.pending = self._pending
+        else:
+            self.commit = self._pending.commit(self._script)
+            warn_of_retired(self.commit.rerun)
 
     def _check_rules(self) -> None:
-        if self._restored:
+        if self._pending.restored:
             return
         staged, before = self.staged, self.snapshot.by_key
         changed = {key for key in before if key not in staged.by_key} | self._changes.inputs.keys()
@@ -236,22 +222,11 @@ class Transaction:
                 f"Nothing was written: the result of {self.stage} breaks the atlas's rules.\n{lines}"
             )
 
-    def _check_conflicts(self, head: Snapshot) -> None:
-        stale: list[object] = [*self._changes.conflicts(self.snapshot.by_key, head.by_key)]
-        if self._restored and head.manifest["commit"] != self.snapshot.manifest["commit"]:
-            stale.append("the atlas")
-        if stale:
-            raise ConflictError(
-                f"While {self.stage} ran, another writer changed {listing(sorted(map(str, stale)), 3)}. "
-                f"Nothing was written: run {self.stage} again."
-            )
-
-    def _record(self, number: int) -> dict[str, list[Any]]:
+    def _record(self) -> dict[str, object]:
         before = self.snapshot.by_key
         sources = set().union(*self._changes.inputs.values()) - self._changes.parts.keys()
-        row = {
+        return {
             "run": self.run,
-            "commit": number,
             "stage": self.stage,
             "parameters": json.dumps(self.parameters, default=str, ensure_ascii=False),
             "seed": self.seed,
@@ -263,13 +238,3 @@ class Transaction:
                 {key.specimen for key in self._changes.parts if key.specimen} | self._changes.cleared
             ),
         }
-        return {column: [value] for column, value in row.items()}
-
-    def _delete_unpublished(self) -> None:
-        """Go by the manifest on the disk: an error may have come after the swap."""
-        if self.commit or not self._drafts:
-            return
-        with commit_lock(self.root):
-            if any(part["run"] == self.run for part in read_manifest(self.root)["tables"].get("runs", [])):
-                return
-        self._drafts.discard()

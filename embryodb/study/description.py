@@ -5,15 +5,18 @@ import glob
 import inspect
 import tomllib
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 import embryodb
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.importing.sample import Sample, parse
 from embryodb.importing.sheet import read_sheet
+from embryodb.options import several
 
 Options = dict[str, Any]
 
@@ -40,9 +43,12 @@ def read_study(path: Path) -> Study:
     folder = path.resolve().parent
     top = _known(content, ("atlas", "sheet", "import", "specimen", *ONCE, *REPEATED), str(path))
     shared = _sample_options(top.get("import", {}), folder, f"{path}, [import]")
-    samples = read_sheet(folder / str(top["sheet"]), shared) if "sheet" in top else []
-    for number, entry in enumerate(_several(top.get("specimen", [])), 1):
+    own = shared.pop("own", {})
+    sheets = [folder / _path(sheet, f"{path}, sheet") for sheet in several(top.get("sheet", []))]
+    samples = [sample for sheet in sheets for sample in read_sheet(sheet, shared)]
+    for number, entry in enumerate(_entries(top, "specimen"), 1):
         samples += _samples(entry, shared, folder, f"{path}, specimen {number}")
+    samples = [replace(sample, own=own | dict(sample.own)) for sample in samples]
     if not samples:
         raise EmbryoDBError(f"{path} lists no specimen. Add a [[specimen]] with a `file`, or a `sheet`.")
     if repeats := [
@@ -55,16 +61,36 @@ def read_study(path: Path) -> Study:
     def options(stage: str, given: object) -> Options:
         return _stage_options(stage, given, folder, f"{path}, [{stage.replace('_', '-')}]")
 
+    repeated = {stage: [options(stage, entry) for entry in _entries(top, stage)] for stage in REPEATED}
+    _check_curation(repeated["curate"], f"{path}, [curate]")
     return Study(
-        folder / Path(str(top.get("atlas", path.stem + ".atlas"))).expanduser(),
+        folder / _path(top.get("atlas", path.stem + ".atlas"), f"{path}, atlas"),
         samples,
         {stage: options(stage, top.get(stage, True)) for stage in ONCE if top.get(stage) is not False},
-        {stage: [options(stage, entry) for entry in _several(top.get(stage, []))] for stage in REPEATED},
+        repeated,
     )
 
 
-def _several(entries: object) -> list[Any]:
+def _entries(top: Options, name: str) -> list[Any]:
+    """Those of a `[[name]]`, or the one of a `[name]`."""
+    entries = top.get(name) or []
     return entries if isinstance(entries, list) else [entries]
+
+
+def _path(value: object, where: str) -> Path:
+    if not isinstance(value, str) or not value.strip() or "://" in value:
+        raise EmbryoDBError(f"{where}: {value!r} is no local path. Give one in quotes.")
+    return Path(value).expanduser()
+
+
+def _check_curation(entries: list[Options], where: str) -> None:
+    kinds = ("names", "links", "states")
+    if not all(entry.keys() & kinds for entry in entries):
+        raise EmbryoDBError(f"{where}: it has no `names`, `links` or `states`. Add one.")
+    given = Counter((kind, entry["specimen"]) for entry in entries for kind in kinds if kind in entry)
+    for (kind, specimen), count in given.items():
+        if count > 1:
+            raise EmbryoDBError(f"{where}: {specimen} has {count} files of {kind}. Merge them into one.")
 
 
 def _known(table: object, names: Collection[str], where: str) -> Options:
@@ -90,7 +116,13 @@ def _sample_options(table: object, folder: Path, where: str) -> Options:
     own = options.pop("own", {})
     if not isinstance(own, dict) or any(isinstance(value, list | dict) for value in own.values()):
         raise EmbryoDBError(f'{where}: `own` takes texts and numbers, as in own = {{strain = "N2"}}.')
-    parsed = {name: parse(name, value, f"{where}, {name}") for name, value in options.items()}
+    parsed = {}
+    for name, value in options.items():
+        listed = isinstance(value, list) and name in ("gene", "voxel_size")
+        if any(isinstance(one, list | dict) for one in (value if listed else [value])):
+            raise EmbryoDBError(f"{where}, {name}: {value!r} is not one text or number. Correct it.")
+        words = list(map(str, value)) if listed else str(value)
+        parsed[name] = parse(name, words, f"{where}, {name}")
     located = {name: folder / value if isinstance(value, Path) else value for name, value in parsed.items()}
     texts = {name: value if type(value) in (int, float) else str(value) for name, value in own.items()}
     return located | ({"own": texts} if own else {})
@@ -98,33 +130,51 @@ def _sample_options(table: object, folder: Path, where: str) -> Options:
 
 def _samples(entry: object, shared: Options, folder: Path, where: str) -> list[Sample]:
     """One for each file that a pattern matches. One that matches none fails later, and alone."""
-    given = _sample_options(entry, folder, where)
-    options = shared | given | {"own": shared.get("own", {}) | given.get("own", {})}
-    if not (file := options.pop("file", None)):
+    for word, files in entry.items() if isinstance(entry, dict) else ():
+        if word.lower() in ("file", "files") and isinstance(files, list):
+            assert isinstance(entry, dict)
+            return [
+                sample for file in files for sample in _samples(entry | {word: file}, shared, folder, where)
+            ]
+    options = shared | _sample_options(entry, folder, where)
+    if (file := options.pop("file", folder)) == folder:
         raise EmbryoDBError(f"{where}: it has no `file`. Add one.")
     pattern = str(file.relative_to(folder) if file.is_relative_to(folder) else file)
-    matched = [] if file.exists() else sorted(glob.glob(pattern, root_dir=folder))
+    matched = [] if file.exists() else sorted(glob.glob(pattern, root_dir=folder, recursive=True))
     return [Sample(folder / match, **options, place=where) for match in matched or [file]]
 
 
 def _stage_options(stage: str, given: object, folder: Path, where: str) -> Options:
-    if given is True or given == {}:
-        given = {}
-        if stage not in _NEEDS:
-            return {}
+    """In the types of the stage's function, and without those that only repeat its defaults."""
+    if (given is True or given == {}) and stage not in _NEEDS:
+        return {}  # without importing the stage
     parameters = {
-        name: parameter.annotation
-        for name, parameter in inspect.signature(getattr(embryodb, stage)).parameters.items()
+        name: parameter
+        for name, parameter in inspect.signature(getattr(embryodb, stage), eval_str=True).parameters.items()
         if name not in ("atlas", "scheduler")
         and (parameter.kind != parameter.VAR_POSITIONAL or stage == "pool")
     }
     options = _known(given, parameters, where)
     if missing := [name for name in _NEEDS.get(stage, ()) if name not in options]:
         raise EmbryoDBError(f"{where}: it has no `{missing[0]}`. Add one.")
-    for name, value in options.items():
-        kind = str(parameters[name])
-        if "Sequence" in kind or name == "specimens":
-            options[name] = _several(value)
-        elif "Path" in kind and (name != "gene_names" or (folder / str(value)).exists()):  # or else a column
-            options[name] = folder / Path(str(value)).expanduser()
-    return options
+    typed = {name: _typed(parameters[name], value, folder, where) for name, value in options.items()}
+    return {name: value for name, value in typed.items() if value != parameters[name].default}
+
+
+def _typed(parameter: inspect.Parameter, value: object, folder: Path, where: str) -> object:
+    kind = Sequence[str] if parameter.kind == parameter.VAR_POSITIONAL else parameter.annotation
+    if "Sequence" in str(kind):
+        value = tuple(several(value))
+    elif isinstance(value, bool) and "'yes'" in str(kind):
+        value = "yes" if value else "no"
+    elif "Path" in str(kind):
+        path = folder / _path(value, f"{where}, {parameter.name}")
+        return path if parameter.name != "gene_names" or path.exists() else value  # or else a column
+    try:
+        strict = isinstance(value, bool)  # or true would be the number 1
+        return TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True)).validate_python(
+            value, strict=strict
+        )
+    except ValidationError as error:
+        cause = error.errors()[-1]["msg"].removeprefix("Input ")
+        raise EmbryoDBError(f"{where}, {parameter.name}: {value!r} {cause}. Correct it.") from error

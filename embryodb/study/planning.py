@@ -1,6 +1,7 @@
 """The steps of a study, stage by stage. Each stage is planned from the atlas that the one before has left."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from embryodb.formats.images import is_image
@@ -8,6 +9,7 @@ from embryodb.importing.sample import Sample
 from embryodb.spec import IMAGES, Key
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen
+from embryodb.study.checksums import LABELS, Checksums
 from embryodb.study.description import Study
 from embryodb.study.steps import Step
 
@@ -16,6 +18,7 @@ from embryodb.study.steps import Step
 class Planner:
     study: Study
     snapshot: Snapshot
+    checksums: Checksums
     failed: set[str] = field(default_factory=set)  # specimens that later stages pass over
     due: set[str] = field(default_factory=set)  # in a dry run: specimens that would have changed by now
 
@@ -24,6 +27,7 @@ class Planner:
         return [
             self._import,
             self._annotate,
+            self._withdraw,
             *[self._segment] * ("segment" in on),
             lambda: self._curate("links"),
             *[self._track] * ("track" in on),
@@ -37,15 +41,35 @@ class Planner:
             self._map_scrna,
         ]
 
-    def is_due(self, step: Step) -> bool:
-        if step.stage == "annotate":
+    def digest(self, step: Step) -> str:
+        return self.checksums.digest(step.arguments, step.options, step.basis)
+
+    def is_due(self, step: Step, digest: str) -> bool:
+        if step.stage in ("annotate", "withdraw"):
             return True
-        _, specimen, _, target, _ = step.output
-        others = (
-            step.arguments if step.stage == "pool" else self._sources(step) if step.stage == "express" else ()
-        )
-        changes = step.stage != "curate" and bool(self.due & {specimen, target, *others})
-        return changes or not step.is_done(self.snapshot)
+        reads = {step.output.specimen, step.output.target}
+        if step.stage == "pool":
+            reads |= {*step.arguments, *step.options.get("compare", ())}
+        elif step.stage == "express":
+            reads |= {*self._sources(step), *map(str, step.basis)}
+        if step.stage != "curate" and self.due & reads:
+            return True
+        return all(part.get("steps", {}).get(step.stage) != digest for part in step.outputs(self.snapshot))
+
+    @property
+    def strays(self) -> list[str]:
+        """The atlas's specimens that the study does not have."""
+        listed = {self.canonical, *(sample.specimen for sample in self.study.samples)}
+        return sorted(set(self.snapshot.specimens) - listed)
+
+    @property
+    def lacks_target(self) -> bool:
+        stains = [sample for sample in self._samples() if not self._is_live(sample)]
+        return bool(stains) and not self._target("register", "to")
+
+    def was_imported(self, specimen: str) -> bool:
+        """By a study."""
+        return any("import" in part.get("steps", {}) for part in self.snapshot.parts("specimens", specimen))
 
     @property
     def canonical(self) -> str:
@@ -79,30 +103,42 @@ class Planner:
         target = self.study.once.get(stage, {}).get(option)
         return str(target) if target else self.canonical if self._has(self.canonical) else None
 
+    def _earlier_labels(self, specimen: str) -> list[str]:
+        part = self.snapshot.by_key.get(Key("specimens", specimen))
+        return json.loads(part.get("steps", {}).get("labels", "[]")) if part else []
+
     def _import(self) -> Iterator[Step]:
         for sample in self.study.samples:
-            yield Step("import", sample.specimen, Key("specimens", sample.specimen), (sample,))
+            name = sample.specimen
+            marks = _marks(
+                [*_labels(sample), *self._earlier_labels(name)]
+            )  # an import keeps the earlier ones
+            yield Step("import", name, Key("specimens", name), (sample,), marks=marks)
 
     def _annotate(self) -> Iterator[Step]:
         for sample in self._samples():
-            if sample.specimen in self.due:
+            if (name := sample.specimen) in self.due or not self.was_imported(name):
                 continue
-            old = read_specimen(self.snapshot, sample.specimen)
-            pairs = {
-                "species": (sample.species, old.species),
-                "replicate": (sample.replicate, old.replicate),
-                "temperature": (sample.temperature, old.temperature_c),
-                "stage": (sample.stage, old.stage),
+            key, old = Key("specimens", name), read_specimen(self.snapshot, name)
+            stored = vars(old) | {"temperature": old.temperature_c}
+            stored |= {f"{column.removesuffix('_2')}=": value for column, value in old.own.items()}
+            stored |= {f"{column}=": value for column, value in old.own.items()}
+            changed = {
+                label: new
+                for label, new in (dict.fromkeys(self._earlier_labels(name), "") | _labels(sample)).items()
+                if str(new) != ("" if stored.get(label) is None else str(stored[label]))
             }
-            options = {name: new for name, (new, was) in pairs.items() if new is not None and new != was}
-            own = [
-                f"{name}={new}"
-                for name, new in sample.own.items()
-                if new is not None and str(new) != str(old.own.get(name, old.own.get(f"{name}_2")))
-            ]
-            if options or own:
-                key = Key("specimens", sample.specimen)
-                yield Step("annotate", sample.specimen, key, (sample.specimen,), {**options, "set": own})
+            if changed:
+                options = {label: new for label, new in changed.items() if label in LABELS}
+                options["set"] = [f"{label}{new}" for label, new in changed.items() if label not in LABELS]
+                yield Step("annotate", name, key, (name,), options, marks=_marks(_labels(sample)))
+
+    def _withdraw(self) -> Iterator[Step]:
+        for name in filter(self.was_imported, self.strays):
+            if any(
+                "register" in part.get("steps", {}) for part in self.snapshot.parts("registrations", name)
+            ):
+                yield Step("withdraw", name, Key("registrations", name))
 
     def _segment(self) -> Iterator[Step]:
         for sample in self._samples():
@@ -132,15 +168,20 @@ class Planner:
                     Key("cells", name),
                     (name,),
                     self.study.once["track"],
-                    list(filter(None, links)),
+                    tuple(filter(None, links)),
                 )
 
     def _curate(self, kind: str, canonical: bool = False) -> Iterator[Step]:
         for entry in self.study.repeated["curate"]:
             name = str(entry["specimen"])
             if kind in entry and (name == self.canonical) == canonical and name not in self.failed:
-                options = {kind: entry[kind], "replace": entry.get("replace", False)}
-                yield Step("curate", f"{name} --{kind}", Key(f"curated_{kind}", name), (name,), options)
+                key = Key(f"curated_{kind}", name)
+                # While all earlier rows came from the study, a row that has left its file is to go.
+                steps = [part.get("steps", {}) for part in self.snapshot.parts(key.table, name)]
+                alone = entry.get("replace") or all("curate" in one and one.get("alone") for one in steps)
+                marks = {"alone": "yes" if alone else ""}
+                options, basis = {kind: entry[kind]}, (entry.get("replace"),)
+                yield Step("curate", f"{name} --{kind}", key, (name,), options, basis, marks, bool(alone))
 
     def _pool(self) -> Iterator[Step]:
         if members := self._members():
@@ -166,13 +207,30 @@ class Planner:
         for gene in sorted({gene.lower(): gene for gene in reversed(named)}.values()) if target else ():
             measured = {part["specimen"] for part in self.snapshot.parts("expression_values", gene=gene)}
             matched = sorted(name for name in measured if self.snapshot.parts("matches", name, target=target))
-            if matched or target in measured or self.due:
+            if matched or target in measured or self.due or options.get("gene"):
                 key = Key("expression_spans", target, gene)
-                yield Step("express", gene, key, (), {**options, "on": target, "gene": [gene]}, matched)
+                yield Step(
+                    "express", gene, key, (), {**options, "on": target, "gene": [gene]}, tuple(matched)
+                )
 
     def _map_scrna(self) -> Iterator[Step]:
         for entry in self.study.repeated["map_scrna"]:
             target = entry.get("on") or self._target("express", "on") or self.canonical
             genes = sorted(part["gene"].lower() for part in self.snapshot.parts("expression_spans", target))
             key = Key("scrna_mappings", target)
-            yield Step("map-scrna", entry["counts"].name, key, (), {**entry, "on": target}, genes)
+            where = "".join(f" --{name} {entry[name]}" for name in ("on", "time") if name in entry)
+            yield Step(
+                "map-scrna", entry["counts"].name + where, key, (), {**entry, "on": target}, tuple(genes)
+            )
+
+
+def _labels(sample: Sample) -> dict[str, object]:
+    """What the study says of a specimen that needs no new import. A column of the user's own ends in `=`."""
+    labels = {name: getattr(sample, name) for name in LABELS}
+    labels |= {f"{name}=": value for name, value in sample.own.items()}
+    return {name: value for name, value in labels.items() if value is not None}
+
+
+def _marks(labels: Iterable[str]) -> dict[str, str]:
+    """Which labels are the study's, so that it can clear them later and leave those that were given by hand."""
+    return {"labels": json.dumps(sorted(set(labels)))}

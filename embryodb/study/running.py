@@ -1,19 +1,24 @@
 """The `run` command."""
 
+import glob
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from embryodb.atlas import transaction
 from embryodb.cluster import on_cluster
-from embryodb.errors import listing
+from embryodb.errors import ConflictError, EmbryoDBError, listing
+from embryodb.importing.sample import Sample
+from embryodb.query.catalog import script
 from embryodb.spec.manifest import empty_manifest
+from embryodb.store.changes import PIPELINE, warn_of_retired
 from embryodb.store.snapshot import Snapshot, open_snapshot
+from embryodb.study.checksums import Checksums
 from embryodb.study.description import read_study
 from embryodb.study.planning import Planner
-from embryodb.study.steps import Step, perform
+from embryodb.study.steps import Outcome, Step, failure, perform
 from embryodb.text import counted
 
 if TYPE_CHECKING:
@@ -69,43 +74,71 @@ def run(study: str | Path, *, dry_run: bool = False, scheduler: str | None = Non
             else Snapshot(str(atlas), empty_manifest())
         )
 
-    planner = Planner(described, latest())
+    planner = Planner(described, latest(), Checksums(atlas))
+    _refuse_lost_pattern(planner)
+    retired: set[str] = set()
     with on_cluster(None if dry_run else scheduler) as client:
         for stage in planner.stages():
-            due = []
-            for step in stage():
-                if step.stage == "import" and (fault := _fault(step, planner.snapshot)):
-                    report.failed[str(step)] = fault
-                elif planner.is_due(step):
-                    due.append(step)
-                else:
-                    report.current.append(str(step))
+            due = _due(planner, stage(), report)
             if dry_run:
-                report.done |= dict.fromkeys(map(str, due), "")
-                planner.due |= {step.output.specimen or "" for step in due if _changes_its_specimen(step)}
+                report.done |= {str(step): "" for step, _ in due}
+                planner.due |= {step.output.specimen or "" for step, _ in due if _changes_its_specimen(step)}
             elif due:
-                for step, (worked, text) in _perform_all(atlas, due, client):
-                    (report.done if worked else report.failed)[str(step)] = text
-                    if not worked and step.stage in ("segment", "track"):
+                for step, outcome in _perform_all(atlas, due, client, retired):
+                    (report.done if outcome.worked else report.failed)[str(step)] = outcome.text
+                    retired -= {step.stage}
+                    if not outcome.worked and step.stage in ("segment", "track"):
                         planner.failed.add(step.subject)
                 planner.snapshot = latest()
-    if strays := set(planner.snapshot.specimens) - {
-        planner.canonical,
-        *(s.specimen for s in described.samples),
-    }:
-        names = listing(sorted(strays))
+            if not dry_run:
+                planner.checksums.save()
+    warn_of_retired([stage for stage in PIPELINE if stage in retired])
+    if planner.strays:
+        names = listing(planner.strays)
         report.notes.append(f"In the atlas but not in the study: {names}. `embryodb remove` takes them out.")
+    if "register" in described.once and planner.lacks_target:
+        report.notes.append(
+            "Nothing was registered, as there is no canonical specimen. Add movies, or a `to` under [register]."
+        )
     return report
 
 
-def _fault(step: Step, snapshot: Snapshot) -> str | None:
-    """A study never replaces a specimen that came by another way, unless its sheet says to."""
-    foreign = any("import" not in part.get("steps", {}) for part in snapshot.parts("specimens", step.subject))
-    if foreign and not step.arguments[0].replace:
-        return (
+def _refuse_lost_pattern(planner: Planner) -> None:
+    """A mistyped pattern, or a drive that is not mounted, must not pass for the removal of its specimens."""
+    lost = list(filter(planner.was_imported, planner.strays))
+    for sample in planner.study.samples if lost else ():
+        if glob.has_magic(sample.specimen) and not sample.file.exists():
+            raise EmbryoDBError(
+                f"{sample.place}: no file matches {sample.file}, and the study would go on without "
+                f"{listing(lost)}. Correct the pattern, or take the entry out."
+            )
+
+
+def _due(planner: Planner, steps: Iterable[Step], report: StudyReport) -> list[tuple[Step, str]]:
+    """The steps to run, with their digests. The others go in the report."""
+    due = []
+    for step in steps:
+        try:
+            if step.stage == "import":
+                _check_import(planner, step.arguments[0])
+            if planner.is_due(step, digest := planner.digest(step)):
+                due.append((step, digest))
+            else:
+                report.current.append(str(step))
+        except (EmbryoDBError, OSError) as error:
+            report.failed[str(step)] = str(error)
+    return due
+
+
+def _check_import(planner: Planner, sample: Sample) -> None:
+    """A study never replaces a specimen that came by another way, unless it says to."""
+    name = sample.specimen
+    if planner.snapshot.parts("specimens", name) and not (planner.was_imported(name) or sample.replace):
+        raise EmbryoDBError(
             "the atlas has a specimen of this name that no study imported. Remove it, or give another `name`."
         )
-    return None if step.arguments[0].file.exists() else f"there is no {step.arguments[0].file}."
+    if not sample.file.exists():
+        raise EmbryoDBError(f"there is no {sample.file}.")
 
 
 def _changes_its_specimen(step: Step) -> bool:
@@ -115,19 +148,39 @@ def _changes_its_specimen(step: Step) -> bool:
 
 
 def _perform_all(
-    atlas: Path, steps: list[Step], client: "Client | None"
-) -> Iterator[tuple[Step, tuple[bool, str]]]:
-    # The open transaction makes the atlas, and takes it away again if nothing could be imported.
-    with transaction(atlas, "run", {}, create=True):
-        if client is None or steps[0].stage not in SPREAD:
-            for step in steps:
-                log.info("Running %s", step)
-                yield step, perform(atlas, step, step.digest)
-            return
-        futures = [client.submit(perform, atlas, step, step.digest, pure=False) for step in steps]
-        for step, future in zip(steps, futures, strict=True):
-            log.info("Waiting for %s", step)
-            yield (
-                step,
-                (False, f"its workers died: {error}") if (error := future.exception()) else future.result(),
-            )
+    atlas: Path, due: list[tuple[Step, str]], client: "Client | None", retired: set[str]
+) -> Iterator[tuple[Step, Outcome]]:
+    """Commit the steps in their order, wherever they run, and add to the stages whose results were retired."""
+    # This transaction makes the atlas, spares the steps' files from `gc`, and takes an unused atlas away again.
+    with transaction(atlas, "run", {}, create=True) as keeper:
+        for last in (False, True):
+            jobs, due = due, []
+            for job, outcome in zip(jobs, _outcomes(atlas, jobs, keeper.run, client), strict=True):
+                try:
+                    if outcome.pending:
+                        retired.update(outcome.pending.commit(script).rerun)
+                except (EmbryoDBError, OSError) as error:
+                    assert outcome.pending
+                    outcome.pending.discard()
+                    if isinstance(error, ConflictError) and not last:  # as when two spell a new gene two ways
+                        due.append(job)
+                        continue
+                    outcome = failure(error)
+                yield job[0], outcome
+
+
+def _outcomes(
+    atlas: Path, jobs: list[tuple[Step, str]], keeper: str, client: "Client | None"
+) -> Iterator[Outcome]:
+    futures = [
+        client.submit(perform, atlas, step, digest, keeper, pure=False, priority=-index)
+        if client and step.stage in SPREAD
+        else None
+        for index, (step, digest) in enumerate(jobs)
+    ]
+    for (step, digest), future in zip(jobs, futures, strict=True):
+        log.info("Running %s", step)
+        if future is None:
+            yield perform(atlas, step, digest, keeper)
+        else:
+            yield Outcome(f"its workers died: {error}") if (error := future.exception()) else future.result()

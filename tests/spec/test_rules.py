@@ -1,13 +1,17 @@
 """Every rule holds in a valid atlas, and has a case that breaks it."""
 
+import functools
+import operator
 import shutil
 
 import duckdb
+import pyarrow.compute as pc
 import pytest
 
 import embryodb
 from embryodb.spec import TABLES
 from embryodb.spec.rules import rules_of
+from embryodb.store import screening
 from tests.toys import FROZEN
 
 LIVE = "specimen = 'live0'"
@@ -118,3 +122,32 @@ def test_each_rule_holds_and_can_be_broken(tables, table):
             found = tables.begin().execute(change).execute(rule.sql).fetchall()
             tables.rollback()
             assert found, f"{rule.name} misses: {change}"
+
+
+@pytest.mark.parametrize("name", ["nuclei", "cells", "features", "matches", "expression_values", "contacts"])
+def test_screening_passes_sound_parts_and_no_broken_one(tables, v1, monkeypatch, name):
+    table, snapshot = TABLES[name], embryodb.open(v1).snapshot
+    general = [
+        r for r in rules_of(table) if r.distinct or r.reference or r.name in ("required", "finite", "range")
+    ]
+
+    def passed():
+        """The rules that the screen passes in every part, as `tables` has it now."""
+        stored = tables.table(name).to_arrow_table()
+
+        def read_part(_, part, columns):
+            own = [pc.field(column) == part[column] for column in table.split]
+            return stored.filter(functools.reduce(operator.and_, own)).select(columns)
+
+        monkeypatch.setattr(screening, "read_part", read_part)
+        return set.intersection(
+            *(set(screening._kept(snapshot, table, part)) for part in snapshot.parts(name))
+        )
+
+    assert {"required", "range", "key"} <= passed()
+    for rule in general:
+        for change in breakages(table, rule):
+            if not any(f'SET "{column}"' in change for column in table.split):  # `manifest.split` finds those
+                tables.begin().execute(change)
+                assert rule.name not in passed(), change
+                tables.rollback()

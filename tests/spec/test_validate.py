@@ -8,6 +8,7 @@ import embryodb
 from embryodb import EmbryoDBError
 from embryodb.cli import main
 from embryodb.spec.manifest import MANIFEST_RULES
+from embryodb.store import screening
 from embryodb.store.parquet import write_file
 
 
@@ -62,6 +63,14 @@ def test_damage_to_the_manifest_or_a_file(toy_atlas, rule, damage):
     assert f"manifest.{rule}" in broken
     if rule in ("file", "columns"):  # and not a flood of rows that refer to what cannot be read
         assert broken <= {f"manifest.{rule}", "manifest.checksum"}
+
+
+def test_a_screened_part_is_reported_as_any_other(toy_atlas, monkeypatch):
+    (vandal := Vandal(toy_atlas)).set("nuclei", "nucleus", pa.array([7] * 12), index=1)
+    vandal.set("nuclei", "time", pa.array([0.0] * 12))
+    unscreened = str(vandal.validate())
+    monkeypatch.setattr(screening, "LEAST_ROWS", 0)
+    assert str(vandal.validate()) == unscreened and "breaks 2 rules" in unscreened
 
 
 def test_every_broken_rule_is_listed_with_its_rows_in_one_pass(toy_atlas, capsys):

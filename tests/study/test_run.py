@@ -1,17 +1,20 @@
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
+import tifffile
+from scipy.ndimage import gaussian_filter
 
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.cli import main
 from embryodb.formats.table_writers import write_csv
 from embryodb.simulate import fix, make_genes, make_individual, make_species
+from embryodb.study import checksums, running
 from tests.toys import assert_valid, files_of, rows
 
 STUDY = """
@@ -93,6 +96,13 @@ def test_a_finished_study_is_left_alone(study):
         (lambda s: edit(s, "slide = 7", "slide = 8"), ["annotate stain1"]),
         (lambda s: edit(s, "[import]", '[express]\nparameters = "fixed"\n[import]'), LATER[3:]),
         (lambda s: shutil.move(s.parent / "live" / "e2.csv", s.parent), LATER),
+        (lambda s: edit(s, "[import]", '[pool]\nmirror = "yes"\n[register]\nseed = "0"\n[import]'), []),
+        (lambda s: edit(s, '"live/*.csv"', '["live/e0.csv", "./**/e[12].csv"]'), []),
+        (lambda s: edit(s, "own = {slide = 7}", ""), ["annotate stain1"]),
+        (
+            lambda s: edit(s, 'gene = "gene1"', 'gene = "gene1"\nname = "better"'),
+            ["import better", "withdraw stain1", "register better", "express gene1"],
+        ),
         (lambda s: embryodb.undo(s.with_suffix(".atlas")), LATER[4:]),
     ],
 )
@@ -108,6 +118,69 @@ def test_curation_is_applied_before_the_stage_that_uses_it(study):
     edit(study, "[import]", '[[curate]]\nspecimen = "canonical"\nstates = "states.csv"\n[import]')
     assert list(embryodb.run(study).done) == ["curate canonical --states", "express gene1"]
     assert rows(study.with_suffix(".atlas"), "FROM expression_states WHERE evidence = 'curated'")
+
+
+def test_a_row_that_leaves_a_curated_file_goes_unless_others_were_given_by_hand(study):
+    atlas, file = study.with_suffix(".atlas"), study.parent / "states.csv"
+    edit(
+        study,
+        "[import]",
+        'express = false\n[[curate]]\nspecimen = "canonical"\nstates = "states.csv"\n[import]',
+    )
+
+    def curated(*cells, by_hand=False):
+        file.write_text("\n".join(["cell,gene,state", *(f"{cell},gene1,on" for cell in cells)]))
+        embryodb.curate(atlas, "canonical", states=file) if by_hand else embryodb.run(study)
+        return sorted(name for (name,) in rows(atlas, "SELECT cell_name FROM curated_states"))
+
+    assert curated("F01", "F02") == ["F01", "F02"] and curated("F01") == ["F01"]
+    curated("F03", by_hand=True)
+    assert curated("F04") == ["F01", "F03", "F04"] and curated("F01") == ["F01", "F03", "F04"]
+
+
+def test_a_stain_that_leaves_the_study_no_longer_counts_and_can_come_back(finished, study):
+    atlas = study.with_suffix(".atlas")
+    study.write_text(STUDY[: STUDY.rindex("[[specimen]]")])
+    report = embryodb.run(study)
+    assert list(report.done) == ["withdraw stain2"] and "not in the study: stain2" in str(report)
+    assert rows(atlas, "SELECT DISTINCT gene FROM expression_states") == [("gene1",)]
+    study.write_text(STUDY)
+    assert list(embryodb.run(study).done) == ["register stain2", "express gene2"]
+    assert rows(atlas, STATES) == rows(finished / "study.atlas", STATES)
+
+
+def test_a_label_that_leaves_the_study_is_cleared_and_one_given_by_hand_stays(study):
+    embryodb.annotate(atlas := study.with_suffix(".atlas"), "stain1", species="worm", set="by=hand")
+    edit(study, "own = {slide = 7}", 'replicate = "r1"')
+    edit(study, "[import]", "register = false\n[import]")
+    drop_last_row(study.parent / "stain1.csv")
+    embryodb.run(study)
+    found = embryodb.open(atlas).sql("FROM specimens WHERE specimen = 'stain1'").iloc[0]
+    assert (found["species"], found["by"], found["replicate"]) == (
+        "worm",
+        "hand",
+        "r1",
+    ) and "slide" not in found
+
+
+def test_a_pattern_that_loses_all_its_files_stops_the_study(study):
+    shutil.rmtree(study.parent / "live")
+    with pytest.raises(EmbryoDBError, match=r"specimen 1: no file matches .* without e0, e1, e2"):
+        embryodb.run(study)
+
+
+def test_a_gene_that_nothing_measured_is_reported(study):
+    edit(study, "[import]", '[express]\ngene = "gnee1"\n[import]')
+    assert list(embryodb.run(study).failed) == ["express gnee1"]
+
+
+def test_a_large_file_is_read_again_only_if_it_was_touched(study, monkeypatch):
+    monkeypatch.setattr(checksums, "LARGE", 0)
+    assert embryodb.run(study).done == {}
+    read, digest = [], checksums.hashlib.file_digest
+    monkeypatch.setattr(checksums.hashlib, "file_digest", lambda *given: read.append(1) or digest(*given))
+    os.utime(study.parent / "stain1.csv", (0, 0))
+    assert embryodb.run(study).done == {} and embryodb.run(study).done == {} and len(read) == 1
 
 
 def test_a_bad_specimen_costs_only_itself(study, capsys):
@@ -141,6 +214,16 @@ def test_a_specimen_from_elsewhere_is_not_replaced(study):
         ),
         ('[[specimen]]\nfile = "a.csv"\n[pool]\nnme = "x"', r"\[pool\]: 'nme' is no option"),
         ('[[specimen]]\nfile = "a.csv"\n[[map-scrna]]\ntime = 1', "has no `counts`"),
+        ('[[specimen]]\nfile = "a.csv"\n[pool]\ntime = "divisons"', "time: 'divisons' should be 'divisions'"),
+        ('[[specimen]]\nfile = "a.csv"\n[pool]\nq10 = true', "q10: True should be a valid number"),
+        ('[[specimen]]\nfile = "a.csv"\n[register]\nlandmarks = 3', "landmarks: 3 is no local path"),
+        ('[[specimen]]\nfile = "a.csv"\nspecies = ["a"]', r"species: \['a'\] is not one text or number"),
+        ('[[specimen]]\nfile = "a.csv"\n[[curate]]\nspecimen = "a"', "has no `names`, `links` or `states`"),
+        (
+            '[[specimen]]\nfile = "a.csv"\n' + '[[curate]]\nspecimen = "a"\nnames = "n"\n' * 2,
+            "2 files of names",
+        ),
+        ('[[specimen]]\nfile = ""', "has no `file`"),
     ],
 )
 def test_mistakes_are_found_before_anything_runs(tmp_path, text, message):
@@ -169,20 +252,82 @@ def test_a_killed_run_resumes(finished, study):
     assert rows(atlas, STATES) == rows(finished / "study.atlas", STATES)
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_same_result(finished, study):
-    from distributed import Client, LocalCluster
+# Each worker runs this as it starts. The first to get that far dies with its work half done.
+SABOTAGE = """
+import os, signal
+from embryodb.segmentation.tiles import Tiling
+from embryodb.store.drafts import Drafts
+from embryodb.store.pending import Pending
+
+def dying(call, mark):
+    def wrapper(*arguments):
+        result = call(*arguments)
+        try:
+            os.mkdir(mark)
+        except FileExistsError:
+            return result
+        os.kill(os.getpid(), signal.SIGKILL)
+    return wrapper
+
+Drafts.table, Tiling.save = dying(Drafts.table, {table!r}), dying(Tiling.save, {tile!r})
+Pending.commit = None
+"""
+MOVIE = """
+pool = false
+track = false
+[[specimen]]
+file = "movie.ome.tif"
+[segment]
+method = "classical"
+diameter = 12
+tile = 96
+"""
+
+
+def film(folder):
+    """Three frames of 25 spots, in several tiles each."""
+    folder.mkdir()
+    spots = np.zeros((3, 200, 200))
+    places = np.mgrid[20:200:38, 20:200:38].reshape(2, -1)
+    for frame in range(3):
+        spots[frame, places[0] + frame, places[1]] = 1e5
+    pixels = np.random.default_rng(0).poisson(10 + gaussian_filter(spots, (0, 4, 4))).astype("u2")
+    tifffile.imwrite(folder / "movie.ome.tif", pixels, photometric="minisblack", metadata={"axes": "TYX"})
+    (folder / "s.toml").write_text(MOVIE)
+    return folder / "s.toml"
+
+
+def test_a_cluster_that_loses_workers_gives_the_same_result(finished, study, tmp_path):
+    from distributed import LocalCluster
 
     shutil.rmtree(atlas := study.with_suffix(".atlas"))
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        command = [sys.executable, "-m", "embryodb", "run", study, "--scheduler", cluster.scheduler_address]
-        with (
-            Client(cluster) as client,
-            subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process,
-        ):
-            workers = client.run(os.getpid)
-            wait_for_commit(atlas, 1)
-            busy = next((address for address, tasks in client.processing().items() if tasks), min(workers))
-            os.kill(workers[busy], signal.SIGKILL)
-            assert "10 steps run, 0 up to date, 0 failed" in process.communicate()[0]
-    assert rows(atlas, STATES) == rows(finished / "study.atlas", STATES)
+    marks = {name: str(tmp_path / name) for name in ("table", "tile")}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, preload=[SABOTAGE.format(**marks)], **options) as cluster:
+        tables = embryodb.run(study, scheduler=cluster.scheduler_address)
+        images = embryodb.run(film(tmp_path / "there"), scheduler=cluster.scheduler_address)
+    assert (len(tables.done), len(images.done), tables.failed, images.failed) == (10, 2, {}, {})
+    assert all(map(os.path.exists, marks.values()))
+    for query in (STATES, "SELECT commit, stage, specimens FROM runs ORDER BY ALL"):
+        assert rows(atlas, query) == rows(finished / "study.atlas", query)
     assert_valid(atlas)
+    embryodb.run(film(tmp_path / "here"))
+    here, there = (rows(tmp_path / side / "s.atlas", "FROM nuclei") for side in ("here", "there"))
+    assert here == there and len(here) == 75
+
+
+def test_a_step_outlasts_gc_and_is_redone_if_its_gene_is_spelt_otherwise_by_then(study, monkeypatch):
+    edit(study, 'gene = "gene1"', 'gene = "New=gene1"')
+    edit(study, '["gene2"]', '["NEW=gene2"]')
+    edit(study, "[import]", "register = false\nexpress = false\n[import]")
+    in_turn = running._outcomes
+
+    def at_once(atlas, *arguments):
+        outcomes = list(in_turn(atlas, *arguments))
+        embryodb.gc(atlas, keep=0)
+        return outcomes
+
+    monkeypatch.setattr(running, "_outcomes", at_once)
+    assert list(embryodb.run(study).done) == ["import stain1", "import stain2"]
+    assert rows(study.with_suffix(".atlas"), "SELECT DISTINCT gene FROM expression_scores") == [("New",)]
+    assert_valid(study.with_suffix(".atlas"))
