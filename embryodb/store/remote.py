@@ -21,7 +21,7 @@ def open_remote(url: str, storage_options: Mapping[str, Any] | None = None) -> S
         raise EmbryoDBError(
             f"{url} cannot be opened: {error}. The `remote` extra has HTTP and S3."
         ) from error
-    with _requesting(f"{root}/atlas.json"):
+    with requesting(f"{root}/atlas.json"):
         content = filesystem.cat_file(f"{root}/atlas.json")
     return Snapshot(
         root, parse_manifest(lambda: json.loads(content), f"{root}/atlas.json"), filesystem=filesystem
@@ -29,7 +29,7 @@ def open_remote(url: str, storage_options: Mapping[str, Any] | None = None) -> S
 
 
 @contextmanager
-def _requesting(url: str) -> Iterator[None]:
+def requesting(url: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each file system has its own errors for a refused or failed request
@@ -67,7 +67,7 @@ class TableFiles(fsspec.AbstractFileSystem):
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
         start, end = start or 0, min(self.size(path), self.size(path) if end is None else end)
-        with _requesting(url := self._root + self._strip_protocol(path).removeprefix("atlas")):
+        with requesting(url := self._root + self._strip_protocol(path).removeprefix("atlas")):
             content = self._remote.cat_file(url, start=start, end=end)
         # A server that knows no ranges sends the whole file.
         return content[start:end] if len(content) > end - start else content
