@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.errors import EmbryoDBError, listing
-from embryodb.expression.spans import read_probability
-from embryodb.imaging.stored import open_labels
+from embryodb.imaging.stored import open_labels, stored_levels
 from embryodb.lineage import Lineage
-from embryodb.scrna.stains import measured_genes
+from embryodb.options import several
+from embryodb.store.genes import VALUES, is_expressed, measured_genes, read_states, read_values
 from embryodb.store.outputs import new_output
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
@@ -35,23 +34,25 @@ class Export:
     suffixes: tuple[str, ...] = ()  # that choose this format when none is given
     folder: bool = False
     takes: Literal["snapshot", "features", "tree"] = "snapshot"
+    names: bool = True  # whether it holds the names of cells
 
     def load(self) -> Callable[..., list[str] | None]:
         module, _, name = self.function.partition(":")
         return getattr(import_module(f"embryodb.{module}"), name)
 
 
+PIXELS = (".tif", ".tiff", ".zarr")
 EXPORTS = {
     "geff": Export("formats.geff_writer:write", (".geff",), folder=True, takes="features"),
     "trackmate": Export("formats.trackmate_writer:write", (".xml",), takes="features"),
     "mamut": Export("formats.trackmate_writer:write", takes="features"),
-    "ctc": Export("formats.ctc_writer:write", folder=True, takes="tree"),
-    "napari": Export("formats.table_writers:write_napari", takes="tree"),
+    "ctc": Export("formats.ctc_writer:write", folder=True, takes="tree", names=False),
+    "napari": Export("formats.table_writers:write_napari", takes="tree", names=False),
     "csv": Export("formats.table_writers:write_csv", (".csv",), takes="features"),
     "parquet": Export("formats.table_writers:write_parquet", (".parquet",), takes="features"),
     "newick": Export("formats.newick:write", (".nwk", ".newick", ".tre"), takes="tree"),
-    "labels": Export("imaging.export:export_labels"),
-    "image": Export("imaging.export:export_image"),
+    "labels": Export("imaging.export:export_labels", PIXELS),
+    "image": Export("imaging.export:export_image", PIXELS),
     "gltf": Export("viewer.blender:export_meshes", (".glb", ".gltf")),
     "h5ad": Export("scrna.export:write_h5ad", (".h5ad",)),
     "imputed": Export("scrna.export:write_imputed"),
@@ -90,17 +91,17 @@ def export(
         specimen: Its name.
         out: A new file or folder. Nothing that exists is replaced.
         format: geff, trackmate, mamut, ctc, napari, csv, parquet or newick for the lineage; labels or image
-            for pixels; gltf for meshes; h5ad, imputed or novosparc for expression. By default, what the suffix
-            of OUT says.
+            for pixels, as TIFF or, if OUT ends in .zarr, OME-Zarr; gltf for meshes; h5ad, imputed or novosparc
+            for expression. By default, what the suffix of OUT says.
         time: For expression and meshes, the moment to write, such as 16h.
         gene: A gene to write, in a format that holds genes. By default all. Meshes are coloured by it.
     """
     snapshot, out = open(atlas).snapshot, Path(out).expanduser().absolute()
     snapshot.require(specimen)
-    name = _choose(format, out)
+    name = _choose(format, out, snapshot, specimen)
     chosen = EXPORTS[name]
     write = chosen.load()
-    given = {"time": time, "genes": ([gene] if isinstance(gene, str) else list(gene)) or None}
+    given = {"time": time, "genes": several(gene) or None}
     options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     accepted = {*inspect.signature(write).parameters, *(["genes"] if chosen.takes == "features" else [])}
     if unused := sorted(options.keys() - accepted):
@@ -110,23 +111,40 @@ def export(
     with new_output(out, snapshot, folder=chosen.folder) as staged:
         if chosen.takes == "snapshot":
             left_out = write(snapshot, specimen, staged, **options)
-        elif chosen.takes == "features":
-            left_out = write(_with_genes(snapshot, specimen, _lineage(snapshot, specimen), **options), staged)
         else:
+            lineage = _lineage(snapshot, specimen)
+            left_out = _unwritten(chosen, snapshot, specimen, lineage)
+            if chosen.takes == "features":
+                lineage = _with_genes(snapshot, specimen, lineage, **options)
             masks = {"masks": open_labels(snapshot, specimen)} if "masks" in accepted else {}
-            left_out = write(_lineage(snapshot, specimen), staged, **masks)
+            left_out += write(lineage, staged, **masks) or []
     return Exported(specimen, name, out, left_out or [])
 
 
-def _choose(format: str | None, out: Path) -> str:
-    fitting = (name for name, known in EXPORTS.items() if out.name.lower().endswith(known.suffixes))
-    name = format.lower() if format else next(fitting, "")
-    if name not in EXPORTS:
-        fault = (
-            f"There is no format {format!r}" if format else f"The name {out.name} does not tell the format"
-        )
-        raise EmbryoDBError(f"{fault}. Give --format with one of: {', '.join(EXPORTS)}.")
-    return name
+def _choose(format: str | None, out: Path, snapshot: Snapshot, specimen: str) -> str:
+    fitting = [name for name, known in EXPORTS.items() if out.name.lower().endswith(known.suffixes)]
+    if not format and fitting == ["labels", "image"]:
+        there = {"labels": open_labels(snapshot, specimen), "image": stored_levels(snapshot, specimen)}
+        fitting = [name for name in fitting if there[name]] or ["image"]
+    if format and format.lower() in EXPORTS:
+        return format.lower()
+    if not format and len(fitting) == 1:
+        return fitting[0]
+    fault = f"There is no format {format!r}" if format else f"The name {out.name} does not tell the format"
+    raise EmbryoDBError(
+        f"{fault}. Give --format with one of: {', '.join((not format and fitting) or EXPORTS)}."
+    )
+
+
+def _unwritten(chosen: Export, snapshot: Snapshot, specimen: str, lineage: Lineage) -> list[str]:
+    """What a specimen has that a format of lineages has no place for."""
+    lost = {
+        "names": not chosen.names and lineage.cells.name.any(),
+        "features": chosen.takes == "tree" and lineage.features,
+        "genes": chosen.takes == "tree" and measured_genes(snapshot, specimen),
+        "contacts": snapshot.parts("contacts", specimen),
+    }
+    return [what for what, there in lost.items() if there]
 
 
 def _lineage(snapshot: Snapshot, specimen: str) -> Lineage:
@@ -142,10 +160,10 @@ def _with_genes(snapshot: Snapshot, specimen: str, lineage: Lineage, genes: Sequ
     """With the features `G`, for what was measured of each gene, and `G_on`, for the probability that it is on."""
     columns = {}
     for gene in measured_genes(snapshot, specimen, genes):
-        if len(measured := snapshot.read("expression_values", specimen, gene=gene)):
-            rows = pc.index_in(lineage.nucleus, measured["nucleus"].combine_chunks())
-            columns[gene] = measured["value"].combine_chunks().take(rows)
-        if snapshot.parts("expression_spans", specimen, gene=gene):
-            columns[f"{gene}_on"] = pa.array(read_probability(snapshot, specimen, lineage, gene))
+        if snapshot.parts(VALUES, specimen, gene=gene):
+            values = read_values(snapshot, specimen, lineage, gene, "value")
+            columns[gene] = pa.array(values.astype("float32"), from_pandas=True)
+        if is_expressed(snapshot, specimen, gene):
+            columns[f"{gene}_on"] = pa.array(read_states(snapshot, specimen, lineage, gene).probability)
     others = {f"source_{key}" if key in columns else key: values for key, values in lineage.features.items()}
     return replace(lineage, features=columns | others)

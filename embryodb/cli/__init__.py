@@ -1,6 +1,7 @@
 """The `embryodb` command. Results go to standard output, progress and errors to standard error."""
 
 import difflib
+import io
 import logging
 import os
 import sys
@@ -18,6 +19,10 @@ def main(words: Sequence[str] | None = None) -> int:
     if words[:1] == ["--version"]:
         print(f"embryodb {embryodb.__version__}")
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a character of someone's name
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if words[:1] == ["help"] and words[1:]:
+        words = [*words[1:], "--help"]
     if words[:1] in ([], ["-h"], ["--help"], ["help"]):
         print(_overview())
         return 0

@@ -6,7 +6,9 @@ has `str` (as for a time), the word is passed on as it is.
 """
 
 import argparse
+import difflib
 import inspect
+import re
 import types
 import typing
 from collections.abc import Callable, Sequence
@@ -21,6 +23,20 @@ from embryodb.errors import EmbryoDBError
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise EmbryoDBError(f"{message}. See `{self.prog} --help`.")
+
+    def checked(self, words: Sequence[str]) -> list[str]:
+        """The words, with a value such as `-5min` tied to its option. A misspelt option is refused."""
+        flags = [flag for action in self._actions for flag in action.option_strings]
+        done: list[str] = []
+        for word in words:
+            flag = word.partition("=")[0]
+            if re.fullmatch(r"--[\w-]+", flag) and flag not in flags and "--" not in done:
+                close = difflib.get_close_matches(flag.lower(), flags, 1, 0.7)
+                self.error(f"There is no option {flag}" + "".join(f". The nearest is {one}" for one in close))
+            if re.match(r"-\.?\d", word) and done[-1:] and done[-1] in flags:
+                word = f"{done.pop()}={word}"
+            done.append(word)
+        return done
 
 
 def call(function: Callable[..., object], program: str, words: Sequence[str]) -> object:
@@ -40,7 +56,7 @@ def call(function: Callable[..., object], program: str, words: Sequence[str]) ->
             parameter,
             helps.get(parameter.name, "The atlas's folder." if parameter.name == "atlas" else ""),
         )
-    values = vars(parser.parse_intermixed_args(words))
+    values = vars(parser.parse_intermixed_args(parser.checked(words)))
     positional: list[object] = []
     for parameter in parameters:
         if parameter.kind == parameter.VAR_POSITIONAL:

@@ -13,8 +13,8 @@ from embryodb.formats.damage import open_members, reading
 from embryodb.formats.links import frame_ids, rows_of, whole
 from embryodb.formats.names import without_placeholders
 from embryodb.formats.registry import ReadOptions
-from embryodb.formats.signatures import ACETREE_FILE
-from embryodb.formats.table_files import read_bytes
+from embryodb.formats.signatures import ACETREE_FILE, acetree_series
+from embryodb.formats.table_files import decode, read_bytes
 from embryodb.formats.xml_columns import parse_tree
 from embryodb.lineage import Lineage, build_lineage
 from embryodb.lineage.model import Floats
@@ -41,7 +41,7 @@ class Rows:
                 )
             for frame, name in sorted(files):
                 if until_frame is None or frame <= until_frame or not texts:
-                    lines = members[name]().decode("utf-8-sig", "replace").splitlines()
+                    lines = decode(members[name]()).splitlines()
                     places += [(frame, number) for number, line in enumerate(lines, 1) if line.strip()]
                     texts += filter(str.strip, lines)
         if not texts:
@@ -141,13 +141,8 @@ def _features(rows: Rows, genes: tuple[str, ...]) -> dict[str, Floats]:
     return features
 
 
-def _series(path: Path) -> list[str]:
-    """The names that a zip's companions can have: its own, and that without the mark of an edited copy."""
-    return [path.stem, re.sub(r"[-_]edit(ed)?$", "", path.stem)]
-
-
 def _configuration(path: Path) -> Path | None:
-    files = (path.parent / f"{series}.xml" for series in _series(path))
+    files = (path.parent / f"{series}.xml" for series in acetree_series(path))
     return next((file for file in files if file.is_file() and b"<embryo" in read_bytes(file, 4096)), None)
 
 
@@ -165,8 +160,8 @@ def _voxel_size(configuration: Path, notes: Counter[str], count: int) -> Floats 
 
 def _frame_times(path: Path, frames: set[int], notes: Counter[str]) -> dict[int, float] | None:
     """From `TIME<series>.csv`, whose rows are the series, a frame, and its seconds since the first."""
-    for file in filter(Path.is_file, (path.parent / f"TIME{series}.csv" for series in _series(path))):
-        found = re.findall(rb"^[^\t,;\n]*[\t,;](\d+)[\t,;](\d+\.?\d*)", read_bytes(file), re.MULTILINE)
+    for file in filter(Path.is_file, (path.parent / f"TIME{series}.csv" for series in acetree_series(path))):
+        found = re.findall(r'[\t,;][ "]*(\d+)[ "]*[\t,;][ "]*(\d+\.?\d*).*', decode(read_bytes(file)))
         times = {int(frame): float(seconds) / 60 for frame, seconds in found if int(frame) in frames}
         if frames <= times.keys():
             notes[f"frames took their times from {file.name}"] = len(frames)

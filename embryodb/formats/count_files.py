@@ -1,6 +1,6 @@
 """Read sequenced cells from h5ad, 10x Genomics matrices and tables."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -98,22 +98,24 @@ def _read_table(path: Path, genes: Sequence[str], annotations: Sequence[str]) ->
         cells, _ = _split(table.columns[1:], table, ())
         return Counts(path, _matrix(cells, table).T.tocsr(), _headers(cells), texts(first.filled()))
 
-    has_ids = first.header.lower() not in wanted and (key(first.header) in CELL_IDS or _is_text(first))
-    levels, other = _split(table.columns[has_ids:], table, annotations)
-    ids = texts(first) if has_ids else np.array([str(row + 1) for row in range(len(table))], object)
-    about = {column.header: texts(column).copy for column in [first] * has_ids + other if column.header}
+    levels, other = _split(table.columns, table, annotations, wanted)
+    named = [column for column in other if key(column.header) in CELL_IDS] or [first] * _is_text(first)
+    ids = texts(named[0]) if named else np.array([str(row + 1) for row in range(len(table))], object)
+    about = {column.header: texts(column).copy for column in other if column.header}
     return Counts(path, _matrix(levels, table).tocsr(), ids, _headers(levels), about)
 
 
 def _split(
-    columns: list[Column], table: Table, annotations: Sequence[str]
+    columns: list[Column], table: Table, annotations: Sequence[str], genes: Collection[str] = ()
 ) -> tuple[list[Column], list[Column]]:
     """The columns of expression, and the others."""
     named = {name.lower() for name in annotations}
     levels: list[Column] = []
     other: list[Column] = []
     for column in columns:
-        is_other = column.header.lower() in named or key(column.header) in CELL_IDS or _is_text(column)
+        is_id = key(column.header) in CELL_IDS and column.header.lower() not in genes
+        is_empty = column.cells.null_count == len(table)
+        is_other = is_id or is_empty or column.header.lower() in named or _is_text(column)
         (other if is_other else levels).append(column)
     if not levels:
         raise EmbryoDBError(f"{table.path} has no column of numbers. Give a table of cells by genes.")

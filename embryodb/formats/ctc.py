@@ -3,7 +3,9 @@
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from embryodb.formats.signatures import ctc_table
 from embryodb.formats.table_files import decode, read_bytes
 from embryodb.lineage import Lineage, build_lineage
 from embryodb.lineage.model import Ints
-from embryodb.store.zarr_image import in_threads
+from embryodb.store.zarr_image import Box, Image, in_threads
 
 MASK = re.compile(r"(?:mask|man_track)(\d+)\.tiff?", re.IGNORECASE)
 CALIBRATION = "calibration.json"  # which exports add, since the format has no units
@@ -33,8 +35,7 @@ def read(path: Path, options: ReadOptions) -> Lineage:
     with reading(table.parent, "a Cell Tracking Challenge folder"):
         end = int(last.max()) if options.until_frame is None else options.until_frame
         masks = _masks(table.parent, int(first.min()), min(end, int(last.max())), options.until_frame)
-        sidecar = table.with_name(CALIBRATION)
-        stated = json.loads(read_bytes(sidecar)) if sidecar.is_file() else {}
+        stated = _stated(table)
         found = in_threads(lambda file: _measure(file, stated), masks.values(), "Measuring masks")
         frame = np.repeat(list(masks), [len(regions) for regions in found])
         track = np.concatenate([regions.label for regions in found])
@@ -62,6 +63,40 @@ def read(path: Path, options: ReadOptions) -> Lineage:
             ),
             place=lambda row: f"frame and label {ids[row]}",
         )
+
+
+def open_masks(path: Path, lineage: Lineage, until_frame: int | None) -> Image | None:
+    """The masks that `read` measured, each at the index of its frame. None for the balls that an export drew."""
+    table = ctc_table(path)
+    if table is None or (stated := _stated(table)).get("drawn") or stated.get("first_frame", 0) < 0:
+        return None
+    files, zero = _masks(table.parent, 0, -1, until_frame), stated.get("first_frame", 0)
+    first = open_tiff(files[min(files)], Hints(fixed=True))
+    dtype = np.min_scalar_type(max(np.max(np.asarray(lineage.label)), 2**16 - 1))
+
+    def read_box(frame: int, channel: int, box: Box) -> np.ndarray:
+        if (file := files.get(frame - zero)) is None:
+            return np.zeros([along.stop - along.start for along in box], dtype)
+        if (masks := open_tiff(file, Hints(fixed=True))).shape != first.shape:
+            raise EmbryoDBError(f"{file} has {masks}, but the first mask has {first}. Make them alike.")
+        return masks.read(0, 0, box).astype(dtype, copy=False)
+
+    calibrated = stated.get("unit") == "micrometer"
+    return replace(
+        first,
+        shape=(zero + max(files) + 1, 1, *first.shape[2:]),
+        dtype=dtype,
+        read=read_box,
+        channels=("labels",),
+        voxel_size=tuple(stated.get("voxel_size", (1, 1, 1))) if calibrated else (None, None, None),
+        origin=tuple(stated.get("origin", (0, 0, 0))),
+        files=tuple(files.values()),
+    )
+
+
+def _stated(table: Path) -> dict[str, Any]:
+    sidecar = table.with_name(CALIBRATION)
+    return json.loads(read_bytes(sidecar)) if sidecar.is_file() else {}
 
 
 def _tracks(table: Path) -> Ints:

@@ -9,6 +9,7 @@ import numpy as np
 import tifffile
 from scipy.spatial import KDTree
 
+from embryodb.arrays import members
 from embryodb.errors import EmbryoDBError
 from embryodb.formats import outgoing
 from embryodb.formats.ctc import CALIBRATION
@@ -43,8 +44,7 @@ def write(lineage: Lineage, out: Path, masks: Image | None = None) -> list[str]:
         masks = None
     grid = Grid(masks.shape[2:], masks.spacing, masks.offset) if masks else Grid.around(lineage)
     radius = outgoing.radii(lineage)
-    order = np.argsort(frame, kind="stable")
-    by_frame = np.split(order, np.searchsorted(frame[order], zero + np.arange(1, count)))
+    by_frame = members(frame - zero, count)
 
     def save(number: int) -> None:
         rows = by_frame[number]
@@ -90,7 +90,7 @@ class Grid:
     def around(cls, lineage: Lineage) -> "Grid":
         """Voxels of size 1 from 0 where that suits the nuclei, so that positions read back as they are."""
         low, high = lineage.position.min(axis=0)[::-1], lineage.position.max(axis=0)[::-1]
-        spread = np.array([not outgoing.is_flat(lineage), True, True])
+        spread = np.array([not lineage.is_flat, True, True])
         most = max(MOST_VOXELS, 64 * int(np.unique(lineage.frame, return_counts=True)[1].max()))
         step = min(1.0, 2 ** np.floor(np.log2(max(outgoing.spacing(lineage), 1e-9) / 4)))
         while True:

@@ -8,15 +8,17 @@ import pyarrow as pa
 import zarr
 
 from embryodb.formats import outgoing
+from embryodb.graphs import components
 from embryodb.lineage import Lineage
 
 CHUNK = 1 << 18  # rows
 
 
-def write(lineage: Lineage, out: Path) -> None:
+def write(lineage: Lineage, out: Path) -> list[str]:
+    """Gives the features that were left out: those that hold lists."""
     links, probability = outgoing.all_links(lineage)
     ids = outgoing.node_ids(lineage, 2**63).astype(np.uint64)
-    space = "yx" if outgoing.is_flat(lineage) else "zyx"
+    space = "yx" if lineage.is_flat else "zyx"
     length = "micrometer" if lineage.space == "stated" else "pixel"
     units = {"t": "frame", "time": "minute", **dict.fromkeys(space, length)}
     core = {
@@ -26,11 +28,13 @@ def write(lineage: Lineage, out: Path) -> None:
         **{key: names for key, names in outgoing.names(lineage).items() if names.null_count < len(names)},
         "source_id": lineage.source_id if np.array_equal(ids, lineage.nucleus) else lineage.source_ids,
         "tracklet_id": outgoing.tracklets(len(lineage), links) + 1,
-        "lineage_id": outgoing.components(len(lineage), links) + 1,
+        "lineage_id": components(len(lineage), *links.T) + 1,
         "seg_id": lineage.label,
     }
     own = {key: pa.array(values) for key, values in core.items() if values is not None}
     nodes = outgoing.plain_keys(outgoing.with_features(own, lineage, (*core, "z", "name")))
+    lists = [key for key, values in nodes.items() if pa.types.is_nested(values.type)]
+    nodes = {key: values for key, values in nodes.items() if key not in lists}
     edges = {} if probability is None else {"probability": pa.array(probability, from_pandas=True)}
 
     axes: list[dict[str, Any]] = [
@@ -53,6 +57,7 @@ def write(lineage: Lineage, out: Path) -> None:
         "display_hints": {"display_horizontal": "x", "display_vertical": "y", "display_time": "t"}
         | ({"display_depth": "z"} if "z" in space else {}),
     }
+    return [f"the feature {key}" for key in lists]
 
 
 def _even_clock(lineage: Lineage) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from embryodb.formats.units import micrometres, minutes
 from embryodb.lineage import Contacts, Lineage, build_lineage
 from embryodb.lineage.model import Floats, Ints
 
+OUTLINE = "outline"  # a feature that lists x, y, x, y ... of a polygon, counted from the nucleus
+
 
 @dataclass(frozen=True)
 class Links:
@@ -93,7 +95,7 @@ def linked_lineage(
 
     Args:
         time: The time of each nucleus.
-        features: One called `radius` is a length, and is converted with the positions.
+        features: `radius` and `outline` are converted with the positions.
             Those called `new_cell` and `dies`, which exports write, are these arguments of `build_lineage`.
         link_features: Values for each pair, which go to its later nucleus. `probability` is the link's own.
     """
@@ -106,6 +108,8 @@ def linked_lineage(
         else values
         for key, values in (features or {}).items()
     }
+    columns |= scaled_outlines(columns, scale, scale)
+    dimensions = 3 if position[:, 2].any() else 2
     for key in [key for key in columns if key.lower() in ("new_cell", "dies")]:
         rest[key.lower()] = np.asarray(columns.pop(key)) == 1
     for key, values in (link_features or {}).items():
@@ -121,13 +125,27 @@ def linked_lineage(
         names=None if names is None else without_placeholders(names, counted),
         frame_times=None if time is None else frame_minutes(frame, time, time_unit, counted),
         space="stated" if micrometres(space_unit) else "unknown",
-        volume=None if volume is None else volume * scale**3,
-        contacts=contacts and Contacts(contacts.rows, contacts.area * scale**2),
+        volume=None if volume is None else volume * scale**dimensions,
+        contacts=contacts and Contacts(contacts.rows, contacts.area * scale ** (dimensions - 1)),
         features=columns,
         extra_links=links.extra,
         notes=counted,
         **rest,
     )
+
+
+def outlines_of(features: Mapping[str, Any]) -> pa.Array | None:
+    found = features.get(OUTLINE)
+    return found if isinstance(found, pa.ListArray) and pa.types.is_floating(found.type.value_type) else None
+
+
+def scaled_outlines(features: Mapping[str, Any], x: float, y: float) -> dict[str, pa.Array]:
+    """The feature `OUTLINE` with its axes stretched, if it is there."""
+    if not (outlines := outlines_of(features)) or x == y == 1:
+        return {}
+    values = np.asarray(outlines.values)
+    scaled = values * np.resize(np.array([x, y], values.dtype), len(values))
+    return {OUTLINE: pa.ListArray.from_arrays(outlines.offsets, scaled, mask=outlines.is_null())}
 
 
 def _are_probabilities(values: pa.Array) -> bool:

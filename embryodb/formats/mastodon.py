@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from embryodb.formats.damage import Members, open_members, reading
 from embryodb.formats.java_stream import Cursor, JavaStream
@@ -12,11 +13,11 @@ from embryodb.formats.links import linked_lineage
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.xml_columns import parse_tree
 from embryodb.lineage import Lineage
-from embryodb.lineage.model import Floats
+from embryodb.lineage.model import Floats, Ints
 
 SPOT = np.dtype([("position", "<f8", 3), ("frame", "<i4"), ("covariance", "<f8", 6), ("radius2", "<f8")])
 LINK = np.dtype([("spots", ">u4", 2), ("ranks", ">i4", 2)])
-TAGGED = np.dtype([("spot", ">u4"), ("tags", ">u4")])
+TAGGED = np.dtype([("index", ">u4"), ("tags", ">u4")])
 VALUED = np.dtype([("spot", ">u4"), ("value", ">f8")])
 # The values that each intensity feature stores for every channel, in order.
 INTENSITIES = {
@@ -31,15 +32,15 @@ def read(path: Path, options: ReadOptions) -> Lineage:
     with reading(path, "a Mastodon project"), open_members(path) as members:
         model = JavaStream(members["model.raw"]())
         graph = model.blocks()
-        spots, pairs = graph.array(SPOT), graph.array(LINK)["spots"]
+        spots, pairs = graph.array(SPOT), graph.array(LINK)["spots"].astype(np.int64)
         count, position = len(spots), spots["position"]
         if (pairs >= count).any():
             raise ValueError(f"a link leads to spot {pairs.max()}, but there are only {count}")
         with np.errstate(all="ignore"):
             axes = np.sqrt(np.linalg.det(spots["covariance"][:, SYMMETRIC].reshape(-1, 3, 3)))
         features: dict[str, Floats | pa.Array] = {"radius": np.cbrt(axes), **dict(_features(members, count))}
-        if "tags.raw" in members:
-            features |= _tags(JavaStream(members["tags.raw"]()).blocks(), count)
+        tags = members.get("tags.raw")
+        spot_tags, link_tags = _tags(JavaStream(tags()).blocks(), count, pairs) if tags else ({}, {})
         return linked_lineage(
             spots["frame"],
             position,
@@ -47,7 +48,8 @@ def read(path: Path, options: ReadOptions) -> Lineage:
             space_unit=parse_tree(members["project.xml"]()).findtext("SpaceUnits"),
             names=pa.array(_labels(model, count), pa.string()),
             volume=4 / 3 * np.pi * axes if position[:, 2].any() else None,
-            features=features,
+            features=features | spot_tags,
+            link_features=link_tags,
             place=lambda row: f"spot {row}",
         )
 
@@ -60,9 +62,9 @@ def _labels(model: JavaStream, count: int) -> np.ndarray:
     return labels
 
 
-def _tags(data: Cursor, count: int) -> Iterator[tuple[str, pa.Array]]:
-    """Each tag set, with its tag on each spot."""
-    sets = []
+def _tags(data: Cursor, count: int, pairs: Ints) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
+    """Each tag set's tag on each spot, and on each link where some link has a tag that neither end has."""
+    sets = {}
     for _ in range(data.integer()):
         data.integer()
         name, tags = data.text(), {}
@@ -70,14 +72,27 @@ def _tags(data: Cursor, count: int) -> Iterator[tuple[str, pa.Array]]:
             key = data.integer()
             tags[key] = data.text()
             data.integer()  # colour
-        sets.append((name, tags))
+        sets[name] = tags
+    of_spots, of_links = (_tagged(data, sets, size) for size in (count, len(pairs)))
+    telling = {}
+    for name, on_link in of_links.items():
+        source, target = (pc.equal(of_spots[name].take(end), on_link).fill_null(False) for end in pairs.T)
+        if pc.or_(source, target).true_count < on_link.is_valid().true_count:
+            telling[name] = on_link
+    return of_spots, telling
+
+
+def _tagged(data: Cursor, sets: dict[str, dict[int, str]], count: int) -> dict[str, pa.Array]:
+    """Mastodon lists the combinations of tags that are in use, and then who has which."""
     combinations = [data.array(">u4").tolist() for _ in range(data.integer())]
     tagged = data.array(TAGGED)
     combination = np.full(count, len(combinations))
-    combination[tagged["spot"]] = tagged["tags"]
-    for name, tags in sets:
+    combination[tagged["index"]] = tagged["tags"]
+    found = {}
+    for name, tags in sets.items():
         choices = [next((tags[key] or None for key in keys if key in tags), None) for keys in combinations]
-        yield name, pa.array([*choices, None], pa.string()).take(combination)
+        found[name] = pa.array([*choices, None], pa.string()).take(combination)
+    return found
 
 
 def _features(members: Members, count: int) -> Iterator[tuple[str, Floats]]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from embryodb.arrays import sums
 from embryodb.errors import EmbryoDBError
 from embryodb.lineage.model import Floats, Ints
 
@@ -68,33 +69,56 @@ def block_sums(
     slabs = []
     for first in range(0, len(rows[0]), step):
         values, *intensities = (image[first : first + step].ravel() for image in rows)
-        begins = np.zeros(len(values), bool)
-        np.not_equal(values[1:], values[:-1], out=begins[1:])
-        begins[::width] |= values[::width] != 0
-        starts = np.append(np.flatnonzero(begins), len(values))
-        kept = np.flatnonzero(values[starts[:-1]] != 0)
-        start = starts[kept]
-        count, row = starts[kept + 1] - start, start // width
+        label, start, length = _runs(values, width)
+        heads = np.flatnonzero(np.concatenate((label[:1], label[1:] != label[:-1])))
+        row = start // width
         plane = (row + first) // height
-        left, line = start - row * width, row + first - plane * height
-        centre = [left + (count - 1) / 2 + corner[2], line + float(corner[1]), plane + float(corner[0])]
-        moments = [count * along for along in centre]
-        squares = [moments[a] * centre[b] for a, b in zip(*PAIRS, strict=True)]
-        squares[0] += count * (count * count - 1.0) / 12
-        packed = np.cumsum(count) - count
-        inside = np.repeat(start - packed, count) + np.arange(count.sum()) if channels else start
-        totals = [np.add.reduceat(image[inside], packed, dtype=np.float64) for image in intensities]
-        slabs.append(_by_label(whole_labels(values[start]), [count, *moments, *squares, *totals]))
+        terms = np.empty((MOMENTS, len(start)))
+        terms[0] = length
+        centre = [
+            start - row * width + (terms[0] + (2 * corner[2] - 1)) / 2,
+            row - plane * height + float(first + corner[1]),
+            plane + float(corner[0]),
+        ]
+        np.multiply(centre, terms[0], out=terms[1:4])
+        for moment, (a, b) in enumerate(zip(*PAIRS, strict=True), 4):
+            np.multiply(terms[1 + a], centre[b], out=terms[moment])
+        terms[4] += terms[0] * (terms[0] ** 2 - 1) / 12
+        totals = [np.add.reduceat(terms, heads, axis=1)]
+        if channels:
+            before = np.cumsum(length) - length
+            inside = np.repeat(start - before, length)
+            inside += np.arange(len(inside))
+            gathered = (image.take(inside, mode="clip") for image in intensities)
+            totals += [np.add.reduceat(voxels, before[heads], dtype=np.float64) for voxels in gathered]
+        slabs.append((label[heads], np.vstack(totals)))
     return _added(slabs)
+
+
+def _runs(values: np.ndarray, width: int) -> tuple[Ints, Ints, Ints]:
+    """The label, start and length of each run within a row of `width` values, by ascending label."""
+    begins = np.empty(len(values) + 1, bool)
+    np.not_equal(values[1:], values[:-1], out=begins[1:-1])
+    begins[:-1:width] |= values[::width] != 0
+    begins[0] = begins[-1] = True
+    packed = np.packbits(begins)  # most are false, and this passes over eight at a time
+    busy = np.flatnonzero(packed != 0)
+    bits = np.flatnonzero(np.unpackbits(packed[busy]).view(bool))
+    starts = (busy[bits >> 3] << 3) + (bits & 7)
+    kept = np.flatnonzero(values[starts[:-1]] != 0)
+    label = whole_labels(values[starts[kept]])
+    order = np.argsort(label.astype(np.min_scalar_type(label.max(initial=0))), kind="stable")  # a radix sort
+    kept = kept[order]
+    return label[order], starts[kept], starts[kept + 1] - starts[kept]
 
 
 def to_regions(
     blocks: Iterable[Sums], voxel_size: ArrayLike = (1, 1, 1), origin: ArrayLike = (0, 0, 0)
 ) -> Regions:
     """The objects of a frame, from the sums of all its blocks."""
-    label, sums = _added(list(blocks))
-    count, size = sums[0], np.array(voxel_size, float)[::-1]
-    means = (sums / count).T
+    label, totals = _added(list(blocks))
+    count, size = totals[0], np.array(voxel_size, float)[::-1]
+    means = (totals / count).T
     centre = means[:, 1:4]
     second = np.empty((len(label), 3, 3))
     second[:, PAIRS[0], PAIRS[1]] = second[:, PAIRS[1], PAIRS[0]] = means[:, 4:MOMENTS]
@@ -120,15 +144,9 @@ def whole_labels(values: np.ndarray) -> Ints:
     return whole
 
 
-def _by_label(label: Ints, weights: Iterable[np.ndarray]) -> Sums:
-    if label.max(initial=0) < 8 * len(label):  # a table is faster than sorting
-        present = np.bincount(label) > 0
-        found, index = np.flatnonzero(present), (np.cumsum(present) - 1)[label]
-    else:
-        found, index = np.unique(label, return_inverse=True)
-    return found, np.array([np.bincount(index, weight) for weight in weights], np.float64)
-
-
 def _added(parts: Sequence[Sums]) -> Sums:
-    labels, sums = zip(*parts, strict=True)
-    return parts[0] if len(parts) == 1 else _by_label(np.concatenate(labels), np.hstack(sums))
+    if len(parts) == 1:
+        return parts[0]
+    labels, totals = zip(*parts, strict=True)
+    found, index = np.unique(np.concatenate(labels), return_inverse=True)
+    return found, sums(index, np.hstack(totals).T, len(found)).T

@@ -26,16 +26,19 @@ from embryodb.lineage.model import Ints
 # Spellings, the surest first. Letter case, spaces, punctuation and units do not count.
 ID = ("id", "node_id", "spot_id", "nucleus_id", "nucleus", "object_id", "point_id", "label_id", "source_id")
 PARENT = ("parent_id", "parent", "parent_node_id", "parent_spot_id", "mother_id", "mother", "predecessor")
-TRACK = ("track_id", "track", "tracklet_id", "particle")
+TRACK = ("track_id", "track", "tracklet_id", "particle", "track n°")
 CELL = ("cell_id", "cell")  # a track where parents are given; else it may as well restart in each frame
 PARENT_TRACK = ("parent_track_id", "parent_track", "parent_tracklet_id", "parent_cell_id")
-FRAME = ("frame", "frame_id", "frame_index", "frame_number", "timepoint", "time_index", "tp")
+FRAME = ("frame", "frame_id", "frame_index", "frame_number", "timepoint", "time_index", "tp", "slice n°")
 TIME = ("time", "t", "position_t")
+CLOCK = r"^(?P<h>\d+):(?P<min>[0-5]\d):(?P<s>[0-5]\d(?:\.\d+)?)$"
 NAME = ("name", "cell_name", "given_name")
 AXIS = (
     "{}", "position_{}", "pos_{}", "{}_position", "{}_pos", "centroid_{}", "{}_centroid", "center_{}",
     "centre_{}", "{}_center", "{}_centre", "coord_{}", "{}_coord", "{}_coordinate", "anchor_{}",
+    "location_center_{}", "areashape_center_{}", "{}m",
 )  # fmt: skip
+PLANE = ("slice", "plane")
 ARRAY_AXIS = ("centroid-{}", "axis-{}")  # scikit-image and napari number them in array order
 EXPECTED = [
     *ID, *PARENT, *TRACK, *FRAME, *TIME, *NAME,
@@ -47,7 +50,7 @@ EXPECTED = [
 def read(path: Path, options: ReadOptions) -> Lineage:
     table = read_table(path, EXPECTED)
     if any(table.headers):
-        return lineage_of(columns.fold_headers(table), options)
+        return lineage_of(table, options)
     if len(table.headers) != 4:
         raise EmbryoDBError(
             f"{path}: this table has no header, and not the four columns of a list of points (id, x, y, z). "
@@ -61,7 +64,7 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
     notes: Counter[str] = Counter()
     measured = columns.measurements(table, options)
     table = table.drop(*map(table.find, options.genes))  # a gene may be called T
-    axes = _axes(table)
+    axes = axes_of(table)
     columns.nuclei_rows(table)
     _only(table.find("specimen", "embryo", "embryo_id"), "Import one specimen from each file.")
     ids, parents, tracks = _identity(table, options.fixed)
@@ -76,6 +79,10 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
 
     if tracks or table.find(*PARENT_TRACK) or key(axes[0].name)[-1].isdigit():
         unstated = "unknown"  # a program's export, not a plain table
+    elif key(axes[-1].name) in PLANE or table.find("ObjectNumber"):
+        unstated = "unknown"  # Fiji counts planes in z, and CellProfiler pixels
+    if len(axes) == 2 and unstated == "assumed":
+        notes["nuclei lie in one plane: the table has no column z"] += len(table)
     unit = table.find("unit", "units")
     scale, space = columns.scale_of(axes, _only(unit, "Use one unit."), unstated)
     volume = table.find("volume", "nucleus_volume", "nuclear_volume")
@@ -128,7 +135,7 @@ def _links(
     return parent, pc.equal(links.mother_names(names), names.take(parent.clip(0))).fill_null(False)
 
 
-def _axes(table: Table) -> list[Column]:
+def axes_of(table: Table) -> list[Column]:
     """The columns of x, y and, unless the table is flat, z."""
     x, y, z = ([spelling.format(axis) for spelling in AXIS] for axis in "xyz")
     for spelling in () if table.find(*x) else ARRAY_AXIS:
@@ -139,7 +146,7 @@ def _axes(table: Table) -> list[Column]:
     if table.find("file") and not table.find(*x):
         raise EmbryoDBError(f"{table.path}: this lists files, not nuclei. Give it as --sheet.")
     axes = [table.need(*x), table.need(*y)]
-    depth = table.find(*z, "slice", "plane", "depth")
+    depth = table.find(*z, *PLANE, "depth")
     return [*axes, depth] if depth and depth.cells.null_count < len(table) else axes
 
 
@@ -178,9 +185,17 @@ def _timeline(
             f"{table.path}: there is no column 'frame'. Add or rename one, or, if these are the points "
             "of one fixed specimen, give --fixed."
         )
-    if not time or time.cells.null_count == len(table) or time.values().type == pa.string():
+    if not time or time.cells.null_count == len(table):
         return frame, None, used
-    values, unit = time.numbers(), time.unit
+    if time.values().type != pa.string():
+        values, unit = time.numbers(), time.unit
+    elif (clock := pc.extract_regex(time.text(), CLOCK)).null_count:
+        return frame, None, used
+    else:
+        values, unit = (
+            np.column_stack([part.cast(pa.float64()) for part in clock.flatten()]) @ [3600, 60, 1],
+            "s",
+        )
     if not unit and key(time.header) == "time":
         if not np.ptp(values - frame):  # the frame numbers again
             return frame, None, [*used, time]

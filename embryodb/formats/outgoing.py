@@ -4,10 +4,12 @@ import re
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import pyarrow.compute as pc
 
+from embryodb.geometry import radius_of, spacing_of
+from embryodb.graphs import components
 from embryodb.lineage import Lineage
+from embryodb.lineage.forest import broods
 from embryodb.lineage.model import Floats, Ints
 from embryodb.text import counted
 
@@ -22,26 +24,16 @@ def all_links(lineage: Lineage) -> tuple[Ints, Floats | None]:
     return links, np.append(lineage.link_probability[later], np.full(len(extra), np.nan))
 
 
-def components(count: int, links: Ints) -> Ints:
-    """A number from 0 for each set of rows that some links connect."""
-    graph = coo_array((np.ones(len(links), bool), tuple(links.T)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
-
-
 def tracklets(count: int, links: Ints) -> Ints:
     """A number from 0 for each longest chain of rows without a division or a merge."""
     leaving, entering = (np.bincount(end, minlength=count)[end] for end in links.T)
-    return components(count, links[(leaving == 1) & (entering == 1)])
+    return components(count, *links[(leaving == 1) & (entering == 1)].T)
 
 
 def node_ids(lineage: Lineage, limit: int) -> Ints:
     """The lasting ids of nuclei if they are from 0 to below a format's limit, and else their ranks."""
     ids = lineage.nucleus
     return ids if ids.min() >= 0 and ids.max() < limit else np.argsort(np.argsort(ids))
-
-
-def is_flat(lineage: Lineage) -> bool:
-    return not lineage.position[:, 2].any()
 
 
 def coordinates(lineage: Lineage) -> dict[str, pa.Array]:
@@ -71,19 +63,16 @@ def labels(lineage: Lineage) -> list[str | None]:
 
 def spacing(lineage: Lineage) -> float:
     """The usual distance between nearest neighbours in the fullest frame, or 10 if no two nuclei differ."""
-    from scipy.spatial import KDTree
-
     frames, counts = np.unique(lineage.frame, return_counts=True)
     points = np.unique(lineage.position[lineage.rows_at(frames[counts.argmax()])], axis=0)
-    return float(np.median(KDTree(points).query(points, 2)[0][:, 1])) if len(points) > 1 else 10.0
+    return float(np.nan_to_num(spacing_of(points), nan=10))
 
 
 def radii(lineage: Lineage) -> Floats:
     """Each nucleus's own radius, else that of its volume, else a third of the usual spacing."""
     radius = np.full(len(lineage), np.nan)
     if lineage.volume is not None:
-        volume = lineage.volume.clip(0)
-        radius = np.sqrt(volume / np.pi) if is_flat(lineage) else np.cbrt(volume * 3 / (4 * np.pi))
+        radius = radius_of(lineage.volume.clip(0), lineage.is_flat)
     for key, values in lineage.features.items():
         if key.lower() == "radius" and is_number(values):
             radius = np.asarray(values, float)
@@ -93,6 +82,13 @@ def radii(lineage: Lineage) -> Floats:
 
 def is_number(values: pa.Array) -> bool:
     return pa.types.is_floating(values.type) or pa.types.is_integer(values.type) or values.type == pa.bool_()
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Any column as text, with spaces between the entries of a list."""
+    if pa.types.is_list(values.type):
+        return pc.binary_join(values.cast(pa.list_(pa.string())), " ")
+    return values.cast(pa.string())
 
 
 def with_features(
@@ -105,9 +101,8 @@ def with_features(
     cells, columns = lineage.cells, dict(core)
     if lineage.volume is not None:
         columns["volume"] = pa.array(lineage.volume, from_pandas=True)
-    daughters = np.bincount(cells.parent + 1, minlength=len(cells) + 1)[cells.parent + 1]
     marked = {
-        "new_cell": cells.first_row[(cells.parent >= 0) & (daughters == 1)],
+        "new_cell": cells.first_row[(cells.parent >= 0) & (broods(cells.parent)[cells.parent] == 1)],
         "dies": cells.last_row[cells.fate == "death"],
     }
     for key, rows in marked.items():

@@ -89,6 +89,7 @@ class Format:
 
 
 LINKS, TRACKS = "table of links", "table of track statistics"  # exported beside a table of spots
+PLAIN = "table"
 FRAME_TABLE = re.compile(r"(?![.~])(?:.*\D)?(\d{1,9})\D*\.(csv|tsv|txt|xlsx|parquet)(\.gz)?", re.I)
 
 # The first match wins, so formats with a signature come before the tables.
@@ -98,7 +99,7 @@ FORMATS = [
     Format("Cell Tracking Challenge", "ctc", lambda p: signatures.ctc_table(p.path)),
     Format("AceTree", "acetree", lambda p: signatures.is_acetree(p.path, p.members, p.head)),
     Format("TGMM", "tgmm", lambda p: any(map(signatures.TGMM_FILE.fullmatch, [*p.members, p.name]))),
-    Format("btrack", "btrack", lambda p: p.head.startswith(b"\x89HDF")),
+    Format("btrack", "btrack", lambda p: p.head.startswith(b"\x89HDF") and not p.name.endswith(".h5ad")),
     Format("TrackMate XML", "trackmate", lambda p: signatures.xml_root(p.head) in ("TrackMate", "Tracks")),
     Format("ASTEC XML", "astec", lambda p: signatures.is_astec(p.head)),
     Format("AceTree CSV", "acetree_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")),
@@ -109,20 +110,33 @@ FORMATS = [
     Format("Vaa3D points", "vaa3d", lambda p: re.search(r"\.(apo|ano\.txt)$", p.name) and p.words),
     Format("a table for each frame", "frame_tables", lambda p: any(map(FRAME_TABLE.fullmatch, p.members))),
     Format("Imaris CSV", "nuclei_table", lambda p: p.has("Position X", "Category", "Collection")),
-    Format("table", "nuclei_table", lambda p: p.words),
+    Format(PLAIN, "nuclei_table", lambda p: p.words),
 ]
+# For files that people are likely to try.
+CURES = {
+    ".h5ad": "Sequenced cells go to `embryodb map-scrna`.",
+    ".zip": "Unpack it, and give what is inside.",
+    **dict.fromkeys((".xls", ".ods", ".numbers"), "Save it as xlsx or CSV."),
+    **dict.fromkeys((".mat", ".rds", ".rdata", ".npy", ".npz", ".pkl"), "Save its contents as CSV or TIFF."),
+}
+
+
+def recognise(path: Path) -> Format | None:
+    probe = Probe(path)
+    return next((known for known in FORMATS if known.matches(probe)), None)
 
 
 def detect(path: Path) -> Format:
     """The format of a file or folder."""
     if not path.exists():
         raise EmbryoDBError(f"{path}: there is no such file or folder. Check the path.")
+    if found := recognise(path):
+        return found
     probe = Probe(path)
-    for known in FORMATS:
-        if known.matches(probe):
-            return known
     if not (probe.head.strip() or probe.members):
         raise EmbryoDBError(f"{path} is empty. Copy or export it again.")
+    if cure := CURES.get(path.suffix.lower()) or (probe.members and not path.is_dir() and CURES[".zip"]):
+        raise EmbryoDBError(f"{path} cannot be imported as it is. {cure}")
     names = ", ".join(known.name for known in FORMATS if known.name not in (LINKS, TRACKS))
     raise EmbryoDBError(f"{path} is damaged, or is no image and in none of these formats: {names}.")
 
@@ -140,3 +154,18 @@ def links_beside(spots: Path) -> Path | None:
         names = {f"{start.removesuffix('all')}{word}{end}" for word in ("edges", "edge", "links", "link")}
         return next((file for file in sorted(spots.parent.iterdir()) if file.name.lower() in names), None)
     return None
+
+
+def companions(file: Path) -> list[Path]:
+    """The files beside this one that belong to its specimen, and that its reader finds for itself."""
+    if not file.is_file():
+        return []
+    found = [links_beside(file)]
+    if file.suffix.lower() == ".xml":  # BigDataViewer's pixels
+        found.append(file.with_suffix(".h5"))
+    if file.suffix.lower() == ".zip":
+        patterns = ("{}.xml", "TIME{}.csv", "{}AuxInfo.csv")
+        found += [
+            file.with_name(one.format(name)) for name in signatures.acetree_series(file) for one in patterns
+        ]
+    return [other for other in dict.fromkeys(found) if other and other.is_file()]

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from embryodb.formats.table_files import read_bytes
+from embryodb.formats.table_files import decode, read_bytes
 
 ACETREE_FILE = re.compile(r"(?:.*/)?t(\d+)-nuclei(?:\.gz)?")
 TGMM_FILE = re.compile(r"[^.].*frame(\d+)\.xml(?:\.gz)?")
@@ -30,17 +30,19 @@ def ctc_table(path: Path) -> Path | None:
 
 def xml_root(head: bytes) -> str | None:
     """The tag of the first element, if this is the start of an XML file."""
-    text = re.sub(
-        rb"<!--.*?(-->|$)", b"", head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe"), flags=re.S
-    )
-    found = re.search(rb"<(\w+)", text) if text.lstrip().startswith(b"<") else None
-    return found[1].decode() if found else None
+    found = re.match(r"\s*(?:(?:<!--.*?-->|<[?!][^>]*>)\s*)*+<(\w+)", decode(head), re.S)
+    return found[1] if found else None
 
 
 def is_acetree(path: Path, members: list[str], head: bytes) -> bool:
     """Whether this is AceTree's configuration, or a zip or a folder with its nuclei files."""
     within = any(map(ACETREE_FILE.fullmatch, members)) or any(path.glob("nuclei/t*-nuclei*"))
     return within or xml_root(head) == "embryo"
+
+
+def acetree_series(path: Path) -> list[str]:
+    """The names that a zip's companions can have: its own, and that without the mark of an edited copy."""
+    return [path.stem, re.sub(r"[-_]edit(ed)?$", "", path.stem)]
 
 
 def is_astec(head: bytes) -> bool:

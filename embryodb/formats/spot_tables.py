@@ -12,8 +12,9 @@ from embryodb.formats import table_columns as columns
 from embryodb.formats.links import linked_lineage
 from embryodb.formats.registry import ReadOptions, links_beside
 from embryodb.formats.table import Table, read_table
+from embryodb.formats.table_layout import NUMBER
 from embryodb.formats.table_links import link_by_track, look_up
-from embryodb.formats.units import minutes
+from embryodb.formats.units import is_unit, minutes
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Ints
 
@@ -59,9 +60,18 @@ def read(path: Path, options: ReadOptions) -> Lineage:
 
 
 def _read(path: Path) -> Table:
+    """Under the header are up to three more: Mastodon's name components, TrackMate's repeat it, and units."""
     table = read_table(path, ["LABEL", "ID", "POSITION_X", "TRACK_ID", "SPOT_SOURCE_ID", "SPOT_TARGET_ID"])
     mastodon = any(re.match("(?i)spot position|link target ids", header) for header in table.headers)
-    return columns.fold_headers(table, "join" if mastodon else "skip")
+    for _ in range(min(3, len(table))):
+        words = [str(cells[0]) if cells[0].is_valid else "" for cells in table.cells]
+        if any(map(NUMBER.fullmatch, words)):
+            break
+        if any(map(is_unit, words[1:])) and not any(word in ("X", "Y") for word in words):
+            table = table.under([word and f"({word.strip('()[]')})" for word in words])
+        else:
+            table = table.under([word * mastodon for word in words])
+    return table
 
 
 def _links(

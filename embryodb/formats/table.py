@@ -6,7 +6,7 @@ raise EmbryoDBError(f"{table.place(row)}: ...")
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,8 +19,9 @@ from numpy.typing import ArrayLike
 
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.formats.table_headers import key, split_unit
-from embryodb.formats.table_layout import read_grid
+from embryodb.formats.table_layout import NUMBER, read_grid
 from embryodb.formats.table_numbers import AMBIGUOUS, decimal_mark, is_padded, to_ids, to_numbers
+from embryodb.formats.units import is_unit
 from embryodb.lineage.model import Floats, Ints
 from embryodb.text import FORMULA
 
@@ -47,7 +48,22 @@ def read_table(path: str | Path, expect: Iterable[str] = (), *, optional_header:
     rows = len(table)
     while rows and TOTAL.fullmatch(str(table.cells[0][rows - 1])):
         rows -= 1
-    return table if rows == len(table) else table.take(np.arange(rows))
+    return _with_units(table if rows == len(table) else table.take(np.arange(rows)))
+
+
+def _with_units(table: "Table") -> "Table":
+    """Move a row of units, which are words over columns of numbers, into the header. A dash is no unit."""
+    if len(table) < 2 or not any(table.headers):
+        return table
+    words = []
+    for cells in table.cells:
+        word = str(cells[0]) if cells[0].is_valid and str(cells[0]) != "-" else ""
+        if word and (NUMBER.fullmatch(word) or isinstance(to_numbers(cells[1:9], table.decimal), int)):
+            return table
+        words.append(word)
+    if any(words) and not any(map(is_unit, words)):
+        return table
+    return table.under([word and f"({word.strip('()[]')})" for word in words])
 
 
 def _tidy(cells: pa.Array) -> pa.Array:
@@ -116,6 +132,11 @@ class Table:
         """The rows with these indices, or where this mask is true."""
         chosen = np.arange(len(self))[np.asarray(rows)]
         return replace(self, cells=[cells.take(chosen) for cells in self.cells], lines=self.lines[chosen])
+
+    def under(self, words: Sequence[str]) -> "Table":
+        """The table without its first row, and with these words after its headers."""
+        headers = [f"{header} {word}".strip() for header, word in zip(self.headers, words, strict=True)]
+        return replace(self, headers=headers, cells=[cells[1:] for cells in self.cells], lines=self.lines[1:])
 
     def drop(self, *columns: "Column | None") -> "Table":
         """The table without these columns."""

@@ -1,7 +1,6 @@
 """Positions, times, volumes and ids from the columns of any table of nuclei."""
 
 import re
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -11,29 +10,10 @@ import pyarrow.compute as pc
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.table import Column, Table
-from embryodb.formats.table_layout import NUMBER
 from embryodb.formats.units import VOXELS, micrometres, unit_word
 from embryodb.lineage.model import Floats, Ints
 
 Space = Literal["stated", "assumed", "unknown"]
-
-
-def fold_headers(table: Table, subheaders: Literal["none", "skip", "join"] = "none") -> Table:
-    """Move a row of units from under the header into it. Other rows without numbers may be subheaders."""
-    headers, row = table.headers, 0
-    while row < min(3, len(table)):
-        cells = [str(column[row]) if column[row].is_valid else "" for column in table.cells]
-        if any(map(NUMBER.fullmatch, cells)):
-            break
-        if any(cell[:1] in ("(", "[") or micrometres(cell) or unit_word(cell) in VOXELS for cell in cells):
-            cells = [cell and f"({cell.strip('()[]')})" for cell in cells]
-        elif subheaders == "none":
-            break
-        elif subheaders == "skip":
-            cells = headers
-        headers = [a if a == b else f"{a} {b}".strip() for a, b in zip(headers, cells, strict=True)]
-        row += 1
-    return replace(table, headers=headers, cells=[c[row:] for c in table.cells], lines=table.lines[row:])
 
 
 def nuclei_rows(table: Table) -> Table:

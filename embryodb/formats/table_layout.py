@@ -58,7 +58,9 @@ def read_grid(path: Path, expected: set[str], optional_header: bool) -> Grid:
     text = _text(path)
     top = list(islice(io.StringIO(text[: 2**21], newline=""), TOP))
     readings = [list(_split(path, top, mark)) for mark in SEPARATORS]
-    start, page = _best(path, readings, expected)
+    start, page = _best(path, readings[:-1], expected)
+    if start.known < 2:  # or else spaces are within headers, as in "Centroid X"
+        start, page = _best(path, readings, expected)
     separator, (headers, skip) = SEPARATORS[page], _header(start, optional_header)
     below = [cells for line, cells in readings[page] if line > skip and cells]
     longer = {len(cells) for cells in below} == {len(headers) + 1} and any(cells[-1] for cells in below)
@@ -80,7 +82,11 @@ def _text(path: Path) -> str:
     if len(data) == LARGEST:
         raise EmbryoDBError(f"{path}: a table may hold 2 GB at most. Split it by specimen.")
     if "\0" in (text := decode(data)):
-        raise EmbryoDBError(f"{path}: this is damaged, or no text. Save the table as CSV or xlsx.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise EmbryoDBError(
+            f"{path}, line {line}: a NUL character shows that this is damaged, or no text. Save the table "
+            "as CSV or xlsx."
+        )
     return text
 
 
@@ -166,7 +172,7 @@ def _is_cut(rows: list[Row]) -> bool:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return bool(cells) and cells[0].startswith("#")
+    return bool(cells) and cells[0].startswith(("#", "```"))
 
 
 def _gather(path: Path, headers: list[str], rows: list[Row]) -> tuple[list[str], list[pa.Array], Ints]:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 import zipfile
+from datetime import datetime, time
 from itertools import islice
 from pathlib import Path
 
@@ -29,6 +30,8 @@ def sheets(path: Path, most: int | None = None) -> list[list[Row]]:
 
 
 def _text(cell: object) -> str:
+    if isinstance(cell, datetime) and cell.time() == time():  # a workbook has no dates without a time
+        cell = cell.date()
     return "" if cell is None else unicodedata.normalize("NFC", str(cell))
 
 
@@ -42,7 +45,7 @@ def peek(path: Path) -> set[str]:
 
         with reading(path, "Parquet"):
             return keys(read_schema(path).names)
-    text = decode(head[: head.rfind(b"\n") // 2 * 2] if len(head) == 2**13 else head)  # whole characters
-    if "\0" in text or text.lstrip().startswith(("<", "{")):
+    text = decode(head)
+    if text.count("\0") > len(text) / 100 or text.lstrip().startswith(("<", "{")):
         return set()
     return keys(set(re.split(r'[,;|"\t\r\n]', "\n".join(text.splitlines()[:20]))))

@@ -4,19 +4,18 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
 from embryodb.formats import outgoing
 from embryodb.lineage import Lineage
-from embryodb.text import FORMULA
+from embryodb.text import inert
 
 
 def write_csv(lineage: Lineage, out: Path) -> None:
     table = _nuclei(lineage)
-    columns = [_inert(column) if column.type == pa.string() else column for column in table.columns]
-    pyarrow.csv.write_csv(pa.table(columns, names=_inert(pa.array(table.column_names)).to_pylist()), out)
+    columns = [one if outgoing.is_number(one) else inert(outgoing.as_text(one)) for one in table.columns]
+    pyarrow.csv.write_csv(pa.table(columns, names=inert(pa.array(table.column_names)).to_pylist()), out)
 
 
 def write_parquet(lineage: Lineage, out: Path) -> None:
@@ -30,7 +29,7 @@ def write_napari(lineage: Lineage, out: Path) -> list[str]:
     columns = {
         "track_id": lineage.cell + 1,
         "t": lineage.frame,
-        **{axis: position[axis] for axis in "zyx"[outgoing.is_flat(lineage) :]},
+        **{axis: position[axis] for axis in "zyx"[lineage.is_flat :]},
         "parent_track_id": np.where(mother < 0, -1, mother + 1),
     }
     pyarrow.csv.write_csv(pa.table(columns), out, pyarrow.csv.WriteOptions(quoting_header="none"))
@@ -66,8 +65,3 @@ def _merged(lineage: Lineage) -> list[str | None] | None:
     for earlier, later in lineage.extra_links.tolist():
         others[later] = f"{others[later] or ''} {lineage.source_ids[earlier]}".lstrip()
     return others
-
-
-def _inert(texts: pa.Array) -> pa.Array:
-    """With an apostrophe before each text that a spreadsheet would run."""
-    return pc.replace_substring_regex(texts, FORMULA, r"'\0")

@@ -9,32 +9,24 @@ import pyarrow as pa
 
 from embryodb.errors import EmbryoDBError
 from embryodb.formats.damage import reading
-from embryodb.formats.links import linked_lineage, rows_of, whole
+from embryodb.formats.links import OUTLINE, linked_lineage, rows_of, whole
 from embryodb.formats.names import without_placeholders
 from embryodb.formats.registry import ReadOptions
-from embryodb.formats.xml_columns import Columns, Document, Mark, numbers, optional_numbers
+from embryodb.formats.xml_columns import CONTENT, Columns, Document, Mark, numbers, optional_numbers
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Ints
 
 # Features of a link that follow from the positions and times of its spots.
 DERIVED = {"DIRECTIONAL_CHANGE_RATE", "DISPLACEMENT", "SPEED", "VELOCITY", "EDGE_TIME"}
 DERIVED |= {f"EDGE_{axis}_LOCATION" for axis in "XYZ"}
+MARKED = ("Model", "Feature", "SpotsInFrame", "Track", "FilteredTracks", "TrackID", "Tracks", "particle")
 
 
 def read(path: Path, options: ReadOptions) -> Lineage:
     with reading(path, "TrackMate XML"):
         document = Document(
             tables=("Spot", "Edge", "detection"),
-            marked=(
-                "Model",
-                "Feature",
-                "SpotsInFrame",
-                "Track",
-                "FilteredTracks",
-                "TrackID",
-                "Tracks",
-                "particle",
-            ),
+            marked=MARKED,
             texts=("name",),
             ignored=DERIVED,
         ).read(path)
@@ -63,8 +55,14 @@ def _model(document: Document) -> Lineage:
         ids, pairs = ids[kept], (np.cumsum(kept) - 1)[pairs[linked]]
         spots = {key: spots.pop(key).filter(kept) for key in list(spots)}
         edges = {key: edges.pop(key).filter(linked) for key in list(edges)}
-    if outlines := spots.pop("ROI_N_POINTS", None):
-        notes["outlines of spots were left out"] = len(outlines) - outlines.null_count
+    outlined = spots.pop("ROI_N_POINTS", None)
+    if CONTENT in spots:
+        spots[OUTLINE] = spots.pop(CONTENT)
+    if outlined:
+        read = spots[OUTLINE].is_valid().true_count if OUTLINE in spots else 0
+        notes["outlines of spots could not be read, and were left out"] = (
+            outlined.is_valid().true_count - read
+        )
 
     units = marks["Model"][0].attributes if marks["Model"] else {}
     return linked_lineage(

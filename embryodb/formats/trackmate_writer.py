@@ -12,14 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.formats import outgoing
+from embryodb.formats.links import OUTLINE, outlines_of
+from embryodb.formats.xml_columns import CONTENT, Columns
+from embryodb.graphs import components
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats, Ints
 
 BATCH = 1 << 16  # elements made at once
 DIMENSIONS = {f"POSITION_{axis}": "POSITION" for axis in "XYZ"} | {"POSITION_T": "TIME", "RADIUS": "LENGTH"}
 NOT_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
-
-Columns = dict[str, pa.Array]
 
 
 def write(lineage: Lineage, out: Path) -> list[str]:
@@ -34,7 +35,7 @@ def write(lineage: Lineage, out: Path) -> list[str]:
     edges["LINK_COST"] = pc.if_else(in_tree, costs, None).fill_null(-1)
     if probability is not None:
         edges["PROBABILITY"] = pa.array(probability, from_pandas=True)
-    track = np.unique(outgoing.components(len(ids), links)[links[:, 0]], return_inverse=True)[1]
+    track = np.unique(components(len(ids), *links.T)[links[:, 0]], return_inverse=True)[1]
     space = "micron" if lineage.space == "stated" else "pixel"
     time = "min" if lineage.time_calibrated else "frame"
 
@@ -70,6 +71,7 @@ def _spots(lineage: Lineage, ids: Ints, frame: Ints) -> tuple[Columns, list[str]
         "VISIBILITY": pa.repeat(1, len(ids)),
     }
     features = {key: values for key, values in lineage.features.items() if key.lower() != "radius"}
+    outlines = features.pop(OUTLINE) if outlines_of(features) else None
     texts = [key for key, values in features.items() if not outgoing.is_number(values)]
     numeric = replace(lineage, features={key: features[key] for key in features if key not in texts})
     spots = {}
@@ -77,6 +79,8 @@ def _spots(lineage: Lineage, ids: Ints, frame: Ints) -> tuple[Columns, list[str]
         numbers = values.cast(pa.int8()) if values.type == pa.bool_() else values
         spots[key.upper() if key in ("volume", "quality") else key] = numbers
     spots["QUALITY"] = spots.get("QUALITY", pa.nulls(len(ids), pa.float64())).fill_null(-1)
+    if outlines:
+        spots |= {"ROI_N_POINTS": pc.divide(pc.list_value_length(outlines), 2), CONTENT: outlines}
     return spots, texts
 
 
@@ -86,7 +90,7 @@ def _declarations(spots: Columns, edges: Columns) -> Iterator[str]:
     for kind, columns in (("Spot", spots), ("Edge", edges), ("Track", tracks)):
         yield f"      <{kind}Features>\n"
         for key, values in columns.items():
-            if key not in ("ID", "name"):
+            if key not in ("ID", "name", "ROI_N_POINTS", CONTENT):
                 yield (
                     f'        <Feature feature="{key}" name="{key}" shortname="{key}" '
                     f'dimension="{DIMENSIONS.get(key, "NONE")}" '
@@ -111,8 +115,11 @@ def _elements(tag: str, columns: Columns, order: Ints) -> Iterator[str]:
         pairs = [
             pc.binary_join_element_wise(f' {key}="', _java(values.take(rows)), '"', "").fill_null("")
             for key, values in columns.items()
+            if key != CONTENT
         ]
-        yield from pc.binary_join_element_wise(f"        <{tag}", *pairs, " />\n", "").to_pylist()
+        content = outgoing.as_text(columns[CONTENT].take(rows)) if CONTENT in columns else None
+        end = content and pc.binary_join_element_wise(">", content, f"</{tag}>\n", "").fill_null(" />\n")
+        yield from pc.binary_join_element_wise(f"        <{tag}", *pairs, end or " />\n", "").to_pylist()
 
 
 def _java(values: pa.Array) -> pa.Array:

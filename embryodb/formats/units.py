@@ -45,9 +45,14 @@ def minutes(unit: str | None) -> float | None:
     return DURATIONS.get(unit_word(unit))
 
 
+def is_unit(word: str) -> bool:
+    """Whether a word is in brackets, or names a length or a duration."""
+    return word.startswith(("(", "[")) or unit_word(word) in {*LENGTHS, *DURATIONS, *VOXELS}
+
+
 def parse_minutes(value: str | float, what: str) -> float:
     """Minutes from `90`, `16h`, `1,5 h`, `16 hpf`, `1h30min` or `1:30:00`. `what` names it in an error."""
-    text = str(value).strip().lower()
+    text = re.sub(r"(?<=\d)\s(?=\d{3}\b)", "", str(value).strip().lower())  # 1 200
     if re.fullmatch(r"[1-9]\d?\d?,\d{3}\s*([ms][a-z]*)?", text):
         raise EmbryoDBError(
             f"{what}: the comma in '{value}' could be read two ways. Use a point, or no mark."
@@ -55,7 +60,7 @@ def parse_minutes(value: str | float, what: str) -> float:
     text = text.replace(",", ".")
     if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", text):
         return int(clock[1]) * 60 + int(clock[2]) + int(clock[3]) / 60
-    part = r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+|$)\s*"
+    part = r"((?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d\d?)?)\s*([a-z]+|$)\s*"
     if re.fullmatch(f"-?(?:{part})+", text):
         parts = [(float(number), minutes(unit or "min")) for number, unit in re.findall(part, text)]
         if all(factor for _, factor in parts):

@@ -6,7 +6,6 @@ cut at its quotes with array operations, and Arrow converts the values. Expat st
 those elements, and takes any block in which they are written in another way.
 """
 
-import gzip
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
@@ -18,9 +17,12 @@ from xml.parsers import expat
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from embryodb.arrays import members
 from embryodb.errors import EmbryoDBError
 from embryodb.formats.damage import check_size
+from embryodb.formats.table_files import unpacked
 from embryodb.lineage.model import Floats, Ints
 
 BLOCK = 1 << 22  # bytes
@@ -28,6 +30,7 @@ MOST_ATTRIBUTES = 500  # different ones, on one kind of element
 KEY = re.compile(rb'(?:<\w+)?\s+([A-Za-z_][\w.-]*)="')
 HIDING = re.compile(rb"<!--.*?-->|<!\[CDATA\[.*?]]>|(<!--|<!\[CDATA\[).*", re.DOTALL)
 PADDING = bytes(32)  # lets a tag's name be compared past the end of a block
+CONTENT = "#content"  # the column of the numbers between an element's tags
 TAG_ENDS = list(b" \t\r\n/>")
 CUT_SHORT = {expat.errors.XML_ERROR_NO_ELEMENTS, expat.errors.XML_ERROR_UNCLOSED_TOKEN}
 
@@ -54,12 +57,13 @@ def feed(parser: expat.XMLParserType, data: bytes, last: bool = False) -> None:
 
 
 def blocks(path: Path) -> Iterator[bytes]:
-    """A file, gzipped or not, in pieces that end where a tag starts."""
-    with path.open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    """A file, gzipped or not, in pieces that end where a tag starts: an opening one, if possible."""
+    with unpacked(path) as stream:
         rest = b""
         while block := stream.read(BLOCK):
             cut = block.rfind(b"<") if b"<" in block else len(block)
+            if block[cut + 1 : cut + 2] in b"/" and b"<" in block[:cut]:
+                cut = block.rfind(b"<", 0, cut)
             check_size(stream.tell(), path.stat().st_size)
             yield rest + block[:cut]
             rest = block[cut:]
@@ -87,6 +91,7 @@ class Document:
     """Reads the elements in `tables` as rows, and those in `marked` as marks.
 
     A column is of floats unless it is in `texts` or holds other text. Columns in `ignored` are not read.
+    `CONTENT` holds lists of floats.
     """
 
     tables: Collection[str]
@@ -97,10 +102,12 @@ class Document:
     marks: defaultdict[str, list[Mark]] = field(default_factory=lambda: defaultdict(list))
     _parts: defaultdict[str, list[tuple[int, Columns]]] = field(default_factory=lambda: defaultdict(list))
     _parsed: defaultdict[str, list[dict[str, str]]] = field(default_factory=lambda: defaultdict(list))
+    _open: dict[str, str] | None = None  # the row whose content the parser is in
 
     def read(self, path: Path) -> "Document":
         parser = safe_parser()
-        parser.StartElementHandler = self._start
+        parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
+        parser.CharacterDataHandler = self._content
         # From version 2.6, expat may report an element only in a later block, which would reorder the rows.
         if defer := getattr(parser, "SetReparseDeferralEnabled", None):
             defer(False)
@@ -118,10 +125,8 @@ class Document:
                         self._keep(tag, int(cut[1][:, 2].sum()), cut[0])
             at = 0
             for start, stop, count, tag in sorted(runs):
-                lines = np.count_nonzero(
-                    data[start:stop] == ord("\n")
-                )  # keeps the parser's line numbers true
-                feed(parser, block[at:start] + b"\n" * lines)
+                lines = np.count_nonzero(data[start:stop] == ord("\n"))
+                feed(parser, block[at:start] + b"\n" * lines)  # keeps the parser's line numbers true
                 self.rows[tag] += count
                 at = stop
             feed(parser, block[at:])
@@ -138,17 +143,26 @@ class Document:
             raise ValueError(f"its {tag} elements have more than {MOST_ATTRIBUTES} attributes")
         found = {}
         for name in names:
-            pieces = [columns.pop(name, None) or pa.nulls(count, pa.float64()) for count, columns in parts]
-            kind = pa.string() if any(piece.type == pa.string() for piece in pieces) else pa.float64()
+            pieces = [columns.pop(name, None) or pa.nulls(count) for count, columns in parts]
+            kinds = {piece.type for piece in pieces} - {pa.null()}
+            kind = kinds.pop() if len(kinds) == 1 else pa.string()
             found[name] = pa.concat_arrays([piece.cast(kind) for piece in pieces])
         return found
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._open = attributes if tag in self.tables else None
         if tag in self.tables:
             self._parsed[tag].append(attributes)
             self.rows[tag] += 1
         elif tag in self.marked:
             self.marks[tag].append(Mark(attributes, {table: self.rows[table] for table in self.tables}))
+
+    def _content(self, text: str) -> None:
+        if self._open is not None:
+            self._open[CONTENT] = self._open.get(CONTENT, "") + text
+
+    def _end(self, tag: str) -> None:
+        self._open = None
 
     def _keep_parsed(self) -> None:
         while self._parsed:
@@ -162,8 +176,10 @@ class Document:
         kept = {
             name: values if name in self.texts else numbers_if_all(values)
             for name, values in columns.items()
-            if name not in self.ignored
+            if name not in self.ignored and name != CONTENT
         }
+        if CONTENT in columns and (lists := _number_lists(columns[CONTENT])):
+            kept[CONTENT] = lists
         self._parts[tag].append((count, kept))
 
 
@@ -172,6 +188,16 @@ def numbers_if_all(texts: pa.Array) -> pa.Array:
         return texts.cast(pa.float64())
     except pa.ArrowInvalid:
         return texts
+
+
+def _number_lists(texts: pa.Array) -> pa.Array | None:
+    """The numbers between spaces in each text. None if there are none, or if other words are among them."""
+    texts = pc.ascii_trim_whitespace(texts)
+    words = pc.ascii_split_whitespace(pc.if_else(pc.equal(texts, ""), None, texts))
+    try:
+        return words.cast(pa.list_(pa.float32())) if words.null_count < len(words) else None
+    except pa.ArrowInvalid:
+        return None
 
 
 def numbers(columns: Columns, name: str, element: str) -> Floats:
@@ -233,15 +259,22 @@ def _cut(data: np.ndarray, starts: Ints, tag: str) -> tuple[Columns, Ints] | Non
 
     keys = np.roll(closing, 1) + 1
     keys[last + 1 - attributes] = starts[own]
-    offsets = np.column_stack([keys, opening + 1, closing]).astype(np.int32).ravel()
-    pieces = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, data))])
-    columns = _by_name(pieces, np.repeat(np.arange(len(own)), attributes))
+    columns = _by_name(_pieces(data, keys, opening + 1, closing), np.repeat(np.arange(len(own)), attributes))
     if columns is None:
         return None
+    if ended.any():
+        contents = _pieces(data, tail + 1, bounds[own + 1])
+        columns[CONTENT] = contents.take(pa.array(2 * np.arange(len(own)), mask=~ended)).view(pa.string())
     stops = own + 1 + ended
     first = np.flatnonzero(own != np.append(-1, stops[:-1]))
     after = np.append(first[1:], len(own))
     return columns, np.column_stack([starts[own[first]], bounds[stops[after - 1]], after - first])
+
+
+def _pieces(data: np.ndarray, *cuts: Ints) -> pa.Array:
+    """The bytes between successive cuts, which are taken from each of `cuts` in turn. Nothing is copied."""
+    offsets = np.column_stack(cuts).astype(np.int32).ravel()
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, data))])
 
 
 def _by_name(pieces: pa.Array, row: Ints) -> Columns | None:
@@ -253,9 +286,8 @@ def _by_name(pieces: pa.Array, row: Ints) -> Columns | None:
     spelled = [match[1].decode() for match in matches if match]
     names = list(dict.fromkeys(spelled))
     code = np.array([names.index(name) for name in spelled], np.uint16)[keys.indices.to_numpy()]
-    groups = np.split(np.argsort(code, kind="stable"), np.cumsum(np.bincount(code))[:-1])
     columns = {}
-    for name, group in zip(names, groups, strict=True):
+    for name, group in zip(names, members(code, len(names)), strict=True):
         value = np.full(row[-1] + 1, -1)
         value[row[group]] = 3 * group + 1
         if np.count_nonzero(value >= 0) < len(group):  # an attribute is repeated

@@ -12,9 +12,8 @@ from embryodb.imaging.stored import stored_image
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.zarr_image import BLOCK_VOXELS, Image
 
-MOST_TASKS = (
-    10_000  # for a channel. Dask reads whole chunks, so they stay small until the graph would be slow.
-)
+# For a channel. Dask reads whole chunks, so they stay small until the graph would be slow.
+MOST_TASKS = 10_000
 DIMENSIONS = ("time", "channel", "z", "y", "x")
 
 

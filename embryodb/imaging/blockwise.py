@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from embryodb.formats.measure import Regions, Sums, block_sums, to_regions
+from embryodb.geometry import radius_of
 from embryodb.lineage.model import Ints
 from embryodb.store.zarr_image import Box, Image, in_threads
 
@@ -41,4 +42,4 @@ def widened(box: Box, image: Image, before: Ints, after: Ints) -> tuple[Box, Box
 
 def typical_radius(image: Image, found: list[Regions]) -> float:
     volume = float(np.median(np.concatenate([one.volume for one in found])))
-    return (volume / image.spacing[0] / np.pi) ** 0.5 if image.flat else (volume * 0.75 / np.pi) ** (1 / 3)
+    return float(radius_of(volume / image.spacing[0] if image.flat else volume, image.flat))

@@ -1,7 +1,8 @@
-"""Stored images and masks as one OME-TIFF."""
+"""Stored images and masks as one OME-TIFF, or as OME-Zarr."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,23 @@ import tifffile
 from embryodb.imaging.stored import open_labels, stored_image
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.zarr_image import Image
+from embryodb.store.zarr_writer import write_ome_zarr
 
 
 def export_labels(snapshot: Snapshot, specimen: str, out: Path) -> None:
     """Write the masks whose values are `nuclei.label`."""
-    write_tiff(open_labels(snapshot, specimen) or stored_image(snapshot, specimen, "nuclei"), out)
+    _write(open_labels(snapshot, specimen) or stored_image(snapshot, specimen, "nuclei"), out, labels=True)
 
 
 def export_image(snapshot: Snapshot, specimen: str, out: Path) -> None:
-    write_tiff(stored_image(snapshot, specimen), out)
+    _write(stored_image(snapshot, specimen), out, labels=False)
+
+
+def _write(image: Image, out: Path, *, labels: bool) -> None:
+    if out.suffix.lower() != ".zarr":
+        return write_tiff(image, out)
+    since_first = tuple(time - image.times[0] for time in image.times)
+    return write_ome_zarr(out, replace(image, times=since_first), labels=labels)
 
 
 def write_tiff(image: Image, out: Path) -> None:

@@ -1,17 +1,17 @@
 """Bring an image and its masks into an atlas."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from embryodb.errors import EmbryoDBError
 from embryodb.formats.damage import reading
-from embryodb.formats.images import Hints, open_image
+from embryodb.formats.images import Hints, address_of, open_image
 from embryodb.formats.images.registry import image_format
 from embryodb.imaging.channels import assign_channels
 from embryodb.imaging.masks import open_masks, tracks_beside
 from embryodb.imaging.nuclei import Region, measure_movie
-from embryodb.imaging.stored import put_masks, staging, write_with_masks
+from embryodb.imaging.stored import put_masks, sized, staging, without_channels, write_with_masks
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats
 from embryodb.store.transaction import Transaction
@@ -34,6 +34,7 @@ class ImageOptions:
     axes: str | None = None
     series: int | None = None
     link: bool = False
+    masks_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,26 +56,30 @@ def import_image(transaction: Transaction, specimen: str, path: Path, options: I
         )
     with reading(path, "an image"):
         nuclei_channel, genes = assign_channels(image.channels, options.nuclei_channel, options.genes)
-    given = {"nuclei": options.labels, "cells": options.cell_labels}
+    given = {"nuclei": path if options.masks_only else options.labels, "cells": options.cell_labels}
     masks = {name: open_masks(Path(file), whole, options.until_frame) for name, file in given.items() if file}
-    tracks = tracks_beside(options.labels or options.cell_labels, image)
+    tracks = tracks_beside(given["nuclei"] or given["cells"], image)
+    measured = measure_movie(
+        without_channels(image) if options.masks_only else image,
+        masks.get("nuclei"),
+        masks.get("cells"),
+        genes,
+        options.gene_region,
+        tracks,
+    )
     said = {"nuclei_channel": nuclei_channel, "genes": genes, "gene_region": options.gene_region}
-
-    copied = [*masks.values()] if options.link else [image, *masks.values()]
-    with staging(
-        transaction, specimen, *copied, purpose=repr((options.axes, options.series, *masks))
-    ) as folder:
-        if not options.link:
+    purpose = repr((path, given, options.axes, options.series))
+    if options.link or options.masks_only:
+        import_masks(transaction, specimen, masks, purpose)
+    if options.link:
+        said |= {"axes": options.axes, "series": options.series, "shape": list(image.shape)}
+        link = address_of(path) or str(path.resolve())
+        transaction.put_image(link, specimen=specimen, name="image", attributes=said)
+    elif not options.masks_only:
+        with staging(transaction, specimen, image, *masks.values(), purpose=purpose) as folder:
             write_with_masks(folder / "image", image, masks)
-        measured = measure_movie(
-            image, masks.get("nuclei"), masks.get("cells"), genes, options.gene_region, tracks
-        )
-        if options.link:
-            put_masks(transaction, folder, specimen, masks, {})
-            said |= {"axes": options.axes, "series": options.series, "shape": list(image.shape)}
-        group = str(path.resolve()) if options.link else folder / "image"
-        inside = {} if options.link else {"masks": list(masks)}
-        transaction.put_image(group, specimen=specimen, name="image", attributes=said | inside)
+            said["masks"] = list(masks)
+            transaction.put_image(folder / "image", specimen=specimen, name="image", attributes=said)
 
     notes = image.notes + measured.lineage.notes
     if not image.calibrated and any(image.voxel_size):
@@ -86,8 +91,16 @@ def import_image(transaction: Transaction, specimen: str, path: Path, options: I
         lineage=replace(measured.lineage, notes=notes),
         genes=measured.genes,
         voxel_size=image.spacing.tolist() if image.calibrated else None,
-        summary=f"{image}{', linked' * options.link}",
+        summary=f"{'masks: ' * options.masks_only}{image}{', linked' * options.link}",
     )
+
+
+def import_masks(
+    transaction: Transaction, specimen: str, masks: Mapping[str, Image], purpose: str = ""
+) -> None:
+    """Attach masks whose image is not copied: it is linked, or there is none."""
+    with staging(transaction, specimen, *masks.values(), purpose=purpose) as folder:
+        put_masks(transaction, folder, specimen, masks, {})
 
 
 def _open(path: Path, options: ImageOptions) -> Image:
@@ -104,4 +117,4 @@ def _open(path: Path, options: ImageOptions) -> Image:
     )
     movie = options.frame_minutes is not None and not options.fixed
     hints = Hints(options.axes, options.series, fixed=options.fixed, movie=movie, channels=several)
-    return open_image(path, hints).calibrate(options.voxel_size, options.frame_minutes)
+    return sized(open_image(path, hints), options.voxel_size).calibrate(None, options.frame_minutes)

@@ -22,6 +22,8 @@ WHITES = (1, 255, 65535)  # the foreground of a binary mask
 
 def open_masks(path: Path, image: Image, until_frame: int | None = None) -> Image:
     """Masks for all of `image` up to a frame, with its calibration. A frame that has no file is empty."""
+    if table := ctc_table(path):  # ground truth keeps its masks in TRA
+        path = table.parent
     masks = open_image(path, Hints(movie=image.flat, like=(image.shape[0], *image.shape[2:])))
     wanted = image.until(until_frame)
     source = _frames(masks, image, wanted.shape[0])

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from embryodb.arrays import sums
 from embryodb.lineage.model import Floats, Ints
 
-Tally = tuple[
-    np.ndarray, Floats
-]  # pairs of labels, packed into one number each, and a row of counts for each
+# Pairs of labels, packed into one number each, and a row of counts for each.
+Tally = tuple[np.ndarray, Floats]
 
 GAP = 1  # cells touch across this many voxels of background, the line that a watershed leaves
 
@@ -80,4 +80,4 @@ def _unpacked(pairs: np.ndarray) -> Ints:
 def _added(tallies: Iterable[Tally]) -> Tally:
     pairs, counts = map(np.concatenate, zip(*tallies, strict=True))
     found, index = np.unique(pairs, return_inverse=True)
-    return found, np.column_stack([np.bincount(index, column) for column in counts.T]).astype(float)
+    return found, sums(index, counts, len(found))

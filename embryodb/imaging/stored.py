@@ -2,19 +2,22 @@
 
 A specimen has at most one group of each name: `image`, the masks `nuclei` and `cells`, and `resampled` for
 each target. Masks that come with their image are in its `labels/`. Later ones are groups of their own, so
-that pixels are never written twice, and are preferred.
+that pixels are never written twice, and are preferred. So are masks that have no image.
 """
 
 import logging
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from embryodb.errors import EmbryoDBError
-from embryodb.formats.images import Hints
+from embryodb.formats.images import Hints, address_of
+from embryodb.lineage.model import Floats, Ints
 from embryodb.spec import IMAGES, Key
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen
@@ -38,7 +41,8 @@ def attributes_of(snapshot: Snapshot, specimen: str) -> dict[str, Any]:
     """What was said of an image: its `nuclei_channel`, its `genes`' channels, and the `gene_region`."""
     keys = (image_key(specimen), image_key(specimen, "nuclei"), image_key(specimen, "cells"))
     parts = [snapshot.by_key[key] for key in keys if key in snapshot.by_key]
-    return {name: value for part in parts for name, value in part.get("attributes", {}).items()}
+    said = {name: value for part in parts for name, value in part.get("attributes", {}).items()}
+    return {"genes": {}, "gene_region": None} | said
 
 
 def stored_levels(
@@ -57,11 +61,11 @@ def stored_levels(
         return []
     url = snapshot.locate(part) + inside
     if "link" in part:
-        if not Path(url).is_dir():
+        if not (address_of(Path(url)) or Path(url).is_dir()):
             raise EmbryoDBError(
                 f"{specimen}'s image is linked to {url}, which is gone. Put it back, or import again."
             )
-        levels = open_levels(Path(url), Hints(said.get("axes"), said.get("series")))
+        levels = open_levels(address_of(Path(url)) or Path(url), Hints(said.get("axes"), said.get("series")))
         levels = [level.until(said["shape"][0] - 1) for level in levels]
         if list(levels[0].shape) != said["shape"]:
             raise EmbryoDBError(
@@ -73,11 +77,28 @@ def stored_levels(
         )
     else:
         levels = open_levels(Path(url))
-    times = tuple(snapshot.read("frames", specimen)["time"].to_pylist())
+    frames = snapshot.read("frames", specimen)
+    times = frame_times(frames["frame"].to_numpy(), frames["time"].to_numpy(), levels[0].shape[0])
     size = None if target else about.voxel_size
-    return [
-        replace(level.calibrate(size, None), times=times, timed=about.time_calibrated) for level in levels
-    ]
+    return [replace(sized(level, size), times=times, timed=about.time_calibrated) for level in levels]
+
+
+def frame_times(frames: Ints, times: Floats, count: int) -> tuple[float, ...]:
+    """The time of each of an image's frames, from those of some. Masks can have frames without nuclei."""
+    if len(frames) == count:
+        return tuple(times.tolist())
+    step, every = np.ptp(times) / np.ptp(frames) if len(frames) > 1 else 1.0, np.arange(count)
+    return tuple((np.interp(every, frames, times - step * frames) + step * every).tolist())
+
+
+def sized(image: Image, voxel_size: Sequence[float] | None) -> Image:
+    """With another voxel size. A flat image keeps a z step of 1, so that its volumes are areas."""
+    return image.calibrate((1.0, *voxel_size[1:]) if voxel_size and image.flat else voxel_size, None)
+
+
+def without_channels(masks: Image) -> Image:
+    """What stands for the image of masks that have none: their grid and times."""
+    return replace(masks, shape=(masks.shape[0], 0, *masks.shape[2:]), channels=())
 
 
 def stored_image(
@@ -101,6 +122,13 @@ def open_labels(snapshot: Snapshot, specimen: str) -> Image | None:
     return next(
         iter(stored_levels(snapshot, specimen, "nuclei") or stored_levels(snapshot, specimen, "cells")), None
     )
+
+
+def open_pixels(snapshot: Snapshot, specimen: str) -> Image:
+    """What to measure masks on: the specimen's image, or one without channels if it has masks alone."""
+    if image_key(specimen) not in snapshot.by_key and (masks := open_labels(snapshot, specimen)):
+        return without_channels(masks)
+    return stored_image(snapshot, specimen)
 
 
 @contextmanager

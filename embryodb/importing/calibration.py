@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.errors import EmbryoDBError
+from embryodb.formats.links import scaled_outlines
 from embryodb.formats.units import micrometres
 from embryodb.importing.sample import Sample
 from embryodb.lineage import Contacts, Lineage, build_lineage
@@ -62,23 +63,32 @@ def until(lineage: Lineage, last: int | None) -> Lineage:
     )
 
 
-def in_micrometres(lineage: Lineage, sample: Sample) -> Lineage:
-    """Apply a voxel size or a unit, unless the file has stated its own."""
-    size = sample.voxel_size
-    if lineage.space == "stated" and not sample.rescale:
+def scaling(stated: bool, sample: Sample) -> tuple[float, float, float] | None:
+    """What lengths along Z, Y and X are multiplied by, given whether the file has `stated` a unit."""
+    size, length = sample.voxel_size, micrometres(sample.units)
+    if stated and not sample.rescale:
         if size and not all(math.isnan(side) or side == 1 for side in size):
             raise EmbryoDBError(
                 "its positions are already in micrometres, and a voxel size would scale them twice. Leave "
                 "out --voxel-size or, if the file is wrong and they are voxels, add --rescale."
             )
-        return lineage
-    if not size and (length := micrometres(sample.units)):
-        size = (length, length, length)
-    if not size:
+        return None
+    return size or ((length, length, length) if length else None)
+
+
+def in_micrometres(lineage: Lineage, sample: Sample) -> Lineage:
+    """Apply a voxel size or a unit, unless the file has stated its own."""
+    stated = lineage.space == "stated"
+    if not (size := scaling(stated, sample)):
+        if stated and not sample.rescale:
+            ignored = "nuclei keep the unit that the file states; --units applies only with --rescale"
+            return replace(
+                lineage, notes=lineage.notes + Counter({ignored: len(lineage) * bool(sample.units)})
+            )
         return replace(lineage, space="unknown") if sample.units else lineage
 
     z, y, x = size
-    flat = not lineage.position[:, 2].any()
+    flat = lineage.is_flat
     if math.isnan(z) and not flat:
         raise EmbryoDBError("its positions have depth, so --voxel-size needs three sizes: Z,Y,X.")
     cube, notes, contacts = x * y if flat else x * y * z, lineage.notes.copy(), lineage.contacts
@@ -99,7 +109,7 @@ def in_micrometres(lineage: Lineage, sample: Sample) -> Lineage:
         space="stated",
         volume=None if lineage.volume is None else lineage.volume * cube,
         contacts=contacts,
-        features=lineage.features | sized,
+        features=lineage.features | sized | scaled_outlines(lineage.features, x, y),
         notes=+notes,
     )
 

@@ -10,7 +10,7 @@ from embryodb.importing.report import ImportReport
 from embryodb.importing.sample import Sample, parse
 from embryodb.importing.sheet import read_sheet
 from embryodb.importing.writer import import_samples
-from embryodb.managing.unresolved import unresolved_curation
+from embryodb.store.unresolved import unresolved_curation
 
 
 def import_(
@@ -39,6 +39,7 @@ def import_(
     axes: str | None = None,
     series: int | None = None,
     link: bool = False,
+    masks_only: bool = False,
     replace: bool = False,
 ) -> ImportReport:
     """Add tracks, points or images to an atlas, which is made if it is not there.
@@ -70,7 +71,8 @@ def import_(
         gene_region: Where genes are measured: in the nucleus, the cell, or the nucleus grown outwards.
         axes: An image's axes, such as TYX, where the file does not say.
         series: Which image of a file that holds several.
-        link: Leave an OME-Zarr where it is, and link to it.
+        link: Leave an OME-Zarr where it is, in a folder or at a URL, and link to it.
+        masks_only: The files are masks of nuclei that have no image.
         replace: Replace a specimen of the same name. What was derived from it is retired; curation stays.
     """
     options = dict(locals())
@@ -79,11 +81,15 @@ def import_(
         for option, value in options.items()
         if option not in ("atlas", "files", "sheet") and value is not None and value is not False
     }
+    if labels is not None and not files and sheet is None:
+        files, given["masks_only"] = (given.pop("labels"),), True
     samples = [Sample(parse("file", file, "FILE"), **given) for file in files]
     if sheet is not None:
         samples += read_sheet(parse("file", sheet, "--sheet"), given)
     if not samples:
-        raise EmbryoDBError("There is nothing to import. Give files after the atlas's name, or --sheet.")
+        raise EmbryoDBError(
+            "There is nothing to import. Give the atlas and then files, as in: import my.atlas tracks.xml"
+        )
     if len(samples) > 1 and (single := given.keys() & {"labels", "cell_labels", "links"}):
         raise EmbryoDBError(
             f"--{min(single).replace('_', '-')} belongs to one file. For several, use --sheet."

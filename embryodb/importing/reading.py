@@ -10,11 +10,12 @@ from embryodb.errors import EmbryoDBError, listing
 from embryodb.formats.names import name_founders
 from embryodb.formats.registry import Format, ReadOptions
 from embryodb.formats.table_headers import key, split_unit
-from embryodb.importing.calibration import in_micrometres, in_minutes, until
+from embryodb.importing.calibration import in_micrometres, in_minutes, scaling, until
 from embryodb.importing.sample import Sample
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats
 from embryodb.store.transaction import Transaction
+from embryodb.store.zarr_image import Image
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Contents:
     genes: dict[str, Floats]  # by row of the lineage
     description: str  # the format, or an image's shape
     voxel_size: list[float] | None
+    masks: Image | None = None  # that came with tracks, and are yet to be stored
 
 
 def read_tracks(sample: Sample, found: Format) -> Contents:
@@ -49,7 +51,23 @@ def read_tracks(sample: Sample, found: Format) -> Contents:
     features = {name: values for name, values in lineage.features.items() if name not in moved}
     unmeasured = Counter({f"nuclei have no value of {gene}": np.isnan(v).sum() for gene, v in genes.items()})
     lineage = replace(lineage, features=features, notes=lineage.notes + unmeasured)
-    return Contents(lineage, genes, found.name, _three_sizes(sample))
+    contents = Contents(lineage, genes, found.name, _three_sizes(sample))
+    return _with_masks(contents, sample) if found.module == "ctc" else contents
+
+
+def _with_masks(contents: Contents, sample: Sample) -> Contents:
+    """Add the masks of a Cell Tracking Challenge folder, calibrated as its nuclei were."""
+    from embryodb.formats.ctc import open_masks
+    from embryodb.imaging.stored import frame_times, sized
+
+    lineage = contents.lineage
+    if not (masks := open_masks(sample.file, lineage, sample.until_frame)):
+        return contents
+    if factor := scaling(masks.calibrated, sample):
+        masks = sized(masks, (masks.spacing * np.nan_to_num(factor, nan=factor[-1])).tolist())
+    times = frame_times(lineage.frames, lineage.times, masks.shape[0])
+    masks = replace(masks, times=tuple(time - times[0] for time in times), timed=lineage.time_calibrated)
+    return replace(contents, masks=masks, voxel_size=masks.spacing.tolist() if masks.calibrated else None)
 
 
 def _three_sizes(sample: Sample) -> list[float] | None:

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from embryodb.errors import listing
 from embryodb.text import aligned, counted
 
+VOXELS = "Not calibrated in space, so in voxels. Run `embryodb annotate` with --voxel-size Z,Y,X"
+FRAMES = "Not calibrated in time, so in frames. Run `embryodb annotate` with --frame-minutes"
+EMPTY = "No nuclei yet. Run `embryodb segment`; or, if the file holds masks, import it with --masks-only"
+
 
 @dataclass(frozen=True)
 class Imported:
@@ -21,6 +25,8 @@ class Imported:
     time_calibrated: bool
     source: str  # the format, or an image's shape
     notes: Mapping[str, int]  # what was left out or changed, and how often
+    doubts: tuple[str, ...] = ()  # what may not be what the user meant
+    own: tuple[str, ...] = ()  # the columns of a sheet that are no options
 
 
 @dataclass(frozen=True)
@@ -35,17 +41,30 @@ class ImportReport:
             for s in self.specimens
         ]
         lines = [f"Imported {counted(len(rows), 'specimen')}.", aligned(header, rows)]
+        return "\n".join(lines + self._notes() + self._advice() + self.unresolved)
+
+    def _notes(self) -> list[str]:
         notes: dict[str, dict[str, int]] = defaultdict(dict)
         for one in self.specimens:
             for note, count in one.notes.items():
                 notes[note][one.specimen] = count
-        if notes:
-            lines.append("Left out or changed:")
+        rows = []
         for note, counts in notes.items():
             each = listing((f"{name}: {count}" for name, count in counts.items()), 3)
-            lines.append(f"  {sum(counts.values())} {note}" + (f" ({each})" if len(rows) > 1 else ""))
-        if names := [s.specimen for s in self.specimens if not s.space_calibrated]:
-            lines.append(f"Not calibrated in space, so in voxels; give --voxel-size Z,Y,X: {listing(names)}")
-        if names := [s.specimen for s in self.specimens if not s.time_calibrated and s.frames > 1]:
-            lines.append(f"Not calibrated in time, so in frames; give --frame-minutes: {listing(names)}")
-        return "\n".join(lines + self.unresolved)
+            rows.append((sum(counts.values()), f"{note} ({each})" if len(self.specimens) > 1 else note))
+        return ["", "count  left out or changed", *(f"{count:5}  {note}" for count, note in rows)] * bool(
+            rows
+        )
+
+    def _advice(self) -> list[str]:
+        """What to do next, with the specimens that it is for."""
+        advice: dict[str, list[str]] = defaultdict(list)
+        for one in self.specimens:
+            wanting = {VOXELS: not one.space_calibrated, FRAMES: one.frames > 1 and not one.time_calibrated}
+            wanting |= {EMPTY: not one.nuclei} | dict.fromkeys(one.doubts, True)
+            for text in filter(wanting.get, wanting):
+                advice[text].append(one.specimen)
+        lines = [f"{listing(names)}: {text}." for text, names in advice.items()]
+        if own := dict.fromkeys(column for one in self.specimens for column in one.own):
+            lines.append(f"These columns are no options, and were stored in `specimens`: {listing(own, 20)}.")
+        return ["", *lines] * bool(lines)

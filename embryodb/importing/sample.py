@@ -9,11 +9,13 @@ from typing import Any
 
 from embryodb.errors import EmbryoDBError
 from embryodb.formats.units import VOXELS, micrometres, parse_minutes, unit_word
+from embryodb.options import several
 
 SUFFIXES = re.compile(
     r"(?i)(?<=.)(\.(gz|zip|csv|tsv|txt|xlsx|parquet|apo|ano|xml|mastodon|geff|h5|hdf5"
     r"|ome|zarr|tiff?|czi|nd2|lif))+$"
 )
+DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?-(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Sample:
     axes: str | None = None
     series: int | None = None
     link: bool = False
+    masks_only: bool = False
     replace: bool = False
     own: Mapping[str, object] = field(default_factory=dict)  # a sheet's other columns
     place: str | None = None  # its row in a sheet
@@ -125,12 +128,17 @@ def _units(value: str, what: str) -> str:
 
 
 def _genes(value: str | Iterable[str], what: str) -> tuple[str, ...]:
-    entries = [entry.strip() for entry in ([value] if isinstance(value, str) else value)]
+    entries = [entry.strip() for entry in several(value)]
     genes = [entry.partition("=")[0].strip().lower() for entry in entries]
     for entry, gene in zip(entries, genes, strict=True):
         if not gene or entry.endswith("=") or genes.count(gene) > 1:
             raise EmbryoDBError(
                 f"{what}: '{entry}' is incomplete or repeated. Give each once, as G or G=COLUMN."
+            )
+        if DATE.fullmatch(gene):
+            raise EmbryoDBError(
+                f"{what}: '{entry}' is a date, as a spreadsheet makes of Oct4 or Sept7. Format the column as "
+                "text, and type the gene again."
             )
     return tuple(entries)
 
@@ -141,7 +149,7 @@ def _path(value: str | Path, _: str) -> Path:
 
 _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(("file", "links", "labels", "cell_labels"), _path),
-    **dict.fromkeys(("fixed", "rescale", "link", "replace"), _switch),
+    **dict.fromkeys(("fixed", "rescale", "link", "masks_only", "replace"), _switch),
     **dict.fromkeys(("until_frame", "series"), _whole),
     "gene": _genes,
     "voxel_size": _voxel_size,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from embryodb.errors import EmbryoDBError
+from embryodb.formats.images import address_of
 from embryodb.formats.table import Column, Table, read_table
 from embryodb.formats.table_headers import key
 from embryodb.formats.table_layout import NUMBER
@@ -88,5 +89,6 @@ def _value(option: str, words: list[str], columns: int, what: str, folder: Path)
             raise EmbryoDBError(f"{what}: the voxel size lacks an axis. Fill it in.")
         return parse(option, [parse(option, word.replace(",", "."), what)[0] for word in words], what)
     value = parse(option, words[0], what)
-    # A sheet made on Windows has backslashes.
-    return folder / str(value).replace("\\", "/") if isinstance(value, Path) else value
+    if not isinstance(value, Path) or address_of(value):
+        return value
+    return folder / str(value).replace("\\", "/")  # a sheet made on Windows has backslashes

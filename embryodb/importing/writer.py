@@ -4,15 +4,14 @@ import logging
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 
-import numpy as np
-
 from embryodb.errors import EmbryoDBError
 from embryodb.expression.values import store_values
-from embryodb.formats.images import is_image
+from embryodb.formats.images import address_of, is_image
 from embryodb.importing.planning import naming, plan
 from embryodb.importing.reading import Contents, read_image, read_tracks
 from embryodb.importing.report import Imported
 from embryodb.importing.sample import Sample
+from embryodb.lineage.forest import broods
 from embryodb.spec import IMAGES
 from embryodb.store.specimens import Specimen, read_specimen, write_lineage, write_specimen
 from embryodb.store.transaction import Transaction
@@ -54,7 +53,8 @@ def _write(transaction: Transaction, sample: Sample, contents: Contents) -> Impo
         genes -= set(map(transaction.gene, sample.genes))
         notes["genes of the replaced specimen were dropped"] += len(genes)
         images = transaction.snapshot.parts(IMAGES, name, name="image")
-        notes["image of the replaced specimen was dropped"] += len(images) * (not is_image(sample.file))
+        has_pixels = is_image(sample.file) and not sample.masks_only
+        notes["image of the replaced specimen was dropped"] += len(images) * (not has_pixels)
     specimen = Specimen(
         name,
         "fixed" if sample.fixed or (len(lineage.frames) == 1 and sample.until_frame is None) else "live",
@@ -63,7 +63,7 @@ def _write(transaction: Transaction, sample: Sample, contents: Contents) -> Impo
         start_time=sample.start_time,
         stage=old.stage if sample.stage is None else sample.stage,
         replicate=sample.replicate or old.replicate,
-        source=str(sample.file),
+        source=address_of(sample.file) or str(sample.file),
         space_calibrated=lineage.space != "unknown",
         time_calibrated=lineage.time_calibrated,
         voxel_size=contents.voxel_size,
@@ -71,9 +71,13 @@ def _write(transaction: Transaction, sample: Sample, contents: Contents) -> Impo
     )
     write_specimen(transaction, specimen)
     write_lineage(transaction, name, lineage)
+    if contents.masks:
+        from embryodb.imaging.ingest import import_masks
+
+        import_masks(transaction, name, {"nuclei": contents.masks})
     for gene, values in contents.genes.items():
         store_values(transaction, name, lineage, gene, values)
-    daughters = np.bincount(lineage.cells.parent + 1)[1:]
+    daughters = broods(lineage.cells.parent)
     return Imported(
         specimen=name,
         kind=specimen.kind,
@@ -86,4 +90,21 @@ def _write(transaction: Transaction, sample: Sample, contents: Contents) -> Impo
         time_calibrated=specimen.time_calibrated,
         source=contents.description,
         notes={note: int(count) for note, count in (+notes).items()},
+        doubts=_doubts(sample, specimen, lineage.space),
+        own=tuple(sample.own),
     )
+
+
+def _doubts(sample: Sample, specimen: Specimen, space: str) -> tuple[str, ...]:
+    """What was done as told or by default, but is often not what was meant."""
+    z, y, x = sample.voxel_size or (0, 0, 0)
+    undated = sample.stage is not None and sample.start_time is None
+    doubts = {
+        "Positions without a unit were taken as micrometres. If they are voxels, run `embryodb annotate` "
+        "with --voxel-size Z,Y,X": space == "assumed",
+        "The voxel size is read as Z,Y,X, so x is the coarsest axis. If it was X,Y,Z, run "
+        f"`embryodb annotate` with --voxel-size {x:g},{y:g},{z:g}": z == y < x,
+        "--stage is the age of a fixed specimen, and does not date a movie. For that, run "
+        "`embryodb annotate` with --start-time": undated and specimen.kind == "live",
+    }
+    return tuple(doubt for doubt, applies in doubts.items() if applies)

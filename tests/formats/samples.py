@@ -71,8 +71,11 @@ def trackmate(folder, text=TRACKMATE):
     return folder / "tracks.xml"
 
 
-def mastodon_members():
-    """Spot 0 divides into 1 and 2, and 3 stands alone. Blocks of 50 bytes cut through the records."""
+def mastodon_members(last=2, link=1):
+    """Spot 0 divides into 1 and 2, and 3 stands alone. Blocks of 50 bytes cut through the records.
+
+    The last spot and the second link have these tags: 1 is A and 2 is D.
+    """
 
     def stream(data):
         return b"\xac\xed\x00\x05" + b"".join(
@@ -94,13 +97,14 @@ def mastodon_members():
     spots = b"".join(struct.pack("<3di7d", n, 2, 3, t, 1, 0, 0, 4, 0, 16, 16) for n, t in enumerate(frames))
     labels = text("2") + text("a7.0003*")
     tags = ints(1, 0) + text("Founders") + ints(2, 5) + text("A") + ints(0, 6) + text("D") + ints(0)
+    in_use = ints(3, 0, 1, 5, 1, 6)
     return {
         "project.xml": b"<MamutProject><SpaceUnits>mm</SpaceUnits></MamutProject>",
         "model.raw": stream(ints(4) + spots + ints(2, 0, 1, 0, 0, 0, 2, 1, 0))
         + array("[Ljava.lang.String;", 1, b"\x74" + text("label"))
         + array("[I", 2, ints(2, 1))
         + array("[B", len(labels), labels),
-        "tags.raw": stream(tags + ints(3, 0, 1, 5, 1, 6) + ints(4, 0, 1, 1, 1, 2, 1, 3, 2)),
+        "tags.raw": stream(tags + in_use + ints(4, 0, 1, 1, 1, 2, 1, 3, last) + in_use + ints(1, 1, link)),
         "features/Spot quick mean.raw": stream(ints(1, 1, 2) + struct.pack(">d", 7.5)),
     }
 

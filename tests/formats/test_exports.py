@@ -241,3 +241,11 @@ def test_measured_genes_go_out_with_their_nuclei(tmp_path):
     assert "six3" not in rows[0]
     with pytest.raises(EmbryoDBError, match="--gene does not apply"):
         embryodb.export(tmp_path / "a.atlas", "stain", tmp_path / "out.nwk", gene=["otx"])
+
+
+def test_what_a_format_has_no_place_for_is_reported(atlas, tmp_path):
+    assert embryodb.export(atlas, "worm", tmp_path / "a", format="napari").left_out == [
+        "names",
+        "features",
+        "1 link of merges",
+    ]

@@ -29,10 +29,15 @@ def test_a_tag_set_names_the_founders(tmp_path):
 
 
 def test_a_tag_on_two_founders_names_neither(tmp_path):
-    members = mastodon_members()
-    members["tags.raw"] = members["tags.raw"][:-1] + b"\x01"
+    members = mastodon_members(last=1)
     named = name_founders(read_lineage(zipped(tmp_path / "a.mastodon", members)), "Founders")
     assert (names(named)["0"], names(named)["3"], note(named, "no founder")) == (None, None, 1)
+
+
+def test_tags_of_links_are_kept_where_they_say_more_than_those_of_spots(tmp_path):
+    assert "link_Founders" not in read_lineage(mastodon(tmp_path)).features
+    lineage = read_lineage(zipped(tmp_path / "a.mastodon", mastodon_members(link=2)))
+    assert by_id(lineage, lineage.features["link_Founders"]) == {"0": None, "1": None, "2": "D", "3": None}
 
 
 def test_an_unpacked_project(tmp_path):

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+import embryodb
 from embryodb.errors import EmbryoDBError
 from embryodb.formats import read_lineage
 from embryodb.formats.names import name_founders
@@ -91,3 +92,16 @@ def test_the_simple_format(tmp_path):
 def test_faults_are_named(tmp_path, text, cause):
     with pytest.raises(EmbryoDBError, match=f"tracks.xml.*{cause}"):
         read_lineage(trackmate(tmp_path, text))
+
+
+@pytest.mark.parametrize("quote", ['"', "'"])  # the second takes the full parser
+def test_outlines_are_scaled_with_the_spots_and_return_on_export(tmp_path, quote):
+    spot = '<Spot ID="{0}" FRAME="0" POSITION_X="{0}" POSITION_Y="0" POSITION_Z="0"'.format
+    spots = f'{spot(1)} ROI_N_POINTS="3">-1 0 1 0.5\n0 2</Spot>{spot(2)} />'
+    text = f'<TrackMate><Model spatialunits="pixel"><AllSpots>{spots}</AllSpots></Model></TrackMate>'
+    atlas = tmp_path / "a.atlas"
+    embryodb.import_(atlas, trackmate(tmp_path, text.replace('"', quote)), voxel_size=(4, 2))
+    back = read_lineage(embryodb.export(atlas, "tracks", tmp_path / "out.xml").path)
+    assert by_id(back, back.features["outline"]) == {"1": [-2, 0, 2, 2, 0, 8], "2": None}
+    assert "'-2 0 2 2 0 8" in embryodb.export(atlas, "tracks", tmp_path / "out.csv").path.read_text()
+    assert embryodb.export(atlas, "tracks", tmp_path / "out.geff").left_out == ["the feature outline"]

@@ -24,7 +24,7 @@ def rows(atlas, query):
 def test_the_command_calibrates_and_reports(atlas, save, capsys):
     options = "--voxel-size 2,0.5,0.1 --frame-minutes 90s --start-time 1h --gene pha-4 --temperature 20"
     assert main(["import", str(atlas), str(save(CD, "CD1.2.csv")), *options.split()]) == 0
-    assert "1 rows of polar bodies were left out" in capsys.readouterr().out
+    assert "1  rows of polar bodies were left out" in capsys.readouterr().out
     assert rows(atlas, "SELECT time, x, y, z FROM nuclei WHERE source_id = 'E:3'") == [(63, 1, 10, 3)]
     about = "specimen, kind, temperature_c, start_time, space_calibrated, time_calibrated, voxel_size"
     assert rows(atlas, f"SELECT {about} FROM specimens") == [
@@ -141,7 +141,7 @@ def test_replace_drops_the_old_data_and_keeps_the_description(atlas, save):
     embryodb.import_(atlas, save(POINTS), fixed=True, gene="pha-4", stage="16h", species="worm")
     embryodb.curate(atlas, "table", states=save("source_id,gene,state\n2,pha-4,on\n", "states.csv"))
     report = embryodb.import_(atlas, save("id,x,y\n9,1,1\n"), fixed=True, replace=True, species="fly")
-    assert "1 genes of the replaced specimen were dropped" in str(report)
+    assert "1  genes of the replaced specimen were dropped" in str(report)
     assert "no longer resolve: 2" in str(report)
     assert rows(atlas, "SELECT nucleus, stage, species FROM nuclei, specimens") == [(9, 960, "fly")]
     assert rows(atlas, "FROM expression_scores") == []

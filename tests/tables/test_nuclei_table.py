@@ -129,7 +129,10 @@ def test_a_gene_may_be_called_like_a_column(read):
 def test_ids_that_restart_in_each_frame_link_nothing(read, header):
     lineage = read(f"{header},frame,x,y\n1,0,0,0\n1,1,0,0\n")
     assert (parents(lineage), lineage.source_ids.to_pylist()) == ({}, ["0:1", "1:1"])
-    assert sum(lineage.notes.values()) == 2
+    assert {note.partition(":")[0]: count for note, count in lineage.notes.items()} == {
+        "nuclei are unlinked": 2,
+        "nuclei lie in one plane": 2,
+    }
 
 
 @pytest.mark.parametrize("header", ["track_id,parent_track_id", "cell_id,parent_id", "track,parent"])

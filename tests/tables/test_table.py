@@ -169,3 +169,25 @@ def test_cells_come_back_as_the_csv_module_wrote_them(tmp_path_factory, rows, se
     found = zip(*(column.text().to_pylist() for column in table.columns), strict=True)
     tidy = [tuple(cell.strip() or None for cell in row) for row in rows]
     assert list(found) == [row for row in tidy if any(row)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["a\u2212b", "\xb5", "\u03b1-tub", "\u7a17"])
+def test_one_odd_character_keeps_its_encoding(save, encoding, name):
+    table = read_table(save(f"id,name\n1,{name}\n2,b\n".encode(encoding)), EXPECT)
+    assert table.need("name").text().to_pylist() == [name, "b"]
+
+
+@pytest.mark.parametrize(
+    ("row", "headers", "count"),
+    [
+        ("-,-,", ["id", "x", "name"], 2),
+        (",nm,", ["id", "x (nm)", "name"], 2),
+        ("count,[px],-", ["id (count)", "x (px)", "name"], 2),
+        (",NA,", ["id", "x", "name"], 3),
+        (",,MS", ["id", "x", "name"], 3),  # a cell, not milliseconds
+    ],
+)
+def test_a_row_of_units_joins_the_header(save, row, headers, count):
+    table = read_table(save(f"id,x,name\n{row}\n1,2.5,a\n2,3,b\n"), EXPECT)
+    assert (table.headers, len(table)) == (headers, count)

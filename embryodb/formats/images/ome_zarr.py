@@ -1,7 +1,9 @@
 """OME-Zarr 0.4 and 0.5, on disk or at any address that fsspec opens."""
 
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from embryodb.formats.images.hints import Hints
 from embryodb.formats.images.stack import as_image, duration, length
 from embryodb.formats.units import micrometres
 from embryodb.formats.zarr_arrays import check_array
+from embryodb.store.remote import requesting
 from embryodb.store.zarr_image import Image
 
 
@@ -29,8 +32,15 @@ def read(path: Path, hints: Hints) -> Image:
 def open_levels(url: str | Path, hints: Hints | None = None, store: Any = None) -> list[Image]:
     """Every level of an image, from the finest. `store` is a zarr store that leads to `url`."""
     hints = hints or Hints()
+    access = nullcontext if isinstance(url, Path) else partial(requesting, url)
+
+    def take(array: Any, index: tuple[slice, ...]) -> np.ndarray:
+        with access():
+            return array[index]
+
     with reading(url, "OME-Zarr"):
-        group: Any = zarr.open_group(url if store is None else store, mode="r", use_consolidated=False)
+        with access():
+            group: Any = zarr.open_group(url if store is None else store, mode="r", use_consolidated=False)
         if "plate" in _ome(group):
             raise EmbryoDBError("this is a plate. Give the folder of one field, such as A/1/0 inside it.")
         if "multiscales" not in _ome(group):  # bioformats2raw numbers its images
@@ -52,7 +62,7 @@ def open_levels(url: str | Path, hints: Hints | None = None, store: Any = None) 
             check_array(array, f"level {dataset['path']}")
             image = as_image(
                 url,
-                array.__getitem__,
+                partial(take, array),
                 array.shape,
                 letters,
                 array.dtype,

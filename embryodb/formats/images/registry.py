@@ -1,5 +1,6 @@
 """Which reader takes an image. Telling costs a glance at the file, and no heavy import."""
 
+import re
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,12 @@ BIOIO_SUFFIXES = {".czi", ".nd2", ".lif", ".dv", ".r3d", ".oir", ".oib", ".oif",
 ZARR_MARKS = (b'"multiscales"', b'"bioformats2raw.layout"', b'"plate"')
 
 
+def address_of(path: Path) -> str | None:
+    """The URL, if this path was made from one. A `Path` keeps only one of the two slashes."""
+    found = re.fullmatch(r"(https?|s3|gs):/((?!.*::).+)", path.as_posix())
+    return f"{found[1]}://{found[2]}" if found else None
+
+
 def tiffs_in(folder: Path) -> list[Path]:
     """A folder's TIFF files, less hidden ones."""
     return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in TIFF_SUFFIXES)
@@ -31,6 +38,8 @@ def _head(path: Path) -> bytes:
 
 def image_format(path: Path) -> str | None:
     """The module that reads this file or folder, if it is an image."""
+    if address_of(path):
+        return "ome_zarr"
     if path.is_dir():
         attributes = _head(path / "zarr.json") + _head(path / ".zattrs")
         if any(mark in attributes for mark in ZARR_MARKS):
@@ -60,6 +69,8 @@ def is_image(path: Path) -> bool:
 def open_image(path: str | Path, hints: Hints | None = None) -> "Image":
     """Open an image of any known format, without reading its pixels."""
     path = Path(path)
+    if address := address_of(path):
+        return import_module(f"{__package__}.ome_zarr").open_levels(address, hints)[0]
     if not path.exists():
         raise EmbryoDBError(f"{path}: there is no such file or folder. Check the path.")
     module = image_format(path) or (path.is_dir() and tiffs_in(path) and "frames")

@@ -92,7 +92,7 @@ def as_image(
         timed=timed or interval is not None,
         voxel_size=(None if flat else voxel_size[0], *voxel_size[1:]),
         origin=tuple(np.where([placed and not flat, placed, placed], origin, 0.0).tolist()),
-        files=tuple(files) or (Path(source),),
+        files=tuple(files) or ((source,) if isinstance(source, Path) else ()),
         notes=Counter(notes)
         + Counter({f"images with unnamed axes were read as {named}; see --axes": guessed}),
     )
