@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from embryodb.geometry import radius_of
 from embryodb.lineage import Lineage, build_lineage
 from embryodb.lineage.model import Floats, Ints
 from embryodb.simulate.fields import smooth_field
 from embryodb.simulate.genes import Gene, signal
-from embryodb.simulate.packing import radius_of
 from embryodb.simulate.species import Species
 
 NUCLEAR_SHARE = 0.1  # of a cell's volume

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from embryodb.lineage.forest import climb
+from embryodb.geometry import radius_of
+from embryodb.lineage.forest import levels_of
 from embryodb.lineage.model import Floats, Ints, Texts
 
 NEIGHBOURS = 12
@@ -24,16 +25,6 @@ class Tree(NamedTuple):
     spindle: Floats  # the direction in which each leaves her mother
     twin: Ints  # shared by the copies of a cell in a symmetric body
     turn: Floats  # of each copy, about z
-
-
-def radius_of(volume: Floats) -> Floats:
-    return np.cbrt(3 * volume / (4 * np.pi))
-
-
-def levels_of(parent: Ints) -> list[Ints]:
-    """The cells of each generation."""
-    generation = climb(parent)[1]
-    return [np.flatnonzero(generation == level) for level in range(generation.max() + 1)]
 
 
 def relax(position: Floats, volume: Floats, egg: Floats) -> Floats:

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from embryodb.errors import EmbryoDBError
+from embryodb.lineage.forest import levels_of
 from embryodb.lineage.model import Floats, Ints, Texts
-from embryodb.simulate.packing import Tree, grow, levels_of
+from embryodb.simulate.packing import Tree, grow
 
 CYCLE_MINUTES = 60.0
 CELL_VOLUME = 7000.0  # the mean at the end, in cubic micrometres: 300 cells fill an egg 160 across
