@@ -7,24 +7,37 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import embryodb
 from benchmarks import expression_cases as cases
 from benchmarks import expression_epic as epic
-from benchmarks.harness import fastest, main, measure
+from benchmarks import expression_stains as hard
+from benchmarks.harness import data, fastest, main, measure
 from embryodb.expression.design import expected_drops
+from embryodb.expression.doubt import question_of
+from embryodb.expression.normalise import normalise
 from embryodb.expression.states import Curated, fit_gene, fixed_matrices, learned_states
 from embryodb.expression.tree import Tree
 from embryodb.simulate import make_individual, make_species
 
 SEED = 11
+HELD_OUT = range(1000, 1040)  # seeds of hard stains that the model was not developed on
 
 
 def reporters():
     bright, _, pooled = epic.movies()
+    yield from against_movies(bright, pooled)
+
+
+def unseen_reporters():
+    yield from against_movies(*epic.unseen())
+
+
+def against_movies(tested, pooled):
     yield "cells", "method", "clear cells", "errors", "balanced accuracy", "mean over reporters", "worst"
     with tempfile.TemporaryDirectory() as folder:
-        atlas, truth = epic.build(Path(folder), bright, pooled)
+        atlas, truth = epic.build(Path(folder), tested, pooled)
         found = {"express": epic.calls(atlas)}
         epic.rescore_by_range(atlas)
         found["fixed parameters, min-max scores"] = epic.calls(atlas, parameters="fixed")
@@ -47,6 +60,35 @@ def controls():
             embryodb.express(atlas, on=target)
             cells, on = embryodb.open(atlas).sql(ask, [target]).to_numpy().T
             yield kind, cells.sum(), on.sum(), 100 * (on / cells).max()
+
+
+def hard_stains():
+    yield "stain", "nuclei wrong, %", "confidently wrong, %", "stains with over 5% wrong", "stains in doubt"
+    for kind in hard.KINDS:
+        made = [hard.make(kind, seed) for seed in HELD_OUT]
+        scores = [normalise(one.values, one.position, one.frame).round(3) for one in made]
+        errors = np.array([one.errors(score) for one, score in zip(made, scores, strict=True)])
+        doubts = sum(question_of(score) is not None for score in scores)
+        yield kind, *(100 * errors.mean(0)), int((errors[:, 0] > 0.05).sum()), doubts
+
+
+def fly():
+    from skimage.filters import threshold_otsu
+
+    genes = pd.read_csv(data("scrna", "bdtnp", "dge.txt.gz"), sep="\t")
+    position = np.loadtxt(data("scrna", "bdtnp", "geometry.txt"), skiprows=1, max_rows=len(genes))
+    on = genes.apply(lambda values: normalise(values, position, np.zeros(len(genes))) > 0.5)
+    by_otsu = genes > genes.apply(lambda values: threshold_otsu(values.to_numpy()))
+    yield "genes", "nuclei on, %", "on by Otsu's threshold, %", "agreement, %", "worst gene's agreement, %"
+    for name, chosen in (("all 84", genes.columns), *((gene, [gene]) for gene in ("prd", "eve", "sna"))):
+        same = (on == by_otsu)[chosen].mean()
+        yield (
+            name,
+            *(
+                100
+                * np.array([on[chosen].values.mean(), by_otsu[chosen].values.mean(), same.mean(), same.min()])
+            ),
+        )
 
 
 def origins():
@@ -199,4 +241,15 @@ def speed_express():
 
 
 if __name__ == "__main__":
-    main("expression", reporters, controls, origins, suggestions, speed_pass, speed_express)
+    main(
+        "expression",
+        reporters,
+        unseen_reporters,
+        controls,
+        hard_stains,
+        fly,
+        origins,
+        suggestions,
+        speed_pass,
+        speed_express,
+    )

@@ -1,5 +1,6 @@
 """Frames of real embryos as stains, registered and expressed, against what their whole movies show."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +13,32 @@ from embryodb.atlas import transaction
 
 STAGES = (100, 190, 340)  # cells
 UNITS = {"voxel_size": (1, 0.09, 0.09), "frame_minutes": 1}
-PARTIAL = ("dpy-7", "egl5")  # movies that stop early, or follow only some lineages
+PARTIAL = ("dpy-7", "egl5", "mir_57")  # movies that stop early, or follow only some lineages
 
 
 def movies():
     """The files of the bright reporters, of the controls, and of 20 others to pool."""
     files = sorted(data("lineage", "celegans_epic").glob("CD*.csv.gz"))
-    bright = [file for file in files if pd.read_csv(file, usecols=["blot"]).blot.quantile(0.99) > 20_000]
+    bright = [file for file in files if top_of(file) > 20_000]
     controls = [file for file in files if "norfp" in file.name.lower()]
-    rest = [f for f in files if f not in bright + controls and not any(word in f.name for word in PARTIAL)]
+    rest = [f for f in files if f not in bright + controls and is_whole(f)]
     return bright, controls, rest[:20]
+
+
+def unseen():
+    """The dimmer reporters whose clear cells are still apart, and 20 bright ones to pool."""
+    bright, _, _ = movies()
+    files = [f for f in sorted(bright[0].parent.glob("CD*.csv.gz")) if f not in bright and is_whole(f)]
+    return [file for file in files if top_of(file) > 8000], [f for f in bright if is_whole(f)][:20]
+
+
+def is_whole(file):
+    return not any(word in file.name for word in PARTIAL)
+
+
+@cache
+def top_of(file):
+    return pd.read_csv(file, usecols=["blot"]).blot.quantile(0.99)
 
 
 def build(folder: Path, tested, pooled):

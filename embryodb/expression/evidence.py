@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from embryodb.arrays import spans
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats, Ints
 
@@ -52,6 +53,31 @@ class Source:
         return self.rows[self.mass >= SEEN]
 
 
+@dataclass(frozen=True)
+class Measurement:
+    """One gene in one specimen, by its own rows, with NaN where there is no value."""
+
+    specimen: str
+    kind: Literal["stain", "reporter"]
+    value: Floats
+    score: Floats
+    placement: Placement | None
+    stage: float | None = None
+
+    def source(self, score: Floats | None = None) -> Source:
+        return observe(
+            self.specimen, self.kind, self.score if score is None else score, self.placement, self.stage
+        )
+
+    @property
+    def is_seen(self) -> bool:
+        """Whether it observes any nucleus of the target."""
+        if (placed := self.placement) is None:
+            return True
+        mass = np.bincount(placed.target, placed.probability * np.isfinite(self.score[placed.source]))
+        return bool((mass >= SEEN).any())
+
+
 def observe(
     specimen: str,
     kind: Literal["stain", "reporter"],
@@ -91,9 +117,7 @@ def place_movie(
     A cell covers its match from birth to division even if it ran early or late, but not past where its
     track starts or ends.
     """
-    lengths = np.diff(target.cells.start)[target_cell]
-    match = np.repeat(np.arange(len(cell)), lengths)
-    rows = np.arange(len(match)) + (target.cells.start[target_cell] + lengths - np.cumsum(lengths))[match]
+    match, rows = spans(target.cells.start[target_cell], target.cells.start[target_cell + 1])
     source = nearest_rows(movie, clock, cell[match], target.time[rows])
     steps = [np.median(np.diff(times)) for times in (np.unique(clock), target.times) if len(times) > 1]
     slack = max(steps, default=np.inf) / 2

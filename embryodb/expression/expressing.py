@@ -9,13 +9,18 @@ import numpy as np
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.errors import EmbryoDBError, listing
+from embryodb.expression.doubt import Readings, weigh
 from embryodb.expression.reading import Reader
 from embryodb.expression.replicates import Verdict
 from embryodb.expression.spans import encode
-from embryodb.expression.states import fit_gene, fixed_states, learned_states
+from embryodb.expression.states import averaged, fit_gene, fixed_states, learned_states
+from embryodb.options import require_choice, several
 from embryodb.spec import Key
+from embryodb.store.snapshot import Snapshot
 from embryodb.store.transaction import Transaction
 from embryodb.text import aligned
+
+Parameters = Literal["learned", "fixed"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class ExpressedGene:
     gene: str
     cells_on: int  # at some time of their lives
     verdicts: list[Verdict]
+    doubtful: dict[str, float]  # stains that may be read in two ways, and the chance that they show the gene
     unmatched: list[str]  # specimens that have the gene, but no matches to the target
     unresolved: list[str]  # curated states that mean no nucleus
 
@@ -31,6 +37,9 @@ class ExpressedGene:
             return sorted({verdict.source for verdict in self.verdicts if verdict.status == status})
 
         kinds = {
+            "could be background or signal, so no confident states from": [
+                f"{name} (signal with a chance of {chance:.2f})" for name, chance in self.doubtful.items()
+            ],
             "outlier, left out": having("outlier"),
             "no consensus, so no confident states from": having("no consensus"),
             "unconfirmed by a replicate": having("unconfirmed"),
@@ -51,43 +60,77 @@ class Expressed:
             used = [verdict.kind for verdict in found.verdicts if verdict.used]
             rows.append((found.gene, used.count("stain"), used.count("reporter"), found.cells_on))
         table = aligned(("gene", "stains", "reporters", f"cells on in {self.target}"), rows)
-        return "\n".join([table, *(note for found in self.genes for note in found.notes())])
+        notes = [note for found in self.genes for note in found.notes()]
+        if any(found.doubtful for found in self.genes):
+            notes.append(
+                "To settle background or signal, import a blank stain that was imaged with the same settings and "
+                "name it with --control; or import the images, values less their background, or values of 0 and 1."
+            )
+        return "\n".join([table, *notes])
 
 
 def express(
     atlas: AtlasLike,
     *,
-    on: str,
+    on: str | None = None,
     gene: Sequence[str] = (),
-    parameters: Literal["learned", "fixed"] = "learned",
+    control: Sequence[str] = (),
+    parameters: Parameters = "learned",
 ) -> Expressed:
     """Infer where and when genes are on, from stains, live reporters and curated states.
 
     Args:
         on: The specimen whose tree gets the states. Its own values count, and those of all that are matched to it.
+            By default the canonical specimen, or else the only live one.
         gene: A gene to infer. By default, all that have evidence.
+        control: A blank stain, imaged with the same settings and imported with the same gene. It settles stains
+            that could be background or signal. May be repeated.
         parameters: `learned` fits switching rates to the evidence. `fixed` gives Viterbi states with the
             per-frame parameters of Lalit's dissertation.
     """
-    if parameters not in ("learned", "fixed"):
-        raise EmbryoDBError(f"parameters must be 'learned' or 'fixed', not {parameters!r}.")
-    asked = [gene] if isinstance(gene, str) else list(gene)
-    with transaction(atlas, "express", {"on": on, "gene": asked, "parameters": parameters}) as run:
-        reader = Reader(run.snapshot, on)
+    require_choice("--parameters", parameters, Parameters)
+    asked, controls = several(gene), several(control)
+    options = {"on": on, "gene": asked, "control": controls, "parameters": parameters}
+    with transaction(atlas, "express", options) as run:
+        reader = Reader(run.snapshot, on or _default_target(run.snapshot), controls)
+        run.parameters["on"] = reader.name
         genes, found = reader.genes(asked), []
         for number, name in enumerate(genes, 1):
             logging.getLogger("embryodb").info("Inferring %s (%d of %d)", name, number, len(genes))
             found.append(_express_gene(run, reader, name, parameters == "learned"))
-    return Expressed(on, found)
+    return Expressed(reader.name, found)
+
+
+def _default_target(snapshot: Snapshot) -> str:
+    """The only canonical specimen, else the only live one."""
+    rows = snapshot.read("specimens", columns=["specimen", "kind"]).to_pylist()
+    canonical, live = (
+        [row["specimen"] for row in rows if row["kind"] == kind] for kind in ("canonical", "live")
+    )
+    if len(choices := canonical or live) != 1:
+        among = listing(choices or list(snapshot.specimens))
+        raise EmbryoDBError(f"Say with --on which specimen gets the states: one of {among}.")
+    return choices[0]
 
 
 def _express_gene(run: Transaction, reader: Reader, gene: str, learned: bool) -> ExpressedGene:
     target, tree, found = reader.name, reader.tree, reader.read(gene)
-    fit = fit_gene(reader.lineage, tree, found.sources, found.curated)
     if learned:
-        states = learned_states(tree, fit, found.curated)
+        readings = weigh(reader.lineage, tree.cycle, found.measured, found.control)
     else:
-        states = fixed_states(tree, found.sources, fit, found.curated)
+        readings = Readings([one.source() for one in found.measured], [], {})
+    fit = fit_gene(reader.lineage, tree, readings.likeliest, found.curated)
+    if learned:
+        others = [
+            (
+                chance,
+                learned_states(tree, fit_gene(reader.lineage, tree, sources, found.curated), found.curated),
+            )
+            for chance, sources in readings.others
+        ]
+        states = averaged(learned_states(tree, fit, found.curated), others)
+    else:
+        states = fixed_states(tree, readings.likeliest, fit, found.curated)
     spans = encode(reader.lineage, states)
     run.put("expression_spans", spans, specimen=target, gene=gene, inputs=found.inputs)
 
@@ -107,4 +150,4 @@ def _express_gene(run: Transaction, reader: Reader, gene: str, learned: bool) ->
     else:
         run.drop("expression_rates", target, gene=gene)
     cells_on = len(np.unique(spans["cell"][spans["state"] == 1]))
-    return ExpressedGene(gene, cells_on, fit.verdicts, found.unmatched, found.unresolved)
+    return ExpressedGene(gene, cells_on, fit.verdicts, readings.open, found.unmatched, found.unresolved)

@@ -1,172 +1,159 @@
-"""Background and signal as two normal populations, on the scale `asinh(value / cofactor)`.
+"""A stain as background alone, and as background with signal above it.
 
-That scale is linear near zero and logarithmic for bright values. Several cofactors and starting splits are fitted
-at once by EM, one to a row of each array, beside fits of background alone. Levels and noise are linear in a
-`design`, whose rows are 1 and the standardised x, y, z and frame.
+Background is normal on the scale `log(value + shift)`: skewed for a small shift, and even for a large one. It
+slopes across the field, bleaches, and fades with depth along one curve. The signal's height above it is lognormal.
+Several shifts and starting splits are fitted at once by EM, one to a row of each array.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from embryodb.expression.pattern import SPAN, Pattern
-from embryodb.lineage.model import Floats
+from embryodb.expression.pattern import ACROSS, DEPTH, PLAIN, SPAN, TIME, coherence
+from embryodb.lineage.model import Floats, Ints
 
-INDEPENDENT = 500  # the most nuclei that count as independent: neighbours and successive frames are alike
-SEPARATION = 3.0  # least distance of the signal's centre from the background's, in background SDs
-WIDEST = 0.5  # the background's SD on the fitted scale, at most
-ROUGHEST = 0.28  # the SD of a background on an offset, as a share of that offset, at most
-LEVEL = 0.4  # the range of a level background, as a share of the bright values, at most
-# One signal is two populations if it changes by such a factor from end to end, and they lie so many SDs apart.
-JOINED = ((1, 6), (3, 4.5), (7, 0))
-# Under a regional pattern, the most that a level changes from end to end: across the field, and with depth.
-SLOPES = ((slice(1, 3), 1.5), (slice(3, 4), 5.0))
+SEPARATION = 3.0  # the signal's least median height, in SDs of the background
+RISE, TILT = 1.5, 12.0  # the most that a background grows over a movie, and slopes across the field
+ROUGH = 0.06  # how far it strays from its fitted fade, as a share of that fade
+DARK = 0.2  # the share of its level below which it seldom falls
+STIFFNESS = np.array([1e-9, 6, 6, 1, 2])  # slopes shrink as if this many nuclei had none
 
-# The candidates: a cofactor, as a share of the bright level; whether the background sits on an offset or was
-# subtracted; and the share of background that EM starts from, where 1 is background alone.
-_SCALES = [(share, False) for share in (1 / 100, 1 / 30, 1 / 10, 1 / 3, 1.5)] + [(1e-4, True), (1.5, True)]
-COFACTOR, OFFSET, START = (
-    np.array(column)[:, None]
-    for column in zip(
-        *(
-            (share, offset, start)
-            for share, offset in _SCALES
-            for start in (0.02, 0.12, 0.5, 0.9, 1.0)
-            if start < 1 or offset or share > 0.3  # subtraction leaves noise that is even on a linear scale
-        ),
-        strict=True,
-    )
-)
-ALONE = START == 1
-# Slopes shrink as if this many nuclei had none. Subtraction has already evened out the light across the field.
-STIFFNESS = np.where(OFFSET, [1e-9, 12, 12, 4, 4], [1e-9, 1e9, 1e9, 4, 4])
+# The candidates: a shift, as a share of the bright level; the share of background that EM starts from, where 1 is
+# background alone; and whether the background is held at zero, as subtraction leaves it.
+_CANDIDATES = [
+    *product((0.002, 0.3, 30), (0.02, 0.15, 0.5, 0.9, 1), [False]),
+    (30, 0.02, True),
+    (30, 0.5, True),
+]
+SHIFT, START, AT_ZERO = (np.array(column)[:, None] for column in zip(*_CANDIDATES, strict=True))
+ALONE = START[:, 0] == 1
 
 
 @dataclass(frozen=True)
-class Mixture:
-    """Arrays are coefficients of the design, on the fitted scale."""
+class Sample:
+    """The nuclei that a fit looks at."""
 
-    cofactor: float
-    background: Floats
-    signal: Floats
-    noise: float
-    fade: Floats  # of the log of the noise
-    crossing: Floats  # how far above the background signal becomes the likelier
-    least: float  # a threshold's least height, in SDs of the noise
+    values: Floats
+    design: Floats
+    near: Ints
+    independent: int  # how many they count for: a cell is like itself a frame later
+    grain: float  # the least noise: that of rounding, if the values are whole numbers
+    subtracted: bool  # whether values reach zero, as raw light does not
 
-    def noise_at(self, design: Floats) -> Floats:
-        return np.minimum(self.noise * _shape(self.fade, design), WIDEST)
-
-    def floor(self, design: Floats) -> Floats:
-        """The background in each place, in the values' unit, at the mean time."""
-        return self.cofactor * np.sinh(self.background[:4] @ design[:4])
-
-    def signal_change(self, design: Floats) -> float:
-        """The log of the factor by which the signal changes from end to end."""
-        return SPAN * (self.signal[1:4] @ design[1:4]).std() / np.tanh(abs(self.signal[0]) + 1e-9)
+    @property
+    def bright(self) -> float:
+        return float(np.quantile(np.abs(self.values), 0.99)) or 1.0
 
 
-def fit_mixtures(values: Floats, design: Floats, pattern: Pattern) -> list[tuple[float, Mixture]]:
-    """The best fits without and with signal, each with its probability, less one that is far the worse.
+@dataclass(frozen=True)
+class Fit:
+    shift: float
+    centre: Floats  # coefficients of the design: for the background, on its scale
+    noise: Floats  # for the log of its SD
+    signal: Floats  # and for the log of the signal's height
+    on: Floats  # each sampled nucleus's chance of being signal
+    cost: float  # minus the log of the fit's posterior probability, up to a constant
 
-    A pattern makes a gene likelier than noise, and a regional one rules out background alone.
-    """
-    fits = _fit(values, design, pattern)
-    if not pattern.regional or values.min() >= 0:
-        return fits
-    # Values that reach below zero may be one broad population over a few dark nuclei, which a regional fit would
-    # cut in two. So it stands only where a plain fit's slopes hold the signal, or join two clear populations.
-    plain, bright = _fit(values, design, replace(pattern, regional=False)), np.quantile(values, 0.99)
-    lost = any(not fit.crossing.any() or np.ptp(fit.floor(design)) > LEVEL * bright for _, fit in plain)
-    change, apart = max(fit.signal_change(design) for _, fit in plain), 2 * fits[0][1].least
-    return fits if lost or any(change >= np.log(steep) and apart >= gap for steep, gap in JOINED) else plain
+    def level(self, design: Floats, sds: float = 0) -> Floats:
+        """The background in the values' unit, or so many SDs above it."""
+        return np.exp(self.centre @ design + sds * np.exp(self.noise @ design[:PLAIN])) - self.shift
+
+    def height(self, design: Floats) -> Floats:
+        return np.exp(self.signal @ design[:PLAIN])
 
 
-def _fit(values: Floats, design: Floats, pattern: Pattern) -> list[tuple[float, Mixture]]:
-    count, independent = len(values), min(len(values), INDEPENDENT)
-    cofactor = COFACTOR * (np.quantile(np.abs(values), 0.99) or 1.0)
-    scaled = np.arcsinh(values / cofactor)
+def fit_stain(sample: Sample) -> tuple[Fit, Fit]:
+    """The best fits without signal and with it."""
+    values, design, plain, count = sample.values, sample.design, sample.design[:PLAIN], len(sample.values)
+    shift = SHIFT * sample.bright - 1.5 * min(0, values.min())
+    scaled, products = np.log(values + shift), (design[:, None] * design).reshape(-1, count).T
     on = (np.argsort(np.argsort(values)) >= np.maximum(START * count, 1).astype(int)) * 1.0
-    fade = np.zeros(STIFFNESS.shape)
-    credible = np.where(values < np.minimum(0, np.quantile(values, 0.9)), 0.1, 1)  # signal is seldom negative
-    highest = 1.5 if pattern.present and not pattern.regional else 4
-    for _ in range(20):
-        shape = _shape(fade, design)
-        low, noise = _regress(scaled, design, 1 - on, shape, pattern.regional)
-        # A subtracted background is centred near zero or below; one on an offset stays clear of zero.
-        centre = np.where(OFFSET, low[:, :1], np.minimum(low[:, :1], highest * noise))
-        widest = np.where(OFFSET, np.clip(ROUGHEST * centre, 1e-9, WIDEST), WIDEST)
-        noise = np.minimum(np.hypot(noise, low[:, :1] - centre), widest)
-        low[:, :1] = centre
-        high, spread = _regress(scaled, design, on, 1.0, pattern.regional)
-        high[:, :1] = np.maximum(high[:, :1], centre + SEPARATION * noise)
-        spread = np.maximum(spread, np.minimum(noise, 0.1))
-        share = np.where(ALONE, 0, (on.sum(1, keepdims=True) + 0.5) / (count + 1))
-        prior = share
-        if pattern.regional:  # neighbours foretell a state; otherwise only slopes would gain from position
-            prior = ~ALONE * (0.1 * share + 0.9 * on[:, pattern.near].mean(2))
-        off_z = (scaled - low @ design) / (noise * shape)
-        off_density = (1 - prior) / (noise * shape) * _bell(off_z)
-        on_density = prior / spread * _bell((scaled - high @ design) / spread) * (off_z > 0) * credible
-        on = on_density / (off_density + on_density)
-        # One Newton step for the noise's dependence on depth and time.
-        excess, axes = (1 - on) * (np.minimum(off_z**2, 9) - 1), design[3:].T
-        fade[:, 3:] += (excess @ axes - 50 * fade[:, 3:]) / (3 * (1 - on) @ axes**2 + 50)
+    off, noise = 1 - on, np.zeros((len(on), PLAIN))
+    for _ in range(15):
+        shape = np.exp(noise @ plain)
+        centre = _background(scaled, design, products, off / shape**2, shift)
+        middle = centre @ design
+        squares = _total(off * ((scaled - middle) / shape) ** 2) + 0.04 * scaled.var(1, keepdims=True) + 1e-24
+        sd = np.sqrt(squares / (_total(off) + 1e-9) + ROUGH**2 * middle.var(1, keepdims=True))
+        sd = np.maximum(sd, sample.grain / np.exp(middle).mean(1, keepdims=True))
+        z, level, width = (
+            (scaled - middle) / (sd * shape),
+            np.exp(middle) - shift,
+            sd * shape * np.exp(middle),
+        )
 
-    misfit = -np.log((off_density + on_density) / np.hypot(values, cofactor)).mean(1, keepdims=True)
-    cost = independent * misfit + ~ALONE * max(2.2 * np.log(independent), 9)
-    cost[OFFSET & (centre < 0.3 * scaled.std(1, keepdims=True))] = np.inf
-    # One broad hump above zero may be background or a gene that is on nearly everywhere. It is the gene if
-    # it has a pattern and reaches down to zero. Without a pattern, it takes a valley to call most nuclei on.
-    if pattern.regional:
-        cost[ALONE] = np.inf
-        cost[~OFFSET] += 1000 * (values.min() > 0)  # nothing was subtracted
-    elif pattern.present:
-        cost += ~OFFSET * np.where(share < 0.5, 6, 3) * (np.maximum(centre, 0) / noise) ** 2
-        lowest = values[values != 0].min()  # an exact zero may stand for a missing value
-        cost[OFFSET] += 120 if lowest < 0 else 50 if lowest < 0.03 * np.median(values) else 0
-    else:
-        peak, valley = (((off_z > edge) & (off_z < edge + 1.5)).sum(1) for edge in (-0.75, 1.5))
-        skewed = spread * np.cosh(high[:, :1]) > 1.5 * noise * np.cosh(centre)
-        cost[(share > 0.3) & skewed & (valley > 0.6 * peak)[:, None]] = np.inf
+        on, logs = on * (z > 0), np.log(np.maximum(values - level, 1e-3 * width))
+        normal = (on[:, None] * plain) @ plain.T + np.diag(2 * STIFFNESS)
+        signal = np.linalg.solve(normal, ((on * logs) @ plain.T)[..., None])[..., 0]
+        expected = np.maximum(signal @ plain, np.log(SEPARATION * width - np.minimum(level, 0)))
+        spread = np.sqrt((_total(on * (logs - expected) ** 2) + 0.2) / (_total(on) + 3))
 
-    def mixture(row: int) -> Mixture:
-        sd, gap, way = noise[row, 0], (high[row] - low[row]) * ~ALONE[row], np.linspace(0, 1, 200)
-        likelier = _bell((1 - way) * gap[0] / spread[row]) * sd > _bell(way * gap[0] / sd) * spread[row]
-        crossing = min(way[np.argmax(likelier)], 0.5) * gap
-        least = 4.5 if ALONE[row] else np.clip(gap[0] / sd / 2, 2 * pattern.regional, 3)
-        return Mixture(cofactor[row, 0], low[row], high[row], sd, fade[row], crossing, least)
+        # Neighbours foretell a state, as far as they have done so. Otherwise only fades would gain from position.
+        alike, share = 0.9 * coherence(on, sample.near)[:, None], (_total(on) + 0.5) / (count + 1)
+        prior = ~ALONE[:, None] * ((1 - alike) * share + alike * on[:, sample.near].mean(2))
+        (core, tail), unit = _bell(z), (1 - prior) / (sd * shape * (values + shift))
+        lit = prior * (z > 0) * np.add(*_bell((logs - expected) / spread)) / (spread * np.exp(logs))
+        density = unit * (core + tail) + lit
+        on, off = lit / density, unit * (core + 0.1 * tail) / density
+        # One Newton step for the noise's dependence on time and depth.
+        excess, axes = off * (np.minimum(z**2, 9) - 1), plain[TIME:].T
+        noise[:, TIME:] += (excess @ axes - 50 * noise[:, TIME:]) / (3 * off @ axes**2 + 50)
+        noise = noise.clip(-0.3, 0.3)
+    noise[:, :1] = np.log(sd)
 
-    odds = np.exp(cost.min() - cost)
-    rivals = [int(np.argmax(odds * kind)) for kind in (ALONE, ~ALONE) if (odds * kind).max() > 0.02]
-    return [(odds[row, 0] / odds[rivals].sum(), mixture(row)) for row in rivals]
+    cost = -sample.independent * np.log(density).mean(1)
+    blank = np.where(ALONE, cost, np.inf).argmin()
+    if (values < DARK * level[blank]).any():
+        cost += _unlike_zero(sample, level, width, float(coherence(z[blank].clip(-3, 3), sample.near)))
+    tilt = np.log(np.maximum(np.exp(centre[:, :1] + centre[:, ACROSS] @ design[ACROSS]) - shift, width))
+    cost += sample.independent * np.maximum(SPAN * tilt.std(1) - np.log(TILT), 0)
+    # Signal pays for its parameters, and more if it is fainter than most stains are.
+    faint = (on * (np.exp(expected) < np.maximum(1.5 * level, 5 * width))).sum(1) / (on.sum(1) + 1e-9)
+    cost += ~ALONE * (1 + 1.5 * np.log(sample.independent) + 6 * faint)
+    cost[AT_ZERO[:, 0] & (not sample.subtracted)] = np.inf
+
+    def best(kind: np.ndarray) -> Fit:
+        row = np.where(kind, cost, np.inf).argmin()
+        return Fit(shift[row, 0], centre[row], noise[row], signal[row], on[row], cost[row])
+
+    return best(ALONE), best(~ALONE)
 
 
-def _regress(
-    scaled: Floats, design: Floats, member: Floats, shape: Floats | float, bounded: bool
-) -> tuple[Floats, Floats]:
-    """Each row's coefficients and SD, by least squares, with slopes cut back to `SLOPES` if `bounded`."""
-    weight, size = member / shape**2, len(design)
-    normal = (weight @ (design[:, None] * design).reshape(size**2, -1).T).reshape(-1, size, size)
-    normal += STIFFNESS[..., None] * np.eye(size)
-    coefficients = np.linalg.solve(normal, ((weight * scaled) @ design.T)[..., None])[..., 0]
-    if bounded:
-        for axes, factor in SLOPES:
-            change = SPAN * (coefficients[:, axes] @ design[axes]).std(1, keepdims=True)
-            most = np.log(factor) * np.tanh(np.abs(coefficients[:, :1]))  # the factor, on the fitted scale
-            excess = coefficients[:, axes] * np.maximum(0, 1 - most / (change + 1e-12))
-            coefficients[:, axes] -= excess
-            coefficients[:, 0] += (normal[:, 0, axes] * excess).sum(1) / normal[:, 0, 0]
-    squares = (weight * (scaled - coefficients @ design) ** 2).sum(1, keepdims=True)
-    squares += 0.01 * scaled.var(1, keepdims=True) + 1e-18  # one nucleus alone is no sharp population
-    return coefficients, np.sqrt(squares / (member.sum(1, keepdims=True) + 1e-9))
+def _unlike_zero(sample: Sample, level: Floats, width: Floats, patterned: float) -> Floats:
+    """What a bright background costs where some nuclei are nearly dark. Noise has no pattern, and genes do."""
+    each = 2 * patterned * np.quantile(level, 0.95, axis=1).clip(0) / sample.bright
+    if np.mean(sample.values < 0) > 0.02:
+        each += 0.3 * (np.quantile(level / width, 0.9, axis=1) - 3).clip(0)
+    clear = (np.median(level / width, axis=1) - 2 * sample.subtracted).clip(0, 1)
+    return sample.independent * each + 3 * clear * (sample.values < DARK * level).any(1)
 
 
-def _shape(fade: Floats, design: Floats) -> Floats:
-    return np.exp(np.clip(fade @ design, -1, 1))
+def _background(scaled: Floats, design: Floats, products: Floats, weight: Floats, shift: Floats) -> Floats:
+    """Each row's coefficients, by least squares with the one fade that fits best."""
+    size, rows = len(design), np.arange(len(scaled))
+    terms = np.array([[*range(DEPTH), fade] for fade in range(DEPTH, size)])
+    normal = (weight @ products).reshape(-1, size, size)[:, terms[..., None], terms[:, None]] + np.diag(
+        STIFFNESS
+    )
+    mean = _total(weight * scaled) / (_total(weight) + 1e-300)
+    moments = ((weight * (scaled - mean)) @ design.T)[:, terms]
+    found = np.linalg.solve(normal, moments[..., None])[..., 0]
+    best = (found * moments).sum(2).argmax(1)
+    found, normal = found[rows, best], normal[rows, best]
+    excess = np.maximum(found[:, TIME] - np.log(RISE) / SPAN * np.abs(1 - shift / np.exp(mean))[:, 0], 0)
+    found[:, TIME] -= excess
+    found[:, 0] += mean[:, 0] + excess * normal[:, 0, TIME] / normal[:, 0, 0]
+    centre = np.zeros((len(rows), size))
+    centre[rows[:, None], terms[best]] = found
+    return np.where(AT_ZERO, np.log(shift) * (np.arange(size) == 0), centre)
 
 
-def _bell(z: Floats) -> Floats:
-    """A normal density, up to a constant, with a thin heavy tail for stray values."""
+def _total(values: Floats) -> Floats:
+    return values.sum(1, keepdims=True)
+
+
+def _bell(z: Floats) -> tuple[Floats, Floats]:
+    """A normal density, up to a constant, and a thin heavy tail for stray values."""
     square = z * z
-    return np.exp(-0.5 * np.minimum(square, 200)) + 1e-3 / (1 + square)
+    return np.exp(-0.5 * np.minimum(square, 200)), 1e-3 / (1 + square)

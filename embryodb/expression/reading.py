@@ -1,19 +1,22 @@
 """Find the evidence that an atlas holds on one target."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 import pyarrow.compute as pc
 
 from embryodb.errors import EmbryoDBError, listing
-from embryodb.expression.evidence import Placement, Source, nearest_rows, observe, place_movie, place_stain
+from embryodb.expression.evidence import Measurement, Placement, nearest_rows, place_movie, place_stain
 from embryodb.expression.replicates import MARGIN
 from embryodb.expression.states import Curated
 from embryodb.expression.tree import Tree
 from embryodb.lineage import Lineage
+from embryodb.lineage.model import Floats
 from embryodb.spec import Key
 from embryodb.store.curation import curated_cells, keys_of, rows_of_source_ids
+from embryodb.store.genes import read_values
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import lineage_keys, read_lineage, read_specimen
 
@@ -22,7 +25,8 @@ from embryodb.store.specimens import lineage_keys, read_lineage, read_specimen
 class Found:
     """All that bears on one gene."""
 
-    sources: list[Source]
+    measured: list[Measurement]
+    control: Floats  # the values of its blank stains
     curated: Curated
     unresolved: list[str]  # curated states that mean no nucleus
     unmatched: list[str]  # specimens that have the gene, but no matches to the target
@@ -30,8 +34,20 @@ class Found:
 
 
 class Reader:
-    def __init__(self, snapshot: Snapshot, target: str) -> None:
+    def __init__(self, snapshot: Snapshot, target: str, controls: Sequence[str] = ()) -> None:
         self.snapshot, self.name = snapshot, snapshot.require(target)
+        self.controls = [snapshot.require(control) for control in controls]
+        for control in self.controls:
+            if control == self.name:
+                raise EmbryoDBError(
+                    f"{control} is the target, so it cannot be a control. Name a blank stain."
+                )
+            having = {part["gene"].lower() for part in snapshot.parts("expression_values", control)}
+            if not having & (usable := genes_on(snapshot, self.name)).keys() and usable:
+                raise EmbryoDBError(
+                    f"The control {control} has no values for {listing(usable.values())}. "
+                    "Import it with the --gene of the stains that it is a blank for."
+                )
         self.lineage = read_lineage(snapshot, target)
         if not len(self.lineage):
             raise EmbryoDBError(f"{target} has no nuclei yet. Run `embryodb segment` on it first.")
@@ -49,38 +65,41 @@ class Reader:
         return [usable[gene] for gene in dict.fromkeys(map(str.lower, asked)) or sorted(usable)]
 
     def read(self, gene: str) -> Found:
-        sources, unmatched = [], []
+        measured, control, unmatched = [], [np.empty(0)], []
         inputs = [*lineage_keys(self.name), Key("curated_states", self.name, gene)]
         for part in self.snapshot.parts("expression_values", gene=gene):
             specimen = part["specimen"]
+            if specimen in self.controls:
+                inputs.append(Key("expression_values", specimen, gene))
+                control.append(
+                    self.snapshot.read("expression_values", specimen, gene=gene)["value"].to_numpy()
+                )
+                continue
             inputs += [Key(table, specimen, target=self.name) for table in ("matches", "time_warps")]
             if _bears_on(self.snapshot, specimen, self.name):
                 inputs += [Key("expression_values", specimen, gene), Key("specimens", specimen)]
-                if seen := [source for source in self._sources(specimen, gene) if len(source.seen)]:
-                    sources += seen
+                if seen := [one for one in self._measurements(specimen, gene) if one.is_seen]:
+                    measured += seen
                     continue
             unmatched.append(specimen)
         curated, unresolved = self._curated(gene)
         inputs += [Key("cell_names", self.name)] if len(curated.rows) or unresolved else []
-        return Found(sources, curated, unresolved, unmatched, inputs)
+        return Found(measured, np.concatenate(control), curated, unresolved, unmatched, inputs)
 
-    def _sources(self, specimen: str, gene: str) -> list[Source]:
-        own = specimen == self.name
-        lineage, placement = (self.lineage, None) if own else self._placed(specimen)
-        values = self.snapshot.read("expression_values", specimen, gene=gene, columns=["nucleus", "score"])
-        score = np.full(len(lineage), np.nan)
-        score[lineage.rows_of(values["nucleus"].to_numpy())] = values["score"].to_numpy()
+    def _measurements(self, specimen: str, gene: str) -> list[Measurement]:
+        lineage, placement = (self.lineage, None) if specimen == self.name else self._placed(specimen)
+        value, score = (
+            read_values(self.snapshot, specimen, lineage, gene, one) for one in ("value", "score")
+        )
+        stain = Measurement(specimen, "stain", value, score, placement)
         if len(lineage.frames) == 1:
-            return [
-                observe(specimen, "stain", score, placement, read_specimen(self.snapshot, specimen).stage)
-            ]
-        if len(values) < len(lineage):
+            return [replace(stain, stage=read_specimen(self.snapshot, specimen).stage)]
+        if np.isnan(score).any():
             times = np.unique(lineage.time[~np.isnan(score)])
             if 2 * len(times) <= len(lineage.times) and (np.diff(times) > MARGIN * self.tree.cycle).all():
                 # A movie that was measured at a few moments, as when it is stained at its end.
-                moments = (np.where(lineage.time == time, score, np.nan) for time in times)
-                return [observe(specimen, "stain", moment, placement) for moment in moments]
-        return [observe(specimen, "reporter", score, placement)]
+                return [replace(stain, score=np.where(lineage.time == time, score, np.nan)) for time in times]
+        return [replace(stain, kind="reporter")]
 
     def _place(self, specimen: str) -> tuple[Lineage, Placement]:
         lineage, target = read_lineage(self.snapshot, specimen, renamed=False), self.lineage

@@ -8,7 +8,6 @@ import pyarrow as pa
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats, Ints
 from embryodb.spec.tables.expression import EVIDENCE
-from embryodb.store.snapshot import Snapshot
 
 DOUBT = 0.001  # only a curated state is surer than this
 
@@ -46,12 +45,3 @@ def encode(lineage: Lineage, states: States) -> dict[str, np.ndarray | pa.Array]
         "first_decay": np.round(states.decay[first] * 64) / 64,  # few bits compress well
         "last_decay": np.round(states.decay[last] * 64) / 64,
     }
-
-
-def read_probability(snapshot: Snapshot, specimen: str, lineage: Lineage, gene: str) -> Floats:
-    """The probability that an expressed gene is on, for each row of the specimen's lineage."""
-    spans = snapshot.read(
-        "expression_spans", specimen, gene=gene, columns=["cell", "first_frame", "probability"]
-    )
-    first = lineage.rows_in(spans["cell"].to_numpy(), spans["first_frame"].to_numpy())
-    return np.repeat(spans["probability"].to_numpy(), np.diff(first, append=len(lineage)))

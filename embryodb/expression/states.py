@@ -1,7 +1,7 @@
 """From all the evidence on one gene to its states."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -93,6 +93,14 @@ def learned_states(tree: Tree, fit: Fit, curated: Curated) -> States:
     _doubt(tree, fit, probability)
     evidence = _evidence(tree, matrices, fit, curated, belief)
     return States(probability, None, evidence, tree.viterbi(matrices, ratio), _decay(tree, posterior.slope))
+
+
+def averaged(likeliest: States, others: Sequence[tuple[float, States]]) -> States:
+    """With probabilities that allow for other readings of the stains, each of which has a chance."""
+    moves = sum(chance * (other.probability - likeliest.probability) for chance, other in others)
+    return (
+        replace(likeliest, probability=np.clip(likeliest.probability + moves, 0, 1)) if others else likeliest
+    )
 
 
 def fixed_states(tree: Tree, sources: Sequence[Source], fit: Fit, curated: Curated) -> States:

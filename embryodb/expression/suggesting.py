@@ -1,5 +1,6 @@
 """The `suggest` command."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,8 +9,10 @@ import numpy as np
 from embryodb.atlas import AtlasLike, open
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.expression.design import expected_drops
+from embryodb.expression.doubt import weigh
 from embryodb.expression.reading import Reader, genes_on
 from embryodb.expression.states import fit_gene
+from embryodb.options import several
 from embryodb.store.snapshot import Snapshot
 from embryodb.text import aligned
 
@@ -34,23 +37,31 @@ class Suggestions:
 
 
 def suggest(
-    atlas: AtlasLike, *, gene: str, on: str | None = None, top: int = 10, seed: int = 0
+    atlas: AtlasLike,
+    *,
+    gene: str,
+    on: str | None = None,
+    control: Sequence[str] = (),
+    top: int = 10,
+    seed: int = 0,
 ) -> Suggestions:
     """Rank the times at which to stain a gene next, by the expected drop in uncertainty.
 
     Args:
         gene: The gene, which has at least one stain, reporter or curated state.
         on: The specimen whose times are ranked. By default, the one that the gene was inferred on or is matched to.
+        control: A blank stain, as for `express`.
         top: How many times to list.
         seed: For the simulated stains.
     """
     if top < 1 or seed < 0:
         raise EmbryoDBError("Give a --top of 1 or more, and a --seed of 0 or more.")
     snapshot = open(atlas).snapshot
-    reader = Reader(snapshot, on or _target(snapshot, gene))
+    reader = Reader(snapshot, on or _target(snapshot, gene), several(control))
     [gene], lineage, tree = reader.genes([gene]), reader.lineage, reader.tree
     found = reader.read(gene)
-    moments, drops = expected_drops(tree, fit_gene(lineage, tree, found.sources, found.curated), seed)
+    sources = weigh(lineage, tree.cycle, found.measured, found.control).likeliest
+    moments, drops = expected_drops(tree, fit_gene(lineage, tree, sources, found.curated), seed)
     cells = np.bincount(tree.moment)
     ranked = [
         Suggestion(float(tree.times[at]), int(lineage.frames[at]), int(cells[at]), round(float(drop), 3))

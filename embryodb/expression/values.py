@@ -1,11 +1,13 @@
 """Store what was measured of a gene, with its scores."""
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from embryodb.errors import EmbryoDBError
 from embryodb.expression.normalise import normalise
 from embryodb.lineage import Lineage
+from embryodb.spec.tables.expression import ENRICHMENT
 from embryodb.store.transaction import Transaction
 
 
@@ -22,6 +24,8 @@ def store_values(
     measured = ~np.isnan(raw)
     if not measured.any():
         raise EmbryoDBError(f"{specimen} has no value for {gene}. Name a column or channel that has some.")
-    score = normalise(raw, lineage.position, lineage.frame).round(3)
+    around = lineage.features.get(ENRICHMENT + gene)
+    known = around is not None and pa.types.is_floating(around.type)
+    score = normalise(raw, lineage.position, lineage.frame, np.asarray(around) if known else None).round(3)
     rows = {"nucleus": lineage.nucleus[measured], "value": raw[measured], "score": score[measured]}
     transaction.put("expression_values", rows, specimen=specimen, gene=gene)

@@ -16,7 +16,10 @@ FRAMES_TO_CHOOSE = 3  # how many frames show where a gene's signal lies
 def grown_means(
     image: Image, masks: Image, found: list[Regions], channels: list[int], *, choose: bool
 ) -> tuple[Floats, np.ndarray]:
-    """Means over nuclei that are grown by a typical radius, and for each channel whether to use them."""
+    """Means over nuclei that are grown by a typical radius, and for each channel whether to use them.
+
+    If none is to be used, they are NaN in all but a few frames.
+    """
     reach = typical_radius(image, found)
     steps = _steps(image.spacing, reach)
     margin = np.ceil(reach / image.spacing).astype(int) + steps
@@ -38,10 +41,10 @@ def grown_means(
         for frame in sample
     )
     wider = np.greater(spread, 0) | (not choose)
-    if not wider.any():
-        return np.zeros(len(channels)), wider
-    grown |= means([frame for frame in filled if frame not in grown])
-    return np.concatenate([grown[frame] for frame in filled]), wider
+    if wider.any():
+        grown |= means([frame for frame in filled if frame not in grown])
+    unknown = (np.full((len(one), len(channels)), np.nan) for one in found)
+    return np.concatenate([grown.get(frame, blank) for frame, blank in enumerate(unknown)]), wider
 
 
 def grow(labels: np.ndarray, spacing: Floats, reach: float) -> np.ndarray:

@@ -16,6 +16,7 @@ from embryodb.imaging.cells import are_packed, measure_cells
 from embryodb.imaging.growth import grown_means
 from embryodb.lineage import Contacts, Lineage, build_lineage
 from embryodb.lineage.model import Floats, Ints
+from embryodb.spec.tables.expression import ENRICHMENT
 from embryodb.store.zarr_image import Image
 
 Region = Literal["nucleus", "cell", "grown"]
@@ -68,17 +69,20 @@ def measure_movie(
         f"intensity_{name if distinct else at}": means[:, at] for at, name in enumerate(image.channels)
     }
     channels = list((genes or {}).values())
-    values, regions, contacts = means[:, channels], ["nucleus"] * len(channels), None
+    values, regions, contacts, around = means[:, channels], ["nucleus"] * len(channels), None, None
     if cells is not None:
         whole = measure_cells(image, masks, cells, found)
         notes += whole.notes
         columns |= {"cell_label": pa.array(whole.label, mask=whole.label == 0), "cell_volume": whole.volume}
-        contacts = whole.contacts
+        contacts, around = whole.contacts, None if cells is masks else whole.mean[:, channels]
         if region in (None, "cell"):
             values, regions = whole.mean[:, channels], ["cell"] * len(channels)
     if channels and len(means) and (region == "grown" or (region is None and cells is None)):
-        grown, wider = grown_means(image, masks, found, channels, choose=region is None)
-        values, regions = np.where(wider, grown, values), np.where(wider, "grown", "nucleus").tolist()
+        around, wider = grown_means(image, masks, found, channels, choose=region is None)
+        values, regions = np.where(wider, around, values), np.where(wider, "grown", "nucleus").tolist()
+    if around is not None:
+        ratios = means[:, channels] / np.where(around > 0, around, np.nan)
+        columns |= {ENRICHMENT + gene: ratio for gene, ratio in zip(genes or {}, ratios.T, strict=True)}
     for gene, used in zip(genes or {}, regions, strict=True):
         notes[f"values of {gene} are means over {OVER[used]}"] = len(means)
     lineage = replace(_lineage(image, found, columns, contacts, tracks), notes=+notes)

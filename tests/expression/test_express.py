@@ -15,8 +15,8 @@ import pytest
 import embryodb
 from benchmarks import expression_cases as cases
 from embryodb.cli import main
-from embryodb.expression.spans import read_probability
 from embryodb.lineage import build_lineage
+from embryodb.store.genes import read_states
 
 PLAIN = cases.binary_tree(20, 4, 5, minutes=60)
 FOUNDER = PLAIN.cells.root[PLAIN.cell] // 15
@@ -77,7 +77,9 @@ def test_every_nucleus_has_one_state(atlas):
     assert np.mean((found.state == ON)[stained]) > 0.98
     assert np.mean(found.viterbi == ON) > 0.95
     assert (found.state == (found.probability > 0.5)).all()
-    assert read_probability(atlas.snapshot, "movie", MOVIE, "PAX6").tolist() == found.probability.tolist()
+    assert (
+        read_states(atlas.snapshot, "movie", MOVIE, "PAX6").probability.tolist() == found.probability.tolist()
+    )
     assert embryodb.validate(atlas).exit_status == 0
 
 
@@ -291,7 +293,7 @@ def test_suggest_prefers_times_without_stains(built, atlas, capsys):
         ("express", {"on": "movie", "gene": ["pax7"]}, "no values for 'pax7'. It has: Pax6"),
         ("express", {"on": "late 0", "gene": ["torn"]}, "Pool or register torn 0, torn 1"),
         ("express", {"on": "film"}, "no specimen 'film'"),
-        ("express", {"on": "movie", "parameters": "best"}, "'learned' or 'fixed'"),
+        ("express", {"on": "movie", "parameters": "best"}, "Choose from learned, fixed"),
         ("suggest", {"gene": "pax7"}, "no values for 'pax7'"),
         ("suggest", {"gene": "pax6", "top": 0}, "--top"),
     ],

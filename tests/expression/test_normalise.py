@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 from scipy.spatial.transform import Rotation
 
+from benchmarks import expression_stains as hard
+from benchmarks.expression_stains import ball
 from embryodb.expression.normalise import normalise
 from embryodb.formats import ReadOptions, read_lineage
 
@@ -58,16 +60,11 @@ FADES = {
 }
 
 
-def ball(random, count=COUNT):
-    points = random.normal(size=(count, 3))
-    return points / np.linalg.norm(points, axis=1, keepdims=True) * random.uniform(0.3, 1, (count, 1)) ** 0.33
-
-
 @pytest.mark.parametrize("kind", LEVELS)
 @pytest.mark.parametrize("region", REGIONS)
 def test_a_region_is_signal_in_any_orientation(region, kind):
     random = np.random.default_rng(0)
-    position = ball(random)
+    position = ball(random, COUNT)
     level = REGIONS[region](position[:, 2]) * 1.0
     values = LEVELS[kind](random, level)
     for turned in (position, position[:, ::-1], Rotation.random(rng=random).apply(position * [1, 1, 2])):
@@ -80,7 +77,7 @@ def test_a_region_is_signal_in_any_orientation(region, kind):
 @pytest.mark.parametrize("fade", FADES)
 def test_a_blank_stain_that_fades_stays_blank(fade, noise):
     random = np.random.default_rng(0)
-    position = ball(random)
+    position = ball(random, COUNT)
     values = FADES[fade]((position[:, 2] + 1) / 2) * random.lognormal(5, noise, COUNT)
     assert np.mean(scores(values, position) > 0.5) <= 0.01
     if fade == "tenfold":
@@ -94,6 +91,31 @@ def test_in_a_movie_a_side_is_a_region_and_cells_that_stay_alike_are_not(gain):
     side = position[:, 2] > 0
     values = np.tile(random.lognormal(5, 0.25, 200), 10) * random.lognormal(0, 0.08, 2000) * gain**side
     assert np.mean((normalise(values, position, frame) > 0.5) != (side & (gain > 1))) <= 0.02
+
+
+@pytest.mark.parametrize("kind", hard.KINDS)
+def test_hard_stains_are_right_or_in_doubt(kind):
+    made = [hard.make(kind, seed) for seed in range(100, 105)]
+    wrong, confidently = np.mean(
+        [one.errors(normalise(one.values, one.position, one.frame)) for one in made], 0
+    )
+    assert confidently <= 0.01
+    if kind not in hard.UNDECIDABLE:
+        assert wrong <= (0.01 if kind in hard.BLANKS else 0.05)
+
+
+def test_a_stain_with_no_dark_nuclei_is_in_doubt_and_one_around_zero_is_not():
+    noise = np.random.default_rng(0).normal(0, 100, COUNT)
+    assert scores(1000 + noise) == pytest.approx(0.35, abs=0.001)
+    assert scores(noise).mean() < 0.01
+
+
+def test_a_ramp_that_rises_from_around_zero_is_signal():
+    random = np.random.default_rng(0)
+    position = random.random((COUNT, 3))
+    found = scores(random.normal(1000 * np.maximum(position[:, 2] - 0.15, 0), 30), position)
+    assert found[position[:, 2] > 0.6].min() > 0.9
+    assert found[position[:, 2] < 0.15].max() < 0.2
 
 
 @pytest.mark.parametrize("brightness", [1e-6, 0.01, 100, 1e9])
@@ -111,7 +133,7 @@ def test_brightness_does_not_matter(brightness):
         ([7, 7], [0, 0]),
         ([0, 255, 0], [0, 1, 0]),
         ([10.5, 12, np.nan, 900, 1000], [0, 0, np.nan, 1, 1]),
-        ([101, 99, 100], [0, 0, 0]),
+        ([101, 99, 100], [0.35, 0.35, 0.35]),
     ],
 )
 def test_few_values(values, expected):
@@ -156,6 +178,14 @@ def test_the_ventral_genes_of_the_fly_are_on_ventrally(fly, gene):
         called = scores(values, turned) > 0.5
         assert called[values > 0.5].mean() > 0.99
         assert called[dorsal].mean() < 0.02
+
+
+def test_faint_flanks_are_off(fly):
+    stains, position = fly
+    values = stains.prd.to_numpy()
+    called = scores(values, position) > 0.5
+    assert called[values > 0.55].all()
+    assert not called[values < 0.3].any()
 
 
 def test_no_patterned_gene_of_the_fly_is_on_nowhere_or_everywhere(fly):

@@ -16,6 +16,7 @@ from embryodb.spec.model import (
 )
 
 EVIDENCE = ("prior", "inferred", "observed", "curated")
+ENRICHMENT = "enrichment_"  # with a gene, the feature that holds its mean in each nucleus over that around it
 
 EXPRESSION_VALUES = Table(
     "expression_values",
