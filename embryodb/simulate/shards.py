@@ -1,13 +1,21 @@
-"""Spoil true masks as an over-segmentation does."""
+"""Spoil true masks as a segmentation does, by cutting and by fusing them."""
 
 import numpy as np
 from scipy import ndimage
 
 from embryodb.formats.measure import measure_labels
+from embryodb.graphs import greedy
+from embryodb.imaging.neighbours import contact_areas, count_faces
 
 
 def shatter(
-    labels: np.ndarray, seed: int = 0, *, cut: float = 0.3, swell: float = 2, rough: float = 0
+    labels: np.ndarray,
+    seed: int = 0,
+    *,
+    cut: float = 0.3,
+    swell: float = 2,
+    rough: float = 0,
+    fuse: float = 0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Swell objects until near ones touch, so that a border proves nothing, and cut some into two or three.
 
@@ -16,6 +24,7 @@ def shatter(
         cut: The share of objects that are cut, about across their long axis.
         swell: In voxels.
         rough: The SD of a wavy displacement of the outlines, in voxels.
+        fuse: The share of objects that become one with a neighbour that they touch. These are not cut.
 
     Returns:
         The fragments, numbered at random, and the swollen objects with their own labels.
@@ -42,4 +51,9 @@ def shatter(
     along = np.einsum("ni,ni->n", np.column_stack(inside[::-1]) - regions.position[row, flat], normal[row])
     fragments = np.zeros_like(truth)
     fragments[inside] = 1 + rng.permutation(3 * len(regions))[3 * row + (along > planes[:, row]).sum(axis=0)]
+    if fuse:
+        pairs = contact_areas([count_faces(np.atleast_3d(truth), np.atleast_3d(truth).shape)], np.ones(3))[0]
+        pairs = pairs[greedy(rng.random(len(pairs)), *pairs.T)][: rng.binomial(len(regions), fuse / 2)]
+        for label, pair in enumerate(pairs, 3 * len(regions) + 1):
+            fragments[np.isin(truth, pair)] = label
     return fragments, truth
