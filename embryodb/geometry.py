@@ -7,6 +7,8 @@ import scipy  # loads its subpackages when they are first used
 
 from embryodb.lineage.model import Floats, Ints
 
+WAVES = 24  # that make up a smooth field
+
 
 def squares(vectors: Floats) -> Floats:
     """Squared lengths along the last axis."""
@@ -15,7 +17,8 @@ def squares(vectors: Floats) -> Floats:
 
 def cosines(one: Floats, other: Floats) -> Floats:
     """Between vectors along the last axis; 0 where one has no length."""
-    return np.einsum("...i,...i->...", one, other) / np.sqrt(squares(one) * squares(other) + 1e-300)
+    lengths = np.sqrt(squares(one) * squares(other))
+    return np.einsum("...i,...i->...", one, other) / np.where(lengths > 0, lengths, 1)
 
 
 def radius_of(volume: Floats | float, flat: bool = False) -> Floats:
@@ -78,3 +81,10 @@ def distinct_rotations(rotations: Floats, merit: Floats, degrees: float, most: i
         kept.append(int(left[0]))
         left = left[flat[left] @ flat[left[0]] < 1 + 2 * np.cos(np.radians(degrees))]
     return np.array(kept, int)
+
+
+def smooth_field(points: Floats, reach: float, rng: np.random.Generator) -> Floats:
+    """A random vector at each point, of mean square length 1, alike at points closer than `reach`."""
+    frequency = rng.normal(size=(points.shape[1], WAVES)) / reach
+    phase = rng.uniform(0, 2 * np.pi, WAVES)
+    return np.cos(points @ frequency + phase) @ rng.normal(size=(WAVES, 3)) * np.sqrt(2 / (3 * WAVES))

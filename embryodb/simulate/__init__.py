@@ -1,7 +1,7 @@
 """Seeded embryos with known truth, for the demo, tests and benchmarks."""
 
+from embryodb.geometry import smooth_field
 from embryodb.simulate.disguises import Disguised, disguise
-from embryodb.simulate.fields import smooth_field
 from embryodb.simulate.fixation import Fixed, fix
 from embryodb.simulate.genes import Gene, make_genes
 from embryodb.simulate.individuals import Individual, make_individual

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
+from embryodb.geometry import smooth_field
 from embryodb.lineage import Contacts, Lineage, build_lineage
 from embryodb.lineage.model import Floats, Ints, Texts
-from embryodb.simulate.fields import smooth_field
 
 
 @dataclass(frozen=True)

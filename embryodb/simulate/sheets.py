@@ -6,9 +6,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from embryodb.formats.measure import measure_labels
+from embryodb.geometry import smooth_field
 from embryodb.lineage import Lineage, build_lineage
 from embryodb.lineage.model import Floats, Ints
-from embryodb.simulate.fields import smooth_field
 
 PIXEL = 0.125  # of a mask; a cell's mean area is 1
 SETTLING = 4  # frames before the movie begins
