@@ -12,6 +12,7 @@ import numpy as np
 
 import embryodb
 from benchmarks.harness import data, fastest, main, measure
+from embryodb.arrays import means
 from embryodb.geometry import cosines
 from embryodb.pooling.align import posed, refit
 from embryodb.pooling.names import numbered
@@ -117,17 +118,49 @@ def given_names():
         yield label, len(cosine), f"{np.mean(cosine < 0):.1%}", f"{np.mean(cosine < -0.707):.1%}"
 
 
+def unequal_sisters():
+    """Matching does not use volumes, so they can judge between it and the names."""
+    embryos = disguised(ascidians())
+    names = {specimen: true_names(one) for specimen, one in embryos.items()}
+    target = {(specimen, name): cell for specimen, name, cell, _ in pooled(embryos)[1]}
+    divisions = defaultdict(list)  # by the sisters' names: the log ratio of their volumes, and their matches
+    for specimen, one in embryos.items():
+        cells = one.lineage.cells
+        size = np.log(means(one.lineage.cell, one.lineage.volume, len(cells)))
+        for sisters in map(cells.children, range(len(cells))):
+            if len(sisters) == 2 and all(names[specimen][cell] for cell in sisters):
+                (a, first), (b, second) = sorted((names[specimen][cell], cell) for cell in sisters)
+                divisions[a, b].append(
+                    (size[first] - size[second], (target[specimen, a], target[specimen, b]))
+                )
+    agree = {False: [], True: []}
+    for seen in divisions.values():
+        usual = Counter(cells for _, cells in seen).most_common(1)[0][0]
+        for index, (ratio, cells) in enumerate(seen):
+            others = [one for at, (one, theirs) in enumerate(seen) if theirs == usual and at != index]
+            if set(cells) == set(usual) and len(others) > 1 and abs(np.mean(others)) > 0.1:
+                agree[cells != usual].append(ratio * np.mean(others) > 0)
+    yield "Unequal divisions of Phallusia", "Number", "The larger sister has the usual name"
+    for swapped, label in ((False, "matched as they are named"), (True, "matched the other way round")):
+        yield label, len(agree[swapped]), sum(agree[swapped])
+
+
 def harder():
     yield "10 embryos", "Score", "Left out", "Mirrored"
     whole, rng = whole_worms()[:10], np.random.default_rng(0)
     flipped = [replace(one, position=one.position * [1, 1, -1]) for one in worms(3)]
     spiralian = make_species(1, spiralian=True)
     stages = [(4, 100), (24, 190), (50, 350), (90, 350), (180, 350)] * 2
+    chain = [(4, 30), (15, 100), (50, 200), (170, 350)]
     for label, embryos in (
         ("whole movies, from 1 to 8 cells on", disguised(whole)),
         (
             "each from another stage to another",
             disguised([between(a, *b) for a, b in zip(whole, stages, strict=True)]),
+        ),
+        (
+            "four of them, each sharing stages with the next alone",
+            disguised([between(a, *b) for a, b in zip(whole[3:], chain, strict=False)]),
         ),
         (
             "every frame to every fifth",
@@ -199,4 +232,4 @@ def speed_search():
 
 
 if __name__ == "__main__":
-    main("pooling", accuracy, given_names, harder, speed_pool, speed_use, speed_search)
+    main("pooling", accuracy, given_names, unequal_sisters, harder, speed_pool, speed_use, speed_search)

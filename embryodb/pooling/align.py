@@ -1,14 +1,15 @@
 """Align one embryo with a template: match, refit time and space to the match, and repeat."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.geometry import moved, scale_of, squares
+from embryodb.geometry import is_mirror, moved, scale_of, squares
 from embryodb.lineage.model import Floats, Ints
 from embryodb.mapped import Warp
 from embryodb.pooling.match import match
-from embryodb.pooling.motion import fit_motion
+from embryodb.pooling.motion import fit_motion, trust
 from embryodb.pooling.timing import fit_warp
 from embryodb.pooling.tree import Pairs, Tree, phases
 
@@ -38,17 +39,8 @@ class Alignment:
 
 def posed(tree: Tree, warp: Warp, matrices: Floats) -> Alignment:
     """An alignment without pairs, from one matrix or one for each place of `tree.path`."""
-    path, none = moved(matrices, tree.path), np.zeros(0, int)
-    first = matrices.reshape(-1, 4, 4)[0]
-    return Alignment(
-        tree,
-        warp,
-        path,
-        path,
-        bool(np.linalg.det(first) < 0),
-        scale_of(first),
-        Pairs.certain(tree, none, none),
-    )
+    path, first = moved(matrices, tree.path), matrices.reshape(-1, 4, 4)[0]
+    return Alignment(tree, warp, path, path, is_mirror(first), scale_of(first), Pairs.none())
 
 
 def improve(alignment: Alignment, template: Tree, rounds: int = 1) -> Alignment:
@@ -70,32 +62,41 @@ def refit(alignment: Alignment, template: Tree) -> Alignment:
     divides = pairs.take(pairs.ends)
     warp = fit_warp(tree.end[divides.cell], template.end[divides.target], alignment.warp)
     alignment = replace(alignment, warp=warp)
-    own = alignment.placed(tree.path)
-    start, stop, target_start, target_stop = pairs.windows(own, template)
-    time, cell = phases(start, stop)[:, ::2], pairs.cell[:, None]
-    target = template.at(pairs.target[:, None], phases(target_start, target_stop)[:, ::2]).reshape(-1, 3)
-    source = own.at(cell, time).reshape(-1, 3)
-    error = squares(alignment.placed(alignment.bent).at(cell, time).reshape(-1, 3) - target)
-    length = np.clip((stop - start) / template.cycle[pairs.target], 0.05, 1).repeat(time.shape[1])
-    weight = length / (1 + error / (4 * np.median(error) + 1e-30))
-
+    time, source, target, weight = _landmarks(alignment, template)
     first, span = time.min(), np.ptp(time) + 1e-9
-    at, everywhere = (np.clip((when.ravel() - first) / span, 0, 1) for when in (time, own.times))
-    motion = fit_motion(source, target, _moment(at), MOMENTS, weight=weight, mirrored=alignment.mirrored)
-    source, rigid = (
-        moved(motion[_moment(at)], source),
-        moved(motion[_moment(everywhere)], tree.path.reshape(-1, 3)),
-    )
-    centre, radius = target.mean(axis=0), np.sqrt(target.var(axis=0).sum()) or 1.0
-    terms = _terms((source - centre) / radius, at)
-    weighted = terms.T * weight
-    bend = np.linalg.solve(weighted @ terms + _stiffness(), weighted @ (target - source))
-    bent = rigid + _terms((rigid - centre) / radius, everywhere) @ bend
+    times = alignment.placed().times.ravel()
+    share, path_share = (np.clip((when - first) / span, 0, 1) for when in (time, times))
+    motion = fit_motion(source, target, _moment(share), MOMENTS, weight=weight, mirrored=alignment.mirrored)
+    rigid = moved(motion[_moment(path_share)], tree.path.reshape(-1, 3))
+    bend = _fit_bend(moved(motion[_moment(share)], source), target, share, weight)
+    bent = rigid + bend(rigid, path_share)
     slope = np.linalg.lstsq(rigid - rigid.mean(axis=0), bent - rigid, 1e-3)[0]
     if np.linalg.det(np.eye(3) + slope) < 0.2:  # it would flatten the embryo, or mirror it unseen
         bent = rigid
     shape = tree.path.shape
     return replace(alignment, rigid=rigid.reshape(shape), bent=bent.reshape(shape), scale=scale_of(motion[0]))
+
+
+def _landmarks(alignment: Alignment, template: Tree) -> tuple[Floats, Floats, Floats, Floats]:
+    """A few moments of each pair: their time, the embryo's own place, the template's, and their weight."""
+    pairs, own = alignment.pairs, alignment.placed(alignment.tree.path)
+    start, stop, target_start, target_stop = pairs.windows(own, template)
+    time, cell = phases(start, stop)[:, ::2], pairs.cell[:, None]
+    target = template.at(pairs.target[:, None], phases(target_start, target_stop)[:, ::2]).reshape(-1, 3)
+    error = squares(alignment.placed(alignment.bent).at(cell, time).reshape(-1, 3) - target)
+    length = np.clip((stop - start) / template.cycle[pairs.target], 0.05, 1).repeat(time.shape[1])
+    return time.ravel(), own.at(cell, time).reshape(-1, 3), target, length * trust(error, 2)
+
+
+def _fit_bend(
+    source: Floats, target: Floats, share: Floats, weight: Floats
+) -> Callable[[Floats, Floats], Floats]:
+    """A smooth displacement, as a function of place and of the share of the movie that has passed."""
+    centre, radius = target.mean(axis=0), np.sqrt(target.var(axis=0).sum()) or 1.0
+    terms = _terms((source - centre) / radius, share)
+    weighted = terms.T * weight
+    coefficients = np.linalg.solve(weighted @ terms + _stiffness(), weighted @ (target - source))
+    return lambda points, when: _terms((points - centre) / radius, when) @ coefficients
 
 
 def _moment(share: Floats) -> Ints:

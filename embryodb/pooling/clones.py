@@ -28,6 +28,7 @@ OTHER_NAME = 2.0  # paid where given names first disagree; the descendants' name
 DIRECTION = 2.0  # for sisters that part the same way
 INHERITED = 0.7  # the part of a mother's displacement that is expected of her daughters
 _PHASES = np.array([0.1, 0.5, 0.9])
+STOP, BOTH, ONLY_V, ONLY_U = range(4)  # how a pair goes on: which of its two cells divide
 
 
 def sureness(value: Floats, other: Floats) -> Floats:
@@ -51,6 +52,14 @@ class _Level:
     bonus: Floats = field(init=False)  # (both dividing, 2): for the straight and the crossed pairing
     best: Floats = field(init=False)  # (pairs, 7): stop; straight, crossed; v's daughters; u's daughters
 
+    def first_below(self) -> Ints:
+        """For each pair and way to go on, where the pairs that it leads to begin in the next level."""
+        found, first = np.zeros((len(self.u), 4), int), 0
+        for kind, movers, width in zip((BOTH, ONLY_V, ONLY_U), self.moves, (4, 2, 2), strict=True):
+            found[movers, kind] = first + width * np.arange(len(movers))
+            first += width * len(movers)
+        return found
+
 
 @dataclass(frozen=True)
 class Clones:
@@ -62,16 +71,10 @@ class Clones:
     claim: Floats  # (pairs, 2): the time for which it holds its target; pieces' claims must not overlap
 
 
-def match_clones(
-    tree: Tree,
-    template: Tree,
-    u: Ints,
-    v: Ints,
-) -> Clones:
+def match_clones(tree: Tree, template: Tree, u: Ints, v: Ints) -> Clones:
     """Match the clones of cells `u` of an aligned embryo with those of cells `v` of a template."""
-    levels = [
-        _Level(u, v, np.zeros(len(u)), np.zeros((len(u), 3)), np.zeros(len(u)), np.zeros(len(u), bool), True)
-    ]
+    zeros = np.zeros(len(u))
+    levels = [_Level(u, v, zeros, np.zeros((len(u), 3)), zeros, zeros.astype(bool), is_root=True)]
     while len((below := _expand(tree, template, levels[-1])).u):
         levels.append(below)
     values: Floats = np.zeros(0)
@@ -141,34 +144,30 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
     """Follow the best moves down from every root pair."""
     count = len(levels[0].u)
     at = root = np.arange(count)
-    entry, rival = np.zeros(count, int), np.full(count, -1)
+    entry, rival = np.full(count, STOP), np.full(count, -1)  # `entry`: the move that led here; STOP at a root
     probability, doubt = np.ones(count), np.zeros(count)
     parts, roots, claims = [], [], []
     for level, below in zip(levels, [*levels[1:], None], strict=True):
         u, v, move = level.u[at], level.v[at], level.best[at].argmax(axis=1)
-        kind = (move + 1) // 2  # 0 stop, 1 both divide, 2 only v, 3 only u
+        kind = (move + 1) // 2
         # A pair that was not followed may still divide together; its daughters then start afresh.
         timely = np.abs(tree.end[u] + level.shift[at] - template.end[v]) < 0.5 * template.cycle[v]
-        ends = (kind == 1) | (kind == 0) & timely & (tree.brood[u] > 1) & (template.brood[v] > 1)
-        parts.append(Pairs(u, v, entry == 1, ends, probability, rival, doubt))
+        ends = (kind == BOTH) | (kind == STOP) & timely & (tree.brood[u] > 1) & (template.brood[v] > 1)
+        parts.append(Pairs(u, v, entry == BOTH, ends, probability, rival, doubt))
         roots.append(root)
-        is_first = np.where(entry == 0, tree.parent[u] >= 0, entry != 3)
-        is_last = np.where(kind == 0, tree.brood[u] > 0, kind != 3)
+        is_first = np.where(entry == STOP, tree.parent[u] >= 0, entry != ONLY_U)
+        is_last = np.where(kind == STOP, tree.brood[u] > 0, kind != ONLY_U)
         claims.append(
             np.c_[np.where(is_first, -np.inf, tree.birth[u]), np.where(is_last, np.inf, tree.end[u])]
         )
         if below is None:
             break
-        offset, first = np.zeros((len(level.u), 4), int), 0
-        for column, (movers, width) in enumerate(zip(level.moves, (4, 2, 2), strict=True), start=1):
-            offset[movers, column] = first + width * np.arange(len(movers))
-            first += width * len(movers)
-        source = np.concatenate([np.flatnonzero(kind > 0), np.flatnonzero(kind == 1)])
+        source = np.concatenate([np.flatnonzero(kind != STOP), np.flatnonzero(kind == BOTH)])
         second = np.arange(len(source)) >= np.count_nonzero(kind)
         mother, entry, side = at[source], kind[source], (move[source] + 1) % 2
-        at = offset[mother, entry] + np.where(entry == 1, 2 * side + second, side)
+        at = level.first_below()[mother, entry] + np.where(entry == BOTH, 2 * side + second, side)
         sure = sureness(level.best[mother, move[source]], level.best[mother, 2 * entry - side])
-        rival = np.where(entry < 3, template.daughters[level.v[mother]].sum(axis=1) - below.v[at], -1)
+        rival = np.where(entry != ONLY_U, template.daughters[level.v[mother]].sum(axis=1) - below.v[at], -1)
         root, probability, doubt = root[source], probability[source] * sure, probability[source] * (1 - sure)
         fits = below.value[at] > -GAIN
         at, root, entry, rival, probability, doubt = (

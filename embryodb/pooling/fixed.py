@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from embryodb.errors import EmbryoDBError, listing
-from embryodb.geometry import moved, scale_of
+from embryodb.geometry import is_mirror, moved, scale_of
 from embryodb.lineage import Contacts, Lineage, build_lineage
 from embryodb.lineage.model import Floats, Ints
 from embryodb.pooling.canonical import Member, Pooled, averaged, sighting_of, tally
@@ -21,28 +21,7 @@ def pool_fixed(lineages: Mapping[str, Lineage], mirror: bool = True, compare: Co
     numbers, words = numbered([lineage.cells.given_name for lineage in lineages.values()])
     names = dict(zip(lineages, numbers, strict=True))
     own = [name for name in lineages if name not in compare]
-    named = {
-        name: _named(lineages[name], label) for name, label in names.items() if np.mean(label >= 0) >= 0.5
-    }
-    by_name = len(named.keys() & own) >= min(2, len(own))
-    clouds = named if by_name else dict(zip(lineages, _labelled(lineages), strict=True))
-    count = max(cloud.label.max() for cloud in clouds.values()) + 1
-    members = procrustes({name: clouds[name] for name in own if name in clouds}, count, mirror)
-    if len(members) < min(2, len(own)):
-        raise EmbryoDBError(
-            f"No two of {listing(own)} are alike. Pool specimens of one species and stage, and check their "
-            "names and voxel sizes."
-        )
-    mean = mean_of(members.values(), count)
-    fitting = {name: cloud for name, cloud in clouds.items() if cloud.fit(mean, mirror)}
-    if by_name and len(members) > 2:
-        doubt_names(fitting, [name for name in members if name in fitting], mean)
-        mean = mean_of(members.values(), count)
-    for name in lineages.keys() - clouds:
-        fitting[name] = _labelled_like(name, lineages[name], mean)
-    fitting = {
-        name: fitting[name] for name in lineages if name in fitting and fitting[name].fit(mean, mirror)
-    }
+    fitting, mean = _superimposed(lineages, names, own, mirror)
     members = {name: fitting[name] for name in own if name in fitting}
 
     stated = [one for one in members.values() if one.lineage.space == "stated"]
@@ -63,6 +42,33 @@ def pool_fixed(lineages: Mapping[str, Lineage], mirror: bool = True, compare: Co
         compared={name: member for name, member in fitted.items() if name not in members},
         refused={name: reason for name in lineages if name not in fitted},
     )
+
+
+def _superimposed(
+    lineages: Mapping[str, Lineage], names: Mapping[str, Ints], own: list[str], mirror: bool
+) -> tuple[dict[str, Cloud], Floats]:
+    """The specimens that fit, labelled and posed alike, and the mean position of each label in those `own`."""
+    named = {
+        name: _named(lineages[name], label) for name, label in names.items() if np.mean(label >= 0) >= 0.5
+    }
+    by_name = len(named.keys() & own) >= min(2, len(own))
+    clouds = named if by_name else dict(zip(lineages, _labelled(lineages), strict=True))
+    count = max(cloud.label.max() for cloud in clouds.values()) + 1
+    members = procrustes({name: clouds[name] for name in own if name in clouds}, count, mirror)
+    if len(members) < min(2, len(own)):
+        raise EmbryoDBError(
+            f"No two of {listing(own)} are alike. Pool specimens of one species and stage, and check their "
+            "names and voxel sizes."
+        )
+    mean = mean_of(members.values(), count)
+    fitting = {name: cloud for name, cloud in clouds.items() if cloud.fit(mean, mirror)}
+    if by_name and len(members) > 2:
+        doubt_names(fitting, [name for name in members if name in fitting], mean)
+        mean = mean_of(members.values(), count)
+    for name in lineages.keys() - clouds:
+        fitting[name] = _labelled_like(name, lineages[name], mean)
+    fits = [name for name in lineages if name in fitting and fitting[name].fit(mean, mirror)]
+    return {name: fitting[name] for name in fits}, mean
 
 
 def _named(lineage: Lineage, name: Ints) -> Cloud:
@@ -99,7 +105,7 @@ def _settle(clouds: Collection[Cloud], members: Collection[Cloud], mean: Floats,
     """Keep the credible labels, number them along x, and turn all to their axes. Gives their positions."""
     has = np.array([np.bincount(one.label[one.rows], minlength=len(mean)) > 0 for one in members])
     kept = np.flatnonzero(credible(has.sum(axis=0), (~has[[one.complete for one in members]]).sum(axis=0)))
-    flip = 2 * sum(bool(np.linalg.det(one.matrix) < 0) for one in members) > len(members)
+    flip = 2 * sum(is_mirror(one.matrix) for one in members) > len(members)
     gauge = upright(mean[kept], size, flip)
     position = moved(gauge, mean)
     kept = kept[np.argsort(position[kept, 0], kind="stable")]

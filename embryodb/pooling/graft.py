@@ -66,9 +66,9 @@ class _Donor:
         room = np.where(brood[last] == 0, loose == tree.brood, tree.brood > brood[last])
         self.offers = np.flatnonzero(~unmatched & (loose > 0) & (self.goes_on | room))
         self.roots = np.flatnonzero(unmatched & (tree.parent < 0))
-        self.given: list[tuple[int, int]] = []
-        self.divided: list[int] = []
-        self.cut: list[int] = []
+        self.given: list[tuple[int, int]] = []  # its cells that became template cells, with those
+        self.divided: list[int] = []  # its cells whose daughters were given
+        self.cut: list[int] = []  # its cells whose division cut their target in two
 
     def give_roots(self, grown: list[int]) -> None:
         for root in self.roots.tolist():
@@ -80,7 +80,7 @@ class _Donor:
 
     def _loose_daughters(self, cell: int) -> list[int]:
         eldest, youngest = self.member.tree.daughters[cell]
-        between = np.arange(eldest, youngest + 1)[: None if eldest >= 0 else 0]
+        between = np.arange(max(eldest, 0), youngest + 1)
         return between[(self.member.tree.parent[between] == cell) & self.loose[between]].tolist()
 
     def _give(self, grown: list[int], cells: list[int], site: int) -> None:

@@ -9,6 +9,7 @@ from embryodb.errors import EmbryoDBError, listing
 from embryodb.geometry import moved
 from embryodb.lineage import Lineage
 from embryodb.mapped import Warp
+from embryodb.options import require_choice
 from embryodb.pooling import clock
 from embryodb.pooling.canonical import Pooled, averaged
 from embryodb.pooling.consensus import Placed, average
@@ -21,6 +22,8 @@ from embryodb.pooling.render import member_of, skeleton_of
 from embryodb.pooling.search import LEAST_AGREEMENT, search
 from embryodb.pooling.tree import tree_of
 
+LEAST_TO_COMPARE = 2 / 3 * LEAST_AGREEMENT  # a mutant may be less like the others than a member must
+
 
 @dataclass(frozen=True)
 class Options:
@@ -28,6 +31,13 @@ class Options:
     temperature_c: float | None = None
     q10: float | None = None
     mirror: bool = True
+
+    def __post_init__(self) -> None:
+        require_choice("--time", self.time, clock.Method)
+        if self.q10 is not None and not 1 <= self.q10 <= 100:
+            raise EmbryoDBError(f"--q10 is a factor from 1 to 100, not {self.q10:g}.")
+        if self.temperature_c is not None and not -5 <= self.temperature_c <= 60:
+            raise EmbryoDBError(f"--temperature is in °C, from -5 to 60, not {self.temperature_c:g}.")
 
 
 def pool_live(
@@ -64,18 +74,13 @@ def pool_live(
     by_cell = np.argsort(cell_of)
     own = words[group.template.name][by_cell]
     made = earlier.made_names(group, mended)[by_cell] if earlier else np.full(len(own), None)
-    skeleton = replace(
-        skeleton,
-        cells=replace(
-            skeleton.cells, given_name=own, name=completed(skeleton.cells.parent, own, made, words)
-        ),
-        space="stated" if calibrated else "unknown",
-        time_calibrated=timings[setters[0]].calibrated,
-    )
+    cells = replace(skeleton.cells, given_name=own, name=completed(skeleton.cells.parent, own, made, words))
+    skeleton = replace(skeleton, cells=cells, time_calibrated=timings[setters[0]].calibrated)
+    skeleton = replace(skeleton, space="stated" if calibrated else "unknown")
     found = dict(group.members)
     for name in compare:
         alignment, group.refused[name] = search(trees[name], group.template, options.mirror)
-        if alignment and group.refused[name] >= LEAST_AGREEMENT * 2 / 3:
+        if alignment and group.refused[name] >= LEAST_TO_COMPARE:
             found[name] = alignment
     fitted = {
         name: member_of(mended[name], alignment, group.template, skeleton, cell_of)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
+from embryodb.arrays import best_of
 from embryodb.graphs import assigned
 from embryodb.lineage.model import Flags, Floats, Ints
 from embryodb.pooling.clones import OUTLASTS, Clones, match_clones, sureness
@@ -13,6 +14,8 @@ from embryodb.pooling.tree import Pairs, Tree
 EXPECTED = 5.0  # added for the cell that descent or a name points to
 NEAREST = 8  # template cells that are tried for each root
 
+Claims = dict[int, list[tuple[float, float]]]  # for template cells, the times for which they are taken
+
 
 def match(tree: Tree, template: Tree) -> tuple[Pairs, float]:
     """The pairs and their total score. The tree must be in the template's space and time."""
@@ -20,8 +23,9 @@ def match(tree: Tree, template: Tree) -> tuple[Pairs, float]:
     done = (tree.end < begins - slack) | (tree.birth > template.end.max())
     matched = np.zeros(len(tree), bool)
     last = np.full(len(tree) + 1, -1)  # the template cell with which each cell divides
-    claims: dict[int, list[tuple[float, float]]] = {}
-    parts, total = [Pairs.certain(tree, last[:0], last[:0])], 0.0
+    claims: Claims = {}
+    parts, total = [Pairs.none()], 0.0
+    # Each pass tries some cells as the roots of clones: first the earliest, then the daughters of those tried.
     tops = ~done & ((tree.parent < 0) | (tree.birth < begins + slack))
     while len(cells := np.flatnonzero(tops | ~done & done[tree.parent] & (tree.parent >= 0))):
         taken = np.zeros(len(template), bool)
@@ -35,6 +39,7 @@ def match(tree: Tree, template: Tree) -> tuple[Pairs, float]:
         heir = (last[tree.parent[u]] >= 0) & (last[tree.parent[u]] == template.parent[v])
         expected = heir | (template.called(tree.name[u]) == v)
         value = np.where(expected, np.maximum(clones.value, 0) + EXPECTED, clones.value)
+        value[_outbid(tree, template, u, v, value)] = 0
         kept = _claim(clones, _order(u, v, value), matched, claims)
         pairs, root = clones.pairs.take(kept), clones.root[kept]
         is_root = np.diff(root, prepend=-1) != 0
@@ -73,13 +78,25 @@ def _candidates(tree: Tree, template: Tree, cells: Ints, free: Flags, mother: In
     return u[free[v]], v[free[v]]
 
 
+def _outbid(tree: Tree, template: Tree, u: Ints, v: Ints, value: Floats) -> Flags:
+    """The options of a mother that her daughters, who are on offer too, would better and that contradict theirs.
+
+    Where the template begins, a mother that is about to divide could pass for a cell of the next generation.
+    """
+    best = best_of(u, value)
+    best = best[(value[best] > 0) & (tree.parent[u[best]] >= 0)]
+    mother = tree.parent[u[best]]
+    agrees = np.isin(u << 32 | v, mother << 32 | template.parent[v[best]])
+    return ~agrees & (value < np.bincount(mother, value[best], len(tree))[u])
+
+
 def _order(u: Ints, v: Ints, value: Floats) -> Ints:
     """The root pairs worth having: those of the best assignment, then the rest, each by falling value."""
     good = np.flatnonzero(value > 0)
     return good[np.lexsort((-value[good], ~assigned(value[good], u[good], v[good])))]
 
 
-def _claim(clones: Clones, order: Ints, matched: Flags, claims: dict[int, list[tuple[float, float]]]) -> Ints:
+def _claim(clones: Clones, order: Ints, matched: Flags, claims: Claims) -> Ints:
     """Take clones in order, as far as their cells and targets are free. Updates `matched` and `claims`."""
     bounds = np.searchsorted(clones.root, np.arange(len(clones.value) + 1)).tolist()
     cell, target = clones.pairs.cell, clones.pairs.target

@@ -7,8 +7,12 @@ from scipy.ndimage import gaussian_filter1d
 
 from embryodb.arrays import sums
 from embryodb.geometry import affine, nearest_rotation, squares
-from embryodb.geometry import moved as moved
 from embryodb.lineage.model import Floats, Ints
+
+
+def trust(squared_error: Floats, reach: float = 3.0) -> Floats:
+    """Cauchy weights, which are a half for an error `reach` times the median one."""
+    return 1 / (1 + squared_error / (reach**2 * np.median(squared_error) + 1e-30))
 
 
 def upright(points: Floats, scale: float, mirrored: bool) -> Floats:
@@ -68,7 +72,7 @@ def steadying(position: Floats, moment: Ints, parent: Ints, count: int) -> Float
         pull = np.trace(cross, axis1=1, axis2=2).clip(0) * 2 / mass[:, 0] ** 2 + 1e-30
         rotation = nearest_rotation(cross + pull[:, None, None] * np.eye(3))
         error = squares(np.einsum("nij,nj->ni", rotation[step], x) - y)
-        weight = 1 / (1 + error / (9 * np.median(error) + 1e-30)) if len(rows) else weight
+        weight = trust(error) if len(rows) else weight
     steps = affine(rotation, to_centre - np.einsum("nij,nj->ni", rotation, from_centre))
     steps[0] = affine(np.eye(3), -position[moment == 0].mean(axis=0))
     return np.array(list(accumulate(steps, np.matmul)))

@@ -67,10 +67,8 @@ def conflicts(cells: Cells, matches: Matches, canonical: Cells) -> Ints:
     """The best matches of the cells whose given name is not that of any cell that they run through."""
     (own, theirs), _ = numbered([cells.given_name, canonical.given_name])
     given, found = own[matches.cell], theirs[matches.target]
-    lineal = (
-        canonical.parent[matches.target]
-        != canonical.parent[matches.target[np.arange(len(given)) - matches.rank + 1]]
-    )
+    best = matches.target[np.searchsorted(matches.cell, matches.cell)]
+    lineal = canonical.parent[matches.target] != canonical.parent[best]  # run through, not a rival sister
     agrees = np.bincount(matches.cell, (given == found) & ((matches.rank == 1) | lineal), len(cells)) > 0
     contested = (found >= 0) | np.isin(given, theirs)
     return np.flatnonzero((matches.rank == 1) & (given >= 0) & contested & ~agrees[matches.cell])

@@ -12,7 +12,7 @@ from embryodb.pooling.align import Alignment
 from embryodb.pooling.canonical import Member, sighting_of, tally
 from embryodb.pooling.consensus import Placed, could_show, member_times
 from embryodb.pooling.mend import Mended
-from embryodb.pooling.motion import fit_motion
+from embryodb.pooling.motion import fit_motion, trust
 from embryodb.pooling.tree import Tree, follow
 
 
@@ -43,9 +43,12 @@ def skeleton_of(template: Tree, step: float) -> tuple[Lineage, Ints]:
 def member_of(
     mended: Mended, alignment: Alignment, template: Tree, canonical: Lineage, number: Ints
 ) -> Member:
-    """Carry an alignment over to the embryo's own nuclei and the canonical ones."""
+    """Carry an alignment over to the embryo's own nuclei and the canonical ones.
+
+    `number` is the canonical cell of each template cell.
+    """
     lineage, tracks, pairs, warp = mended.original, mended.lineage, alignment.pairs, alignment.warp
-    placed = Placed(alignment.placed(), pairs)
+    placed, cell = Placed(alignment.placed(), pairs), number[pairs.target]
     start, stop, first, last = pairs.windows(placed.tree, template)
     time = warp(tracks.time)
     pair = _pair_of_rows(tracks, time, pairs.cell, start)
@@ -54,40 +57,20 @@ def member_of(
 
     share = np.clip((time[rows] - start[pair]) / (stop - start + 1e-9)[pair], 0, 1)
     goal = template.at(pairs.target[pair], first[pair] + share * (last - first)[pair])
-    moment = np.searchsorted(tracks.frames, tracks.frame)
-    weight = np.ones(len(rows))
-    for _ in range(2):  # the second fit all but ignores cells that stray
-        motion = fit_motion(
-            tracks.position[rows],
-            goal,
-            moment[rows],
-            len(tracks.frames),
-            weight=weight,
-            mirrored=alignment.mirrored,
-        )
-        position = moved(motion[moment], tracks.position)
-        error = squares(position[rows] - goal)
-        weight = 1 / (1 + error / (9 * np.median(error) + 1e-30))
+    motion, position = _onto(tracks, rows, goal, alignment.mirrored)
 
-    cell = number[pairs.target]
-    seen_pair, seen_rows = spans(canonical.cells.start[cell], canonical.cells.start[cell + 1])
-    target = pairs.target[seen_pair]
-    due = np.clip(canonical.time[seen_rows], template.birth[target], template.end[target])
-    when, seen = member_times(placed, template, seen_pair, due)
-    seen_rows, once = np.unique(seen_rows[seen], return_index=True)
-    own_cell, own_time = pairs.cell[seen_pair[seen][once]], warp.inverse(when[seen][once])
-    followed = follow(tracks, np.column_stack([position, np.arange(len(tracks))]), own_cell, own_time)
+    seen, own_cell, when = _shown(placed, template, canonical, cell)
+    followed = follow(
+        tracks, np.column_stack([position, np.arange(len(tracks))]), own_cell, warp.inverse(when)
+    )
     source = tracks.nucleus[np.rint(followed[:, 3]).astype(int)]
     label = np.full(len(lineage), -1)
     label[tracks.nucleus[rows]] = cell[pair]
     contacts = lineage.contacts and _contacts(lineage, lineage.contacts, label, warp, canonical)
 
-    def by_cell(values: Floats, known: np.ndarray) -> Floats:
-        found = np.full(len(template), np.nan)
-        found[cell[known]] = values[pairs.cell[known]]
-        return found
-
-    birth, division = by_cell(placed.tree.birth, pairs.starts), by_cell(placed.tree.end, pairs.ends)
+    birth, division = np.full((2, len(template)), np.nan)
+    birth[cell[pairs.starts]] = placed.tree.birth[pairs.cell[pairs.starts]]
+    division[cell[pairs.ends]] = placed.tree.end[pairs.cell[pairs.ends]]
     lifetime = np.array([birth, division])
     np.fmin.at(lifetime[0], cell[pair], time[rows])
     np.fmax.at(lifetime[1], cell[pair], time[rows])
@@ -101,7 +84,7 @@ def member_of(
             alignment.sure * np.concatenate([pairs.probability[pair], pairs.rival_probability[pair]]),
         ),
         warp=warp,
-        sighting=sighting_of(lineage, source, seen_rows, followed[:, :3], scale_of(motion[0]), contacts),
+        sighting=sighting_of(lineage, source, seen, followed[:, :3], scale_of(motion[0]), contacts),
         has=np.bincount(cell, minlength=len(template)) > 0,
         could_show=could_show(template, placed.tree)[np.argsort(number)],
         birth=birth,
@@ -109,6 +92,30 @@ def member_of(
         lifetime=lifetime,
         whole=placed.tree.whole,
     )
+
+
+def _onto(tracks: Lineage, rows: Ints, goal: Floats, mirrored: bool) -> tuple[Floats, Floats]:
+    """The similarity of each frame that takes some rows nearest their goals, and where it takes all rows."""
+    moment, weight = np.searchsorted(tracks.frames, tracks.frame), np.ones(len(rows))
+    source, count = tracks.position[rows], len(tracks.frames)
+    for _ in range(2):  # the second fit all but ignores cells that stray
+        motion = fit_motion(source, goal, moment[rows], count, weight=weight, mirrored=mirrored)
+        position = moved(motion[moment], tracks.position)
+        weight = trust(squares(position[rows] - goal))
+    return motion, position
+
+
+def _shown(member: Placed, template: Tree, canonical: Lineage, cell: Ints) -> tuple[Ints, Ints, Floats]:
+    """The canonical rows that an embryo shows, each with the embryo's cell and the time at which it does.
+
+    `cell` is the canonical cell of each of its pairs.
+    """
+    pair, rows = spans(canonical.cells.start[cell], canonical.cells.start[cell + 1])
+    target = member.pairs.target[pair]
+    due = np.clip(canonical.time[rows], template.birth[target], template.end[target])
+    when, filmed = member_times(member, template, pair, due)
+    rows, once = np.unique(rows[filmed], return_index=True)
+    return rows, member.pairs.cell[pair[filmed][once]], when[filmed][once]
 
 
 def _pair_of_rows(tracks: Lineage, time: Floats, cell: Ints, start: Floats) -> Ints:

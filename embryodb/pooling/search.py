@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from embryodb.geometry import cosines, squares
+from embryodb.geometry import cosines, is_mirror, squares
 from embryodb.mapped import Warp
 from embryodb.pooling.align import Alignment, improve, posed, refit
 from embryodb.pooling.pose import guess_poses
@@ -63,7 +63,7 @@ def _by_names(tree: Tree, template: Tree, mirror: bool) -> Alignment | None:
     warp = warp_through(tree.end[divides.cell], template.end[divides.target], tree.span)
     warp = warp or warp_by_count(tree, template) or Warp(tree.span, template.span)
     fits, errors = [], []
-    for hand in (1, -1)[: 1 + mirror]:
+    for hand in (1, -1) if mirror else (1,):
         start = replace(posed(tree, warp, np.diag([1.0, 1, hand, 1])), pairs=pairs)
         fits.append(fit := refit(refit(start, template), template))
         errors.append(np.median(squares(fit.rigid[pairs.cell] - template.path[pairs.target])))
@@ -77,10 +77,11 @@ def _by_shape(tree: Tree, template: Tree, mirror: bool) -> Alignment | None:
     if (warp := warp_by_count(tree, template)) is None:
         return None
     poses = guess_poses(posed(tree, warp, np.eye(4)).placed(), template)
-    proper = [matrix for _, matrix in poses if np.linalg.det(matrix) > 0]
-    poses = [(misfit, matrix) for misfit, matrix in poses if mirror or np.linalg.det(matrix) > 0]
+    proper = [matrix for _, matrix in poses if not is_mirror(matrix)]
+    poses = [(misfit, matrix) for misfit, matrix in poses if mirror or not is_mirror(matrix)]
     starts = [matrix for misfit, matrix in poses[:6] if misfit <= 1.2 * poses[0][0]]
-    starts += proper[: all(np.linalg.det(matrix) < 0 for matrix in starts)]
+    if all(map(is_mirror, starts)):
+        starts += proper[:1]
     tried = [improve(posed(tree, warp, matrix), template, min(2, len(starts))) for matrix in starts]
     if not tried:
         return None

@@ -8,6 +8,7 @@ import numpy as np
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.lineage import Lineage
+from embryodb.options import several
 from embryodb.pooling.canonical import CELL_VOLUME, Pooled
 from embryodb.pooling.clock import Method, Timing
 from embryodb.pooling.earlier import Earlier
@@ -73,8 +74,8 @@ def pool(
             they span 2 °C, and is otherwise 2.5.
         mirror: Use, and report, an embryo's mirror image where that fits clearly better.
     """
-    specimens = tuple(each for one in specimens for each in ([one] if isinstance(one, str) else one))
-    compare = [compare] if isinstance(compare, str) else list(compare)
+    specimens = tuple(each for one in specimens for each in several(one))
+    compare, options = several(compare), Options(time, temperature, q10, mirror)
     parameters = {"name": name, "compare": compare, "time": time, "temperature": temperature, "q10": q10}
     with transaction(atlas, "pool", {"specimens": specimens, **parameters, "mirror": mirror}) as run:
         snapshot = run.snapshot
@@ -84,9 +85,12 @@ def pool(
         about = _chosen(snapshot, specimens, compare)
         lineages = {specimen: _read(snapshot, one) for specimen, one in about.items()}
         if next(iter(about.values())).kind == "fixed":
+            if options != Options(mirror=mirror):
+                raise EmbryoDBError(
+                    "Fixed specimens have no clock. Leave out --time, --temperature and --q10."
+                )
             pooled = pool_fixed(lineages, mirror, compare)
         else:
-            options = Options(time, temperature, q10, mirror)
             timings = _timings(about, compare, options)
             earlier = _earlier(snapshot, name, about.keys() - set(compare), mirror)
             pooled = pool_live(lineages, timings, options, compare, earlier)
@@ -156,12 +160,6 @@ def _timings(about: Mapping[str, Specimen], compare: Sequence[str], options: Opt
     }
     own = {name: timing for name, timing in timings.items() if name not in compare}
     unknown = [name for name, timing in own.items() if not timing.calibrated or timing.temperature_c is None]
-    if options.time not in ("divisions", "temperature", "count"):
-        raise EmbryoDBError(f"--time must be divisions, temperature or count, not {options.time!r}.")
-    if options.q10 is not None and not 1 <= options.q10 <= 100:
-        raise EmbryoDBError(f"--q10 is a factor from 1 to 100, not {options.q10:g}.")
-    if options.temperature_c is not None and not -5 <= options.temperature_c <= 60:
-        raise EmbryoDBError(f"--temperature is in °C, from -5 to 60, not {options.temperature_c:g}.")
     asked = options.temperature_c is not None or options.q10 is not None
     if (unknown and options.time == "temperature") or (asked and len(unknown) == len(own)):
         raise EmbryoDBError(

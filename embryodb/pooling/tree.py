@@ -167,12 +167,14 @@ class Pairs:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     @classmethod
+    def none(cls) -> Self:
+        return cls(*(np.zeros(0, kind) for kind in (int, int, bool, bool, float, int, float)))
+
+    @classmethod
     def certain(cls, tree: Tree, cell: Ints, target: Ints) -> Self:
         """Cells with the template cells that were made from them."""
-        ones = np.ones(len(cell))
-        return cls(
-            cell, target, tree.parent[cell] >= 0, tree.brood[cell] > 0, ones, -ones.astype(int), 0 * ones
-        )
+        starts, ends, count = tree.parent[cell] >= 0, tree.brood[cell] > 0, len(cell)
+        return cls(cell, target, starts, ends, np.ones(count), np.full(count, -1), np.zeros(count))
 
     @classmethod
     def between(cls, tree: Tree, template: Tree, target: Ints) -> Self:

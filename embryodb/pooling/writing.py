@@ -36,13 +36,8 @@ def write_pool(run: Transaction, about: Specimen, pooled: Pooled, lineages: Mapp
         member = pooled.members.get(specimen) or pooled.compared.get(specimen)
         tables: dict[str, dict]
         if member is None:
-            refusal = {
-                "status": "failed",
-                "mirrored": False,
-                "method": METHOD,
-                "note": pooled.refused[specimen],
-            }
-            tables = {"registrations": {column: [value] for column, value in refusal.items()}}
+            refusal = {"status": ["failed"], "mirrored": [False], "note": [pooled.refused[specimen]]}
+            tables = {"registrations": {**refusal, "method": [METHOD]}}
         else:
             tables = _mapping(pooled, member, own, lineage.cells.name if spread is None else spread)
             tables["members"] = {

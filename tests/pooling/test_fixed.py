@@ -73,3 +73,8 @@ def test_unnamed_specimens_pool_by_shape(atlas, clouds, with_names):
     assert pair_score(landings(atlas, own)) > 0.95
     spread = {name for (name,) in rows(atlas, "SELECT name FROM cells WHERE specimen = 's3'")}
     assert (len(spread & set(clouds[0].cells.name)) > 80) == bool(with_names)
+
+
+def test_options_about_time_are_refused(atlas, clouds):
+    with pytest.raises(embryodb.EmbryoDBError, match="have no clock"):
+        embryodb.pool(store(atlas, {"a": clouds[0], "b": clouds[1]}), "a", "b", time="count")

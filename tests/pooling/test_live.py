@@ -327,6 +327,14 @@ def test_real_worms_whose_movies_barely_overlap(data):
         assert np.ptp(member.warp.target) == pytest.approx(len(original.frames), rel=0.25)
 
 
+def test_a_mother_at_the_start_of_a_later_movie_does_not_pass_for_her_daughter(data):
+    paths = sorted((data / "lineage" / "celegans_epic").glob("*.gz"))
+    embryos = disguised([between(real(paths[28]), 50, 200), between(real(paths[0]), 170, 350)])
+    lineage = pool_live({name: one.lineage for name, one in embryos.items()}).lineage
+    late_roots = (lineage.cells.parent < 0) & (lineage.frame[lineage.cells.first_row] > 3)
+    assert late_roots.sum() <= 5
+
+
 def test_real_worms_without_names(atlas, data):
     paths = sorted((data / "lineage" / "celegans_epic").glob("CD*pha*.csv.gz"))[::2]
     embryos = disguised([between(real(path), 28, 350) for path in paths], cut=0.003)
