@@ -1,7 +1,8 @@
-"""The panel that shows, segments, tracks and registers an atlas's specimens."""
+"""The panel that shows, segments, corrects, tracks and registers an atlas's specimens."""
 
 from collections.abc import Callable
-from typing import get_args
+from functools import partial
+from typing import Any, get_args
 
 from napari.viewer import Viewer
 from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox
@@ -9,6 +10,7 @@ from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox
 import embryodb
 from embryodb.atlas import Atlas, open
 from embryodb.errors import EmbryoDBError
+from embryodb.napari.editing import editable_masks, owner, save_masks
 from embryodb.napari.layers import Layer, specimen_layers
 from embryodb.napari.panel import MODELS, Panel, refill
 from embryodb.napari.reader import fullest
@@ -31,6 +33,8 @@ class AtlasPanel(Panel):
         self.replace = QCheckBox("Replace imported or curated nuclei")
         self.form.addRow(self.replace)
         self.segment_button = self.add_button("Segment", self._segment)
+        self.edit_button = self.add_button("Edit masks", self._edit)
+        self.save_button = self.add_button("Save masks", self._save)
         self.track_button = self.add_button("Track", lambda: self._run(embryodb.track))
         self.target = self.add_choice("Target")
         self.mirror = self.add_choice("Mirrored", "auto", "no", "yes")
@@ -55,15 +59,34 @@ class AtlasPanel(Panel):
         if self.atlas.value and (self.atlas.value / "atlas.json").is_file():
             self.attempt(self._open)
 
+    def _consent(self) -> bool:
+        """Whether nuclei may be replaced. It is given for one action."""
+        given = self.replace.isChecked()
+        self.replace.setChecked(False)
+        return given
+
     def _segment(self) -> None:
         options = {
             "method": self.method.currentText(),
             "model": self.model.value,
             "diameter": self.diameter.value() or None,
-            "replace": self.replace.isChecked(),
+            "replace": self._consent(),
         }
-        self.replace.setChecked(False)  # consent is for one specimen
         self._run(lambda atlas, specimen: embryodb.segment(atlas, specimen, **options))
+
+    def _edits(self, atlas: Atlas, specimen: str) -> Any:
+        return next((layer for layer in self.viewer.layers if layer.metadata == owner(atlas, specimen)), None)
+
+    def _edit(self) -> None:
+        specimen, atlas = self.specimen.currentText(), self._open()
+        if (edits := self._edits(atlas, specimen)) is not None:
+            raise EmbryoDBError(f"Paint in {edits.name}, or remove that layer to start afresh.")
+        self.start(lambda: editable_masks(atlas, specimen), self._add_layer)
+
+    def _save(self) -> None:
+        if (edits := self._edits(self._open(), self.specimen.currentText())) is None:
+            raise EmbryoDBError('There are no edits of this specimen. Press "Edit masks" first.')
+        self._run(partial(save_masks, labels=edits.data.copy(), replace=self._consent()))
 
     def _register(self) -> None:
         options = {"to": self.target.currentText(), "mirror": self.mirror.currentText()}
@@ -80,6 +103,10 @@ class AtlasPanel(Panel):
 
         self.start(job, self._replace_layers)
 
+    def _add_layer(self, layer: Layer) -> None:
+        data, options, kind = layer
+        getattr(self.viewer, f"add_{kind}")(data, **options)
+
     def _replace_layers(self, layers: list[Layer]) -> None:
         """Layers that came from an atlas give way, but not the user's own, copies or renamed ones."""
         viewer = self.viewer
@@ -89,14 +116,12 @@ class AtlasPanel(Panel):
             if "atlas" in layer.metadata and layer.metadata.get("name") == layer.name
         ]
         same = any(layer.metadata == options["metadata"] for layer in old for _, options, _ in layers)
-        point, camera = (
-            viewer.dims.point,
-            {name: getattr(viewer.scene.camera, name) for name in ("center", "zoom")},
-        )
+        point = viewer.dims.point
+        camera = {name: getattr(viewer.scene.camera, name) for name in ("center", "zoom")}
         for layer in old:
             viewer.layers.remove(layer)
-        for data, options, kind in layers:
-            getattr(viewer, f"add_{kind}")(data, **options)
+        for layer in layers:
+            self._add_layer(layer)
         if same:
             viewer.dims.point = point
             viewer.scene.camera.update(camera)

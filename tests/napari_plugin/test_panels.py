@@ -70,6 +70,23 @@ def test_an_opened_atlas_lines_up_and_fills_the_panel(plugins, viewer, movie):
     assert len(viewer.layers) == 6 and "mine" in viewer.layers and viewer.dims.point[0] == 304
 
 
+def test_painted_masks_are_saved_and_tracks_are_not_lost_unasked(plugins, viewer, movie):
+    viewer.open(movie, plugin="embryodb")
+    panel = plugins.commands.get("embryodb.atlas")(viewer)
+    assert "no edits" in press(panel, panel.save_button)
+    press(panel, panel.edit_button)
+    edits, stored = viewer.layers["movie: edited masks"], viewer.layers["movie: masks of nuclei"]
+    assert edits.editable and np.array_equal(edits.data, stored.data[0])
+    assert np.array_equal([edits.scale, edits.translate], [stored.scale, stored.translate])
+    edits.data[1, 0:2, 0:4, 0:8] = 70_000
+    assert "start afresh" in press(panel, panel.edit_button)
+    assert "has tracks" in press(panel, panel.save_button)
+    panel.replace.setChecked(True)
+    assert "5 nuclei, with pax6" in press(panel, panel.save_button)
+    assert rows(movie, "SELECT frame, volume FROM nuclei WHERE label = 70000") == [(1, 16)]
+    assert edits in viewer.layers and not panel.replace.isChecked()
+
+
 def test_segment_then_register(plugins, viewer, tmp_path):
     atlas, name = tmp_path / "study.atlas", "<i>stain"
     live = make_individual(make_species(1, cells=60, founders=12), 0, frame_minutes=20).lineage
