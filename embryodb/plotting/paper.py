@@ -1,6 +1,8 @@
 """The look that all figures share, and text that stays text."""
 
 import io
+import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +19,7 @@ Size = tuple[float, float]
 
 PAGE = 180  # millimetres: two columns of a journal
 LARGEST = 2000
+LACKING = "The font lacks some letters of the names. They show as boxes, except in an SVG file."
 MM_PER_INCH = 25.4
 INK, GREY, PALE = "#222222", "#8c8c8c", "#cfcfcf"
 RED, BLUE = GENES[1:3]
@@ -48,8 +51,13 @@ class PaperFigure(Figure):
     """A figure that keeps its style when it is saved, and shows in a notebook without pyplot."""
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
-        with matplotlib.rc_context(STYLE):
+        with matplotlib.rc_context(STYLE), warnings.catch_warnings(record=True) as caught:
+            warnings.filterwarnings("always", "Glyph")
             super().savefig(*arguments, **options)
+        # matplotlib warns of each missing letter each time, with a line of our source.
+        messages = (str(one.message) for one in caught)
+        for message in dict.fromkeys(LACKING if one.startswith("Glyph") else one for one in messages):
+            logging.getLogger("embryodb").warning("%s", message)
 
     def _repr_png_(self) -> bytes:
         self.savefig(picture := io.BytesIO(), format="png", dpi=140)

@@ -59,6 +59,12 @@ def test_names_stay_text(tmp_path, name):
     assert all(text.count("$") < 2 for text in page.itertext())
 
 
+def test_letters_that_the_font_lacks_are_mentioned_once(tmp_path, capsys, recwarn):
+    add(tmp_path / "a.atlas", "胚胎", toy())
+    assert main(["plot", str(tmp_path / "a.atlas"), "tree", "--out", str(tmp_path / "a.png")]) == 0
+    assert capsys.readouterr().err.count("lacks some letters") == 1 and not recwarn
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
