@@ -56,7 +56,7 @@ def harder():
         "worm": cases.worm,
         "worm, noisy": lambda draw, count: cases.noisy(cases.worm(draw, count), draw, copies=3),
     }
-    options = {"fly, no head": {"unbalanced": True}, "worm": {"lineage_weight": 0}}
+    options = {"fly, no head": {"unbalanced": False}, "worm": {"lineage_weight": 0}}
     markers = MARKERS[1:]
     yield "Data", "Method", *(f"{count} markers" for count in markers)
     for name, make in makers.items():

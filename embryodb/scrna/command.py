@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from embryodb.atlas import AtlasLike, transaction
-from embryodb.errors import EmbryoDBError, listing
+from embryodb.errors import EmbryoDBError
 from embryodb.formats import counts as sequenced
 from embryodb.formats.count_files import read_counts
 from embryodb.formats.counts import Counts
-from embryodb.lineage.model import Floats
+from embryodb.options import require_choice, several
 from embryodb.scrna import stored
 from embryodb.scrna.geometry import Embryo
 from embryodb.scrna.mapping import MOST_PROFILES, Mapping, Method, map_cells
+from embryodb.scrna.shared import usable_markers
 from embryodb.scrna.stains import read_stains, rows_at, stain_keys
 from embryodb.spec import Key
 from embryodb.store.genes import measured_genes
@@ -23,11 +24,11 @@ from embryodb.store.specimens import lineage_keys, read_lineage
 from embryodb.text import aligned, counted
 
 FEWEST_CELLS = 4
-LOW_SUPPORT = 0.3
+LOW_SUPPORT, LOW_CERTAINTY = 0.3, 0.5
 
 
 @dataclass(frozen=True)
-class Mapped:
+class MappingReport:
     specimen: str
     time: float
     cells: int
@@ -76,7 +77,7 @@ def map_scrna(
     average: bool = False,
     lineage_weight: float | None = None,
     seed: int = 0,
-) -> Mapped:
+) -> MappingReport:
     """Couple sequenced cells to a specimen's cells at one stage, and impute the genes that were not stained.
 
     Args:
@@ -90,20 +91,19 @@ def map_scrna(
         layer: The matrix of an h5ad file: a layer or raw. By default X.
         marker: A gene to map through. By default all that both sides have.
         method: field fits a smooth field of expression; gromov is novoSpaRc's fused Gromov-Wasserstein.
-        unbalanced: Let cell types that one side lacks go without a partner. By default only if a marker
-            is on in clearly different shares of the two sides.
+        unbalanced: Let cell types that one side lacks go without a partner. By default only if the
+            markers show that there are some.
         average: First reduce the sequenced cells, by k-means, to as many as the specimen has.
         lineage_weight: From 0, for space alone, to 1, for lineage alone. By default what suits the markers.
         seed: For the random starts.
     """
-    select, label, marker = (
-        [words] if isinstance(words, str) else list(words) for words in (select, label, marker)
-    )
+    select, label, marker = several(select), several(label), several(marker)
     parameters = {name: value for name, value in locals().items() if name not in ("atlas", "seed")}
     if lineage_weight is not None and not 0 <= lineage_weight <= 1:
         raise EmbryoDBError(f"--lineage-weight must be from 0 to 1, not {lineage_weight}.")
-    if method not in ("field", "gromov") or seed < 0:
-        raise EmbryoDBError("--method must be field or gromov, and --seed must not be negative.")
+    if seed < 0:
+        raise EmbryoDBError("--seed must not be negative.")
+    require_choice("--method", method, Method)
     with transaction(atlas, "map-scrna", parameters, seed=seed) as run:
         snapshot = run.snapshot
         lineage = read_lineage(snapshot, on)
@@ -123,7 +123,7 @@ def map_scrna(
         if lineage_weight and embryo.ancestry is None:
             raise EmbryoDBError(f"No two cells of {on} are related at that time. Leave out --lineage-weight.")
         stains = read_stains(snapshot, on, lineage, rows, genes)
-        columns, notes = _usable_markers(on, genes, stains.markers, data)
+        columns, notes = usable_markers(on, genes, stains.markers, data)
         used = [genes.index(gene) for gene in columns]
 
         logging.getLogger("embryodb").info("Mapping %s onto %s", counted(len(data.cells), "cell"), on)
@@ -138,16 +138,15 @@ def map_scrna(
             most_profiles=min(len(rows), 2 * MOST_PROFILES) if average else MOST_PROFILES,
             seed=seed,
         )
-        if mapping.unbalanced:
-            notes.append("Transport was unbalanced: cells without a partner could be left out.")
-        if poor := int((mapping.support < LOW_SUPPORT).sum()):
-            notes.append(f"Few sequenced cells resemble {counted(poor, 'cell')}: see the column `support`.")
+        notes += _doubts(mapping)
         frame, minutes = int(lineage.frame[rows[0]]), float(lineage.time[rows[0]])
         accuracy = {
             gene: None if np.isnan(r) else float(r) for gene, r in zip(columns, mapping.accuracy, strict=True)
         }
         weight = mapping.geometry.lineage_weight
-        report = Mapped(on, minutes, len(rows), len(data.cells), len(data.genes), weight, accuracy, notes)
+        report = MappingReport(
+            on, minutes, len(rows), len(data.cells), len(data.genes), weight, accuracy, notes
+        )
 
         names = data.genes.copy()
         names[list(columns.values())] = list(columns)
@@ -196,58 +195,22 @@ def _load(
     return sequenced.tidied(data)
 
 
-def _usable_markers(
-    specimen: str, genes: list[str], stained: Floats, data: Counts
-) -> tuple[dict[str, int], list[str]]:
-    """The column in the counts of each gene that tells cells apart on both sides, and why others do not."""
-    shared = _shared_genes(specimen, genes, data)
-    levels = data.matrix[:, list(shared.values())]
-    varies = dict(zip(shared, levels.max(axis=0).toarray() > levels.min(axis=0).toarray(), strict=True))
-    faults: dict[str, list[str]] = {}
-    for gene, chance in zip(genes, stained.T, strict=True):
-        if gene not in shared:
-            fault = f"not in {data.path.name}"
-        elif np.isnan(chance).all():
-            fault = f"not measured in {specimen} near that time"
-        elif np.nanmin(chance) > 0.5 or np.nanmax(chance) < 0.5 or np.nanstd(chance) < 1e-6:
-            fault = f"on in all of {specimen}'s cells or in none"
-        elif not varies[gene]:
-            fault = "the same in all sequenced cells"
-        else:
-            continue
-        faults.setdefault(fault, []).append(gene)
-        shared.pop(gene, None)
-    notes = [f"Not used as markers, being {fault}: {listing(names)}." for fault, names in faults.items()]
-    if not shared:
-        raise EmbryoDBError(" ".join(["No marker is left: choose another time or other cells.", *notes]))
-    return shared, notes
-
-
-def _shared_genes(specimen: str, genes: list[str], data: Counts) -> dict[str, int]:
-    """Names match whatever their letter case, unless the counts tell two genes apart by it, as in flies."""
-    spellings: dict[str, dict[str, int]] = {}
-    for column, name in enumerate(data.genes):
-        spellings.setdefault(name.lower(), {})[name] = column
-    shared = {}
-    for gene in genes:
-        found = spellings.get(gene.lower(), {})
-        if len(found) > 1 and gene not in found:
-            raise EmbryoDBError(
-                f"{data.path}: {listing(found)} could each be the marker {gene}. Rename one with --gene-names."
-            )
-        if found:
-            shared[gene] = found.get(gene, min(found.values()))
-    if not shared:
-        wanted = {gene.lower() for gene in genes}
-        better = (name for name, read in data.about_genes.items() if wanted & set(map(str.lower, read())))
-        raise EmbryoDBError(
-            f"{data.path} and {specimen} share no gene. The counts have {listing(data.genes)}; {specimen} has "
-            f"{listing(genes)}. Give --gene-names {next(better, 'with a table of ids and names')}."
+def _doubts(mapping: Mapping) -> list[str]:
+    notes = []
+    if mapping.unbalanced:
+        notes.append("Transport was unbalanced: cells without a partner could be left out.")
+    if poor := int((mapping.resemblance < LOW_SUPPORT).sum()):
+        notes.append(f"Few sequenced cells resemble {counted(poor, 'cell')}: see the column `support`.")
+    if unsure := int((mapping.certainty < LOW_CERTAINTY).sum()):
+        notes.append(
+            "The markers fit more than one arrangement, such as a mirror image. These differ in "
+            f"{counted(unsure, 'cell')}, whose values are a mean, with low `support`. "
+            "Stain a gene that varies along another axis."
         )
-    return shared
+    return notes
 
 
-def _summary(report: Mapped, mapping: Mapping, data: Counts, method: Method) -> stored.Columns:
+def _summary(report: MappingReport, mapping: Mapping, data: Counts, method: Method) -> stored.Columns:
     return {
         "source": [data.path.name],
         "method": [method],

@@ -3,23 +3,30 @@
 Two steps alternate. The field at a site is the mean of what the plan brings to its neighbours. The plan is the
 entropic transport whose cost is a profile's Mahalanobis distance from the field, less its agreement with the
 site's markers. The neighbourhoods narrow as it goes. This has local optima, in which the embryo is flipped or
-folded, so the outline is solved from several starts, and the full problem begins from their posterior mean.
+folded, so the outline is solved from several starts. Those that agree are one arrangement, and the full problem
+is solved from the mean of each that is likely.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from embryodb.geometry import cosines
 from embryodb.lineage.model import Floats, Ints
+from embryodb.scrna.arrays import squared_distances
 from embryodb.scrna.geometry import smoother
 from embryodb.scrna.problem import Outline, Problem
 
-STARTS = 12
+STARTS = 9  # and the mirror images of the best
+UNANIMOUS = 4  # if this many end alike, the rest are not tried
 REGION_SHARES = (0.2, 0.1, 0.05, 0.025, 0.012)  # of the embryo, over which the outline's field is averaged
 SITE_COUNTS = (30, 15, 10)  # of neighbours, over which the full field is
 DOUBT = 0.5  # a start that is less likely by this much, in nats per cell, counts 1/e times as much
+ALIKE = 0.75  # the least cosine between two fields of one arrangement
+RIVALRY = 0.15  # as DOUBT, between the best starts of two arrangements
+MOST_ARRANGEMENTS = 3
 
 
 @dataclass(frozen=True)
@@ -48,38 +55,78 @@ class FieldSolver:
         axes = axes[:, -3:] * np.sqrt(extent[-3:].clip(0))
         self.axes = axes / np.sqrt((axes**2).sum(axis=1).mean() + 1e-12)
 
-    def solve(self, markers: Ints) -> Floats:
-        """Sites by profiles; each row sums to 1."""
-        plan = self._outline_plan(markers, STARTS, 6)
-        return self._refine(self.full, markers, plan, [step for step in self.fine for _ in range(2)])
+    def solve(self, markers: Ints) -> Iterator[tuple[float, Floats]]:
+        """Each arrangement that fits, with its probability, as sites by profiles; each row sums to 1."""
+        small = self.outline.problem
+        attempts = []
+        for start in self._starts(STARTS):
+            attempts.append(self._attempt(markers, start, 6))
+            if len(attempts) == UNANIMOUS and np.ptp([score for _, score in attempts]) < 0.1 * RIVALRY:
+                break
+        best = max(attempts, key=lambda attempt: attempt[1])[0] @ small.diffusion
+        attempts += [self._attempt(markers, best[mirror], 6) for mirror in self._mirrors()]
+        plans, scores = map(np.array, zip(*attempts, strict=True))
+        steps = [step for step in self.fine for _ in range(2)]
+        for probability, own in _arrangements(scores, plans @ small.components):
+            yield probability, self._refine(self.full, markers, _mean(plans[own], scores[own]), steps)
 
     def sketch(self, markers: Ints) -> Floats:
         """Sites by the outline's groups, with less effort."""
-        plan = self._outline_plan(markers, max(1, 8 // len(markers)), 2 if len(markers) > 8 else 3)
-        return self._refine(self.outline.halfway, markers, plan, self.fine[-1:])
+        starts, repeats = self._starts(max(1, 8 // len(markers))), 2 if len(markers) > 8 else 3
+        plans, scores = map(
+            np.array, zip(*(self._attempt(markers, start, repeats) for start in starts), strict=True)
+        )
+        return self._refine(self.outline.halfway, markers, _mean(plans, scores), self.fine[-1:])
 
     def _refine(self, problem: Problem, markers: Ints, plan: Floats, steps: list[sparse.csr_array]) -> Floats:
         features, by_group = (np.hstack([p.diffusion, p.components]) for p in (problem, self.outline.problem))
         return _alternate(problem, markers, features, (plan @ by_group)[self.outline.region], steps, FINE)[0]
 
-    def _outline_plan(self, markers: Ints, starts: int, repeats: int) -> Floats:
-        attempts = [self._attempt(markers, start > 0, repeats) for start in range(starts)]
-        plans, scores = zip(*attempts, strict=True)
-        belief = np.exp((np.array(scores) - max(scores)) / DOUBT)
-        return np.tensordot((belief / belief.sum()).astype(np.float32), plans, 1)
+    def _starts(self, count: int) -> Iterator[Floats]:
+        """A flat field, and then random gradients."""
+        diffusion = self.outline.problem.diffusion
+        slowest = diffusion[:, :4].std(axis=0)
+        for number in range(count):
+            start = np.zeros((len(self.axes), diffusion.shape[1]), np.float32)
+            if number:
+                start[:, :4] = (
+                    self.axes @ self.random.normal(size=(self.axes.shape[1], len(slowest))) * slowest
+                )
+            yield start
 
-    def _attempt(self, markers: Ints, tilted: bool, repeats: int) -> tuple[Floats, float]:
-        """One plan for the outline and its log likelihood, from a flat field or a random gradient."""
+    def _mirrors(self) -> list[Ints]:
+        """For each of the embryo's axes, the region that lies opposite each one."""
+        flips = 1 - 2 * np.eye(self.axes.shape[1])
+        return [squared_distances(self.axes * flip, self.axes).argmin(axis=1) for flip in flips]
+
+    def _attempt(self, markers: Ints, start: Floats, repeats: int) -> tuple[Floats, float]:
+        """One plan for the outline, and its log likelihood."""
         small = self.outline.problem
-        start = np.zeros((len(small.distance), small.diffusion.shape[1]), np.float32)
-        if tilted:
-            slowest = small.diffusion[:, :4].std(axis=0)
-            start[:, :4] = self.axes @ self.random.normal(size=(self.axes.shape[1], len(slowest))) * slowest
         steps = [step for step in self.coarse for _ in range(repeats)]
         plan, score = _alternate(small, markers, small.diffusion, start, steps, COARSE)
         _, detail = _alternate(small, markers, small.components, plan @ small.components, steps[-1:], FINE)
         states, ratios = small.factors(markers)
         return plan, score + detail + float(small.site_mass @ (states * (plan @ ratios)).sum(axis=1))
+
+
+def _softmax(values: Floats) -> Floats:
+    odds = np.exp(values - np.max(values))
+    return odds / odds.sum()
+
+
+def _mean(plans: Floats, scores: Floats) -> Floats:
+    return np.tensordot(_softmax(scores / DOUBT).astype(np.float32), plans, 1)
+
+
+def _arrangements(scores: Floats, fields: Floats) -> list[tuple[float, Ints]]:
+    """The attempts in sets that agree, each with the probability that its best one has. Unlikely sets are dropped."""
+    flat = (fields - fields.mean(axis=1, keepdims=True)).reshape(len(fields), -1)
+    left, sets = np.argsort(-scores), list[Ints]()
+    while len(left) and len(sets) < MOST_ARRANGEMENTS and scores[left[0]] >= scores.max() - 1.5 * RIVALRY:
+        alike = (cosines(flat[left], flat[left[0]]) > ALIKE) | (left == left[0])
+        sets.append(left[alike])
+        left = left[~alike]
+    return list(zip(_softmax(scores[[own[0] for own in sets]] / RIVALRY).tolist(), sets, strict=True))
 
 
 def _alternate(

@@ -1,5 +1,7 @@
 """Entropic fused Gromov-Wasserstein transport, as in novoSpaRc (Nitzan et al. 2019), on POT."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import ot
 from scipy.sparse.csgraph import shortest_path
@@ -17,9 +19,9 @@ class GromovSolver:
     def __init__(self, full: Problem, outline: Outline, random: np.random.Generator) -> None:
         self.full, self.outline = full, outline
 
-    def solve(self, markers: Ints) -> Floats:
-        """Sites by profiles; each row sums to 1."""
-        return _plan(self.full, markers)
+    def solve(self, markers: Ints) -> Iterator[tuple[float, Floats]]:
+        """One arrangement, as sites by profiles; each row sums to 1."""
+        yield 1.0, _plan(self.full, markers)
 
     def sketch(self, markers: Ints) -> Floats:
         """Sites by the outline's groups, with less effort."""

@@ -1,19 +1,21 @@
 """From counts, positions and markers to a sparse coupling, with its accuracy on markers left out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from embryodb.geometry import squares
 from embryodb.lineage.model import Floats, Ints
 from embryodb.scrna.arrays import averaging, blocks, correlation, smallest, squared_distances
+from embryodb.scrna.balance import balance
 from embryodb.scrna.field import FieldSolver
 from embryodb.scrna.geometry import CLOSE, Embryo, Geometry, fit_geometry, smoother
-from embryodb.scrna.markers import chance_on, compositions_differ, evidence, unbalanced_masses
-from embryodb.scrna.problem import Problem, outline
+from embryodb.scrna.markers import Levels
+from embryodb.scrna.problem import outline
 from embryodb.scrna.profiles import Profiles, make_profiles
 
 if TYPE_CHECKING:
@@ -33,8 +35,15 @@ class Mapping:
     profiles: Profiles
     geometry: Geometry
     unbalanced: bool
-    support: Floats  # per cell, 0 to 1: near 0 where no sequenced cells have its markers
+    resemblance: Floats  # per cell, 0 to 1: near 0 where no sequenced cells have its markers
+    certainty: (
+        Floats  # per cell, 0 to 1: near 0 where another arrangement fits too, and gives it other values
+    )
     accuracy: Floats  # per marker: Pearson's r between it and its imputation without it; NaN if it is alone
+
+    @property
+    def support(self) -> Floats:
+        return self.resemblance * self.certainty
 
     def impute(self, counts: sparse.csr_array) -> Floats:
         """Cells by genes."""
@@ -66,45 +75,41 @@ def map_cells(
     levels = (profiles.means @ counts[:, marker_columns]).toarray()
     sites = np.sort(random.permutation(len(stained))[:MOST_SITES])
     geometry = fit_geometry(embryo, sites, stained, lineage_weight)
-    share_on = None if unbalanced else np.nanmean(stained, axis=0)
-    chance = chance_on(levels, profiles, share_on)
-    if unbalanced is None:
-        unbalanced = compositions_differ(stained, chance, profiles)
-    states, ratios = evidence(stained, chance)
-    even = np.full(len(sites), 1 / len(sites), np.float32)
-    problem = Problem(
-        geometry.between,
-        geometry.near,
-        even,
-        states[sites],
-        profiles.components,
-        profiles.diffusion,
-        profiles.mass,
-        ratios,
-    )
-    markers = np.arange(len(marker_columns))
-    left, right = problem.factors(markers)
-    site_mass, profile_mass = unbalanced_masses(left @ right.T, even, profiles.mass)
-    if unbalanced:
-        problem = replace(problem, site_mass=site_mass, profile_mass=profile_mass)
+    sides = balance(stained, geometry, Levels(levels, profiles), profiles, unbalanced)
+    problem, markers = sides.problem, np.arange(len(marker_columns))
 
     blur = _blur(geometry, profiles.reliability)
     with threadpool_limits(1):  # these products are small, and threads would mostly wait
         small = outline(problem, random)
         solver = _solver(method)(problem, small, random)
-        plan = blur(solver.solve(markers))
+        plan, certainty = _averaged(solver.solve(markers), profiles.components)
         accuracy = np.full(len(markers), np.nan)
         for fold in range(min(len(markers), MOST_FOLDS) if len(markers) > 1 else 0):
             out = markers[fold::MOST_FOLDS]
             predicted = solver.sketch(np.delete(markers, out)) @ (small.means @ levels[:, out])
             accuracy[out] = correlation(blur(predicted), stained[sites][:, out])
 
-    coupling, support = _strongest(plan), np.minimum(site_mass / np.median(site_mass), 1)
-    if len(sites) < len(stained):
-        lend = _nearest_sites(geometry, states[:, :, 0])
+    plan, resemblance = blur(plan), sides.resemblance
+    if len(sites) == len(stained):
+        coupling = _strongest(plan)
+    else:
+        lend = _nearest_sites(geometry, np.nan_to_num(stained).astype(np.float32))
         coupling = sparse.vstack([_strongest(lend[rows] @ plan) for rows in blocks(*lend.shape)], "csr")
-        support = lend @ support
-    return Mapping(coupling, profiles, geometry, unbalanced, support, accuracy)
+        resemblance, certainty = (lend @ resemblance).clip(0, 1), (lend @ certainty).clip(0, 1)
+    return Mapping(coupling, profiles, geometry, sides.unbalanced, resemblance, certainty, accuracy)
+
+
+def _averaged(arrangements: Iterable[tuple[float, Floats]], components: Floats) -> tuple[Floats, Floats]:
+    """The mean plan, and for each site how far the arrangements agree on its expression."""
+    mean: Floats = np.zeros((1, 1), np.float32)
+    beliefs, fields = [], []
+    for belief, plan in arrangements:
+        mean = mean + belief * plan
+        beliefs.append(belief)
+        fields.append(plan @ components)
+    between = beliefs @ squares(fields - np.tensordot(beliefs, fields, 1))
+    across_sites = beliefs @ np.var(fields, axis=1).sum(axis=1)
+    return mean, np.clip(1 - 2 * between / (across_sites + 1e-12), 0, 1)
 
 
 def _solver(method: Method) -> "type[FieldSolver | GromovSolver]":

@@ -122,7 +122,7 @@ def _diffusion(graph: sparse.csr_array) -> Floats:
     links = (graph + graph.T).astype(float)
     size = links.shape[0]
     scale = links.sum(axis=1) ** -0.5
-    walk = links * scale[:, None] * scale
+    walk = sparse.csr_array(links * scale[:, None] * scale)
     if size < 100:
         rate, modes = eigh(walk.toarray())
     else:

@@ -10,7 +10,6 @@ from embryodb.query.resolving import rows_at_time
 from embryodb.spec import Key
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.genes import STATES, VALUES, is_expressed, read_states, read_values
-from embryodb.store.genes import measured_genes as measured_genes
 from embryodb.store.snapshot import Snapshot
 
 

@@ -75,7 +75,7 @@ def label_columns(mapping: Mapping, annotations: dict[str, Texts], by_cell: dict
                 "annotation": np.full(len(rows), annotation, object),
                 "label": names[shares.col[kept]],
                 "rank": places(rows) + 1,
-                "probability": np.minimum(shares.data[kept] * mapping.support[rows], 1),
+                "probability": np.minimum(shares.data[kept] * mapping.resemblance[rows], 1),
             }
         )
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}

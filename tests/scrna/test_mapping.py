@@ -190,7 +190,34 @@ def test_of_many_genes_the_variable_ones_place_the_cells(monkeypatch):
     random, kind = np.random.default_rng(0), np.arange(200) % 2
     rate = np.tile(random.uniform(0.5, 5, 1000), (200, 1))
     rate[:, -20:] *= 2 * kind[:, None]
-    first = make_profiles(sparse.csr_array(random.poisson(rate).astype(np.float32)), 200, random).components[
-        :, :1
-    ]
+    counts = sparse.csr_array(random.poisson(rate).astype(np.float32))
+    first = make_profiles(counts, 200, random).components[:, :1]
     assert abs(correlation(first, kind[:, None].astype(float))[0]) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_axis_along_which_no_marker_varies_is_doubted(seed):
+    def with_bands(position, genes):
+        return np.hstack([np.exp(-((position[:, :1] - [10, 40, 75]) ** 2) / 400), genes])
+
+    position, truth = tissue(300, 2 * seed + 1)
+    stained, counts = with_bands(position, truth)[:, :3] > 0.5, with_bands(*tissue(400, 2 * seed + 2))
+    found, _ = mapped(Embryo(position), stained, counts)
+    from_midline = abs(position[:, 1] - 25)
+    assert np.median(found.support[from_midline > 15]) < 0.5 < np.median(found.support[from_midline < 5])
+
+
+def test_markers_along_both_axes_leave_no_doubt():
+    _, found = sheet_score(8)
+    assert found.certainty.min() > 0.9 and not found.unbalanced
+
+
+def test_a_tissue_that_the_specimen_lacks_is_found_from_graded_markers():
+    position, truth = tissue(800, 1)
+    position, truth = (np.asarray(one)[position[:, 0] > 28] for one in (position, truth))
+    counts = tissue(800, 2)[1]
+    (found, free), (_, forced) = (
+        mapped(Embryo(position), truth[:, :12] > 0.4, counts, unbalanced=flag) for flag in (None, False)
+    )
+    scores = [np.median(correlation(imputed, truth)[12:]) for imputed in (forced, free)]
+    assert found.unbalanced and scores[1] > max(0.93, scores[0] + 0.02)
