@@ -2,8 +2,10 @@
 
 import io
 import logging
+import re
 import shutil
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TextIO
@@ -53,8 +55,8 @@ class Answer:
             if self.format == "table":
                 path.write_text(self._table() + "\n", encoding="utf-8")
             elif self.format in ("csv", "tsv"):
-                inert = self._with_text(rf"regexp_replace({{}}, '{FORMULA}', '''\0')", "varchar")
-                inert.write_csv(str(path), sep="," if self.format == "csv" else "\t")
+                rows = self._with_text(rf"regexp_replace({{}}, '{FORMULA}', '''\0')", "varchar", _inert)
+                rows.write_csv(str(path), sep="," if self.format == "csv" else "\t")
             elif self.format == "json":
                 target = str(path).replace("'", "''")
                 self.relation.query("_answer", f"COPY _answer TO '{target}' (FORMAT json, ARRAY true)")
@@ -69,17 +71,23 @@ class Answer:
         )
         return aligned(self.relation.columns, rows[:TABLE_ROWS]) + more
 
-    def _with_text(self, template: str, kind: str) -> duckdb.DuckDBPyRelation:
+    def _with_text(
+        self, template: str, kind: str, header: Callable[[str], str] = str
+    ) -> duckdb.DuckDBPyRelation:
         """The relation with an expression applied to each column of one type."""
         columns = enumerate(zip(self.relation.columns, self.relation.types, strict=True), 1)
         return self.relation.select(
             *(
                 duckdb.SQLExpression(
                     template.replace("{}", f"#{index}") if type_.id == kind else f"#{index}"
-                ).alias(name)
+                ).alias(header(name))
                 for index, (name, type_) in columns
             )
         )
+
+
+def _inert(header: str) -> str:
+    return re.sub(FORMULA, r"'\g<0>", header)
 
 
 def sql(

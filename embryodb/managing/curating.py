@@ -9,6 +9,7 @@ import pyarrow as pa
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.errors import EmbryoDBError
 from embryodb.formats.table import Column, Table, read_table
+from embryodb.formats.table_numbers import without_missing
 from embryodb.formats.units import minutes, parse_minutes
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Ints
@@ -77,7 +78,7 @@ class _Curator:
         self.shown = read_lineage(run.snapshot, specimen)
 
     def names(self, table: Table) -> int:
-        new = table.need(*_NEW_NAME)
+        new = table.find(*_NEW_NAME) or table.need("name")
         table = table.take(new.cells.is_valid().to_numpy(False))
         new = table.need(*_NEW_NAME)
         # The source's names come first, so that a table which swaps two names can be given twice.
@@ -198,7 +199,7 @@ class _Curator:
             None
             if text is None
             else parse_minutes(f"{text}{unit if text[-1].isdigit() else ''}", table.place(row))
-            for row, text in enumerate(column.text().to_pylist())
+            for row, text in enumerate(without_missing(column.text()).to_pylist())
         ]
 
     def _merge(self, name: str, rows: list[Row], gene: str | None = None) -> pa.Table:

@@ -32,28 +32,14 @@ class Session:
             try:
                 for definition in self._catalog.needed_by(query):
                     self._bind(definition)
-                *earlier, last = self.connection.extract_statements(query) or [""]
-                for statement in earlier:
+                statements = self.connection.extract_statements(query)
+                for statement in statements[:-1]:
                     self._bind(statement)
-                result = self._bind(last, parameters)
-            except duckdb.CatalogException as error:
-                # DuckDB can suggest only the names that have been defined so far.
-                if not (
-                    missing := re.search(r"Table (?:Function )?with name (.+) does not exist", str(error))
-                ):
-                    raise
-                close = difflib.get_close_matches(missing[1].lower(), self._catalog.public, n=1)
-                cure = f"Did you mean {close[0]}?" if close else 'The query "SHOW TABLES" lists the tables.'
-                raise EmbryoDBError(f"There is no table or macro {missing[1]}. {cure}") from error
-            except duckdb.BinderException as error:
-                if (
-                    not (unknown := re.search(r'Referenced column ("[^"]+")', str(error)))
-                    or unknown[1] not in query
-                ):
-                    raise
-                raise EmbryoDBError(
-                    f"There is no column {unknown[1]}. A text takes single quotes: '{unknown[1][1:-1]}'."
-                ) from error
+                result = self._bind(statements[-1], parameters) if statements else None
+            except (duckdb.CatalogException, duckdb.BinderException) as error:
+                if message := _explained(str(error), query, self._catalog.public):
+                    raise EmbryoDBError(message) from error
+                raise
             return self.connection.sql("SELECT true AS success") if result is None else result
 
     def _bind(self, statement: Any, parameters: Parameters = None) -> duckdb.DuckDBPyRelation | None:
@@ -73,6 +59,21 @@ class Session:
     def _switch(self) -> None:
         for definition in self._catalog.switch():
             self.connection.execute(definition)
+
+
+def _explained(error: str, query: str, public: list[str]) -> str | None:
+    """Our own message for a common slip. DuckDB can suggest only the names that have been defined so far."""
+    if (column := re.search(r'Referenced column "([^"]+)"', error)) and f'"{column[1]}"' in query:
+        return f"There is no column \"{column[1]}\". A text takes single quotes: '{column[1]}'."
+    if not (missing := re.search(r"Table (Function )?with name (.+) does not exist", error)):
+        return None
+    called, name = missing.groups()
+    if name.lower() in public:
+        cure = "a table: filter it with WHERE" if called else "a macro: give its arguments in brackets"
+        return f"{name} is {cure}."
+    close = difflib.get_close_matches(name.lower(), public, n=1)
+    cure = f"Did you mean {close[0]}?" if close else 'The query "SHOW TABLES" lists the tables.'
+    return f"There is no table or macro {name}. {cure}"
 
 
 @contextmanager

@@ -52,9 +52,10 @@ def in_full(root: Path, commit: int) -> Any:
     manifest = chain.pop()
     for earlier in reversed(chain):
         for table, entries in earlier["tables"].items():
-            earlier["tables"][table] = parts = []
+            parts: list[Part] = []
             for entry in entries:
                 parts += manifest["tables"][table][slice(*entry)] if isinstance(entry, list) else [entry]
+            earlier["tables"][table] = parts
         manifest = earlier
     return manifest
 

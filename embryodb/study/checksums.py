@@ -5,11 +5,12 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from embryodb.formats.registry import links_beside
+from embryodb.formats.images import address_of
+from embryodb.formats.registry import companions
 from embryodb.importing.sample import Sample
 
 LARGE = 2**22  # a file or folder above this is read again only when its sizes or dates change
-LABELS = ("species", "replicate", "temperature", "stage")  # `annotate` sets these without a new import
+LABELS = ("species", "replicate", "temperature", "stage", "start_time")  # these need no new import
 
 
 def given_options(sample: Sample) -> dict[str, object]:
@@ -49,12 +50,9 @@ class Checksums:
             for name, given in given_options(value).items()
             if name not in (*LABELS, "own", "replace", "name")
         }
-        if value.link:  # the atlas holds its path, and it may be too large to read
-            return [str(file.resolve()), _stamps(file), options]
-        beside = (
-            [links_beside(file), file.suffix == ".xml" and file.with_suffix(".h5")] if file.is_file() else []
-        )
-        return [file, [other for other in beside if other and other.exists()], options]
+        if value.link or address_of(file):  # the atlas holds its path, and it may be too large to read
+            return [address_of(file) or str(file.resolve()), _stamps(file), options]
+        return [file, companions(file), options]
 
     def _of_path(self, path: Path) -> str:
         stamps = _stamps(path)

@@ -1,5 +1,6 @@
 """Read and check a study's TOML file."""
 
+import datetime
 import difflib
 import glob
 import inspect
@@ -14,6 +15,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 import embryodb
 from embryodb.errors import EmbryoDBError, listing
+from embryodb.formats.images import address_of
 from embryodb.importing.sample import Sample, parse
 from embryodb.importing.sheet import read_sheet
 from embryodb.options import several
@@ -104,6 +106,8 @@ def _known(table: object, names: Collection[str], where: str) -> Options:
         if name not in names or name in found:
             close = difflib.get_close_matches(name, names, n=1)
             cure = f"Did you mean {close[0]}?" if close else f"The options are {', '.join(names)}."
+            if name in (*ONCE, "atlas", "sheet"):
+                cure = "Move it to the top of the file, above every [section]."
             raise EmbryoDBError(
                 f"{where}: {word!r} is " + ("given twice." if name in found else f"no option. {cure}")
             )
@@ -123,7 +127,8 @@ def _sample_options(table: object, folder: Path, where: str) -> Options:
             raise EmbryoDBError(f"{where}, {name}: {value!r} is not one text or number. Correct it.")
         words = list(map(str, value)) if listed else str(value)
         parsed[name] = parse(name, words, f"{where}, {name}")
-    located = {name: folder / value if isinstance(value, Path) else value for name, value in parsed.items()}
+    local = {name for name, value in parsed.items() if isinstance(value, Path) and not address_of(value)}
+    located = parsed | {name: folder / parsed[name] for name in local}
     texts = {name: value if type(value) in (int, float) else str(value) for name, value in own.items()}
     return located | ({"own": texts} if own else {})
 
@@ -165,6 +170,8 @@ def _typed(parameter: inspect.Parameter, value: object, folder: Path, where: str
     kind = Sequence[str] if parameter.kind == parameter.VAR_POSITIONAL else parameter.annotation
     if "Sequence" in str(kind):
         value = tuple(several(value))
+    elif isinstance(value, datetime.time):
+        value = str(value)
     elif isinstance(value, bool) and "'yes'" in str(kind):
         value = "yes" if value else "no"
     elif "Path" in str(kind):

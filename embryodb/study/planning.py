@@ -11,6 +11,7 @@ from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen
 from embryodb.study.checksums import LABELS, Checksums
 from embryodb.study.description import Study
+from embryodb.study.forecast import Forecast
 from embryodb.study.steps import Step
 
 
@@ -20,7 +21,7 @@ class Planner:
     snapshot: Snapshot
     checksums: Checksums
     failed: set[str] = field(default_factory=set)  # specimens that later stages pass over
-    due: set[str] = field(default_factory=set)  # in a dry run: specimens that would have changed by now
+    forecast: Forecast = field(default_factory=Forecast)  # empty, but in a dry run
 
     def stages(self) -> list[Callable[[], Iterator[Step]]]:
         on = self.study.once
@@ -52,9 +53,15 @@ class Planner:
             reads |= {*step.arguments, *step.options.get("compare", ())}
         elif step.stage == "express":
             reads |= {*self._sources(step), *map(str, step.basis)}
-        if step.stage != "curate" and self.due & reads:
+        if reads & self.forecast.changes_for(step.stage):
             return True
         return all(part.get("steps", {}).get(step.stage) != digest for part in step.outputs(self.snapshot))
+
+    def note_failure(self, step: Step) -> None:
+        """Later stages pass over a specimen that has no nuclei or links, not even from an earlier run."""
+        earlier = any(step.stage in part.get("steps", {}) for part in step.outputs(self.snapshot))
+        if step.stage in ("segment", "track") and not earlier:
+            self.failed.add(step.subject)
 
     @property
     def strays(self) -> list[str]:
@@ -77,7 +84,7 @@ class Planner:
 
     def _has(self, specimen: str) -> bool:
         return specimen not in self.failed and (
-            specimen in self.due or bool(self.snapshot.parts("specimens", specimen))
+            specimen in self.forecast.rebuilt or bool(self.snapshot.parts("specimens", specimen))
         )
 
     def _samples(self) -> list[Sample]:
@@ -87,7 +94,8 @@ class Planner:
         return sum(part["rows"] for part in self.snapshot.parts(table, specimen))
 
     def _is_live(self, sample: Sample) -> bool:
-        return not sample.fixed and (sample.specimen in self.due or self._rows("frames", sample.specimen) > 1)
+        name = sample.specimen
+        return not sample.fixed and (name in self.forecast.rebuilt or self._rows("frames", name) > 1)
 
     def _members(self) -> list[str]:
         """All live specimens, unless the study names the members."""
@@ -110,14 +118,12 @@ class Planner:
     def _import(self) -> Iterator[Step]:
         for sample in self.study.samples:
             name = sample.specimen
-            marks = _marks(
-                [*_labels(sample), *self._earlier_labels(name)]
-            )  # an import keeps the earlier ones
+            marks = _marks([*_labels(sample), *self._earlier_labels(name)])  # which an import keeps
             yield Step("import", name, Key("specimens", name), (sample,), marks=marks)
 
     def _annotate(self) -> Iterator[Step]:
         for sample in self._samples():
-            if (name := sample.specimen) in self.due or not self.was_imported(name):
+            if (name := sample.specimen) in self.forecast.rebuilt or not self.was_imported(name):
                 continue
             key, old = Key("specimens", name), read_specimen(self.snapshot, name)
             stored = vars(old) | {"temperature": old.temperature_c}
@@ -143,33 +149,30 @@ class Planner:
     def _segment(self) -> Iterator[Step]:
         for sample in self._samples():
             name = sample.specimen
-            image = (
-                is_image(sample.file) if name in self.due else self.snapshot.parts(IMAGES, name, name="image")
-            )
-            if image and not sample.labels:
-                yield Step(
-                    "segment", name, Key(IMAGES, name, name="nuclei"), (name,), self.study.once["segment"]
+            if name in self.forecast.rebuilt:
+                bare = is_image(sample.file) and not (
+                    sample.labels or sample.cell_labels or sample.masks_only
                 )
+            else:
+                image = self.snapshot.parts(IMAGES, name, name="image")
+                bare = bool(image) and not self._rows("nuclei", name)
+            if bare or any(part["stage"] == "segment" for part in self.snapshot.parts(IMAGES, name)):
+                key = Key(IMAGES, name, name="nuclei")
+                yield Step("segment", name, key, (name,), self.study.once["segment"])
 
     def _track(self) -> Iterator[Step]:
-        """Those that came without links."""
+        """Those that came without links; all, if given links are to be mended or replaced."""
+        options = self.study.once["track"]
         for sample in filter(self._is_live, self._samples()):
             name = sample.specimen
             cells = self.snapshot.parts("cells", name)
             tracked = any(part["stage"] == "track" or "track" in part.get("steps", {}) for part in cells)
             unlinked = 0 < self._rows("nuclei", name) == self._rows("cells", name)
-            if tracked or unlinked or (name in self.due and is_image(sample.file)):
-                links = [
-                    entry.get("links") for entry in self.study.repeated["curate"] if entry["specimen"] == name
-                ]
-                yield Step(
-                    "track",
-                    name,
-                    Key("cells", name),
-                    (name,),
-                    self.study.once["track"],
-                    tuple(filter(None, links)),
-                )
+            filmed = name in self.forecast.rebuilt and is_image(sample.file)
+            if tracked or unlinked or filmed or options.keys() & {"mend", "replace"}:
+                entries = (entry for entry in self.study.repeated["curate"] if entry["specimen"] == name)
+                links = tuple(entry["links"] for entry in entries if "links" in entry)
+                yield Step("track", name, Key("cells", name), (name,), options, links)
 
     def _curate(self, kind: str, canonical: bool = False) -> Iterator[Step]:
         for entry in self.study.repeated["curate"]:
@@ -207,7 +210,7 @@ class Planner:
         for gene in sorted({gene.lower(): gene for gene in reversed(named)}.values()) if target else ():
             measured = {part["specimen"] for part in self.snapshot.parts("expression_values", gene=gene)}
             matched = sorted(name for name in measured if self.snapshot.parts("matches", name, target=target))
-            if matched or target in measured or self.due or options.get("gene"):
+            if matched or target in measured or self.forecast.rebuilt or options.get("gene"):
                 key = Key("expression_spans", target, gene)
                 yield Step(
                     "express", gene, key, (), {**options, "on": target, "gene": [gene]}, tuple(matched)
@@ -218,7 +221,9 @@ class Planner:
             target = entry.get("on") or self._target("express", "on") or self.canonical
             genes = sorted(part["gene"].lower() for part in self.snapshot.parts("expression_spans", target))
             key = Key("scrna_mappings", target)
-            where = "".join(f" --{name} {entry[name]}" for name in ("on", "time") if name in entry)
+            where = "".join(
+                f" --{name} {entry[name]}".removesuffix(".0") for name in ("on", "time") if name in entry
+            )
             yield Step(
                 "map-scrna", entry["counts"].name + where, key, (), {**entry, "on": target}, tuple(genes)
             )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from embryodb.atlas import transaction
 from embryodb.cluster import on_cluster
 from embryodb.errors import ConflictError, EmbryoDBError, listing
+from embryodb.formats.images import address_of
 from embryodb.importing.sample import Sample
 from embryodb.query.catalog import script
 from embryodb.spec.manifest import empty_manifest
@@ -82,13 +83,14 @@ def run(study: str | Path, *, dry_run: bool = False, scheduler: str | None = Non
             due = _due(planner, stage(), report)
             if dry_run:
                 report.done |= {str(step): "" for step, _ in due}
-                planner.due |= {step.output.specimen or "" for step, _ in due if _changes_its_specimen(step)}
+                for step, _ in due:
+                    planner.forecast.add(step)
             elif due:
                 for step, outcome in _perform_all(atlas, due, client, retired):
                     (report.done if outcome.worked else report.failed)[str(step)] = outcome.text
                     retired -= {step.stage}
-                    if not outcome.worked and step.stage in ("segment", "track"):
-                        planner.failed.add(step.subject)
+                    if not outcome.worked:
+                        planner.note_failure(step)
                 planner.snapshot = latest()
             if not dry_run:
                 planner.checksums.save()
@@ -121,12 +123,16 @@ def _due(planner: Planner, steps: Iterable[Step], report: StudyReport) -> list[t
         try:
             if step.stage == "import":
                 _check_import(planner, step.arguments[0])
+            for file in step.options.values():
+                if isinstance(file, Path) and not file.exists():
+                    raise EmbryoDBError(f"there is no {file}.")
             if planner.is_due(step, digest := planner.digest(step)):
                 due.append((step, digest))
             else:
                 report.current.append(str(step))
         except (EmbryoDBError, OSError) as error:
             report.failed[str(step)] = str(error)
+            planner.note_failure(step)
     return due
 
 
@@ -137,14 +143,8 @@ def _check_import(planner: Planner, sample: Sample) -> None:
         raise EmbryoDBError(
             "the atlas has a specimen of this name that no study imported. Remove it, or give another `name`."
         )
-    if not sample.file.exists():
+    if not sample.file.exists() and not address_of(sample.file):
         raise EmbryoDBError(f"there is no {sample.file}.")
-
-
-def _changes_its_specimen(step: Step) -> bool:
-    if step.stage == "annotate":
-        return bool(step.options.keys() & {"temperature", "stage"})
-    return step.stage not in ("express", "map-scrna")
 
 
 def _perform_all(

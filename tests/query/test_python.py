@@ -103,6 +103,8 @@ def test_macros_take_constants_and_columns_in_any_order(toy_atlas):
     ("query", "cure"),
     [
         ('FROM descendants("a", "Aa")', "single quotes: '"),
+        ("FROM cells('a')", "cells is a table"),
+        ("FROM descendants", "descendants is a macro"),
         ("FROM descendants('a', 'AA')", "Did you mean 'Aa'"),
     ],
 )
@@ -118,3 +120,7 @@ def test_python_and_sql_agree_on_the_best_known_names(v1):
         cells = atlas.lineage(name).cells
         in_sql = rows(v1, "SELECT name, given_name FROM cells WHERE specimen = ? ORDER BY cell", name)
         assert list(zip(cells.name, cells.given_name, strict=True)) == in_sql
+
+
+def test_a_spreadsheet_runs_no_header(toy_atlas):
+    assert str(embryodb.sql(toy_atlas, 'SELECT 1 AS "=own", 2 AS b', format="tsv")) == "'=own\tb\n1\t2"

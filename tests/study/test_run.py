@@ -103,6 +103,7 @@ def test_a_finished_study_is_left_alone(study):
             lambda s: edit(s, 'gene = "gene1"', 'gene = "gene1"\nname = "better"'),
             ["import better", "withdraw stain1", "register better", "express gene1"],
         ),
+        (lambda s: edit(s, '"5h"', '"6h"'), [f"annotate e{number}" for number in range(3)] + LATER),
         (lambda s: embryodb.undo(s.with_suffix(".atlas")), LATER[4:]),
     ],
 )
@@ -223,6 +224,7 @@ def test_a_specimen_from_elsewhere_is_not_replaced(study):
             '[[specimen]]\nfile = "a.csv"\n' + '[[curate]]\nspecimen = "a"\nnames = "n"\n' * 2,
             "2 files of names",
         ),
+        ('[[specimen]]\nfile = "a.csv"\ntrack = false', "Move it to the top of the file"),
         ('[[specimen]]\nfile = ""', "has no `file`"),
     ],
 )
