@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from embryodb.errors import EmbryoDBError, listing
-from embryodb.formats.counts import Counts, texts
+from embryodb.formats.counts import Counts, from_10x, texts
 from embryodb.formats.damage import reading
 from embryodb.formats.table import Column, Table, read_table
 from embryodb.formats.table_files import decode, read_bytes
@@ -70,21 +70,6 @@ def _beside(matrix: Path, *kinds: str) -> list[Texts]:
         raise EmbryoDBError(f"{matrix} needs {prefix}{kinds[0]}.tsv or {prefix}{kinds[0]}.tsv.gz beside it.")
     rows = [line.split("\t") for line in decode(read_bytes(path)).splitlines() if line]
     return [np.array(column, object) for column in zip(*rows, strict=False)] or [np.empty(0, object)]
-
-
-def from_10x(
-    path: Path,
-    matrix: sparse.csr_array,
-    cells: Texts,
-    ids: Texts,
-    names: Texts | None = None,
-    kinds: Texts | None = None,
-) -> Counts:
-    """Genes go by their names. Antibodies, peaks and guides are left out."""
-    names = ids if names is None else names
-    if kinds is not None and 0 < (is_gene := kinds == "Gene Expression").sum() < len(kinds):
-        matrix, ids, names = matrix[:, np.flatnonzero(is_gene)], ids[is_gene], names[is_gene]
-    return Counts(path, matrix, cells, names, about_genes={"id": ids.copy})
 
 
 def _read_table(path: Path, genes: Sequence[str], annotations: Sequence[str]) -> Counts:

@@ -11,8 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from embryodb.errors import EmbryoDBError, listing
-from embryodb.formats.count_files import from_10x
-from embryodb.formats.counts import Columns, Counts, named
+from embryodb.formats.counts import Columns, Counts, from_10x, named
 from embryodb.formats.damage import reading
 from embryodb.lineage.model import Texts
 

@@ -43,6 +43,21 @@ class Counts:
         return replace(self, matrix=matrix, cells=self.cells[rows], about_cells=about)
 
 
+def from_10x(
+    path: Path,
+    matrix: sparse.csr_array,
+    cells: Texts,
+    ids: Texts,
+    names: Texts | None = None,
+    kinds: Texts | None = None,
+) -> Counts:
+    """Genes go by their names. Antibodies, peaks and guides are left out."""
+    names = ids if names is None else names
+    if kinds is not None and 0 < (is_gene := kinds == "Gene Expression").sum() < len(kinds):
+        matrix, ids, names = matrix[:, np.flatnonzero(is_gene)], ids[is_gene], names[is_gene]
+    return Counts(path, matrix, cells, names, about_genes={"id": ids.copy})
+
+
 def _picking(read: Callable[[], Texts], rows: Ints) -> Callable[[], Texts]:
     return lambda: read()[rows]
 

@@ -108,7 +108,7 @@ FORMATS = [
     Format(LINKS, "spot_tables", lambda p: p.has("SPOT_SOURCE_ID") or p.has("Link target IDs")),
     Format(TRACKS, "spot_tables", lambda p: p.has("TRACK_INDEX", "NUMBER_SPOTS")),
     Format("Vaa3D points", "vaa3d", lambda p: re.search(r"\.(apo|ano\.txt)$", p.name) and p.words),
-    Format("a table for each frame", "frame_tables", lambda p: any(map(FRAME_TABLE.fullmatch, p.members))),
+    Format("a table for each frame", "frame_tables", lambda p: _are_frames(p.members)),
     Format("Imaris CSV", "nuclei_table", lambda p: p.has("Position X", "Category", "Collection")),
     Format(PLAIN, "nuclei_table", lambda p: p.words),
 ]
@@ -119,6 +119,12 @@ CURES = {
     **dict.fromkeys((".xls", ".ods", ".numbers"), "Save it as xlsx or CSV."),
     **dict.fromkeys((".mat", ".rds", ".rdata", ".npy", ".npz", ".pkl"), "Save its contents as CSV or TIFF."),
 }
+
+
+def _are_frames(names: list[str]) -> bool:
+    """Whether several tables are numbered, most of them differently. One tracker's tables share a number."""
+    numbers = [int(found[1]) for name in names if (found := FRAME_TABLE.fullmatch(name))]
+    return len(set(numbers)) > max(len(numbers) / 2, 1)
 
 
 def recognise(path: Path) -> Format | None:

@@ -23,7 +23,7 @@ from embryodb.formats.table_layout import NUMBER, read_grid
 from embryodb.formats.table_numbers import AMBIGUOUS, decimal_mark, is_padded, to_ids, to_numbers
 from embryodb.formats.units import is_unit
 from embryodb.lineage.model import Floats, Ints
-from embryodb.text import FORMULA
+from embryodb.text import FORMULA, printable
 
 TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
 
@@ -216,6 +216,6 @@ class Column:
     def refuse(self, row: int, fault: str, cure: str = "Correct it.") -> NoReturn:
         """Raise the error for one cell."""
         value = self.cells[row].as_py()
-        what = "an empty cell" if value is None else f"'{str(value)[:80]}'"
+        what = "an empty cell" if value is None else f"'{printable(str(value)[:80])}'"
         name = f"'{self.header}'" if self.header else self.table.columns.index(self) + 1
         raise EmbryoDBError(f"{self.table.place(row)}: {what} in column {name} {fault}. {cure}")

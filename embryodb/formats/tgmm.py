@@ -12,7 +12,8 @@ from embryodb.formats.damage import reading
 from embryodb.formats.links import frame_ids, rows_of, whole
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.signatures import TGMM_FILE
-from embryodb.formats.xml_columns import Columns, Document, numbers, optional_numbers
+from embryodb.formats.xml_columns import Document, numbers, optional_numbers
+from embryodb.formats.xml_cutting import Columns
 from embryodb.lineage import Lineage, build_lineage
 from embryodb.lineage.build import FARTHEST
 from embryodb.lineage.model import Floats, Ints

@@ -12,7 +12,8 @@ from embryodb.formats.damage import reading
 from embryodb.formats.links import OUTLINE, linked_lineage, rows_of, whole
 from embryodb.formats.names import without_placeholders
 from embryodb.formats.registry import ReadOptions
-from embryodb.formats.xml_columns import CONTENT, Columns, Document, Mark, numbers, optional_numbers
+from embryodb.formats.xml_columns import Document, Mark, numbers, optional_numbers
+from embryodb.formats.xml_cutting import CONTENT, Columns
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Ints
 

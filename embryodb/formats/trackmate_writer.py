@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from embryodb.formats import outgoing
 from embryodb.formats.links import OUTLINE, outlines_of
-from embryodb.formats.xml_columns import CONTENT, Columns
+from embryodb.formats.xml_cutting import CONTENT, Columns
 from embryodb.graphs import components
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats, Ints

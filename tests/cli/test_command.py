@@ -37,8 +37,9 @@ def test_formats(run, toy_atlas):
 
 def test_files_are_replaced_only_by_a_whole_result(run, toy_atlas, tmp_path):
     out = tmp_path / "it's.parquet"
-    assert run("sql", toy_atlas, QUERY, "--out", out) == (0, "", "")
-    assert run("sql", toy_atlas, "FROM ancestors('a', 'Q')", "--out", out)[0] == 1
+    assert run("sql", toy_atlas, QUERY, "--out", out)[:2] == (0, "")
+    assert "Give --replace" in run("sql", toy_atlas, "FROM cells", "--out", out)[2]
+    assert run("sql", toy_atlas, "FROM ancestors('a', 'Q')", "--out", out, "--replace")[0] == 1
     assert pq.read_table(out)["name"].to_pylist() == ["A", "Aa"]
 
 
@@ -54,7 +55,7 @@ def test_a_spreadsheet_runs_none_of_our_csv(run, toy_atlas):
         (["sql", "{atlas}", "FROM nuclie"], "Did you mean nuclei?"),
         (["sql", "{atlas}", "SELEC 1"], "syntax error"),
         (["sql", "{atlas}", "FROM descendants('a', 'Q')", "--format", "csv"], "has no cell 'Q'"),
-        (["sql", "{atlas}", "FROM cells", "--out", "{atlas}/atlas.json"], "outside the atlas"),
+        (["sql", "{atlas}", "FROM cells", "--out", "{atlas}/atlas.json"], "inside the atlas"),
         (["sql", "{atlas}"], "required: QUERY"),
         (["info", "{atlas}/nothing"], "is not an atlas"),
         (["remove", "{atlas}/tables", "a"], "is not an atlas"),

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from embryodb.errors import EmbryoDBError
 from embryodb.formats import xml_columns
-from embryodb.formats.xml_columns import CONTENT, Document
+from embryodb.formats.xml_columns import Document
+from embryodb.formats.xml_cutting import CONTENT
 
 KEYS = ("a", "b", "name")
 PLAIN = st.sampled_from(

@@ -19,12 +19,12 @@ def atlas(tmp_path):
 
 
 def test_a_folder_stands_for_the_one_specimen_in_it(atlas, save):
-    save(EDGES, "run/a_edges.csv")
+    save(EDGES, "run/e1_edges.csv")
     save("Imaged on Monday", "run/notes.txt")
-    (one,) = embryodb.import_(atlas, save(SPOTS, "run/a_spots.csv").parent).specimens
+    (one,) = embryodb.import_(atlas, save(SPOTS, "run/e1_spots.csv").parent).specimens
     assert (one.specimen, one.divisions) == ("run", 1)
-    with pytest.raises(EmbryoDBError, match=r"holds a_spots\.csv, b_spots\.csv\. Give each"):
-        embryodb.import_(atlas, save(SPOTS, "run/b_spots.csv").parent)
+    with pytest.raises(EmbryoDBError, match=r"holds e1_spots\.csv, f1_spots\.csv\. Give each"):
+        embryodb.import_(atlas, save(SPOTS, "run/f1_spots.csv").parent)
 
 
 def test_acetrees_companions_are_no_specimens(atlas, save, tmp_path):
