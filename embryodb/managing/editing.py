@@ -118,6 +118,7 @@ def _recalibrate(run: Transaction, about: Specimen, given: dict[str, Any], resca
         if size and list(size) != old_size:
             z, y, x = (new / old for new, old in zip(size, old_size or (1, 1, 1), strict=True))
             lineage = in_micrometres(lineage, replace(sample, voxel_size=(z, y, x)))
+            _scale_meshes(run, about.specimen, (x, y, z))
         timed = in_minutes(lineage, sample)
     except EmbryoDBError as error:
         raise EmbryoDBError(f"{about.specimen}: {error}") from error
@@ -130,6 +131,14 @@ def _recalibrate(run: Transaction, about: Specimen, given: dict[str, Any], resca
         space_calibrated=timed.space != "unknown",
         time_calibrated=timed.time_calibrated,
     )
+
+
+def _scale_meshes(run: Transaction, specimen: str, factors: tuple[float, float, float]) -> None:
+    for part in run.snapshot.parts("meshes", specimen):
+        meshes = run.snapshot.read("meshes", specimen, name=part["name"])
+        vertices = [(flat.reshape(-1, 3) * factors).ravel() for flat in meshes["vertices"].to_numpy()]
+        columns = {name: meshes[name] for name in meshes.column_names} | {"vertices": vertices}
+        run.put("meshes", columns, specimen=specimen, name=part["name"])
 
 
 def remove(atlas: AtlasLike, *specimens: str, curation: bool = False) -> str:

@@ -66,3 +66,11 @@ def test_mistakes_change_nothing(toy_atlas, specimens, change, message):
     with pytest.raises(EmbryoDBError, match=message):
         embryodb.annotate(toy_atlas, *specimens, **change)
     assert files_of(toy_atlas) == before
+
+
+def test_meshes_are_scaled_with_the_positions(toy_atlas):
+    mesh = {"frame": [0], "name": ["m"], "vertices": [[1, 1, 1, 2, 2, 2, 0, 0, 1]], "faces": [[0, 1, 2]]}
+    with transaction(toy_atlas, "import-meshes", {}) as run:
+        run.put("meshes", mesh, specimen="a", name="0")
+    embryodb.annotate(toy_atlas, "a", voxel_size="4,3,2", rescale=True)
+    assert rows(toy_atlas, "SELECT vertices FROM meshes") == [([2, 3, 4, 4, 6, 8, 0, 0, 4],)]
