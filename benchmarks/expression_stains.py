@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 
@@ -104,6 +105,16 @@ def make(kind, seed):
             light = patches(random, position, random.uniform(2, 3))
         case "scattered, few nuclei":
             level = lot < random.uniform(0.1, 0.6)
+        case "clones that light their neighbours":
+            level = patches(random, 3 * position, 2)
+            level = level > np.quantile(level, random.uniform(0.6, 0.95))
+            spill = 0.3 * level[KDTree(position).query(position, range(2, 10))[1]].mean(1)
+
+            def measure(r, level, light):
+                return r.normal(
+                    110 + light * 150 * np.maximum(level * r.lognormal(0, 0.1, count), spill), 0.7
+                )
+
         case "a region":
             level = [*REGIONS.values()][seed % len(REGIONS)](axis)
         case "nearly everywhere":
@@ -137,6 +148,7 @@ GENES = (
     "scattered, steep fade",
     "scattered, over patches",
     "scattered, few nuclei",
+    "clones that light their neighbours",
     "a region",
     "nearly everywhere",
     "nearly everywhere, few nuclei",

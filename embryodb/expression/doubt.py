@@ -81,12 +81,14 @@ def weigh(target: Lineage, cycle: float, measured: Sequence[Measurement], contro
 
 
 def _against(control: Floats, measurement: Measurement) -> Measurement:
-    """With the nuclei in question scored by how far they outshine a control."""
+    """A doubtful stain, with all but its surely bright nuclei scored by how far they outshine a control."""
     if not (question := question_of(measurement.score)):
         return measurement
     middle, top = np.quantile(control, [0.5, 0.99])
     above = score(measurement.value, middle, max(2 * top - middle, ABOVE_CONTROL * middle))
-    return replace(measurement, score=np.where(question.nuclei, above, measurement.score))
+    return replace(
+        measurement, score=np.where(measurement.score <= question.chance, above, measurement.score)
+    )
 
 
 def _by_brightness(doubtful: Measurement, question: Question, clear: Sequence[Measurement]) -> float:

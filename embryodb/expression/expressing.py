@@ -8,15 +8,14 @@ from typing import Literal
 import numpy as np
 
 from embryodb.atlas import AtlasLike, transaction
-from embryodb.errors import EmbryoDBError, listing
+from embryodb.errors import listing
 from embryodb.expression.doubt import Readings, weigh
-from embryodb.expression.reading import Reader
+from embryodb.expression.reading import Reader, default_target
 from embryodb.expression.replicates import Verdict
 from embryodb.expression.spans import encode
 from embryodb.expression.states import averaged, fit_gene, fixed_states, learned_states
 from embryodb.options import require_choice, several
 from embryodb.spec import Key
-from embryodb.store.snapshot import Snapshot
 from embryodb.store.transaction import Transaction
 from embryodb.text import aligned
 
@@ -46,7 +45,9 @@ class ExpressedGene:
             "not matched to the target, so not used": self.unmatched,
             "curated states that no longer resolve, and are kept": self.unresolved,
         }
-        return [f"{self.gene}: {kind}: {listing(names)}" for kind, names in kinds.items() if names]
+        notes = [f"{kind}: {listing(names)}" for kind, names in kinds.items() if names]
+        notes += ["no stain or reporter has this name, so only curated states count"] * (not self.verdicts)
+        return [f"{self.gene}: {note}" for note in notes]
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,16 @@ class Expressed:
     def __str__(self) -> str:
         rows = []
         for found in self.genes:
-            used = [verdict.kind for verdict in found.verdicts if verdict.used]
-            rows.append((found.gene, used.count("stain"), used.count("reporter"), found.cells_on))
-        table = aligned(("gene", "stains", "reporters", f"cells on in {self.target}"), rows)
+            used = [verdict for verdict in found.verdicts if verdict.used]
+            stages: dict[float | None, list[float]] = {}
+            for verdict in used:
+                stages.setdefault(verdict.stage, []).append(verdict.last_time)
+            reporters = len(stages.pop(None, []))
+            times = ", ".join(f"{time:.4g}" for time in sorted(map(np.median, stages.values())))
+            rows.append((found.gene, len(used) - reporters, reporters, found.cells_on, times))
+        table = aligned(
+            ("gene", "stains", "reporters", f"cells on in {self.target}", "stained at, min"), rows
+        )
         notes = [note for found in self.genes for note in found.notes()]
         if any(found.doubtful for found in self.genes):
             notes.append(
@@ -92,25 +100,13 @@ def express(
     asked, controls = several(gene), several(control)
     options = {"on": on, "gene": asked, "control": controls, "parameters": parameters}
     with transaction(atlas, "express", options) as run:
-        reader = Reader(run.snapshot, on or _default_target(run.snapshot), controls)
+        reader = Reader(run.snapshot, on or default_target(run.snapshot), controls)
         run.parameters["on"] = reader.name
         genes, found = reader.genes(asked), []
         for number, name in enumerate(genes, 1):
             logging.getLogger("embryodb").info("Inferring %s (%d of %d)", name, number, len(genes))
             found.append(_express_gene(run, reader, name, parameters == "learned"))
     return Expressed(reader.name, found)
-
-
-def _default_target(snapshot: Snapshot) -> str:
-    """The only canonical specimen, else the only live one."""
-    rows = snapshot.read("specimens", columns=["specimen", "kind"]).to_pylist()
-    canonical, live = (
-        [row["specimen"] for row in rows if row["kind"] == kind] for kind in ("canonical", "live")
-    )
-    if len(choices := canonical or live) != 1:
-        among = listing(choices or list(snapshot.specimens))
-        raise EmbryoDBError(f"Say with --on which specimen gets the states: one of {among}.")
-    return choices[0]
 
 
 def _express_gene(run: Transaction, reader: Reader, gene: str, learned: bool) -> ExpressedGene:

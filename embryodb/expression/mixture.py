@@ -109,7 +109,9 @@ def fit_stain(sample: Sample) -> tuple[Fit, Fit]:
     tilt = np.log(np.maximum(np.exp(centre[:, :1] + centre[:, ACROSS] @ design[ACROSS]) - shift, width))
     cost += sample.independent * np.maximum(SPAN * tilt.std(1) - np.log(TILT), 0)
     # Signal pays for its parameters, and more if it is fainter than most stains are.
-    faint = (on * (np.exp(expected) < np.maximum(1.5 * level, 5 * width))).sum(1) / (on.sum(1) + 1e-9)
+    faint = (on * (np.exp(expected) < np.max([1.5 * level, -3 * level, 5 * width], 0))).sum(1) / (
+        on.sum(1) + 1e-9
+    )
     cost += ~ALONE * (1 + 1.5 * np.log(sample.independent) + 6 * faint)
     cost[AT_ZERO[:, 0] & (not sample.subtracted)] = np.inf
 

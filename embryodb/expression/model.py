@@ -10,7 +10,7 @@ from embryodb.expression.tree import Tree, ratio_of
 from embryodb.lineage.model import Floats, Ints
 
 USUAL_RATES = np.array([0.06, 0.03])  # on and off, per cell cycle, where the data say nothing
-USUAL_TRUST = 0.95
+USUAL_TRUST, LEAST_TRUST = 0.95, 0.75  # with no floor, EM can explain a whole stain away as wrong matches
 RATE_WEIGHT, TRUST_WEIGHT = 0.25, 20.0  # of those two, in switches and in matches
 LOOKS = 8  # independent looks that a live reporter gives at a cell in one cycle, at any frame rate
 REPORTER_TRUST, OWN_TRUST = 0.95, 0.999
@@ -78,7 +78,8 @@ def learn(tree: Tree, steady: Floats, stains: Sequence[Source], edges: Floats, m
             right += model.trust * float(if_off @ stain.off + if_on @ stain.on)
             wrong += (1 - model.trust) * float((if_off + if_on) @ stain.mass)
         rates = (switches + RATE_WEIGHT) / (dwell + RATE_WEIGHT / usual)
-        model, old = Model(edges, rates, (roots[1] + 0.2) / (roots.sum() + 1), right / (right + wrong)), model
+        trust = max(right / (right + wrong), LEAST_TRUST)
+        model, old = Model(edges, rates, (roots[1] + 0.2) / (roots.sum() + 1), trust), model
         change = np.append(model.rates / old.rates, (1 - model.trust) / (1 - old.trust))
         if np.abs(change - 1).max() < 0.01:
             break

@@ -83,6 +83,6 @@ def _unclip(values: Floats, random: np.random.Generator) -> Floats:
     """Redraw noise that was clipped at zero, whose ties would pass for a background without noise."""
     zeros, positive = values == 0, np.sort(values[values > 0])
     third = zeros.sum() // 3
-    if values.min() < 0 or not 5 <= third < len(positive) or positive[third // 4] > 0.45 * positive[third]:
+    if values.min() < 0 or not 3 <= third < len(positive) or positive[third // 4] > 0.45 * positive[third]:
         return values  # the other values do not run on evenly down to zero
     return np.where(zeros, -np.abs(random.normal(0, 2.3 * positive[third], len(values))), values)

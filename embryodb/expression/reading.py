@@ -139,7 +139,7 @@ class Reader:
             part["specimen"] for part in self.snapshot.parts("expression_values", gene=gene)
         ):
             return EmbryoDBError(
-                f"No specimen with values for {gene or 'a gene'} is matched to {self.name}. "
+                f"No specimen with values for {gene or 'any gene'} is matched to {self.name}. "
                 f"Pool or register {listing(having)} to it first."
             )
         known = sorted({part["gene"] for part in self.snapshot.parts("expression_values")})
@@ -147,6 +147,19 @@ class Reader:
         return EmbryoDBError(
             f"{self.snapshot.root} has no values for {repr(gene) if gene else 'any gene'}. {cure}"
         )
+
+
+def default_target(snapshot: Snapshot) -> str:
+    """The only canonical specimen, else the only live one."""
+    rows = snapshot.read("specimens", columns=["specimen", "kind"]).to_pylist()
+    canonical, live = (
+        [row["specimen"] for row in rows if row["kind"] == kind] for kind in ("canonical", "live")
+    )
+    if len(choices := canonical or live) != 1:
+        raise EmbryoDBError(
+            f"Name the target with --on: one of {listing(choices or list(snapshot.specimens))}."
+        )
+    return choices[0]
 
 
 def genes_on(snapshot: Snapshot, target: str) -> dict[str, str]:

@@ -19,7 +19,9 @@ SETTLED = 0.05  # a chance this near to 0 or 1 leaves no question
 STRAY = 0.008  # the share of a blank's nuclei that may be dark by mistake
 
 
-def score(values: Floats, level: Floats | float, threshold: Floats | float, steepness: float = SURE) -> Floats:
+def score(
+    values: Floats, level: Floats | float, threshold: Floats | float, steepness: float = SURE
+) -> Floats:
     """A logistic function of the height above a level, which is a half at the threshold."""
     height = np.maximum(threshold - level, 1e-150)
     return 0.5 + 0.5 * np.tanh(steepness / 2 * ((values - level) / height - 1))
@@ -78,9 +80,11 @@ class Split:
         steps = np.linspace(SPILL, 0.9 * CLEAR, 13) * bright
         cut = steps[_density(self.height, steps, 0.04 * bright).argmin()]
         cut = cut + self.graded * (np.minimum(_otsu(self.sample.values) - level, 0.6 * bright) - cut)
-        cut += self.apart * (np.minimum(self.valley * gain, max(CLEAR, self.graded / 2) * bright) - cut)
-        if self.log_apart == 1 and not self.graded:  # a dim population that stands clear is signal too
-            cut = np.minimum(cut, np.expm1(self.log_valley) * np.maximum(level, 3 * noise))
+        cut += self.apart * (self.valley * gain - cut)
+        trusted = self.log_apart * max(self.apart, 1 - self.graded)
+        cut += trusted * (np.expm1(self.log_valley) * np.maximum(level, 3 * noise) - cut)
+        if self.centred:  # then the background is known, and even a faint signal is one
+            cut = np.minimum(cut, max(CLEAR, self.graded / 2) * bright)
         steepness = float(np.clip(self.distance**2 / 2, 5, SURE)) / (1 + 0.6 * self.graded * (1 - self.apart))
         return score(values, level, level + np.maximum(cut, np.clip(gain / 2, 2 * noise, top)), steepness)
 
@@ -105,14 +109,17 @@ def _degree(value: Floats | float, none: float, full: float) -> float:
 
 
 def _valley(heights: Floats, on: Flags, widest: float = np.inf) -> tuple[float, float]:
-    """The lowest empty height between background and signal, else the emptiest, and the degree to which it is."""
-    steps = np.linspace(0, 1.3, 53) * max(np.median(heights[on]), 1e-9)
+    """The middle of the lowest empty stretch of heights, else the emptiest, and the degree to which it is so."""
+    lit = heights[on].clip(
+        1e-9
+    )  # weighed by their light, so that nuclei with only spill do not set the scale
+    steps = np.linspace(0, 1.3, 53) * np.quantile(lit, 0.5, weights=lit, method="inverted_cdf")
     density = _density(heights, steps, min(4 * steps[1], widest))
     peaks = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1])
     depth = (density / peaks)[:28]
-    at = int(np.argmax(depth <= max(depth.min(), EMPTY[1])))
-    at += int(np.argmax(np.append(np.diff(depth[at:]), 0) >= 0))
-    return steps[at], _degree(depth[at], *EMPTY)
+    empty = np.append(depth <= max(depth.min(), EMPTY[1]), False)
+    first = int(empty.argmax())
+    return steps[first + (empty[first:].argmin() - 1) // 2], _degree(depth.min(), *EMPTY)
 
 
 def _density(values: Floats, steps: Floats, width: float) -> Floats:

@@ -58,7 +58,8 @@ def fit_gene(target: Lineage, tree: Tree, sources: Sequence[Source], curated: Cu
     model = learn(tree, log_ratio, stains, edges, moments)
     for stain in stains:
         log_ratio[stain.rows] += stain.log_ratio(model.trust)
-    prior = np.clip(np.mean([verdict.share_on for verdict in believed]), *PRIOR) if believed else 0.5
+    shares = [verdict.share_on for verdict in believed] or curated.state
+    prior = np.clip(np.mean(shares), *PRIOR) if len(shares) else 0.5
     return Fit(verdicts, model, log_ratio, seen, moments, float(prior))
 
 

@@ -10,7 +10,7 @@ from embryodb.atlas import AtlasLike, open
 from embryodb.errors import EmbryoDBError, listing
 from embryodb.expression.design import expected_drops
 from embryodb.expression.doubt import weigh
-from embryodb.expression.reading import Reader, genes_on
+from embryodb.expression.reading import Reader, default_target, genes_on
 from embryodb.expression.states import fit_gene
 from embryodb.options import several
 from embryodb.store.snapshot import Snapshot
@@ -80,8 +80,9 @@ def _target(snapshot: Snapshot, gene: str) -> str:
     usable = [name for name in movies if gene.lower() in genes_on(snapshot, name)]
     targets = {part["target"] for part in snapshot.parts("matches")}
     inferred = [name for name in usable if snapshot.parts("expression_spans", name, gene=gene)]
-    choices = inferred or [name for name in usable if name in targets] or usable or movies[:1]
-    if len(choices) != 1:
-        cure = f"Choose among {listing(choices)} with --on." if choices else "Import tracks first."
-        raise EmbryoDBError(f"Times to stain {gene} are ranked in one tracked specimen. {cure}")
-    return choices[0]
+    choices = inferred or [name for name in usable if name in targets] or usable
+    if len(choices) > 1:
+        raise EmbryoDBError(
+            f"Times to stain {gene} are ranked in one movie. Choose among {listing(choices)} with --on."
+        )
+    return choices[0] if choices else default_target(snapshot)

@@ -80,7 +80,7 @@ def test_a_control_must_fit(tmp_path):
         ({"on": "movie", "control": "bare"}, "bare has no values for g"),
         ({"on": "movie", "control": "movie"}, "is the target"),
         ({"on": "movie", "control": "blanc"}, "no specimen 'blanc'"),
-        ({}, "--on .* movie, bare"),
+        ({}, "--on: .* movie, bare"),
     ):
         with pytest.raises(embryodb.EmbryoDBError, match=message):
             embryodb.express(atlas, **options)
