@@ -6,7 +6,7 @@ import tempfile
 import time
 from dataclasses import replace
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ import embryodb
 from benchmarks.harness import ROOT, data, fastest, main, measure, peer_python
 from embryodb.formats import ReadOptions, read_lineage
 from embryodb.simulate import disguise, fix, make_individual, make_species
-from tests.pooling.trials import real, store
+from tests.pooling.trials import between, real, store
 from tests.registration.trials import cloud, registered, still, sure, with_contacts
 
 SCRATCH = tempfile.TemporaryDirectory()
@@ -231,17 +231,25 @@ def refusals():
         )
 
 
+def jittered(hidden, share, seed):
+    position = hidden.lineage.position
+    noise = np.random.default_rng(seed).normal(0, share * position.std(axis=0).mean(), position.shape)
+    return replace(hidden, lineage=replace(hidden.lineage, position=position + noise))
+
+
 def contacts():
-    yield "180 cells onto one live embryo", "Right", *SURE
-    for label, prepare in (("Positions alone", lambda lineage: lineage), ("With contacts", with_contacts)):
-        scored, rng = [], np.random.default_rng(0)
-        for target, hidden in zip(epic(0, 10), stills(map(prepare, epic(40, 50)), 180), strict=False):
-            moved = hidden.lineage.position + rng.normal(
-                0, 0.05 * hidden.lineage.position.std(axis=0).mean(), hidden.lineage.position.shape
-            )
-            hidden = replace(hidden, lineage=replace(hidden.lineage, position=moved))
-            scored += registered(new_atlas({"live": prepare(target)}), [hidden], "live")
-        yield label, mean_share(scored), *sure(scored)
+    yield "180 cells onto one live embryo", "Jitter", "Right", *SURE
+    shares, scored = (0.05, 0.12), []
+    for seed, (target, embryo) in enumerate(zip(epic(0, 10), epic(40, 50), strict=True)):
+        atlas = new_atlas({"live": with_contacts(between(target, 50, 400))})
+        bare = still(embryo, 180, seed)
+        both = bare, replace(bare, lineage=with_contacts(bare.lineage))
+        scored.append(
+            registered(atlas, [jittered(one, share, seed) for share in shares for one in both], "live")
+        )
+    trials = product(shares, ("Positions alone", "With contacts"))
+    for (share, label), own in zip(trials, zip(*scored, strict=True), strict=True):
+        yield label, share, mean_share(own), *sure(own)
 
 
 def pooled_unnamed(hidden):

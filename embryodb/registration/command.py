@@ -1,15 +1,15 @@
 """The `register` command."""
 
 import logging
-from dataclasses import astuple, dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from embryodb.atlas import AtlasLike, transaction
-from embryodb.errors import EmbryoDBError
+from embryodb.atlas import AtlasLike, open, transaction
+from embryodb.errors import EmbryoDBError, listing
 from embryodb.lineage import Lineage
 from embryodb.options import require_choice
 from embryodb.registration.identify import Failure, Kind, Mirror, identify
@@ -29,16 +29,14 @@ log = logging.getLogger("embryodb")
 class Registered:
     target: str
     outcomes: dict[str, Outcome]
+    unit: str  # of the residuals
+    movie: bool  # whether the target has stages to choose from
 
     def __str__(self) -> str:
-        header = ["specimen", *(field.name for field in fields(Outcome)[:-1])]
-        rows = [
-            [
-                name,
-                *(round(value, 2) if isinstance(value, float) else value for value in astuple(outcome)[:-1]),
-            ]
-            for name, outcome in self.outcomes.items()
-        ]
+        shown = ["status", "mirrored", *["target_time"] * self.movie, "matched_share", "residual"]
+        header = ["specimen", *shown[:-1], f"residual ({self.unit})"]
+        rows = [[name, *(getattr(outcome, key) for key in shown)] for name, outcome in self.outcomes.items()]
+        rows = [[round(value, 2) if isinstance(value, float) else value for value in row] for row in rows]
         notes = [f"{name}: {outcome.note}" for name, outcome in self.outcomes.items() if outcome.note]
         return "\n".join([f"Registered onto {self.target}:", aligned(header, rows), *notes])
 
@@ -46,7 +44,7 @@ class Registered:
 def register(
     atlas: AtlasLike,
     *specimens: str,
-    to: str,
+    to: str | None = None,
     method: Method = "joint",
     landmarks: str | Path | None = None,
     mirror: Mirror = "auto",
@@ -60,7 +58,7 @@ def register(
 
     Args:
         specimens: Fixed specimens. By default all, except the target and its members.
-        to: The target: a canonical, live or fixed specimen.
+        to: The target: a canonical, live or fixed specimen. By default the only canonical one.
         method: The default, or one of the published methods.
         landmarks: A table of nuclei (`id`) whose cells in the target (`cell`) are known, with a `specimen`
             column if there are several.
@@ -79,6 +77,7 @@ def register(
     if seed < 0:
         raise EmbryoDBError(f"The seed must not be negative, as {seed} is.")
     files = {"landmarks": landmarks and str(landmarks), "model": model and str(model)}
+    to = _only_canonical(open(atlas).snapshot) if to is None else to
     parameters = {"specimens": list(specimens), "to": to, **options, **files}
     # More threads only slow these small matrices down, and would make the last digits depend on the machine.
     with transaction(atlas, "register", parameters, seed=seed) as run, threadpool_limits(1):
@@ -108,7 +107,16 @@ def register(
                 )
                 found = replace(found, notes=(*found.notes, unused))
             outcomes[name] = write_registration(run, name, lineage, to, target, found, method)
-    return Registered(to, outcomes)
+    return Registered(
+        to, outcomes, "µm" if clock.space_calibrated else "voxels", len(target.lineage.frames) > 1
+    )
+
+
+def _only_canonical(snapshot: Snapshot) -> str:
+    names = [name for name in snapshot.specimens if read_specimen(snapshot, name).kind == "canonical"]
+    if len(names) != 1:
+        raise EmbryoDBError(f"Name the target with --to: one of {listing(names or snapshot.specimens, 10)}.")
+    return names[0]
 
 
 def _read_specimens(snapshot: Snapshot, names: tuple[str, ...], to: str) -> dict[str, Lineage]:

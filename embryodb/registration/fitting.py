@@ -40,6 +40,7 @@ class Fit:
     # These hold after `run`.
     matching: Matching
     deformation: Deformation
+    spread: Spread
     pull: Floats  # that, with `deformation`, gave `matching`
     evidence: float  # the log probability density of the nuclei
     gain: float  # that, per nucleus, over the density of nuclei scattered through the target
@@ -51,7 +52,6 @@ class Fit:
         count = len(model.template.cell)
         self._site: Floats = np.zeros((count, 3, 3))  # the sites for the next step
         self._pull: Floats = np.zeros((count, 3, 1))
-        self._before: Matching | None = None
 
     @property
     def mirrored(self) -> bool:
@@ -62,12 +62,12 @@ class Fit:
         for blur in blurs:
             covariance = self.quality.noise * self.model.own + blur**2 * np.eye(3)
             if not self._site.any():  # the first matches come from the pose alone
-                self._spread = Spread(covariance)
+                self.spread = Spread(covariance)
                 force = self._rematch(np.zeros_like(self._pull))
                 self._site, self._pull = self._sites(np.zeros_like(self._site), self._pull, force)
                 continue
             solved = self.deformation = Deformation(self.model.modes, self._site, self.quality.bend)
-            self._spread, self.pull = Spread(covariance + solved.doubt), self._pull
+            self.spread, self.pull = Spread(covariance + solved.doubt), self._pull
             force = self._rematch(shift := solved.shift(self.pull))
             for _ in range(settle):
                 self.pull = solved.pulled(self.pull, shift, force)
@@ -79,22 +79,11 @@ class Fit:
             self._site, self._pull = 0.3 * self._site + 0.7 * site, 0.3 * self.pull + 0.7 * pull
         return self
 
-    def match(self, near: Ints, expected: Floats, before: Matching | None) -> tuple[Matching, Floats]:
-        """Match nuclei to cells at their expected places. Also gives the log likelihood's gradient there."""
-        template = self.template
-        seen = (1 - self.quality.missing) * template.presence
-        odds, squared = self._spread.density(self.points, near, expected, seen / self._clutter())
-        self.clues.weigh(odds, near, before)
-        tree = template.mother, template.born, template.ended
-        pair, alive, log_z = propagate(odds, near, *tree, 1 - seen, ROUNDS)
-        found = Matching(near, pair, squared, alive, log_z)
-        offset = pulls(self.points, near, expected, pair * found.grip)
-        return found, np.einsum("mab,mb->ma", self._spread.precision, offset)[..., None]
-
-    def moved_to(self, model: Model, jolt: Floats | None = None) -> "Fit":
+    def moved_to(self, model: Model, jolt: Floats | None = None, pair: Floats | None = None) -> "Fit":
         """A fit to another model, perhaps of another moment, that starts from these matches.
 
-        `jolt` holds coefficients of the model's modes, by which that start is deformed.
+        `jolt` holds coefficients of the model's modes, by which that start is deformed. `pair` holds
+        probabilities to use in place of the matching's.
         """
         old, new, found = self.template, model.template, self.matching
         change = (self.deformation.coefficients(self.pull)[:AFFINE] * self.model.slack).reshape(3, 4).T
@@ -102,9 +91,10 @@ class Fit:
         pose[3] += (old.centre - new.centre) / old.spacing
         fit = Fit(model, self.nuclei, pose * old.spacing / new.spacing)
         place = new.place_of(old.cell)[found.near]
-        weight, place = found.pair * found.grip * (place >= 0), place.clip(0)
+        pair = found.pair if pair is None else pair
+        weight, place = pair * found.grip * (place >= 0), place.clip(0)
         share, sure = (
-            np.bincount(place.ravel(), each.ravel(), len(new.cell)) for each in (weight, weight * found.pair)
+            np.bincount(place.ravel(), each.ravel(), len(new.cell)) for each in (weight, weight * pair)
         )
         offset = pulls(fit.points, place, new.mean, weight) / share.clip(1e-9)[:, None]
         if jolt is not None:
@@ -112,25 +102,31 @@ class Fit:
         precision = invert(model.own * self.quality.noise + 0.03 * np.eye(3))[0]
         fit.quality, fit._site = self.quality, precision * sure.clip(1e-6, 1)[:, None, None]
         fit._pull = fit._site @ offset[..., None]
-        fit._before = found if new is old else None
         return fit
 
     def _rematch(self, shift: Floats, near: Ints | None = None) -> Floats:
-        expected = self.template.mean + shift[..., 0]
+        """Match nuclei to shifted cells, and return the log likelihood's gradient there."""
+        template = self.template
+        expected, seen = template.mean + shift[..., 0], (1 - self.quality.missing) * template.presence
         if near is None:
-            near = self.clues.widen(self._spread.candidates(self.points, expected, self.template.weight))
-        self.matching, force = self.match(near, expected, self._before)
-        self._before = self.matching
-        return force
+            near = self.clues.widen(self.spread.candidates(self.points, expected, template.weight))
+        odds, squared = self.spread.density(self.points, near, expected, seen / self.clutter)
+        self.clues.weigh(odds, near)
+        tree = template.mother, template.born, template.ended
+        pair, alive, log_z = propagate(odds, near, *tree, 1 - seen, ROUNDS)
+        self.matching = Matching(near, pair, squared, alive, log_z)
+        offset = pulls(self.points, near, expected, pair * self.matching.grip)
+        return np.einsum("mab,mb->ma", self.spread.precision, offset)[..., None]
 
-    def _clutter(self) -> float:
+    @property
+    def clutter(self) -> float:
         """The density of spurious nuclei."""
         return self.quality.spurious * len(self.points) / self.model.volume
 
     def _weigh(self, cost: float) -> None:
         count, quality = len(self.points), self.quality
         prior = PRIOR / 2 * (np.log1p(-quality.missing) - quality.spurious) - strain(self.pose[:3])
-        total = self.matching.log_z - cost + prior + count * (np.log(self._clutter()) - quality.spurious)
+        total = self.matching.log_z - cost + prior + count * (np.log(self.clutter) - quality.spurious)
         self.evidence = float(total + count * np.linalg.slogdet(self.pose[:3])[1])
         self.gain = float(total / count - np.log(count / self.model.volume) + 1)
 
@@ -150,7 +146,7 @@ class Fit:
 
     def _sites(self, doubt: Floats, shift: Floats, force: Floats) -> tuple[Floats, Floats]:
         """A cell that is torn between nuclei, or probably has none, holds the deformation less firmly."""
-        found, covariance = self.matching, self._spread.covariance
+        found, covariance = self.matching, self.spread.covariance
         weight = found.pair * found.grip
         share, scatter = found.by_cell(weight), found.by_cell(weight * found.grip * found.squared)
         torn = (scatter - (force * (covariance @ force)).sum(axis=(1, 2))) / 3

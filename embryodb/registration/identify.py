@@ -6,11 +6,10 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from embryodb.lineage import Cells
 from embryodb.lineage.model import Floats, Ints
+from embryodb.registration.matching import consistent
 from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.search import Models, Search
-from embryodb.registration.shaking import shaken
 from embryodb.registration.transforms import Transform, fit_affine, fit_bspline, fit_similarity
 from embryodb.registration.verdict import UNLIKE, notes_on, outside, realness
 
@@ -18,7 +17,6 @@ Mirror = Literal["auto", "no", "yes"]
 Kind = Literal["bspline", "affine", "similarity"]
 
 HANDS = {"auto": (1, -1), "no": (1,), "yes": (-1,)}
-LEAST = 0.02  # the probability of the least candidate that is kept
 UNEQUAL = 3  # clouds whose sizes differ by more than this factor are not compared
 
 
@@ -64,13 +62,13 @@ def identify(
         return Failure(UNLIKE + (" Or try --mirror auto." if mirror != "auto" else ""))
 
     shape = count, len(target.lineage.cells)
-    each = []
-    for fit in found.fits:
-        own = shaken(fit, rng)
-        each.append(sparse.csr_array((own.data, fit.template.cell[own.indices], own.indptr), shape))
+    each = [
+        sparse.csr_array((own.data, fit.template.cell[own.indices], own.indptr), shape)
+        for fit, own in zip(found.fits, found.chances, strict=True)
+    ]
     chances = sum(real * weight * own for weight, own in zip(found.weights, each, strict=True))
     # The likeliest pose names all the nuclei: a patchwork of rival poses would be no embryo.
-    cell, index = consistent(each[0], target.lineage.cells), best.template.index
+    cell, index = consistent(each[0], target.lineage.cells.subtree_end), best.template.index
     rows = np.flatnonzero(cell >= 0)
     pairs = nuclei.position[rows], target.places(cell[rows], index), each[0][rows, cell[rows]]
     if transform == "similarity":
@@ -78,14 +76,3 @@ def identify(
     else:
         fitted = fit_bspline(*pairs) if transform == "bspline" else fit_affine(*pairs)
     return Registration(index, fitted, chances, cell, notes_on(found, target, stage, mirror == "auto"))
-
-
-def consistent(chances: sparse.csr_array, cells: Cells) -> Ints:
-    """Take matches from the likeliest down, where neither the nucleus nor any of the cell's line is taken."""
-    pairs = chances.tocoo()
-    order = np.argsort(-pairs.data, kind="stable")[: np.count_nonzero(pairs.data >= LEAST)]
-    chosen, taken = np.full(chances.shape[0], -1), np.zeros(len(cells), bool)
-    for nucleus, cell in zip(pairs.row[order].tolist(), pairs.col[order].tolist(), strict=True):
-        if chosen[nucleus] < 0 and not taken[clone := slice(cell, cells.subtree_end[cell])].any():
-            chosen[nucleus], taken[clone] = cell, True
-    return chosen

@@ -12,6 +12,7 @@ from embryodb.lineage.model import Floats, Ints
 from embryodb.registration.kernels import invert, likeliest, mahalanobis
 
 CANDIDATES = 12  # for each nucleus
+LEAST = 0.02  # the probability of the least candidate that is kept
 TAIL, WIDTH = 7, 5.5  # the degrees of freedom, and the squared scale
 PEAK = gamma((TAIL + 3) / 2) / gamma(TAIL / 2) / (WIDTH * pi) ** 1.5
 
@@ -60,3 +61,14 @@ class Spread:
         squared = mahalanobis(points, near, expected, self.precision)
         closeness = WIDTH / (WIDTH + squared)
         return (self.peak * scale).take(near) * closeness ** ((TAIL + 3) / 2), squared
+
+
+def consistent(chances: sparse.csr_array, subtree_end: Ints) -> Ints:
+    """Take matches from the likeliest down, where neither the nucleus nor any of the cell's line is taken."""
+    pairs = chances.tocoo()
+    order = np.argsort(-pairs.data, kind="stable")[: np.count_nonzero(pairs.data >= LEAST)]
+    chosen, taken = np.full(chances.shape[0], -1), np.zeros(len(subtree_end), bool)
+    for nucleus, cell in zip(pairs.row[order].tolist(), pairs.col[order].tolist(), strict=True):
+        if chosen[nucleus] < 0 and not taken[clone := slice(cell, subtree_end[cell])].any():
+            chosen[nucleus], taken[clone] = cell, True
+    return chosen

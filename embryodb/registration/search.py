@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 
 import numpy as np
+from scipy import sparse
 from scipy.special import softmax
 
 from embryodb.lineage.model import Floats
 from embryodb.registration.fitting import Fit
 from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.poses import landmark_pose, starting_poses
+from embryodb.registration.sampling import sampled
 from embryodb.registration.target import Target
 from embryodb.registration.variation import AFFINE, Model
 
@@ -41,7 +43,8 @@ class Models:
 @dataclass(frozen=True)
 class Explanations:
     fits: list[Fit]  # distinct poses, the likeliest first
-    weights: Floats  # their probabilities, if the specimen is like the target at all
+    chances: list[sparse.csr_array]  # for each, the probability of each nucleus being each of its candidates
+    weights: Floats  # the poses' probabilities, if the specimen is like the target at all
     contrast: float  # by how much the best pose's gain exceeds that of a wrong one
     lead: float  # and its log evidence that of the third best; the second may be its mirror twin
 
@@ -70,10 +73,10 @@ class Search:
         fits = self._likely(fits, heat, 0.003)[0]
         fits = self._distinct(self._loosened(self._staged(fit), len(fits) > 1) for fit in fits)
         fits, weights = self._likely(fits, heat, 0.01)
-        cooling = (0.2, 0, 0) if fits[0].gain > CLEAR else (0.4, 0.25, 0.1, 0)
-        full = (fit.moved_to(self.models.full(fit.template.index)).run(cooling, 3) for fit in fits[:RIVALS])
-        fits, shares = self._likely(self._distinct(full), heat, 0)
-        return Explanations(fits, shares * (1 - weights[RIVALS:].sum()), contrast, lead)
+        chances = dict(sampled(self._full(fit), self.rng) for fit in fits[:RIVALS])
+        fits, shares = self._likely(self._distinct(chances), heat, 0)
+        shares *= 1 - weights[RIVALS:].sum()
+        return Explanations(fits, [chances[fit] for fit in fits], shares, contrast, lead)
 
     def _score(self, fit: Fit) -> float:
         """The log evidence, with the declared stage and the landmarks as priors."""
@@ -156,6 +159,10 @@ class Search:
             if idle == patience:
                 break
         return fit
+
+    def _full(self, fit: Fit) -> Fit:
+        cooling = (0.2, 0) if fit.gain > CLEAR else (0.35, 0.15, 0)
+        return fit.moved_to(self.models.full(fit.template.index)).run(cooling, 3)
 
 
 def _alike(one: Fit, other: Fit) -> bool:

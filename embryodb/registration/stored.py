@@ -10,7 +10,8 @@ from embryodb.geometry import moved
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Floats, Ints
 from embryodb.mapped import Mapped
-from embryodb.registration.identify import LEAST, Failure, Registration
+from embryodb.registration.identify import Failure, Registration
+from embryodb.registration.matching import LEAST
 from embryodb.registration.nuclei import check_cloud
 from embryodb.registration.target import Member, Target
 from embryodb.spec import Key

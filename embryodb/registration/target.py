@@ -91,7 +91,7 @@ class Target:
     def template(self, index: int) -> Template:
         lineage, cells = self.lineage, self.lineage.cells
         now, cycle = lineage.times[index], self.cycle(index)
-        spread = max(TIMING * cycle, self._step / 2) * (1 if self.members else 1.4)
+        spread = max(TIMING * cycle, self._step / 2) * (1 if self.members else 1.7)
         # A track that starts or is lost is there or not: only divisions and deaths vary in time.
         born = np.where(cells.parent < 0, self._birth < now, _passed((now - self._birth) / spread))
         ended = np.where(self._lost, self._end < now, _passed((now - self._end) / spread))
@@ -122,6 +122,7 @@ class Target:
             index=index,
             cell=cell,
             mother=place[cells.parent[cell]],
+            subtree_end=np.searchsorted(cell, cells.subtree_end[cell]),
             born=born[cell],
             ended=np.minimum(ended[cell] / born[cell], 1 - RARE),
             presence=self.presence[cell],

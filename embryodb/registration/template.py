@@ -19,6 +19,7 @@ class Template:
     index: int  # into the target's frames
     cell: Ints
     mother: Ints  # the mother's place among the candidates, or -1
+    subtree_end: Ints  # the place after its last descendant
     born: Floats  # the probability of having been born
     ended: Floats  # and, if so, of having divided or gone
     presence: Floats  # the share of embryos that have the cell at all

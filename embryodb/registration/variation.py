@@ -9,6 +9,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.linalg import blas, cholesky
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from embryodb.lineage.model import Floats, Ints
@@ -33,16 +34,21 @@ class Model:
             probes = modes[np.linspace(0, 3 * count - 1, rank).astype(int)]
             modes = modes @ np.linalg.qr(modes.T @ (modes @ probes.T))[0]
         modes = modes.reshape(count, 3, -1)
-        white = (0.003 + 0.032 * (1 - template.trust)) * _generic(template) * template.room**2 + 1e-4
-        learnt = 0.09 * template.trust * blocks(template.deviations.transpose(1, 2, 0))
-        left = _covariance(template, each)[:, :, 0] - blocks(modes)
-
-        self.template, self.own = template, left + learnt + white[:, None, None] * np.eye(3)
+        self.template, self._alone = template, _alone(template)
+        self.own = self._alone + _covariance(template, np.arange(count), each)[:, :, 0] - blocks(modes)
         extent = np.sqrt(np.average(mean**2, axis=0, weights=template.weight).mean())
         self.slack = SLACK * np.tile([1, 1, 1, extent], 3)
         affine = np.einsum("ab,mc->mabc", np.eye(3), np.c_[mean, np.ones(count)]).reshape(-1, 3, AFFINE)
         self.modes = np.concatenate([affine * self.slack, modes], axis=2, dtype=np.float32)
         self.volume = 1.5 * float(template.weight @ template.room**3)  # that the embryo takes up
+
+    def covariance(self, cells: Ints, bend: float, noise: float) -> Floats:
+        """The whole (3 k, 3 k) covariance of some cells, with its joint and its own parts scaled."""
+        joint, each = _covariance(self.template, cells, cells), np.arange(len(cells))
+        joint *= np.float32(bend)
+        joint[each, :, each] += noise * self._alone[cells] + 1e-4 * joint[each, :, each]
+        affine = self.modes[cells, :, :AFFINE].reshape(-1, AFFINE)
+        return joint.reshape(len(affine), -1) + affine @ affine.T.copy()
 
 
 def blocks(modes: Floats) -> Floats:
@@ -50,20 +56,42 @@ def blocks(modes: Floats) -> Floats:
     return np.vecdot(modes[:, :, None], modes[:, None]).astype(np.float64)
 
 
+def _alone(template: Template) -> Floats:
+    """The (m, 3, 3) covariance that each cell shares with no other.
+
+    Where the members' cells keep no place among their neighbours, neither will a specimen's. It cannot show
+    that itself, since a wrong matching of such cells leaves smaller errors than the true one.
+    """
+    trust, room = template.trust, template.room[:, None, None] ** 2
+    white = ((0.001 * trust + 0.035 * (1 - trust) ** 2) * _generic(template) * room + 1e-4) * np.eye(3)
+    if not template.members:
+        return white
+    distance, near = KDTree(template.mean).query(template.mean, range(2, min(len(room), 17) + 1))
+    weight = np.exp(-((distance / template.room[:, None]) ** 2) / 1.6) * template.weight[near] + 1e-9
+    weight /= weight.sum(axis=1, keepdims=True)
+    deviations = template.deviations.transpose(1, 2, 0)
+    around = np.einsum("mk,mkab->mab", weight, deviations[near])
+    rough = blocks(deviations - around)
+    rough = (rough + np.einsum("mk,mkab->mab", weight, rough[near])) / 2
+    size = np.trace(rough, axis1=1, axis2=2)[:, None, None] / (3 * room)
+    share = np.sqrt(_generic(template)) * np.minimum(0.2 + 5 * size, 2)
+    return white + 0.03 * trust * blocks(deviations) + share * rough
+
+
 def _modes(template: Template, anchors: int) -> Floats:
     count = len(template.cell)
     anchor = _far_apart(template, anchors) if anchors < count else np.arange(count)
-    joint = _covariance(template, anchor).reshape(count, 3, -1)
+    joint = _covariance(template, np.arange(count), anchor).reshape(count, 3, -1)
     inner = joint[anchor].reshape(joint.shape[2], -1)
     inner[np.diag_indices_from(inner)] += 1e-3 + 1e-4 * inner.diagonal()
     root = cholesky(inner.T, lower=True, overwrite_a=True, check_finite=False)
     return blas.strsm(1.0, root, joint.reshape(3 * count, -1).T, lower=True, overwrite_b=True).T
 
 
-def _covariance(template: Template, others: Ints) -> Floats:
-    """The (m, 3, k, 3) covariance of every cell with (k,) others or, given (m, 1) others, with itself."""
+def _covariance(template: Template, cells: Ints, others: Ints) -> Floats:
+    """The (m, 3, k, 3) covariance of m cells with (k,) others or, given (m, 1) others, each with one."""
     trust, mean = template.trust, template.mean.T.astype(np.float32)
-    apart = mean[:, :, None] - mean[:, others].reshape(3, -1, others.shape[-1])
+    apart = mean[:, cells, None] - mean[:, others].reshape(3, -1, others.shape[-1])
     squared = (apart**2).sum(axis=0)
 
     def bell(length: float) -> Floats:
@@ -72,7 +100,7 @@ def _covariance(template: Template, others: Ints) -> Floats:
     if (template.ancestors[0] == template.cell).all():  # without a tree, nearness stands in for kinship
         kin, sisters = bell(4), bell(1)
     else:
-        related = np.array([line[:, None] == line[others] for line in template.ancestors], np.float32)
+        related = np.array([line[cells, None] == line[others] for line in template.ancestors], np.float32)
         kin, sisters = related.mean(axis=0), related[0]
     clone, near = kin * np.exp(np.sqrt(squared) / -3), bell(1.5)
     plain, length = (1 - trust) * (0.016 * sisters + 0.022 * clone) + 0.012 * bell(2.5), 6.0
@@ -95,7 +123,7 @@ def _covariance(template: Template, others: Ints) -> Floats:
         for row, column in {(a, b), (b, a)}:
             total = generic.copy()
             for each, taper in samples:
-                ours, theirs = each[row], each[column][others]
+                ours, theirs = each[row][cells], each[column][others]
                 total += taper * (
                     np.dot(ours, theirs.T) if others.ndim == 1 else np.vecdot(ours[:, None], theirs)
                 )

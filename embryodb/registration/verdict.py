@@ -19,10 +19,11 @@ def realness(found: Explanations) -> float:
     """
     best = found.fits[0]
     count, root = len(best.points), np.sqrt(len(best.points))
-    alone = found.lead / root - 2.2 + 2 * min(best.gain, 0.3)
+    alone = found.lead / root - 2 + 1.3 * min(best.gain, 0.3)
     stands_out = max(alone, (found.contrast - 0.8) * root)
     luck = max(19 - count / 5.5, 0)  # some affine map fits any dozen points
-    return float(expit(3 * min(stands_out, ((best.gain + 0.22) * count - luck) / root)))
+    leeway = np.interp(count, (30, 100), (0.22, 0.4))  # an abnormal embryo fits no better than that
+    return float(expit(3 * min(stands_out, ((best.gain + leeway) * count - luck) / root)))
 
 
 def outside(target: Target, count: int, index: int | None, stage: float | None) -> str | None:

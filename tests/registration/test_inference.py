@@ -8,9 +8,8 @@ from scipy import sparse
 
 from embryodb.lineage import build_lineage
 from embryodb.registration.deformation import Deformation
-from embryodb.registration.identify import consistent
 from embryodb.registration.kernels import density_scores, invert, propagate
-from embryodb.registration.matching import Spread
+from embryodb.registration.matching import Spread, consistent
 from embryodb.registration.target import Target
 from embryodb.registration.trajectories import Trajectories
 from embryodb.registration.variation import AFFINE, Model, blocks
@@ -87,6 +86,11 @@ def test_fewer_modes_keep_each_cells_variance(movie):
     full, rough = Model(template, anchors=1000), Model(template, anchors=20, rank=12)
     totals = [blocks(model.modes[:, :, AFFINE:]) + model.own for model in (full, rough)]
     assert np.allclose(*totals, atol=1e-4)
+    cells = np.arange(3, len(template.cell), 2)
+    modes, each = full.modes[cells].reshape(3 * len(cells), -1), np.arange(len(cells))
+    wanted = (modes @ modes.T).reshape(len(cells), 3, -1, 3)
+    wanted[each, :, each] += full.own[cells]
+    assert np.allclose(full.covariance(cells, 1, 1).reshape(wanted.shape), wanted, atol=3e-3)
     assert min(np.linalg.eigvalsh(model.own).min() for model in (full, rough)) > 0
 
 
@@ -111,4 +115,4 @@ def test_frames_where_tracking_fades_are_not_used():
 def test_a_cell_and_its_descendant_are_never_both_chosen():
     cells = build_lineage(frame=[0, 1, 1], position=np.eye(3), parent=[-1, 0, 0]).cells
     chances = sparse.csr_array([[0.1, 0.6, 0], [0.5, 0, 0.3], [0, 0.4, 0]])
-    assert consistent(chances, cells).tolist() == [1, 2, -1]
+    assert consistent(chances, cells.subtree_end).tolist() == [1, 2, -1]

@@ -82,6 +82,18 @@ def test_results_repeat_and_transforms_apply(atlas):
         embryodb.transform_points(atlas, "live 0", points, to="canonical")
 
 
+def test_the_target_is_the_only_canonical_embryo_by_default(atlas, tmp_path):
+    done = embryodb.register(store(atlas, {"still": fix(embryo(6), 45, 2)}))
+    assert done.target == "canonical" and "target_time" in str(done) and "residual (µm)" in str(done)
+    other = store(
+        tmp_path / "b.atlas", {"one": cloud(POINTS), "two": replace(cloud(2 * POINTS), space="unknown")}
+    )
+    with pytest.raises(EmbryoDBError, match="--to: one of one"):
+        embryodb.register(other, "one")
+    report = str(embryodb.register(other, "one", to="two"))
+    assert "target_time" not in report and "residual (voxels)" in report
+
+
 def test_a_mirror_image_is_reported(atlas, capsys):
     (found,) = registered(atlas, [fix(embryo(7), 70, 3, mirror=True)], "live 0")
     assert found.outcome.mirrored and found.share > 0.9

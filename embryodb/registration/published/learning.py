@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
+from embryodb.geometry import smooth_field
 from embryodb.lineage.model import Floats, Ints
 from embryodb.registration.published.clouds import FEWEST, Cloud
 from embryodb.registration.published.dgmc import CANDIDATES, Network, likeness
 from embryodb.registration.published.graphs import graph_of
-from embryodb.simulate import smooth_field
 
 LARGEST = 1200  # nuclei in a training pair
 TRAINING_ROUNDS = 4
