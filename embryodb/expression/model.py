@@ -11,6 +11,7 @@ from embryodb.lineage.model import Floats, Ints
 
 USUAL_RATES = np.array([0.06, 0.03])  # on and off, per cell cycle, where the data say nothing
 USUAL_TRUST, LEAST_TRUST = 0.95, 0.75  # with no floor, EM can explain a whole stain away as wrong matches
+FIRST_RATE = 0.25  # where EM starts: from the usual rates, it never finds a gene that comes and goes
 RATE_WEIGHT, TRUST_WEIGHT = 0.25, 20.0  # of those two, in switches and in matches
 LOOKS = 8  # independent looks that a live reporter gives at a cell in one cycle, at any frame rate
 REPORTER_TRUST, OWN_TRUST = 0.95, 0.999
@@ -58,7 +59,7 @@ def learn(tree: Tree, steady: Floats, stains: Sequence[Source], edges: Floats, m
     inner = coarse.step_from >= 0
     lapse = (coarse.times[coarse.step_to] - coarse.times[coarse.step_from])[inner]
     period = np.searchsorted(edges[1:], coarse.times[coarse.step_to[inner]])
-    model = Model(edges, np.tile(usual, (len(edges) - 1, 1)), 0.2, USUAL_TRUST)
+    model = Model(edges, np.full((len(edges) - 1, 2), FIRST_RATE / tree.cycle), 0.2, USUAL_TRUST)
     for _ in range(60):
         ratio = fixed.copy()
         likelihoods = [stain.likelihoods(model.trust) for stain in stains]

@@ -33,7 +33,8 @@ def normalise(
     """
     raw, frame = np.asarray(values, np.float64), np.asarray(frame)
     low, high = np.nanmin(raw), np.nanmax(raw)
-    if not ((raw > low) & (raw < high)).any():
+    pair = np.isfinite(raw).sum() == 2 and low < high and (low, high) != (0, 1)  # two nuclei always differ
+    if not pair and not ((raw > low) & (raw < high)).any():
         return np.where(np.isnan(raw), np.nan, (raw == high) & (high > low or high == 1))
 
     random = np.random.default_rng(0)

@@ -4,13 +4,14 @@ import numpy as np
 
 from embryodb.arrays import means
 from embryodb.expression.mixture import Fit, Sample
-from embryodb.expression.pattern import TIME, coherence
+from embryodb.expression.pattern import DEPTH, PLAIN, TIME, coherence, neighbours
 from embryodb.lineage.model import Flags, Floats
 
 SURE = 9.0  # log odds against a value at the background's centre, at most
 # Shares of the bright level: what a dark nucleus may pick up from its neighbours, and what is clearly signal.
 SPILL, CLEAR = 0.06, 0.2
 PATCHES = (3.0, 4.5)  # a background may vary in patches by the first factor, and not by the second
+TOWERING = (10.0, 20.0)  # the same for the height of its brightest nuclei, in SDs
 EMPTY = (
     0.5,
     0.2,
@@ -39,6 +40,7 @@ class Split:
         (level, noise, _), gain = self._background(sample.design), fit.height(sample.design)
         self.height = sample.values - level
         self.distance = np.median((self.height / noise)[self.on])
+        self.reach = np.quantile(self.height / noise, 0.99)
         self.gains = np.quantile(gain[self.on], 0.02) / 2, np.quantile(gain[self.on], 0.7)
 
         # A valley between the two, in heights as shares of the signal's, and in log ratios to the background.
@@ -93,11 +95,16 @@ class Split:
         dark, even = np.mean(~self.on), _degree(self.variation, 0.42, 0.32)
         # The few darkest nuclei of a skewed blank lie apart by luck, but the rest then vary widely.
         no_luck = max(_degree(np.sum(~self.on), 3, 9), _degree(self.variation, 0.75, 0.55))
+        # A bright offset hides contrast, but not a tail that towers over the noise, unless it only follows depth.
+        by_depth = coherence(
+            self.sample.values, neighbours(self.sample.design[DEPTH:PLAIN].T, np.zeros(len(self.on), int))
+        )
+        towering = 0.9 * _degree(self.reach, *TOWERING) * _degree(by_depth, 0.85, 0.7)
         unlike_any_blank = max(
             max(self.apart, self.log_apart) * no_luck,
             self.centred,
             _degree(self.contrast, *PATCHES),
-            self.patterned * self.sample.subtracted,
+            self.patterned * max(self.sample.subtracted, towering),
             (1 - self.patterned) * max(even, _degree(dark, 0.7, 0.85)),  # not mere skew
         )
         no_stray = max(dark**3 / (dark**3 + STRAY**3), self.patterned)

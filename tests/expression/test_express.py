@@ -228,6 +228,8 @@ def test_a_gene_against_size_and_shape(atlas):
         ("onsets('film', 'own')", "no specimen 'film'"),
         ("coexpression('movie', ['own', 'x'], 360)", "no states for gene 'x'"),
         ("coexpression('movie', ['own'], '99h')", "outside the movie"),
+        ("coexpression('movie', [], 360)", "a list of genes"),
+        ("coexpression('movie', 'own', 360)", "a list of genes"),
         ("expressing('movie', 'own', '99h')", "outside the movie"),
         ("expression_origin('movie', 'x', 360, 1020)", "no states for gene 'x'"),
         ("expression_origin('movie', 'own', -999, 1020)", "outside the movie"),
@@ -241,6 +243,23 @@ def test_a_gene_against_size_and_shape(atlas):
 def test_a_bad_question_is_an_error(atlas, select, query, message):
     with pytest.raises(embryodb.EmbryoDBError, match=message):
         atlas.sql(f"SELECT {select} FROM {query}")
+
+
+def test_morphology_needs_a_size_or_shape(tmp_path):
+    cases.write_movie(tmp_path, PLAIN, [("g", ON * 1.0)])
+    embryodb.express(tmp_path)
+    with pytest.raises(embryodb.EmbryoDBError, match="no volumes or numeric features"):
+        embryodb.open(tmp_path).sql("FROM expression_morphology('movie', 'g', 360)")
+
+
+def test_a_gene_without_clones_is_not_explained_away_as_wrong_matches(tmp_path):
+    random = np.random.default_rng(0)
+    on = (random.random(len(MOVIE)) < 0.6) & (MOVIE.frame == 12)
+    cases.write_movie(tmp_path, MOVIE)
+    stains = {f"s{frame}": ("g", *cases.stain(MOVIE, on, frame, random, wrong=0)) for frame in (12, 17)}
+    cases.write_stains(tmp_path, MOVIE, stains, probability=0.98)
+    assert "720, 1020" in str(embryodb.express(tmp_path))
+    assert np.mean((states(embryodb.open(tmp_path), "g").state == on)[MOVIE.frame == 12]) > 0.9
 
 
 def test_macros_take_a_callers_columns(atlas):
@@ -269,6 +288,8 @@ def test_curated_states_are_kept_and_the_lost_ones_reported(copy, tmp_path):
     assert report.genes[0].unresolved == ["c11"]
     assert "no longer resolve" in str(report)
     assert states(copy, "new").state[:6].all()
+    assert not states(copy, "new").query("evidence == 'prior'").state.any()
+    assert "new: no stain or reporter has this name" in str(report)
 
 
 def test_states_are_retired_with_their_evidence_alone(copy):

@@ -133,6 +133,7 @@ def test_brightness_does_not_matter(brightness):
         ([7, 7], [0, 0]),
         ([0, 255, 0], [0, 1, 0]),
         ([10.5, 12, np.nan, 900, 1000], [0, 0, np.nan, 1, 1]),
+        ([101, 99], [0.35, 0.35]),
         ([101, 99, 100], [0.35, 0.35, 0.35]),
     ],
 )
@@ -161,6 +162,13 @@ def test_real_embryos_live_and_in_one_frame(data, name, least, most):
     rows = movie.rows_at(movie.frames[-15])
     assert least <= np.mean(normalise(values, position, movie.frame)[rows] > 0.5) <= most
     assert least <= np.mean(scores(values[rows], position[rows]) > 0.5) <= most
+
+
+def test_a_real_reporter_on_a_bright_offset(data):
+    movie = pd.read_csv(data / "lineage/celegans_epic/CD20070319_pha4_I1LBBB.csv.gz").query("time == 185")
+    called = scores(movie["none"].to_numpy(), movie[[*"xyz"]].to_numpy() * [0.09, 0.09, 1]) > 0.5
+    assert called[movie.blot > 15_000].all()
+    assert called[movie.blot < 1500].mean() < 0.02
 
 
 @pytest.fixture

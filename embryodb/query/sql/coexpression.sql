@@ -1,7 +1,10 @@
 -- The cells in which any of a list of genes is on. `probability` is that all are, taking genes to be independent.
 CREATE OR REPLACE TEMP MACRO coexpression(specimen, genes, time) AS TABLE
 WITH wanted AS MATERIALIZED (
-    SELECT lower(_gene) AS _gene, _gene_fault(specimen, _gene) AS fault FROM (SELECT unnest(genes) AS _gene)
+    SELECT lower(_gene) AS _gene, _gene_fault(specimen, _gene) AS fault
+    FROM (SELECT unnest(try_cast(genes AS VARCHAR[])) AS _gene)
+    UNION ALL SELECT NULL, 'Give coexpression a list of genes, such as [''pax6'', ''otx''].'
+    WHERE coalesce(len(try_cast(genes AS VARCHAR[])), 0) = 0
 ), now AS MATERIALIZED (FROM nuclei_at(specimen, time)),
 spans AS (FROM _stored_expression_spans(specimen))
 FROM (

@@ -9,11 +9,18 @@ wide AS (
     SELECT now.nucleus AS _nucleus, 'volume' AS feature, now.volume::DOUBLE AS size FROM now
     UNION ALL BY NAME
     FROM (FROM wide UNPIVOT (size FOR feature IN (COLUMNS(* EXCLUDE (_nucleus))))) long
-    WHERE long.feature <> 'nucleus'
+    WHERE long.feature <> 'nucleus' AND NOT starts_with(long.feature, 'enrichment_')
+), shapeless AS (
+    SELECT CASE WHEN count(*) = 0 THEN concat('Specimen ''', specimen,
+        ''' has no volumes or numeric features at that time. Ask of one that has, after embryodb express --on it.')
+    END AS fault FROM sizes z WHERE isfinite(z.size)
 )
-SELECT s.specimen, s.gene, z.feature,
-    count(*) FILTER (s.state = 1) AS n_on, count(*) FILTER (s.state = 0) AS n_off,
-    avg(z.size) FILTER (s.state = 1) AS mean_on, avg(z.size) FILTER (s.state = 0) AS mean_off,
-    nullif(corr(z.size, s.probability), 'nan') AS correlation
-FROM now s JOIN sizes z ON z._nucleus = s.nucleus
-WHERE isfinite(z.size) AND s.evidence <> 'prior' GROUP BY ALL ORDER BY ALL;
+FROM (
+    SELECT s.specimen, s.gene, z.feature,
+        count(*) FILTER (s.state = 1) AS n_on, count(*) FILTER (s.state = 0) AS n_off,
+        avg(z.size) FILTER (s.state = 1) AS mean_on, avg(z.size) FILTER (s.state = 0) AS mean_off,
+        nullif(corr(z.size, s.probability), 'nan') AS correlation
+    FROM now s JOIN sizes z ON z._nucleus = s.nucleus
+    WHERE isfinite(z.size) AND s.evidence <> 'prior' GROUP BY ALL
+    UNION ALL BY NAME FROM _refuse('shapeless')
+) found ORDER BY found.feature OFFSET 0;
