@@ -181,7 +181,7 @@ def read_seeds(path: Path, image: Image) -> np.ndarray:
             column = table.need(name)
             index = np.rint((column.numbers() - start) / step)
             if len(outside := np.flatnonzero((index < 0) | (index >= size))):
-                cure = f"Give a value from {start:g} to {start + (size - 1) * step:g}"
+                cure = f"Give a value from {start:g} to {start + (size - 1) * step:g}."
                 column.refuse(int(outside[0]), "is outside the image", cure)
             places[:, axis] = index
     return places

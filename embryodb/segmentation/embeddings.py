@@ -8,6 +8,8 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import expit
 
+from embryodb.arrays import means
+
 HALF = 1.1774  # bandwidths from a centre, at which belonging is as likely as not
 FARTHEST = 2.5  # bandwidths, beyond which a pixel joins no centre
 CELL = 4  # the side of a bin of landings, in pixels
@@ -55,7 +57,8 @@ class Embedding:
         claims = _claimed(
             self.landing, self.bandwidth, self.bins, self.best_first, HALF * reach, float(smallest)
         )
-        return means_by(claims, self.landing)[1:], means_by(claims, self.bandwidth)[1:]
+        count = claims.max(initial=0) + 1
+        return means(claims, self.landing, count)[1:], means(claims, self.bandwidth, count)[1:]
 
     def nearest(self, centres: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
         """For each pixel its likeliest centre, from 1, or 0 if none is near."""
@@ -65,12 +68,6 @@ class Embedding:
         image = np.zeros(self.shape, values.dtype)
         image.ravel()[self.index] = values
         return image
-
-
-def means_by(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The mean row of each label from 0."""
-    sums = np.column_stack([np.bincount(labels, column, 1) for column in rows.T])
-    return sums / np.bincount(labels, minlength=1).clip(1)[:, None]
 
 
 def by_proposals(pixels: Embedding, smallest: float) -> np.ndarray:

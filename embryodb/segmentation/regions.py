@@ -8,8 +8,9 @@ from scipy import ndimage
 from skimage.measure import label
 from skimage.segmentation import watershed
 
+from embryodb.arrays import best_of, means
 from embryodb.imaging.neighbours import contact_areas, count_faces
-from embryodb.segmentation.embeddings import HALF, Embedding, means_by
+from embryodb.segmentation.embeddings import HALF, Embedding
 
 LINE = np.linspace(0, 1, 9)[:, None, None]  # where seediness is read between two pieces
 
@@ -41,8 +42,7 @@ def split_at_necks(labels: np.ndarray, diameter: float) -> np.ndarray:
     pairs, index, sizes = np.unique(
         labels[inside].astype(np.int64) << 32 | pieces[inside], return_inverse=True, return_counts=True
     )
-    order = np.lexsort((sizes, pairs >> 32))
-    largest = order[np.searchsorted(pairs >> 32, pairs >> 32, side="right") - 1]
+    largest = best_of(pairs >> 32, sizes)[np.unique(pairs >> 32, return_inverse=True)[1]]
     pieces[inside] = 1 + np.where(sizes > 0.15 * sizes[largest], np.arange(len(pairs)), largest)[index]
     return pieces
 
@@ -88,7 +88,7 @@ def by_multicut(pixels: Embedding) -> np.ndarray:
     own, (pairs, areas) = pieces.ravel()[pixels.index], touching(pieces)
     place = np.column_stack(np.unravel_index(pixels.index, pixels.shape))
     places, landings, widths = (
-        means_by(own, rows)[pairs.T] for rows in (place, pixels.landing, pixels.bandwidth)
+        means(own, rows, pieces.max() + 1)[pairs.T] for rows in (place, pixels.landing, pixels.bandwidth)
     )
     line = np.rint(places[0] + LINE * (places[1] - places[0])).astype(int)
     between = seediness[tuple(np.moveaxis(line, -1, 0))].mean(axis=0)
@@ -103,5 +103,5 @@ def by_features(features: np.ndarray, inside: np.ndarray, limit: float) -> np.nd
         change += np.square(np.gradient(features, axis=axis)).sum(axis=-1)
     pieces = basins(-change, inside)
     pairs, areas = touching(pieces)
-    first, second = means_by(pieces[inside], features[inside])[pairs.T]
+    first, second = means(pieces[inside], features[inside], pieces.max() + 1)[pairs.T]
     return multicut(pieces.max() + 1, pairs, areas * (limit - np.linalg.norm(first - second, axis=1)))[pieces]

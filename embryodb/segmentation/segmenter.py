@@ -1,13 +1,13 @@
 """From raw pixels to labels: choose a detector, fit the image to it, and carry the result back."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from embryodb.errors import EmbryoDBError
+from embryodb.options import has_torch, require_choice, require_torch
 from embryodb.segmentation.detectors import LIMITS, Clustering, Detector, Learned, Slices, usual_slices
 from embryodb.segmentation.grids import resized, resized_labels
 from embryodb.segmentation.intensity import normalised
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from embryodb.segmentation.model import Model
 
 Method = Literal["auto", "network", "classical"]
-
-NEEDS_TORCH = "needs torch. Install it with `pip install 'embryodb[learn]'`."
 
 
 class Scale(NamedTuple):
@@ -91,10 +89,6 @@ class Segmenter:
         return Labelled(resized_labels(labels, depth, pixels.shape[1:]), confidence)
 
 
-def has_torch() -> bool:
-    return bool(find_spec("torch") and find_spec("safetensors"))
-
-
 def choose_detector(
     flat: bool,
     model: "Path | Model | None" = None,
@@ -106,9 +100,9 @@ def choose_detector(
     seeded: bool = False,
 ) -> Detector:
     """The detector that the options of `segment` ask for, refusing those that do not go together."""
-    for value, kind in ((method, Method), (clustering, Clustering), (slices or "axes", Slices)):
-        if value not in get_args(kind):
-            raise EmbryoDBError(f"{value!r} is not one of {', '.join(get_args(kind))}.")
+    require_choice("--method", method, Method)
+    require_choice("--clustering", clustering, Clustering)
+    require_choice("--slices", slices or "axes", Slices)
     given = {
         "--model": model,
         "--clustering": clustering != "greedy",
@@ -124,8 +118,7 @@ def choose_detector(
         from embryodb.segmentation.classical import Classical
 
         return Classical(2 if flat else 3)
-    if not has_torch():
-        raise EmbryoDBError(f"{learned or '--method network'} {NEEDS_TORCH}")
+    require_torch(learned or "--method network")
     from embryodb.segmentation.model import Model
 
     chosen = model or Model.bundled(2 if flat or slices else 3)

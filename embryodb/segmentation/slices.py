@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
+from embryodb.graphs import components
 from embryodb.segmentation.scoring import overlaps
 
 REACH = 2  # planes; a link may skip one in which the object was missed
@@ -54,8 +54,7 @@ def linked(planes: np.ndarray) -> np.ndarray:
     rows, columns = np.append(below[useful], len(areas) + above[useful]), np.tile(np.arange(len(useful)), 2)
     once = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (2 * len(areas), len(useful)))
     links = useful[choose(costs[useful], once[once.sum(axis=1) > 1], -np.inf, 1)]
-    graph = sparse.csr_array((np.ones(len(links)), (below[links], above[links])), (len(areas), len(areas)))
-    labels = connected_components(graph, directed=False)[1][planes]
+    labels = components(len(areas), below[links], above[links])[planes]
     for at in np.unique(z[links][step[links] > 1]) + 1:
         missed = (labels[at] == 0) & (labels[at - 1] == labels[at + 1])
         labels[at][missed] = labels[at - 1][missed]

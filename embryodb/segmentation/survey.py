@@ -12,7 +12,8 @@ from embryodb.segmentation.sizes import diameters, guess_diameters
 from embryodb.store.zarr_image import Box
 
 SAMPLE = 2**23  # voxels that are read
-PROBE = {2: 2**19, 3: 2**21}  # voxels of the working grid on which a size is tried
+WHOLE = {2: 2**20, 3: 2**21}  # voxels of the working grid, up to which a size is tried on the whole frame
+PROBE = {2: 2**18, 3: 2**20}  # and on which it is tried in a larger one
 LEAST_DIAMETER = np.array([2.5, 5.0, 5.0])
 TOLERATED = 1.6  # how far off its usual size an object may be shown
 NEAR = 1.2  # a zoom within this factor of 1 is not worth resampling for
@@ -82,7 +83,8 @@ def survey(
     if segmenter.diameter:
         return scale, None
     for _ in range(TRIALS):
-        extent = extent_within(np.multiply(sample.shape[1:], scale.zoom), PROBE[2 if shape[0] == 1 else 3])
+        extent, d = np.multiply(sample.shape[1:], scale.zoom), 2 if shape[0] == 1 else 3
+        extent = extent if extent.prod() <= WHOLE[d] else extent_within(extent, PROBE[d])
         probe = sample[(slice(None), *_busiest(lambda: sample[0], sample.shape[1:], extent / scale.zoom))]
         found = segmenter.label(probe, scale)
         sizes = diameters(found.labels)

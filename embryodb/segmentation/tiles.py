@@ -7,9 +7,8 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
+from embryodb.graphs import components
 from embryodb.segmentation.scoring import overlaps
 from embryodb.segmentation.segmenter import Labelled
 from embryodb.segmentation.survey import extent_within
@@ -94,9 +93,7 @@ class Tiling:
             for other in (other for other in self._neighbours(tile) if other > tile):
                 a, b, iou = overlaps(self._load(tile, f"seam{other}"), self._load(other, f"seam{tile}"))
                 pairs.append(np.array([first[tile] + a, first[other] + b])[:, iou > 0.5])
-        links = np.hstack(pairs)
-        graph = sparse.csr_array((np.ones(links.shape[1]), links), (starts[-1], starts[-1]))
-        groups, size = connected_components(graph, directed=False)[1], np.concatenate(sizes)
+        groups, size = components(starts[-1], *np.hstack(pairs)), np.concatenate(sizes)
         total = np.bincount(groups, size)
         kept = total >= (max(smallest, 1) if len(self.tiles) > 1 else 1)
         confidence = np.bincount(groups, size * np.concatenate(confidences)) / total.clip(1)

@@ -3,8 +3,8 @@ import pytest
 from scipy import ndimage
 
 from embryodb import EmbryoDBError, segment_image
+from embryodb.options import has_torch
 from embryodb.segmentation.scoring import accuracy
-from embryodb.segmentation.segmenter import has_torch
 from tests.segmentation.scenes import balls, photograph
 
 needs_torch = pytest.mark.skipif(not has_torch(), reason="torch is not installed")
@@ -110,7 +110,7 @@ def test_augmented_outputs_turn_with_the_image():
         (np.zeros((9, 9)), {"diameter": -1}, "is no size"),
         (np.zeros((9, 9)), {"voxel_size": (1, 0)}, "positive length"),
         (np.zeros((9, 9)), {"seeds": [(3, 30)]}, "outside the image"),
-        (np.zeros((9, 9)), {"method": "best"}, "not one of"),
+        (np.zeros((9, 9)), {"method": "best"}, "Choose from auto"),
         (np.zeros((9, 9)), {"method": "classical", "augment": True}, "is for networks"),
     ],
 )

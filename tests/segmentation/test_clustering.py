@@ -12,7 +12,7 @@ from embryodb.segmentation.design import Design
 from embryodb.segmentation.detectors import Learned
 from embryodb.segmentation.embeddings import FARTHEST, HALF, Embedding
 from embryodb.segmentation.grids import resized, resized_labels
-from embryodb.segmentation.learning.classes import pixel_classes
+from embryodb.segmentation.learning.classes import targets
 from embryodb.segmentation.regions import multicut, split_at_necks
 from embryodb.segmentation.scoring import accuracy, overlaps
 from embryodb.segmentation.slices import from_three_axes, linked
@@ -79,7 +79,7 @@ def test_seeds_choose_and_split_objects():
 def test_each_head_parts_rods(head):
     labels, design = rods()[None], Design(2, head)
     if "class" in head:
-        outputs = 8 * np.eye(design.outputs)[pixel_classes(labels, head == "classes")[0]]
+        outputs = 8 * np.eye(design.outputs)[targets(labels[None], head == "classes")[0][0]]
     else:
         colours = 3 * np.eye(8)[labels % 8] + np.random.default_rng(0).normal(0, 0.1, (*labels.shape, 8))
         outputs = np.concatenate([np.where(labels, 5, -5)[..., None], colours], axis=-1)
@@ -87,11 +87,20 @@ def test_each_head_parts_rods(head):
 
 
 def test_classes_of_a_rod():
-    classes, between = pixel_classes(rods(2, 1)[None], True)
+    (classes,), (weights,) = targets(rods(2, 1)[None, None], True)
     assert "".join(map(str, classes[0, 9])) == "0" * 6 + "3" * 5 + "1" * 20 + "3" * 5 + "0" * 6
     assert "".join(map(str, classes[0, :, 20])) == "0" * 6 + "22111122" * 2 + "0" * 6
-    assert between[0, 13, 20] > 0.9 and between[0, 6, 20] < 0.01
-    assert pixel_classes(balls((30, 30), 9)[None].astype(np.int32), True)[0].max() == 2  # a disc has no tips
+    assert weights[0, 13, 20] > weights[0, 6, 20] + 4  # between two rods, and at a free edge
+    assert weights[0, 5, 20] == pytest.approx(weights[0, 6, 20], abs=0.05)  # either side of that edge
+    assert targets(balls((30, 30), 9)[None, None].astype(np.int32), True)[0].max() == 2  # a disc has no tips
+
+
+def test_a_rod_is_not_taught_to_part_where_it_only_narrows():
+    labels = np.zeros((1, 20, 60), np.int32)
+    labels[0, 6:14, 5:55] = 1
+    labels[0, [6, 7, 12, 13], 28:32] = 0
+    outputs = 8 * np.eye(4, dtype=np.float32)[targets(labels[None], True)[0][0]]
+    assert np.array_equal(read(outputs, Design(2, "classes")), labels)
 
 
 def test_multicut_weighs_all_edges_between_groups():

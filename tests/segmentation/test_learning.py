@@ -123,6 +123,20 @@ def test_a_resumed_run_ends_like_an_unbroken_one(tmp_path, monkeypatch):
     assert run(tmp_path / "checkpoint") == ([3, 4, 5], run(None)[1])
 
 
+def test_the_last_steps_keep_the_norms_and_take_fewer_wider_crops():
+    labels = rods()[None]
+    examples = [Example((labels > 0).astype(np.float32)[None], labels)]
+    network = Network(Design(2, "three-class", widths=(4,)))
+    schedule = loop.Schedule(140, (1, 16, 16), 4, wide=(1, 32, 32))
+    norm = network.down[0][1]
+    seen = {
+        step: (norm.running_mean.sum().item(), norm.weight.sum().item())
+        for step, _ in loop.fit(network, examples, schedule)
+    }
+    assert seen[104][0] != seen[105][0] == seen[140][0] and seen[105][1] != seen[140][1]
+    assert [schedule.batch_at(step) for step in (105, 106)] == [(4, (1, 16, 16)), (1, (1, 32, 32))]
+
+
 def test_fine_tuning_learns_what_the_bundled_model_cannot_see():
     labels, seen = [balls((130, 130), 9, seed) for seed in range(3)], []
     *images, new = (400 - photograph(one) for one in labels)

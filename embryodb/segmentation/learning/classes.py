@@ -1,29 +1,55 @@
-"""The targets of the class heads: background, inner, outer and tip, and where objects nearly meet."""
+"""The targets of the class heads: background, inner, outer and tip, and the weight of each pixel."""
 
 import numba
 import numpy as np
+from scipy import ndimage
+from skimage.morphology import skeletonize
 
+from embryodb.arrays import means
 from embryodb.segmentation.design import BACKGROUND, INNER, OUTER, SHARED, TIP
-from embryodb.segmentation.embeddings import means_by
 
 RIM = 2.0  # the width of the outer class, in pixels
+DECISIVE = 5.0  # the added weight of a pixel right between two objects, or on an axis
 SIGMA = 2.5  # of the separation weight of Ronneberger et al. (2015)
 ELONGATED = 1.6  # the least length of an object with tips, in widths
 
 
-def pixel_classes(labels: np.ndarray, tips: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's class, and a Gaussian of the sum of its distances to the two nearest objects."""
-    edge, two = _distances(labels, 4 if len(labels) == 1 else 2)
-    classes = np.where(labels == 0, BACKGROUND, np.where((edge <= RIM) | (labels == SHARED), OUTER, INNER))
-    if tips and labels.max() > 0:
-        classes[labels > 0] = np.where(_at_tip(labels), TIP, classes[labels > 0])
-    return classes, np.exp(-(two**2) / (2 * SIGMA**2))
+def targets(crops: np.ndarray, full: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The class and the weight of each pixel of a batch (crop, Z, Y, X). The weights balance the classes.
+
+    Args:
+        full: Mark tips, and add weight to the pixels that decide how many objects there are: between
+            neighbours, and along each object's axis, which is inner even where the object narrows.
+    """
+    edge, two = np.stack([_distances(crop, 4 if len(crop) == 1 else 2) for crop in crops], axis=1)
+    rim = (edge <= RIM) | (crops == SHARED)
+    classes = np.where(crops == 0, BACKGROUND, np.where(rim, OUTER, INNER))
+    if not full:
+        return classes, _balance(classes)[classes]
+    axes = np.stack([_axes(one) for one in (crops > 0) & (edge > 1)])
+    classes[axes] = INNER
+    for labels, marked in zip(crops, classes, strict=True):
+        if labels.max() > 0:
+            marked[labels > 0] = np.where(_at_tip(labels), TIP, marked[labels > 0])
+    # Both sides of an outline weigh the same, or objects would come out too wide.
+    weights = _balance(classes)[np.where(rim & (crops == 0), OUTER, classes)]
+    return classes, weights + DECISIVE * np.maximum(np.exp(-(two**2) / (2 * SIGMA**2)), axes)
+
+
+def _balance(classes: np.ndarray) -> np.ndarray:
+    return np.clip(np.bincount(classes.ravel(), minlength=TIP + 1) / classes.size, 0.01, 1) ** -0.5
+
+
+def _axes(inside: np.ndarray) -> np.ndarray:
+    """The skeleton, widened so that its pixels share faces."""
+    skeleton = skeletonize(inside[0])[None] if len(inside) == 1 else skeletonize(inside)
+    return ndimage.binary_dilation(skeleton) & inside
 
 
 def _at_tip(labels: np.ndarray) -> np.ndarray:
     """For each labelled pixel, whether it is within half a width of an end that the crop did not cut."""
     points, own = np.argwhere(labels > 0), labels[labels > 0]
-    ends, distances = [means_by(own, points)], []
+    ends, distances = [means(own, points, own.max() + 1)], []
     for _ in range(3):  # the farthest from the centre is one end, and the farthest from that the other
         distances.append(np.linalg.norm(points - ends[-1][own], axis=1))
         longest, end = np.zeros(len(ends[0])), np.zeros_like(ends[0])

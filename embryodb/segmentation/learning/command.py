@@ -14,9 +14,9 @@ from embryodb.formats.images import Hints, is_image, open_image
 from embryodb.imaging.channels import find_channel
 from embryodb.imaging.masks import open_masks
 from embryodb.imaging.stored import attributes_of, image_key, open_labels, stored_image, stored_levels
+from embryodb.options import require_torch
 from embryodb.segmentation.design import STEPS, Head
 from embryodb.segmentation.learning.annotations import Annotated, around_axes, one_layer
-from embryodb.segmentation.segmenter import NEEDS_TORCH, has_torch
 from embryodb.store.outputs import new_output
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.zarr_image import Image
@@ -73,8 +73,7 @@ def train_segment(
         slices: Train a 2D model on the planes of volumes, along all three axes.
         seed: Of the held-out part, the first weights and the crops.
     """
-    if not has_torch():
-        raise EmbryoDBError(f"Training {NEEDS_TORCH}")
+    require_torch("Training")
     if axis_width is not None and not 0 < axis_width < np.inf:
         raise EmbryoDBError(f"--axis-width {axis_width} is no width. Give a positive one.")
     folder = Path(atlas).expanduser() if isinstance(atlas, str | Path) else None

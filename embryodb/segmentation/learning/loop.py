@@ -1,5 +1,6 @@
 """The one training loop, for every head."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from embryodb.segmentation.learning.optimiser import Optimiser
 from embryodb.segmentation.network import LAYOUTS, Network, best_device, fast_type
 
 SAVE_EVERY = 200
+SETTLING = 0.25  # the last share of the steps
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,16 @@ class Schedule:
     stretch: float = 0.12  # see `draw_crops`
     rate: float = 4e-3
     seed: int = 0
+    wide: tuple[int, int, int] | None = None  # the crop while settling, with fewer in a batch
+
+    def settling(self, step: int) -> bool:
+        """Whether batch norms are fixed, so that the weights fit the network as it will be used."""
+        return step > max((1 - SETTLING) * self.steps, 100)
+
+    def batch_at(self, step: int) -> tuple[int, tuple[int, int, int]]:
+        """The number of crops and their shape."""
+        crop = self.wide if self.wide and self.settling(step) else self.crop
+        return max(round(self.batch * math.prod(self.crop) / math.prod(crop)), 1), crop
 
     def rate_at(self, step: int) -> float:
         """A short rise, a level stretch, and a straight fall to nothing."""
@@ -46,9 +58,10 @@ def fit(
             state[name].copy_(saved)
     for step in range(int(state["step"]) + 1, schedule.steps + 1):
         rng = np.random.default_rng([schedule.seed, step])
-        pixels, labels = draw_crops(examples, schedule.batch, schedule.crop, schedule.stretch, rng)
+        pixels, labels = draw_crops(examples, *schedule.batch_at(step), schedule.stretch, rng)
+        network.train(not schedule.settling(step))
         with torch.autocast(device.type, torch.bfloat16, enabled=precision == torch.bfloat16):
-            outputs = network.train()(torch.from_numpy(pixels).to(device).squeeze(2))
+            outputs = network(torch.from_numpy(pixels).to(device).squeeze(2))
         total = loss(outputs, labels, design, rng)
         total.backward()
         optimiser.step(schedule.rate_at(step), step)

@@ -9,10 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from embryodb.segmentation.design import Design
-from embryodb.segmentation.learning.classes import pixel_classes
+from embryodb.segmentation.learning.classes import targets
 from embryodb.segmentation.learning.objects import SAMPLES, sample_objects
-
-SEPARATION = 5.0  # the weight of a pixel right between two objects
 
 
 @dataclass(frozen=True)
@@ -100,11 +98,7 @@ def _cosine(objects: Objects) -> Tensor:
 
 
 def _classes(outputs: Tensor, labels: np.ndarray, design: Design) -> Tensor:
-    """Cross entropy, weighted to balance the classes and, with tips, to keep neighbours apart."""
-    full = design.head == "classes"
-    classes, between = map(np.ravel, zip(*(pixel_classes(crop, full) for crop in labels), strict=True))
-    shares = np.bincount(classes) / len(classes)
-    weights = np.clip(shares, 0.01, 1)[classes] ** -0.5 + SEPARATION * between * full
+    classes, weights = map(np.ravel, targets(labels, design.head == "classes"))
     losses = functional.cross_entropy(
         outputs.flatten(0, -2).float(), torch.as_tensor(classes, device=outputs.device), reduction="none"
     )

@@ -17,7 +17,7 @@ TRIALS: tuple[dict[str, Any], ...] = (
     {},
     {"foreground": 0.65},
     {"foreground": 0.35},
-    {"reach": 2.0},
+    {"reach": 1.5},
 )  # each on top of the best so far
 CONFIDENCES = (0.45, 0.3, 0.5, 0.55, 0.6, 0.65)
 WORTH = 0.001  # a smaller gain is chance
