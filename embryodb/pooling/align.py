@@ -69,7 +69,7 @@ def refit(alignment: Alignment, template: Tree) -> Alignment:
     motion = fit_motion(source, target, _moment(share), MOMENTS, weight=weight, mirrored=alignment.mirrored)
     rigid = moved(motion[_moment(path_share)], tree.path.reshape(-1, 3))
     bend = _fit_bend(moved(motion[_moment(share)], source), target, share, weight)
-    bent = rigid + bend(rigid, path_share)
+    bent: Floats = rigid + bend(rigid, path_share)
     slope = np.linalg.lstsq(rigid - rigid.mean(axis=0), bent - rigid, 1e-3)[0]
     if np.linalg.det(np.eye(3) + slope) < 0.2:  # it would flatten the embryo, or mirror it unseen
         bent = rigid

@@ -62,7 +62,7 @@ def steadying(position: Floats, moment: Ints, parent: Ints, count: int) -> Float
     """
     rows = np.flatnonzero((parent >= 0) & (moment[parent] == moment - 1))
     late, early, step = position[rows], position[parent[rows]], moment[rows]
-    weight = np.ones(len(rows))
+    weight: Floats = np.ones(len(rows))
     for _ in range(2):
         mass = np.bincount(step, weight, count)[:, None] + 1e-12
         from_centre, to_centre = (sums(step, weight[:, None] * ends, count) / mass for ends in (late, early))

@@ -96,7 +96,8 @@ def member_of(
 
 def _onto(tracks: Lineage, rows: Ints, goal: Floats, mirrored: bool) -> tuple[Floats, Floats]:
     """The similarity of each frame that takes some rows nearest their goals, and where it takes all rows."""
-    moment, weight = np.searchsorted(tracks.frames, tracks.frame), np.ones(len(rows))
+    moment = np.searchsorted(tracks.frames, tracks.frame)
+    weight: Floats = np.ones(len(rows))
     source, count = tracks.position[rows], len(tracks.frames)
     for _ in range(2):  # the second fit all but ignores cells that stray
         motion = fit_motion(source, goal, moment[rows], count, weight=weight, mirrored=mirrored)

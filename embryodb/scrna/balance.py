@@ -66,8 +66,6 @@ def _unbalanced_masses(fit: Floats, site_mass: Floats, profile_mass: Floats) -> 
     for _ in range(20):
         u = (kernel @ (v * profile_mass)) ** -RIGIDITY
         v = ((u * site_mass) @ kernel) ** -RIGIDITY
-    sites, profiles = (
-        u * site_mass * (kernel @ (v * profile_mass)),
-        v * profile_mass * ((u * site_mass) @ kernel),
-    )
+    sites = u * site_mass * (kernel @ (v * profile_mass))
+    profiles = v * profile_mass * ((u * site_mass) @ kernel)
     return sites / sites.sum(), profiles / profiles.sum()

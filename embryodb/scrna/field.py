@@ -16,7 +16,7 @@ from scipy import sparse
 from embryodb.geometry import cosines
 from embryodb.lineage.model import Floats, Ints
 from embryodb.scrna.arrays import squared_distances
-from embryodb.scrna.geometry import smoother
+from embryodb.scrna.geometry import principal_coordinates, smoother
 from embryodb.scrna.problem import Outline, Problem
 
 STARTS = 9  # and the mirror images of the best
@@ -50,10 +50,7 @@ class FieldSolver:
         self.coarse = [smoother(small.near, count, small.site_mass).toarray() for count in counts]
         counts = [min(count, len(full.distance) // 25 + 2) for count in SITE_COUNTS]
         self.fine = [smoother(full.near, count, full.site_mass) for count in counts]
-        centred = small.distance - small.distance.mean(axis=0)
-        extent, axes = np.linalg.eigh(centred.mean(axis=1, keepdims=True) - centred)
-        axes = axes[:, -3:] * np.sqrt(extent[-3:].clip(0))
-        self.axes = axes / np.sqrt((axes**2).sum(axis=1).mean() + 1e-12)
+        self.axes = principal_coordinates(small.distance)
 
     def solve(self, markers: Ints) -> Iterator[tuple[float, Floats]]:
         """Each arrangement that fits, with its probability, as sites by profiles; each row sums to 1."""
@@ -73,9 +70,8 @@ class FieldSolver:
     def sketch(self, markers: Ints) -> Floats:
         """Sites by the outline's groups, with less effort."""
         starts, repeats = self._starts(max(1, 8 // len(markers))), 2 if len(markers) > 8 else 3
-        plans, scores = map(
-            np.array, zip(*(self._attempt(markers, start, repeats) for start in starts), strict=True)
-        )
+        attempts = [self._attempt(markers, start, repeats) for start in starts]
+        plans, scores = map(np.array, zip(*attempts, strict=True))
         return self._refine(self.outline.halfway, markers, _mean(plans, scores), self.fine[-1:])
 
     def _refine(self, problem: Problem, markers: Ints, plan: Floats, steps: list[sparse.csr_array]) -> Floats:
@@ -89,9 +85,8 @@ class FieldSolver:
         for number in range(count):
             start = np.zeros((len(self.axes), diffusion.shape[1]), np.float32)
             if number:
-                start[:, :4] = (
-                    self.axes @ self.random.normal(size=(self.axes.shape[1], len(slowest))) * slowest
-                )
+                slopes = self.random.normal(size=(self.axes.shape[1], len(slowest)))
+                start[:, :4] = self.axes @ slopes * slowest
             yield start
 
     def _mirrors(self) -> list[Ints]:

@@ -104,6 +104,14 @@ def smoother(near: Neighbours, count: int, mass: Floats | None = None) -> sparse
     return averaging(columns, weights, len(columns))
 
 
+def principal_coordinates(distance: Floats) -> Floats:
+    """Places along the three longest axes, of mean square length 1, from squared distances alone."""
+    centred = distance - distance.mean(axis=0)
+    extent, axes = np.linalg.eigh(centred.mean(axis=1, keepdims=True) - centred)
+    axes = axes[:, -3:] * np.sqrt(extent[-3:].clip(0))
+    return axes / np.sqrt((axes**2).sum(axis=1).mean() + 1e-12)
+
+
 def regions(distance: Floats, count: int, random: np.random.Generator) -> Ints:
     """Each site's region, of at most `count`: k-means where only squared distances are known."""
     if len(distance) <= count:

@@ -14,7 +14,8 @@ SHARPNESS = 3.0  # of the cuts here: cells that are half on would hide which com
 HOPS = 10  # along the graph of profiles, over which a tissue's cells share their fate
 SHARES = (0.06, 0.12, 0.18, 0.25, 0.32, 0.4)  # of the sequenced cells, that the tissue may be
 MISSING, RARE = 0.02, 0.3  # what remains of its mass
-LEAST_GAIN, CHANCE_GAIN = 0.012, 10.0  # in nats: for each cell, and in all
+LEAST_GAIN = 0.012  # in nats for each cell
+CHANCE_GAIN = 10.0  # in nats in all, that the sampling of cells can give with eight markers
 
 
 def counterparts(stained: Floats, levels: Levels, profiles: Profiles) -> Floats:
@@ -38,9 +39,8 @@ def counterparts(stained: Floats, levels: Levels, profiles: Profiles) -> Floats:
     gains = np.array([gain for gain, _ in tried])
     least = int(np.argmax(gains >= gains.max() - 0.1 * abs(gains.max())))  # no more than is needed
     gain, kept = max(tried[least], without(SHARES[least], RARE), key=lambda one: one[0])
-    return (
-        kept if gain > LEAST_GAIN + CHANCE_GAIN * (1 / len(stained) + 1 / len(profiles.group)) else everything
-    )
+    by_chance = CHANCE_GAIN * max(1, stained.shape[1] / 8) * (1 / len(stained) + 1 / len(profiles.group))
+    return kept if gain > LEAST_GAIN + by_chance else everything
 
 
 class _Mixture:
