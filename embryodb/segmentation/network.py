@@ -61,6 +61,8 @@ class Network(nn.Module):
             Residual(d, width, 2 if d == 2 and at < 2 else 1) for at, width in enumerate(widths[:-1])
         )
         self.head = nn.Linear(widths[0], stride**d * design.outputs)
+        if self.head.weight.is_meta:  # arithmetic on these would load torch's compiler, which takes a second
+            return
         with torch.no_grad():  # the pixels of a cell start alike
             self.head.weight.copy_(0.1 * self.head.weight[: design.outputs].repeat(stride**d, 1))
             self.head.bias.zero_()

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -126,3 +129,10 @@ def test_real_images_that_were_not_trained_on(data, name, step, least):
 
     pairs = list(real(name, "test"))[::step]
     assert np.mean([accuracy(labels, segment_image(pixels))[0] for pixels, labels in pairs]) > least
+
+
+@needs_torch
+def test_reading_a_model_does_not_load_the_compiler_of_torch():
+    read = "import sys; from embryodb.segmentation.model import Model; Model.bundled(2); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", read], capture_output=True, text=True, check=True)
+    assert {"torch", "torch._dynamo"} & set(loaded.stdout.split()) == {"torch"}
