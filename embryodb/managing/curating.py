@@ -1,5 +1,7 @@
 """The `curate` command: names, links and states that a biologist is sure of."""
 
+import difflib
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -117,16 +119,23 @@ class _Curator:
 
     def states(self, table: Table) -> int:
         genes = [self.run.gene(gene) for gene in table.need("gene").filled().text().to_pylist()]
+        known = self.run.snapshot.genes
+        for gene in (gene for gene in dict.fromkeys(genes) if gene.lower() not in known):
+            close = difflib.get_close_matches(gene.lower(), known, n=1)
+            cure = f" If {known[close[0]]} was meant, `undo` and correct it." if close else ""
+            logging.getLogger("embryodb").warning("%s is a new gene in this atlas.%s", gene, cure)
         states = _switches(table.need("state", "on", "expressed", "value"))
         picked = self._pick(table, (*_CELL, "name"), [self.shown])
+        reach = np.diff(self.shown.times).max(initial=0) / 2 or np.inf  # a fixed specimen has no span
         rows = []
         for index, ((row, by_name), time) in enumerate(zip(picked, self._times(table), strict=True)):
             cell = self.shown.cell[row]
             life = slice(*self.shown.cells.start[cell : cell + 2])
             name = self.shown.cells.name[cell] if self.canonical or by_name is not None else None
             if time is not None:
-                frame = self.shown.frames[np.abs(self.shown.times - time).argmin()]
-                if not self.shown.frame[life][0] <= frame <= self.shown.frame[life][-1]:
+                gaps = np.abs(self.shown.times - time)
+                frame, filmed = self.shown.frames[gaps.argmin()], gaps.min() <= reach
+                if not (filmed and self.shown.frame[life][0] <= frame <= self.shown.frame[life][-1]):
                     first, last = self.shown.time[life][[0, -1]]
                     table.need("time").refuse(
                         index, f"is outside that cell's life, from {first:g} to {last:g} min"
@@ -182,9 +191,10 @@ class _Curator:
                     cell = int(word)
                 if cell < 0:
                     column = cells or table.need(*_ID)
-                    column.refuse(
-                        index, f"means no one cell of {self.specimen}", "The table cells lists them."
-                    )
+                    names = filter(None, self.shown.cells.name)
+                    close = [name for name in names if word and name != word and name.lower() == word.lower()]
+                    cure = f"Did you mean '{close[0]}'?" if close else "The table cells lists them."
+                    column.refuse(index, f"means no one cell of {self.specimen}", cure)
                 picked.append((int(self.stored.cells.start[cell]), word))
             else:
                 picked.append((row, None))

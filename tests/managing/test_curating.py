@@ -88,3 +88,19 @@ def test_mistakes_name_their_line(toy_atlas, curate, kind, text, message):
     with pytest.raises(EmbryoDBError, match=message):
         curate(kind, text)
     assert files_of(toy_atlas) == before
+
+
+def test_slips_in_states_are_pointed_out(toy_atlas, tmp_path, caplog):
+    def curate(row):
+        (tmp_path / "s.csv").write_text(f"cell,gene,state,time\n{row}")
+        embryodb.curate(toy_atlas, "a", states=tmp_path / "s.csv")
+
+    for row, message in {
+        "aa1,pha-4,on,": "Did you mean 'Aa1'",
+        "Aa1,pha-4,on,9h": "outside that cell's life",
+    }.items():
+        with pytest.raises(EmbryoDBError, match=message):
+            curate(row)
+    curate("Aa1,pha-4,on,NA")
+    curate("Aa1,pha4,on,125")
+    assert "pha4 is a new gene in this atlas. If pha-4 was meant" in caplog.text
