@@ -9,10 +9,12 @@ from benchmarks.harness import ROOT
 kinds = {"speed", "accuracy"} & set(sys.argv[1:]) or {"speed", "accuracy"}
 topics = set(sys.argv[1:]) - kinds
 failed = []
-for page in sorted((ROOT / "docs" / "benchmarks").glob("*.md")):
+# The gaps follow from the other pages, so they come last, and always.
+pages = sorted((ROOT / "docs" / "benchmarks").glob("*.md"), key=lambda page: (page.stem == "gaps", page))
+for page in pages:
     for section in re.findall(r"<!-- (?!end)(\w+) -->", page.read_text(encoding="utf-8")):
         if (
-            page.stem in (topics or {page.stem})
+            page.stem in (topics or {page.stem}) | {"gaps"}
             and ("speed" if section.startswith("speed") else "accuracy") in kinds
         ):
             print(f"\n{page.stem}: {section}", flush=True)

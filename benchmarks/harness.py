@@ -80,6 +80,20 @@ def fastest(call: Callable[[], object], repeats: int = 3) -> float:
     return min(seconds)
 
 
+def published(topic: str, section: str) -> list[dict[str | int, str]]:
+    """The rows of a table in the docs, each with its cells by header and by place."""
+    lines = _page(topic, section)[2].splitlines()[1:-1]
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    return [dict(zip(header, row, strict=True)) | dict(enumerate(row)) for row in rows]
+
+
+def _page(topic: str, section: str) -> tuple[Path, str, str, str]:
+    """A page, and its text before, in and after a section."""
+    page = ROOT / "docs" / "benchmarks" / f"{topic}.md"
+    before, table, after = re.split(rf"(<!-- {section} -->.*?<!-- end -->)", page.read_text(), flags=re.S)
+    return page, before, table, after
+
+
 def main(topic: str, *sections: Callable[[], Rows]) -> None:
     """Run the sections named on the command line. Each yields a header and then rows.
 
@@ -101,6 +115,5 @@ def main(topic: str, *sections: Callable[[], Rows]) -> None:
                 print(lines[0])
             print(lines[-1], flush=True)
         if options.publish:
-            page = ROOT / "docs" / "benchmarks" / f"{topic}.md"
-            before, _, after = re.split(rf"(<!-- {name} -->.*?<!-- end -->)", page.read_text(), flags=re.S)
+            page, before, _, after = _page(topic, name)
             page.write_text("\n".join([f"{before}<!-- {name} -->", *lines, f"<!-- end -->{after}"]))

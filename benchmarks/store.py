@@ -4,6 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import duckdb
 import numpy as np
 
 import embryodb
@@ -93,6 +94,12 @@ def speed_queries():
                 f"`{call}`",
                 *(1000 * fastest(lambda a=a, q=query: a.sql(q, output="arrow"), 7) for a in opened),
             )
+        files = [atlas.snapshot.locate(atlas.snapshot.parts("nuclei", "e")[0]) for atlas in opened]
+        scans = (duckdb.read_parquet(file).filter("frame = 100").select("x, y, z") for file in files)
+        yield (
+            "DuckDB alone, the positions of one frame",
+            *(1000 * fastest(lambda s=scan: s.execute().fetchall()) for scan in scans),
+        )
         commands = {
             "`python -c 'import duckdb, pyarrow'`": lambda _: (
                 sys.executable,
@@ -134,7 +141,9 @@ def speed_huge():
         "`lineage_variance`": "FROM lineage_variance('e7', 300)",
         "mean position of every specimen": "SELECT specimen, avg(x), avg(y), avg(z) FROM nuclei GROUP BY ALL",
     }
-    read = "import pathlib, sys\nfor path in pathlib.Path(sys.argv[1]).rglob('*.parquet'): path.read_bytes()"
+    each = "import pathlib, sys\nfor path in pathlib.Path(sys.argv[1]).rglob('*.parquet'): "
+    decode = f"import hashlib, pyarrow.parquet as pq\n{each}hashlib.sha256(path.read_bytes()); "
+    decode += "pq.ParquetFile(path).read()"
     yield "", "seconds", "peak MB"
     with tempfile.TemporaryDirectory() as folder:
         atlas = Path(folder, "huge")
@@ -148,7 +157,8 @@ def speed_huge():
             **{name: (COMMAND, "sql", atlas, query) for name, query in queries.items()},
             "`info`": (COMMAND, "info", atlas),
             "`validate`": (COMMAND, "validate", atlas),
-            "reading the bytes": (sys.executable, "-c", read, atlas),
+            "reading the bytes": (sys.executable, "-c", each + "path.read_bytes()", atlas),
+            "checksumming and decoding them": (sys.executable, "-c", decode, atlas),
         }.items():
             done = measure(*words)
             yield name, done.seconds, done.megabytes

@@ -75,10 +75,10 @@ def make_laboratory(folder: Path, atlas: Path, seed: int) -> Laboratory:
         lines.append(f"gene = {json.dumps([gene.name for gene in stained])}")
         for number in range(1, REPLICATES + 1):
             name = f"stain_{time}min_{number}"
-            lab.fixed[name] = _stain(
+            lab.fixed[name] = stain(
                 folder / f"{name}.ome.tif", species, stained, time - START, seed + time + number
             )
-    _sequence(folder / "counts.csv", species, genes, lab.stain_times[-1] - START, seed)
+    sequence(folder / "counts.csv", species, genes, lab.stain_times[-1] - START, seed)
     lines += ["", "[[map-scrna]]", 'counts = "counts.csv"', f"time = {lab.stain_times[-1]}"]
     lab.study.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return lab
@@ -94,7 +94,7 @@ def _film(path: Path, species: Species, speed: float, seed: int) -> Truth:
     return Truth(_save(path, frames, posed.lineage), embryo.cell[posed.source])
 
 
-def _stain(path: Path, species: Species, genes: list[Gene], age: float, seed: int) -> Truth:
+def stain(path: Path, species: Species, genes: list[Gene], age: float, seed: int) -> Truth:
     embryo = make_individual(species, seed, genes=genes)
     fixed = fix(embryo, age, seed)
     levels = {gene: on * 1.0 for gene, on in fixed.states.items()}
@@ -118,7 +118,7 @@ def is_on(genes: list[Gene], cell: Ints, age: float) -> Floats:
     return np.column_stack([gene.onset[cell] <= age for gene in genes]).astype(float)
 
 
-def _sequence(path: Path, species: Species, genes: list[Gene], age: float, seed: int) -> None:
+def sequence(path: Path, species: Species, genes: list[Gene], age: float, seed: int) -> None:
     """Counts of the genes, and of some that every cell has."""
     rng = np.random.default_rng([seed, 13])
     cell = rng.choice(
