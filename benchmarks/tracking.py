@@ -5,25 +5,25 @@ import tempfile
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import tifffile
 
 import embryodb
 from benchmarks import tracking_cases as cases
 from benchmarks import tracking_masks
-from benchmarks.harness import data, main, measure
+from benchmarks.harness import main, measure
 from benchmarks.tracking_cases import Case
+from benchmarks.tracking_images import cancer_images, cancer_models, from_masks
 from benchmarks.tracking_scores import PEERS, figures, for_peers, in_peers, peer_parents, tally
 from embryodb.formats import read_lineage
-from embryodb.tracking.joint import TURNS
-from embryodb.tracking.model import shipped_model
 from embryodb.tracking.movie import make_movie
 from embryodb.tracking.tracker import Tracks, find_tracks
 
-SMALL = 3000  # the most nuclei that btrack and motile are run on
+SMALL = 3000  # the most nuclei that btrack and motile are timed on
 SCORES = ("Errors", "% of links", "Division F1", "Whole cells right")
 
 
@@ -62,9 +62,10 @@ def peers():
         yield (name, "**embryodb**, points", *total([replace(case, volume=None) for case in movies]))
         if movies[0].volume is not None:
             yield ("", "**embryodb**, with volumes", *total(movies))
-        if name == "mouse_epidermis":
-            yield ("", "**embryodb**, with masks", *total(movies, [_from_masks(movies[0])]))
-        for tool in PEERS if len(movies[0].frame) <= SMALL else PEERS[:1]:
+        if name.startswith("mouse_epidermis"):
+            masks = cases.flat_masks("epidermis")
+            yield ("", "**embryodb**, with masks", *total(movies, [from_masks(movies[0], masks, 0 * masks)]))
+        for tool in PEERS:
             settings = zip(*(peer_parents(tool, case) for case in movies), strict=True)
             yield (
                 "",
@@ -73,28 +74,23 @@ def peers():
             )
 
 
-def _from_masks(case: Case) -> np.ndarray:
-    """Through the commands, with each mask labelled by its place in the shuffled case, over a blank image."""
-    folder = data("images", "mouse_epidermis", "01_GT", "TRA")
-    label, files = read_lineage(folder).label[case.row], sorted(folder.glob("*.tif"))
-    masks = []
-    for frame in np.unique(case.frame):
-        rows, new = np.flatnonzero(case.frame == frame), np.zeros(2**16, np.uint16)
-        new[label[rows]] = rows + 1
-        masks.append(new[tifffile.imread(files[frame])])
+def appearance():
+    yield ("Frames", "Model", *SCORES[:3])
+    masks, pixels = cancer_images()
     with tempfile.TemporaryDirectory() as work:
-        atlas, image, labels = (Path(work, name) for name in ("a.atlas", "image.tif", "masks.tif"))
-        for path, pixels in ((image, np.zeros_like(masks)), (labels, np.array(masks))):
-            tifffile.imwrite(path, pixels, photometric="minisblack", metadata={"axes": "TYX"})
-        embryodb.import_(atlas, image, labels=labels)
-        embryodb.track(atlas)
-        links = embryodb.open(atlas).sql(
-            "SELECT a.label AS source, b.label AS target FROM links l "
-            "JOIN nuclei a ON a.nucleus = l.source JOIN nuclei b ON b.nucleus = l.target"
-        )
-    parent = np.full(len(case.frame), -1)
-    parent[links["target"] - 1] = links["source"] - 1
-    return parent
+        blind, whole = cancer_models(masks, pixels, Path(work))
+        for stride in (5, 10):
+            case = cases.held_out("cancer").every(stride, 5 % stride)
+            for name, model in (
+                ("built in", None),
+                ("trained, less its embedding", blind),
+                ("trained", whole),
+            ):
+                yield (
+                    f"every {stride}th",
+                    name,
+                    *total([case], [from_masks(case, masks, pixels, model)])[:3],
+                )
 
 
 def traccuracy():
@@ -116,32 +112,32 @@ def traccuracy():
 
 
 def calibration():
-    yield ("Probability", "Links", "Mean probability", "Share right")
-    movies = [case.every(3).spoilt(0.02, 0.01) for case in cases.worms(5)]
-    movies += [cases.held_out("epidermis"), cases.held_out("cancer").every(5)]
-    found = list(map(tracks, movies))
-    right = np.concatenate(
-        [(one.parent == case.parent)[one.parent >= 0] for one, case in zip(found, movies, strict=True)]
-    )
-    probability = np.concatenate([one.probability[one.parent >= 0] for one in found])
-    for low, high in ((0, 0.6), (0.6, 0.9), (0.9, 0.99), (0.99, 0.999), (0.999, 1)):
-        some = (probability > low) & (probability <= high)
-        yield (
-            f"{low} to {high}",
-            int(some.sum()),
-            f"{probability[some].mean():.4f}",
-            f"{right[some].mean():.4f}",
+    yield ("Data", "Probability", "Links", "Mean probability", "Share right")
+    for name, movies in (
+        ("C. elegans", [case.every(3).spoilt(0.02, 0.01) for case in cases.worms(13)[5:]]),
+        ("Flat movies", [cases.held_out("epidermis"), cases.held_out("cancer").every(5)]),
+    ):
+        found = list(map(tracks, movies))
+        right = np.concatenate(
+            [(one.parent == case.parent)[one.parent >= 0] for one, case in zip(found, movies, strict=True)]
         )
+        probability = np.concatenate([one.probability[one.parent >= 0] for one in found])
+        for low, high in pairwise((0, 0.6, 0.9, 0.99, 0.999, 1)):
+            some = (probability > low) & (probability <= high)
+            means = (f"{one[some].mean():.4f}" for one in (probability, right))
+            yield (name * (not low), f"{low} to {high}", int(some.sum()), *means)
 
 
 def joint():
     yield ("Movies", "Objects", "Method", "Wrong or missing objects", "Wrong or missing links")
-    for name, make in (("Rods", tracking_masks.rods), ("Embryos", tracking_masks.embryo)):
-        movies = [make(seed) for seed in range(2)]
-        for method, turns in (("segment, then track", 1), ("joint", len(TURNS))):
-            counts = sum(
-                (tracking_masks.errors(one, shipped_model().joint, turns) for one in movies), Counter()
-            )
+    for name, make in (
+        ("Rods", tracking_masks.rods),
+        ("Embryos", tracking_masks.embryo),
+        ("Embryos, outlines drawn anew", partial(tracking_masks.embryo, memory=0, flicker=0.25)),
+    ):
+        movies = [tracking_masks.errors(make(seed)) for seed in range(2)]
+        for method in movies[0]:
+            counts = sum((one[method] for one in movies), Counter())
             yield (name, counts["objects"], method, counts["wrong_objects"], counts["wrong_links"])
 
 
@@ -210,4 +206,4 @@ def speed_command():
 
 
 if __name__ == "__main__":
-    main("tracking", worms, peers, traccuracy, calibration, joint, names, speed, speed_command)
+    main("tracking", worms, peers, traccuracy, appearance, calibration, joint, names, speed, speed_command)

@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
+import tifffile
 
 from benchmarks.harness import data
 from embryodb.formats import read_lineage
 from embryodb.lineage import Lineage
 
+FOLDERS = {"epidermis": ("mouse_epidermis",), "cancer": ("cancer_nuclei", "all_frames")}
 LEARNT_FRAMES = {"epidermis": 8, "cancer": 43}  # the later ones are held out
 
 
@@ -109,8 +111,18 @@ def phallusia(held_out: bool) -> list[Case]:
 
 @cache
 def flat_movie(name: str) -> Case:
-    folder = {"epidermis": ("mouse_epidermis",), "cancer": ("cancer_nuclei", "all_frames")}[name]
-    return case_of(read_lineage(data("images", *folder, "01_GT", "TRA")), volume=True)
+    return case_of(read_lineage(data("images", *FOLDERS[name], "01_GT", "TRA")), volume=True)
+
+
+def flat_masks(name: str) -> np.ndarray:
+    """Those of `flat_movie` as T, Y, X. A mask's label is its row in the source plus one."""
+    folder = data("images", *FOLDERS[name], "01_GT", "TRA")
+    lineage, masks = read_lineage(folder), []
+    for frame, file in enumerate(sorted(folder.glob("*.tif"))):
+        rows, new = lineage.rows_at(frame), np.zeros(2**16, np.uint16)
+        new[np.asarray(lineage.label)[rows]] = rows + 1
+        masks.append(new[tifffile.imread(file)])
+    return np.array(masks)
 
 
 def worms(count: int | None = None) -> list[Case]:
@@ -130,10 +142,10 @@ def contests() -> dict[str, list[Case]]:
     return {
         "C. elegans, every 3rd frame": [du.every(3), waterston.every(3)],
         "the same, 2% missing, 1% spurious": spoilt,
-        "the same, first 2,900 nuclei of one": [spoilt[0].during(0, spoilt[0].frame[2900])],
         "C. elegans, every frame, 2% missing, 1% spurious": [guides.spoilt(0.02, 0.01)],
         "Phallusia": phallusia(held_out=True)[1:],
         "mouse_epidermis": [held_out("epidermis")],
+        "mouse_epidermis, all frames, half of them learnt from": [flat_movie("epidermis")],
         "cancer_nuclei": [held_out("cancer")],
         "cancer_nuclei, every 5th frame": [held_out("cancer").every(5)],
     }

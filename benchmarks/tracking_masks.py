@@ -1,77 +1,94 @@
-"""Simulated movies of over-segmented masks, with the truth."""
+"""Simulated movies of under- and over-segmented masks, with the truth."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
-from embryodb.formats.measure import measure_labels
+from embryodb.lineage import Lineage
 from embryodb.segmentation.candidates import candidates
 from embryodb.simulate import make_individual, make_species
-from embryodb.simulate.images import render
+from embryodb.simulate.outlines import film_nuclei
 from embryodb.simulate.rods import make_colony
 from embryodb.simulate.shards import shatter
+from embryodb.store.zarr_image import Image
 from embryodb.tracking.evidence import Traits
-from embryodb.tracking.fragments import Fragments, gather, match_truth
-from embryodb.tracking.joint import choose_unions, judge
-from embryodb.tracking.model import Round
+from embryodb.tracking.fragments import gather, match_truth
+from embryodb.tracking.joint import choose_candidates, judge
+from embryodb.tracking.mending import Pieces, joined, mend_masks
+from embryodb.tracking.model import shipped_model
 from embryodb.tracking.movie import make_movie
 from embryodb.tracking.tracker import find_tracks
+
+WELL_CUT = 0.75  # the intersection over union that counts where no union of fragments reaches it
 
 
 @dataclass(frozen=True)
 class Shattered:
-    fragments: Fragments
-    match: np.ndarray  # the true row that each candidate is, or -1
+    labels: np.ndarray  # T, Z, Y, X
+    truth: np.ndarray  # whose labels are rows plus one
     parent: np.ndarray  # of each true row
 
+    def pieces(self) -> Pieces:
+        frames, shape = np.arange(len(self.labels)), self.labels[:, None].shape
+        masks = Image(shape, self.labels.dtype, lambda at, _, box: self.labels[at][box], ("",), tuple(frames))
+        return Pieces.of(masks, frames)
 
-def shattered(frames: list[np.ndarray], parent: np.ndarray, seed: int, **spoiling: float) -> Shattered:
+    def matched(self, pieces: Pieces) -> tuple[np.ndarray, np.ndarray]:
+        """The true row that each candidate is, or -1, and how well it fits."""
+        found = map(match_truth, pieces.candidates, self.labels, self.truth)
+        label, fit = map(np.concatenate, zip(*found, strict=True))
+        return label - 1, fit
+
+
+def shattered(frames: np.ndarray, lineage: Lineage, seed: int, **spoiling: float) -> Shattered:
     """From true masks whose labels are rows plus one."""
-    found, match = [], []
-    for at, labels in enumerate(frames):
-        pieces, truth = shatter(labels, 1000 * seed + at, **spoiling)
-        found.append(candidates(pieces, largest=2.5 * np.quantile(measure_labels(pieces).voxels, 0.98)))
-        match.append(match_truth(found[-1], pieces, truth) - 1)
-    fragments = gather(found, np.arange(len(frames)), np.ones(3), flat=frames[0].ndim == 2)
-    return Shattered(fragments, np.concatenate(match), parent)
+    both = [shatter(labels, 1000 * seed + at, **spoiling) for at, labels in enumerate(frames)]
+    shape = len(frames), -1, *frames.shape[-2:]
+    return Shattered(*(np.reshape(one, shape) for one in zip(*both, strict=True)), lineage.predecessor)
 
 
-def rods(seed: int, cut: float = 0.3, swell: float = 2, cycle: float = 10) -> Shattered:
+def rods(seed: int, cut: float = 0.3, fuse: float = 0.05, swell: float = 2, cycle: float = 10) -> Shattered:
     colony = make_colony(seed, cells=60, cycle=cycle)
-    return shattered(list(colony.masks(6)), colony.lineage.predecessor, seed, cut=cut, swell=swell)
+    return shattered(colony.masks(6), colony.lineage, seed, cut=cut, fuse=fuse, swell=swell)
 
 
-def embryo(
-    seed: int, cut: float = 0.3, swell: float = 1, minutes: float = 3, rough: float = 1.2
-) -> Shattered:
+def embryo(seed: int, cut: float = 0.3, fuse: float = 0.05, minutes: float = 3, **looks: float) -> Shattered:
     species = make_species(seed, cells=80, founders=12)
     lineage = make_individual(species, seed, frame_minutes=minutes, start=0.3).lineage
-    drawn = (
-        render(lineage, int(at), int(at), voxel_size=(3.5, 3.5, 3.5), crowding=0.36, whole_movie=True)
-        for at in lineage.frames
-    )
     return shattered(
-        [np.append(0, one.rows + 1)[one.nuclei] for one in drawn],
-        lineage.predecessor,
-        seed,
-        cut=cut,
-        swell=swell,
-        rough=rough,
+        film_nuclei(lineage, seed, voxel=3.5, **looks), lineage, seed, cut=cut, fuse=fuse, swell=0
     )
 
 
-def errors(movie: Shattered, networks: Round, turns: int) -> Counter:
-    """Choose candidates after so many classifiers, track them, and count what is wrong with the result."""
-    fragments = movie.fragments
-    verdicts = judge(fragments, networks, turns)
-    unions = choose_unions(verdicts, np.zeros(fragments.holds.shape[1], bool), 60)[0]
-    free = fragments.holds @ (fragments.holds[unions].sum(axis=0) > 0) == 0
-    chosen = np.union1d(unions, np.flatnonzero((fragments.members == 1) & free))
-    shapes, match = fragments.shapes[chosen], movie.match[chosen]
+def errors(movie: Shattered) -> dict[str, Counter]:
+    """What each method leaves wrong."""
+    pieces, networks, none = movie.pieces(), shipped_model().joint, np.zeros((2, 0), int)
+    alone = judge(pieces.fragments, networks, turns=1)
+    mended = {
+        "segment, then track": joined(
+            pieces, choose_candidates(alone, np.zeros(len(pieces.fragments), bool), 60)[0]
+        ),
+        "the same, offered the joint method's cuts": mend_masks(pieces, networks, none, 60, turns=1)[0],
+        "**joint**": mend_masks(pieces, networks, none, 60)[0],
+    }
+    needed = np.full(len(movie.parent) + 1, WELL_CUT)
+    np.maximum.at(needed, *movie.matched(pieces))
+    return {method: _tracked(movie, masks, needed) for method, masks in mended.items()}
+
+
+def _tracked(movie: Shattered, masks: Image, needed: np.ndarray) -> Counter:
+    """`needed`: the intersection over union from which each true object counts as found."""
+    frames = np.arange(len(movie.truth))
+    labels = [masks.volume(frame) for frame in frames]
+    objects = [candidates(one, most=1) for one in labels]
+    found = gather(objects, frames, np.ones(3), masks.flat)
     parent = find_tracks(
-        make_movie(fragments.time[chosen], fragments.position.T[chosen], shapes.volume), Traits(shapes=shapes)
+        make_movie(found.time, found.position.T, found.shapes.volume), Traits(shapes=found.shapes)
     ).parent
+
+    label, fit = map(np.concatenate, zip(*map(match_truth, objects, labels, movie.truth), strict=True))
+    match = np.where(fit >= needed[label - 1] - 1e-9, label - 1, -1)
     real = match >= 0
     right = (parent >= 0) & real & (match[parent] >= 0) & (movie.parent[match] == match[parent])
     return Counter(

@@ -24,20 +24,21 @@ def laptrack(frame, position, reach, split):
 def _highs(costs, _, __, matrix, bounds, *___, **____):
     """Solves btrack's program in place of GLPK, which takes many minutes on one embryo."""
     from scipy.optimize import milp
-    from scipy.sparse import coo_array
 
-    rows = coo_array((np.ravel(matrix.V), (np.ravel(matrix.I), np.ravel(matrix.J))), matrix.size)
-    found = milp(
-        np.ravel(costs), integrality=1, bounds=(0, 1), constraints=(rows, np.ravel(bounds), np.ravel(bounds))
-    )
+    rows = matrix.tocsr(), np.ravel(bounds), np.ravel(bounds)
+    found = milp(np.ravel(costs), integrality=1, bounds=(0, 1), constraints=rows)
     return "optimal", found.x.round()
 
 
 def btrack(frame, position, reach, scale):
     import btrack
     from btrack.config import HypothesisModel, MotionModel, TrackerConfig
+    from scipy.sparse import dok_array
 
     btrack.optimise.optimiser.ilp = _highs
+    btrack.optimise.optimiser.spmatrix = lambda *given: dok_array(
+        given[3]
+    )  # cvxopt's fills in quadratic time
     eye, position = np.eye(3), position * scale
     motion = MotionModel(
         measurements=3,

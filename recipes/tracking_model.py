@@ -1,24 +1,29 @@
-"""Train the model that ships with `track`, in about 6 CPU minutes: python -m recipes.tracking_model."""
+"""Train the model that ships with `track`, in about 8 CPU minutes: python -m recipes.tracking_model."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from benchmarks.tracking_cases import LEARNT_FRAMES, Case, case_of, epic, flat_movie, phallusia
+from benchmarks.tracking_cases import LEARNT_FRAMES, Case, case_of, epic, flat_masks, flat_movie, phallusia
 from benchmarks.tracking_masks import embryo, rods
 from embryodb.simulate import make_individual, make_species
+from embryodb.simulate.outlines import film_nuclei
 from embryodb.simulate.rods import make_colony
+from embryodb.simulate.sheets import make_sheet
 from embryodb.tracking.descent import Pace
 from embryodb.tracking.joint_learning import learn_joint
 from embryodb.tracking.learning import Lesson, learn
 from embryodb.tracking.model import SHIPPED, Model, Round
 from embryodb.tracking.movie import make_movie
-from recipes.tracking_sheets import sheet
+from embryodb.tracking.overlaps import overlaps
 
 
-def varied(case: Case, rng: np.random.Generator, strides: tuple[int, ...], most: int = 12_000) -> Case:
+def varied(
+    case: Case, rng: np.random.Generator, strides: tuple[int, ...] = (1,), most: int = 12_000
+) -> Lesson:
     """Another frame rate, stretch of time, aspect ratio and quality of detection."""
     stride = rng.choice(strides)
     case = case.every(stride, rng.integers(stride))
@@ -40,10 +45,26 @@ def varied(case: Case, rng: np.random.Generator, strides: tuple[int, ...], most:
     volume = None
     if case.volume is not None and rng.random() < 0.7:
         volume = case.volume * rng.lognormal(0, rng.choice([0, 0, 0.03, 0.1, 0.3]), len(case.frame))
-    return replace(case, position=position, volume=volume)
+    return Lesson.of(make_movie(case.frame, position, volume), case.parent)
 
 
-def cases(rng: np.random.Generator) -> Iterator[Case]:
+def packed(case: Case, masks: np.ndarray, rng: np.random.Generator, voxel: float = 1) -> Lesson:
+    """With the overlaps of its masks, whose labels are source rows plus one. Some frames or masks may be lost."""
+    if rng.random() < 0.25:
+        return varied(case, rng)
+    frames = np.flatnonzero(rng.random(case.frame.max() + 1) > rng.choice([0, 0.15]))
+    case = case.keep(np.flatnonzero(np.isin(case.frame, frames)))
+    if rng.random() < 0.25:
+        case = case.spoilt(rng.uniform(0, 0.03), 0, rng.integers(2**31))
+    label = np.zeros(max(masks.max(), case.row.max() + 1) + 1, int)
+    label[case.row + 1] = np.arange(len(case.row)) + 1
+    masks = masks.reshape(len(masks), -1, *masks.shape[-2:])
+    movie = make_movie(np.searchsorted(frames, case.frame), case.position, case.volume)
+    overlap = overlaps(movie, lambda step: label[masks[frames[step]]], np.ptp(case.position, axis=0) / voxel)
+    return Lesson.of(replace(movie, overlap=overlap), case.parent)
+
+
+def real(rng: np.random.Generator) -> Iterator[Lesson]:
     worms, squirts = epic(held_out=False), phallusia(held_out=False)
     for at in range(104):
         yield varied(
@@ -51,23 +72,46 @@ def cases(rng: np.random.Generator) -> Iterator[Case]:
         )
     for at in range(9):
         yield varied(squirts[at % len(squirts)], rng, (1, 2, 3, 5, 7))
-    for at in range(12):
-        species = make_species(
-            1000 + at, cells=int(rng.integers(100, 500)), founders=int(rng.integers(4, 40))
-        )
-        one = make_individual(
-            species, at, frame_minutes=rng.uniform(2, 7), place_jitter=rng.uniform(0.1, 0.6)
-        )
-        yield varied(case_of(one.lineage, volume=True), rng, (1,))
     for _ in range(12):
         yield varied(flat_movie("cancer").during(0, LEARNT_FRAMES["cancer"]), rng, (1, 2, 3, 4, 5, 5, 7))
-    for at in range(10):
+    skin, masks = flat_movie("epidermis").during(0, LEARNT_FRAMES["epidermis"]), flat_masks("epidermis")
+    for _ in range(8):
+        yield packed(skin, masks, rng)
+
+
+def simulated(rng: np.random.Generator) -> Iterator[Lesson]:
+    for at in range(15):
+        cells = rng.integers(100, 500 if at < 12 else 150)
+        species = make_species(1000 + at, cells=int(cells), founders=int(rng.integers(4, 40)))
+        lineage = make_individual(
+            species, at, frame_minutes=rng.uniform(2, 7), place_jitter=rng.uniform(0.1, 0.6)
+        ).lineage
+        case = case_of(lineage, volume=True)
+        if at < 12:
+            yield varied(case, rng)
+            continue
+        masks = film_nuclei(lineage, at, voxel=4, swell=2.8, lumpiness=0.08, flicker=0.02)
+        yield packed(replace(case, volume=np.bincount(masks.ravel())[case.row + 1]), masks, rng, 4)
+    for at in range(12):
         colony = make_colony(1000 + at, cells=150, cycle=rng.uniform(4, 14), longest=rng.uniform(4, 7))
-        yield varied(case_of(colony.lineage, volume=True), rng, (1,))
-    for _ in range(12):
-        yield varied(sheet(rng), rng, (1,))
-    for _ in range(6):
-        yield varied(flat_movie("epidermis").during(0, LEARNT_FRAMES["epidermis"]), rng, (1,))
+        case = case_of(colony.lineage, volume=True)
+        yield packed(case, colony.masks(6), rng, 1 / 6) if at % 2 else varied(case, rng)
+    for at in range(40):
+        sheet = make_sheet(
+            1000 + at,
+            cells=int(rng.integers(200, 450)),
+            frames=8,
+            cycle=rng.uniform(4, 10),
+            waves=rng.uniform(0, 0.7),
+            jostle=rng.uniform(0.02, 0.1),
+            flicker=rng.uniform(0.03, 0.22),
+            warp=rng.uniform(0, 0.2),
+            clipped=rng.random() < 0.3,
+        )
+        lined = sheet.masks * (
+            sheet.masks == np.roll(sheet.masks, at % 2, axis=1)
+        )  # as a watershed leaves them
+        yield packed(case_of(sheet.lineage, volume=True), lined, rng)
 
 
 def pace(epochs: int, rate: float) -> Pace:
@@ -75,27 +119,24 @@ def pace(epochs: int, rate: float) -> Pace:
 
 
 def rounds() -> list[Round]:
-    lessons = [
-        Lesson.of(make_movie(case.frame, case.position, case.volume), case.parent)
-        for case in cases(np.random.default_rng(0))
-    ]
-    return list(learn(lessons, (), pace(7, 3e-3)))
+    rng = np.random.default_rng(0)
+    return list(learn([*real(rng), *simulated(rng)], (), pace(7, 3e-3)))
 
 
 def joint() -> Round:
-    rng = np.random.default_rng(0)
-    movies = [
-        *(
-            rods(1000 + at, rng.uniform(0.05, 0.6), rng.uniform(0, 2.5), rng.uniform(6, 14))
-            for at in range(14)
-        ),
-        *(
-            embryo(1000 + at, rng.uniform(0.05, 0.6), rng.uniform(0, 1.3), rng.uniform(3, 6), 0.3 * at)
-            for at in range(7)
-        ),
-    ]
-    return learn_joint([(one.fragments, one.match, one.parent) for one in movies], {}, pace(6, 1e-2))
+    draw, lessons = np.random.default_rng(0).uniform, []
+    for seed in range(1000, 1030):
+        spoiling = draw(0.02, 0.6), draw(0, 0.1)
+        if seed < 1018:
+            movie = rods(seed, *spoiling, draw(0, 2.5), draw(6, 14))
+        else:
+            looks = {"swell": draw(1.4, 2), "lumpiness": draw(0.05, 0.25), "flicker": draw(0.02, 0.2)}
+            movie = embryo(seed, *spoiling, draw(3, 6), memory=1 - draw(0.1, 1) ** 2, **looks)
+        pieces = movie.pieces()
+        lessons.append((pieces.fragments, movie.matched(pieces)[0], movie.parent))
+    return learn_joint(lessons, {}, pace(8, 1e-2))
 
 
 if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO)
     SHIPPED.write_bytes(Model(rounds(), joint()).to_bytes())

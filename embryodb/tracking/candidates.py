@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from embryodb.arrays import ranks
 from embryodb.lineage.model import Floats, Ints
 from embryodb.tracking.context import Context
 from embryodb.tracking.events import Events, distinct, pairs_of
@@ -42,9 +43,7 @@ def propose_events(context: Context, links: Ints, odds: Floats) -> Events:
     """Keep what a quick look leaves possible, given each link's log odds as a move and as one to a daughter."""
     movie = context.movie
     hopeful = np.flatnonzero(odds[:, 1] > FAINTEST)
-    hopeful = hopeful[np.lexsort((-odds[hopeful, 1], links[0, hopeful]))]
-    rank = np.arange(len(hopeful)) - np.searchsorted(links[0, hopeful], links[0, hopeful])
-    hopeful = np.sort(hopeful[rank < MOST_DAUGHTERS])
+    hopeful = hopeful[ranks(links[0, hopeful], odds[hopeful, 1]) < MOST_DAUGHTERS]
     pairs = hopeful[pairs_of(links[0, hopeful])]
     one, other = pairs[:, np.minimum(odds[pairs, 1], 0).sum(axis=0) > FAINTEST_PAIR]
     inner = (movie.step > 0) & (movie.step < movie.steps - 1)

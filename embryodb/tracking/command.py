@@ -18,6 +18,7 @@ from embryodb.text import counted
 from embryodb.tracking.evidence import Traits
 from embryodb.tracking.given import relinked
 from embryodb.tracking.model import Model, read_model
+from embryodb.tracking.movie import Movie
 from embryodb.tracking.reading import Subject, live_specimens, read_subject, row_count, was_tracked
 from embryodb.tracking.tracker import Settings, find_tracks
 
@@ -33,12 +34,14 @@ class Outcome:
     doubtful: int
     expected_errors: float
     joined: int  # fragments that became part of another
+    cut: int  # new nuclei that were part of another
     gap: float  # the optimality gap, as a share; 0 unless the time limit was hit
 
     def __str__(self) -> str:
         kept = f", {self.kept:,} of them imported or pinned" * bool(self.kept)
         more = f" The time limit left an optimality gap of {self.gap:.2%}." * bool(self.gap)
         more += f" Joined {counted(self.joined, 'fragment')} to others." * bool(self.joined)
+        more += f" Cut {counted(self.cut, 'mask')} in two." * bool(self.cut)
         return (
             f"{counted(self.links, 'link')}{kept}, with {counted(self.divisions, 'division')}. Expect "
             f"{self.expected_errors:,.0f} wrong; {self.doubtful:,} in doubtful_links.{more}"
@@ -73,7 +76,8 @@ def track(
         specimens: By default every live one that has nuclei and no imported links.
         model: A file from `train track`. Without one, the built-in model fits itself to each movie.
         replace: Discard imported links and find them anew.
-        mend: Join touching masks that time shows to be one object. Always done after `segment --oversegment`.
+        mend: Join touching masks that time shows to be one object, and cut those that it shows to be two.
+            Always done after `segment --oversegment`.
         feature: A column of `features` to use as evidence, such as a reporter of division. The intensities
             of an image's channels are always used.
         embedding: How the names begin of columns that together are a vector, to be compared by their cosine.
@@ -128,16 +132,18 @@ def _waiting(snapshot: Snapshot, anew: bool) -> list[str]:
 
 
 def _track(run: Transaction, subject: Subject, plan: _Plan) -> Outcome:
-    specimen, nuclei, settings = subject.specimen, len(subject.lineage), plan.settings
-    logging.getLogger("embryodb").info("Tracking %s: %s.", specimen, counted(nuclei, "nucleus", "nuclei"))
-    subject, traits, gap = _with_masks(run, subject, plan)
+    specimen, before, settings = subject.specimen, subject.lineage.nucleus, plan.settings
+    logging.getLogger("embryodb").info(
+        "Tracking %s: %s.", specimen, counted(len(before), "nucleus", "nuclei")
+    )
+    subject, movie, traits, gap = _with_masks(run, subject, plan)
     values, embeddings = subject.values(plan.features), subject.embeddings(plan.embeddings)
     traits = Traits(values, [*embeddings, *traits.embeddings], traits.shapes)
     if settings.shortest is not None:
         interval = float(np.median(np.diff(np.unique(subject.lineage.time))))
         settings = replace(settings, shortest=settings.shortest / interval)
     known = subject.known(run.snapshot)
-    found = find_tracks(subject.movie(), traits, known, plan.model, settings)
+    found = find_tracks(movie, traits, known, plan.model, settings)
 
     index = subject.index[:-1]
     parent = np.append(subject.order, -1)[found.parent[index]]
@@ -145,32 +151,34 @@ def _track(run: Transaction, subject: Subject, plan: _Plan) -> Outcome:
     run.guard([Key("curated_links", specimen)])
     write_lineage(run, specimen, tracked)
     probability = found.probability[found.parent >= 0]
+    cut = int((tracked.nucleus > before.max()).sum())
     return Outcome(
         links=len(probability),
         divisions=int((tracked.cells.fate == "division").sum()),
         kept=int((known.parent >= 0).sum()),
         doubtful=int((probability < DOUBTFUL).sum()),
         expected_errors=float((1 - probability).sum()),
-        joined=nuclei - len(tracked),
+        joined=len(before) + cut - len(tracked),
+        cut=cut,
         gap=max(gap, found.gap),
     )
 
 
-def _with_masks(run: Transaction, subject: Subject, plan: _Plan) -> tuple[Subject, Traits, float]:
-    """The specimen with its fragments joined, what its masks and image show, and the optimality gap."""
+def _with_masks(run: Transaction, subject: Subject, plan: _Plan) -> tuple[Subject, Movie, Traits, float]:
+    """The specimen with its masks mended, what its masks and image show, and the optimality gap."""
     snapshot, specimen, masks, gap = run.snapshot, subject.specimen, None, 0.0
     if snapshot.parts(IMAGES, specimen):  # points load none of the code for images
-        from embryodb.imaging.stored import attributes_of, open_labels
+        from embryodb.imaging.stored import attributes_of, open_labels, stored_levels
         from embryodb.tracking.masks import mend, read_clouds, read_shapes
 
         masks = open_labels(snapshot, specimen)
     if masks is None:
         if plan.mend:
             raise EmbryoDBError(f"{specimen} has no masks to mend. Import it as an image with --labels.")
-        return subject, Traits(), gap
+        return subject, subject.movie(), Traits(), gap
     if plan.mend or attributes_of(snapshot, specimen).get("oversegmented"):
         subject, masks, gap = mend(run, subject, masks, plan.model.joint, plan.settings.seconds)
-    embeddings = []
-    if plan.model.appearance:
-        embeddings.append(read_clouds(snapshot, subject, masks, subject.movie()).embed(plan.model.appearance))
-    return subject, Traits((), embeddings, read_shapes(subject, masks)), gap
+    embeddings, (movie, shapes) = [], read_shapes(subject, masks)
+    if plan.model.appearance and stored_levels(snapshot, specimen):
+        embeddings.append(read_clouds(snapshot, subject, masks, movie).embed(plan.model.appearance))
+    return subject, movie, Traits((), embeddings, shapes), gap

@@ -11,7 +11,7 @@ import numpy as np
 from embryodb.lineage.model import Floats, Ints
 from embryodb.tracking.guess import Guess, at
 from embryodb.tracking.motion import Motion
-from embryodb.tracking.movie import Movie, length
+from embryodb.tracking.movie import Movie, dot, length
 
 SURE = 0.98
 
@@ -50,6 +50,14 @@ class Context:
         self.grows = at(self.grew, guess.after)
 
     @cached_property
+    def swelling(self) -> Floats:
+        """How much more than usual each nucleus's neighbours grow in their next step."""
+        weight = self.motion.weight * (self.guess.after >= 0)
+        return self.movie.around(
+            self.grows, weight, self.movie.lately(self.grows, weight, 0.3)[self.movie.step], 2
+        )
+
+    @cached_property
     def cycle(self) -> Floats:
         """The logarithm of the usual cell cycle around each step, or NaN if no cell is seen from end to end."""
         whole = self.from_birth & self.to_division & (self.life > 1)
@@ -82,11 +90,19 @@ class Context:
             *(np.log(happens.mean() + 3e-4) for happens in events),
             *(np.log(movie.lately(happens, everyone, 1.5, 20) + 2e-3)[movie.step] for happens in events[:2]),
             np.log(movie.lately(events[-1], everyone, 3, 20) + 2e-3)[movie.step],
+            *(
+                np.log(movie.lately(happens, everyone, 0.3, 40) + 5e-3)[movie.step]
+                for happens in (events[1], events[-1])
+            ),
+            np.arcsinh(10 * np.diff(np.log(movie.counts + 10), append=np.log(movie.counts[-1] + 10)))[
+                movie.step
+            ],
             np.log(np.minimum(movie.counts, 200))[movie.step],
             np.log(self.motion.noise / movie.spacing),
             np.log(self.size_noise) * self.sized,
             self.sized,
             movie.flat,
+            movie.overlap is not None,
         )
 
     @cached_property
@@ -113,6 +129,10 @@ class Context:
             mother_known * (age - np.log(self.life[mother])).clip(-1.5, 1.5),
             sister_known,
             sister_known * np.arcsinh(10 * (age - np.log(self.life[sister]))),
+            *movie.beyond[2:],
+            movie.covered[1],
+            dot(movie.outward, self.motion.flow) / movie.spacing,
+            self.swelling,
             *self._along(guess.before, guess.first, self.came, self.grew),
         )
 
@@ -131,6 +151,8 @@ class Context:
             left.clip(max=4),
             1 / self.left,
             np.nan_to_num(left - self.cycle).clip(-2, 1),
+            *movie.beyond[:2],
+            movie.covered[0],
             *self._along(guess.after, guess.last, self.goes, self.grows),
         )
 
@@ -139,11 +161,13 @@ class Context:
         movie = self.movie
         speed, index = length(stray), np.arange(len(movie))
         total, seen = np.zeros_like(speed), np.ones_like(speed)
-        for _ in range(4):
+        size, sizes = np.zeros_like(speed), np.full_like(speed, 1e-6)
+        relative = (self.size - movie.around(self.size, self.sized, self.size, pull=0.01)) * self.sized
+        for far in range(4):
+            size, sizes = size + 0.6**far * at(relative, index), sizes + 0.6**far * (index >= 0)
             total, seen = total + at(speed, index), seen + (at(speed, index) > 0)
             index = np.where(index < 0, -1, onward[index])
         room = np.log(movie.room)
-        usual_size = movie.around(self.size, self.sized, self.size, pull=0.01)
         return [
             np.log(speed / self.motion.noise + 0.3),
             np.log((total / self.motion.noise + 1) / seen),
@@ -151,7 +175,8 @@ class Context:
             *((room - room[:, onward]) * (onward >= 0)),
             length(movie.outward),
             movie.margin,
-            (self.size - usual_size) * self.sized,
+            relative,
+            size / sizes,
             np.arcsinh(growth / self.size_noise),
             (self.size - self.size[end]) * (self.sized & self.sized[end]),
         ]

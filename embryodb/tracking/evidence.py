@@ -43,10 +43,12 @@ class Evidence:
     def weigh(self, context: Context, events: Events, probability: Floats) -> Floats:
         """What to add to each event's score, given how likely each is without."""
         moves, divisions, _, _, lone = np.split(probability, events.bounds[1:-1])
+        mothers, mother = np.unique(events.divisions[0], return_inverse=True)
+        reported = _news(self._reports(context, mothers), np.bincount(mother, divisions).clip(max=1))
         return np.concatenate(
             [
                 _news(self._alike(*events.moves), moves),
-                _news(self._divides(context, *events.divisions), divisions),
+                _news(self._divides(*events.divisions), divisions) + reported[mother],
                 np.zeros(2 * events.nuclei),
                 _news(
                     [form for one in self.values for form in (one[events.lone], np.abs(one[events.lone]))],
@@ -62,12 +64,16 @@ class Evidence:
             changes.append(self.shapes[source].unlikeness(self.shapes[target]))
         return [form for change in changes for form in _forms(change)]
 
-    def _divides(self, context: Context, mother: Ints, one: Ints, other: Ints) -> list[Floats]:
+    def _reports(self, context: Context, mother: Ints) -> list[Floats]:
+        """What tells whether a nucleus divides at all. Rival divisions of one mother would hide it."""
         earlier = np.where(context.guess.before[mother] < 0, mother, context.guess.before[mother])
+        return [value[one] for value in self.values for one in (mother, earlier)]
+
+    def _divides(self, mother: Ints, one: Ints, other: Ints) -> list[Floats]:
         found = self._alike(one, other)
         for value in self.values:
             daughters = (value[one] + value[other]) / 2
-            found += [value[mother], value[earlier], daughters, *_forms(np.abs(daughters - value[mother]))]
+            found += [daughters]
         for vectors in self.embeddings:
             found += _forms(np.linalg.norm((vectors[one] + vectors[other]) / 2 - vectors[mother], axis=1))
         if self.shapes:

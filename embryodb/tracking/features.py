@@ -5,7 +5,7 @@ import numpy as np
 from embryodb.lineage.model import Floats, Ints
 from embryodb.tracking.context import Context, stacked
 from embryodb.tracking.guess import at
-from embryodb.tracking.movie import dot, length
+from embryodb.tracking.movie import Movie, dot, length
 
 STRAINED = 5  # the neighbours whose distances a move should keep
 
@@ -83,6 +83,7 @@ def of_moves(context: Context, source: Ints, target: Ints) -> Floats:
         np.nan_to_num(np.log(whole_life) - context.cycle[source]).clip(-2, 1),
         grew.clip(-1.5, 1.5),
         *_size_change(context, grew, source, context.grows[target]),
+        *_handed_on(movie, source, target),
     )
     blocks = (context.setting, source), (context.past, source), (context.future, target)
     return np.hstack([own, *(block.take(index, axis=0) for block, index in blocks)])
@@ -145,6 +146,8 @@ def of_divisions(context: Context, mother: Ints, one: Ints, other: Ints) -> Floa
         *_size_change(
             context, gain - usual_gain * sized, mother, (context.grows[near] + context.grows[far]) / 2
         ),
+        *_handed_on(movie, mother, near),
+        *_handed_on(movie, mother, far),
         share,
         np.log(np.abs(share - 0.5) + 0.02) * sized,
         np.log(length(to_near + share * (to_far - to_near)) / noise + 0.3),
@@ -172,7 +175,11 @@ def _course(
     mass = say.sum(axis=0) + 0.1
     turned = dot(was, now) / (length(was) * length(now) + 1e-3 * spacing**2)
     elapsed = movie.time[np.minimum(movie.step[source] + span, movie.steps - 1)] - context.now[source]
+    skips, vacant = np.flatnonzero(span > 1), np.zeros(len(source))
+    passed = origin[:, skips] + (place - origin)[:, skips] / span[skips]
+    vacant[skips] = movie.finder.nearest(passed, movie.step[source[skips]] + 1, 1)[0][0] / spacing[skips]
     return stray, [
+        vacant.clip(max=1.5),
         span > 1,
         span > 2,
         np.log(elapsed / span).clip(-1, 1),
@@ -202,8 +209,21 @@ def _course(
 
 def _size_change(context: Context, grew: Floats, source: Ints, grows: Floats) -> list[Floats]:
     """A change in volume, alone and with its neighbours in time: one bad outline comes back in the next."""
-    changes = grew, grew + context.grew[source], grew + grows
+    changes = grew, grew + context.grew[source], grew + grows, grew - context.swelling[source]
     return [np.log(np.abs(change) / context.size_noise + 0.5) * context.sized[source] for change in changes]
+
+
+def _handed_on(movie: Movie, source: Ints, target: Ints) -> list[Floats]:
+    """The overlap of two masks, as shares of each and of all that each overlaps."""
+    if movie.overlap is None or not len(source):
+        return [np.zeros(len(source))] * 4
+    given = movie.overlap[source, target]
+    taken = (given * np.exp(movie.size[source] - movie.size[target])).clip(max=1.5)
+    rest = movie.covered[1, source] - given, movie.covered[0, target] - taken
+    odds = (
+        np.log((own + 0.1) / (other.clip(0) + 0.1)) for own, other in zip((given, taken), rest, strict=True)
+    )
+    return [3 * given, 3 * taken, *odds]
 
 
 def _last_axis(context: Context, nucleus: Ints) -> Floats:

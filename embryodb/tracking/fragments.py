@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from embryodb.arrays import best_of, ranks
 from embryodb.lineage.model import Floats, Ints
 from embryodb.segmentation.candidates import Candidates
 from embryodb.tracking.events import Events, distinct, pairs_of
@@ -40,27 +41,28 @@ class Fragments:
         return np.diff(self.holds.indptr)
 
     @cached_property
-    def overlaps(self) -> tuple[Ints, Ints]:
-        """The pairs that share a fragment, both ways round."""
-        one, other = (self.holds @ self.holds.T).nonzero()
-        return one[one != other], other[one != other]
-
-    @cached_property
     def position(self) -> Floats:
         """As (3, n)."""
         return np.pad(self.shapes.position.T, ((0, 3 - self.shapes.position.shape[1]), (0, 0)))
 
     def tiling(self, appeal: np.ndarray) -> np.ndarray:
         """Candidates that do not overlap, taken greedily."""
-        chosen, waiting, (one, other) = np.zeros(len(self), bool), np.ones(len(self), bool), self.overlaps
+        chosen, waiting = np.zeros(len(self), bool), np.ones(len(self), bool)
+        rank = np.argsort(np.argsort(-appeal, kind="stable"))
         while waiting.any():
-            beaten = one[
-                waiting[other]
-                & ((appeal[other] > appeal[one]) | ((appeal[other] == appeal[one]) & (other < one)))
-            ]
-            chosen |= waiting & (np.bincount(beaten, minlength=len(self)) == 0)
-            waiting &= ~chosen & (np.bincount(one, chosen[other], len(self)) == 0)
+            chosen |= waiting & (self.best_rival(-rank, waiting) < -rank)
+            waiting &= self.holds @ (chosen @ self.holds) == 0
         return chosen
+
+    def best_rival(self, values: np.ndarray, among: np.ndarray) -> Floats:
+        """For each candidate, the highest value `among` the others that share a fragment with it, or -infinity."""
+        fragment, own = self.holds.indices, np.repeat(np.where(among, values, -np.inf), self.members)
+        first, second = np.full((2, self.holds.shape[1]), -np.inf)
+        np.maximum.at(first, fragment, own)
+        leads = own == first[fragment]
+        leads &= np.bincount(fragment, leads)[fragment] == 1
+        np.maximum.at(second, fragment[~leads], own[~leads])
+        return np.maximum.reduceat(np.where(leads, second[fragment], first[fragment]), self.holds.indptr[:-1])
 
 
 def gather(frames: Sequence[Candidates], times: Floats, spacing: Floats, flat: bool) -> Fragments:
@@ -84,8 +86,8 @@ def _holds(frame: Candidates) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(column)), column, np.cumsum([0, *map(len, frame.members)])))
 
 
-def match_truth(frame: Candidates, labels: np.ndarray, truth: np.ndarray) -> Ints:
-    """The true label of each candidate that is its best fit, with an intersection over union above a half; else 0."""
+def match_truth(frame: Candidates, labels: np.ndarray, truth: np.ndarray) -> tuple[Ints, Floats]:
+    """The true label of each candidate that is its best fit, and their intersection over union; 0 up to a half."""
     both = (labels > 0) & (truth > 0)
     names, sizes = np.unique(truth[truth > 0], return_counts=True)
     holds = _holds(frame)
@@ -95,12 +97,11 @@ def match_truth(frame: Candidates, labels: np.ndarray, truth: np.ndarray) -> Int
     )
     overlap = (holds @ shared).tocoo()
     fit = overlap.data / (frame.voxels[overlap.row] + sizes[overlap.col] - overlap.data)
-    order = np.flatnonzero(fit > 0.5)
-    order = order[np.argsort(-fit[order])]
-    best = order[np.unique(overlap.col[order], return_index=True)[1]]
-    found = np.zeros(len(frame), np.int64)
-    found[overlap.row[best]] = names[overlap.col[best]]
-    return found
+    best = best_of(overlap.col, fit)
+    best = best[fit[best] > 0.5]
+    found, quality = np.zeros(len(frame), np.int64), np.zeros(len(frame))
+    found[overlap.row[best]], quality[overlap.row[best]] = names[overlap.col[best]], fit[best]
+    return found, quality
 
 
 class Surroundings:
@@ -110,7 +111,12 @@ class Surroundings:
         self.fragments, shapes = fragments, fragments.shapes[np.flatnonzero(tiling)]
         position = fragments.position[:, tiling]
         movie = make_movie(fragments.time[tiling], position.T, shapes.volume)
-        motion = Motion(movie, first_guess(movie))
+        motion = Motion(movie, guess := first_guess(movie))
+        was, now = shapes[guess.parent[guess.linked]], shapes[guess.linked]
+        changes = np.abs(np.log(now.volume / was.volume)), was.unlikeness(now)
+        self.fickleness = [
+            np.log(np.median(np.append(one, 0.1)) + 0.02) for one in changes
+        ]  # of volume and form
         nearest = Finder(position, movie.step).nearest(fragments.position, fragments.step, 1)[1][0]
         self.flow = (movie.unit * motion.flow[:, nearest].T)[:, : shapes.position.shape[1]]
         self.noise = movie.unit * motion.noise[nearest]
@@ -150,5 +156,4 @@ class Surroundings:
     def _best(self, source: Ints, reached: Shapes, doubt: Floats) -> Ints:
         left = self.fragments.shapes[source]
         cost = np.linalg.norm(self.stray(source, reached), axis=1) / left.radius + doubt
-        order = np.lexsort((cost + np.abs(np.log(reached.volume / left.volume)), source))
-        return order[np.arange(len(order)) - np.searchsorted(source[order], source[order]) < TRIED]
+        return np.flatnonzero(ranks(source, -cost - np.abs(np.log(reached.volume / left.volume))) < TRIED)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from embryodb.lineage.forest import climb
+from embryodb.lineage.forest import broods, climb
 from embryodb.lineage.model import Floats, Ints
 from embryodb.tracking.movie import sums
 
@@ -22,7 +22,7 @@ class Guess:
     @cached_property
     def successors(self) -> Ints:
         """How many each nucleus has."""
-        return np.bincount(self.parent[self.linked], minlength=len(self.parent))
+        return broods(self.parent)
 
     @cached_property
     def born(self) -> np.ndarray:

@@ -22,6 +22,7 @@ TURNS = [
     *((kind, turn) for turn in (1, 2, 3) for kind in ("moves", "divisions", "candidates")),
 ]
 FAINTEST = -8.0  # the log odds below which a candidate or a transition counts for nothing
+FAINT, SURE = 0.02, 0.8  # a sure candidate whose rivals are all faint is no variable
 LINK_GAIN = 0.2  # beside that of a fragment in the right candidate
 
 
@@ -61,17 +62,15 @@ class Verdicts:
             np.maximum(best[1], best[3]),
             self.odds["candidates"],
         )
-        mine, rival = fragments.overlaps
-        larger = fragments.members[rival] > fragments.members[mine]
         size, hollow = (
             np.log(shapes.volume),
             np.log(np.linalg.det(shapes.covariance)) / 2 - np.log(shapes.volume),
         )
         looks = [size - around.size, shapes.elongation - around.elongation, hollow - np.median(hollow)]
         rivals = [
-            _most(mine[which], values[rival[which]], count)
+            rival
             for values in (own, onward, back, fragments.contact, -np.abs(looks[0]), -looks[2])
-            for which in (larger, ~larger)
+            for rival in _rivals(fragments, values)
         ]
         edges = fragments.step == 0, fragments.step == fragments.step[-1]
         kinds = fragments.members > 1, fragments.members > 2, shapes.position.shape[1] == 2
@@ -115,8 +114,16 @@ class Verdicts:
             left.elongation,
             np.log(left.volume) - self.around.size[source],
             self.fragments.contact[source],
-            np.full(len(source), left.position.shape[1] == 2),
+            *(np.full(len(source), one) for one in (left.position.shape[1] == 2, *self.around.fickleness)),
         ]
+
+
+def _rivals(fragments: Fragments, values: Floats) -> list[Floats]:
+    """The highest value of the overlapping candidates that have more fragments than each, and of the rest."""
+    sizes = np.unique(fragments.members)[:, None]
+    best = np.array([fragments.best_rival(values, alike) for alike in fragments.members == sizes])
+    larger = sizes > fragments.members
+    return [best.max(axis=0, where=which, initial=FAINTEST) for which in (larger, ~larger)]
 
 
 def _most(group: Ints, values: Floats, groups: int) -> Floats:
@@ -132,30 +139,36 @@ def judge(fragments: Fragments, networks: Round, turns: int = len(TURNS)) -> Ver
     return verdicts
 
 
-def choose_unions(verdicts: Verdicts, whole: np.ndarray, seconds: float) -> tuple[Ints, float]:
-    """The unions of fragments that are one object each, and the optimality gap.
+def choose_candidates(verdicts: Verdicts, whole: np.ndarray, seconds: float) -> tuple[Ints, float]:
+    """The candidates that are one object each and hold every fragment, and the optimality gap.
 
     Args:
-        whole: For each fragment, whether it must stay as it is.
+        whole: For each candidate, whether it must stay as it is. Only those of one fragment are heeded.
     """
     fragments, events, count = verdicts.fragments, verdicts.events, len(verdicts.fragments)
     likely = expit(verdicts.odds["candidates"])
-    offered = (fragments.members == 1) | ((likely > 0.02) & (fragments.holds @ whole == 0))
+    single = fragments.members == 1
+    offered = single | ((likely > FAINT) & (fragments.holds @ whole[single] == 0))
+    rivalled = fragments.holds @ ((offered & (likely > FAINT)) @ fragments.holds > 1) > 0
+    settled = offered & (likely > SURE) & ~rivalled
+    offered &= fragments.holds @ (settled @ fragments.holds) == 0
     event, slot = events.cover
     cover = sparse.csc_array((np.ones(len(event)), (slot, event)))[:, : events.bounds[2]]
     worth = expit(np.append(verdicts.odds["moves"], verdicts.odds["divisions"])) - 0.1
-    cells, links = np.flatnonzero(offered), np.flatnonzero((worth > 0) & (np.tile(~offered, 2) @ cover == 0))
+    cells = np.flatnonzero(offered)
+    links = np.flatnonzero((worth > 0) & (np.tile(~offered & ~settled, 2) @ cover == 0))
 
     # A fragment is in one chosen candidate, and only such a one has a way in and a way out.
     used = sparse.eye_array(count, format="csc")[:, cells]
     matrix = sparse.block_array(
         [[fragments.holds[cells].T, None], [-sparse.vstack([used, used]), cover[:, links]]]
     )
-    limits = np.append(np.ones(fragments.holds.shape[1]), np.zeros(2 * count))
+    limits = np.concatenate([np.ones(fragments.holds.shape[1]), settled, settled])
     gain = np.append((fragments.members * likely)[cells], LINK_GAIN * worth[links])
     arrival = fragments.step[np.append(events.moves[1], events.divisions[1])]
     chosen, gap = pack(
         gain, matrix, limits, np.append(2 * fragments.step[cells], 2 * arrival[links] + 1), seconds
     )
-    picked = cells[chosen[: len(cells)]]
-    return picked[fragments.members[picked] > 1], gap / max(gain[chosen].sum(), 1)
+    settled[cells[chosen[: len(cells)]]] = True
+    settled |= single & (fragments.holds @ (settled @ fragments.holds) == 0)
+    return np.flatnonzero(settled), gap / max((fragments.members * likely)[settled].sum(), 1)

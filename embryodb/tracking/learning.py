@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from embryodb.graphs import components
 from embryodb.lineage.model import Ints
 from embryodb.tracking import features
 from embryodb.tracking.beliefs import believe
@@ -106,11 +105,8 @@ def _batches(lesson: Lesson, context: Context, events: Events, rng: np.random.Ge
     truth, count = lesson.truth, events.nuclei
     events = events.including(truth)
     (event, slot), happens = events.cover, events.happen(truth)
-    graph = coo_array(
-        (np.ones(len(event), bool), (event, len(events) + slot)), (len(events) + 2 * count,) * 2
-    )
-    parts, part = connected_components(graph, directed=False)
-    part = part[: len(events)]
+    part = components(len(events) + 2 * count, event, len(events) + slot)[: len(events)]
+    parts = part.max() + 1
     known = np.bincount(event, np.append(lesson.sure, np.full(count, lesson.sure.all()))[slot]) > 0
 
     # A part is easy if it holds no division and the last round was sure of it, and right.

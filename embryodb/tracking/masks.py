@@ -1,35 +1,46 @@
-"""What a specimen's masks add to tracking: shapes, clouds of pixels, and fragments to be joined."""
+"""What a specimen's masks add to tracking: shapes, overlaps, clouds of pixels, and pieces to be mended."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from embryodb.expression.values import store_values
-from embryodb.imaging.blockwise import measure_frames
+from embryodb.imaging.blockwise import measure_frames, typical_radius
 from embryodb.imaging.channels import find_channel
-from embryodb.imaging.nuclei import measure_movie
-from embryodb.imaging.stored import attributes_of, image_key, put_masks, staging, stored_image, stored_levels
+from embryodb.imaging.nuclei import Measured, measure_movie
+from embryodb.imaging.stored import (
+    attributes_of,
+    image_key,
+    open_pixels,
+    put_masks,
+    staging,
+    stored_image,
+    stored_levels,
+)
 from embryodb.lineage import Lineage
 from embryodb.lineage.model import Ints
-from embryodb.segmentation.candidates import Candidates, candidates
+from embryodb.options import require_torch
 from embryodb.store.curation import rows_of_source_ids
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.transaction import Transaction
-from embryodb.store.zarr_image import Box, Image, in_threads
-from embryodb.tracking.fragments import Fragments, gather
+from embryodb.store.zarr_image import Image
+from embryodb.tracking.events import keys
 from embryodb.tracking.given import Given
-from embryodb.tracking.joint import choose_unions, judge
-from embryodb.tracking.model import Round, require_torch
+from embryodb.tracking.mending import Pieces, mend_masks
+from embryodb.tracking.model import Round
 from embryodb.tracking.movie import Movie
+from embryodb.tracking.overlaps import overlaps
 from embryodb.tracking.reading import Subject
 from embryodb.tracking.shapes import Shapes
 
 if TYPE_CHECKING:
     from embryodb.tracking.appearance import Clouds
 
-LARGEST = 2.5  # a union, in units of nearly the largest fragment of its frame
+PACKED = 0.45  # the radius of masks, over the distance between neighbours, from which they fill the space
+SAMPLES = 6  # voxels along a mask's radius that are enough to tell its overlaps
 
 
 def by_frame(subject: Subject) -> Iterator[tuple[int, Ints]]:
@@ -45,12 +56,34 @@ def in_order(subject: Subject) -> Ints:
     return np.lexsort((np.asarray(subject.lineage.label), subject.lineage.frame)).argsort()[subject.order]
 
 
-def read_shapes(subject: Subject, masks: Image) -> Shapes:
-    found = measure_frames(masks, masks, [frame for frame, _ in by_frame(subject)], [])
+def read_shapes(subject: Subject, masks: Image) -> tuple[Movie, Shapes]:
+    """The movie has the overlaps of packed masks. Those of separate ones say no more than positions and sizes."""
+    found = measure_frames(masks, masks, range(masks.shape[0]), [])
     volume, position, covariance = (
         np.concatenate([getattr(one, name) for one in found]) for name in ("volume", "position", "covariance")
     )
-    return Shapes.of_voxels(volume, position, covariance, masks.spacing[::-1], masks.flat)[in_order(subject)]
+    shapes = Shapes.of_voxels(volume, position, covariance, masks.spacing[::-1], masks.flat)[
+        in_order(subject)
+    ]
+    movie, radius = subject.movie(), typical_radius(masks, found)
+    if radius < PACKED * movie.unit * np.median(movie.spacing):
+        return movie, shapes
+    frames, label = list(by_frame(subject)), np.asarray(subject.lineage.label)
+    stride = np.maximum(radius / masks.spacing // SAMPLES, 1).astype(int)
+
+    def thinned(step: int) -> np.ndarray:
+        frame, rows = frames[step]
+        labels = np.zeros(-(-np.array(masks.shape[2:]) // stride), np.int32)
+        for box in masks.boxes():
+            first, skipped = np.divmod([-along.start for along in box], stride)
+            block = masks.read(frame, 0, box)[tuple(map(slice, skipped, [None] * 3, stride))]
+            labels[tuple(map(slice, -first, block.shape - first))] = np.append(0, subject.index[rows] + 1)[
+                np.searchsorted(label[rows], block, "right")
+            ]
+        return labels
+
+    extent = np.ptp(position, axis=0) / (masks.spacing * stride)[::-1]
+    return replace(movie, overlap=overlaps(movie, thinned, extent)), shapes
 
 
 def read_clouds(snapshot: Snapshot, subject: Subject, masks: Image, movie: Movie) -> "Clouds":
@@ -65,50 +98,38 @@ def read_clouds(snapshot: Snapshot, subject: Subject, masks: Image, movie: Movie
     return make_clouds(points[in_order(subject)], movie)
 
 
-def read_fragments(subject: Subject, masks: Image) -> tuple[Fragments, list[Candidates]]:
-    def unions(work: tuple[int, Ints]) -> Candidates:
-        voxels = np.asarray(subject.lineage.volume)[work[1]] / masks.spacing.prod()
-        return candidates(masks.volume(work[0]), largest=LARGEST * np.quantile(voxels, 0.98))
-
-    frames = in_threads(unions, by_frame(subject), "Proposing candidates")
-    return gather(frames, np.unique(subject.lineage.time), masks.spacing[::-1], masks.flat), frames
-
-
 def mend(
     run: Transaction, subject: Subject, masks: Image, networks: Round, seconds: float
 ) -> tuple[Subject, Image, float]:
-    """Join the fragments that are one object, and stage the new masks. A union lives on as its lowest label.
+    """Join and cut masks, and stage the new ones. A label that lives on keeps its nucleus.
 
     Returns the specimen and its masks as they then are, and the optimality gap.
     """
-    lineage, rows = subject.lineage, np.concatenate([some for _, some in by_frame(subject)])
-    fragments, _ = read_fragments(subject, masks)
-    unions, gap = choose_unions(judge(fragments, networks), _spoken_of(run.snapshot, subject)[rows], seconds)
-    held, lead = fragments.holds[unions], np.arange(len(rows))
-    held.sort_indices()
-    lead[held.indices] = np.repeat(held.indices[held.indptr[:-1]], np.diff(held.indptr))
-    frame, label = lineage.frame[rows], np.asarray(lineage.label)[rows]
-
-    def read(at: int, channel: int, box: Box) -> np.ndarray:
-        some = slice(*np.searchsorted(frame, [at, at + 1]))
-        old, new = (np.append(0, one[some]).astype(masks.dtype) for one in (label, label[lead]))
-        return new[np.searchsorted(old, masks.read(at, channel, box))]
-
-    joined, kept = replace(masks, read=read, files=()), rows[lead == np.arange(len(rows))]
-    new = _store(run, subject.specimen, joined, lineage.nucleus[kept])
-    features = {name: values.take(kept) for name, values in lineage.features.items()} | new.features
-    row = np.full(len(rows) + 1, -1)
-    row[kept] = np.arange(len(kept))
-    given = Given(row[subject.given.parent[kept]], subject.given.names.take(kept))
-    return (
-        Subject(
-            subject.specimen,
-            replace(new, features=features, frames=lineage.frames, times=lineage.times),
-            given,
-        ),
-        joined,
-        gap,
+    old, snapshot, specimen = subject.lineage, run.snapshot, subject.specimen
+    whole = _names(old)[:, _spoken_of(snapshot, subject)]
+    masks, gap = mend_masks(Pieces.of(masks, np.unique(old.frame)), networks, whole, seconds)
+    measured = _store(run, specimen, masks)
+    new = measured.lineage
+    _, kept, row = np.intersect1d(keys(_names(old)), keys(_names(new)), return_indices=True)
+    was, becomes = np.full(len(new), -1), np.full(len(old) + 1, -1)
+    was[row], becomes[kept] = kept, row
+    source = pa.array(was, mask=was < 0)
+    lineage = replace(
+        new,
+        nucleus=np.where(was < 0, old.nucleus.max() + np.cumsum(was < 0), old.nucleus[was]),
+        features={name: values.take(source) for name, values in old.features.items()} | new.features,
+        frames=old.frames,
+        times=old.times,
     )
+    run.drop("expression_values", specimen)
+    for gene, values in measured.genes.items():
+        store_values(run, specimen, lineage, gene, values)
+    given = Given(becomes[np.append(subject.given.parent, -1)[was]], subject.given.names.take(source))
+    return Subject(specimen, lineage, given), masks, gap
+
+
+def _names(lineage: Lineage) -> Ints:
+    return np.stack([lineage.frame, np.asarray(lineage.label)])
 
 
 def _spoken_of(snapshot: Snapshot, subject: Subject) -> np.ndarray:
@@ -128,15 +149,15 @@ def _spoken_of(snapshot: Snapshot, subject: Subject) -> np.ndarray:
     return found[:-1]
 
 
-def _store(run: Transaction, specimen: str, masks: Image, ids: Ints) -> Lineage:
-    """Stage masks and their genes' values, and give their nuclei, which take these ids."""
+def _store(run: Transaction, specimen: str, masks: Image) -> Measured:
+    """Stage masks in place of those that the nuclei came from, and measure them."""
     snapshot, said = run.snapshot, attributes_of(run.snapshot, specimen)
     groups = {
         name: level for name in ("nuclei", "cells") for level in stored_levels(snapshot, specimen, name)[:1]
     }
     name = next(iter(groups))
     groups[name] = masks
-    image = stored_image(snapshot, specimen)
+    image = open_pixels(snapshot, specimen)
     measured = measure_movie(
         image, groups.get("nuclei"), groups.get("cells"), said["genes"], said["gene_region"]
     )
@@ -146,8 +167,4 @@ def _store(run: Transaction, specimen: str, masks: Image, ids: Ints) -> Lineage:
     with staging(run, specimen, masks, purpose=run.run) as folder:
         put_masks(run, folder, specimen, {name: masks}, attributes)
     run.guard([image_key(specimen)])
-    run.drop("expression_values", specimen)
-    lineage = replace(measured.lineage, nucleus=ids)
-    for gene, values in measured.genes.items():
-        store_values(run, specimen, lineage, gene, values)
-    return lineage
+    return measured

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +54,6 @@ class Model:
         return save(
             {name: np.ascontiguousarray(values, np.float16) for name, values in self.arrays().items()}
         )
-
-
-def require_torch(what: str) -> None:
-    if not find_spec("torch"):
-        raise EmbryoDBError(f"{what} needs torch. Install it with `pip install 'embryodb[learn]'`.")
 
 
 @cache

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 from scipy.spatial import KDTree
 
 from embryodb.lineage.model import Floats, Ints
@@ -52,6 +53,7 @@ class Movie:
     position: Floats
     size: Floats  # the logarithm of the volume, or NaN
     unit: float  # what a length of 1 is in the source
+    overlap: sparse.csr_array | None = None  # of packed masks, from `overlaps`
 
     def __len__(self) -> int:
         return len(self.step)
@@ -117,6 +119,24 @@ class Movie:
         spread = self.position[np.ptp(self.position, axis=1) > 0]
         inside = np.minimum(spread - spread.min(axis=1)[:, None], spread.max(axis=1)[:, None] - spread)
         return (inside.min(axis=0, initial=np.inf) / self.spacing).clip(max=1.5) * self.flat
+
+    @cached_property
+    def beyond(self) -> Floats:
+        """How far each nucleus lies from the nearest of the step before, and outside the nearest few; then after."""
+        found = []
+        for step in (self.step - 1, self.step + 1):
+            distance, index = self.finder.nearest(self.position, step, 6)
+            away = ((self.position[:, None] - self.position[:, index]) * (index >= 0)).mean(axis=1)
+            found += [distance[0], length(away)]
+        return (np.array(found) / self.spacing).clip(max=2).astype(np.float32)
+
+    @cached_property
+    def covered(self) -> Floats:
+        """The shares of each mask that overlap those of the step before and after, or 0 without `overlap`."""
+        if self.overlap is None:
+            return np.zeros((2, len(self)), np.float32)
+        volume = np.exp(self.size)
+        return np.stack([volume @ self.overlap / volume, self.overlap.sum(axis=1)]).clip(max=1.5)
 
     def around(self, values: Floats, weight: Floats, otherwise: Floats | float, pull: float) -> Floats:
         """The weighted mean of each nucleus's neighbours' values, pulled to `otherwise` where they weigh little."""

@@ -32,6 +32,9 @@ class Shapes:
         within = self.covariance + share[:, :, None] * (other.covariance - self.covariance)
         return Shapes(volume, self.position + share * apart, within + between)
 
+    def moved(self, shift: Floats) -> "Shapes":
+        return Shapes(self.volume, self.position + shift, self.covariance)
+
     @property
     def radius(self) -> Floats:
         """The root mean square distance from the centre."""

@@ -8,14 +8,16 @@ import numpy as np
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.errors import EmbryoDBError
-from embryodb.imaging.stored import open_labels
+from embryodb.imaging.stored import open_labels, stored_levels
 from embryodb.lineage.model import Ints
+from embryodb.options import require_torch
 from embryodb.store.outputs import new_output
 from embryodb.store.snapshot import Snapshot
 from embryodb.text import counted
 from embryodb.tracking.fragments import Fragments, match_truth
-from embryodb.tracking.masks import by_frame, read_clouds, read_fragments
-from embryodb.tracking.model import require_torch, shipped_model
+from embryodb.tracking.masks import by_frame, read_clouds, read_shapes
+from embryodb.tracking.mending import Pieces
+from embryodb.tracking.model import shipped_model
 from embryodb.tracking.reading import Subject, live_specimens, read_subject
 from embryodb.tracking.tracker import find_tracks
 
@@ -69,15 +71,17 @@ def train_track(
         matched = [_matched(snapshot, *pair) for pair in zip(subjects, fragments, strict=False)]
         lessons, pictures, links = [], [], 0
         for subject in subjects:
-            known, movie = subject.known(snapshot), subject.movie()
+            known = subject.known(snapshot)
             if not (pinned := known.parent >= 0).any():
                 continue
+            masks = open_labels(snapshot, subject.specimen)
+            movie = read_shapes(subject, masks)[0] if masks else subject.movie()
             if pinned[movie.step > 0].mean() >= COMPLETE:
                 lessons.append(Lesson.of(movie, known.parent))
             else:  # the tracker fills in the rest, which gives the context but is not learnt from
                 lessons.append(Lesson.of(movie, find_tracks(movie, known=known).parent, pinned))
             links += int(pinned.sum())
-            if (masks := open_labels(snapshot, subject.specimen)) and (known.pins.after >= 0).any():
+            if masks and stored_levels(snapshot, subject.specimen) and (known.pins.after >= 0).any():
                 pictures.append((read_clouds(snapshot, subject, masks, movie), movie, known.pins))
         if links < FEWEST:
             raise EmbryoDBError(
@@ -105,12 +109,12 @@ def _matched(snapshot: Snapshot, truth: Subject, name: str) -> tuple[Fragments, 
     masks, true_masks = open_labels(snapshot, name), open_labels(snapshot, truth.specimen)
     if masks is None or true_masks is None or masks.shape != true_masks.shape:
         raise EmbryoDBError(f"{name} and {truth.specimen} need masks of the same image. Import it for each.")
-    fragments, frames = read_fragments(subject, masks)
+    pieces = Pieces.of(masks, np.unique(subject.lineage.frame))
     true_rows, matches = dict(by_frame(truth)), []
-    for (frame, _), candidates in zip(by_frame(subject), frames, strict=True):
-        label = match_truth(candidates, masks.volume(frame), true_masks.volume(frame))
+    for frame, candidates in zip(pieces.frames.tolist(), pieces.candidates, strict=True):
+        label = match_truth(candidates, masks.volume(frame), true_masks.volume(frame))[0]
         rows = true_rows.get(frame, np.zeros(0, int))
         matches.append(
             np.append(-1, rows)[np.searchsorted(np.asarray(truth.lineage.label)[rows], label, "right")]
         )
-    return fragments, truth.index[np.concatenate(matches)], truth.known(snapshot).parent
+    return pieces.fragments, truth.index[np.concatenate(matches)], truth.known(snapshot).parent

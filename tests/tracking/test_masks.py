@@ -5,9 +5,17 @@ import tifffile
 import embryodb
 from embryodb.errors import EmbryoDBError
 from embryodb.formats.measure import measure_labels
+from embryodb.imaging.neighbours import contact_areas, count_faces
+from embryodb.imaging.stored import open_labels
+from embryodb.simulate import make_individual, make_species
+from embryodb.simulate.outlines import film_nuclei
 from embryodb.simulate.rods import make_colony
 from embryodb.simulate.shards import shatter
+from embryodb.simulate.sheets import make_sheet
+from embryodb.store import zarr_image
+from embryodb.tracking.masks import read_shapes
 from embryodb.tracking.model import read_model, shipped_model
+from embryodb.tracking.reading import read_subject
 from tests.toys import assert_valid, rows
 
 LINKS = """SELECT b.label, a.label FROM links l JOIN nuclei a ON (a.specimen, a.nucleus) = (l.specimen, l.source)
@@ -99,3 +107,64 @@ def test_training_on_pinned_links_images_and_fragments(atlas, colony, tmp_path):
     assert model.appearance and (model.joint["moves1"][0] != shipped_model().joint["moves1"][0]).any()
     embryodb.track(atlas, "whole", model=tmp_path / "model")
     assert len(dict(rows(atlas, LINKS)).items() ^ truth.items()) <= 2
+
+
+def masks_only(folder, masks, name="whole", **options):
+    axes = "TZYX" if masks.ndim == 4 else "TYX"
+    tifffile.imwrite(folder / f"{name}.tif", masks, photometric="minisblack", metadata={"axes": axes})
+    embryodb.import_(folder / "m.atlas", folder / f"{name}.tif", masks_only=True, **options)
+    return folder / "m.atlas"
+
+
+def overlap_of(atlas):
+    snapshot = embryodb.open(atlas).snapshot
+    return read_shapes(read_subject(snapshot, "whole"), open_labels(snapshot, "whole"))[0].overlap
+
+
+def test_overlaps_follow_the_flow_and_ignore_blocks(tmp_path, monkeypatch):
+    first = make_sheet(cells=60, frames=1).masks[0].repeat(5, axis=0).repeat(5, axis=1)
+    atlas = masks_only(tmp_path, np.array([np.pad(first, ((at, 9 - at), (9 - at, at))) for at in (0, 9)]))
+    overlap, cells = overlap_of(atlas).toarray(), first.max()
+    assert overlap[:cells, cells:] == pytest.approx(np.eye(cells), abs=0.2) and not overlap[cells:].any()
+    monkeypatch.setattr(zarr_image.Image, "block", (1, 32, 64))
+    assert (overlap_of(atlas).toarray() == overlap).all()
+
+
+def test_separate_nuclei_have_no_overlaps(tmp_path):
+    masks = np.zeros((2, 40, 40), np.uint8)
+    masks[:, 5::10, 5::10] = np.arange(1, 17).reshape(4, 4)
+    assert overlap_of(masks_only(tmp_path, masks)) is None
+
+
+def test_a_sheet_is_tracked_from_its_masks(tmp_path):
+    sheet = make_sheet(3, cells=150, frames=6, jostle=0.04, flicker=0.08)
+    embryodb.track(atlas := masks_only(tmp_path, sheet.masks))
+    assert len(true_links(sheet).items() - dict(rows(atlas, LINKS)).items()) < 0.02 * len(sheet.lineage)
+
+
+@pytest.mark.parametrize(("frames", "named"), [(1, False), (2, False), (1, True)])
+def test_two_that_fuse_for_a_while_are_cut_unless_named(tmp_path, frames, named):
+    lineage = make_individual(make_species(2, cells=24, founders=12), frame_minutes=2, start=0.7).lineage
+    truth = film_nuclei(lineage, voxel=4, lumpiness=0.05)[:9]
+    truth = np.where(truth, 255 - lineage.cell.max() + lineage.cell[truth.astype(int) - 1], 0).astype(
+        np.uint8
+    )
+    pairs, areas = contact_areas([count_faces(truth[4], truth[4].shape)], np.ones(3))
+    lasting = np.array([[label in frame for frame in truth] for label in range(256)]).all(axis=1)
+    one, other = pairs[np.argmax(areas * lasting[pairs].all(axis=1))]
+    masks = truth.copy()
+    masks[4 : 4 + frames][masks[4 : 4 + frames] == other] = one
+    atlas = masks_only(tmp_path, masks, voxel_size="4,4,4")
+    if named:
+        (names := tmp_path / "names.csv").write_text(f"source_id,name\n4:{one},mine")
+        embryodb.curate(atlas, "whole", names=names)
+    before = dict(rows(atlas, "SELECT source_id, nucleus FROM nuclei"))
+    outcome = embryodb.track(atlas, mend=True).outcomes["whole"]
+    after = dict(rows(atlas, "SELECT source_id, nucleus FROM nuclei"))
+    assert (outcome.joined, outcome.cut) == (0, 0 if named else frames)
+    assert before.items() <= after.items() and len(set(after.values())) == len(before) + outcome.cut
+    mended = embryodb.open_image(atlas, "whole", "nuclei").to_numpy().squeeze()[4]
+    parts = [np.bincount(mended[truth[4] == label]) for label in (one, other)]
+    assert all(part.max() > 0.85 * part.sum() for part in parts)
+    assert (parts[0].argmax() == parts[1].argmax()) == named
+    assert_valid(atlas)

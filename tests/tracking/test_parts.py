@@ -6,10 +6,12 @@ from scipy import sparse
 from scipy.special import expit
 
 from embryodb.formats.measure import measure_labels
+from embryodb.segmentation.candidates import candidates
 from embryodb.tracking import packing
 from embryodb.tracking.beliefs import believe
 from embryodb.tracking.events import Events, pairs_of
 from embryodb.tracking.evidence import log_ratio
+from embryodb.tracking.fragments import gather
 from embryodb.tracking.guess import Guess
 from embryodb.tracking.known import Known
 from embryodb.tracking.movie import Finder, depth_factor, make_movie
@@ -121,6 +123,20 @@ def test_two_shapes_add_up_to_their_union(rng):
     union = parts[[0]] + parts[[1]]
     assert union.covariance == pytest.approx(whole.covariance)
     assert union.position == pytest.approx(whole.position)
+
+
+def test_rivals_and_tilings_are_those_of_a_search_through_all_pairs(rng):
+    fragments = gather([candidates(rng.integers(0, 14, (5, 6)))], np.zeros(1), np.ones(3), flat=True)
+    values, among = rng.integers(0, 30, len(fragments)), rng.random(len(fragments)) < 0.5
+    shared = (fragments.holds @ fragments.holds.T).toarray() > 0
+    np.fill_diagonal(shared, False)
+    assert (
+        fragments.best_rival(values, among) == np.where(shared & among, values, -np.inf).max(axis=1)
+    ).all()
+    taken = np.zeros(len(fragments), bool)
+    for one in np.argsort(-values, kind="stable"):
+        taken[one] = not (taken & shared[one]).any()
+    assert (fragments.tiling(values) == taken).all()
 
 
 def test_evidence_is_a_likelihood_ratio_and_noise_has_none(rng):

@@ -110,4 +110,4 @@ def test_held_out_worms(data):
 def test_a_reporter_of_division_finds_mothers(data, rng):
     case = held_out("epidermis")
     reporter = (Guess(case.parent, case.parent).successors > 1) + rng.normal(0, 0.2, len(case.parent))
-    assert wrong(case, traits=Traits(values=[reporter])) < 0.9 * wrong(case)
+    assert wrong(case, traits=Traits(values=[reporter])) < 0.85 * wrong(case)
