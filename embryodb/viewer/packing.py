@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.lineage.model import Floats
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def pack(content: object) -> str:
 
 def _differences(rows: np.ndarray) -> np.ndarray:
     """Each row less the one before, with the sign in the lowest bit, so that the high bytes are mostly 0."""
-    change: Ints = np.diff(rows.astype(np.int32), axis=0, prepend=np.int32(0)).ravel()
+    change = np.diff(rows, axis=0, prepend=0).astype(np.int32).ravel()
     return ((change << 1) ^ (change >> 31)).astype("<i4")
 
 
