@@ -22,7 +22,7 @@ from embryodb.expression.tree import Tree
 from embryodb.simulate import make_individual, make_species
 
 SEED = 11
-HELD_OUT = range(2000, 2040)  # seeds of hard stains that the model was not developed on
+HELD_OUT = range(3000, 3040)  # seeds of hard stains that the model was not developed on
 
 
 def reporters():

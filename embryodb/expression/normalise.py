@@ -8,11 +8,8 @@ from embryodb.expression.pattern import design_of, neighbours
 from embryodb.expression.split import SETTLED, Split, score, weighed
 from embryodb.lineage.model import Floats, Ints
 
-SAMPLE, FRAMES, INDEPENDENT = (
-    1000,
-    8,
-    500,
-)  # nuclei and frames that a fit looks at, and the most they count for
+SAMPLE, FRAMES = 1000, 8  # the nuclei that a fit looks at, and the frames that they come from, at least
+INDEPENDENT = 500  # the most nuclei that they count for
 FINE = 200  # whole numbers with a smaller range than this show their rounding
 OUTLYING = 4.5  # SDs above a background alone, from which a value is signal all the same
 UBIQUITOUS = 0.35  # the chance that a stain with no dark nuclei is a gene, and not a blank

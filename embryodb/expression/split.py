@@ -12,10 +12,7 @@ SURE = 9.0  # log odds against a value at the background's centre, at most
 SPILL, CLEAR = 0.06, 0.2
 PATCHES = (3.0, 4.5)  # a background may vary in patches by the first factor, and not by the second
 TOWERING = (10.0, 20.0)  # the same for the height of its brightest nuclei, in SDs
-EMPTY = (
-    0.5,
-    0.2,
-)  # a valley's density over its lower peak's, from where it begins to count to where it is empty
+EMPTY = (0.5, 0.2)  # a valley's density over its lower peak's: where it begins to count, and is empty
 SETTLED = 0.05  # a chance this near to 0 or 1 leaves no question
 STRAY = 0.008  # the share of a blank's nuclei that may be dark by mistake
 
@@ -52,15 +49,7 @@ class Split:
         around = sample.subtracted and not self.on.all()
         self.centred = _degree(np.median((level / noise)[~self.on]), 1.8, 1) if around else 0.0
 
-        # What a background alone leaves unexplained: the degree to which it is a pattern, and its contrast.
-        light = np.log(np.maximum(blank.level(sample.design), sample.bright / 50))
-        rest = (np.log(np.maximum(sample.values, sample.bright / 50)) - light).clip(-1.5, 1.5)
-        alike, smoothed = coherence(rest, sample.near), (rest + rest[sample.near].sum(1)) / 4
-        self.patterned = _degree(alike, 0, 0.15)
-        patches = np.ptp(np.quantile(smoothed, [0.002, 0.998])) * _degree(alike, 0, 0.3)
-        self.contrast = np.exp(
-            patches + 0.2 * np.ptp(np.quantile(light, [0.02, 0.98]))
-        )  # a fade takes up some
+        self.patterned, self.contrast = _leftover(sample, blank)
         # The degree to which values run smoothly from each nucleus to the next.
         frames, frame = np.unique(sample.design[TIME], return_inverse=True)
         within = coherence(sample.values - means(frame, sample.values, len(frames))[frame], sample.near)
@@ -69,9 +58,8 @@ class Split:
     def _background(self, design: Floats) -> tuple[Floats, Floats, Floats]:
         """Its level, and the heights of 1 and 3 SDs. It is not extrapolated beyond the nuclei that show it."""
         if not self.on.all():
-            design = design.clip(
-                *np.quantile(self.sample.design[:, ~self.on], [0.01, 0.99], axis=1)[..., None]
-            )
+            seen = np.quantile(self.sample.design[:, ~self.on], [0.01, 0.99], axis=1, keepdims=True)
+            design = design.clip(*seen)
         level = self.fit.level(design)
         return level, self.fit.level(design, 1) - level + 1e-150, self.fit.level(design, 3) - level
 
@@ -92,13 +80,12 @@ class Split:
 
     def chance(self) -> float:
         """That the signal is real. A better fit is not enough, as no background follows its model exactly."""
-        dark, even = np.mean(~self.on), _degree(self.variation, 0.42, 0.32)
+        dark, even = float(np.mean(~self.on)), _degree(self.variation, 0.42, 0.32)
         # The few darkest nuclei of a skewed blank lie apart by luck, but the rest then vary widely.
-        no_luck = max(_degree(np.sum(~self.on), 3, 9), _degree(self.variation, 0.75, 0.55))
+        no_luck = max(_degree(int(np.sum(~self.on)), 6, 20), _degree(self.variation, 0.75, 0.55))
         # A bright offset hides contrast, but not a tail that towers over the noise, unless it only follows depth.
-        by_depth = coherence(
-            self.sample.values, neighbours(self.sample.design[DEPTH:PLAIN].T, np.zeros(len(self.on), int))
-        )
+        depth = self.sample.design[DEPTH:PLAIN].T
+        by_depth = coherence(self.sample.values, neighbours(depth, np.zeros(len(depth), int)))
         towering = 0.9 * _degree(self.reach, *TOWERING) * _degree(by_depth, 0.85, 0.7)
         unlike_any_blank = max(
             max(self.apart, self.log_apart) * no_luck,
@@ -111,15 +98,23 @@ class Split:
         return float(unlike_any_blank * no_stray * (1 + np.tanh((self.blank.cost - self.fit.cost) / 2)) / 2)
 
 
+def _leftover(sample: Sample, blank: Fit) -> tuple[float, float]:
+    """What a background alone leaves unexplained: the degree to which it is a pattern, and its contrast."""
+    light = np.log(np.maximum(blank.level(sample.design), sample.bright / 50))
+    rest = (np.log(np.maximum(sample.values, sample.bright / 50)) - light).clip(-1.5, 1.5)
+    alike, smoothed = coherence(rest, sample.near), (rest + rest[sample.near].sum(1)) / 4
+    patches = np.ptp(np.quantile(smoothed, [0.002, 0.998])) * _degree(alike, 0, 0.3)
+    absorbed = 0.2 * np.ptp(np.quantile(light, [0.02, 0.98]))  # the fade has taken up some of any pattern
+    return _degree(alike, 0, 0.15), np.exp(patches + absorbed)
+
+
 def _degree(value: Floats | float, none: float, full: float) -> float:
     return float(np.clip((value - none) / (full - none), 0, 1))
 
 
 def _valley(heights: Floats, on: Flags, widest: float = np.inf) -> tuple[float, float]:
     """The middle of the lowest empty stretch of heights, else the emptiest, and the degree to which it is so."""
-    lit = heights[on].clip(
-        1e-9
-    )  # weighed by their light, so that nuclei with only spill do not set the scale
+    lit = heights[on].clip(1e-9)  # weighed by their light, lest those with only spill set the scale
     steps = np.linspace(0, 1.3, 53) * np.quantile(lit, 0.5, weights=lit, method="inverted_cdf")
     density = _density(heights, steps, min(4 * steps[1], widest))
     peaks = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1])

@@ -93,6 +93,10 @@ def learned_states(tree: Tree, fit: Fit, curated: Curated) -> States:
     probability = fit.prior + (posterior.probability - fit.prior) * belief
     _doubt(tree, fit, probability)
     evidence = _evidence(tree, matrices, fit, curated, belief)
+    if (
+        not fit.verdicts
+    ):  # a few chosen cells are no sample, so rates learned from them say nothing of the rest
+        probability[evidence == EVIDENCE.index("prior")] = fit.prior
     return States(probability, None, evidence, tree.viterbi(matrices, ratio), _decay(tree, posterior.slope))
 
 

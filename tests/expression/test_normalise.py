@@ -4,7 +4,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from benchmarks import expression_stains as hard
-from benchmarks.expression_stains import ball
+from benchmarks.expression_stains import REGIONS, ball
 from embryodb.expression.normalise import normalise
 from embryodb.formats import ReadOptions, read_lineage
 
@@ -39,13 +39,6 @@ def test_a_gene_may_be_on_nowhere_or_nearly_everywhere(kind, share):
     assert np.mean(called != on) <= (0.03 if share > 0.1 else 0.01)
 
 
-REGIONS = {
-    "pole": lambda u: u > 0.6,
-    "side": lambda u: u > 0,
-    "band": lambda u: abs(u) < 0.3,
-    "stripes": lambda u: np.sin(9 * u) > 0.3,
-    "graded": lambda u: np.clip(2 * u, 0, 1),
-}
 LEVELS = {
     "on an offset": lambda r, level: (100 + 700 * level) * r.lognormal(0, 0.25, len(level)),
     "near zero": lambda r, level: r.normal(0.2, 0.1, len(level)) + level * r.lognormal(0, 0.2, len(level)),
@@ -70,7 +63,7 @@ def test_a_region_is_signal_in_any_orientation(region, kind):
     for turned in (position, position[:, ::-1], Rotation.random(rng=random).apply(position * [1, 1, 2])):
         called = scores(values, turned) > 0.5
         assert called[level > 0.8].mean() > 0.9
-        assert called[level == 0].mean() < 0.08
+        assert called[level < 0.02].mean() < 0.08
 
 
 @pytest.mark.parametrize("noise", [0.03, 0.2])
