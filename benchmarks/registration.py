@@ -26,6 +26,11 @@ SPOILT = {"missing": 0.1, "spurious": 0.05}
 SURE = "Given 0.9 or more", "Of those, right"
 DAMAGE = ({}, SPOILT, {"squash": 0.2})
 BY_DAMAGE = "Specimens", "Clean", "10% missing, 5% spurious", "20% squashed", *SURE, "Failed or mirrored"
+LIBRARIES = "numpy==2.1.3", "scipy==1.14.1", "scikit-learn==1.5.2", "joblib==1.4.2", "threadpoolctl==3.5.0"
+PEERS = {
+    "pycpd": ("pycpd==2.0.0", "scipy"),
+    "platymatch": ("--no-deps", "platymatch==0.0.3", *LIBRARIES),  # without napari and Qt
+}
 
 
 def new_atlas(lineages):
@@ -75,7 +80,7 @@ def summary(stages):
     return *map(mean_share, stages), *sure(everything), f"{wrong} of {len(everything)}"
 
 
-def by_pycpd(pairs):
+def by_peer(peer, pairs):
     """Its mean share of right names, and its CPU time for a pair."""
     targets = [epic(0, 20)[target] for _, target in pairs]
     frames = [
@@ -92,7 +97,7 @@ def by_pycpd(pairs):
         ),
     )
     found = measure(
-        peer_python("pycpd==2.0.0", "scipy"), ROOT / "benchmarks" / "registration_peers.py", path
+        peer_python(*PEERS[peer]), ROOT / "benchmarks" / "registration_peers.py", peer, path
     ).result
     shares = [
         np.mean((frame.true_name[partner] == one.true_name) & (np.array(partner) >= 0))
@@ -119,11 +124,22 @@ def worms():
     yield "One live embryo", *summary([onto_live(count) for count in STAGES])
     yield (
         "One live embryo, by pycpd (the first 10)",
-        *(by_pycpd(live_pairs(count)[:10])[0] for count in STAGES),
+        *(by_peer("pycpd", live_pairs(count)[:10])[0] for count in STAGES),
         "",
         "",
         "",
     )
+
+
+def peers():
+    yield "100 cells onto one live embryo, the first 3 pairs", "Right", "CPU seconds for a pair"
+    pairs, atlas = live_pairs(100)[:3], worm_atlas()
+    registered(atlas, [pairs[0][0]], "worm 0")  # compiles, if need be
+    began = time.process_time()
+    scored = [registered(atlas, [one], f"worm {target}")[0] for one, target in pairs]
+    yield "embryodb, with storing and scoring", mean_share(scored), (time.process_time() - began) / len(pairs)
+    yield "pycpd 2.0.0", *by_peer("pycpd", pairs)
+    yield "PlatyMatch 0.0.3", *by_peer("platymatch", pairs)
 
 
 def calibration():
@@ -314,7 +330,7 @@ def speed():
     yield in_python("Python, 330 cells onto canonical, alone", [([name], "canonical") for name in names])
     live = [([name], f"worm {to}") for name, (_, to) in zip(names, pairs, strict=True)]
     yield in_python("Python, 330 cells onto one live embryo", live)
-    yield "pycpd on the same pairs, handed the target frame", "", by_pycpd(pairs)[1], "", ""
+    yield "pycpd on the same pairs, handed the target frame", "", by_peer("pycpd", pairs)[1], "", ""
     command = sys.executable, "-m", "embryodb", "register"
     done = measure(*command, atlas, "still 0", "--to", "canonical")
     yield "Command, 330 cells onto canonical", done.seconds, done.cpu_seconds, round(done.megabytes), ""
@@ -343,6 +359,7 @@ if __name__ == "__main__":
     main(
         "registration",
         worms,
+        peers,
         calibration,
         l1_larvae,
         phallusia,

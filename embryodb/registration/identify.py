@@ -11,7 +11,7 @@ from embryodb.registration.matching import consistent
 from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.search import Models, Search
 from embryodb.registration.transforms import Transform, fit_affine, fit_bspline, fit_similarity
-from embryodb.registration.verdict import UNLIKE, notes_on, outside, realness
+from embryodb.registration.verdict import UNLIKE, notes_on, outside
 
 Mirror = Literal["auto", "no", "yes"]
 Kind = Literal["bspline", "affine", "similarity"]
@@ -53,20 +53,18 @@ def identify(
     counts = target.counts[target.usable]
     if not counts.min() / UNEQUAL <= count <= counts.max() * UNEQUAL:
         return Failure(outside(target, count, None, stage) or UNLIKE)
-    rng = np.random.default_rng(seed)
-    found = Search(nuclei, models, stage, rng).explain(HANDS[mirror])
-    best, real = found.fits[0], realness(found)
-    if reason := outside(target, count, best.template.index if real >= 0.5 else None, stage):
+    found = Search(nuclei, models, stage, np.random.default_rng(seed)).explain(HANDS[mirror])
+    if reason := outside(target, count, found.fits[0].template.index if found else None, stage):
         return Failure(reason)
-    if real < 0.5:
+    if not found:
         return Failure(UNLIKE + (" Or try --mirror auto." if mirror != "auto" else ""))
 
-    shape = count, len(target.lineage.cells)
+    best, shape = found.fits[0], (count, len(target.lineage.cells))
     each = [
         sparse.csr_array((own.data, fit.template.cell[own.indices], own.indptr), shape)
         for fit, own in zip(found.fits, found.chances, strict=True)
     ]
-    chances = sum(real * weight * own for weight, own in zip(found.weights, each, strict=True))
+    chances = sum(found.real * weight * own for weight, own in zip(found.weights, each, strict=True))
     # The likeliest pose names all the nuclei: a patchwork of rival poses would be no embryo.
     cell, index = consistent(each[0], target.lineage.cells.subtree_end), best.template.index
     rows = np.flatnonzero(cell >= 0)

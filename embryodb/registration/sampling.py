@@ -26,7 +26,6 @@ TAIL = 20  # the squared Mahalanobis distance from which errors are far commoner
 TILE = 700  # the most nuclei whose probabilities one chain gives
 REMOTE = 0.015  # a tile leaves out the cells that are proposed less often, and no kept match is so rare
 
-
 Fields = Callable[[tuple[int, ...]], Field]
 
 
@@ -133,7 +132,9 @@ def _surprise(fit: Fit, held: Floats) -> Floats:
     around = KDTree(fit.points).query(fit.points, range(2, min(13, len(held)) + 1))[1]
     regular = np.clip(1.15 / fit.quality.noise - 1.25, 0, 1.4)
     abnormal = max(0.2 - fit.gain, 0) / 2
-    return np.minimum(0.003 + 0.15 * doubt[around].mean(axis=1) + regular * doubt.mean() + abnormal, 0.35)
+    chance = np.minimum(0.003 + 0.15 * doubt[around].mean(axis=1) + regular * doubt.mean() + abnormal, 0.35)
+    chance[fit.nuclei.landmarks[:, 0]] = 0
+    return chance
 
 
 def _or_none(values: np.ndarray, value: float) -> np.ndarray:

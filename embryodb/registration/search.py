@@ -1,12 +1,12 @@
 """Find the stage and the pose: many starts get a cheap fit, and only the best get a full one."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 import numpy as np
 from scipy import sparse
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from embryodb.lineage.model import Floats
 from embryodb.registration.fitting import Fit
@@ -21,6 +21,7 @@ KEPT = 8  # the most rough fits that are carried on: four turns of a spiralian, 
 RIVALS = 4  # the most that get a full fit
 STAGE_STEP = 0.16  # between the frames that are tried first, in cell cycles
 MIRROR_ODDS = np.log(1 / 6)  # before looking
+LUCKY = 50  # with fewer nuclei, a longer search would find fits by chance
 CLEAR = 0.8  # a fit with this much gain needs little more care
 
 
@@ -45,8 +46,7 @@ class Explanations:
     fits: list[Fit]  # distinct poses, the likeliest first
     chances: list[sparse.csr_array]  # for each, the probability of each nucleus being each of its candidates
     weights: Floats  # the poses' probabilities, if the specimen is like the target at all
-    contrast: float  # by how much the best pose's gain exceeds that of a wrong one
-    lead: float  # and its log evidence that of the third best; the second may be its mirror twin
+    real: float  # the probability that it is
 
 
 @dataclass(frozen=True)
@@ -57,16 +57,28 @@ class Search:
     models: Models
     stage: float | None
     rng: np.random.Generator
+    thorough: bool = False  # more starts, slower cooling, and every rival at its best
 
-    def explain(self, hands: Iterable[int]) -> Explanations:
-        """The poses and stages that fit. A hand is 1 for the cloud as it is, and -1 for its mirror image."""
+    def explain(self, hands: Sequence[int]) -> Explanations | None:
+        """The poses and stages that fit, if any. A hand is 1 for the cloud as it is, and -1 mirrored."""
+        found = self._explained(hands)
+        if found or len(self.nuclei) < LUCKY:
+            return found
+        return replace(self, thorough=True)._explained(hands)
+
+    def _explained(self, hands: Sequence[int]) -> Explanations | None:
         root = np.sqrt(len(self.nuclei))
-        blurs = np.linspace(0.5, 0, int(np.clip(root / 6, 4, 10)))
+        steps = int(np.clip(root / 6, 4, 10))
+        blurs = np.linspace(0.7, 0, 2 * steps) if self.thorough else np.linspace(0.5, 0, steps)
         fits = self._distinct(fit.run(blurs) for hand in hands for fit in self._starts(hand))
         control, bar = fits[max(len(fits) // 2, min(KEPT, len(fits) - 1))], self._score(fits[0]) - 6 * root
         fits = [*fits[:3], *(fit for fit in fits[3:KEPT] if self._score(fit) > bar), control]
         fits = self._distinct(fit.run([0, 0], settle=1) for fit in dict.fromkeys(fits))
+        if self.thorough:
+            fits = self._distinct(self._loosened(self._staged(fit), False) for fit in fits)
         contrast, lead = fits[0].gain - control.gain, fits[0].evidence - fits[:3][-1].evidence
+        if _realness(len(self.nuclei), np.inf, contrast, lead) < 0.5:
+            return None
 
         # Evidence is noisier than the model believes, and the more so the more of it there is.
         heat = max(root / 2, 0.06 * len(self.nuclei) * max(contrast, fits[0].gain))
@@ -76,7 +88,8 @@ class Search:
         chances = dict(sampled(self._full(fit), self.rng) for fit in fits[:RIVALS])
         fits, shares = self._likely(self._distinct(chances), heat, 0)
         shares *= 1 - weights[RIVALS:].sum()
-        return Explanations(fits, [chances[fit] for fit in fits], shares, contrast, lead)
+        real = _realness(len(self.nuclei), fits[0].gain, contrast, lead)
+        return Explanations(fits, [chances[fit] for fit in fits], shares, real) if real >= 0.5 else None
 
     def _score(self, fit: Fit) -> float:
         """The log evidence, with the declared stage and the landmarks as priors."""
@@ -107,15 +120,18 @@ class Search:
         return [fits[place] for place in order], weights[order]
 
     def _starts(self, hand: int) -> list[Fit]:
-        rough = [self.models.rough(index) for index in self._stages()]
+        rough, count = (
+            [self.models.rough(index) for index in self._stages()],
+            STARTS * (1 + 2 * self.thorough),
+        )
         found = [
             (score, model, pose)
             for model in rough
-            for score, pose in starting_poses(self.nuclei.position, model.template, hand, STARTS)
+            for score, pose in starting_poses(self.nuclei.position, model.template, hand, count)
         ]
         found.sort(key=lambda start: -start[0])
         # The best are often one pose at several stages, so the rest are other poses at the best stage.
-        chosen = found[:2] + [start for start in found[2:] if start[1] is found[0][1]][: STARTS - 1]
+        chosen = found[:2] + [start for start in found[2:] if start[1] is found[0][1]][: count - 1]
         if self.stage is not None:
             declared = self.models.rough(self.models.target.nearest(self.stage))
             chosen.append(next(start for start in found if start[1] is declared))
@@ -163,6 +179,23 @@ class Search:
     def _full(self, fit: Fit) -> Fit:
         cooling = (0.2, 0) if fit.gain > CLEAR else (0.35, 0.15, 0)
         return fit.moved_to(self.models.full(fit.template.index)).run(cooling, 3)
+
+
+def _realness(count: int, gain: float, contrast: float, lead: float) -> float:
+    """The probability that a specimen and the target are alike at all.
+
+    An unrelated cloud can have some gain, above all if it is small or has the same outline, but then it fits
+    about as well in several poses. So does a symmetric embryo, but far better in those than in the rest.
+
+    Args:
+        contrast: By how much the best pose's gain exceeds that of a wrong one.
+        lead: And its log evidence that of the third best; the second may be its mirror twin.
+    """
+    root = np.sqrt(count)
+    stands_out = max(lead / root - 2 + 1.3 * min(gain, 0.3), (contrast - 0.8) * root)
+    luck = max(19 - count / 5.5, 0)  # some affine map fits any dozen points
+    leeway = np.interp(count, (30, 100), (0.22, 0.4))  # an abnormal embryo fits no better than that
+    return float(expit(3 * min(stands_out, ((gain + leeway) * count - luck) / root)))
 
 
 def _alike(one: Fit, other: Fit) -> bool:

@@ -46,9 +46,11 @@ class Model:
         """The whole (3 k, 3 k) covariance of some cells, with its joint and its own parts scaled."""
         joint, each = _covariance(self.template, cells, cells), np.arange(len(cells))
         joint *= np.float32(bend)
-        joint[each, :, each] += noise * self._alone[cells] + 1e-4 * joint[each, :, each]
+        joint[each, :, each] += noise * self._alone[cells]
         affine = self.modes[cells, :, :AFFINE].reshape(-1, AFFINE)
-        return joint.reshape(len(affine), -1) + affine @ affine.T.copy()
+        whole = joint.reshape(len(affine), -1) + affine @ affine.T.copy()
+        whole[np.diag_indices_from(whole)] *= 1 + 1e-4  # single precision must still find it definite
+        return whole
 
 
 def blocks(modes: Floats) -> Floats:
@@ -70,7 +72,9 @@ def _alone(template: Template) -> Floats:
     weight = np.exp(-((distance / template.room[:, None]) ** 2) / 1.6) * template.weight[near] + 1e-9
     weight /= weight.sum(axis=1, keepdims=True)
     deviations = template.deviations.transpose(1, 2, 0)
-    around = np.einsum("mk,mkab->mab", weight, deviations[near])
+    around = sum(
+        share[:, None, None] * deviations[other] for share, other in zip(weight.T, near.T, strict=True)
+    )
     rough = blocks(deviations - around)
     rough = (rough + np.einsum("mk,mkab->mab", weight, rough[near])) / 2
     size = np.trace(rough, axis1=1, axis2=2)[:, None, None] / (3 * room)

@@ -1,7 +1,4 @@
-"""Whether a registration holds at all, and what a user should know about it."""
-
-import numpy as np
-from scipy.special import expit
+"""Why a registration failed, and what a user should know about one that holds."""
 
 from embryodb.registration.search import Explanations
 from embryodb.registration.target import Target
@@ -9,21 +6,6 @@ from embryodb.registration.target import Target
 UNLIKE = (
     "It fits no better than an unrelated cloud would. Is it another species or stage, or badly segmented?"
 )
-
-
-def realness(found: Explanations) -> float:
-    """The probability that the specimen and the target are alike at all.
-
-    An unrelated cloud can have some gain, above all if it is small or has the same outline, but then it fits
-    about as well in several poses. So does a symmetric embryo, but far better in those than in the rest.
-    """
-    best = found.fits[0]
-    count, root = len(best.points), np.sqrt(len(best.points))
-    alone = found.lead / root - 2 + 1.3 * min(best.gain, 0.3)
-    stands_out = max(alone, (found.contrast - 0.8) * root)
-    luck = max(19 - count / 5.5, 0)  # some affine map fits any dozen points
-    leeway = np.interp(count, (30, 100), (0.22, 0.4))  # an abnormal embryo fits no better than that
-    return float(expit(3 * min(stands_out, ((best.gain + leeway) * count - luck) / root)))
 
 
 def outside(target: Target, count: int, index: int | None, stage: float | None) -> str | None:
