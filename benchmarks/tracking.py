@@ -65,7 +65,7 @@ def peers():
         if name.startswith("mouse_epidermis"):
             masks = cases.flat_masks("epidermis")
             yield ("", "**embryodb**, with masks", *total(movies, [from_masks(movies[0], masks, 0 * masks)]))
-        for tool in PEERS:
+        for tool in PEERS[:1] if name in cases.EXTRA else PEERS:
             settings = zip(*(peer_parents(tool, case) for case in movies), strict=True)
             yield (
                 "",

@@ -37,9 +37,11 @@ def descend(
         layers: The widths of a network that has no start.
     """
     centres = {name: one.mean(0).nan_to_num() for name, one in samples.items()}
+    spreads = {name: (one - centres[name]).square().mean(0).sqrt() for name, one in samples.items()}
+    # A feature that is constant here keeps its start's weights: Adam would blow its rounding errors up into others.
     scales = {
-        name: (one - centres[name]).square().mean(0).sqrt().nan_to_num() + 0.2
-        for name, one in samples.items()
+        name: torch.where((one < 1e-4) & (name in start), torch.inf, one + 0.2)
+        for name, one in spreads.items()
     }
     bases = {name: list(map(torch.from_numpy, start[name])) for name in samples if name in start}
     changes = {

@@ -52,7 +52,7 @@ class Model:
 
     def to_bytes(self) -> bytes:
         return save(
-            {name: np.ascontiguousarray(values, np.float16) for name, values in self.arrays().items()}
+            {name: np.ascontiguousarray(values, np.float32) for name, values in self.arrays().items()}
         )
 
 

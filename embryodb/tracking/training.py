@@ -23,6 +23,9 @@ from embryodb.tracking.tracker import find_tracks
 
 FEWEST = 20  # known links
 COMPLETE = 0.9  # where this share of nuclei have a known parent, the rest are known to have none
+TELLING = (
+    200  # mistakes of the built-in model at which it changes at half the rate; a few would only mislead it
+)
 RATES = {"links": 6e-4, "joint": 2e-3, "appearance": 3e-3}
 
 
@@ -69,7 +72,7 @@ def train_track(
     with new_output(out, snapshot) as staged:
         subjects = [read_subject(snapshot, name) for name in specimens or live_specimens(snapshot)]
         matched = [_matched(snapshot, *pair) for pair in zip(subjects, fragments, strict=False)]
-        lessons, pictures, links = [], [], 0
+        lessons, pictures, links, mistakes = [], [], 0, 0
         for subject in subjects:
             known = subject.known(snapshot)
             if not (pinned := known.parent >= 0).any():
@@ -81,6 +84,7 @@ def train_track(
             else:  # the tracker fills in the rest, which gives the context but is not learnt from
                 lessons.append(Lesson.of(movie, find_tracks(movie, known=known).parent, pinned))
             links += int(pinned.sum())
+            mistakes += int((find_tracks(movie).parent != known.parent)[pinned].sum())
             if masks and stored_levels(snapshot, subject.specimen) and (known.pins.after >= 0).any():
                 pictures.append((read_clouds(snapshot, subject, masks, movie), movie, known.pins))
         if links < FEWEST:
@@ -91,6 +95,7 @@ def train_track(
         if len({clouds.points.shape[2] for clouds, _, _ in pictures}) > 1:
             raise EmbryoDBError("Some of these images are flat and some are not. Name specimens of one kind.")
         start = shipped_model()
+        pace["links"] = replace(pace["links"], rate=RATES["links"] * mistakes / (mistakes + TELLING))
         model = replace(
             start,
             rounds=list(learn(lessons, start.rounds, pace["links"])),
