@@ -26,7 +26,10 @@ SPOILT = {"missing": 0.1, "spurious": 0.05}
 SURE = "Given 0.9 or more", "Of those, right"
 DAMAGE = ({}, SPOILT, {"squash": 0.2})
 BY_DAMAGE = "Specimens", "Clean", "10% missing, 5% spurious", "20% squashed", *SURE, "Failed or mirrored"
-LIBRARIES = "numpy==2.1.3", "scipy==1.14.1", "scikit-learn==1.5.2", "joblib==1.4.2", "threadpoolctl==3.5.0"
+LIBRARIES = (
+    *("numpy==2.1.3", "scipy==1.14.1", "scikit-learn==1.5.2", "joblib==1.4.2", "threadpoolctl"),
+    *("pandas==2.2.3", "python-dateutil", "pytz", "six"),
+)
 PEERS = {
     "pycpd": ("pycpd==2.0.0", "scipy"),
     "platymatch": ("--no-deps", "platymatch==0.0.3", *LIBRARIES),  # without napari and Qt

@@ -54,11 +54,7 @@ def platymatch(moving, fixed):
 
 
 if __name__ == "__main__":
-    for window in (
-        "platymatch._dock_widget",
-        "qtpy.QtWidgets",
-        "pandas",
-    ):  # only PlatyMatch's panel uses these
+    for window in ("platymatch._dock_widget", "qtpy.QtWidgets"):  # for PlatyMatch's panel alone
         sys.modules[window] = MagicMock()
     import_module(sys.argv[1])
     np.random.seed(0)  # PlatyMatch draws from the global generator

@@ -1,7 +1,7 @@
 """Find the stage and the pose: many starts get a cheap fit, and only the best get a full one."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache, lru_cache
 
 import numpy as np
@@ -21,7 +21,6 @@ KEPT = 8  # the most rough fits that are carried on: four turns of a spiralian, 
 RIVALS = 4  # the most that get a full fit
 STAGE_STEP = 0.16  # between the frames that are tried first, in cell cycles
 MIRROR_ODDS = np.log(1 / 6)  # before looking
-LUCKY = 50  # with fewer nuclei, a longer search would find fits by chance
 CLEAR = 0.8  # a fit with this much gain needs little more care
 
 
@@ -57,25 +56,15 @@ class Search:
     models: Models
     stage: float | None
     rng: np.random.Generator
-    thorough: bool = False  # more starts, slower cooling, and every rival at its best
 
-    def explain(self, hands: Sequence[int]) -> Explanations | None:
+    def explain(self, hands: Iterable[int]) -> Explanations | None:
         """The poses and stages that fit, if any. A hand is 1 for the cloud as it is, and -1 mirrored."""
-        found = self._explained(hands)
-        if found or len(self.nuclei) < LUCKY:
-            return found
-        return replace(self, thorough=True)._explained(hands)
-
-    def _explained(self, hands: Sequence[int]) -> Explanations | None:
         root = np.sqrt(len(self.nuclei))
-        steps = int(np.clip(root / 6, 4, 10))
-        blurs = np.linspace(0.7, 0, 2 * steps) if self.thorough else np.linspace(0.5, 0, steps)
+        blurs = np.linspace(0.5, 0, int(np.clip(root / 6, 4, 10)))
         fits = self._distinct(fit.run(blurs) for hand in hands for fit in self._starts(hand))
         control, bar = fits[max(len(fits) // 2, min(KEPT, len(fits) - 1))], self._score(fits[0]) - 6 * root
         fits = [*fits[:3], *(fit for fit in fits[3:KEPT] if self._score(fit) > bar), control]
         fits = self._distinct(fit.run([0, 0], settle=1) for fit in dict.fromkeys(fits))
-        if self.thorough:
-            fits = self._distinct(self._loosened(self._staged(fit), False) for fit in fits)
         contrast, lead = fits[0].gain - control.gain, fits[0].evidence - fits[:3][-1].evidence
         if _realness(len(self.nuclei), np.inf, contrast, lead) < 0.5:
             return None
@@ -120,18 +109,15 @@ class Search:
         return [fits[place] for place in order], weights[order]
 
     def _starts(self, hand: int) -> list[Fit]:
-        rough, count = (
-            [self.models.rough(index) for index in self._stages()],
-            STARTS * (1 + 2 * self.thorough),
-        )
+        rough = [self.models.rough(index) for index in self._stages()]
         found = [
             (score, model, pose)
             for model in rough
-            for score, pose in starting_poses(self.nuclei.position, model.template, hand, count)
+            for score, pose in starting_poses(self.nuclei.position, model.template, hand, STARTS)
         ]
         found.sort(key=lambda start: -start[0])
         # The best are often one pose at several stages, so the rest are other poses at the best stage.
-        chosen = found[:2] + [start for start in found[2:] if start[1] is found[0][1]][: count - 1]
+        chosen = found[:2] + [start for start in found[2:] if start[1] is found[0][1]][: STARTS - 1]
         if self.stage is not None:
             declared = self.models.rough(self.models.target.nearest(self.stage))
             chosen.append(next(start for start in found if start[1] is declared))
