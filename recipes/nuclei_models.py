@@ -29,9 +29,10 @@ Pair = tuple[np.ndarray, np.ndarray]  # pixels and labels, as Z, Y, X
 
 DESIGNS = {2: Design(2, smallest=10), 3: Design(3, widths=WIDTHS[3], smallest=20, relative=0.8)}
 SCHEDULES = {
-    2: Schedule(12000, (1, 96, 96), batch=12, stretch=0.27),
-    3: Schedule(5500, (32, 40, 40), batch=4, stretch=0.22),
+    2: Schedule(36000, (1, 96, 96), batch=12, stretch=0.27, wide=(1, 160, 160)),
+    3: Schedule(16000, (32, 40, 40), batch=4, stretch=0.22, wide=(48, 64, 64)),
 }
+CROWDS = {2: 0.4, 3: 0.6}  # an image is drawn as often as this power of its number of nuclei
 EMBRYOS = {"Emb04": "test", "Emb09": "test", "Emb06": "validation"}
 SEEDS = {"train": range(100, 124), "validation": range(200, 204), "test": range(300, 308)}
 
@@ -73,20 +74,35 @@ def empty(shape: tuple[int, int, int]) -> Iterator[Pair]:
         yield pixels, np.zeros(shape, np.int32)
 
 
+def without_specks(labels: np.ndarray) -> np.ndarray:
+    """Some volumes of `bbbc050` have labels of a few dozen voxels where there is no nucleus."""
+    return labels * (np.bincount(labels.ravel()) >= 100)[labels]
+
+
+def coarse(volumes: list[Pair]) -> list[Pair]:
+    """At twice and three times the z step."""
+    return [
+        (pixels[at::step], labels[at::step]) for pixels, labels in volumes for at, step in ((0, 2), (1, 3))
+    ]
+
+
 def examples(dimensions: int) -> list[Example]:
     mouse = list(real("bbbc050", "train"))
     if dimensions == 2:
         shares = [(0.9, real("dsb2018", "train")), (0.03, mouse), (0.05, simulated("train"))]
         shares.append((0.02, empty((1, 256, 256))))
     else:
-        coarse = [
-            (pixels[at::step], labels[at::step]) for pixels, labels in mouse for at, step in ((0, 2), (1, 3))
+        mouse = [(pixels, without_specks(labels)) for pixels, labels in mouse]
+        shares = [
+            (0.55, mouse),
+            (0.2, coarse(mouse)),
+            (0.22, simulated("train")),
+            (0.03, empty((40, 80, 80))),
         ]
-        shares = [(0.47, mouse), (0.18, coarse), (0.32, simulated("train")), (0.03, empty((40, 80, 80)))]
     made = []
     for share, source in shares:
         pairs = [(pixels, labels, diameters(labels)) for pixels, labels in source]
-        weights = np.array([(1 + len(sizes)) ** 0.4 for _, _, sizes in pairs])
+        weights = np.array([(1 + len(sizes)) ** CROWDS[dimensions] for _, _, sizes in pairs])
         for (pixels, labels, sizes), weight in zip(pairs, share * weights / weights.sum(), strict=True):
             zoom = (
                 (DESIGNS[dimensions].diameter / np.median(sizes, axis=0)) ** 0.75
@@ -105,11 +121,9 @@ def main(dimensions: int, checkpoint: Path) -> None:
         losses.append(loss)
         if step % 200 == 0:
             print(f"step {step}: loss {np.mean(losses[-200:]):.3f}", flush=True)
-    held = (
-        real("dsb2018", "validation")
-        if dimensions == 2
-        else [*real("bbbc050", "validation"), *simulated("validation")]
-    )
+    held = list(real("dsb2018" if dimensions == 2 else "bbbc050", "validation"))
+    if dimensions == 3:
+        held += [*coarse(held), *simulated("validation")]
     model, accuracy = tuned(Model.of(network), [Annotated(pixels[None], labels) for pixels, labels in held])
     (BUNDLED / f"nuclei-{dimensions}d.safetensors").write_bytes(model.to_bytes())
     print(f"{model.design}: accuracy {accuracy:.3f} on the validation images")

@@ -16,6 +16,7 @@ from embryodb.segmentation.segmenter import Labelled, Segmenter
 TRIALS: tuple[dict[str, Any], ...] = (
     {},
     {"foreground": 0.65},
+    {"foreground": 0.75},
     {"foreground": 0.35},
     {"reach": 1.5},
 )  # each on top of the best so far
