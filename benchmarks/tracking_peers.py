@@ -26,7 +26,7 @@ def _highs(costs, _, __, matrix, bounds, *___, **____):
     from scipy.optimize import milp
 
     rows = matrix.tocsr(), np.ravel(bounds), np.ravel(bounds)
-    found = milp(np.ravel(costs), integrality=1, bounds=(0, 1), constraints=rows)
+    found = milp(np.ravel(costs), integrality=1, bounds=(0, 1), constraints=rows, options={"time_limit": 60})
     return "optimal", found.x.round()
 
 

@@ -5,14 +5,14 @@ import numpy as np
 from embryodb.lineage.model import Floats, Ints
 
 
-def sums(group: Ints, values: Floats, count: int) -> Floats:
+def sums(group: Ints, values: Floats | Ints, count: int) -> Floats:
     """The sum of `values`, along their first axis, in each of `count` groups."""
     columns = values.reshape(len(values), int(np.prod(values.shape[1:]))).T
     totals = [np.bincount(group, column, count) for column in columns]
     return np.stack(totals, axis=1, dtype=float).reshape(count, *values.shape[1:])
 
 
-def means(group: Ints, values: Floats, count: int) -> Floats:
+def means(group: Ints, values: Floats | Ints, count: int) -> Floats:
     """The mean of the finite `values`, along their first axis, in each group; NaN where there is none."""
     known = np.isfinite(values)
     with np.errstate(invalid="ignore"):

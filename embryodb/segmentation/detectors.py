@@ -17,6 +17,7 @@ Clustering = Literal["greedy", "multicut", "proposals"]
 Slices = Literal["axes", "ilp"]
 
 LIMITS = {"discriminative": 1.5, "cosine": 0.7}  # between the features of one object
+CORES = {"classes": 0.2, "three-class": 0.5}  # the least share of inner; tips weigh more, and get too much
 
 
 class Found(NamedTuple):
@@ -84,7 +85,7 @@ class Learned:
         else:
             shares = softmax(outputs, axis=-1)
             score, inner = 1 - shares[..., BACKGROUND], shares[..., INNER]
-            cores = regions.label(inner > (0.85 if self.fine else 0.5), connectivity=1)
+            cores = regions.label(inner > (0.85 if self.fine else CORES[head]), connectivity=1)
             cores *= (np.bincount(cores.ravel()) >= self.design.smallest / 4)[cores]
             labels = regions.flooded(inner, cores, score > self.design.foreground)
         return Found(labels, score - self.design.foreground, score[labels > 0])

@@ -30,7 +30,7 @@ def film_nuclei(
     rng = np.random.default_rng([seed, 15])
     waves, phase = rng.normal(0, 1.5, (3, LOBES)), rng.uniform(0, 2 * np.pi, LOBES)
     lobes = rng.normal(size=(len(lineage), LOBES))
-    for row in np.flatnonzero(np.diff(lineage.cell) == 0) + 1:
+    for row in (np.flatnonzero(np.diff(lineage.cell) == 0) + 1).tolist():
         lobes[row] = memory * lobes[row - 1] + np.sqrt(1 - memory**2) * lobes[row]
     lobes *= lumpiness * np.sqrt(2 / LOBES)
     volume = np.asarray(lineage.volume) * rng.lognormal(0, flicker, len(lineage))

@@ -46,7 +46,8 @@ def make_sheet(
     tissue = np.mgrid[0:side:0.19, 0:side:0.19].reshape(2, -1).T
     window = np.moveaxis(np.mgrid[0.8 : side - 0.8 : PIXEL, 0.8 : side - 0.8 : PIXEL][::-1], 0, -1)
     site = tissue[rng.choice(len(tissue), cells, replace=False)]
-    area, power, age = rng.lognormal(0, 0.15, cells), np.zeros(cells), rng.uniform(0, 1, cells)
+    power: Floats = np.zeros(cells)
+    area, age = rng.lognormal(0, 0.15, cells), rng.uniform(0, 1, cells)
     growing, row = rng.random(cells) < 0.5, np.full(cells, -1)
     shrinking, punctual = rng.uniform(0, 0.5), rng.uniform(2, 5)
     masks, parents, count = [], [], 0
@@ -61,7 +62,8 @@ def make_sheet(
         )
         ends = rng.random(len(area)) < -np.expm1(-2 * hazard / cycle)
         source = np.repeat(np.arange(len(area)), 1 + ends * np.where(growing, 1, -1))
-        site, area, power, age, growing, row = (one[source] for one in (site, area, power, age, growing, row))
+        site, area, power = site[source], area[source], power[source]
+        age, growing, row = age[source], growing[source], row[source]
         first = np.flatnonzero(source[1:] == source[:-1])
         axis = rng.normal(size=(len(first), 2))
         axis *= 0.4 * np.sqrt(area[first, None]) / np.linalg.norm(axis, axis=1, keepdims=True)

@@ -88,7 +88,7 @@ def _cut(masks: Image, fusions: Fusions, names: Ints, highest: int) -> Image:
         some = np.flatnonzero(names[0] == frame)
         voxels = np.argwhere(np.isin(labels, names[1, some]))
         owner = labels[tuple(voxels.T)]
-        for label, which in enumerate(some, highest + 1):
+        for label, which in enumerate(some.tolist(), highest + 1):
             own = voxels[owner == names[1, which]]
             points = ((own + [along.start for along in box]) * masks.spacing)[:, ::-1]
             labels[tuple(own[fusions.is_second(which, points[:, :dimensions])].T)] = label

@@ -14,8 +14,9 @@ from embryodb.registration.published.graphs import FEATURES, KNOTS, Graph, graph
 
 WIDTH = 32
 COLOURS = 16  # random values on each node, which agreeing neighbourhoods pass on alike
-CANDIDATES = 12
-ROUNDS = 40
+CANDIDATES = 20
+ROUNDS, SETTLING = 40, 10  # of consensus, and how many of them are left out of the average
+MEMORY = 0.9  # the share of earlier rounds' verdicts that is kept, so that a wrong match can be undone
 
 
 class SplineConv(nn.Module):
@@ -56,17 +57,15 @@ class Network(nn.Module):
     def embedding(self, graph: Graph) -> Tensor:
         return 3 * self.embed(self.read(graph.features), graph)
 
-    def consensus(
-        self, ours: Graph, theirs: Graph, near: Tensor, score: Tensor, rounds: int, rng: torch.Generator
+    def agreement(
+        self, ours: Graph, theirs: Graph, near: Tensor, shares: Tensor, rng: torch.Generator
     ) -> Tensor:
-        """Improve the scores of the candidates `near`, which are (n, k) nodes of `theirs`."""
-        for _ in range(rounds):
-            colour = torch.randn(len(near), COLOURS, generator=rng)
-            sent = (score.softmax(dim=1)[..., None] * colour[:, None]).flatten(0, 1)
-            received = torch.zeros(len(theirs.features), COLOURS).index_add(0, near.flatten(), sent)
-            difference = self.spread(colour, ours)[:, None] - _rows(self.spread(received, theirs), near)
-            score = score + self.judge(difference.square())[..., 0]
-        return score
+        """What one round adds to the scores of the candidates `near`, which are (n, k) nodes of `theirs`."""
+        colour = torch.randn(len(near), COLOURS, generator=rng)
+        sent = (shares[..., None] * colour[:, None]).flatten(0, 1)
+        received = torch.zeros(len(theirs.features), COLOURS).index_add(0, near.flatten(), sent)
+        difference = self.spread(colour, ours)[:, None] - _rows(self.spread(received, theirs), near)
+        return self.judge(difference.square())[..., 0]
 
     @torch.no_grad()
     def candidates(
@@ -77,8 +76,13 @@ class Network(nn.Module):
         there, most = self.embedding(theirs), min(CANDIDATES, len(fixed))
         blocks = [likeness(block, there).topk(most) for block in self.embedding(ours).split(1024)]
         score, near = map(torch.cat, zip(*blocks, strict=True))
-        score = self.consensus(ours, theirs, near, score, ROUNDS, torch.Generator().manual_seed(seed))
-        probability, order = score.double().softmax(dim=1).sort(descending=True)
+        verdict, total = torch.zeros_like(score), torch.zeros_like(score)
+        rng = torch.Generator().manual_seed(seed)
+        for turn in range(ROUNDS):
+            shares = _balanced(((score + verdict) / 2).softmax(dim=1), near, len(fixed))
+            verdict = MEMORY * verdict + self.agreement(ours, theirs, near, shares, rng)
+            total += shares * (turn >= SETTLING)
+        probability, order = (total.double() / (ROUNDS - SETTLING)).sort(descending=True)
         return near.gather(1, order).numpy(), probability.numpy()
 
 
@@ -98,6 +102,14 @@ def load_network(model: Path) -> Network:
     if not all(weights.isfinite().all() for weights in network.parameters()):
         raise EmbryoDBError(f"{model} has weights that are not numbers. Train it again.")
     return network
+
+
+def _balanced(shares: Tensor, near: Tensor, count: int) -> Tensor:
+    """Sinkhorn's scaling, so that each of `count` nodes is claimed about once."""
+    for _ in range(10):
+        shares = shares / torch.full((count,), 0.01).index_add(0, near.flatten(), shares.flatten())[near]
+        shares /= shares.sum(dim=1, keepdim=True)
+    return shares
 
 
 def _rows(values: Tensor, index: Tensor) -> Tensor:

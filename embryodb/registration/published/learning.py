@@ -10,11 +10,11 @@ from torch.nn.functional import cross_entropy
 from embryodb.geometry import smooth_field
 from embryodb.lineage.model import Floats, Ints
 from embryodb.registration.published.clouds import FEWEST, Cloud
-from embryodb.registration.published.dgmc import CANDIDATES, Network, likeness
+from embryodb.registration.published.dgmc import Network, likeness
 from embryodb.registration.published.graphs import graph_of
 
 LARGEST = 1200  # nuclei in a training pair
-TRAINING_ROUNDS = 4
+CANDIDATES, ROUNDS = 12, 4  # of consensus; fewer than in use
 
 
 def warped_copy(cloud: Cloud, rng: np.random.Generator) -> tuple[Cloud, Ints]:
@@ -44,9 +44,10 @@ def learn(clouds: Sequence[Cloud], steps: int, seed: int) -> Network:
         ours, theirs, truth = graph_of(moving), graph_of(fixed), torch.from_numpy(source)
         first = likeness(network.embedding(ours), network.embedding(theirs))
         score, near = first.topk(min(CANDIDATES, len(fixed)))
-        last = network.consensus(ours, theirs, near, score, TRAINING_ROUNDS, colours)
+        for _ in range(ROUNDS):
+            score = score + network.agreement(ours, theirs, near, score.softmax(dim=1), colours)
         right = near == truth[:, None]
-        loss = cross_entropy(first, truth, ignore_index=-1) + cross_entropy(last, right.float())
+        loss = cross_entropy(first, truth, ignore_index=-1) + cross_entropy(score, right.float())
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)

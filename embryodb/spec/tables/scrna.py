@@ -84,7 +84,12 @@ SCRNA_COUPLING = Table(
         TIME,
         CELL,
         NUCLEUS,
-        Column("support", "FLOAT", "Near 0 if it is unlike any sequenced cell, or in doubt.", bounds=UNIT_INTERVAL),
+        Column(
+            "support",
+            "FLOAT",
+            "Near 0 if it is unlike any sequenced cell, or in doubt.",
+            bounds=UNIT_INTERVAL,
+        ),
         Column("profiles", "INTEGER[]", "Their numbers, from 1."),
         Column("weights", "FLOAT[]", "The share of each."),
     ),
