@@ -33,9 +33,7 @@ def find_fusions(around: Surroundings, chosen: Ints, fixed: np.ndarray) -> Fusio
     ways = [way for steps in range(1, LONGEST + 1) for way in (steps, -steps)]
     pairs = np.array([_pairs(around, chosen, way) for way in ways])
     seen = pairs[:, 0] >= 0
-    fused = np.flatnonzero(
-        seen[::2].any(axis=0) & (seen[1::2].any(axis=0) | (step == step[-1])) & ~fixed[chosen]
-    )
+    fused = np.flatnonzero(seen[::2].any(axis=0) & seen[1::2].any(axis=0) & ~fixed[chosen])
     one, other = (shapes[side] for side in pairs[seen[:, fused].argmax(axis=0), :, fused].T)
     shift = shapes.position[fused] - (one + other).position
     return Fusions(chosen[fused], (one.moved(shift), other.moved(shift)))
