@@ -50,6 +50,16 @@ class Case:
         thinned = self.keep(np.flatnonzero(self.frame % stride == phase))
         return replace(thinned, frame=thinned.frame // stride)
 
+    def lapsed(self, count: int, seed: int = 0) -> "Case":
+        """Lose so many cells from sight for 3 to 8 frames, as often in a sparse frame as in a full one."""
+        rng, chance = np.random.default_rng(seed), 1 / np.bincount(self.frame)[self.frame]
+        lost, seen = rng.choice(len(chance), count, p=chance / chance.sum()), np.ones(len(chance), bool)
+        for frames in range(8):
+            seen[lost] = False
+            lost = self.parent[lost[(frames < 2) | (rng.random(len(lost)) < 0.7)]]
+            lost = lost[lost >= 0]
+        return self.keep(np.flatnonzero(seen))
+
     def spoilt(self, missing: float, spurious: float, seed: int = 0, near: float = 0.5) -> "Case":
         """Drop nuclei and add false ones: the share `near` beside real ones, the rest anywhere in their box."""
         rng = np.random.default_rng(seed)

@@ -35,6 +35,8 @@ def varied(
         case = case.during(case.frame[max(ending - most, 0)], last + 1)
     if rng.random() < 0.5:
         case = case.spoilt(*np.exp(rng.uniform(-5.3, -2.8, 2)) * (1, 0.6), rng.integers(2**31), rng.random())
+    if rng.random() < 0.6:
+        case = case.lapsed(rng.integers(1, 16), rng.integers(2**31))
     flat = np.ptp(case.position, axis=0) > 0
     turn = np.eye(3) if not flat.all() or rng.random() < 0.5 else Rotation.random(None, rng).as_matrix()
     position = case.position @ turn * np.exp(rng.normal(0, 0.12, 3))
@@ -72,7 +74,7 @@ def real(rng: np.random.Generator) -> Iterator[Lesson]:
         )
     for at in range(9):
         yield varied(squirts[at % len(squirts)], rng, (1, 2, 3, 5, 7))
-    for _ in range(12):
+    for _ in range(16):
         yield varied(flat_movie("cancer").during(0, LEARNT_FRAMES["cancer"]), rng, (1, 2, 3, 4, 5, 5, 7))
     skin, masks = flat_movie("epidermis").during(0, LEARNT_FRAMES["epidermis"]), flat_masks("epidermis")
     for _ in range(8):
@@ -96,13 +98,13 @@ def simulated(rng: np.random.Generator) -> Iterator[Lesson]:
         colony = make_colony(1000 + at, cells=150, cycle=rng.uniform(4, 14), longest=rng.uniform(4, 7))
         case = case_of(colony.lineage, volume=True)
         yield packed(case, colony.masks(6), rng, 1 / 6) if at % 2 else varied(case, rng)
-    for at in range(40):
+    for at in range(90):
         sheet = make_sheet(
             1000 + at,
             cells=int(rng.integers(200, 450)),
             frames=8,
             cycle=rng.uniform(4, 10),
-            waves=rng.uniform(0, 0.7),
+            waves=rng.uniform(0, 0.9),
             jostle=rng.uniform(0.02, 0.1),
             flicker=rng.uniform(0.03, 0.22),
             warp=rng.uniform(0, 0.2),
@@ -120,7 +122,7 @@ def pace(epochs: int, rate: float) -> Pace:
 
 def rounds() -> list[Round]:
     rng = np.random.default_rng(0)
-    return list(learn([*real(rng), *simulated(rng)], (), pace(7, 3e-3)))
+    return list(learn([*real(rng), *simulated(rng)], (), pace(12, 3e-3)))
 
 
 def joint() -> Round:

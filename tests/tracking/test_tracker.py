@@ -40,6 +40,15 @@ def test_gaps_are_bridged_and_false_nuclei_left_alone(case):
     assert (spoilt.frame - spoilt.frame[found])[found >= 0].max() == 1
 
 
+def test_a_cell_lost_for_longer_than_the_gap_seldom_takes_a_stranger_for_sure(case):
+    strangers = 0
+    for seed in range(12):
+        lapsed = case.lapsed(1, seed)
+        found = tracks(lapsed)
+        strangers += np.count_nonzero((found.parent != lapsed.parent) & (found.probability > 0.9))
+    assert strangers <= 2
+
+
 def test_absurd_pins_and_bans_hold(case, rng):
     pins, targets = (
         np.full(len(case.frame), -1),
