@@ -1,4 +1,4 @@
-"""Train the model that ships with `track`, in about 8 CPU minutes: python -m recipes.tracking_model."""
+"""Train the model that ships with `track`, in about 12 CPU minutes: python -m recipes.tracking_model."""
 
 import logging
 from collections.abc import Iterator
@@ -47,15 +47,18 @@ def varied(
     volume = None
     if case.volume is not None and rng.random() < 0.7:
         volume = case.volume * rng.lognormal(0, rng.choice([0, 0, 0.03, 0.1, 0.3]), len(case.frame))
+        volume *= np.exp(-rng.uniform(0, rng.choice([0, 6]), len(volume)) * (case.row < 0))  # specks
     return Lesson.of(make_movie(case.frame, position, volume), case.parent)
 
 
 def packed(case: Case, masks: np.ndarray, rng: np.random.Generator, voxel: float = 1) -> Lesson:
     """With the overlaps of its masks, whose labels are source rows plus one. Some frames or masks may be lost."""
-    if rng.random() < 0.25:
-        return varied(case, rng)
-    frames = np.flatnonzero(rng.random(case.frame.max() + 1) > rng.choice([0, 0.15]))
-    case = case.keep(np.flatnonzero(np.isin(case.frame, frames)))
+    kept = rng.random(case.frame.max() + 1) > rng.choice([0, 0.15, 0.35])
+    kept[[0, -1]] = True
+    frames = np.flatnonzero(kept)
+    case = case.keep(np.flatnonzero(kept[case.frame]))
+    if rng.random() < 0.3:
+        return varied(replace(case, frame=np.searchsorted(frames, case.frame)), rng)
     if rng.random() < 0.25:
         case = case.spoilt(rng.uniform(0, 0.03), 0, rng.integers(2**31))
     label = np.zeros(max(masks.max(), case.row.max() + 1) + 1, int)
@@ -77,7 +80,7 @@ def real(rng: np.random.Generator) -> Iterator[Lesson]:
     for _ in range(16):
         yield varied(flat_movie("cancer").during(0, LEARNT_FRAMES["cancer"]), rng, (1, 2, 3, 4, 5, 5, 7))
     skin, masks = flat_movie("epidermis").during(0, LEARNT_FRAMES["epidermis"]), flat_masks("epidermis")
-    for _ in range(8):
+    for _ in range(10):
         yield packed(skin, masks, rng)
 
 
@@ -122,7 +125,7 @@ def pace(epochs: int, rate: float) -> Pace:
 
 def rounds() -> list[Round]:
     rng = np.random.default_rng(0)
-    return list(learn([*real(rng), *simulated(rng)], (), pace(12, 3e-3)))
+    return list(learn([*real(rng), *simulated(rng)], (), pace(8, 3e-3)))
 
 
 def joint() -> Round:

@@ -40,14 +40,24 @@ class Context:
         self.goes = guess.onward(self.came)
         self.came_earlier, self.goes_later = at(self.came, guess.before), at(self.goes, guess.after)
 
+        # Growth and its noise are by step, as both change with the interval and with how many cells come and go.
         self.sized = np.isfinite(movie.size)
         self.size = np.nan_to_num(movie.size)
-        growing = (guess.before >= 0) & self.sized & self.sized[guess.before]
-        grew = (self.size - self.size[guess.before]) * growing
-        self.growth = _typical(grew, growing, 0.0)
-        self.size_noise = _typical(np.abs(grew - self.growth), growing, 0.1) + 0.01
-        self.grew = (grew - self.growth) * growing
-        self.grows = at(self.grew, guess.after)
+        growing = (guess.after >= 0) & self.sized & self.sized[guess.after]
+        grows = (self.size[guess.after] - self.size) * growing
+        usual = _typical(grows, growing, 0.0)
+        wild = 4 * _typical(np.abs(grows - usual), growing, 0.1)
+        self.growth = movie.lately(grows.clip(usual - wild, usual + wild), growing, 0.2, 20)[movie.step]
+        self.grows = (grows - self.growth) * growing
+        self.grew = at(self.grows, guess.before)
+        self.size_noise = movie.lately(np.abs(self.grows).clip(max=wild), growing, 0.2, 20)[movie.step] + 0.01
+
+    @cached_property
+    def relative_size(self) -> Floats:
+        """Against the neighbours' mean volume, which a speck among them hardly changes."""
+        usual = _typical(self.size, self.sized, 0.0)
+        volume = np.exp((self.size - usual) * self.sized)
+        return np.log(volume / self.movie.around(volume, self.sized, volume, pull=0.01)).clip(-2) * self.sized
 
     @cached_property
     def swelling(self) -> Floats:
@@ -72,7 +82,7 @@ class Context:
         movie, one = self.movie, np.flatnonzero(self.guess.sister >= 0)
         other, mother = self.guess.sister[one], self.guess.parent[one]
         apart = length(movie.position[:, one] - movie.position[:, other]) / movie.spacing[mother]
-        gain = np.logaddexp(self.size[one], self.size[other]) - self.size[mother]
+        gain = np.logaddexp(self.size[one], self.size[other]) - self.size[mother] - self.growth[mother]
         sized = self.sized[one] & self.sized[other] & self.sized[mother]
         return _typical(np.log(apart + 0.05), apart >= 0, -0.2), _typical(gain, sized, 0.0)
 
@@ -162,7 +172,7 @@ class Context:
         speed, index = length(stray), np.arange(len(movie))
         total, seen = np.zeros_like(speed), np.ones_like(speed)
         size, sizes = np.zeros_like(speed), np.full_like(speed, 1e-6)
-        relative = (self.size - movie.around(self.size, self.sized, self.size, pull=0.01)) * self.sized
+        relative = self.relative_size
         for far in range(4):
             size, sizes = size + 0.6**far * at(relative, index), sizes + 0.6**far * (index >= 0)
             total, seen = total + at(speed, index), seen + (at(speed, index) > 0)
@@ -178,7 +188,7 @@ class Context:
             relative,
             size / sizes,
             np.arcsinh(growth / self.size_noise),
-            (self.size - self.size[end]) * (self.sized & self.sized[end]),
+            (self.size - self.size[end]).clip(-2, 2) * (self.sized & self.sized[end]),
         ]
 
 

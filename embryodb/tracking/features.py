@@ -38,7 +38,7 @@ def of_links(context: Context, source: Ints, target: Ints, *rivalry: Floats) -> 
     """The few numbers that a quick look at every link needs."""
     movie, guess = context.movie, context.guess
     sized = context.sized[source] & context.sized[target]
-    grew = (context.size[target] - context.size[source]) * sized
+    grew = (context.size[target] - context.size[source] - context.growth[source]) * sized
     span = movie.step[target] - movie.step[source]
     own = stacked(
         len(source),
@@ -60,7 +60,7 @@ def of_links(context: Context, source: Ints, target: Ints, *rivalry: Floats) -> 
         np.nan_to_num(np.log(context.age[source]) - context.cycle[source]).clip(-2, 1),
         movie.room[0, target],
         grew.clip(-1.5, 1.5),
-        np.log(np.abs(grew) / context.size_noise + 0.5) * sized,
+        np.log(np.abs(grew) / context.size_noise[source] + 0.5) * sized,
     )
     return np.hstack([own, context.setting.take(source, axis=0)])
 
@@ -69,7 +69,7 @@ def of_moves(context: Context, source: Ints, target: Ints) -> Floats:
     movie = context.movie
     span, whole_life = movie.step[target] - movie.step[source], context.age[source] + context.left[target]
     sized = context.sized[source] & context.sized[target]
-    grew = (context.size[target] - context.size[source] - span * context.growth) * sized
+    grew = (context.size[target] - context.size[source] - span * context.growth[source]) * sized
     course = _course(
         context, source, movie.position.take(target, axis=1), span, context.goes.take(target, axis=1)
     )
@@ -122,6 +122,7 @@ def of_divisions(context: Context, mother: Ints, one: Ints, other: Ints) -> Floa
     gain = (np.logaddexp(context.size[near], context.size[far]) - context.size[mother]) * sized
     share = np.exp(context.size[far] - context.size[mother] - gain) * sized + 0.5 * ~sized
     usual_apart, usual_gain = context.usual_division
+    gain -= context.growth[mother] * sized
     own = stacked(
         len(mother),
         *course,
@@ -210,7 +211,10 @@ def _course(
 def _size_change(context: Context, grew: Floats, source: Ints, grows: Floats) -> list[Floats]:
     """A change in volume, alone and with its neighbours in time: one bad outline comes back in the next."""
     changes = grew, grew + context.grew[source], grew + grows, grew - context.swelling[source]
-    return [np.log(np.abs(change) / context.size_noise + 0.5) * context.sized[source] for change in changes]
+    return [
+        np.log(np.abs(change) / context.size_noise[source] + 0.5) * context.sized[source]
+        for change in changes
+    ]
 
 
 def _handed_on(movie: Movie, source: Ints, target: Ints) -> list[Floats]:

@@ -146,7 +146,7 @@ class Movie:
         )
         return ((total + pull * otherwise) / (say.sum(axis=0) + pull)).astype(np.float32)
 
-    def lately(self, values: np.ndarray, weight: Floats, reach: float, pull: float = 2) -> Floats:
+    def lately(self, values: np.ndarray, weight: np.ndarray, reach: float, pull: float = 2) -> Floats:
         """The weighted mean of values in the steps around each step, pulled to that of the whole movie."""
         total, mass = sums(self.step, np.stack([values * weight, weight]), self.steps)
         half = min(int(4 * reach), self.steps)
