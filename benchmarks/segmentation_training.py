@@ -21,7 +21,14 @@ from embryodb.segmentation.scoring import accuracy, tally
 from embryodb.segmentation.segmenter import Segmenter
 from recipes.nuclei_models import DESIGNS, examples, real
 
-ROD_STEPS = 400
+ROD_RUNS = [  # head, start and the number of seeds
+    ("three-class", "random", 2),
+    ("three-class", "bundled", 3),
+    ("classes", "bundled", 3),
+    ("spatial", "bundled", 1),
+    ("discriminative", "bundled", 1),
+    ("cosine", "bundled", 1),
+]
 BACKBONE_SECONDS = 20
 
 
@@ -41,21 +48,26 @@ def rod_parts(name):
     return ([(pixels[side], labels[side]) for pixels, labels in halves] for side in (0, 1))
 
 
+def rod_scores(name, **options):
+    """Errors at IoU 0.5 and 0.7, and the accuracies."""
+    training, test = rod_parts(name)
+    segmenter = Segmenter(Learned(learn_segmentation(*zip(*training, strict=True), **options).model))
+    found = [(truth, label_array(segmenter, pixels[None, None]).labels[0]) for pixels, truth in test]
+    errors = sum(tally(*pair, (0.5, 0.7))[1] for pair in found)
+    return errors, np.mean([accuracy(*pair, (0.5, 0.7)) for pair in found], axis=0)
+
+
 def rods():
     yield "Data", "Cells", "Head", "Start", "Errors at IoU 0.5", "At 0.7", "Accuracy at 0.5", "At 0.7"
-    runs = [("three-class", True), ("three-class", False), ("spatial", False), ("classes", False)]
     for name in ("ecoli_dense", "ecoli_colony"):
-        training, test = rod_parts(name)
-        cells = sum(len(np.unique(labels)) - 1 for _, labels in test)
-        for head, scratch in [*runs, ("discriminative", False), ("cosine", False)]:
-            trained = learn_segmentation(
-                *zip(*training, strict=True), head=head, steps=ROD_STEPS, scratch=scratch
-            )
-            segmenter = Segmenter(Learned(trained.model))
-            found = [(truth, label_array(segmenter, pixels[None, None]).labels[0]) for pixels, truth in test]
-            errors = sum(tally(*pair, (0.5, 0.7))[1] for pair in found)
-            scores = np.mean([accuracy(*pair, (0.5, 0.7)) for pair in found], axis=0)
-            yield f"`{name}`", cells, head, "random" if scratch else "bundled", *errors, *scores
+        cells = sum(len(np.unique(labels)) - 1 for _, labels in list(rod_parts(name))[1])
+        for head, start, seeds in ROD_RUNS:
+            runs = [
+                rod_scores(name, head=head, scratch=start == "random", seed=seed) for seed in range(seeds)
+            ]
+            errors, scores = np.array(runs).transpose(1, 2, 0)
+            counts = (", ".join(f"{one:.0f}" for one in row) for row in errors)
+            yield f"`{name}`", cells, head, start, *counts, *scores.mean(axis=1)
 
 
 class Branched(torch.nn.Module):

@@ -114,6 +114,16 @@ def test_only_what_a_change_affects_is_redone(study, change, redone):
     assert embryodb.run(study).done == {}
 
 
+def test_a_changed_control_redoes_its_gene(study):
+    blank = shutil.copy(study.parent / "stain1.csv", study.parent / "blank.csv")
+    entry = '[[specimen]]\nfile = "blank.csv"\nfixed = true\ngene = "gene1"\n[express]\ncontrol = "blank"'
+    study.write_text(f"{STUDY}\n{entry}")
+    assert not embryodb.run(study).failed
+    assert rows(study.with_suffix(".atlas"), "FROM expression_sources WHERE source = 'blank'") == []
+    drop_last_row(blank)
+    assert sorted(embryodb.run(study).done) == ["express gene1", "import blank", "register blank"]
+
+
 def test_curation_is_applied_before_the_stage_that_uses_it(study):
     (study.parent / "states.csv").write_text("cell,gene,state\nF01,gene1,on")
     edit(study, "[import]", '[[curate]]\nspecimen = "canonical"\nstates = "states.csv"\n[import]')

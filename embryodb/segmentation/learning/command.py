@@ -62,7 +62,7 @@ def train_segment(
         specimens: Whose masks to learn from. By default all that were imported.
         out: A new file for the model, in the safetensors format.
         head: What the network predicts: offsets to each object's centre, classes of pixels, or features.
-            By default that of --start; else `classes` for rods, and `spatial` for rounder objects.
+            By default that of --start; else `three-class` for rods, and `spatial` for rounder objects.
         steps: How many batches of crops to learn from.
         start: A model to fine-tune. By default the bundled one.
         scratch: Start from random weights.

@@ -112,7 +112,9 @@ def train(
     first = None if scratch else Model.read(Path(start)) if start else Model.bundled(d)
     if first and first.design.dimensions != d:
         raise EmbryoDBError(f"{start} is a {first.design.dimensions}D model, but this one will be {d}D.")
-    head = head or (first.design.head if first and start else "classes" if are_rods(images) else "spatial")
+    head = head or (
+        first.design.head if first and start else "three-class" if are_rods(images) else "spatial"
+    )
     training, validation = held_out(images, seed)
     validation = validation[:MOST_VALIDATED]
     design = replace(
