@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from embryodb import arrays
 from embryodb.lineage.model import Floats, Ints
 
 NEIGHBOURS = 8
@@ -22,8 +23,7 @@ def dot(a: Floats, b: Floats) -> Floats:
 
 def sums(group: Ints, values: Floats, groups: int) -> Floats:
     """The sums of the last axis, by group."""
-    found = [np.bincount(group, row, groups) for row in values.reshape(-1, len(group))] if len(group) else []
-    return np.reshape(found or np.zeros((*values.shape[:-1], groups)), (*values.shape[:-1], groups))
+    return np.ascontiguousarray(arrays.sums(group, values.T, groups).T)
 
 
 class Finder:
