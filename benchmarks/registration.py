@@ -77,6 +77,10 @@ def mean_share(scored):
     return float(np.mean([one.share for one in scored]))
 
 
+def median_share(scored):
+    return float(np.median([one.share for one in scored]))
+
+
 def summary(stages):
     everything = [one for stage in stages for one in stage]
     wrong = sum(one.outcome.status != "ok" or one.outcome.mirrored for one in everything)
@@ -112,6 +116,11 @@ def by_peer(peer, pairs):
 def worms():
     yield "Onto", *(f"{count} cells" for count in STAGES), *SURE, "Failed or mirrored"
     yield "A canonical embryo of 20", *summary([onto_canonical(count) for count in STAGES])
+    yield (
+        "The same, the median specimen",
+        *(median_share(onto_canonical(count)) for count in STAGES),
+        *[""] * 3,
+    )
     for label, disguises in (("10% missing, 5% spurious", SPOILT), ("20% squashed", {"squash": 0.2})):
         yield f"The same, {label}", *summary([onto_canonical(count, **disguises) for count in STAGES])
     folder = data("lineage")
@@ -125,6 +134,7 @@ def worms():
         stages = [registered(worm_atlas(), stills(embryos, count), "canonical") for count in STAGES]
         yield f"The same, from {lab}", *summary(stages)
     yield "One live embryo", *summary([onto_live(count) for count in STAGES])
+    yield "The same, the median specimen", *(median_share(onto_live(count)) for count in STAGES), *[""] * 3
     yield (
         "One live embryo, by pycpd (the first 10)",
         *(by_peer("pycpd", live_pairs(count)[:10])[0] for count in STAGES),
