@@ -75,7 +75,7 @@ def test_sizes():
     points = np.random.default_rng(0).normal(size=(30, 3))
     assert geometry.spacing_of(points, 3) == pytest.approx(np.median(np.sort(cdist(points, points))[:, 3]))
     assert np.isnan([geometry.spacing_of(points[:1]), geometry.spacing_of(0 * points)]).all()
-    assert geometry.radius_of(36 * np.pi) == geometry.radius_of(9 * np.pi, flat=True) == pytest.approx(3)
+    assert [geometry.radius_of(36 * np.pi), geometry.radius_of(9 * np.pi, flat=True)] == pytest.approx([3, 3])
 
 
 def test_rotations():

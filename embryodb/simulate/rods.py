@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from embryodb.lineage import Lineage, build_lineage
 from embryodb.lineage.model import Floats, Ints
 
-PUSHES = 12  # a frame
+PUSHES = 36  # a frame; fewer and longer ones throw rods across each other
 
 
 @dataclass(frozen=True)
@@ -90,5 +90,5 @@ def _push(centre: Floats, angle: Floats, length: Floats) -> tuple[np.ndarray, np
     force = apart * (1 / (np.linalg.norm(apart, axis=1, keepdims=True) + 1e-9) - 1)
     torque = (arm[bead, 0] * force[:, 1] - arm[bead, 1] * force[:, 0]) * 8 / length[rod[bead]] ** 2
     x, y, turn = (np.bincount(rod[bead], one, len(length)) for one in (*force.T, torque))
-    ease = 1.5 / (2 + 0.25 * np.bincount(rod[bead], minlength=len(length)))
+    ease = 1 / (2 + 0.25 * np.bincount(rod[bead], minlength=len(length)))
     return centre + ease[:, None] * np.column_stack([x, y]), angle + ease * turn

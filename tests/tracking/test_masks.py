@@ -53,11 +53,13 @@ def true_links(colony):
     return {row + 1: int(parent) + 1 for row, parent in enumerate(colony.lineage.predecessor) if parent >= 0}
 
 
-def test_rods_are_drawn_where_they_are_and_barely_overlap(colony):
+@pytest.mark.parametrize("seed", range(4))
+def test_rods_are_drawn_where_they_are_and_barely_overlap(seed):
+    colony = make_colony(seed, cells=20, cycle=8)
     lineage, found = colony.lineage, measure_labels(colony.masks(10)[-1], voxel_size=(1, 0.1, 0.1))
     last = lineage.rows_at(lineage.frames[-1])
     assert (found.label == last + 1).all()
-    assert found.volume == pytest.approx(lineage.volume[last], rel=0.15)
+    assert found.volume == pytest.approx(lineage.volume[last], rel=0.1)
     assert np.ptp(found.position - lineage.position[last], axis=0).max() < 0.3
 
 
@@ -78,7 +80,8 @@ def test_mending_joins_fragments_into_labels(atlas, masks, tmp_path):
     )
     (names := tmp_path / "names.csv").write_text(f"source_id,name\n{last}:{cut[1]},mine")
     embryodb.curate(atlas, "pieces", names=names)
-    extra, outcome = len(before) - whole.max(), embryodb.track(atlas, "pieces", mend=True).outcomes["pieces"]
+    extra = len(before) - int(whole.max())
+    outcome = embryodb.track(atlas, "pieces", mend=True).outcomes["pieces"]
     assert abs(outcome.joined - extra) < 0.15 * extra
     after = dict(rows(atlas, query))
     assert after.items() <= before.items() and f"{last}:{cut[1]}" in after
