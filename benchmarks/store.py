@@ -98,7 +98,7 @@ def speed_queries():
         scans = (duckdb.read_parquet(file).filter("frame = 100").select("x, y, z") for file in files)
         yield (
             "DuckDB alone, the positions of one frame",
-            *(1000 * fastest(lambda s=scan: s.execute().fetchall()) for scan in scans),
+            *(1000 * fastest(scan.fetchall) for scan in scans),
         )
         commands = {
             "`python -c 'import duckdb, pyarrow'`": lambda _: (
