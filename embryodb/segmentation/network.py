@@ -8,7 +8,18 @@ from torch.nn import functional
 
 from embryodb.segmentation.design import Design
 
-CONVOLUTIONS = {2: nn.Conv2d, 3: nn.Conv3d}
+
+class Conv3d(nn.Conv3d):
+    """Asks for oneDNN. Left to choose, torch gives one small float32 volume to a kernel five times as slow."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training or input.type() != "torch.FloatTensor" or not torch.backends.mkldnn.is_available():
+            return super().forward(input)
+        geometry = self.padding, self.stride, self.dilation, self.groups
+        return torch.ops.aten.mkldnn_convolution(input, self.weight, self.bias, *geometry)
+
+
+CONVOLUTIONS = {2: nn.Conv2d, 3: Conv3d}
 NORMS = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 LAYOUTS = {2: torch.channels_last, 3: torch.channels_last_3d}
 

@@ -26,12 +26,20 @@ torch = pytest.importorskip("torch")
 
 from embryodb.segmentation.learning import loop, losses, training  # noqa: E402
 from embryodb.segmentation.model import BUNDLED, Model  # noqa: E402
-from embryodb.segmentation.network import Network  # noqa: E402
+from embryodb.segmentation.network import Conv3d, Network  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(training, "BATCH_PIXELS", {2: 1, 3: 1})
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (3, 1), (3, 2), (4, 2)])
+def test_a_volume_is_convolved_as_torch_would(kernel, stride):
+    torch.manual_seed(0)
+    layer, volume = Conv3d(3, 5, kernel, stride, (kernel - 1) // 2).eval(), torch.randn(1, 3, 6, 9, 8)
+    for given in (volume, volume.contiguous(memory_format=torch.channels_last_3d)):
+        torch.testing.assert_close(layer(given), torch.nn.Conv3d.forward(layer, given))
 
 
 def test_the_medoid_is_nearly_the_best_point_even_of_a_horseshoe():
