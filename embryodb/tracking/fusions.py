@@ -29,7 +29,7 @@ class Fusions:
 
 def find_fusions(around: Surroundings, chosen: Ints, fixed: np.ndarray) -> Fusions:
     """Among the `chosen` candidates, which tile the movie, less those that are `fixed`."""
-    shapes, step = around.fragments.shapes[chosen], around.fragments.step[chosen]
+    shapes = around.fragments.shapes[chosen]
     ways = [way for steps in range(1, LONGEST + 1) for way in (steps, -steps)]
     pairs = np.array([_pairs(around, chosen, way) for way in ways])
     seen = pairs[:, 0] >= 0
