@@ -52,6 +52,15 @@ class Context:
         self.grew = at(self.grows, guess.before)
         self.size_noise = movie.lately(np.abs(self.grows).clip(max=wild), growing, 0.2, 20)[movie.step] + 0.01
 
+    def extra_growth(self, source: Ints, target: Ints, steps: Ints | int) -> tuple[np.ndarray, Floats]:
+        """Whether both ends of each link have a size, and its change beyond what is usual in so many steps."""
+        sized = self.sized[source] & self.sized[target]
+        return sized, (self.size[target] - self.size[source] - steps * self.growth[source]) * sized
+
+    def size_surprise(self, change: Floats, source: Ints) -> Floats:
+        """A change in size against the noise of its step, on a log scale."""
+        return np.log(np.abs(change) / self.size_noise[source] + 0.5)
+
     @cached_property
     def relative_size(self) -> Floats:
         """Against the neighbours' mean volume, which a speck among them hardly changes."""

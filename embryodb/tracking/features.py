@@ -37,8 +37,7 @@ def rivalry(context: Context, links: Ints) -> Floats:
 def of_links(context: Context, source: Ints, target: Ints, *rivalry: Floats) -> Floats:
     """The few numbers that a quick look at every link needs."""
     movie, guess = context.movie, context.guess
-    sized = context.sized[source] & context.sized[target]
-    grew = (context.size[target] - context.size[source] - context.growth[source]) * sized
+    sized, grew = context.extra_growth(source, target, 1)
     span = movie.step[target] - movie.step[source]
     own = stacked(
         len(source),
@@ -60,7 +59,7 @@ def of_links(context: Context, source: Ints, target: Ints, *rivalry: Floats) -> 
         np.nan_to_num(np.log(context.age[source]) - context.cycle[source]).clip(-2, 1),
         movie.room[0, target],
         grew.clip(-1.5, 1.5),
-        np.log(np.abs(grew) / context.size_noise[source] + 0.5) * sized,
+        context.size_surprise(grew, source) * sized,
     )
     return np.hstack([own, context.setting.take(source, axis=0)])
 
@@ -68,8 +67,7 @@ def of_links(context: Context, source: Ints, target: Ints, *rivalry: Floats) -> 
 def of_moves(context: Context, source: Ints, target: Ints) -> Floats:
     movie = context.movie
     span, whole_life = movie.step[target] - movie.step[source], context.age[source] + context.left[target]
-    sized = context.sized[source] & context.sized[target]
-    grew = (context.size[target] - context.size[source] - span * context.growth[source]) * sized
+    _, grew = context.extra_growth(source, target, span)
     course = _course(
         context, source, movie.position.take(target, axis=1), span, context.goes.take(target, axis=1)
     )
@@ -211,10 +209,7 @@ def _course(
 def _size_change(context: Context, grew: Floats, source: Ints, grows: Floats) -> list[Floats]:
     """A change in volume, alone and with its neighbours in time: one bad outline comes back in the next."""
     changes = grew, grew + context.grew[source], grew + grows, grew - context.swelling[source]
-    return [
-        np.log(np.abs(change) / context.size_noise[source] + 0.5) * context.sized[source]
-        for change in changes
-    ]
+    return [context.size_surprise(change, source) * context.sized[source] for change in changes]
 
 
 def _handed_on(movie: Movie, source: Ints, target: Ints) -> list[Floats]:
