@@ -48,9 +48,8 @@ def rod_parts(name):
     return ([(pixels[side], labels[side]) for pixels, labels in halves] for side in (0, 1))
 
 
-def rod_scores(name, **options):
+def rod_scores(training, test, **options):
     """Errors at IoU 0.5 and 0.7, and the accuracies."""
-    training, test = rod_parts(name)
     segmenter = Segmenter(Learned(learn_segmentation(*zip(*training, strict=True), **options).model))
     found = [(truth, label_array(segmenter, pixels[None, None]).labels[0]) for pixels, truth in test]
     errors = sum(tally(*pair, (0.5, 0.7))[1] for pair in found)
@@ -60,10 +59,12 @@ def rod_scores(name, **options):
 def rods():
     yield "Data", "Cells", "Head", "Start", "Errors at IoU 0.5", "At 0.7", "Accuracy at 0.5", "At 0.7"
     for name in ("ecoli_dense", "ecoli_colony"):
-        cells = sum(len(np.unique(labels)) - 1 for _, labels in list(rod_parts(name))[1])
+        training, test = rod_parts(name)
+        cells = sum(len(np.unique(labels)) - 1 for _, labels in test)
         for head, start, seeds in ROD_RUNS:
             runs = [
-                rod_scores(name, head=head, scratch=start == "random", seed=seed) for seed in range(seeds)
+                rod_scores(training, test, head=head, scratch=start == "random", seed=seed)
+                for seed in range(seeds)
             ]
             errors, scores = np.array(runs).transpose(1, 2, 0)
             counts = (", ".join(f"{one:.0f}" for one in row) for row in errors)
