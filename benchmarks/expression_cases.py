@@ -3,10 +3,10 @@
 import numpy as np
 
 from embryodb.atlas import transaction
+from embryodb.commands.values import store_values
+from embryodb.core.indexing import build_lineage
 from embryodb.expression.evidence import Placement, observe
 from embryodb.expression.normalise import normalise
-from embryodb.expression.values import store_values
-from embryodb.lineage import build_lineage
 from embryodb.simulate.genes import signal
 from embryodb.store.specimens import Specimen, lineage_keys, write_lineage, write_specimen
 

@@ -15,7 +15,8 @@ from scipy.spatial.distance import cdist
 
 import embryodb
 from benchmarks.harness import ROOT, data, main, measure, peer_python
-from embryodb.formats import newick, outgoing, read_lineage
+from embryodb.formats import read_lineage
+from embryodb.formats.tracks import newick, outgoing
 
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)

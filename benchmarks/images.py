@@ -14,9 +14,9 @@ import embryodb
 from benchmarks.harness import data, fastest, main, measure, peer_python
 from embryodb.formats.images import Hints
 from embryodb.formats.images.stack import as_image
-from embryodb.formats.measure import measure_labels
-from embryodb.imaging.nuclei import measure_movie
-from embryodb.imaging.refining import View, refine
+from embryodb.measure.nuclei import measure_movie
+from embryodb.measure.regions import measure_labels
+from embryodb.registration.intensity import View, refine
 from embryodb.registration.transforms import fit_affine
 from embryodb.simulate import disguise, make_individual, make_species
 from embryodb.simulate.images import render

@@ -12,8 +12,8 @@ import numpy as np
 
 import embryodb
 from benchmarks.harness import data, fastest, main, measure
-from embryodb.arrays import means
-from embryodb.geometry import cosines
+from embryodb.core.arrays import means
+from embryodb.core.geometry import cosines
 from embryodb.pooling.align import posed, refit
 from embryodb.pooling.names import numbered
 from embryodb.pooling.search import search

@@ -14,12 +14,12 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.harness import data, fastest, main, measure
 from embryodb.atlas import transaction
+from embryodb.commands.train_match import STEPS
 from embryodb.formats import ReadOptions, read_lineage
 from embryodb.registration.published import METHODS, match_clouds, stage_by_count
 from embryodb.registration.published.clouds import Cloud
 from embryodb.registration.published.learning import learn
 from embryodb.registration.published.refinement import pair_up
-from embryodb.registration.published.training import STEPS
 from embryodb.registration.transforms import fit_affine
 from embryodb.simulate import disguise, fix, make_individual, make_species
 from embryodb.store.specimens import Specimen, write_lineage, write_specimen

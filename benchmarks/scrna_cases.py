@@ -14,7 +14,7 @@ from skimage.filters import threshold_otsu
 
 import embryodb
 from benchmarks.harness import data
-from embryodb.formats.sulston import mother
+from embryodb.formats.tracks.sulston import mother
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 import embryodb
 from benchmarks.harness import ROOT, fastest, main, measure, peer_python
 from embryodb.atlas import transaction
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from embryodb.store.specimens import Specimen, write_lineage, write_specimen
 
 COMMAND = Path(sys.executable).with_name("embryodb")

@@ -14,7 +14,7 @@ def embryodb_tool(task):
     if task == "write":
         import pandas  # noqa: F401  Arrow imports it on first use
 
-        from embryodb.lineage import build_lineage
+        from embryodb.core.indexing import build_lineage
         from embryodb.store.specimens import Specimen, write_lineage, write_specimen
 
     def write(data, store):

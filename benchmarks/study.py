@@ -54,8 +54,8 @@ CALLS = {
 @cache
 def study(size):
     """Three tracked embryos, two stained stacks and sequenced cells, and how long `run` took over them."""
-    from embryodb.demonstration.laboratory import sequence, stain
-    from embryodb.formats.table_writers import write_csv
+    from embryodb.commands.demo.laboratory import sequence, stain
+    from embryodb.formats.tables.writers import write_csv
     from embryodb.simulate import make_genes, make_individual, make_species
 
     (folder := Path(SCRATCH.name, size)).mkdir()

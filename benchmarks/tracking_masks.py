@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embryodb.lineage import Lineage
+from embryodb.core.image import Image
+from embryodb.core.lineage import Lineage
 from embryodb.segmentation.candidates import candidates
 from embryodb.simulate import make_individual, make_species
 from embryodb.simulate.outlines import film_nuclei
 from embryodb.simulate.rods import make_colony
 from embryodb.simulate.shards import shatter
-from embryodb.store.zarr_image import Image
 from embryodb.tracking.evidence import Traits
 from embryodb.tracking.fragments import gather, match_truth
 from embryodb.tracking.joint import choose_candidates, judge

@@ -11,8 +11,8 @@ import embryodb
 from benchmarks.harness import fastest, main, measure
 from benchmarks.store import COMMAND, forest, store
 from embryodb.atlas import transaction
-from embryodb.expression.values import store_values
-from embryodb.lineage import build_lineage
+from embryodb.commands.values import store_values
+from embryodb.core.indexing import build_lineage
 from embryodb.viewer.answers import answer
 from tests.viewer.browsing import chromium, serving, settle
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.query.catalog import script
 from embryodb.query.session import Parameters, Session, user_errors
 from embryodb.store.snapshot import Snapshot, open_snapshot
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import networkx as nx
     import xarray as xr
 
-    from embryodb.lineage import Lineage
+    from embryodb.core.lineage import Lineage
     from embryodb.query.overview import Info
     from embryodb.store.transaction import Transaction
 

@@ -8,8 +8,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
-from embryodb import EmbryoDBError, arrays, geometry, graphs, options
-from embryodb.lineage import forest
+from embryodb import EmbryoDBError
+from embryodb.core import arrays, forest, geometry, graphs, options
 
 seeds = pytest.mark.parametrize("seed", range(8))
 
@@ -64,7 +64,7 @@ def test_forests(seed):
     parent[order[2:]] = order[rng.integers(0, np.arange(2, 12))]
     children = [np.flatnonzero(parent == node).tolist() or [-1] for node in range(12)]
     assert forest.end_children(parent).tolist() == [[one[0], one[-1]] for one in children]
-    assert forest.broods(parent).tolist() == [np.sum(parent == node) for node in range(12)]
+    assert forest.child_counts(parent).tolist() == [np.sum(parent == node) for node in range(12)]
     above = [-1]
     for level in forest.levels_of(parent):
         assert level.tolist() == (above := np.flatnonzero(np.isin(parent, above)).tolist())

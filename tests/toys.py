@@ -6,7 +6,7 @@ import numpy as np
 
 import embryodb
 from embryodb.atlas import transaction
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from embryodb.store.specimens import Specimen, lineage_keys, write_lineage, write_specimen
 
 FROZEN = Path(__file__).parent / "data"

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import embryodb
 from embryodb.cli.arguments import call
 from embryodb.cli.commands import COMMANDS
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.store.startup import spare_pandas
 
 

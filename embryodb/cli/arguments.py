@@ -17,7 +17,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import docstring_parser
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 
 
 class Parser(argparse.ArgumentParser):

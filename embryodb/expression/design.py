@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from embryodb.core.lineage import Floats, Ints
 from embryodb.expression.evidence import Placement, observe
 from embryodb.expression.states import Fit, confidence, seen_between
 from embryodb.expression.tree import Tree, ratio_of
-from embryodb.lineage.model import Floats, Ints
 
 CANDIDATES = 25
 MATCHED = 0.9  # the match probability that a new stain is expected to have

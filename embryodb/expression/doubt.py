@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from embryodb.core.lineage import Flags, Floats, Lineage
 from embryodb.expression.evidence import Measurement, Source
 from embryodb.expression.replicates import judge
 from embryodb.expression.split import SETTLED, score, weighed
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Flags, Floats
 
 DECISIVE = 50.0  # the odds that a replicate or a subtracted background adds
 # How much the backgrounds of a gene's stains may differ, as SDs of the log, and how far signal may lie above them.

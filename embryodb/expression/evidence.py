@@ -5,9 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from embryodb.arrays import spans
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.arrays import spans
+from embryodb.core.lineage import Floats, Ints, Lineage
 
 SEEN = 0.3  # the match probability from which a nucleus counts as observed
 

@@ -7,7 +7,7 @@ rows are the prior. With two states, one ratio of on to off is a whole message.
 import numpy as np
 from numba import njit
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 
 BOUND = 1e60  # on a ratio, which many children or a long certain chain would overflow
 

@@ -10,8 +10,8 @@ from itertools import product
 
 import numpy as np
 
+from embryodb.core.lineage import Floats, Ints
 from embryodb.expression.pattern import ACROSS, DEPTH, PLAIN, SPAN, TIME, coherence
-from embryodb.lineage.model import Floats, Ints
 
 SEPARATION = 3.0  # the signal's least median height, in SDs of the background
 RISE, TILT = 1.5, 12.0  # the most that a background grows over a movie, and slopes across the field

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from embryodb.core.lineage import Floats, Ints
 from embryodb.expression.evidence import Source
 from embryodb.expression.tree import Tree, ratio_of
-from embryodb.lineage.model import Floats, Ints
 
 USUAL_RATES = np.array([0.06, 0.03])  # on and off, per cell cycle, where the data say nothing
 USUAL_TRUST, LEAST_TRUST = 0.95, 0.75  # with no floor, EM can explain a whole stain away as wrong matches

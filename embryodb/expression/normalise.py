@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from embryodb.core.lineage import Floats, Ints
 from embryodb.expression.mixture import Sample, fit_stain
 from embryodb.expression.pattern import design_of, neighbours
 from embryodb.expression.split import SETTLED, Split, score, weighed
-from embryodb.lineage.model import Floats, Ints
 
 SAMPLE, FRAMES = 1000, 8  # the nuclei that a fit looks at, and the frames that they come from, at least
 INDEPENDENT = 500  # the most nuclei that they count for

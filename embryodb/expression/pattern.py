@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 
 SPAN = 3.5  # from one end of a specimen to the other, in SDs
 # The rows of a design are 1, x, y, frame and z, which are `PLAIN`, and then curved fades with depth.

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from embryodb.core.lineage import Floats, Lineage
 from embryodb.expression.evidence import SEEN, Source
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Floats
 
 MARGIN = 0.4  # in cell cycles: how far from its own time a stain is still evidence for a stage
 SAME_STAGE = 0.25  # in cell cycles: stains this close are replicates, unless their stages were declared

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from embryodb.arrays import means
+from embryodb.core.arrays import means
+from embryodb.core.lineage import Flags, Floats
 from embryodb.expression.mixture import Fit, Sample
 from embryodb.expression.pattern import DEPTH, PLAIN, TIME, coherence, neighbours
-from embryodb.lineage.model import Flags, Floats
 
 SURE = 9.0  # log odds against a value at the background's centre, at most
 # Shares of the bright level: what a dark nucleus may pick up from its neighbours, and what is clearly signal.

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from embryodb.commands.express.spans import States
+from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.expression import kernels
 from embryodb.expression.evidence import Source
 from embryodb.expression.model import Model, learn, reporter_evidence
 from embryodb.expression.replicates import Verdict, judge
-from embryodb.expression.spans import States
 from embryodb.expression.tree import CERTAIN, Tree, ratio_of
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Floats, Ints
 from embryodb.spec.tables.expression import EVIDENCE
 
 # Cell cycles over which confidence fades outside the evidence. Cousins often switch on together, and stay on.

@@ -6,9 +6,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.expression import kernels
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Floats, Ints
 
 CERTAIN = 40.0  # log odds that nothing else outweighs
 

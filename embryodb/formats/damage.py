@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from xml.parsers import expat
 
-from embryodb.errors import EmbryoDBError
-from embryodb.formats.table_files import read_bytes
+from embryodb.core.errors import EmbryoDBError
+from embryodb.formats.tables.files import read_bytes
 
 Members = dict[str, Callable[[], bytes]]
 

@@ -14,15 +14,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from embryodb.errors import EmbryoDBError
-from embryodb.formats import signatures
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats.damage import DAMAGE, reading
-from embryodb.formats.table_files import ZIP, read_bytes
-from embryodb.formats.table_headers import key
-from embryodb.formats.table_peek import peek
+from embryodb.formats.tables.files import ZIP, read_bytes
+from embryodb.formats.tables.headers import key
+from embryodb.formats.tables.peek import peek
+from embryodb.formats.tracks import signatures
 
 if TYPE_CHECKING:
-    from embryodb.lineage import Lineage
+    from embryodb.core.lineage import Lineage
 
 
 @dataclass(frozen=True)
@@ -94,23 +94,27 @@ FRAME_TABLE = re.compile(r"(?![.~])(?:.*\D)?(\d{1,9})\D*\.(csv|tsv|txt|xlsx|parq
 
 # The first match wins, so formats with a signature come before the tables.
 FORMATS = [
-    Format("Mastodon", "mastodon", lambda p: "model.raw" in p.members or p.name.endswith(".mastodon")),
-    Format("GEFF", "geff", lambda p: p.name.endswith(".geff") or signatures.geff_groups(p.path)),
-    Format("Cell Tracking Challenge", "ctc", lambda p: signatures.ctc_table(p.path)),
-    Format("AceTree", "acetree", lambda p: signatures.is_acetree(p.path, p.members, p.head)),
-    Format("TGMM", "tgmm", lambda p: any(map(signatures.TGMM_FILE.fullmatch, [*p.members, p.name]))),
-    Format("btrack", "btrack", lambda p: p.head.startswith(b"\x89HDF") and not p.name.endswith(".h5ad")),
-    Format("TrackMate XML", "trackmate", lambda p: signatures.xml_root(p.head) in ("TrackMate", "Tracks")),
-    Format("ASTEC XML", "astec", lambda p: signatures.is_astec(p.head)),
-    Format("AceTree CSV", "acetree_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")),
-    Format("TrackMate CSV", "spot_tables", lambda p: p.has("POSITION_X", "POSITION_T", "FRAME", "ID")),
-    Format("Mastodon CSV", "spot_tables", lambda p: p.has("Spot position")),
-    Format(LINKS, "spot_tables", lambda p: p.has("SPOT_SOURCE_ID") or p.has("Link target IDs")),
-    Format(TRACKS, "spot_tables", lambda p: p.has("TRACK_INDEX", "NUMBER_SPOTS")),
-    Format("Vaa3D points", "vaa3d", lambda p: re.search(r"\.(apo|ano\.txt)$", p.name) and p.words),
-    Format("a table for each frame", "frame_tables", lambda p: _are_frames(p.members)),
-    Format("Imaris CSV", "nuclei_table", lambda p: p.has("Position X", "Category", "Collection")),
-    Format(PLAIN, "nuclei_table", lambda p: p.words),
+    Format("Mastodon", "tracks.mastodon", lambda p: "model.raw" in p.members or p.name.endswith(".mastodon")),
+    Format("GEFF", "tracks.geff", lambda p: p.name.endswith(".geff") or signatures.geff_groups(p.path)),
+    Format("Cell Tracking Challenge", "tracks.ctc", lambda p: signatures.ctc_table(p.path)),
+    Format("AceTree", "tracks.acetree", lambda p: signatures.is_acetree(p.path, p.members, p.head)),
+    Format("TGMM", "tracks.tgmm", lambda p: any(map(signatures.TGMM_FILE.fullmatch, [*p.members, p.name]))),
+    Format(
+        "btrack", "tracks.btrack", lambda p: p.head.startswith(b"\x89HDF") and not p.name.endswith(".h5ad")
+    ),
+    Format(
+        "TrackMate XML", "tracks.trackmate", lambda p: signatures.xml_root(p.head) in ("TrackMate", "Tracks")
+    ),
+    Format("ASTEC XML", "tracks.astec", lambda p: signatures.is_astec(p.head)),
+    Format("AceTree CSV", "tracks.acetree_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")),
+    Format("TrackMate CSV", "tracks.spot_tables", lambda p: p.has("POSITION_X", "POSITION_T", "FRAME", "ID")),
+    Format("Mastodon CSV", "tracks.spot_tables", lambda p: p.has("Spot position")),
+    Format(LINKS, "tracks.spot_tables", lambda p: p.has("SPOT_SOURCE_ID") or p.has("Link target IDs")),
+    Format(TRACKS, "tracks.spot_tables", lambda p: p.has("TRACK_INDEX", "NUMBER_SPOTS")),
+    Format("Vaa3D points", "tracks.vaa3d", lambda p: re.search(r"\.(apo|ano\.txt)$", p.name) and p.words),
+    Format("a table for each frame", "tables.frames", lambda p: _are_frames(p.members)),
+    Format("Imaris CSV", "tables.nuclei", lambda p: p.has("Position X", "Category", "Collection")),
+    Format(PLAIN, "tables.nuclei", lambda p: p.words),
 ]
 # For files that people are likely to try.
 CURES = {

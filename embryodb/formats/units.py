@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 
 
 def _spellings(*rows: tuple[float, str]) -> dict[str, float]:

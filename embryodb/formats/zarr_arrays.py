@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 
 LARGEST_CHUNK = 2**32  # bytes, unpacked
 

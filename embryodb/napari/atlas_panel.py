@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox
 
 import embryodb
 from embryodb.atlas import Atlas, open
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.napari.editing import editable_masks, owner, save_masks
 from embryodb.napari.layers import Layer, specimen_layers
 from embryodb.napari.panel import MODELS, Panel, refill

@@ -8,10 +8,10 @@ import tifffile
 
 import embryodb
 from embryodb.atlas import Atlas
-from embryodb.errors import EmbryoDBError
-from embryodb.imaging.arrays import open_image
-from embryodb.imaging.stored import stored_image, stored_levels
+from embryodb.commands.open_image import open_image
+from embryodb.core.errors import EmbryoDBError
 from embryodb.napari.layers import Axes, Layer
+from embryodb.store.images import stored_image, stored_levels
 from embryodb.store.specimens import read_lineage, read_specimen
 
 MOST_VOXELS = 2**28  # of all frames together, which are held in memory

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from skimage.segmentation import find_boundaries
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.napari.layers import PALETTE
 from embryodb.segmentation.arrays import as_volume
 from embryodb.segmentation.learning.annotations import Annotated, one_layer

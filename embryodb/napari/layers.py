@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from embryodb.atlas import Atlas, AtlasLike, open
-from embryodb.imaging.arrays import open_image
-from embryodb.imaging.stored import attributes_of, open_labels, stored_levels
-from embryodb.lineage.model import Floats, Lineage
+from embryodb.commands.open_image import open_image
+from embryodb.commands.transform_points import transform_points
+from embryodb.core.lineage import Floats, Lineage
 from embryodb.plotting.measures import founders_of, gene_levels
-from embryodb.registration.applying import transform_points
 from embryodb.store.genes import measured_genes
+from embryodb.store.images import attributes_of, open_labels, stored_levels
 from embryodb.store.specimens import Specimen, read_lineage, read_specimen
 from embryodb.viewer.palettes import CATEGORIES, NEUTRAL
 from embryodb.viewer.sizes import drawn_radii

@@ -10,7 +10,7 @@ from napari.viewer import Viewer
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QFormLayout, QPlainTextEdit, QPushButton, QVBoxLayout, QWidget
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 
 MODELS = "*.safetensors"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from embryodb.atlas import open
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.spec import IMAGES
 from embryodb.store.snapshot import Snapshot
 

@@ -13,10 +13,10 @@ from qtpy.QtGui import QImage, QPixmap
 from qtpy.QtWidgets import QApplication, QCheckBox, QLabel, QProgressBar, QPushButton, QSpinBox
 
 import embryodb
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.options import require_torch
 from embryodb.napari.examples import frame_of, labelled_frames, side_by_side, volume_of, voxel_size_of
 from embryodb.napari.panel import MODELS, Panel, refill
-from embryodb.options import require_torch
 from embryodb.segmentation.design import STEPS
 from embryodb.store.outputs import new_output
 

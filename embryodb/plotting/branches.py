@@ -12,8 +12,8 @@ from matplotlib.path import Path
 from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 
-from embryodb.arrays import members
-from embryodb.lineage.model import Floats, Ints, Lineage
+from embryodb.core.arrays import members
+from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.plotting.paper import INK, Size, literal
 from embryodb.viewer.tree import tree_layout
 

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from embryodb.errors import EmbryoDBError
-from embryodb.lineage.model import Floats, Ints, Lineage
-from embryodb.options import require_choice
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.options import require_choice
 from embryodb.query.resolving import find_cell
 from embryodb.store.genes import VALUES, is_expressed, measured_genes, read_states, read_values
 from embryodb.store.snapshot import Snapshot

@@ -8,12 +8,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from embryodb.atlas import Atlas, AtlasLike, open
-from embryodb.errors import EmbryoDBError
-from embryodb.lineage.model import Floats, Ints
+from embryodb.commands.transform_points import transform_points
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.lineage import Floats, Ints
 from embryodb.plotting.paper import GREY, PAGE, Canvas, Size, drawing, literal, points_of
 from embryodb.plotting.quality import CURE, GRADES, draw_key, grade_of
 from embryodb.plotting.subjects import length_unit, target_of, the_only
-from embryodb.registration.applying import transform_points
 from embryodb.store.members import best_matches
 from embryodb.store.specimens import read_lineage, read_specimen
 

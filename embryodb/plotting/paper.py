@@ -10,8 +10,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure, SubFigure
 
-from embryodb.errors import EmbryoDBError
-from embryodb.text import printable
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.text import printable
 from embryodb.viewer.palettes import GENES
 
 Canvas = Figure | SubFigure

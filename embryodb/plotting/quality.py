@@ -7,7 +7,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from embryodb.atlas import AtlasLike, open
-from embryodb.lineage.model import Floats
+from embryodb.core.lineage import Floats
+from embryodb.core.text import counted
 from embryodb.plotting.paper import (
     BLUE,
     INK,
@@ -22,7 +23,6 @@ from embryodb.plotting.paper import (
 from embryodb.plotting.subjects import length_unit, target_of, time_label
 from embryodb.store.members import best_matches
 from embryodb.store.specimens import read_specimen
-from embryodb.text import counted
 
 GRADES = {
     "Sure (≥ 0.9)": BLUE,

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from embryodb.errors import EmbryoDBError, listing
-from embryodb.lineage import Lineage
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.lineage import Lineage
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import Specimen, read_lineage, read_specimen
 

@@ -10,8 +10,8 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from embryodb.atlas import AtlasLike, open
-from embryodb.lineage.model import Ints, Lineage
-from embryodb.options import several
+from embryodb.core.lineage import Ints, Lineage
+from embryodb.core.options import several
 from embryodb.plotting.branches import Tree, draw_branches, draw_names
 from embryodb.plotting.measures import Levels, Measure, founders_of, gene_levels
 from embryodb.plotting.paper import GREY, PAGE, Canvas, Size, drawing, literal, points_of

@@ -6,11 +6,11 @@ from math import ceil
 import numpy as np
 
 from embryodb.atlas import AtlasLike, open
-from embryodb.options import several
+from embryodb.core.options import several
+from embryodb.core.text import counted
 from embryodb.plotting.measures import Measure, founders_of, gene_levels
 from embryodb.plotting.paper import BLUE, PAGE, RED, Canvas, Size, drawing, literal
 from embryodb.plotting.subjects import cell_name, length_unit, read_movie, time_label
-from embryodb.text import counted
 from embryodb.viewer.tree import variance_over_time
 
 COLUMNS = 3

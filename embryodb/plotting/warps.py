@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.lines import Line2D
 
 from embryodb.atlas import AtlasLike, open
-from embryodb.lineage.model import Floats
+from embryodb.core.lineage import Floats
+from embryodb.core.text import counted
 from embryodb.plotting.paper import GREY, PAGE, PALE, Canvas, Size, drawing, literal
 from embryodb.plotting.subjects import target_of, time_label
 from embryodb.store.members import read_warp
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen
-from embryodb.text import counted
 from embryodb.viewer.palettes import CATEGORIES
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.geometry import is_mirror, moved, scale_of, squares
-from embryodb.lineage.model import Floats, Ints
-from embryodb.mapped import Warp
+from embryodb.core.correspondence import Warp
+from embryodb.core.geometry import is_mirror, moved, scale_of, squares
+from embryodb.core.lineage import Floats, Ints
 from embryodb.pooling.match import match
 from embryodb.pooling.motion import fit_motion, trust
 from embryodb.pooling.timing import fit_warp

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from embryodb.arrays import means, sums
-from embryodb.geometry import squares
-from embryodb.lineage import Contacts, Lineage
-from embryodb.lineage.model import Floats, Ints
-from embryodb.mapped import Mapped, Matches
+from embryodb.core.arrays import means, sums
+from embryodb.core.correspondence import Correspondence, Matches
+from embryodb.core.geometry import squares
+from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
 
 CELL_VOLUME = "cell_volume"  # the feature that holds whole cells' volumes, where `volume` is the nuclei's
 
@@ -26,7 +25,7 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class Member(Mapped):
+class Member(Correspondence):
     """A specimen that fits, and what it says of each canonical cell. Times are canonical."""
 
     sighting: Sighting

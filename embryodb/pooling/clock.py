@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from embryodb.lineage.model import Floats
-from embryodb.mapped import Warp
+from embryodb.core.correspondence import Warp
+from embryodb.core.lineage import Floats
 from embryodb.pooling.tree import Tree
 
 Method = Literal["divisions", "temperature", "count"]

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import expit
 
-from embryodb.arrays import ranks
-from embryodb.geometry import cosines, squares
-from embryodb.lineage.model import Flags, Floats, Ints
+from embryodb.core.arrays import ranks
+from embryodb.core.geometry import cosines, squares
+from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.pooling.tree import Pairs, Tree
 
 # Lengths are in neighbour spacings, times in cell cycles, and scores roughly in nats.

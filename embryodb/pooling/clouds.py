@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.spatial import KDTree
 
-from embryodb.arrays import means, sums
-from embryodb.geometry import affine, moved, squares
-from embryodb.graphs import assigned
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.arrays import means, sums
+from embryodb.core.geometry import affine, moved, squares
+from embryodb.core.graphs import assigned
+from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.registration.transforms import fit_bspline, similarity_matrices
 
 FEWEST = 4  # nuclei in common that fix a pose

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.arrays import means, spans, sums
-from embryodb.lineage.forest import broods, climb, levels_of
-from embryodb.lineage.model import Flags, Floats, Ints
+from embryodb.core.arrays import means, spans, sums
+from embryodb.core.forest import child_counts, climb, levels_of
+from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.pooling.names import elect
 from embryodb.pooling.tree import SAMPLES, Pairs, Tree
 
@@ -58,7 +58,7 @@ def prune(template: Tree, members: Sequence[Placed]) -> tuple[Ints, list[Placed]
 
 def renumbered(parent: Ints, kept: Flags, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
     """The forest of the kept cells, with only daughters merged into their mothers, and the pairs in it."""
-    brood = broods(parent, kept)
+    brood = child_counts(parent, kept)
     merged = kept & (parent >= 0) & (brood[parent] == 1)
     heads = kept & ~merged
     number = np.r_[np.where(kept, (np.cumsum(heads) - 1)[climb(np.where(merged, parent, -1))[0]], -1), -1]

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.arrays import nearest
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Ints, Texts
-from embryodb.mapped import Mapped
+from embryodb.core.arrays import nearest
+from embryodb.core.correspondence import Correspondence
+from embryodb.core.lineage import Ints, Lineage, Texts
 from embryodb.pooling.align import Alignment, posed, refit
 from embryodb.pooling.consensus import elected
 from embryodb.pooling.group import Group
@@ -21,7 +20,7 @@ class Earlier:
     """The canonical embryo of an earlier pool, and how those members that are pooled again map onto it."""
 
     lineage: Lineage
-    members: Mapping[str, Mapped]
+    members: Mapping[str, Correspondence]
 
     def group(self, trees: Mapping[str, Tree], mended: Mapping[str, Mended], name: Ints) -> Group:
         """The members as they were aligned. `name` has a number for each canonical cell's given name."""

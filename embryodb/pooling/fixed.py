@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from embryodb.errors import EmbryoDBError, listing
-from embryodb.geometry import is_mirror, moved, scale_of
-from embryodb.lineage import Contacts, Lineage, build_lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.geometry import is_mirror, moved, scale_of
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
 from embryodb.pooling.canonical import Member, Pooled, averaged, sighting_of, tally
 from embryodb.pooling.clouds import Cloud, doubt_names, mean_of, procrustes
 from embryodb.pooling.consensus import credible

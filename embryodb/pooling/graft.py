@@ -9,16 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from embryodb.arrays import best_of
-from embryodb.lineage.forest import broods, climb
-from embryodb.lineage.model import Ints
+from embryodb.core.arrays import best_of
+from embryodb.core.forest import child_counts, climb
+from embryodb.core.lineage import Ints
 from embryodb.pooling.consensus import Placed, credible, renumbered
 from embryodb.pooling.tree import Pairs
 
 
 def graft(parent: Ints, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
     """The grown forest, and the pairs in it."""
-    brood = broods(parent)
+    brood = child_counts(parent)
     donors = [_Donor(member, parent, brood) for member in members]
     grown = parent.tolist()
     max(donors, key=lambda donor: donor.size[donor.roots].sum()).give_roots(grown)
@@ -62,7 +62,7 @@ class _Donor:
 
         same = ~unmatched & (first == self.last[tree.parent])
         self.loose = unmatched | (parent[first] < 0) & ~same
-        loose, self.goes_on = broods(tree.parent, self.loose), broods(tree.parent, same) > 0
+        loose, self.goes_on = child_counts(tree.parent, self.loose), child_counts(tree.parent, same) > 0
         room = np.where(brood[last] == 0, loose == tree.brood, tree.brood > brood[last])
         self.offers = np.flatnonzero(~unmatched & (loose > 0) & (self.goes_on | room))
         self.roots = np.flatnonzero(unmatched & (tree.parent < 0))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from embryodb.mapped import Warp
+from embryodb.core.correspondence import Warp
 from embryodb.pooling.align import Alignment, improve, posed
 from embryodb.pooling.consensus import Placed, average, prune, renumbered
 from embryodb.pooling.graft import graft

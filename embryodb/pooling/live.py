@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.errors import EmbryoDBError, listing
-from embryodb.geometry import moved
-from embryodb.lineage import Lineage
-from embryodb.mapped import Warp
-from embryodb.options import require_choice
+from embryodb.core.correspondence import Warp
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.geometry import moved
+from embryodb.core.lineage import Lineage
+from embryodb.core.options import require_choice
 from embryodb.pooling import clock
 from embryodb.pooling.canonical import Pooled, averaged
 from embryodb.pooling.consensus import Placed, average

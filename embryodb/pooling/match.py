@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from embryodb.arrays import best_of
-from embryodb.graphs import assigned
-from embryodb.lineage.model import Flags, Floats, Ints
+from embryodb.core.arrays import best_of
+from embryodb.core.graphs import assigned
+from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.pooling.clones import OUTLASTS, Clones, match_clones, sureness
 from embryodb.pooling.tree import Pairs, Tree
 

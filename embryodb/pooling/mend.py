@@ -10,12 +10,12 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.spatial import KDTree
 
-from embryodb.arrays import best_of, filled, means, spans, sums
-from embryodb.geometry import moved, spacing_of, squares
-from embryodb.graphs import greedy
-from embryodb.lineage import Lineage, build_lineage
-from embryodb.lineage.forest import broods, end_children
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.arrays import best_of, filled, means, spans, sums
+from embryodb.core.forest import child_counts, end_children
+from embryodb.core.geometry import moved, spacing_of, squares
+from embryodb.core.graphs import greedy
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.pooling.motion import steadying
 from embryodb.pooling.tree import NEIGHBOUR
 
@@ -91,7 +91,7 @@ class _Tracks:
 
     @property
     def successors(self) -> Ints:
-        return broods(self.parent)
+        return child_counts(self.parent)
 
     @property
     def successor(self) -> Ints:

@@ -5,9 +5,9 @@ from itertools import accumulate
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from embryodb.arrays import sums
-from embryodb.geometry import affine, nearest_rotation, squares
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.arrays import sums
+from embryodb.core.geometry import affine, nearest_rotation, squares
+from embryodb.core.lineage import Floats, Ints
 
 
 def trust(squared_error: Floats, reach: float = 3.0) -> Floats:

@@ -5,10 +5,9 @@ from itertools import count
 
 import numpy as np
 
-from embryodb.graphs import greedy
-from embryodb.lineage import Cells
-from embryodb.lineage.model import Floats, Ints, Texts
-from embryodb.mapped import Matches
+from embryodb.core.correspondence import Matches
+from embryodb.core.graphs import greedy
+from embryodb.core.lineage import Cells, Floats, Ints, Texts
 
 
 def numbered(each: Sequence[Texts]) -> tuple[list[Ints], Texts]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from embryodb.arrays import sums
-from embryodb.geometry import affine, distinct_rotations, even_rotations, nearest_rotation, squares
-from embryodb.lineage.model import Floats
+from embryodb.core.arrays import sums
+from embryodb.core.geometry import affine, distinct_rotations, even_rotations, nearest_rotation, squares
+from embryodb.core.lineage import Floats
 from embryodb.pooling.tree import Tree
 
 FOUNDERS = 24  # fewer clones than this say little about the pose

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from embryodb.arrays import nearest, spans
-from embryodb.geometry import moved, scale_of, squares
-from embryodb.lineage import Contacts, Lineage, build_lineage
-from embryodb.lineage.forest import levels_of
-from embryodb.lineage.model import Floats, Ints
-from embryodb.mapped import Warp
+from embryodb.core.arrays import nearest, spans
+from embryodb.core.correspondence import Warp
+from embryodb.core.forest import levels_of
+from embryodb.core.geometry import moved, scale_of, squares
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
 from embryodb.pooling.align import Alignment
 from embryodb.pooling.canonical import Member, sighting_of, tally
 from embryodb.pooling.consensus import Placed, could_show, member_times

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from embryodb.geometry import cosines, is_mirror, squares
-from embryodb.mapped import Warp
+from embryodb.core.correspondence import Warp
+from embryodb.core.geometry import cosines, is_mirror, squares
 from embryodb.pooling.align import Alignment, improve, posed, refit
 from embryodb.pooling.pose import guess_poses
 from embryodb.pooling.timing import warp_by_count, warp_through

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from embryodb.arrays import places
-from embryodb.lineage.model import Floats, Ints
-from embryodb.mapped import Warp
+from embryodb.core.arrays import places
+from embryodb.core.correspondence import Warp
+from embryodb.core.lineage import Floats, Ints
 from embryodb.pooling.tree import Tree
 
 KNOTS = 12

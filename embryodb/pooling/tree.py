@@ -6,11 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from embryodb.arrays import best_of, filled
-from embryodb.geometry import spacing_of
-from embryodb.lineage import Lineage
-from embryodb.lineage.forest import broods, climb, end_children
-from embryodb.lineage.model import Flags, Floats, Ints
+from embryodb.core.arrays import best_of, filled
+from embryodb.core.forest import child_counts, climb, end_children
+from embryodb.core.geometry import spacing_of
+from embryodb.core.lineage import Flags, Floats, Ints, Lineage
 
 NEIGHBOUR = 3  # to which spacing is measured: the nearest is often a newborn sister, or a false detection
 SAMPLES = 6
@@ -43,7 +42,7 @@ class Tree:
     @cached_property
     def brood(self) -> Ints:
         """The number of daughters."""
-        return broods(self.parent)
+        return child_counts(self.parent)
 
     @cached_property
     def daughters(self) -> Ints:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import networkx as nx
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.query.session import Session
 
 # The first column of nodes is their key; the first two of edges are their ends.

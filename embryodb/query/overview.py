@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+from embryodb.core.text import aligned, counted
 from embryodb.query.session import Session, user_errors
 from embryodb.spec import IMAGES, TABLES, Part
 from embryodb.store.snapshot import Snapshot
-from embryodb.text import aligned, counted
 
 MOST_SHOWN = 12  # specimens in a notebook, before the rest is folded away
 _SPECIMENS = """

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from embryodb.errors import EmbryoDBError
-from embryodb.lineage.model import Ints, Lineage
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.lineage import Ints, Lineage
 from embryodb.query.session import Session, user_errors
 from embryodb.store.snapshot import Snapshot
 

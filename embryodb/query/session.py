@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.query.catalog import PREAMBLE, Catalog
 from embryodb.store.scan import connect
 from embryodb.store.snapshot import Snapshot

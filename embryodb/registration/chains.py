@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 
 LONGEST = 12  # nuclei in a move
 TRIES = 10  # moves in a round, for each nucleus

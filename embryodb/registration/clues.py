@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.template import Template
 

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.special import expit
 
-from embryodb.arrays import ranks
+from embryodb.core.arrays import ranks
 from embryodb.registration.fitting import Fit
 
 NEIGHBOURS = 20  # of each nucleus, that it is expected to touch or not

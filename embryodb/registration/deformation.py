@@ -7,7 +7,7 @@ mean and covariance of its displacement given every site but its own.
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from embryodb.lineage.model import Floats
+from embryodb.core.lineage import Floats
 from embryodb.registration.kernels import invert
 from embryodb.registration.variation import AFFINE, blocks
 

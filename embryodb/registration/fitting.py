@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from embryodb.geometry import is_mirror
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.geometry import is_mirror
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.clues import Clues
 from embryodb.registration.deformation import Deformation
 from embryodb.registration.kernels import invert, propagate, pulls

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.matching import consistent
 from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.search import Models, Search

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 
 
 @njit(cache=True, error_model="numpy")

@@ -13,8 +13,8 @@ import pyarrow as pa
 from scipy.spatial import KDTree
 from threadpoolctl import threadpool_limits
 
-from embryodb.lineage import build_lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.identify import Registration, identify
 from embryodb.registration.nuclei import Nuclei, check_cloud
 from embryodb.registration.search import Models

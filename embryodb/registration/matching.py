@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.kernels import invert, likeliest, mahalanobis
 
 CANDIDATES = 12  # for each nucleus

@@ -6,9 +6,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from embryodb.errors import EmbryoDBError
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.lineage import Floats, Ints, Lineage
 
 FEWEST, MOST = 8, 200_000  # nuclei
 

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
-from embryodb.geometry import distinct_rotations, even_rotations
-from embryodb.lineage.model import Floats
+from embryodb.core.geometry import distinct_rotations, even_rotations
+from embryodb.core.lineage import Floats
 from embryodb.registration.kernels import density_scores
 from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.template import Template

@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.spatial import KDTree
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.chains import Families, Field, Options, State, Touches, walk
 from embryodb.registration.contacts import contact_odds
 from embryodb.registration.fitting import Fit

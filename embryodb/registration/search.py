@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, softmax
 
-from embryodb.lineage.model import Floats
+from embryodb.core.lineage import Floats
 from embryodb.registration.fitting import Fit
 from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.poses import landmark_pose, starting_poses

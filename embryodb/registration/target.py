@@ -8,8 +8,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.special import ndtr
 
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.registration.template import Template
 from embryodb.registration.trajectories import Trajectories, aligned, along
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints, Lineage
 
 
 class Trajectories:

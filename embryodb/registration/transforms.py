@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg, ndimage, sparse
 
-from embryodb.errors import EmbryoDBError
-from embryodb.geometry import affine, is_mirror, nearest_rotation
-from embryodb.lineage.model import Floats
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.geometry import affine, is_mirror, nearest_rotation
+from embryodb.core.lineage import Floats
 
 STEEPEST = 0.8  # a displacement whose slope stays below 1 cannot fold space, and inverts by iteration
 POINTS_PER_BOX = 8

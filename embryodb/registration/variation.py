@@ -12,7 +12,7 @@ from scipy.linalg import blas, cholesky
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.template import Template
 
 AFFINE = 12  # the first modes: for each axis, its change with x, y and z, and its shift

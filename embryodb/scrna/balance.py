@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.lineage.model import Floats
+from embryodb.core.lineage import Floats
 from embryodb.scrna.geometry import Geometry
 from embryodb.scrna.markers import Levels, evidence
 from embryodb.scrna.problem import Problem

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from embryodb.geometry import cosines
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.geometry import cosines
+from embryodb.core.lineage import Floats, Ints
 from embryodb.scrna.arrays import squared_distances
 from embryodb.scrna.geometry import principal_coordinates, smoother
 from embryodb.scrna.problem import Outline, Problem

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from embryodb.lineage.model import Floats, Ints, Lineage
+from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.scrna.arrays import (
     Neighbours,
     averaging,

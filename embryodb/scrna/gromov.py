@@ -6,7 +6,7 @@ import numpy as np
 import ot
 from scipy.sparse.csgraph import shortest_path
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.scrna.arrays import averaging, neighbours, squared_distances
 from embryodb.scrna.problem import Outline, Problem
 

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from embryodb.geometry import squares
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.geometry import squares
+from embryodb.core.lineage import Floats, Ints
 from embryodb.scrna.arrays import averaging, blocks, correlation, smallest, squared_distances
 from embryodb.scrna.balance import balance
 from embryodb.scrna.field import FieldSolver

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from embryodb.lineage.model import Floats
+from embryodb.core.lineage import Floats
 from embryodb.scrna.arrays import correlation
 from embryodb.scrna.profiles import Profiles
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.scrna.arrays import Neighbours, group_means, k_means, neighbours
 from embryodb.scrna.geometry import regions
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from embryodb.errors import EmbryoDBError, listing
-from embryodb.formats.counts import Counts
-from embryodb.lineage.model import Floats
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.lineage import Floats
+from embryodb.formats.counts.matrix import Counts
 
 
 def usable_markers(

@@ -6,7 +6,7 @@ combinations of markers can: without that tissue, the sequenced cells explain th
 
 import numpy as np
 
-from embryodb.lineage.model import Floats
+from embryodb.core.lineage import Floats
 from embryodb.scrna.markers import Levels
 from embryodb.scrna.profiles import Profiles
 

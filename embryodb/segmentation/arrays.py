@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.image import Image
 from embryodb.segmentation.detectors import Clustering, Slices
 from embryodb.segmentation.segmenter import Labelled, Method, Segmenter, choose_detector
 from embryodb.segmentation.survey import survey
 from embryodb.segmentation.tasks import Job
 from embryodb.segmentation.tiles import Tiling
-from embryodb.store.zarr_image import Image
 
 if TYPE_CHECKING:
     from embryodb.segmentation.model import Model

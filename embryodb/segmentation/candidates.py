@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from embryodb.formats.measure import measure_labels
-from embryodb.imaging.neighbours import contact_areas, count_faces
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
+from embryodb.measure.contacts import contact_areas, count_faces
+from embryodb.measure.regions import measure_labels
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import expit
 
-from embryodb.arrays import means
+from embryodb.core.arrays import means
 
 HALF = 1.1774  # bandwidths from a centre, at which belonging is as likely as not
 FARTHEST = 2.5  # bandwidths, beyond which a pixel joins no centre

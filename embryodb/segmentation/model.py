@@ -17,7 +17,7 @@ from safetensors.torch import load, save
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.segmentation.design import Design
 from embryodb.segmentation.network import LAYOUTS, Layer, Network, best_device, fast_type
 

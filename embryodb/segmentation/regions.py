@@ -8,8 +8,8 @@ from scipy import ndimage
 from skimage.measure import label
 from skimage.segmentation import watershed
 
-from embryodb.arrays import best_of, means
-from embryodb.imaging.neighbours import contact_areas, count_faces
+from embryodb.core.arrays import best_of, means
+from embryodb.measure.contacts import contact_areas, count_faces
 from embryodb.segmentation.embeddings import HALF, Embedding
 
 LINE = np.linspace(0, 1, 9)[:, None, None]  # where seediness is read between two pieces

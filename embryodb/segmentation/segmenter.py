@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from embryodb.errors import EmbryoDBError
-from embryodb.options import has_torch, require_choice, require_torch
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.options import has_torch, require_choice, require_torch
 from embryodb.segmentation.detectors import LIMITS, Clustering, Detector, Learned, Slices, usual_slices
 from embryodb.segmentation.grids import resized, resized_labels
 from embryodb.segmentation.intensity import normalised

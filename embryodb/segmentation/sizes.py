@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from embryodb.formats.measure import measure_labels
+from embryodb.measure.regions import measure_labels
 
 MOST_PIXELS = 2**16  # that a guess looks at
 LAGS = np.unique(np.round(2 ** np.arange(0, 8.1, 1 / 3))).astype(int)

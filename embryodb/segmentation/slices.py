@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from embryodb.graphs import components
+from embryodb.core.graphs import components
 from embryodb.segmentation.scoring import overlaps
 
 REACH = 2  # planes; a link may skip one in which the object was missed
@@ -36,7 +36,7 @@ def linked(planes: np.ndarray) -> np.ndarray:
 
     A link costs 1 - IoU, and an object's first and last section each cost by their width, up to the median.
     """
-    from embryodb.ilp import choose
+    from embryodb.core.ilp import choose
 
     found = [
         (*overlaps(planes[z], planes[z + step]), z, step)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage
 
+from embryodb.core.image import Box
 from embryodb.segmentation.design import MOST_ZOOM
 from embryodb.segmentation.intensity import intensity_range, normalised
 from embryodb.segmentation.segmenter import Labelled, Scale, Segmenter
 from embryodb.segmentation.sizes import diameters, guess_diameters
-from embryodb.store.zarr_image import Box
 
 SAMPLE = 2**23  # voxels that are read
 WHOLE = {2: 2**20, 3: 2**21}  # voxels of the working grid, up to which a size is tried on the whole frame

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
+from embryodb.core.image import QUIET_SECONDS, Box, Image
 from embryodb.segmentation.segmenter import Scale, Segmenter
 from embryodb.segmentation.survey import survey
 from embryodb.segmentation.tiles import Stitched, Tile, Tiling
 from embryodb.store.files import sync
-from embryodb.store.zarr_image import QUIET_SECONDS, Box, Image
 
 MOST_THREADS = 3  # each holds a tile
 

@@ -1,6 +1,6 @@
 """Seeded embryos with known truth, for the demo, tests and benchmarks."""
 
-from embryodb.geometry import smooth_field
+from embryodb.core.geometry import smooth_field
 from embryodb.simulate.disguises import Disguised, disguise
 from embryodb.simulate.fixation import Fixed, fix
 from embryodb.simulate.genes import Gene, make_genes

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from embryodb.geometry import smooth_field
-from embryodb.lineage import Contacts, Lineage, build_lineage
-from embryodb.lineage.model import Floats, Ints, Texts
+from embryodb.core.geometry import smooth_field
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Contacts, Floats, Ints, Lineage, Texts
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints, Lineage
 
 DARK = 100  # the camera's offset
 CELL_REACH = 2.2  # a cell ends at its neighbours, or this many nuclear radii from its centre

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from embryodb.geometry import radius_of, smooth_field
-from embryodb.lineage import Lineage, build_lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.geometry import radius_of, smooth_field
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.simulate.genes import Gene, signal
 from embryodb.simulate.species import Species
 

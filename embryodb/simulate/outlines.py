@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from embryodb.geometry import radius_of
-from embryodb.lineage import Lineage
+from embryodb.core.geometry import radius_of
+from embryodb.core.lineage import Lineage
 
 LOBES = 16  # waves over the sphere, from which the outlines are made
 

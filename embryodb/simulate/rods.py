@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from embryodb.lineage import Lineage, build_lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Floats, Ints, Lineage
 
 PUSHES = 36  # a frame; fewer and longer ones throw rods across each other
 

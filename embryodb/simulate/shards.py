@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
-from embryodb.formats.measure import measure_labels
-from embryodb.graphs import greedy
-from embryodb.imaging.neighbours import contact_areas, count_faces
+from embryodb.core.graphs import greedy
+from embryodb.measure.contacts import contact_areas, count_faces
+from embryodb.measure.regions import measure_labels
 
 
 def shatter(

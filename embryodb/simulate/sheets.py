@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from embryodb.formats.measure import measure_labels
-from embryodb.geometry import smooth_field
-from embryodb.lineage import Lineage, build_lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.geometry import smooth_field
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.measure.regions import measure_labels
 
 PIXEL = 0.125  # of a mask; a cell's mean area is 1
 SETTLING = 4  # frames before the movie begins

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from embryodb.errors import EmbryoDBError
-from embryodb.lineage.forest import levels_of
-from embryodb.lineage.model import Floats, Ints, Texts
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.forest import levels_of
+from embryodb.core.lineage import Floats, Ints, Texts
 from embryodb.simulate.packing import Tree, grow
 
 CYCLE_MINUTES = 60.0

@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.errors import listing
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Ints
+from embryodb.core.errors import listing
+from embryodb.core.lineage import Ints, Lineage
 from embryodb.spec import Key
 from embryodb.store.transaction import Transaction
 

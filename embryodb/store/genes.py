@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.errors import EmbryoDBError, listing
-from embryodb.lineage.model import Floats, Ints, Lineage
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.snapshot import Snapshot
 

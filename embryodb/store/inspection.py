@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter, ValidationError
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.spec import IMAGES, TABLES, Key, Manifest, Part
 from embryodb.spec.arrow import arrow_schema
 from embryodb.spec.manifest import MANIFEST_RULES, key_of

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from embryodb.lineage.model import Floats, Lineage
-from embryodb.mapped import Mapped, Matches, Warp
+from embryodb.core.correspondence import Correspondence, Matches, Warp
+from embryodb.core.lineage import Floats, Lineage
 from embryodb.store.snapshot import Snapshot
 
 
-def read_members(snapshot: Snapshot, canonical: str) -> dict[str, Mapped]:
+def read_members(snapshot: Snapshot, canonical: str) -> dict[str, Correspondence]:
     """The specimens that were averaged into a canonical one, each with its map onto it."""
     found = {}
     for row in snapshot.read("members", target=canonical).to_pylist():
@@ -16,7 +16,7 @@ def read_members(snapshot: Snapshot, canonical: str) -> dict[str, Mapped]:
             transforms, matches = (
                 snapshot.read(table, row["specimen"], target=canonical) for table in ("transforms", "matches")
             )
-            found[row["specimen"]] = Mapped(
+            found[row["specimen"]] = Correspondence(
                 transforms["matrix"].combine_chunks().flatten().to_numpy().reshape(-1, 4, 4),
                 Matches(*(matches[column].to_numpy() for column in ("cell", "target_cell", "probability"))),
                 read_warp(snapshot, row["specimen"], canonical),

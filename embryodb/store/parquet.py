@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.spec import TABLES, Key, Part
 from embryodb.spec.arrow import arrow_schema
 from embryodb.store.files import write_synced

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from embryodb.errors import ConflictError, listing
+from embryodb.core.errors import ConflictError, listing
 from embryodb.spec import Key, Manifest
 from embryodb.spec.manifest import key_of
 from embryodb.store import publishing

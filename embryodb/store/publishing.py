@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.spec import Manifest
 from embryodb.spec.manifest import empty_manifest
 from embryodb.store.files import sync, write_synced

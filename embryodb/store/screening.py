@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.spec import TABLES, Column, Key, Part, Reference, Table
 from embryodb.spec.rules import rules_of
 from embryodb.store.parquet import read_part

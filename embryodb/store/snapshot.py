@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from embryodb.errors import EmbryoDBError, listing
+from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.spec import FORMAT_VERSION, IMAGES, Key, Manifest, Part
 from embryodb.spec.manifest import PART_PATH, TABLE_NAME, key_of
 from embryodb.store.history import DAMAGE, in_full, snapshot_file

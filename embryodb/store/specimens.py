@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.errors import EmbryoDBError
-from embryodb.lineage import Cells, Contacts, Lineage
-from embryodb.lineage.model import Texts
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.lineage import Cells, Contacts, Lineage, Texts
 from embryodb.spec import TABLES, Key
 from embryodb.store.curation import resolve_names
 from embryodb.store.snapshot import Snapshot

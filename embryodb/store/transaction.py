@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Self
 
 from embryodb import __version__
-from embryodb.errors import ConflictError, EmbryoDBError
+from embryodb.core.errors import ConflictError, EmbryoDBError
 from embryodb.spec import IMAGES, Key, Manifest, Part
 from embryodb.spec.manifest import key_of
 from embryodb.store import publishing

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from embryodb.errors import listing
+from embryodb.core.errors import listing
 from embryodb.spec import TABLES
 from embryodb.store.curation import curated_cells, keys_of, rows_of_source_ids
 from embryodb.store.snapshot import Snapshot

@@ -15,7 +15,7 @@ import google_crc32c
 import numpy as np
 from numcodecs import Blosc
 
-from embryodb.store.zarr_image import Box, Image, in_threads
+from embryodb.core.image import Box, Image, in_threads
 
 COARSEST = 256  # levels are added until a plane is no wider than this
 MOST_LEVELS = 6  # a block's 32 planes can be halved five times

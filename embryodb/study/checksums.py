@@ -5,9 +5,9 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from embryodb.commands.import_.sample import Sample
 from embryodb.formats.images import address_of
 from embryodb.formats.registry import companions
-from embryodb.importing.sample import Sample
 
 LARGE = 2**22  # a file or folder above this is read again only when its sizes or dates change
 LABELS = ("species", "replicate", "temperature", "stage", "start_time")  # these need no new import

@@ -14,11 +14,11 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 import embryodb
-from embryodb.errors import EmbryoDBError, listing
+from embryodb.commands.import_.sample import Sample, parse
+from embryodb.commands.import_.sheet import read_sheet
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.options import several
 from embryodb.formats.images import address_of
-from embryodb.importing.sample import Sample, parse
-from embryodb.importing.sheet import read_sheet
-from embryodb.options import several
 
 Options = dict[str, Any]
 

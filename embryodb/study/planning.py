@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from embryodb.commands.import_.sample import Sample
 from embryodb.formats.images import is_image
-from embryodb.importing.sample import Sample
 from embryodb.spec import IMAGES, Key
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen

@@ -8,8 +8,8 @@ from typing import Any
 
 import embryodb
 from embryodb.atlas import transaction
-from embryodb.errors import EmbryoDBError
-from embryodb.importing.command import commit_samples
+from embryodb.commands.import_.command import commit_samples
+from embryodb.core.errors import EmbryoDBError
 from embryodb.spec import Key, Part
 from embryodb.store.pending import Pending
 from embryodb.store.snapshot import Snapshot

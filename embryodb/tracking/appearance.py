@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from embryodb.errors import EmbryoDBError
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.image import Image, in_threads
+from embryodb.core.lineage import Floats, Ints
 from embryodb.segmentation.intensity import normalised
 from embryodb.segmentation.model import Model as Segmenter
-from embryodb.store.zarr_image import Image, in_threads
 from embryodb.tracking.descent import Pace, descend
 from embryodb.tracking.guess import Guess
 from embryodb.tracking.model import Round, forward

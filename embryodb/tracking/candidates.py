@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from embryodb.arrays import ranks
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.arrays import ranks
+from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking.context import Context
 from embryodb.tracking.events import Events, distinct, pairs_of
 from embryodb.tracking.movie import Finder

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking.guess import Guess, at
 from embryodb.tracking.motion import Motion
 from embryodb.tracking.movie import Movie, dot, length

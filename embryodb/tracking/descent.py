@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from embryodb.lineage.model import Floats
+from embryodb.core.lineage import Floats
 from embryodb.tracking.model import Network, Round, forward
 
 FEWEST_STEPS = 60

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking.context import Context
 from embryodb.tracking.events import Events
 from embryodb.tracking.shapes import Shapes

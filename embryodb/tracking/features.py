@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking.context import Context, stacked
 from embryodb.tracking.guess import at
 from embryodb.tracking.movie import Movie, dot, length

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from embryodb.arrays import best_of, ranks
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.arrays import best_of, ranks
+from embryodb.core.lineage import Floats, Ints
 from embryodb.segmentation.candidates import Candidates
 from embryodb.tracking.events import Events, distinct, pairs_of
 from embryodb.tracking.motion import Motion, first_guess

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embryodb.arrays import best_of
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.arrays import best_of
+from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking.events import pairs_of
 from embryodb.tracking.fragments import Surroundings
 from embryodb.tracking.movie import Finder

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from embryodb.lineage.forest import broods, climb
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.forest import child_counts, climb
+from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking.movie import sums
 
 
@@ -22,7 +22,7 @@ class Guess:
     @cached_property
     def successors(self) -> Ints:
         """How many each nucleus has."""
-        return broods(self.parent)
+        return child_counts(self.parent)
 
     @cached_property
     def born(self) -> np.ndarray:

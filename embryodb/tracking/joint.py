@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking.context import stacked
 from embryodb.tracking.events import Events
 from embryodb.tracking.fragments import Fragments, Surroundings

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from embryodb.lineage.model import Ints
+from embryodb.core.lineage import Ints
 from embryodb.tracking.descent import Pace, classifier
 from embryodb.tracking.fragments import Fragments
 from embryodb.tracking.guess import Guess

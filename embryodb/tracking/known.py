@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from embryodb.lineage.forest import broods
-from embryodb.lineage.model import Ints
+from embryodb.core.forest import child_counts
+from embryodb.core.lineage import Ints
 from embryodb.tracking.events import Events, keys
 from embryodb.tracking.guess import Guess
 
@@ -24,7 +24,7 @@ class Known:
     @cached_property
     def _crowded(self) -> np.ndarray:
         """Whether each nucleus has more pinned successors than an event can hold. Such links bypass the events."""
-        return broods(self.parent) > 2
+        return child_counts(self.parent) > 2
 
     @cached_property
     def pins(self) -> Guess:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from embryodb.graphs import components
-from embryodb.lineage.model import Ints
+from embryodb.core.graphs import components
+from embryodb.core.lineage import Ints
 from embryodb.tracking import features
 from embryodb.tracking.beliefs import believe
 from embryodb.tracking.candidates import propose_links

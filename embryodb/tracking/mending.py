@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.formats.measure import measure_labels
-from embryodb.lineage.model import Ints
+from embryodb.core.image import Box, Image, in_threads
+from embryodb.core.lineage import Ints
+from embryodb.measure.regions import measure_labels
 from embryodb.segmentation.candidates import Candidates, candidates
-from embryodb.store.zarr_image import Box, Image, in_threads
 from embryodb.tracking.events import keys
 from embryodb.tracking.fragments import Fragments, gather
 from embryodb.tracking.fusions import Fusions, find_fusions

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking.drift import drift
 from embryodb.tracking.guess import Guess, at
 from embryodb.tracking.movie import Finder, Movie, length, sums

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from embryodb import arrays
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core import arrays
+from embryodb.core.lineage import Floats, Ints
 
 NEIGHBOURS = 8
 

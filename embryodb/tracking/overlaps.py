@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from embryodb.lineage.model import Floats
+from embryodb.core.lineage import Floats
 from embryodb.tracking.motion import Motion, first_guess
 from embryodb.tracking.movie import Movie
 

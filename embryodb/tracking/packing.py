@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from embryodb.ilp import choose_with_gap
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.ilp import choose_with_gap
+from embryodb.core.lineage import Floats, Ints
 
 WINDOW = 3000  # the most variables that are settled at a time
 OVERLAP = 1000  # and the later ones that are solved along with them

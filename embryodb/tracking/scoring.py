@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking import features
 from embryodb.tracking.beliefs import believe
 from embryodb.tracking.candidates import propose_events

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 
 
 @dataclass(frozen=True)

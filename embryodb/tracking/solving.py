@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking.events import Events
 from embryodb.tracking.guess import Guess
 from embryodb.tracking.known import Known

@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.errors import EmbryoDBError
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Ints
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.lineage import Ints, Lineage
 from embryodb.store.snapshot import Snapshot
 from embryodb.viewer import sandbox
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from embryodb.geometry import scale_of
-from embryodb.imaging.stored import attributes_of, stored_levels
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.geometry import scale_of
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.transforms import Transform
 from embryodb.store.genes import STATES, VALUES
+from embryodb.store.images import attributes_of, stored_levels
 from embryodb.store.members import best_matches, read_variation, read_warp
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen

@@ -9,10 +9,10 @@ import tifffile
 from PIL import Image as Picture
 
 import embryodb
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats.damage import reading
 from embryodb.formats.images import open_image
-from embryodb.imaging.channels import assign_channels
+from embryodb.measure.channels import assign_channels
 from embryodb.viewer.site import Site
 
 MOST_VOXELS = 2**26

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from embryodb.arrays import means
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Floats
+from embryodb.core.arrays import means
+from embryodb.core.lineage import Floats, Lineage
 from embryodb.store.genes import read_states, read_values
 from embryodb.store.snapshot import Snapshot
 from embryodb.viewer.tree import DEPTHS, founder_of, variance_over_time

@@ -7,7 +7,7 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 from skimage.measure import marching_cubes
 
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 
 ROUND = 7  # steps across an object that make it look round; more are used only if its voxels have the detail
 BLUR = 0.6  # in steps of the coarser of the image's grid and the mesh's

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embryodb.lineage.model import Floats
+from embryodb.core.lineage import Floats
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 import duckdb
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.query.catalog import Catalog
 from embryodb.query.session import Session, user_errors
 from embryodb.store.scan import literal_path

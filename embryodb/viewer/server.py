@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from embryodb.errors import EmbryoDBError
-from embryodb.text import bytes_text
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.text import bytes_text
 from embryodb.viewer.answers import answer
 from embryodb.viewer.dropping import add_dropped
 from embryodb.viewer.packing import pack

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from embryodb.formats.gltf import Mesh
-from embryodb.imaging.stored import stored_levels
-from embryodb.lineage import Lineage
+from embryodb.core.image import Image
+from embryodb.core.lineage import Lineage
+from embryodb.formats.meshes.gltf import Mesh
 from embryodb.store.curation import rows_of_source_ids
+from embryodb.store.images import stored_levels
 from embryodb.store.snapshot import Snapshot
-from embryodb.store.zarr_image import Image
 from embryodb.viewer.meshing import label_meshes
 
 MASK_VOXELS = 2**26  # the most of a frame that is meshed; a larger one is read from a coarser level

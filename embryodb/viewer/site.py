@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.snapshot import Snapshot
 from embryodb.viewer import palettes

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from embryodb.geometry import radius_of, spacing_of
-from embryodb.lineage import Lineage
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.geometry import radius_of, spacing_of
+from embryodb.core.lineage import Floats, Ints, Lineage
 
 CROWDING = 0.46  # a radius over the distance to the nearest neighbour
 

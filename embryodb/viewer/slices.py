@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from embryodb.store.zarr_image import Image
+from embryodb.core.image import Image
 from embryodb.viewer.shapes import level_within
 
 VOXELS = 2**23  # of one channel of one frame

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from embryodb.arrays import means
-from embryodb.geometry import squares
-from embryodb.lineage import Cells, Lineage
-from embryodb.lineage.forest import end_children, levels_of
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.arrays import means
+from embryodb.core.forest import end_children, levels_of
+from embryodb.core.geometry import squares
+from embryodb.core.lineage import Cells, Floats, Ints, Lineage
 from embryodb.viewer.palettes import CATEGORIES
 
 DEPTHS = range(4)  # the generations that can be taken as founders

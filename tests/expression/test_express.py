@@ -15,7 +15,7 @@ import pytest
 import embryodb
 from benchmarks import expression_cases as cases
 from embryodb.cli import main
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from embryodb.store.genes import read_states
 
 PLAIN = cases.binary_tree(20, 4, 5, minutes=60)

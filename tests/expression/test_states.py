@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from benchmarks import expression_cases as cases
+from embryodb.core.indexing import build_lineage
 from embryodb.expression.design import expected_drops
 from embryodb.expression.evidence import Placement, observe, place_movie
 from embryodb.expression.replicates import agreements, consensus
 from embryodb.expression.states import Curated, fit_gene, fixed_states, learned_states
 from embryodb.expression.tree import Tree
-from embryodb.lineage import build_lineage
 from embryodb.spec.tables.expression import EVIDENCE
 
 MOVIE = cases.binary_tree(24, 5, 4)

@@ -13,7 +13,7 @@ import traceback
 import warnings
 from pathlib import Path
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import read_lineage
 from tests.formats import samples
 

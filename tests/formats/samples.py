@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 import zarr
 
-from embryodb.formats import outgoing
+from embryodb.formats.tracks import outgoing
 
 
 def graph(lineage):

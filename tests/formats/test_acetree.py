@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import ReadOptions, read_lineage
 from tests.formats.samples import ACETREE, acetree, by_id, graph, names, note
 

@@ -10,10 +10,11 @@ import tifffile
 
 import embryodb
 from embryodb.cli import main
-from embryodb.errors import EmbryoDBError
-from embryodb.exporting import EXPORTS
-from embryodb.formats import newick, outgoing, read_lineage
-from embryodb.lineage import build_lineage
+from embryodb.commands.export.command import EXPORTS
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.indexing import build_lineage
+from embryodb.formats import read_lineage
+from embryodb.formats.tracks import newick, outgoing
 
 NAME = "=a<\"b'&, é"
 KEY = "../gfp <1>"

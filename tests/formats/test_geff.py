@@ -3,7 +3,7 @@ import json
 import pytest
 import zarr
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import read_lineage
 from tests.formats.samples import by_id, geff, graph, names, note
 

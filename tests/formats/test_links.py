@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from embryodb.errors import EmbryoDBError
-from embryodb.formats.links import frame_minutes, resolve_links, rows_of, whole
+from embryodb.core.errors import EmbryoDBError
+from embryodb.formats.tracks.links import frame_minutes, resolve_links, rows_of, whole
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=12), st.data())

@@ -3,9 +3,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import damage, read_lineage
-from embryodb.formats.names import name_founders
+from embryodb.formats.tracks.names import name_founders
 from tests.formats.samples import by_id, graph, mastodon, mastodon_members, names, note, zipped
 
 

@@ -3,7 +3,7 @@
 import h5py
 import pytest
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import ReadOptions, read_lineage
 from tests.formats.samples import astec, btrack, by_id, ctc, graph, names, note, tgmm
 

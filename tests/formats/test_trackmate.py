@@ -4,9 +4,9 @@ import re
 import pytest
 
 import embryodb
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import read_lineage
-from embryodb.formats.names import name_founders
+from embryodb.formats.tracks.names import name_founders
 from tests.formats.samples import TRACKMATE, by_id, graph, names, note, trackmate
 
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from embryodb.errors import EmbryoDBError
-from embryodb.formats import xml_columns
-from embryodb.formats.xml_columns import Document
-from embryodb.formats.xml_cutting import CONTENT
+from embryodb.core.errors import EmbryoDBError
+from embryodb.formats.tracks import xml_columns
+from embryodb.formats.tracks.xml_columns import Document
+from embryodb.formats.tracks.xml_cutting import CONTENT
 
 KEYS = ("a", "b", "name")
 PLAIN = st.sampled_from(

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from embryodb.core import image as zarr_image
 from embryodb.formats.images import Hints
 from embryodb.formats.images.stack import as_image
-from embryodb.store import zarr_image
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 import zarr
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats.images import Hints, is_image, open_image
 from embryodb.formats.images.ome_zarr import open_levels
 

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 
 import embryodb
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.store.zarr_writer import write_ome_zarr
 from tests.formats.samples import ctc
 from tests.toys import assert_valid, rows

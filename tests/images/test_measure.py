@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from skimage.measure import regionprops_table
 
-from embryodb.errors import EmbryoDBError
-from embryodb.formats import measure
-from embryodb.formats.measure import measure_labels
+from embryodb.core.errors import EmbryoDBError
+from embryodb.measure import regions as measure
+from embryodb.measure.regions import measure_labels
 
 
 @given(arrays(np.uint64, array_shapes(min_dims=3, max_dims=3), elements=st.sampled_from([0, 1, 2, 2**40])))

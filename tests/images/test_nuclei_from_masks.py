@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from embryodb.errors import EmbryoDBError
-from embryodb.imaging import neighbours
-from embryodb.imaging.channels import assign_channels
-from embryodb.imaging.growth import grow
-from embryodb.imaging.nuclei import measure_movie
+from embryodb.core.errors import EmbryoDBError
+from embryodb.measure import contacts as neighbours
+from embryodb.measure.channels import assign_channels
+from embryodb.measure.cytoplasm import grow
+from embryodb.measure.nuclei import measure_movie
 from embryodb.simulate import make_individual, make_species
 from embryodb.simulate.images import render
 

@@ -7,7 +7,8 @@ from yaozarrs import validate_zarr_store
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.atlas import transaction
-from embryodb.imaging import refining, warping
+from embryodb.registration import intensity as refining
+from embryodb.registration import warping
 from embryodb.registration.transforms import Transform, fit_affine, fit_bspline
 from embryodb.simulate import disguise, fix, make_genes, make_individual, make_species
 from embryodb.simulate.images import render

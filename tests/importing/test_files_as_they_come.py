@@ -5,9 +5,9 @@ import pytest
 
 import embryodb
 from embryodb.cli import main
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import ReadOptions, read_lineage
-from embryodb.formats.count_files import read_counts
+from embryodb.formats.counts.files import read_counts
 from embryodb.formats.units import parse_minutes
 from tests.formats.samples import acetree
 from tests.tables.samples import EDGES, POINTS, SPOTS, TRACKS

@@ -6,8 +6,8 @@ import tifffile
 
 import embryodb
 from embryodb.cli import main
-from embryodb.errors import EmbryoDBError
-from embryodb.importing.sample import Sample, parse
+from embryodb.commands.import_.sample import Sample, parse
+from embryodb.core.errors import EmbryoDBError
 from tests.tables.samples import CD, EDGES, POINTS, SPOTS, TRACKS, workbook
 
 

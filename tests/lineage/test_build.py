@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from embryodb import EmbryoDBError
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from tests.toys import random_links, toy
 
 

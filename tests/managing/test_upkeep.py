@@ -7,7 +7,7 @@ import pytest
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.atlas import transaction
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from embryodb.spec import IMAGES
 from embryodb.store.parquet import write_file
 from embryodb.store.specimens import write_lineage

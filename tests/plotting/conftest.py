@@ -2,7 +2,7 @@ import pytest
 
 import embryodb
 from embryodb.atlas import transaction
-from embryodb.expression.values import store_values
+from embryodb.commands.values import store_values
 from embryodb.simulate import fix, make_genes, make_individual, make_species
 from tests.toys import add
 

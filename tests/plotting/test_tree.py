@@ -7,7 +7,7 @@ from matplotlib.image import imread
 
 import embryodb
 from embryodb.atlas import transaction
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from embryodb.plotting.branches import Tree
 from embryodb.plotting.tree import RAMP, UNMEASURED
 from tests.toys import add, random_links, toy

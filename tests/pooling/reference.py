@@ -7,8 +7,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
-from embryodb.geometry import cosines
-from embryodb.lineage.forest import climb
+from embryodb.core.forest import climb
+from embryodb.core.geometry import cosines
 from embryodb.pooling.align import posed, refit
 from embryodb.pooling.mend import mend
 from embryodb.pooling.motion import upright

@@ -9,7 +9,8 @@ from scipy.spatial import KDTree
 
 import embryodb
 from embryodb.cli import main
-from embryodb.lineage import Contacts, build_lineage
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Contacts
 from embryodb.pooling import group
 from embryodb.pooling.live import pool_live
 from embryodb.simulate import disguise, make_individual, make_species

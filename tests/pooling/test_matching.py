@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from embryodb.lineage import build_lineage
-from embryodb.mapped import Warp
+from embryodb.core.correspondence import Warp
+from embryodb.core.indexing import build_lineage
 from embryodb.pooling import clones
 from embryodb.pooling.live import pool_live
 from embryodb.pooling.match import match

@@ -7,7 +7,7 @@ import pytest
 
 import embryodb
 from embryodb import EmbryoDBError
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from embryodb.simulate import disguise
 from tests.pooling.trials import part, store
 from tests.toys import files_of, rows

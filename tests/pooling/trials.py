@@ -7,8 +7,8 @@ import numpy as np
 
 import embryodb
 from embryodb.atlas import transaction
+from embryodb.core.indexing import build_lineage
 from embryodb.formats import ReadOptions, read_lineage
-from embryodb.lineage import build_lineage
 from embryodb.simulate import disguise
 from embryodb.store.specimens import Specimen, write_lineage, write_specimen
 

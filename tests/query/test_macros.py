@@ -3,7 +3,7 @@ import pytest
 
 import embryodb
 from embryodb import EmbryoDBError
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from tests.toys import TOY, add, random_links, rows
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from embryodb.registration.deformation import Deformation
 from embryodb.registration.kernels import density_scores, invert, propagate
 from embryodb.registration.matching import Spread, consistent

@@ -8,8 +8,8 @@ import pytest
 
 import embryodb
 from embryodb.cli import main
-from embryodb.errors import EmbryoDBError
-from embryodb.lineage import build_lineage
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.indexing import build_lineage
 from embryodb.registration.labelling import common_labels
 from embryodb.simulate import disguise, fix, make_individual, make_species
 from tests.pooling.trials import between, real, store

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.interpolate import NdBSpline
 from scipy.spatial.transform import Rotation
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.registration.transforms import (
     Spline,
     Transform,

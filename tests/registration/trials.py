@@ -6,7 +6,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 import embryodb
-from embryodb.lineage import Contacts, build_lineage
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Contacts
 from embryodb.simulate import disguise
 from tests.pooling.trials import store
 

@@ -9,8 +9,8 @@ import embryodb
 from benchmarks import scrna_cases
 from embryodb import EmbryoDBError
 from embryodb.atlas import transaction
-from embryodb.expression.values import store_values
-from embryodb.formats.count_files import read_counts
+from embryodb.commands.values import store_values
+from embryodb.formats.counts.files import read_counts
 from embryodb.scrna.geometry import Embryo
 from embryodb.scrna.mapping import map_cells
 from embryodb.simulate import make_genes, make_individual, make_species

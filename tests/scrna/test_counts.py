@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.io import mmwrite
 
 from embryodb import EmbryoDBError
-from embryodb.formats.count_files import read_counts
-from embryodb.formats.counts import select, tidied, with_gene_names, with_metadata
+from embryodb.formats.counts.files import read_counts
+from embryodb.formats.counts.matrix import select, tidied, with_gene_names, with_metadata
 
 TABLE = pd.DataFrame([[1, 0, 2.5], [0, 3, 0], [4, 0, 5], [0, 0, 6]], list("abcd"), ["eve", "Kr", "sna"])
 OBS = pd.DataFrame(

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from embryodb.scrna import field, mapping
 from embryodb.scrna.arrays import correlation, k_means, neighbours, squared_distances
 from embryodb.scrna.geometry import Embryo

@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 from embryodb import EmbryoDBError, segment_image
-from embryodb.options import has_torch
+from embryodb.core.options import has_torch
 from embryodb.segmentation.scoring import accuracy
 from tests.segmentation.scenes import balls, photograph
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy import ndimage, sparse
 
-from embryodb.errors import EmbryoDBError
-from embryodb.ilp import choose
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.ilp import choose
 from embryodb.segmentation.candidates import candidates
 from embryodb.segmentation.design import Design
 from embryodb.segmentation.detectors import Learned

@@ -71,7 +71,7 @@ def test_an_empty_specimen_has_no_nuclei(tmp_path):
 
 
 def test_without_torch_the_classical_detector_says_so(movie, monkeypatch, capsys):
-    monkeypatch.setattr("embryodb.options.find_spec", lambda name: None)
+    monkeypatch.setattr("embryodb.core.options.find_spec", lambda name: None)
     assert main(["segment", movie]) == 0 and counts(movie) == COUNTS
     assert "classical detector, as torch is missing" in capsys.readouterr().out
     for words in (["segment", movie, "movie", "--model", "m"], ["train", "segment", movie, "--out", "m"]):

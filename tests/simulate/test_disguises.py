@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from embryodb.lineage import Contacts
+from embryodb.core.lineage import Contacts
 from embryodb.simulate import disguise, make_individual, make_species
 
 ORIGINAL = make_individual(make_species(cells=150)).lineage

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.simulate import fix, make_genes, make_individual, make_species
 
 SPECIES = make_species()

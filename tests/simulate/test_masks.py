@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from embryodb.formats.measure import measure_labels
+from embryodb.measure.regions import measure_labels
 from embryodb.simulate import make_individual, make_species
 from embryodb.simulate.outlines import film_nuclei
 from embryodb.simulate.shards import shatter

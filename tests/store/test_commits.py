@@ -8,7 +8,8 @@ import pytest
 import embryodb
 from embryodb import ConflictError, EmbryoDBError
 from embryodb.atlas import transaction
-from embryodb.lineage import Contacts, build_lineage
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Contacts
 from embryodb.spec import Key
 from embryodb.store.specimens import Specimen, read_lineage, write_specimen
 from tests.toys import add, assert_valid, files_of, put_match, random_links, rows, toy

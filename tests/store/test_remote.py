@@ -15,7 +15,7 @@ from werkzeug.serving import make_server
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.cli import main
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from tests.toys import add, assert_valid, rows
 
 CLONE = "SELECT count(*), round(sum(x), 2) FROM clone_nuclei('big', 7)"

@@ -10,7 +10,7 @@ import traceback
 
 import embryodb
 from embryodb.atlas import transaction
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from embryodb.store.specimens import Specimen, write_specimen
 from tests.toys import add, random_links
 

@@ -12,9 +12,10 @@ from scipy.ndimage import gaussian_filter
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.cli import main
-from embryodb.formats.table_writers import write_csv
+from embryodb.commands import run as running
+from embryodb.formats.tables.writers import write_csv
 from embryodb.simulate import fix, make_genes, make_individual, make_species
-from embryodb.study import checksums, running
+from embryodb.study import checksums
 from tests.toys import assert_valid, files_of, rows
 
 STUDY = """

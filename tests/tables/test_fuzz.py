@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import ReadOptions, read_lineage
 from tests.tables.samples import CD, EDGES, POINTS, SPOTS, TRACKS, workbook
 

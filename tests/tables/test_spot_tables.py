@@ -2,7 +2,7 @@
 
 import pytest
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import read_lineage
 from tests.tables.samples import EDGES, SPOTS, by_id, names, parents, positions
 

@@ -13,9 +13,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from embryodb.errors import EmbryoDBError
-from embryodb.formats import table_layout
-from embryodb.formats.table import read_table
+from embryodb.core.errors import EmbryoDBError
+from embryodb.formats.tables import layout as table_layout
+from embryodb.formats.tables.table import read_table
 from tests.tables.samples import TRACKS, workbook
 
 EXPECT = ["id", "x", "name"]

@@ -1,6 +1,6 @@
 import pytest
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats.units import micrometres, minutes, parse_minutes
 
 

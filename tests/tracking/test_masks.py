@@ -3,19 +3,19 @@ import pytest
 import tifffile
 
 import embryodb
-from embryodb.errors import EmbryoDBError
-from embryodb.formats.measure import measure_labels
-from embryodb.imaging.neighbours import contact_areas, count_faces
-from embryodb.imaging.stored import open_labels
+from embryodb.commands.track.masks import read_shapes
+from embryodb.commands.track.reading import read_subject
+from embryodb.core import image as zarr_image
+from embryodb.core.errors import EmbryoDBError
+from embryodb.measure.contacts import contact_areas, count_faces
+from embryodb.measure.regions import measure_labels
 from embryodb.simulate import make_individual, make_species
 from embryodb.simulate.outlines import film_nuclei
 from embryodb.simulate.rods import make_colony
 from embryodb.simulate.shards import shatter
 from embryodb.simulate.sheets import make_sheet
-from embryodb.store import zarr_image
-from embryodb.tracking.masks import read_shapes
+from embryodb.store.images import open_labels
 from embryodb.tracking.model import read_model, shipped_model
-from embryodb.tracking.reading import read_subject
 from tests.toys import assert_valid, rows
 
 LINKS = """SELECT b.label, a.label FROM links l JOIN nuclei a ON (a.specimen, a.nucleus) = (l.specimen, l.source)

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 from scipy.special import expit
 
-from embryodb.formats.measure import measure_labels
+from embryodb.measure.regions import measure_labels
 from embryodb.segmentation.candidates import candidates
 from embryodb.tracking import packing
 from embryodb.tracking.beliefs import believe

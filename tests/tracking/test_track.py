@@ -4,7 +4,7 @@ import pytest
 
 import embryodb
 from embryodb.cli import main
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.simulate import disguise, make_individual, make_species
 from tests.toys import add, assert_valid, files_of, rows
 

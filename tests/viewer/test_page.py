@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import embryodb
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from embryodb.viewer import palettes
 from tests.toys import add, files_of, rows, toy
 from tests.viewer.browsing import CHROMIUM, chromium, serving, settle

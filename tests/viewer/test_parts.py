@@ -5,7 +5,7 @@ import pytest
 import trimesh
 
 import embryodb
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from embryodb.store.members import read_variation
 from embryodb.viewer import measures, tree
 from embryodb.viewer.meshing import label_meshes, sphere

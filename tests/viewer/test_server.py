@@ -12,7 +12,7 @@ import pytest
 import embryodb
 from benchmarks.store import forest
 from embryodb import EmbryoDBError
-from embryodb.lineage import build_lineage
+from embryodb.core.indexing import build_lineage
 from embryodb.viewer import answers, sandbox
 from embryodb.viewer.server import Server
 from embryodb.viewer.site import PAGE, Site

@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 import h5py
 import numpy as np
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.image import Image
 from embryodb.formats.images.hints import Hints
 from embryodb.formats.images.registry import bdv_xml
 from embryodb.formats.images.stack import as_image, length
 from embryodb.formats.units import micrometres
-from embryodb.store.zarr_image import Image
 
 
 def read(path: Path, hints: Hints) -> Image:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from embryodb.errors import EmbryoDBError, listing
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.image import Box, Image
 from embryodb.formats.images.hints import Hints
 from embryodb.formats.images.registry import tiffs_in
 from embryodb.formats.images.tiff import open_tiff
-from embryodb.store.zarr_image import Box, Image
 
 # The word before a number says what it counts. Any other word means frames.
 COUNTS = {"C": "c ch cm chn channel w", "Z": "z p pl plane slice", "T": "t tp tl tm time frame"}

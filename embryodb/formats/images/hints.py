@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 
 MOST_CHANNELS = 6  # an unnamed axis that is longer than this is not taken for channels
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.image import Box, Image
 from embryodb.formats.damage import reading
 from embryodb.formats.images.hints import Hints
 from embryodb.formats.units import micrometres, minutes
-from embryodb.store.zarr_image import Box, Image
 
 MOST_FRAMES = 10**6
 MOST_CHANNELS = 1000

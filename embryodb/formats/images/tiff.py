@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from embryodb.core.image import Image
 from embryodb.formats.damage import reading
 from embryodb.formats.images.hints import Hints
 from embryodb.formats.images.stack import as_image
 from embryodb.formats.images.tiff_metadata import stated_by
-from embryodb.store.zarr_image import Image
 
 Take = Callable[[tuple[slice, ...]], np.ndarray]
 

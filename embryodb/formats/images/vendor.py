@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.image import Image
 from embryodb.formats.images.hints import Hints
 from embryodb.formats.images.stack import as_image, duration, length
-from embryodb.store.zarr_image import Image
 
 READERS = {".czi": "czi", ".nd2": "nd2", ".lif": "lif", ".dv": "dv", ".r3d": "dv", ".png": "imageio"}
 

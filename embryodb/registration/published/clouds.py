@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from embryodb.errors import EmbryoDBError
-from embryodb.geometry import spacing_of
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.geometry import spacing_of
+from embryodb.core.lineage import Floats, Ints
 
 FEWEST = 8
 GIANT = 2.5  # a nucleus this many times the median volume can be a landmark

@@ -7,8 +7,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from embryodb.errors import EmbryoDBError
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.published.clouds import Cloud
 from embryodb.registration.published.graphs import FEATURES, KNOTS, Graph, graph_of
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embryodb.arrays import ranks
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.arrays import ranks
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.published.clouds import Cloud, local_frames
 
 NEIGHBOURS = 8

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from embryodb.geometry import smooth_field
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.geometry import smooth_field
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.published.clouds import FEWEST, Cloud
 from embryodb.registration.published.dgmc import Network, likeness
 from embryodb.registration.published.graphs import graph_of

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from embryodb.errors import EmbryoDBError
-from embryodb.lineage.model import Floats, Ints
-from embryodb.options import require_torch
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.lineage import Floats, Ints
+from embryodb.core.options import require_torch
 from embryodb.registration.published.clouds import Cloud, giants
 from embryodb.registration.published.poses import axis_poses, ransac
 from embryodb.registration.published.refinement import FITS, Fit, assign, icp, misfit, pair_up, rematch

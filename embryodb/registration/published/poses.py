@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from embryodb.lineage.model import Floats
+from embryodb.core.lineage import Floats
 from embryodb.registration.published.clouds import Cloud
 from embryodb.registration.transforms import Transform, fit_similarity, similarity_matrices
 

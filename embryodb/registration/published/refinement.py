@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial import KDTree
 
-from embryodb.graphs import assigned
-from embryodb.lineage.model import Floats, Ints
+from embryodb.core.graphs import assigned
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.published.clouds import Cloud
 from embryodb.registration.transforms import Transform, fit_affine, fit_bspline, fit_similarity
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from embryodb.errors import EmbryoDBError
-from embryodb.formats.measure import Regions, measure_labels, whole_labels
+from embryodb.core.errors import EmbryoDBError
+from embryodb.measure.regions import Regions, measure_labels, whole_labels
 from embryodb.segmentation.design import MOST_ZOOM, SHARED, Design
 from embryodb.segmentation.sizes import diameters
 from embryodb.segmentation.survey import snapped

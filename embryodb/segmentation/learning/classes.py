@@ -5,7 +5,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.morphology import skeletonize
 
-from embryodb.arrays import means
+from embryodb.core.arrays import means
 from embryodb.segmentation.design import BACKGROUND, INNER, OUTER, SHARED, TIP
 
 RIM = 2.0  # the width of the outer class, in pixels

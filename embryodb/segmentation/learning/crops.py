@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from scipy import ndimage
 
-from embryodb.formats.measure import measure_labels
+from embryodb.measure.regions import measure_labels
 
 NEAR_OBJECT = 0.85  # the share of crops that are placed on one
 

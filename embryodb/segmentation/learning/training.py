@@ -14,7 +14,7 @@ from safetensors.torch import load
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.segmentation.arrays import as_volume
 from embryodb.segmentation.design import STEPS, WIDTHS, Design, Head
 from embryodb.segmentation.intensity import normalised

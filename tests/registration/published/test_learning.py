@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 import embryodb
 from embryodb.atlas import transaction
 from embryodb.cli import main
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.registration.published import METHODS, match_clouds
 from embryodb.registration.published.clouds import Cloud
 from embryodb.simulate import disguise, make_individual, make_species

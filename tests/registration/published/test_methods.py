@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from embryodb.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import ReadOptions, read_lineage
 from embryodb.registration.published import match_clouds, methods
 from embryodb.simulate import disguise, fix, make_individual, make_species

@@ -1,0 +1,126 @@
+"""Targets from an atlas, and registrations into it."""
+
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from embryodb.core.arrays import places
+from embryodb.core.correspondence import Correspondence
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.geometry import moved
+from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.registration.identify import Failure, Registration
+from embryodb.registration.matching import LEAST
+from embryodb.registration.nuclei import check_cloud
+from embryodb.registration.target import Member, Target
+from embryodb.spec import Key
+from embryodb.store.members import read_members
+from embryodb.store.snapshot import Snapshot
+from embryodb.store.specimens import lineage_keys, read_lineage
+from embryodb.store.transaction import Transaction
+
+SURE = 0.5  # a nucleus counts as matched, and takes its cell's name, from this probability up
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A row of `registrations`."""
+
+    status: str
+    mirrored: bool = False
+    target_time: float | None = None
+    matched_share: float | None = None
+    residual: float | None = None
+    note: str | None = None
+
+
+def read_target(snapshot: Snapshot, name: str) -> Target:
+    lineage = read_lineage(snapshot, name)
+    if not len(lineage):
+        raise EmbryoDBError(f"The target {name} has no nuclei yet. Give it masks with `embryodb add-labels`.")
+    fullest = lineage.rows_at(lineage.frame.min() + np.bincount(lineage.frame - lineage.frame.min()).argmax())
+    movie = np.ptp(lineage.frame) > 0  # trackers do put two nuclei of a frame in one place
+    position = np.unique(lineage.position[fullest], axis=0) if movie else lineage.position
+    check_cloud(position, f"The target {name}", lineage.source_ids)
+    members = [
+        _member(read_lineage(snapshot, member, renamed=False), mapped, len(lineage.cells))
+        for member, mapped in read_members(snapshot, name).items()
+    ]
+    presence = snapshot.read("canonical_cells", name).sort_by("cell")["presence"].to_numpy()
+    return Target(lineage, members, presence.astype(float) if len(presence) else None)
+
+
+def _member(lineage: Lineage, mapped: Correspondence, cells: int) -> Member:
+    """Of the pieces of a broken track, the longest stands for the cell."""
+    matches, own = mapped.matches, np.full(cells, -1)
+    order = np.argsort(np.diff(lineage.cells.start)[matches.cell], kind="stable")
+    order = order[matches.probability[order] > SURE]
+    own[matches.target[order]] = matches.cell[order]
+    position = moved(mapped.matrices[np.searchsorted(lineage.frames, lineage.frame)], lineage.position)
+    times = mapped.warp(lineage.times) if mapped.warp else None
+    return Member(replace(lineage, position=position, times=lineage.times if times is None else times), own)
+
+
+def write_registration(
+    run: Transaction,
+    name: str,
+    lineage: Lineage,
+    to: str,
+    target: Target,
+    found: Registration | Failure,
+    method: str,
+) -> Outcome:
+    """Stage a specimen's rows, in place of any from an earlier registration onto the same target."""
+    tables: dict[str, dict] = {}
+    if isinstance(found, Failure):
+        outcome = Outcome("failed", matched_share=0.0, note=found.reason)
+    else:
+        row, cell, rank, probability = _candidates(found)
+        best = rank == 1
+        moved_to = found.transform.apply(lineage.position[row[best]])
+        outcome = Outcome(
+            "ok",
+            found.transform.mirrored,
+            float(target.lineage.times[found.index]),
+            float(np.bincount(row, probability).sum() / len(lineage)),
+            float(np.median(np.linalg.norm(moved_to - target.places(cell[best], found.index), axis=1))),
+            " ".join(found.notes) or None,
+        )
+        cells = target.lineage.cells  # a name that the target has only guessed is not passed on
+        names = (cells.name if target.members else cells.given_name)[cell]
+        named = best & (probability >= SURE) & names.astype(bool)
+        transform = {"frame": int(lineage.frame[0]), **found.transform.to_row()}
+        tables["transforms"] = {column: [value] for column, value in transform.items()}
+        tables["matches"] = {
+            "cell": lineage.cell[row],
+            "target_cell": cell,
+            "target_frame": target.lineage.frame[target.rows(cell, found.index)],
+            "rank": rank,
+            "probability": probability,
+        }
+        tables["cell_names"] = {
+            "cell": lineage.cell[row[named]],
+            "name": names[named],
+            "probability": probability[named],
+        }
+    tables["registrations"] = {
+        column: [value] for column, value in (asdict(outcome) | {"method": method}).items()
+    }
+    for table in ("transforms", "matches", "cell_names", "registrations"):
+        if table in tables:
+            inputs = lineage_keys(name, to) + [Key("curated_names", to)] * (table == "cell_names")
+            run.put(table, tables[table], specimen=name, target=to, inputs=inputs)
+        else:
+            run.drop(table, name, target=to)
+    return outcome
+
+
+def _candidates(found: Registration) -> tuple[Ints, Ints, Ints, Floats]:
+    """Rows, cells, ranks and probabilities. A likelier cell than the best went to another nucleus."""
+    pairs, best, matched = found.chances.tocoo(), found.probability, np.flatnonzero(found.cell >= 0)
+    other = (pairs.data >= LEAST) & (pairs.data <= best[pairs.row]) & (pairs.col != found.cell[pairs.row])
+    row, cell = np.r_[matched, pairs.row[other]], np.r_[found.cell[matched], pairs.col[other]]
+    probability = np.r_[best[matched], pairs.data[other]].clip(0, 1)
+    order = np.lexsort((-probability, row))
+    row = row[order]
+    return row, cell[order], places(row) + 1, probability[order]

@@ -1,0 +1,222 @@
+"""`segment`: from a specimen's image to its masks, nuclei and gene values."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from embryodb import __version__
+from embryodb.atlas import AtlasLike, transaction
+from embryodb.commands.values import store_values
+from embryodb.core.cluster import on_cluster
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.image import Image
+from embryodb.core.lineage import Lineage
+from embryodb.core.text import counted
+from embryodb.measure.channels import find_channel
+from embryodb.measure.nuclei import measure_movie
+from embryodb.segmentation.detectors import Clustering, Learned, Slices
+from embryodb.segmentation.segmenter import Method, Segmenter, choose_detector
+from embryodb.segmentation.tasks import Job
+from embryodb.store.images import attributes_of, image_key, put_masks, staging, stored_image, stored_levels
+from embryodb.store.snapshot import Snapshot
+from embryodb.store.specimens import write_lineage
+from embryodb.store.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class Outcome:
+    nuclei: int
+    frames: int
+    detector: str
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Segmented:
+    outcomes: dict[str, Outcome]
+
+    def __str__(self) -> str:
+        lines = []
+        for name, one in self.outcomes.items():
+            frames = f" in {one.frames:,} frames" * (one.frames > 1)
+            lines.append(f"{name}: {counted(one.nuclei, 'nucleus', 'nuclei')}{frames}, by {one.detector}")
+            lines += [f"  {note}" for note in one.notes]
+        return "\n".join(lines)
+
+
+def segment(
+    atlas: AtlasLike,
+    *specimens: str,
+    model: Path | None = None,
+    method: Method = "auto",
+    diameter: float | None = None,
+    channel: Sequence[str] = (),
+    augment: bool = False,
+    clustering: Clustering = "greedy",
+    seeds: Path | None = None,
+    slices: Slices | None = None,
+    oversegment: bool = False,
+    tile: int | None = None,
+    replace: bool = False,
+    scheduler: str | None = None,
+) -> Segmented:
+    """Find the nuclei in specimens' images, and measure their genes.
+
+    If it is interrupted, the same command carries on from the finished frames and tiles.
+
+    Args:
+        specimens: By default all that have an image and no nuclei.
+        model: A file from `train segment`. By default a bundled model of nuclei.
+        method: `auto` is a network where torch is installed, and else the classical detector.
+        diameter: Of a typical object, in micrometres, or in pixels if the image is not calibrated. By default
+            it is measured in each frame, or is that of the model's training images.
+        channel: What to segment, by name or index from 0. By default the nuclei's channel.
+        augment: Average the network over flips and turns, which takes 8 times as long, or 16 in 3D.
+        clustering: How pixels are grouped.
+        seeds: A table of x, y, z and frame, with one point in each object to be found.
+        slices: Segment a volume with a 2D model: along three axes, or in planes that an ILP joins.
+        oversegment: Cut wherever there is doubt, and leave `track` to join the pieces.
+        tile: The longest side of a tile, in voxels. Smaller ones take less memory.
+        replace: Replace nuclei that were imported or curated, and so retire what rests on them.
+        scheduler: The address of a Dask cluster whose workers can reach the atlas.
+    """
+    options = {
+        "model": model,
+        "method": method,
+        "clustering": clustering,
+        "slices": slices,
+        "augment": augment,
+    }
+    parameters = options | {
+        "diameter": diameter,
+        "channel": channel,
+        "seeds": seeds,
+        "oversegment": oversegment,
+    }
+    if tile is not None and tile < 1:
+        raise EmbryoDBError(f"--tile {tile} is no length. Give one such as 128.")
+    with transaction(atlas, "segment", {"specimens": specimens, "tile": tile, **parameters}) as run:
+        snapshot, jobs = run.snapshot, {}
+        names = list(dict.fromkeys(specimens)) or _waiting(snapshot)
+        if seeds and len(names) > 1:
+            raise EmbryoDBError(f"{seeds} holds the seeds of one specimen. Name that one.")
+        for name in names:
+            image = stored_image(snapshot, name)
+            if not replace and (reason := _worth_keeping(snapshot, name)):
+                raise EmbryoDBError(f"{name} has {reason}. Give --replace to segment it all the same.")
+            detector = choose_detector(
+                image.flat, model, method, clustering, slices, augment, oversegment, bool(seeds)
+            )
+            size = tuple(image.spacing.tolist()) if image.calibrated else None
+            channels = _channels(snapshot, name, image, channel, detector.design.channels)
+            places = read_seeds(Path(seeds), image) if seeds else None
+            overview = stored_image(snapshot, name, level=-1)
+            segmenter = Segmenter(detector, size, diameter, oversegment)
+            jobs[name] = Job(segmenter, image, overview, channels, Path(), places, tile)
+        with on_cluster(scheduler), ExitStack() as folders:  # all are kept until all are done
+            found = {name: _write(run, folders, name, job) for name, job in jobs.items()}
+    by = str(model or "the bundled model")
+    classical = "the classical detector"
+    if method == "auto":
+        classical += ", as torch is missing. For the more accurate network, `pip install 'embryodb[learn]'`."
+    return Segmented(
+        {
+            name: Outcome(
+                len(lineage),
+                len(lineage.frames),
+                by if isinstance(jobs[name].segmenter.detector, Learned) else classical,
+                [f"{count:,} {note}" for note, count in lineage.notes.items() if count > 0],
+            )
+            for name, lineage in found.items()
+        }
+    )
+
+
+def _has_nuclei(snapshot: Snapshot, specimen: str) -> bool:
+    return any(part["rows"] for part in snapshot.parts("nuclei", specimen))
+
+
+def _waiting(snapshot: Snapshot) -> list[str]:
+    names = [name for name in snapshot.specimens if image_key(name) in snapshot.by_key]
+    if not (names := [name for name in names if not _has_nuclei(snapshot, name)]):
+        raise EmbryoDBError(f"{snapshot.root} has no image without nuclei. Import one, or name a specimen.")
+    return names
+
+
+def _worth_keeping(snapshot: Snapshot, specimen: str) -> str | None:
+    """What people gave, and new labels would destroy or point elsewhere."""
+    if _has_nuclei(snapshot, specimen) and "oversegmented" not in attributes_of(snapshot, specimen):
+        return "nuclei that were imported"
+    if any(snapshot.parts(f"curated_{kind}", specimen) for kind in ("names", "links", "states")):
+        return "curation that refers to its present labels"
+    return None
+
+
+def _channels(
+    snapshot: Snapshot, specimen: str, image: Image, asked: Sequence[str], count: int
+) -> tuple[int, ...]:
+    usual = [attributes_of(snapshot, specimen)["nuclei_channel"]] if count == 1 else range(image.shape[1])
+    chosen = tuple([find_channel(image.channels, str(one), "--channel") for one in asked] or usual)
+    if len(chosen) != count:
+        raise EmbryoDBError(
+            f"{specimen}: the model takes {counted(count, 'channel')}, not {len(chosen)}. "
+            "Name each with --channel, in the order of its training."
+        )
+    return chosen
+
+
+def read_seeds(path: Path, image: Image) -> np.ndarray:
+    """Points in the units of the specimen's tables, as frame, Z, Y, X of the image."""
+    from embryodb.formats.tables.table import read_table
+
+    table = read_table(path, expect=["x", "y"])
+    names, places = ("frame", "z", "y", "x"), np.zeros((len(table.need("x").numbers()), 4), int)
+    sizes, starts, steps = (image.shape[0], *image.shape[2:]), (0, *image.offset), (1, *image.spacing)
+    for axis, (name, size, start, step) in enumerate(zip(names, sizes, starts, steps, strict=True)):
+        if size > 1:
+            column = table.need(name)
+            index = np.rint((column.numbers() - start) / step)
+            if len(outside := np.flatnonzero((index < 0) | (index >= size))):
+                cure = f"Give a value from {start:g} to {start + (size - 1) * step:g}."
+                column.refuse(int(outside[0]), "is outside the image", cure)
+            places[:, axis] = index
+    return places
+
+
+def _write(run: Transaction, folders: ExitStack, specimen: str, job: Job) -> Lineage:
+    image, said = job.image, attributes_of(run.snapshot, specimen)
+    seeds = None if job.seeds is None else job.seeds.tolist()
+    purpose = repr((__version__, job.segmenter, job.channels, seeds, job.side))
+    folder = folders.enter_context(staging(run, specimen, image, purpose=purpose))
+    frames = replace(job, folder=folder / "tiles").run()
+    counts = [len(frame.confidence) for frame in frames]
+    dtype = np.dtype(np.uint16 if max(counts) < 2**16 else np.uint32)
+    masks = replace(
+        image,
+        shape=(image.shape[0], 1, *image.shape[2:]),
+        dtype=dtype,
+        read=lambda frame, _, box: frames[frame].read(box, dtype),
+        channels=("labels",),
+    )
+    cells = next(iter(stored_levels(run.snapshot, specimen, "cells")), None)
+    measured = measure_movie(image, masks, cells, said["genes"], said["gene_region"])
+    lineage = measured.lineage
+    rows = np.cumsum([0, *counts])[lineage.frame] + np.asarray(lineage.label, int) - 1
+    confidence = np.concatenate([frame.confidence for frame in frames])[rows]
+    lineage.features["confidence"] = pa.array(confidence, pa.float32())
+    if job.seeds is not None:
+        lineage.notes["seeds lie in no object, and were left out"] = len(job.seeds) - len(lineage)
+    attributes = {"genes": said["genes"], "gene_region": said["gene_region"]}
+    put_masks(
+        run, folder, specimen, {"nuclei": masks}, attributes | {"oversegmented": job.segmenter.oversegment}
+    )
+    run.guard([image_key(specimen)])
+    run.drop("expression_values", specimen)
+    write_lineage(run, specimen, lineage)
+    for gene, values in measured.genes.items():
+        store_values(run, specimen, lineage, gene, values)
+    return lineage

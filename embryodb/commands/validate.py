@@ -1,0 +1,45 @@
+"""The `validate` command."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from embryodb.atlas import AtlasLike, open
+from embryodb.core.text import counted
+from embryodb.spec import IMAGES
+from embryodb.store.checking import Violation
+from embryodb.store.inspection import violations
+from embryodb.store.unresolved import unresolved_curation
+
+
+@dataclass(frozen=True)
+class Validation:
+    """True if the atlas is valid."""
+
+    violations: list[Violation]
+    notes: list[str]  # worth a look, but no fault of the atlas
+
+    def __bool__(self) -> bool:
+        return not self.violations
+
+    @property
+    def exit_status(self) -> int:
+        return 0 if self else 1
+
+    def __str__(self) -> str:
+        verdict = (
+            "The atlas is valid." if self else f"The atlas breaks {counted(len(self.violations), 'rule')}."
+        )
+        return "\n".join([*map(str, self.violations), *self.notes, verdict])
+
+
+def validate(atlas: AtlasLike) -> Validation:
+    """Check the manifest, every file and every rule, and list each broken rule with its rows."""
+    snapshot = open(atlas).snapshot
+    if broken := violations(snapshot):
+        return Validation(broken, [])
+    notes = [
+        f"The linked image of {part.get('specimen')} is not at {part['link']}."
+        for part in snapshot.parts(IMAGES)
+        if "link" in part and "://" not in part["link"] and not Path(part["link"]).exists()
+    ]
+    return Validation([], notes + unresolved_curation(snapshot))

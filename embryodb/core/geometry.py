@@ -1,0 +1,90 @@
+"""Vectors, rotations and the sizes of things in space. A 4 by 4 matrix acts on the column (x, y, z, 1)."""
+
+from functools import cache
+
+import numpy as np
+import scipy  # loads its subpackages when they are first used
+
+from embryodb.core.lineage import Floats, Ints
+
+WAVES = 24  # that make up a smooth field
+
+
+def squares(vectors: Floats) -> Floats:
+    """Squared lengths along the last axis."""
+    return np.einsum("...i,...i->...", vectors, vectors)
+
+
+def cosines(one: Floats, other: Floats) -> Floats:
+    """Between vectors along the last axis; 0 where one has no length."""
+    lengths = np.sqrt(squares(one) * squares(other))
+    return np.einsum("...i,...i->...", one, other) / np.where(lengths > 0, lengths, 1)
+
+
+def radius_of(volume: Floats | float, flat: bool = False) -> Floats:
+    """The radius of a ball of this volume or, if `flat`, of a disc of this area."""
+    return np.sqrt(volume / np.pi) if flat else np.cbrt(3 * volume / (4 * np.pi))
+
+
+def spacing_of(points: Floats, neighbour: int = 1) -> float:
+    """The median distance from a point to its nearest, or so-manyth, neighbour; NaN if that is 0 or none."""
+    if len(points) < 2:
+        return np.nan
+    sample = points[:: len(points) // 500 + 1]
+    distance = scipy.spatial.KDTree(points).query(sample, [min(neighbour + 1, len(points))])[0]
+    return float(np.median(distance)) or np.nan
+
+
+def affine(linear: Floats, shift: Floats) -> Floats:
+    """The matrices of (..., 3, 3) linear maps, each followed by its shift."""
+    matrices = np.zeros((*linear.shape[:-2], 4, 4))
+    matrices[..., :3, :3], matrices[..., :3, 3], matrices[..., 3, 3] = linear, shift, 1
+    return matrices
+
+
+def moved(matrices: Floats, points: Floats) -> Floats:
+    """Each point under its own matrix, or all under one."""
+    return np.einsum("...ij,...j->...i", matrices[..., :3, :3], points) + matrices[..., :3, 3]
+
+
+def scale_of(matrix: Floats) -> float:
+    """By how much a matrix enlarges lengths, on average."""
+    return float(np.cbrt(abs(np.linalg.det(matrix))))
+
+
+def is_mirror(matrix: Floats) -> bool:
+    return bool(np.linalg.det(matrix) < 0)
+
+
+def nearest_rotation(matrices: Floats, mirrored: bool = False) -> Floats:
+    """The rotation nearest each 3 by 3 matrix; with `mirrored`, the nearest that also reflects."""
+    left, _, right = np.linalg.svd(matrices)
+    left[..., 2] *= (np.sign(np.linalg.det(left @ right)) * (-1 if mirrored else 1))[..., None]
+    return left @ right
+
+
+@cache
+def even_rotations(count: int) -> Floats:
+    """Rotations spread evenly, on Alexa's super-Fibonacci spiral."""
+    step = np.arange(count) + 0.5
+    inner, outer = np.sqrt(step / count), np.sqrt(1 - step / count)
+    one, two = 2 * np.pi * step / np.sqrt(2), 2 * np.pi * step / 1.533751168755204
+    quaternions = inner * np.sin(one), inner * np.cos(one), outer * np.sin(two), outer * np.cos(two)
+    return scipy.spatial.transform.Rotation.from_quat(np.column_stack(quaternions)).as_matrix()
+
+
+def distinct_rotations(rotations: Floats, merit: Floats, degrees: float, most: int) -> Ints:
+    """The indices of the best rotations, best first, leaving out those within an angle of a better one."""
+    kept: list[int] = []
+    flat, left = rotations.reshape(-1, 9), np.argsort(-merit, kind="stable")
+    while len(left) and len(kept) < most:
+        kept.append(int(left[0]))
+        left = left[flat[left] @ flat[left[0]] < 1 + 2 * np.cos(np.radians(degrees))]
+    return np.array(kept, int)
+
+
+def smooth_field(points: Floats, reach: float, rng: np.random.Generator) -> Floats:
+    """A random vector at each point, of mean square length 1, alike at points closer than `reach`."""
+    frequency = rng.normal(size=(points.shape[1], WAVES)) / reach
+    phase = rng.uniform(0, 2 * np.pi, WAVES)
+    return np.cos(points @ frequency + phase) @ rng.normal(size=(WAVES, 3)) * np.sqrt(2 / (3 * WAVES))

@@ -1,0 +1,216 @@
+"""Index nuclei and their links, in any order, into a `Lineage`."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike
+
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.forest import child_counts, climb, preorder
+from embryodb.core.lineage import Cells, Contacts, Floats, Ints, Lineage, Texts
+
+FARTHEST = 1e12  # past this a coordinate is a placeholder, not a place
+LAST_FRAME = 2**31 - 1
+
+
+def build_lineage(
+    *,
+    frame: ArrayLike,
+    position: ArrayLike,
+    parent: ArrayLike | None = None,
+    ids: ArrayLike | pa.Array | None = None,
+    names: ArrayLike | pa.Array | None = None,
+    new_cell: ArrayLike | None = None,
+    dies: ArrayLike | None = None,
+    frame_times: Mapping[int, float] | None = None,
+    space: Literal["stated", "assumed", "unknown"] = "stated",
+    volume: ArrayLike | None = None,
+    label: ArrayLike | None = None,
+    link_probability: ArrayLike | None = None,
+    features: Mapping[str, ArrayLike | pa.Array] | None = None,
+    extra_links: ArrayLike | None = None,
+    contacts: Contacts | None = None,
+    notes: Mapping[str, int] | None = None,
+    place: Callable[[int], str] = lambda row: f"row {row + 1}",
+) -> Lineage:
+    """Check links, find cells and sort. Every array has one entry for each nucleus, in one order.
+
+    Args:
+        frame: Frame numbers.
+        position: x, y and optionally z.
+        parent: The index of each nucleus's predecessor in these arrays, or -1. None: no links.
+        ids: Unique ids in the source, integers or text. By default the index. Integers are kept as
+            `nucleus`, and with text `nucleus` is the index, so either way the input order can be recovered.
+        names: Cell names; None or empty where there is none. A cell takes its commonest name.
+        new_cell: True where a nucleus starts a cell although it has no sister.
+        dies: True at the last nucleus of a cell that the source says dies.
+        frame_times: Minutes of every frame, if known. Otherwise time counts frames from the first.
+        extra_links: Pairs of indices, earlier first, for links that the tree does not hold.
+        contacts: Touching pairs, by index.
+        notes: What the reader left out or changed, and how often.
+        place: Says where an index is in the source, for error messages.
+    """
+    frame = np.asarray(frame, np.int64)
+    count = len(frame)
+    position = np.asarray(position, np.float64)
+    if position.shape[1] == 2:
+        position = np.column_stack([position, np.zeros(count)])
+    parent = np.full(count, -1) if parent is None else np.asarray(parent, np.int64)
+    nucleus, source_id = _split_ids(ids, count, place)
+    _check(frame, position, parent, place)
+
+    linked = parent >= 0
+    successors = child_counts(parent)
+    begins = ~linked | (successors[parent] > 1)
+    if new_cell is not None:
+        begins |= np.asarray(new_cell, bool)
+    head, age = climb(np.where(begins, -1, parent))
+    heads = np.flatnonzero(begins)
+    chain = (np.cumsum(begins) - 1)[head]
+    mother = np.where(linked[heads], chain[parent[heads]], -1)
+    root, generation = climb(mother)
+    number, size = preorder(mother, generation)
+    by_number = np.argsort(number)
+
+    lengths = np.bincount(chain, minlength=len(heads))[by_number]
+    start = np.concatenate([[0], np.cumsum(lengths)])
+    cell = np.repeat(np.arange(len(heads), dtype=np.int32), lengths)
+    row = start[number][chain] + age
+    order = np.empty(count, np.int64)
+    order[row] = np.arange(count)
+
+    frames, times = _timeline(frame, frame_times)
+    last = order[start[1:] - 1]
+    fate = np.where(frame[last] == frame.max(initial=-LAST_FRAME), "end", "loss").astype(object)
+    if dies is not None:
+        fate[np.asarray(dies, bool)[last]] = "death"
+    fate[successors[last] > 0] = "division"
+
+    columns = {key: _arrow(values).take(order) for key, values in (features or {}).items()}
+    counted = Counter(notes or {})
+    given: Texts = np.full(len(heads), None, object)
+    if names is not None:
+        by_row = _arrow(names).cast(pa.string()).take(order)
+        given, renamed = _cell_names(by_row, cell, len(heads))
+        if renamed:
+            columns.setdefault("name", by_row)
+            counted["cells with several names took the commonest; the feature 'name' keeps all"] += renamed
+
+    def sort(values: ArrayLike | None, kind: type) -> np.ndarray | None:
+        return None if values is None else np.asarray(values, kind)[order]
+
+    return Lineage(
+        nucleus=order if ids is None else nucleus.take(order),
+        cell=cell,
+        frame=frame.astype(np.int32).take(order),
+        position=position.take(order, axis=0),
+        cells=Cells(
+            parent=np.where(mother < 0, -1, number[mother])[by_number],
+            root=number[root][by_number],
+            generation=generation[by_number],
+            subtree_end=(number + size)[by_number],
+            start=start,
+            fate=fate,
+            given_name=given,
+            name=given,
+        ),
+        frames=frames,
+        times=times,
+        space=space,
+        time_calibrated=frame_times is not None,
+        source_id=None if source_id is None else source_id.take(order),
+        volume=sort(volume, np.float64),
+        label=sort(label, np.int64),
+        link_probability=sort(link_probability, np.float64),
+        features=columns,
+        extra_links=None if extra_links is None else row[np.asarray(extra_links, np.int64).reshape(-1, 2)],
+        contacts=contacts and Contacts(row[contacts.rows], contacts.area),
+        notes=+counted,
+    )
+
+
+def _arrow(values: ArrayLike | pa.Array) -> pa.Array:
+    if isinstance(values, pa.ChunkedArray):
+        return values.combine_chunks()
+    return values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)
+
+
+def _split_ids(
+    ids: ArrayLike | pa.Array | None, count: int, place: Callable[[int], str]
+) -> tuple[Ints, pa.Array | None]:
+    if ids is None:
+        return np.arange(count), None
+    given = _arrow(ids)
+    if given.null_count:
+        raise EmbryoDBError(f"{place(pc.index(given.is_null(), True).as_py())}: the id is empty. Fill it in.")
+    numeric = pa.types.is_integer(given.type)
+    codes = (given if numeric else given.dictionary_encode().indices).to_numpy()
+    ranked = np.sort(codes)
+    if len(repeats := ranked[1:][ranked[1:] == ranked[:-1]]):
+        first, second = (int(row) for row in np.flatnonzero(codes == repeats[0])[:2])
+        raise EmbryoDBError(
+            f"{place(second)}: duplicate id {given[second]}, which is also at {place(first)}. "
+            "Give each nucleus of each frame its own id."
+        )
+    return (codes.astype(np.int64), None) if numeric else (np.arange(count), given.cast(pa.string()))
+
+
+def _check(frame: Ints, position: Floats, parent: Ints, place: Callable[[int], str]) -> None:
+    if not -FARTHEST < position.min(initial=0) <= position.max(initial=0) < FARTHEST:
+        row = int(np.argmin((np.abs(position) < FARTHEST).all(axis=1)))
+        raise EmbryoDBError(f"{place(row)}: {position[row].tolist()} is no position. Correct or remove it.")
+    if len(far := np.flatnonzero((frame >= LAST_FRAME) | (frame <= -LAST_FRAME))):
+        raise EmbryoDBError(f"{place(int(far[0]))}: {frame[far[0]]} is too large for a frame number.")
+    backward = np.flatnonzero((parent >= 0) & (frame[parent] >= frame))
+    if not len(backward):
+        return
+    row = int(backward[0])
+    path = {row: None}
+    above = int(parent[row])
+    while above >= 0 and above not in path:
+        path[above] = None
+        above = int(parent[above])
+    if above == row:
+        raise EmbryoDBError(
+            f"{place(row)}: the links form a cycle through {listing(map(place, path))}. "
+            "Remove the link that points forward in time."
+        )
+    raise EmbryoDBError(
+        f"{place(row)}: this nucleus is in frame {frame[row]}, but its parent ({place(int(parent[row]))}) is "
+        f"in frame {frame[parent[row]]}. A parent must be in an earlier frame."
+    )
+
+
+def _timeline(frame: Ints, frame_times: Mapping[int, float] | None) -> tuple[Ints, Floats]:
+    frames = np.sort(pc.unique(pa.array(frame)).to_numpy())
+    if frame_times is None:
+        return frames, (frames - frames[:1]).astype(np.float64)
+    if missing := sorted(set(frames.tolist()) - frame_times.keys()):
+        raise EmbryoDBError(f"No time is given for frame {listing(missing)}.")
+    frames = np.array(sorted(frame_times), np.int64)
+    times = np.array([frame_times[number] for number in frames.tolist()], np.float64)
+    if not np.isfinite(times).all():
+        raise EmbryoDBError(f"The time of frame {listing(frames[~np.isfinite(times)])} is not a number.")
+    if len(stalls := np.flatnonzero(np.diff(times) <= 0)):
+        raise EmbryoDBError(
+            f"Frame {frames[stalls[0] + 1]} is no later than the one before it. Correct its time."
+        )
+    return frames, times
+
+
+def _cell_names(names: pa.Array, cell: Ints, cells: int) -> tuple[Texts, int]:
+    """The commonest name of each cell, and how many cells have more than one."""
+    coded = pc.utf8_trim_whitespace(names).fill_null("").dictionary_encode()
+    words = coded.dictionary.to_numpy(zero_copy_only=False)
+    code = coded.indices.to_numpy()
+    named = (words != "")[code]
+    pairs, votes = np.unique(cell[named].astype(np.int64) * len(words) + code[named], return_counts=True)
+    owner, word = np.divmod(pairs[np.argsort(-votes, kind="stable")], max(len(words), 1))
+    owners, first, choices = np.unique(owner, return_index=True, return_counts=True)
+    found: Texts = np.full(cells, None, object)
+    found[owners] = words[word[first]]
+    return found, int((choices > 1).sum())

@@ -1,0 +1,27 @@
+"""Checks of a command's options that several commands share."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import Any, get_args
+
+from embryodb.core.errors import EmbryoDBError
+
+
+def several(given: object) -> list[Any]:
+    """The values of an option that may be repeated. Python callers often give a single one bare."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def require_choice(flag: str, value: object, choices: object) -> None:
+    """Refuse a value that the `Literal` type `choices` lacks. The command line checks this; Python does not."""
+    if value not in (allowed := get_args(choices)):
+        raise EmbryoDBError(f"{flag} cannot be {value!r}. Choose from {', '.join(map(str, allowed))}.")
+
+
+def has_torch() -> bool:
+    return bool(find_spec("torch") and find_spec("safetensors"))
+
+
+def require_torch(what: str) -> None:
+    if not has_torch():
+        raise EmbryoDBError(f"{what} needs torch. Install it with `pip install 'embryodb[learn]'`.")

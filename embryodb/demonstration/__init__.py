@@ -1,1 +1,0 @@
-"""A simulated study with known truth, taken from its images to its answers."""

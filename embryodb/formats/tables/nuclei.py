@@ -1,0 +1,261 @@
+"""A table with a row for each nucleus: plain tracks and points, Imaris, napari, ultrack and PlatyMatch."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike
+
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Ints, Lineage
+from embryodb.formats.registry import ReadOptions
+from embryodb.formats.tables import columns, links
+from embryodb.formats.tables.headers import key
+from embryodb.formats.tables.numbers import without_missing
+from embryodb.formats.tables.table import Column, Table, read_table
+from embryodb.formats.tracks import sulston
+from embryodb.formats.tracks.links import frame_minutes
+from embryodb.formats.tracks.names import without_placeholders
+from embryodb.formats.units import minutes
+
+# Spellings, the surest first. Letter case, spaces, punctuation and units do not count.
+ID = ("id", "node_id", "spot_id", "nucleus_id", "nucleus", "object_id", "point_id", "label_id", "source_id")
+PARENT = ("parent_id", "parent", "parent_node_id", "parent_spot_id", "mother_id", "mother", "predecessor")
+TRACK = ("track_id", "track", "tracklet_id", "particle", "track n°")
+CELL = ("cell_id", "cell")  # a track where parents are given; else it may as well restart in each frame
+PARENT_TRACK = ("parent_track_id", "parent_track", "parent_tracklet_id", "parent_cell_id")
+FRAME = ("frame", "frame_id", "frame_index", "frame_number", "timepoint", "time_index", "tp", "slice n°")
+TIME = ("time", "t", "position_t")
+CLOCK = r"^(?P<h>\d+):(?P<min>[0-5]\d):(?P<s>[0-5]\d(?:\.\d+)?)$"
+NAME = ("name", "cell_name", "given_name")
+AXIS = (
+    "{}", "position_{}", "pos_{}", "{}_position", "{}_pos", "centroid_{}", "{}_centroid", "center_{}",
+    "centre_{}", "{}_center", "{}_centre", "coord_{}", "{}_coord", "{}_coordinate", "anchor_{}",
+    "location_center_{}", "areashape_center_{}", "{}m",
+)  # fmt: skip
+PLANE = ("slice", "plane")
+ARRAY_AXIS = ("centroid-{}", "axis-{}")  # scikit-image and napari number them in array order
+EXPECTED = [
+    *ID, *PARENT, *TRACK, *FRAME, *TIME, *NAME,
+    *(spelling.format(axis) for spelling in AXIS for axis in "xyz"),
+    *(spelling.format(0) for spelling in ARRAY_AXIS),
+]  # fmt: skip
+
+
+def read(path: Path, options: ReadOptions) -> Lineage:
+    table = read_table(path, EXPECTED)
+    if any(table.headers):
+        return lineage_of(table, options)
+    if len(table.headers) != 4:
+        raise EmbryoDBError(
+            f"{path}: this table has no header, and not the four columns of a list of points (id, x, y, z). "
+            "Add a header such as id,parent_id,frame,x,y,z."
+        )
+    return lineage_of(replace(table, headers=["id", "x", "y", "z"]), replace(options, fixed=True), "unknown")
+
+
+def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "assumed") -> Lineage:
+    """The lineage in a table. `unstated` is what a plain table's positions are if it gives no unit."""
+    notes: Counter[str] = Counter()
+    measured = columns.measurements(table, options)
+    table = table.drop(*map(table.find, options.genes))  # a gene may be called T
+    axes = axes_of(table)
+    columns.nuclei_rows(table)
+    _only(table.find("specimen", "embryo", "embryo_id"), "Import one specimen from each file.")
+    ids, parents, tracks = _identity(table, options.fixed)
+    frame, times, timing = _timeline(table, options.fixed, notes)
+    name = table.find(*NAME) or _textual(table.find("cell")) or _textual(table.find("label"))
+    names = _names(name, notes) if name else None
+
+    source_id = ids.filled().ids() if ids else None
+    parent, new_cell = _links(source_id, parents, tracks, frame, names, notes)
+    if source_id is not None and not parents and np.ptp(frame) and not columns.is_unique(source_id):
+        source_id = columns.joined(frame, source_id)
+
+    if tracks or table.find(*PARENT_TRACK) or key(axes[0].name)[-1].isdigit():
+        unstated = "unknown"  # a program's export, not a plain table
+    elif key(axes[-1].name) in PLANE or table.find("ObjectNumber"):
+        unstated = "unknown"  # Fiji counts planes in z, and CellProfiler pixels
+    if len(axes) == 2 and unstated == "assumed":
+        notes["nuclei lie in one plane: the table has no column z"] += len(table)
+    unit = table.find("unit", "units")
+    scale, space = columns.scale_of(axes, _only(unit, "Use one unit."), unstated)
+    volume = table.find("volume", "nucleus_volume", "nuclear_volume")
+    volumes = columns.volumes(volume, scale, space) if volume else None
+    label, fate = _label(table, frame), table.find("dies", "death", "dead", "fate")
+    starts, chance, merges = map(table.find, ("new_cell", "link_probability", "merged_parent_ids"))
+    used = [ids, parents, name, unit, label, starts, chance, merges, None if volumes is None else volume]
+    return build_lineage(
+        frame=frame,
+        position=columns.positions(axes, scale),
+        parent=parent,
+        ids=source_id,
+        names=names,
+        new_cell=_marked(starts) if starts else new_cell,
+        dies=_marked(fate) if fate else None,
+        frame_times=times,
+        space=space,
+        volume=volumes,
+        label=label.ids().fill_null(0) if label else None,
+        link_probability=chance.numbers(optional=True) if chance else None,
+        features=table.rest(*used, *timing, *axes, table.find("dies")) | measured,
+        extra_links=links.further_links(merges, source_id, frame) if merges and ids else None,
+        notes=notes,
+        place=table.place,
+    )
+
+
+def _links(
+    ids: pa.Array | None,
+    parents: Column | None,
+    tracks: Column | None,
+    frame: Ints,
+    names: pa.Array | None,
+    notes: Counter[str],
+) -> tuple[Ints | None, ArrayLike | None]:
+    """Each row's predecessor, and where a cell starts whose sister was not tracked."""
+    if tracks:
+        parent = links.link_by_track(tracks, parents, frame, notes)
+    elif parents:
+        parent = links.link_by_id(parents, ids)
+    elif not np.ptp(frame):
+        return None, None
+    elif names is not None and _are_sulston(names, frame):
+        return links.link_by_name(links.sulston_names(names), frame, notes)
+    else:
+        notes["nuclei are unlinked: the table has no column parent_id or track_id"] += len(frame)
+        return None, None
+    if names is None:
+        return parent, None
+    return parent, pc.equal(links.mother_names(names), names.take(parent.clip(0))).fill_null(False)
+
+
+def axes_of(table: Table) -> list[Column]:
+    """The columns of x, y and, unless the table is flat, z."""
+    x, y, z = ([spelling.format(axis) for spelling in AXIS] for axis in "xyz")
+    for spelling in () if table.find(*x) else ARRAY_AXIS:
+        if numbered := [found for axis in range(4) if (found := table.find(spelling.format(axis)))]:
+            if len(numbered) not in (2, 3):
+                raise EmbryoDBError(f"{table.path}: name the numbered axes x, y, z and frame.")
+            return numbered[::-1]
+    if table.find("file") and not table.find(*x):
+        raise EmbryoDBError(f"{table.path}: this lists files, not nuclei. Give it as --sheet.")
+    axes = [table.need(*x), table.need(*y)]
+    depth = table.find(*z, *PLANE, "depth")
+    return [*axes, depth] if depth and depth.cells.null_count < len(table) else axes
+
+
+def _identity(table: Table, fixed: bool) -> tuple[Column | None, Column | None, Column | None]:
+    """The columns of ids, parents and tracks. With tracks, a parent is a track; without, a nucleus."""
+    ids, parents, tracks = table.find(*ID), table.find(*PARENT), None if fixed else table.find(*TRACK)
+    layout = [key(header) for header in table.headers]
+    napari = layout[:4] == ["id", "t", "y", "x"] or layout[:5] == ["id", "t", "z", "y", "x"]
+    btrack = layout[:2] == ["id", "t"] and {"parent", "root"} <= set(layout)
+    if not tracks and not fixed and ((napari and not parents) or btrack):
+        return None, parents, ids
+    if tracks and not (ids and parents):
+        return ids, table.find(*PARENT_TRACK) or parents, tracks
+    if parents and not ids:
+        cells = table.find(*CELL, "label", *NAME) or table.need(*ID)
+        return (cells, parents, None) if columns.is_unique(cells.cells) else (None, parents, cells)
+    numbered = table.find("index", *CELL, "label")
+    return ids or (None if _textual(numbered) else numbered), parents, None
+
+
+def _timeline(
+    table: Table, fixed: bool, notes: Counter[str]
+) -> tuple[Ints, dict[int, float] | None, list[Column]]:
+    """Each row's frame, the minutes of each frame if they are known, and the columns that gave them."""
+    frames, time = table.find(*FRAME), table.find(*TIME)
+    if fixed and not frames and (not time or len(time.cells.unique()) == 1):
+        return np.zeros(len(table), np.int64), None, []
+    if frames:
+        frame, used = frames.integers(), [frames]
+    elif time and minutes(time.unit):
+        frame, used = np.unique(time.numbers(), return_inverse=True)[1], []
+    elif time:
+        return _frames_called_time(time), None, [time]
+    else:
+        raise EmbryoDBError(
+            f"{table.path}: there is no column 'frame'. Add or rename one, or, if these are the points "
+            "of one fixed specimen, give --fixed."
+        )
+    if not time or time.cells.null_count == len(table):
+        return frame, None, used
+    if time.values().type != pa.string():
+        values, unit = time.numbers(), time.unit
+    elif (clock := pc.extract_regex(time.text(), CLOCK)).null_count:
+        return frame, None, used
+    else:
+        values, unit = (
+            np.column_stack([part.cast(pa.float64()) for part in clock.flatten()]) @ [3600, 60, 1],
+            "s",
+        )
+    if not unit and key(time.header) == "time":
+        if not np.ptp(values - frame):  # the frame numbers again
+            return frame, None, [*used, time]
+        notes["column of times has no unit, and was taken as minutes"] += 1
+        unit = "min"
+    times = frame_minutes(frame, values, unit, notes)
+    return frame, times, [*used, time] if times and len(pc.unique(values)) == len(times) else used
+
+
+def _frames_called_time(time: Column) -> Ints:
+    """Frame numbers from a column `t` or `time` without a unit. Steps other than 1 could as well be times."""
+    values = time.numbers()
+    distinct = np.unique(values)
+    odd = values != np.rint(values)
+    if odd.any() or (len(distinct) > 2 and np.diff(distinct).min() > 1):
+        cure = f"Rename the column to 'frame', or give its unit, as in '{time.name} (min)'."
+        time.refuse(
+            int((odd if odd.any() else values == distinct[1]).argmax()), "could be a time or a frame", cure
+        )
+    return time.integers()
+
+
+def _textual(column: Column | None) -> Column | None:
+    return column if column and column.ids().type == pa.string() else None
+
+
+def _names(column: Column, notes: Counter[str]) -> pa.Array:
+    """The names without placeholders. In a column of names, a number is one."""
+    text = without_missing(column.text())
+    number = pc.utf8_is_digit(text)
+    return pc.if_else(number, text, without_placeholders(pc.if_else(number, None, text), notes))
+
+
+def _are_sulston(names: pa.Array, frame: Ints) -> bool:
+    """Whether most names are Sulston's, and none is twice in a frame."""
+    words = names.drop_null().unique().to_pylist()
+    most = 2 * sum(sulston.spelled(word) is not None for word in words) > len(words)
+    return most and columns.is_unique(columns.joined(frame, links.sulston_names(names)).drop_null())
+
+
+def _only(column: Column | None, cure: str) -> str | None:
+    """The one value of a column that may not have two."""
+    values = column.text().drop_null().unique() if column else []
+    if column and len(values) > 1:
+        column.refuse(pc.index(column.text(), values[1]).as_py(), f"is not '{values[0]}', as above", cure)
+    return values[0].as_py() if len(values) else None
+
+
+def _label(table: Table, frame: Ints) -> Column | None:
+    """The column of values in a label image: whole, not negative, and once in a frame unless 0."""
+    column = table.find("label", "label_id", "seg_id")
+    if not column or (values := column.ids()).type != pa.int64():
+        return None
+    value = values.fill_null(0).to_numpy()
+    pairs = (frame * (value.max() + 1) + value)[value > 0]
+    return column if value.min() >= 0 and len(pairs) and columns.is_unique(pa.array(pairs)) else None
+
+
+def _marked(column: Column) -> pa.Array:
+    """Where a column says yes, or a fate is death."""
+    words = ["death", "dead", "dies", "died", "apoptosis"]
+    if key(column.header) != "fate":
+        words += ["1", "1.0", "true", "yes"]
+    return pc.is_in(pc.utf8_lower(column.text()), pa.array(words))

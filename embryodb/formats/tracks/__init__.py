@@ -1,0 +1,1 @@
+"""Lineages as tracking programs keep them."""

@@ -1,0 +1,236 @@
+"""GEFF, the graph exchange file format, in zarr 2 or 3."""
+
+import math
+import re
+from collections import Counter
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import zarr
+
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.formats.damage import DAMAGE, check_size, reading
+from embryodb.formats.registry import ReadOptions
+from embryodb.formats.tracks.links import frame_ids, linked_lineage, rows_of, whole
+from embryodb.formats.tracks.signatures import geff_groups
+from embryodb.formats.units import micrometres, minutes
+from embryodb.formats.zarr_arrays import check_array
+
+HINTS = {"x": "display_horizontal", "y": "display_vertical", "z": "display_depth", "t": "display_time"}
+FRAMES = ("frame", "timepoint", "t", "time")  # names of a property that may number the frames
+WIDEST = 16  # a property with more values than this for each node is left out
+
+Axis = dict[str, Any]
+Properties = dict[str, pa.Array]
+
+
+def read(path: Path, options: ReadOptions) -> Lineage:
+    groups = geff_groups(path)
+    if len(groups) != 1:
+        advice = (
+            f"Give one of {listing(groups)}"
+            if groups
+            else "If its .zattrs or zarr.json is lost, copy it again"
+        )
+        raise EmbryoDBError(f"{path}: this holds {len(groups)} GEFF graphs. {advice}.")
+    with reading(path, "GEFF"):
+        return Graph(groups[0]).lineage()
+
+
+def _find(properties: Properties, kind: str, *names: str | None) -> str | None:
+    """The first of these properties, in any letter case, that is `string`, `floating` or `integer`."""
+    keys = (key for name in names for key in properties if name and key.lower() == name.lower())
+    return next((key for key in keys if getattr(pa.types, f"is_{kind}")(properties[key].type)), None)
+
+
+class Graph:
+    """A GEFF group. Its steps take the properties that they use out of `nodes`; the rest are features."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.notes = path, Counter[str]()
+        attributes: dict[str, Any] = dict(zarr.open_group(path, mode="r", use_consolidated=False).attrs)
+        self.meta: dict[str, Any] = attributes.get("geff", attributes)
+        self.stored = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+        self.unpacked = 0
+        self.incomplete: set[str] = set()  # properties of which some chunks are not stored
+
+    def lineage(self) -> Lineage:
+        ids, ends = self._array(self.path / "nodes/ids"), self._array(self.path / "edges/ids").reshape(-1, 2)
+        if not len(ids):
+            raise EmbryoDBError("the graph has no nodes. Check the file.")
+        if (loops := ends[:, 0] == ends[:, 1]).any():
+            raise ValueError(
+                f"node {ends[loops][0, 0]} is linked to itself, as when a chunk of edges/ids is lost"
+            )
+        pairs = rows_of(
+            ids, ends.astype(ids.dtype), lambda at: f"an edge leads to node {ends.flat[at]}, which is absent."
+        )
+        nodes = self._properties("nodes", len(ids))
+        axes = self._axes(nodes)
+        position, space_unit = self._position([axes.get(axis) for axis in "xyz"], nodes, len(ids))
+        frame, time = self._timeline(axes.get("t"), nodes, len(ids))
+        scales = [axes[axis].get("scale") or 1 for axis in "xyz" if axis in axes] if space_unit else [1]
+        sphere = _find(nodes, "floating", self.meta.get("sphere"), "radius")
+        if sphere:
+            nodes["radius"] = pc.multiply(nodes.pop(sphere), scales[0])
+        # With scaled axes, a volume may be of voxels or not, and stays a feature.
+        volume = _find(nodes, "floating", "volume") if set(scales) == {1} else None
+        name = _find(nodes, "string", "name", "cell_name", "label")
+        given = nodes.pop(_find(nodes, "string", "source_id") or "", None)
+        if not given or len(given.drop_null().unique()) < len(ids):
+            given = pa.array(ids if ids.dtype.kind in "iu" and int(ids.max()) < 2**63 else ids.astype(str))
+        return linked_lineage(
+            frame,
+            position,
+            pairs,
+            space_unit=space_unit,
+            time=time,
+            time_unit="min",
+            names=nodes.pop(name) if name else None,
+            volume=np.asarray(nodes.pop(volume), float) if volume else None,
+            label=self._labels(nodes, frame),
+            features=nodes,
+            link_features=self._properties("edges", len(pairs)),
+            notes=self.notes,
+            ids=given,
+            place=lambda row: f"node {ids[row]}",
+        )
+
+    def _labels(self, nodes: Properties, frame: Ints) -> Ints | None:
+        """The values of the nodes in a label image, if each has its own within its frame."""
+        related = self.meta.get("related_objects") or []
+        stated = [item.get("node_prop") or item.get("label_prop") for item in related]
+        if name := _find(nodes, "integer", *stated, "seg_id"):
+            label = nodes[name].fill_null(0).to_numpy().astype(np.int64)
+            if (
+                label.min() >= 0
+                and len(frame_ids(frame, label).filter(label > 0).unique()) == (label > 0).sum()
+            ):
+                del nodes[name]
+                return label
+        return None
+
+    def _array(self, path: Path) -> np.ndarray:
+        name = path.relative_to(self.path).as_posix()
+        if not path.is_dir():
+            raise KeyError(name)
+        array = zarr.open_array(path, mode="r")
+        check_array(array, name)
+        self.unpacked += (
+            max(math.prod(array.shape), math.prod(array.chunks)) * array.dtype.itemsize + 1000 * array.nchunks
+        )
+        check_size(self.unpacked, self.stored)
+        if array.nchunks_initialized < array.nchunks:
+            self.incomplete.add(path.parent.name)
+        try:
+            return np.asarray(array[...])
+        except DAMAGE as error:
+            raise ValueError(f"a chunk of {name} is broken ({error})") from error
+
+    def _properties(self, owner: str, count: int) -> Properties:
+        """A column for each property, or several for one that is a short vector."""
+        found = {}
+        for folder in sorted(
+            place for name in ("props", "attrs") for place in self.path.glob(f"{owner}/{name}/*/")
+        ):
+            values = self._array(folder / "values")
+            if len(values) != count:
+                raise ValueError(f"{folder.name} has {len(values)} values for {count} {owner}")
+            width = math.prod(values.shape[1:])
+            if (folder / "data").exists() or width > WIDEST or values.dtype.kind not in "biufUTSO":
+                self.notes[f"values of {folder.name}, which are arrays, were left out"] = count
+                continue
+            mask = self._array(folder / "missing").astype(bool) if (folder / "missing").exists() else None
+            for number, column in enumerate(values.reshape(count, width).T):
+                name = folder.name if values.ndim == 1 else f"{folder.name}_{number}"
+                if column.dtype.kind in "biuf":
+                    kind = column.dtype.newbyteorder("=") if column.dtype != np.float16 else np.float32
+                    found[name] = pa.array(column.astype(kind), mask=mask)
+                else:
+                    found[name] = pa.array(column.astype(object), pa.string(), mask=mask)
+        return found
+
+    def _axes(self, nodes: Properties) -> dict[str, Axis]:
+        """The axes that are x, y, z and t: by the display hints, by name, or else in array order."""
+        listed: list[Axis] = self.meta.get("axes") or []
+        if vector := self.meta.get("position_prop", self.meta.get("position_attr")):  # before version 0.4
+            names = self.meta.get("axis_names") or ()
+            for number, (name, unit) in enumerate(zip_longest(names, self.meta.get("axis_units") or ())):
+                nodes[name] = nodes.pop(f"{vector}_{number}")
+                listed.append({"name": name, "unit": unit})
+        listed = listed or [{"name": name} for name in nodes if name.lower() in ("x", "y", "z", *FRAMES)]
+        units = self.meta.get("node_props_metadata") or {}
+        by_name = {
+            axis["name"]: {**axis, "unit": axis.get("unit") or units.get(axis["name"], {}).get("unit")}
+            for axis in listed
+            if axis.get("type") != "channel"
+        }
+        hints = self.meta.get("display_hints") or {}
+        axes = {part: by_name.pop(hints[hint]) for part, hint in HINTS.items() if hints.get(hint) in by_name}
+        for name, axis in list(by_name.items()):
+            timed = axis.get("type") == "time" or (not axis.get("type") and name.lower() in FRAMES)
+            letter = re.search(r"(?:^|[\W_])([xyz])(?:$|[\W_])", name.lower())
+            if part := "t" if timed else letter and letter[1]:
+                axes.setdefault(part, by_name.pop(name))
+        unnamed = [axis for axis in reversed(by_name.values()) if axis.get("type") == "space"]
+        axes |= zip([part for part in "xyz" if part not in axes], unnamed, strict=False)
+        if "x" not in axes or "y" not in axes:
+            raise EmbryoDBError(f"no axes say which of {listing(nodes, 12)} are positions. Add `axes` to it.")
+        return axes
+
+    def _values(self, axis: Axis, nodes: Properties) -> tuple[Floats, Floats, str | None]:
+        """An axis as stored, then after its scale and offset, and the unit of that."""
+        stored = np.asarray(nodes.pop(axis["name"]), float)
+        low, high = (axis[key] if axis.get(key) is not None else np.nan for key in ("min", "max"))
+        if axis["name"] in self.incomplete and ((stored < low) | (stored > high)).any():
+            raise ValueError(f"a chunk of {axis['name']} is missing")
+        if axis.get("scale") is None:
+            return stored, stored + (axis.get("offset") or 0), axis["unit"]
+        return (
+            stored,
+            stored * axis["scale"] + (axis.get("offset") or 0),
+            axis.get("scaled_unit") or axis["unit"],
+        )
+
+    def _position(self, axes: list[Axis | None], nodes: Properties, count: int) -> tuple[Floats, str | None]:
+        """In the unit of x if each axis along which nodes spread has a unit of length, else as stored."""
+        flat = np.zeros(count)
+        stored, scaled, units = zip(
+            *(self._values(a, nodes) if a else (flat, flat, None) for a in axes), strict=True
+        )
+        sizes = [micrometres(unit) or (0 if np.ptp(v) else 1) for v, unit in zip(scaled, units, strict=True)]
+        if not micrometres(units[0]) or not all(sizes):
+            return np.column_stack(stored), None
+        return np.column_stack(scaled) * sizes / sizes[0], units[0]
+
+    def _timeline(self, axis: Axis | None, nodes: Properties, count: int) -> tuple[Ints, Floats | None]:
+        """Frames, and minutes if they are known. One may be the time axis, and the other a property."""
+        if axis is None:
+            return np.zeros(count, np.int64), None
+        stored, scaled, unit = self._values(axis, nodes)
+        if not np.isfinite(stored).all():
+            raise EmbryoDBError(f"node number {np.argmin(np.isfinite(stored)) + 1} has no time. Correct it.")
+        others = {
+            name: nodes[name] for name in nodes if name.lower() in FRAMES and not nodes[name].null_count
+        }
+        time = scaled * factor if (factor := minutes(unit)) else None
+        for name in others:
+            if factor := minutes((self.meta.get("node_props_metadata") or {}).get(name, {}).get("unit")):
+                time = np.asarray(nodes.pop(name), float) * factor
+        if not minutes(axis["unit"]) and (stored == np.rint(stored)).all():
+            return whole(stored, "the frame of node"), time
+        moments, rank = np.unique(stored, return_inverse=True)
+        for name in others:
+            if name in nodes and pa.types.is_integer(nodes[name].type):
+                frames, same = np.unique(np.asarray(nodes[name]), return_inverse=True)
+                if np.array_equal(same, rank):
+                    del nodes[name]
+                    return frames[rank], time
+        steps = (moments - moments[0]) / np.diff(moments).min(initial=np.inf)
+        even = np.abs(steps - np.rint(steps)).max() < 0.01 and steps[-1] < 10 * len(steps)
+        return (np.rint(steps).astype(np.int64)[rank] if even else rank), time

@@ -1,0 +1,200 @@
+"""From spots and a list of links, in either direction, to a lineage in micrometres and minutes."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike
+
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.indexing import build_lineage
+from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
+from embryodb.formats.tracks.names import without_placeholders
+from embryodb.formats.units import micrometres, minutes
+
+OUTLINE = "outline"  # a feature that lists x, y, x, y ... of a polygon, counted from the nucleus
+
+
+@dataclass(frozen=True)
+class Links:
+    parent: Ints  # of each nucleus, or -1
+    link: Ints  # for each nucleus, the index in the list of its link to `parent`, or -1
+    extra: Ints | None  # (k, 2), earlier first: the other links of merges
+    notes: Counter[str]
+
+
+def rows_of(ids: ArrayLike, wanted: ArrayLike, missing: Callable[[int], str] | None = None) -> Ints:
+    """The index in `ids` of each wanted id.
+
+    One that is absent gives -1, or, with `missing`, an error with the message for its flat index.
+    """
+    ids, wanted = np.asarray(ids), np.asarray(wanted)
+    rows = np.full(wanted.shape, -1)
+    if len(ids):
+        order = np.argsort(ids, kind="stable")
+        nearest = order[np.searchsorted(ids[order], wanted).clip(max=len(ids) - 1)]
+        rows = np.where(ids[nearest] == wanted, nearest, -1)
+    if missing and (rows < 0).any():
+        raise EmbryoDBError(missing(int(np.argmax(rows < 0))))
+    return rows
+
+
+def resolve_links(frame: Ints, position: Floats, pairs: Ints) -> Links:
+    """Point (k, 2) pairs of nucleus indices forward in time, and choose one parent at each merge.
+
+    The parent is the predecessor with the fewest successors, so that a merge makes no false division, then
+    the latest, then the nearest.
+    """
+    count = len(frame)
+    forward = frame[pairs[:, 0]] < frame[pairs[:, 1]]
+    source, target = np.where(forward, pairs.T, pairs.T[::-1]).astype(np.int64)
+    spanning = np.flatnonzero(frame[source] != frame[target])
+    alone = np.bincount(target[spanning], minlength=count)[target[spanning]] == 1
+    plain, shared = spanning[alone], spanning[~alone]
+    rivals = shared[np.unique(source[shared] * count + target[shared], return_index=True)[1]]
+
+    before, after = source[rivals], target[rivals]
+    successors = np.bincount(source[np.concatenate([plain, rivals])], minlength=count)
+    distance = np.abs(position[before] - position[after]).sum(axis=1)
+    rivals = rivals[np.lexsort((distance, -frame[before], successors[before], after))]
+    best = np.diff(target[rivals], prepend=-1) != 0
+    held, extra = np.concatenate([plain, rivals[best]]), rivals[~best]
+
+    parent, link = np.full((2, count), -1)
+    parent[target[held]], link[target[held]] = source[held], held
+    notes = {
+        "links within one frame were left out": len(pairs) - len(spanning),
+        "repeated links were left out": len(shared) - len(rivals),
+        "links that merge two tracks are kept beside the tree, and return on export": len(extra),
+    }
+    merges = np.column_stack([source[extra], target[extra]]) if len(extra) else None
+    return Links(parent, link, merges, +Counter(notes))
+
+
+def linked_lineage(
+    frame: Ints,
+    position: Floats,
+    pairs: Ints,
+    *,
+    space_unit: str | None = None,
+    time: Floats | None = None,
+    time_unit: str | None = None,
+    names: pa.Array | None = None,
+    volume: Floats | None = None,
+    contacts: Contacts | None = None,
+    features: Mapping[str, Any] | None = None,
+    link_features: Mapping[str, pa.Array] | None = None,
+    notes: Mapping[str, int] | None = None,
+    **rest: Any,
+) -> Lineage:
+    """`build_lineage` for a source that lists links and states its units in words.
+
+    Args:
+        time: The time of each nucleus.
+        features: `radius` and `outline` are converted with the positions.
+            Those called `new_cell` and `dies`, which exports write, are these arguments of `build_lineage`.
+        link_features: Values for each pair, which go to its later nucleus. `probability` is the link's own.
+    """
+    links = resolve_links(frame, position, pairs)
+    counted = Counter(notes) + links.notes
+    scale = micrometres(space_unit) or 1.0
+    columns = {
+        key: pa.array(np.asarray(values, float) * scale, from_pandas=True)
+        if key.lower() == "radius"
+        else values
+        for key, values in (features or {}).items()
+    }
+    columns |= scaled_outlines(columns, scale, scale)
+    dimensions = 3 if position[:, 2].any() else 2
+    for key in [key for key in columns if key.lower() in ("new_cell", "dies")]:
+        rest[key.lower()] = np.asarray(columns.pop(key)) == 1
+    for key, values in (link_features or {}).items():
+        values = values.take(pa.array(links.link, mask=links.link < 0))
+        if key.lower() == "probability" and _are_probabilities(values):
+            rest["link_probability"] = values.to_numpy(zero_copy_only=False)
+        else:
+            columns[f"link_{key}" if key in columns else key] = values
+    return build_lineage(
+        frame=frame,
+        position=position * scale,
+        parent=links.parent,
+        names=None if names is None else without_placeholders(names, counted),
+        frame_times=None if time is None else frame_minutes(frame, time, time_unit, counted),
+        space="stated" if micrometres(space_unit) else "unknown",
+        volume=None if volume is None else volume * scale**dimensions,
+        contacts=contacts and Contacts(contacts.rows, contacts.area * scale ** (dimensions - 1)),
+        features=columns,
+        extra_links=links.extra,
+        notes=counted,
+        **rest,
+    )
+
+
+def outlines_of(features: Mapping[str, Any]) -> pa.Array | None:
+    found = features.get(OUTLINE)
+    return found if isinstance(found, pa.ListArray) and pa.types.is_floating(found.type.value_type) else None
+
+
+def scaled_outlines(features: Mapping[str, Any], x: float, y: float) -> dict[str, pa.Array]:
+    """The feature `OUTLINE` with its axes stretched, if it is there."""
+    if not (outlines := outlines_of(features)) or x == y == 1:
+        return {}
+    values = np.asarray(outlines.values)
+    scaled = values * np.resize(np.array([x, y], values.dtype), len(values))
+    return {OUTLINE: pa.ListArray.from_arrays(outlines.offsets, scaled, mask=outlines.is_null())}
+
+
+def _are_probabilities(values: pa.Array) -> bool:
+    return pa.types.is_floating(values.type) and not (np.abs(np.asarray(values, float) - 0.5) > 0.5).any()
+
+
+def frame_minutes(
+    frame: Ints, time: Floats, unit: str | None, notes: Counter[str]
+) -> dict[int, float] | None:
+    """The minutes of each frame, as the median time of its nuclei, if the unit and the times give them."""
+    if not (factor := minutes(unit)):
+        return None
+    order = np.lexsort((time, frame))
+    frames, first, count = np.unique(frame[order], return_index=True, return_counts=True)
+    times = time[order[first + (count - 1) // 2]] * factor
+    if np.isfinite(times).all() and (np.diff(times) > 0).all():
+        return dict(zip(frames.tolist(), times.tolist(), strict=True))
+    notes["frames have times that are missing or do not increase, so time counts frames"] += len(frames)
+    return None
+
+
+def whole(values: ArrayLike, what: str) -> Ints:
+    """Integers from numbers that may be stored as floats."""
+    numbers = np.asarray(values)
+    if numbers.dtype.kind in "iu":
+        return numbers.astype(np.int64)
+    numbers = numbers.astype(np.float64)
+    if len(bad := np.flatnonzero(~(np.abs(numbers) <= 2**53) | (numbers != np.rint(numbers)))):
+        raise EmbryoDBError(
+            f"{what} number {bad[0] + 1} is {numbers.flat[bad[0]]}, but must be a whole number. Correct it."
+        )
+    return numbers.astype(np.int64)
+
+
+def frame_ids(frame: Ints, index: Ints) -> pa.Array:
+    """`frame:index`, for a source whose ids start again in each frame."""
+    return pc.binary_join_element_wise(*(pa.array(part).cast(pa.string()) for part in (frame, index)), ":")
+
+
+def chain(track: Ints, frame: Ints, tracks: Ints, mothers: Ints) -> Ints:
+    """Parents where a source lists tracks and their mothers, and puts each nucleus in a track.
+
+    A nucleus follows the one before it in its track, and a track's first follows its mother's last.
+    """
+    order = np.lexsort((frame, track))
+    present, first = np.unique(track[order], return_index=True)
+    last = order[np.append(first[1:], len(order)) - 1]
+    mother = rows_of(present, mothers[rows_of(tracks, present)])
+    parent = np.empty(len(order), np.int64)
+    parent[order] = np.roll(order, 1)
+    parent[order[first]] = np.where((mother < 0) | (mother == np.arange(len(present))), -1, last[mother])
+    return parent

@@ -1,0 +1,116 @@
+"""Mastodon projects: a zip, or a folder, of Java object streams."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.formats.damage import Members, open_members, reading
+from embryodb.formats.registry import ReadOptions
+from embryodb.formats.tracks.java_stream import Cursor, JavaStream
+from embryodb.formats.tracks.links import linked_lineage
+from embryodb.formats.tracks.xml_columns import parse_tree
+
+SPOT = np.dtype([("position", "<f8", 3), ("frame", "<i4"), ("covariance", "<f8", 6), ("radius2", "<f8")])
+LINK = np.dtype([("spots", ">u4", 2), ("ranks", ">i4", 2)])
+TAGGED = np.dtype([("index", ">u4"), ("tags", ">u4")])
+VALUED = np.dtype([("spot", ">u4"), ("value", ">f8")])
+# The values that each intensity feature stores for every channel, in order.
+INTENSITIES = {
+    "spot intensity": ("mean", "std", "min", "max", "median", "sum"),
+    "spot center intensity": ("center",),
+    "spot quick mean": ("quick_mean",),
+}
+SYMMETRIC = [0, 1, 2, 1, 3, 4, 2, 4, 5]
+
+
+def read(path: Path, options: ReadOptions) -> Lineage:
+    with reading(path, "a Mastodon project"), open_members(path) as members:
+        model = JavaStream(members["model.raw"]())
+        graph = model.blocks()
+        spots, pairs = graph.array(SPOT), graph.array(LINK)["spots"].astype(np.int64)
+        count, position = len(spots), spots["position"]
+        if (pairs >= count).any():
+            raise ValueError(f"a link leads to spot {pairs.max()}, but there are only {count}")
+        with np.errstate(all="ignore"):
+            axes = np.sqrt(np.linalg.det(spots["covariance"][:, SYMMETRIC].reshape(-1, 3, 3)))
+        features: dict[str, Floats | pa.Array] = {"radius": np.cbrt(axes), **dict(_features(members, count))}
+        tags = members.get("tags.raw")
+        spot_tags, link_tags = _tags(JavaStream(tags()).blocks(), count, pairs) if tags else ({}, {})
+        return linked_lineage(
+            spots["frame"],
+            position,
+            pairs,
+            space_unit=parse_tree(members["project.xml"]()).findtext("SpaceUnits"),
+            names=pa.array(_labels(model, count), pa.string()),
+            volume=4 / 3 * np.pi * axes if position[:, 2].any() else None,
+            features=features | spot_tags,
+            link_features=link_tags,
+            place=lambda row: f"spot {row}",
+        )
+
+
+def _labels(model: JavaStream, count: int) -> np.ndarray:
+    labels = np.full(count, None, object)
+    if model.value() == ["label"]:
+        spots, texts = np.asarray(model.value()), Cursor(np.asarray(model.value()).tobytes())
+        labels[spots] = [texts.text() for _ in spots]
+    return labels
+
+
+def _tags(data: Cursor, count: int, pairs: Ints) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
+    """Each tag set's tag on each spot, and on each link where some link has a tag that neither end has."""
+    sets = {}
+    for _ in range(data.integer()):
+        data.integer()
+        name, tags = data.text(), {}
+        for _ in range(data.integer()):
+            key = data.integer()
+            tags[key] = data.text()
+            data.integer()  # colour
+        sets[name] = tags
+    of_spots, of_links = (_tagged(data, sets, size) for size in (count, len(pairs)))
+    telling = {}
+    for name, on_link in of_links.items():
+        source, target = (pc.equal(of_spots[name].take(end), on_link).fill_null(False) for end in pairs.T)
+        if pc.or_(source, target).true_count < on_link.is_valid().true_count:
+            telling[name] = on_link
+    return of_spots, telling
+
+
+def _tagged(data: Cursor, sets: dict[str, dict[int, str]], count: int) -> dict[str, pa.Array]:
+    """Mastodon lists the combinations of tags that are in use, and then who has which."""
+    combinations = [data.array(">u4").tolist() for _ in range(data.integer())]
+    tagged = data.array(TAGGED)
+    combination = np.full(count, len(combinations))
+    combination[tagged["index"]] = tagged["tags"]
+    found = {}
+    for name, tags in sets.items():
+        choices = [next((tags[key] or None for key in keys if key in tags), None) for keys in combinations]
+        found[name] = pa.array([*choices, None], pa.string()).take(combination)
+    return found
+
+
+def _features(members: Members, count: int) -> Iterator[tuple[str, Floats]]:
+    """What was measured in the images. Mastodon's other features follow from positions and links."""
+
+    def column(data: Cursor) -> Floats:
+        entries, values = data.array(VALUED), np.full(count, np.nan)
+        values[entries["spot"]] = entries["value"]
+        return values
+
+    for feature, measures in INTENSITIES.items():
+        if member := members.get(f"features/{feature}.raw"):
+            data = JavaStream(member()).blocks()
+            for channel in range(data.integer()):
+                yield from ((f"{measure}_ch{channel + 1}", column(data)) for measure in measures)
+    if member := members.get("features/detection quality.raw"):
+        stream = JavaStream(member())
+        stream.blocks()  # name and description
+        stream.value()  # dimension
+        data = stream.blocks()
+        data.text()  # unit
+        yield "quality", column(data)

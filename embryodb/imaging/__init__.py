@@ -1,1 +1,0 @@
-"""Images in an atlas: importing and opening them, nuclei from masks, and resampling onto a target."""

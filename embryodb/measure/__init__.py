@@ -1,0 +1,1 @@
+"""From masks and stains to numbers."""
