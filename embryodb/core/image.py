@@ -1,8 +1,6 @@
 """The lazy image that every image format is read into and that the store writes."""
 
-import logging
 import os
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +11,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from embryodb.core.progress import progress
+
 Box = tuple[slice, ...]  # Z, Y, X, each with a start and a stop inside the image
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BLOCK_VOXELS = 2**24
-QUIET_SECONDS = 10  # between reports of progress
 MOST_THREADS = 4  # each holds a block
 
 
@@ -111,13 +110,8 @@ class Image:
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item], doing: str) -> list[Result]:
     """Do some work on each block. An error or an interrupt drops the blocks that have not begun."""
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
-    items, results, told = list(items), [], time.monotonic()
+    items = list(items)
     try:
-        for result in pool.map(work, items):
-            results.append(result)
-            if time.monotonic() > told + QUIET_SECONDS:
-                logging.getLogger("embryodb").info("%s: %d of %d blocks", doing, len(results), len(items))
-                told = time.monotonic()
-        return results
+        return list(progress(pool.map(work, items), doing, len(items)))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -14,6 +14,9 @@ Floats = NDArray[np.floating]
 Flags = NDArray[np.bool_]
 Texts = NDArray[np.object_]
 
+CYCLES_PER_STAGE = 8  # the fewest complete cycles whose median stands for a stage of development
+MOST_STAGES = 8
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -87,7 +90,25 @@ class Lineage:
     @cached_property
     def time(self) -> Floats:
         """The time of each row."""
-        return self.times[np.searchsorted(self.frames, self.frame)]
+        return self.times[self.frame_index]
+
+    @cached_property
+    def frame_index(self) -> Ints:
+        """The place of each row's frame in `frames`."""
+        return np.searchsorted(self.frames, self.frame)
+
+    @cached_property
+    def lifetimes(self) -> tuple[Floats, Floats]:
+        """Each cell's birth and end. A division falls midway between the mother's last frame and the next."""
+        cells = self.cells
+        last = self.frame_index[cells.last_row]
+        following = np.minimum(last + (cells.fate == "division"), len(self.times) - 1)
+        end = (self.times[last] + self.times[following]) / 2
+        return np.where(cells.parent < 0, self.time[cells.first_row], end[cells.parent]), end
+
+    def cycle_length(self, time: ArrayLike) -> Floats:
+        """The usual length of the cell cycles that are under way at some times. See `cycle_length`."""
+        return cycle_length(self.cells.parent, *self.lifetimes, time)
 
     @cached_property
     def is_flat(self) -> bool:
@@ -129,9 +150,49 @@ class Lineage:
         """The rows of the frame that is nearest to a time."""
         return self.rows_at(self.frames[abs(self.times - time).argmin()])
 
+    @cached_property
+    def _keys(self) -> Ints:
+        return (self.cell.astype(np.int64) << 32) + self.frame
+
+    def _rows_from(self, cell: ArrayLike, frame: ArrayLike) -> Ints:
+        """Each cell's first row in or after a frame, or else its last."""
+        cell = np.asarray(cell, np.int64)
+        rows = np.searchsorted(self._keys, (cell << 32) + np.asarray(frame, np.int64))
+        return np.minimum(rows, self.cells.start[cell + 1] - 1)
+
     def rows_in(self, cell: ArrayLike, frame: ArrayLike) -> Ints:
         """The row of each cell in each frame, or -1 where the cell has no nucleus in it."""
-        keys = (self.cell.astype(np.int64) << 32) + self.frame
-        wanted = (np.asarray(cell, np.int64) << 32) + np.asarray(frame, np.int64)
-        rows = np.searchsorted(keys, wanted).clip(max=len(self) - 1)
-        return np.where(keys[rows] == wanted, rows, -1)
+        rows = self._rows_from(cell, frame)
+        return np.where((self.frame[rows] == frame) & (self.cell[rows] == cell), rows, -1)
+
+    def rows_at_time(self, cell: ArrayLike, time: ArrayLike) -> Ints:
+        """The row of each cell in the frame nearest a time. Outside its life, its first or last row."""
+        nearest = np.searchsorted((self.times[1:] + self.times[:-1]) / 2, time)
+        return self._rows_from(cell, self.frames[nearest])
+
+    def interpolate(self, values: Floats, cell: Ints, time: Floats) -> Floats:
+        """(rows, k) values along cells' tracks at some times, held before and after each cell's life."""
+        first, last = self.cells.first_row[cell], self.cells.last_row[cell]
+        span = 2 * np.ptp(self.times) + 1
+        key = np.clip(time, self.time[first], self.time[last]) + span * cell
+        row = np.clip(np.interp(key, self.time + span * self.cell, np.arange(len(self))), first, last)
+        below = row.astype(int)
+        return values[below] + (row - below)[..., None] * (
+            values[np.minimum(below + 1, last)] - values[below]
+        )
+
+
+def cycle_length(parent: Ints, birth: Floats, end: Floats, time: ArrayLike) -> Floats:
+    """The usual length of the cell cycles that are under way at some times: every stage's unit of time.
+
+    Complete cycles, from a division to the next, are grouped into stages by their midpoints, and the stages'
+    medians are interpolated. Where no cycle is complete it is the longest life, and 1 if that is 0.
+    """
+    complete = np.flatnonzero((parent >= 0) & np.isin(np.arange(len(parent)), parent) & (end > birth))
+    if not len(complete):
+        return np.full(np.shape(time), (end - birth).max(initial=0) or 1.0)
+    middle, length = (birth + end) / 2, end - birth
+    count = np.clip(len(complete) // CYCLES_PER_STAGE, 1, MOST_STAGES)
+    stages = np.array_split(complete[np.argsort(middle[complete], kind="stable")], count)
+    knots, lengths = ([np.median(values[stage]) for stage in stages] for values in (middle, length))
+    return np.asarray(np.interp(np.asarray(time, float), knots, lengths))

@@ -1,6 +1,6 @@
 """Checks of a command's options that several commands share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from typing import Any, get_args
 
@@ -8,8 +8,10 @@ from embryodb.core.errors import EmbryoDBError
 
 
 def several(given: object) -> list[Any]:
-    """The values of an option that may be repeated. Python callers often give a single one bare."""
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    """The values of an option that may be repeated: none, one that is given bare, or a list."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
 
 
 def require_choice(flag: str, value: object, choices: object) -> None:

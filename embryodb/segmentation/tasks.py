@@ -1,9 +1,7 @@
 """Frames and tiles as Dask tasks. Each only writes a file, and is skipped if its file is there."""
 
 import json
-import logging
 import os
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from embryodb.core.image import QUIET_SECONDS, Box, Image
+from embryodb.core.image import Box, Image
+from embryodb.core.progress import progress
 from embryodb.segmentation.segmenter import Scale, Segmenter
 from embryodb.segmentation.survey import survey
 from embryodb.segmentation.tiles import Stitched, Tile, Tiling
@@ -92,18 +91,14 @@ class Job:
         import dask.threaded
         from dask.callbacks import Callback
 
-        done, told = 0, time.monotonic()
-
-        def report(*_: object) -> None:
-            nonlocal done, told
-            done += 1
-            if time.monotonic() > told + QUIET_SECONDS:
-                logging.getLogger("embryodb").info("Segmenting: %d of %d %s", done, len(tasks), what)
-                told = time.monotonic()
-
+        ticks = progress(tasks, f"Segmenting {what}")
+        next(ticks)
         job = dask.delayed(self, traverse=False)
         graph = [dask.delayed(work)(job, *task) for task in tasks]
         threads = dask.config.get("num_workers", min(os.cpu_count() or 1, MOST_THREADS))
-        with Callback(posttask=report), ThreadPoolExecutor(threads) as pool:  # so no task outlives an error
+        with (
+            Callback(posttask=lambda *_: next(ticks, None)),
+            ThreadPoolExecutor(threads) as pool,
+        ):  # so no task outlives an error
             elsewhere = not self.local and dask.base.get_scheduler()
             dask.compute(*graph, scheduler=elsewhere or partial(dask.threaded.get, pool=pool))

@@ -1,0 +1,42 @@
+"""Nearest neighbours, and the spacing of nuclei, which is every stage's unit of length."""
+
+import numpy as np
+import scipy  # loads its subpackages when they are first used
+
+from embryodb.core.lineage import Floats, Ints
+
+# Neighbours over which spacing is averaged. The nearest alone is often a newborn sister or a false detection.
+SPACING_NEIGHBOURS = 3
+SPACING_SAMPLE = 500  # points that settle a median
+
+
+def nearest_neighbours(points: Floats, count: int, of: Ints | slice = slice(None)) -> tuple[Floats, Ints]:
+    """The distances and indices, (points, count), of the nearest others; inf and -1 where there are too few."""
+    distance, index = scipy.spatial.KDTree(points).query(points[of], range(2, count + 2))
+    return distance, np.where(index < len(points), index, -1)
+
+
+def neighbours_by_frame(points: Floats, frames: list[Ints], count: int) -> tuple[Floats, Ints]:
+    """`nearest_neighbours` within each frame, given as its rows of `points`."""
+    distance, index = np.full((len(points), count), np.inf), np.full((len(points), count), -1)
+    for rows in filter(len, frames):
+        distance[rows], near = nearest_neighbours(points[rows], count)
+        index[rows] = np.where(near < 0, -1, rows[near])
+    return distance, index
+
+
+def local_spacing(distance: Floats) -> Floats:
+    """Each point's mean distance to its three nearest neighbours, from their sorted distances; NaN if none."""
+    near = distance[:, :SPACING_NEIGHBOURS]
+    seen = np.isfinite(near) & (near > 0)
+    with np.errstate(invalid="ignore"):
+        return np.where(seen, near, 0).sum(axis=1) / seen.sum(axis=1)
+
+
+def spacing(points: Floats) -> float:
+    """The median `local_spacing` of a cloud; NaN if it has no two points apart."""
+    if len(points) < 2:
+        return np.nan
+    sample = slice(None, None, len(points) // SPACING_SAMPLE + 1)
+    local = local_spacing(nearest_neighbours(points, SPACING_NEIGHBOURS, sample)[0])
+    return np.nan if np.isnan(local).all() else float(np.nanmedian(local))
