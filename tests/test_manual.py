@@ -49,13 +49,13 @@ def test_the_demo_recovers_the_truth_and_answers_its_questions(demo):
 
 
 def test_the_cookbook(demo):
-    for query in blocks("sql.md", "sql"):
+    for query in blocks("how-to/query.md", "sql"):
         assert rows("demo.atlas", query), query
 
 
 def test_the_python_page(demo):
     names = {}
-    exec(blocks("python.md", "python")[0], names)
+    exec(blocks("how-to/python.md", "python")[0], names)
     assert len(names["cells"]) > 20 and len(names["graph"]) == len(names["nuclei"]) > 1000
 
 
@@ -85,7 +85,7 @@ def test_links_resolve_and_tables_are_filled(page):
 
 def test_every_command_and_function_is_in_the_manual():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    functions = set(embryodb.PUBLIC) - {function for function, _ in COMMANDS.values()}
+    functions = set(embryodb.__all__) - {function for function, _ in COMMANDS.values()}
     assert [
         name for name in (*COMMANDS, *functions) if not re.search(rf"(embryodb[ .]|`){name}\b", manual)
     ] == []

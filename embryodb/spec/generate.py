@@ -21,7 +21,7 @@ def generated(repository: Path) -> dict[Path, str]:
         **TypeAdapter(Manifest).json_schema(),
     }
     tables = {"version": FORMAT_VERSION, "tables": [_described(table) for table in TABLES.values()]}
-    page = repository / "docs" / "format.md"
+    page = repository / "docs" / "reference" / "atlas-format.md"
     sections = {
         "manifest rules": "\n".join(f"- `manifest.{name}`: {doc}" for name, doc in MANIFEST_RULES.items()),
         "tables": "\n\n".join(map(_section, TABLES.values())),
