@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 
 import embryodb
-from benchmarks import expression_cases as cases
 from benchmarks import expression_epic as epic
-from benchmarks import expression_stains as hard
-from benchmarks.harness import data, fastest, main, measure
+from benchmarks.harness import fastest, main, measure
 from embryodb.expression.design import expected_drops
 from embryodb.expression.doubt import question_of
 from embryodb.expression.normalise import normalise
 from embryodb.expression.states import Curated, fit_gene, fixed_matrices, learned_states
 from embryodb.expression.tree import Tree
 from embryodb.simulate import make_individual, make_species
+from testbed import expression_cases as cases
+from testbed import expression_stains as hard
+from testbed.data import data
 
 SEED = 11
 HELD_OUT = range(3000, 3040)  # seeds of hard stains that the model was not developed on

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.spatial.transform import Rotation
 
 import embryodb
-from benchmarks.harness import data
 from embryodb.atlas import transaction
+from testbed.data import data
 
 STAGES = (100, 190, 340)  # cells
 UNITS = {"voxel_size": (1, 0.09, 0.09), "frame_minutes": 1}

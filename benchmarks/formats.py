@@ -14,9 +14,10 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import embryodb
-from benchmarks.harness import ROOT, data, main, measure, peer_python
+from benchmarks.harness import ROOT, main, measure, peer_python
 from embryodb.formats import read_lineage
 from embryodb.formats.tracks import newick, outgoing
+from testbed.data import data
 
 SCRATCH = tempfile.TemporaryDirectory()
 WORK = Path(SCRATCH.name)

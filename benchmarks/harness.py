@@ -1,9 +1,8 @@
-"""What the benchmarks share: data, peers' environments, measured processes and the docs' tables."""
+"""What the benchmarks share: peers' environments, measured processes and the docs' tables."""
 
 import argparse
 import hashlib
 import json
-import os
 import re
 import subprocess
 import sys
@@ -17,13 +16,6 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 
 Rows = Iterable[Sequence[object]]
-
-
-def data(*parts: str) -> Path:
-    """A path in the real data, whose folder `EMBRYODB_DATA` names."""
-    if "EMBRYODB_DATA" not in os.environ:
-        sys.exit("Set EMBRYODB_DATA to the folder of real data.")
-    return Path(os.environ["EMBRYODB_DATA"], *parts)
 
 
 def peer_python(*requirements: str) -> str:

@@ -11,7 +11,7 @@ from scipy import stats
 from skimage.measure import regionprops_table
 
 import embryodb
-from benchmarks.harness import data, fastest, main, measure, peer_python
+from benchmarks.harness import fastest, main, measure, peer_python
 from embryodb.formats.images import Hints
 from embryodb.formats.images.stack import as_image
 from embryodb.measure.nuclei import measure_movie
@@ -20,6 +20,7 @@ from embryodb.registration.intensity import View, refine
 from embryodb.registration.transforms import fit_affine
 from embryodb.simulate import disguise, make_individual, make_species
 from embryodb.simulate.images import render
+from testbed.data import data
 
 COMMAND = (sys.executable, "-m", "embryodb")
 BASIC = ["label", "centroid", "area", "intensity_mean"]

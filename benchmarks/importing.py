@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 import embryodb
-from benchmarks.harness import data, main, measure
+from benchmarks.harness import main, measure
+from testbed.data import data
 
 COMMAND = sys.executable, "-m", "embryodb", "import"
 PYTHON = """

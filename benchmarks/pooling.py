@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import embryodb
-from benchmarks.harness import data, fastest, main, measure
+from benchmarks.harness import fastest, main, measure
 from embryodb.core.arrays import means
 from embryodb.core.geometry import cosines
 from embryodb.pooling.align import posed, refit
@@ -20,8 +20,9 @@ from embryodb.pooling.search import search
 from embryodb.pooling.timing import warp_by_count
 from embryodb.pooling.tree import Pairs, tree_of
 from embryodb.simulate import make_individual, make_species
-from tests.pooling import reference
-from tests.pooling.trials import (
+from testbed import pooling_reference as reference
+from testbed.data import data
+from testbed.pooling_trials import (
     NOISY,
     between,
     disguised,

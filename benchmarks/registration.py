@@ -14,11 +14,12 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 import embryodb
-from benchmarks.harness import ROOT, data, fastest, main, measure, peer_python
+from benchmarks.harness import ROOT, fastest, main, measure, peer_python
 from embryodb.formats import ReadOptions, read_lineage
 from embryodb.simulate import disguise, fix, make_individual, make_species
-from tests.pooling.trials import between, real, store
-from tests.registration.trials import cloud, registered, still, sure, with_contacts
+from testbed.data import data
+from testbed.pooling_trials import between, real, store
+from testbed.registration_trials import cloud, registered, still, sure, with_contacts
 
 SCRATCH = tempfile.TemporaryDirectory()
 STAGES = (100, 180, 330)

@@ -12,7 +12,7 @@ import numpy as np
 from safetensors.torch import save_file
 from scipy.spatial.transform import Rotation
 
-from benchmarks.harness import data, fastest, main, measure
+from benchmarks.harness import fastest, main, measure
 from embryodb.atlas import transaction
 from embryodb.commands.train_match import STEPS
 from embryodb.formats import ReadOptions, read_lineage
@@ -23,6 +23,7 @@ from embryodb.registration.published.refinement import pair_up
 from embryodb.registration.transforms import fit_affine
 from embryodb.simulate import disguise, fix, make_individual, make_species
 from embryodb.store.specimens import Specimen, write_lineage, write_specimen
+from testbed.data import data
 
 STAGES = (100, 180, 330)
 WORK = tempfile.TemporaryDirectory()

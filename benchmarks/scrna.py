@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 import embryodb
-from benchmarks import scrna_cases as cases
 from benchmarks.harness import ROOT, fastest, main, measure, peer_python
+from testbed import scrna_cases as cases
 
 MARKERS = (2, 4, 8, 16)
 DRAWS = range(100, 105)  # the method was developed on draws below 100

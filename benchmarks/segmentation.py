@@ -14,10 +14,11 @@ from skimage import feature, filters, segmentation
 
 import embryodb
 from benchmarks import segmentation_peers as peers
-from benchmarks.harness import data, fastest, main, measure, peer_python
+from benchmarks.harness import fastest, main, measure, peer_python
 from benchmarks.segmentation_training import backbones, rods, torch_peers
 from embryodb.segmentation.scoring import THRESHOLDS, accuracy
 from recipes.nuclei_models import real, simulated
+from testbed.data import data
 
 MOUSE = (1.75, 0.8, 0.8)
 HEADER = [f"IoU {threshold}" for threshold in THRESHOLDS]

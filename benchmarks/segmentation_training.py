@@ -10,7 +10,7 @@ import tifffile
 import torch
 
 from benchmarks import segmentation_peers as peers
-from benchmarks.harness import data, peer_python
+from benchmarks.harness import peer_python
 from embryodb import learn_segmentation
 from embryodb.segmentation.arrays import label_array
 from embryodb.segmentation.design import Design
@@ -20,6 +20,7 @@ from embryodb.segmentation.network import Network
 from embryodb.segmentation.scoring import accuracy, tally
 from embryodb.segmentation.segmenter import Segmenter
 from recipes.nuclei_models import DESIGNS, examples, real
+from testbed.data import data
 
 ROD_RUNS = [  # head, start and the number of seeds
     ("three-class", "random", 2),

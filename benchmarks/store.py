@@ -12,23 +12,9 @@ from benchmarks.harness import ROOT, fastest, main, measure, peer_python
 from embryodb.atlas import transaction
 from embryodb.core.indexing import build_lineage
 from embryodb.store.specimens import Specimen, write_lineage, write_specimen
+from testbed.random_walks import forest
 
 COMMAND = Path(sys.executable).with_name("embryodb")
-
-
-def forest(founders, frames=400, seed=0):
-    """Nuclei that walk at random and divide every 50 to 90 frames, numbered frame by frame as trackers do."""
-    rng = np.random.default_rng(seed)
-    place, wait = rng.uniform(0, 160, (founders, 3)), rng.integers(1, 70, founders)
-    places, parents, first = [place], [np.full(founders, -1)], 0
-    for _ in range(frames - 1):
-        mother = np.repeat(np.arange(len(place)), 1 + (wait == 0))
-        wait = np.where(wait[mother] == 0, rng.integers(50, 90, len(mother)), wait[mother] - 1)
-        parents.append(first + mother)
-        first += len(place)
-        places.append(place := place[mother] + rng.normal(0, 0.3, (len(mother), 3)))
-    frame = np.repeat(np.arange(frames), list(map(len, places)))
-    return {"frame": frame, "parent": np.concatenate(parents), "position": np.concatenate(places)}
 
 
 def store(atlas, lineages):

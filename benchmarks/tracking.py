@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 
 import embryodb
-from benchmarks import tracking_cases as cases
 from benchmarks import tracking_masks
 from benchmarks.harness import main, measure
-from benchmarks.tracking_cases import Case
 from benchmarks.tracking_images import cancer_images, cancer_models, from_masks
-from benchmarks.tracking_scores import PEERS, figures, for_peers, in_peers, peer_parents, tally
 from embryodb.formats import read_lineage
 from embryodb.tracking.movie import make_movie
 from embryodb.tracking.tracker import Tracks, find_tracks
+from testbed import tracking_cases as cases
+from testbed.tracking_cases import Case
+from testbed.tracking_scores import PEERS, figures, for_peers, in_peers, peer_parents, tally
 
 SMALL = 3000  # the most nuclei that btrack and motile are timed on
 SCORES = ("Errors", "% of links", "Division F1", "Whole cells right")

@@ -8,9 +8,9 @@ import numpy as np
 import tifffile
 
 import embryodb
-from benchmarks.harness import data
-from benchmarks.tracking_cases import LEARNT_FRAMES, Case, flat_masks, flat_movie
 from embryodb.tracking.model import read_model
+from testbed.data import data
+from testbed.tracking_cases import LEARNT_FRAMES, Case, flat_masks, flat_movie
 
 LINKS = """SELECT a.label AS source, b.label AS target FROM links l
     JOIN nuclei a ON a.nucleus = l.source JOIN nuclei b ON b.nucleus = l.target"""

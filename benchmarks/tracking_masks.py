@@ -9,9 +9,6 @@ from embryodb.core.image import Image
 from embryodb.core.lineage import Lineage
 from embryodb.segmentation.candidates import candidates
 from embryodb.simulate import make_individual, make_species
-from embryodb.simulate.outlines import film_nuclei
-from embryodb.simulate.rods import make_colony
-from embryodb.simulate.shards import shatter
 from embryodb.tracking.evidence import Traits
 from embryodb.tracking.fragments import gather, match_truth
 from embryodb.tracking.joint import choose_candidates, judge
@@ -19,6 +16,9 @@ from embryodb.tracking.mending import Pieces, joined, mend_masks
 from embryodb.tracking.model import shipped_model
 from embryodb.tracking.movie import make_movie
 from embryodb.tracking.tracker import find_tracks
+from testbed.outlines import film_nuclei
+from testbed.rods import make_colony
+from testbed.shards import shatter
 
 WELL_CUT = 0.75  # the intersection over union that counts where no union of fragments reaches it
 

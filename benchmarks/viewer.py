@@ -9,12 +9,13 @@ import numpy as np
 
 import embryodb
 from benchmarks.harness import fastest, main, measure
-from benchmarks.store import COMMAND, forest, store
+from benchmarks.store import COMMAND, store
 from embryodb.atlas import transaction
 from embryodb.commands.values import store_values
 from embryodb.core.indexing import build_lineage
 from embryodb.viewer.answers import answer
-from tests.viewer.browsing import chromium, serving, settle
+from testbed.browsing import chromium, serving, settle
+from testbed.random_walks import forest
 
 FOLDER = tempfile.TemporaryDirectory()
 CASES = {"Small": (2, 250), "Large": (200, 400)}  # founders and frames

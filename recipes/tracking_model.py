@@ -7,18 +7,18 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from benchmarks.tracking_cases import LEARNT_FRAMES, Case, case_of, epic, flat_masks, flat_movie, phallusia
 from benchmarks.tracking_masks import embryo, rods
 from embryodb.simulate import make_individual, make_species
-from embryodb.simulate.outlines import film_nuclei
-from embryodb.simulate.rods import make_colony
-from embryodb.simulate.sheets import make_sheet
 from embryodb.tracking.descent import Pace
 from embryodb.tracking.joint_learning import learn_joint
 from embryodb.tracking.learning import Lesson, learn
 from embryodb.tracking.model import SHIPPED, Model, Round
 from embryodb.tracking.movie import make_movie
 from embryodb.tracking.overlaps import overlaps
+from testbed.outlines import film_nuclei
+from testbed.rods import make_colony
+from testbed.sheets import make_sheet
+from testbed.tracking_cases import LEARNT_FRAMES, Case, case_of, epic, flat_masks, flat_movie, phallusia
 
 
 def varied(

@@ -5,10 +5,10 @@ import pytest
 import tifffile
 
 import embryodb
-from benchmarks import expression_cases as cases
 from embryodb.cli import main
 from embryodb.expression.doubt import question_of
 from embryodb.simulate.images import render
+from testbed import expression_cases as cases
 
 MOVIE = cases.binary_tree(20, 4, 5, minutes=60)
 SOME = MOVIE.cells.root[MOVIE.cell] // 15 < 6

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pytest
 
 import embryodb
-from benchmarks import expression_cases as cases
 from embryodb.cli import main
 from embryodb.core.indexing import build_lineage
 from embryodb.store.genes import read_states
+from testbed import expression_cases as cases
 
 PLAIN = cases.binary_tree(20, 4, 5, minutes=60)
 FOUNDER = PLAIN.cells.root[PLAIN.cell] // 15

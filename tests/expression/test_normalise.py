@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from scipy.spatial.transform import Rotation
 
-from benchmarks import expression_stains as hard
-from benchmarks.expression_stains import REGIONS, ball
 from embryodb.expression.normalise import normalise
 from embryodb.formats import ReadOptions, read_lineage
+from testbed import expression_stains as hard
+from testbed.expression_stains import REGIONS, ball
 
 COUNT = 300
 

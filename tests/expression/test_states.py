@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from benchmarks import expression_cases as cases
 from embryodb.core.indexing import build_lineage
 from embryodb.expression.design import expected_drops
 from embryodb.expression.evidence import Placement, observe, place_movie
@@ -11,6 +10,7 @@ from embryodb.expression.replicates import agreements, consensus
 from embryodb.expression.states import Curated, fit_gene, fixed_states, learned_states
 from embryodb.expression.tree import Tree
 from embryodb.spec.tables.expression import EVIDENCE
+from testbed import expression_cases as cases
 
 MOVIE = cases.binary_tree(24, 5, 4)
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
-from benchmarks.expression_cases import binary_tree
 from embryodb.core.indexing import build_lineage
 from embryodb.expression.model import Model, expected_paths
 from embryodb.expression.tree import Tree
+from testbed.expression_cases import binary_tree
 
 
 def random_case(seed, count=9):

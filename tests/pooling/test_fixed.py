@@ -8,7 +8,7 @@ import pytest
 import embryodb
 from embryodb.pooling.fixed import pool_fixed
 from embryodb.simulate import disguise, make_individual
-from tests.pooling.trials import landings, pair_score, part, store
+from testbed.pooling_trials import landings, pair_score, part, store
 from tests.toys import assert_valid, rows
 
 

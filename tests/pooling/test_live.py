@@ -14,7 +14,7 @@ from embryodb.core.lineage import Contacts
 from embryodb.pooling import group
 from embryodb.pooling.live import pool_live
 from embryodb.simulate import disguise, make_individual, make_species
-from tests.pooling.trials import (
+from testbed.pooling_trials import (
     NOISY,
     between,
     disguised,

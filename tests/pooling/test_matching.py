@@ -16,8 +16,8 @@ from embryodb.pooling.mend import mend
 from embryodb.pooling.search import search
 from embryodb.pooling.timing import fit_warp
 from embryodb.simulate import disguise, make_individual, make_species
-from tests.pooling import reference
-from tests.pooling.trials import part
+from testbed import pooling_reference as reference
+from testbed.pooling_trials import part
 
 
 def as_set(pairs):

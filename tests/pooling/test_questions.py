@@ -9,7 +9,7 @@ import embryodb
 from embryodb import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.simulate import disguise
-from tests.pooling.trials import part, store
+from testbed.pooling_trials import part, store
 from tests.toys import files_of, rows
 
 

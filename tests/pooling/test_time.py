@@ -9,7 +9,7 @@ import embryodb
 from embryodb.pooling.clock import Timing
 from embryodb.pooling.live import Options, pool_live
 from embryodb.simulate import make_individual
-from tests.pooling.trials import store
+from testbed.pooling_trials import store
 from tests.toys import rows
 
 DEGREES = {"cold": 14, "mild": 18, "warm": 24}

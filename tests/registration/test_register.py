@@ -12,8 +12,8 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.registration.labelling import common_labels
 from embryodb.simulate import disguise, fix, make_individual, make_species
-from tests.pooling.trials import between, real, store
-from tests.registration.trials import cloud, registered, still, sure, with_contacts
+from testbed.pooling_trials import between, real, store
+from testbed.registration_trials import cloud, registered, still, sure, with_contacts
 
 SPECIES = make_species(2, cells=130)
 

@@ -13,7 +13,7 @@ from embryodb.registration.fitting import Fit
 from embryodb.registration.nuclei import Nuclei
 from embryodb.registration.search import Models
 from embryodb.registration.target import Target
-from tests.registration.trials import cloud, with_contacts
+from testbed.registration_trials import cloud, with_contacts
 
 
 def test_the_chain_visits_matchings_as_often_as_they_are_likely():

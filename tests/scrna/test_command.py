@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import embryodb
-from benchmarks import scrna_cases
 from embryodb import EmbryoDBError
 from embryodb.atlas import transaction
 from embryodb.commands.values import store_values
@@ -14,6 +13,7 @@ from embryodb.formats.counts.files import read_counts
 from embryodb.scrna.geometry import Embryo
 from embryodb.scrna.mapping import map_cells
 from embryodb.simulate import make_genes, make_individual, make_species
+from testbed import scrna_cases
 from tests.scrna.sheets import GENES, MARKERS, add_sheet, imputed, run, tissue
 from tests.toys import add, assert_valid
 

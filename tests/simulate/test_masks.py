@@ -3,9 +3,9 @@ import pytest
 
 from embryodb.measure.regions import measure_labels
 from embryodb.simulate import make_individual, make_species
-from embryodb.simulate.outlines import film_nuclei
-from embryodb.simulate.shards import shatter
-from embryodb.simulate.sheets import make_sheet
+from testbed.outlines import film_nuclei
+from testbed.shards import shatter
+from testbed.sheets import make_sheet
 
 
 @pytest.mark.parametrize("clipped", [False, True])

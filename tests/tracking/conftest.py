@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.tracking_cases import case_of
 from embryodb.simulate import make_individual, make_species
+from testbed.tracking_cases import case_of
 
 
 @pytest.fixture(scope="session")

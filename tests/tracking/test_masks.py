@@ -10,12 +10,12 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.measure.contacts import contact_areas, count_faces
 from embryodb.measure.regions import measure_labels
 from embryodb.simulate import make_individual, make_species
-from embryodb.simulate.outlines import film_nuclei
-from embryodb.simulate.rods import make_colony
-from embryodb.simulate.shards import shatter
-from embryodb.simulate.sheets import make_sheet
 from embryodb.store.images import open_labels
 from embryodb.tracking.model import read_model, shipped_model
+from testbed.outlines import film_nuclei
+from testbed.rods import make_colony
+from testbed.shards import shatter
+from testbed.sheets import make_sheet
 from tests.toys import assert_valid, rows
 
 LINKS = """SELECT b.label, a.label FROM links l JOIN nuclei a ON (a.specimen, a.nucleus) = (l.specimen, l.source)

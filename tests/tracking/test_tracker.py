@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from benchmarks.tracking_cases import Case, case_of, epic_files, held_out, up_to_350
-from benchmarks.tracking_scores import figures, tally
 from embryodb.formats import read_lineage
 from embryodb.tracking.evidence import Traits
 from embryodb.tracking.guess import Guess
 from embryodb.tracking.known import Known
 from embryodb.tracking.movie import make_movie
 from embryodb.tracking.tracker import Settings, find_tracks
+from testbed.tracking_cases import Case, case_of, epic_files, held_out, up_to_350
+from testbed.tracking_scores import figures, tally
 
 
 def tracks(case, **options):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.viewer.browsing import serving
+from testbed.browsing import serving
 
 
 @pytest.fixture(scope="package")

@@ -11,8 +11,8 @@ from PIL import Image
 import embryodb
 from embryodb.core.indexing import build_lineage
 from embryodb.viewer import palettes
+from testbed.browsing import CHROMIUM, chromium, serving, settle
 from tests.toys import add, files_of, rows, toy
-from tests.viewer.browsing import CHROMIUM, chromium, serving, settle
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 import embryodb
-from benchmarks.store import forest
 from embryodb import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.viewer import answers, sandbox
 from embryodb.viewer.server import Server
 from embryodb.viewer.site import PAGE, Site
+from testbed.random_walks import forest
 from tests.toys import add, files_of
 
 

@@ -9,7 +9,7 @@ import embryodb
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts
 from embryodb.simulate import disguise
-from tests.pooling.trials import store
+from testbed.pooling_trials import store
 
 
 def cloud(position, **columns):

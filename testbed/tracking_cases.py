@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 import tifffile
 
-from benchmarks.harness import data
 from embryodb.core.lineage import Lineage
 from embryodb.formats import read_lineage
+from testbed.data import data
 
 FOLDERS = {"epidermis": ("mouse_epidermis",), "cancer": ("cancer_nuclei", "all_frames")}
 # The contests that only laptrack enters, as the other peers take minutes for each.

@@ -13,8 +13,8 @@ from scipy import sparse
 from skimage.filters import threshold_otsu
 
 import embryodb
-from benchmarks.harness import data
 from embryodb.formats.tracks.sulston import mother
+from testbed.data import data
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from benchmarks.harness import ROOT, measure, peer_python
-from benchmarks.tracking_cases import Case
 from embryodb.tracking.guess import Guess
+from testbed.tracking_cases import Case
 
 PEERS = ("laptrack", "btrack", "motile")
 
