@@ -13,9 +13,9 @@ from embryodb.commands.map_scrna.stains import read_stains, rows_at, stain_keys
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.options import require_choice, several
 from embryodb.core.text import aligned, counted
+from embryodb.formats.counts import matrix as sequenced
 from embryodb.formats.counts.files import read_counts
 from embryodb.formats.counts.matrix import Counts
-from embryodb.formats.counts.matrix import matrix as sequenced
 from embryodb.scrna.geometry import Embryo
 from embryodb.scrna.mapping import MOST_PROFILES, Mapping, Method, map_cells
 from embryodb.scrna.shared import usable_markers
