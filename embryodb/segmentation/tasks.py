@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from embryodb.core.files import sync
 from embryodb.core.image import Box, Image
 from embryodb.core.progress import progress
 from embryodb.segmentation.segmenter import Scale, Segmenter
 from embryodb.segmentation.survey import survey
 from embryodb.segmentation.tiles import Stitched, Tile, Tiling
-from embryodb.store.files import sync
 
 MOST_THREADS = 3  # each holds a tile
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from embryodb.core.files import sync
 from embryodb.core.graphs import components
 from embryodb.core.image import Box
 from embryodb.segmentation.scoring import overlaps
 from embryodb.segmentation.segmenter import Labelled
 from embryodb.segmentation.survey import extent_within
-from embryodb.store.files import sync
 
 Tile = tuple[int, ...]  # its place among the tiles, as Z, Y, X
 

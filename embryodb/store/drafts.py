@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import cast
 
+from embryodb.core.files import delete, sync, sync_tree
 from embryodb.spec import Key, Part
-from embryodb.store.files import delete, sync, sync_tree
 from embryodb.store.parquet import Rows, conform, pack, write_file
 from embryodb.store.snapshot import Parts, Snapshot
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from embryodb.store.files import delete
+from embryodb.core.files import delete
 from embryodb.store.history import is_abridged, kept_commits, snapshot_file
 from embryodb.store.locks import commit_lock, delete_unless_held, runs_under_way
 from embryodb.store.publishing import Script, write_script

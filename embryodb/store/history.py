@@ -11,8 +11,8 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from embryodb.core.files import write_synced
 from embryodb.spec import Manifest, Part
-from embryodb.store.files import write_synced
 from embryodb.store.locks import hold
 
 ABRIDGED_FROM = 2**15  # bytes on the disk

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.store.files import sync, sync_tree
+from embryodb.core.files import sync, sync_tree
 from embryodb.store.snapshot import Snapshot
 
 

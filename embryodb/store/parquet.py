@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.files import write_synced
 from embryodb.spec import TABLES, Key, Part
 from embryodb.spec.arrow import arrow_schema
-from embryodb.store.files import write_synced
 from embryodb.store.snapshot import Snapshot
 
 ROW_GROUP = 65_536

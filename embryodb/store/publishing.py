@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.files import sync, write_synced
 from embryodb.spec import Manifest
 from embryodb.spec.manifest import empty_manifest
-from embryodb.store.files import sync, write_synced
 from embryodb.store.history import packed, snapshot_file
 from embryodb.store.locks import commit_lock, runs_under_way
 from embryodb.store.snapshot import read_manifest
