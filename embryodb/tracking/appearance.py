@@ -8,8 +8,8 @@ import torch
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image, in_threads
+from embryodb.core.intensity import normalised
 from embryodb.core.lineage import Floats, Ints
-from embryodb.segmentation.intensity import normalised
 from embryodb.segmentation.model import Model as Segmenter
 from embryodb.tracking.descent import Pace, descend
 from embryodb.tracking.guess import Guess
