@@ -23,7 +23,6 @@ from embryodb.spec import IMAGES, Key
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen
 from embryodb.store.transaction import Transaction
-from embryodb.store.zarr_writer import list_labels, write_ome_zarr
 
 CURES = {
     "image": "Import it from an image file.",
@@ -49,9 +48,10 @@ def stored_levels(
     snapshot: Snapshot, specimen: str, name: str = "image", target: str | None = None
 ) -> list[Image]:
     """A group's levels from the finest, in the units of the tables; none if there is no such group."""
-    from zarr.storage import FsspecStore
+    from zarr.storage import FsspecStore, LocalStore
 
     from embryodb.formats.images.ome_zarr import open_levels
+    from embryodb.store.zarr_writer import Complete
 
     about, said = read_specimen(snapshot, specimen), attributes_of(snapshot, specimen)
     part, inside = snapshot.by_key.get(image_key(specimen, name, target)), ""
@@ -73,10 +73,10 @@ def stored_levels(
             )
     elif snapshot.filesystem:
         levels = open_levels(
-            url, store=FsspecStore.from_mapper(snapshot.filesystem.get_mapper(url), read_only=True)
+            url, store=Complete(FsspecStore.from_mapper(snapshot.filesystem.get_mapper(url), read_only=True))
         )
     else:
-        levels = open_levels(Path(url))
+        levels = open_levels(Path(url), store=Complete(LocalStore(url, read_only=True)))
     frames = snapshot.read("frames", specimen)
     times = frame_times(frames["frame"].to_numpy(), frames["time"].to_numpy(), levels[0].shape[0])
     size = None if target else about.voxel_size
@@ -150,6 +150,8 @@ def staging(transaction: Transaction, specimen: str, *images: Image, purpose: st
 
 def write_with_masks(folder: Path, image: Image, masks: Mapping[str, Image]) -> None:
     """Write an image with masks in its `labels/`."""
+    from embryodb.store.zarr_writer import list_labels, write_ome_zarr
+
     for name, labels in masks.items():
         write_ome_zarr(folder / "labels" / name, labels, labels=True)
     if masks:
@@ -166,6 +168,8 @@ def put_masks(
     inputs: Iterable[Key] = (),
 ) -> None:
     """Write masks in a staging folder, and attach each as a group of its own."""
+    from embryodb.store.zarr_writer import write_ome_zarr
+
     for name, labels in masks.items():
         write_ome_zarr(folder / name, labels, labels=True)
     for name in masks:

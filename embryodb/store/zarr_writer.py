@@ -4,24 +4,24 @@ A block of the image is one shard on every level. So each voxel is read once, bl
 other, and a block is finished exactly when its full-size shard, which is written last, exists.
 """
 
-import json
-import os
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 import numpy as np
-from numcodecs import Blosc
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.storage import WrapperStore
 
+from embryodb.core.errors import EmbryoDBError
+from embryodb.core.files import sync
 from embryodb.core.image import Box, Image, in_threads
 
 COARSEST = 256  # levels are added until a plane is no wider than this
 MOST_LEVELS = 6  # a block's 32 planes can be halved five times
 COLOURS = ("FFFFFF", "FF00FF", "00FF00", "00FFFF", "FFFF00", "FF8000")
-BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
-COMPRESSOR = Blosc("zstd", 1, Blosc.SHUFFLE)
+COMPRESSORS = (BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec())
 
 
 @dataclass(frozen=True)
@@ -59,24 +59,77 @@ def write_ome_zarr(folder: Path, image: Image, *, labels: bool = False) -> None:
         image: What to write.
         labels: Whether values are labels, which coarser levels sample instead of averaging.
     """
-    blocks = product(range(image.shape[0]), range(image.shape[1]), image.boxes())
-    in_threads(lambda block: _write_block(folder, image, *block, labels=labels), blocks, "Writing")
-    _write_metadata(folder, image, labels=labels)
-
-
-def _write_block(folder: Path, image: Image, frame: int, channel: int, box: Box, *, labels: bool) -> None:
-    """Write one of `image.boxes()` on every level, unless it is there."""
-    index = [along.start // step for along, step in zip(box, image.block, strict=True)]
-    key = Path("c", *map(str, (frame, channel, *index)))
-    if (folder / "0" / key).exists():
-        return
     levels = _plan_levels(image)
-    pixels = full = image.read(frame, channel, box)
-    for number, level in enumerate(levels[1:], 1):
-        step = level.factor // levels[number - 1].factor
-        pixels = pixels[:: step[0], :: step[1], :: step[2]] if labels else _averaged(pixels, step)
-        _write_shard(folder / str(number) / key, pixels, level)
-    _write_shard(folder / "0" / key, full, levels[0])
+    arrays = [_create_array(folder / str(number), image, level) for number, level in enumerate(levels)]
+
+    def write_block(block: tuple[int, int, Box]) -> None:
+        frame, channel, box = block
+        index = [along.start // step for along, step in zip(box, image.block, strict=True)]
+        key = Path("c", *map(str, (frame, channel, *index)))
+        if (folder / "0" / key).exists():
+            return
+        pyramid = [image.read(frame, channel, box)]
+        for finer, level in pairwise(levels):
+            step, pixels = level.factor // finer.factor, pyramid[-1]
+            pyramid.append(pixels[:: step[0], :: step[1], :: step[2]] if labels else _averaged(pixels, step))
+        for number, pixels in reversed(list(enumerate(pyramid))):
+            corner = index * levels[number].shard
+            arrays[number][frame, channel, *map(slice, corner.tolist(), (corner + pixels.shape).tolist())] = (
+                pixels
+            )
+            sync(folder / str(number) / key)
+
+    in_threads(write_block, product(range(image.shape[0]), range(image.shape[1]), image.boxes()), "Writing")
+    _write_metadata(folder, image, levels, labels=labels)
+    for leftover in folder.rglob("*.partial"):  # of a run that was killed
+        leftover.unlink()
+
+
+def _create_array(folder: Path, image: Image, level: Level) -> zarr.Array:
+    """A level, with any shards that the folder holds. Empty shards are written too, so a lost one shows."""
+    (folder / "zarr.json").unlink(missing_ok=True)
+    return zarr.create_array(
+        folder,
+        shape=(*image.shape[:2], *level.shape.tolist()),
+        dtype=image.dtype,
+        chunks=(1, 1, *level.chunk.tolist()),
+        shards=(1, 1, *level.shard.tolist()),
+        compressors=COMPRESSORS,
+        dimension_names=tuple("tczyx"),
+        config={"write_empty_chunks": True},
+    )
+
+
+class Complete(WrapperStore):
+    """A store of a group that was written here. Zarr would read a shard that is lost as zeros."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        found = await super().get(key, prototype, byte_range)
+        if found is None and "/c/" in key:
+            raise EmbryoDBError(
+                f"the shard {key} is missing. Put it back from a copy, or import the image again."
+            )
+        return found
+
+
+def missing_shards(folder: Path) -> list[str]:
+    """The files that a stored image group lacks, its masks' too, as paths within it."""
+    if not (folder / "zarr.json").exists():
+        return ["zarr.json"]
+    ome: Any = zarr.open_group(folder, mode="r").attrs["ome"]
+    missing = []
+    for level in (
+        dataset["path"] for multiscale in ome.get("multiscales", ()) for dataset in multiscale["datasets"]
+    ):
+        keys = ["zarr.json"]
+        if (folder / level / "zarr.json").exists():
+            array = zarr.open_array(folder / level, mode="r")
+            grid = np.ndindex(*-(-np.array(array.shape) // array.shards))
+            keys = [array.metadata.encode_chunk_key(index) for index in grid]
+        missing += [f"{level}/{key}" for key in keys if not (folder / level / key).exists()]
+    for child in ome.get("labels", ["labels"] * (folder / "labels").is_dir()):
+        missing += [f"{child}/{path}" for path in missing_shards(folder / child)]
+    return missing
 
 
 def _averaged(pixels: np.ndarray, step: np.ndarray) -> np.ndarray:
@@ -91,32 +144,7 @@ def _averaged(pixels: np.ndarray, step: np.ndarray) -> np.ndarray:
     return ((total + count // 2) >> (count.bit_length() - 1) if whole else total / count).astype(pixels.dtype)
 
 
-def _write_shard(path: Path, pixels: np.ndarray, level: Level) -> None:
-    """Zarr's sharding codec: compressed chunks, and then each one's offset and length, with a checksum."""
-    index = np.full((*(level.shard // level.chunk), 2), 2**64 - 1, "<u8")
-    chunk = np.empty(level.chunk, pixels.dtype.newbyteorder("<"))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    with partial.open("wb") as file:
-        for place in np.ndindex(*-(-np.array(pixels.shape) // level.chunk)):
-            part = pixels[
-                tuple(slice(at * size, (at + 1) * size) for at, size in zip(place, chunk.shape, strict=True))
-            ]
-            if part.shape != chunk.shape:
-                chunk.fill(0)
-            chunk[tuple(map(slice, part.shape))] = part
-            index[place] = file.tell(), file.write(COMPRESSOR.encode(chunk))
-        file.write(index.tobytes() + google_crc32c.value(index.tobytes()).to_bytes(4, "little"))
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
-def _write_metadata(folder: Path, image: Image, *, labels: bool) -> None:
-    """Describe the group and its levels."""
-    levels = _plan_levels(image)
-    for number, level in enumerate(levels):
-        _write_node(folder / str(number), "array", **_array(image, level))
+def _write_metadata(folder: Path, image: Image, levels: list[Level], *, labels: bool) -> None:
     units = ["minute" if image.timed else None, None, *(size and "micrometer" for size in image.voxel_size)]
     axes = [
         {"name": name, "type": kind} | ({"unit": unit} if unit else {})
@@ -139,37 +167,14 @@ def _write_metadata(folder: Path, image: Image, *, labels: bool) -> None:
         "multiscales": [multiscale | {"axes": axes, "datasets": datasets}],
     }
     ome |= {"image-label": {}} if labels else {"omero": {"channels": _display(image)}}
-    _write_node(folder, "group", attributes={"ome": ome, "embryodb": {"times": image.times}})
+    zarr.open_group(folder, mode="a").update_attributes({"ome": ome, "embryodb": {"times": image.times}})
 
 
 def list_labels(folder: Path, names: list[str]) -> None:
     """Announce the label images that were written to `labels/` in an image's folder."""
-    _write_node(folder / "labels", "group", attributes={"ome": {"version": "0.5", "labels": names}})
-
-
-def _array(image: Image, level: Level) -> dict[str, Any]:
-    blosc = {
-        "cname": "zstd",
-        "clevel": 1,
-        "shuffle": "shuffle",
-        "typesize": image.dtype.itemsize,
-        "blocksize": 0,
-    }
-    sharding = {
-        "chunk_shape": [1, 1, *level.chunk.tolist()],
-        "codecs": [BYTES, {"name": "blosc", "configuration": blosc}],
-        "index_codecs": [BYTES, {"name": "crc32c"}],
-        "index_location": "end",
-    }
-    return {
-        "shape": [*image.shape[:2], *level.shape.tolist()],
-        "data_type": image.dtype.name,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [1, 1, *level.shard.tolist()]}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "fill_value": 0,
-        "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
-        "dimension_names": list("tczyx"),
-    }
+    zarr.open_group(folder / "labels", mode="a").update_attributes(
+        {"ome": {"version": "0.5", "labels": names}}
+    )
 
 
 def _display(image: Image) -> list[dict[str, Any]]:
@@ -189,8 +194,3 @@ def _display(image: Image) -> list[dict[str, Any]]:
             {"label": name, "color": COLOURS[channel % len(COLOURS)], "active": True, "window": window}
         )
     return channels
-
-
-def _write_node(folder: Path, kind: str, **fields: Any) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "zarr.json").write_text(json.dumps({"zarr_format": 3, "node_type": kind, **fields}, indent=1))

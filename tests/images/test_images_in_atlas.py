@@ -144,15 +144,15 @@ def test_images_open_through_fsspec(here, labels):
 def test_an_interrupted_import_resumes_unless_the_file_changed(
     here, pixels, small_blocks, monkeypatch, changed
 ):
-    written, write = [], zarr_writer._write_shard
+    written = []
 
-    def interrupted(path, *rest):
-        written.append(path)
+    def interrupted(shard):
+        written.append(shard)
         if len(written) == 20:
+            shard.rename(shard.with_suffix(".partial"))
             raise KeyboardInterrupt
-        write(path, *rest)
 
-    monkeypatch.setattr(zarr_writer, "_write_shard", interrupted)
+    monkeypatch.setattr(zarr_writer, "sync", interrupted)
     tifffile.imwrite("plain.tif", pixels)
     assert main(["import", "a", "plain.tif"]) == 130
     assert embryodb.open("a").specimens == []
@@ -162,6 +162,7 @@ def test_an_interrupted_import_resumes_unless_the_file_changed(
     run("import a plain.tif")
     assert len(written) == (first + 32 if changed else 32 + 1)
     assert np.array_equal(embryodb.open_image("a", "plain"), pixels)
+    assert not list(here.glob("a/images/**/*.partial"))
 
 
 @pytest.mark.parametrize("saved", ["float", "folder", "binary", "imagej"])

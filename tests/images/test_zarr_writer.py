@@ -2,9 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tifffile
 import zarr
 from yaozarrs import validate_zarr_store
 
+import embryodb
 from embryodb.formats.images.ome_zarr import open_levels
 from embryodb.store import zarr_writer
 from embryodb.store.zarr_writer import write_ome_zarr
@@ -68,3 +70,26 @@ def test_it_reads_by_blocks_and_resumes(tmp_path, rng, in_memory, many_levels):
     write_ome_zarr(tmp_path, replace(image, read=read), labels=True)
     assert len(boxes) == 8 + 1 and all(pixels[box].shape == (8, 16, 32) for box in boxes)
     assert np.array_equal(open_levels(tmp_path)[0].volume(), pixels)
+
+
+def test_a_lost_shard_is_found_and_never_read_as_zeros(tmp_path, rng, small_blocks):
+    pixels = rng.integers(1, 999, (16, 32, 64), np.uint16)
+    pixels[8:] = 0
+    tifffile.imwrite(tmp_path / "a.tif", pixels)
+    embryodb.import_(tmp_path / "atlas", tmp_path / "a.tif", fixed=True)
+    (group,) = (tmp_path / "atlas" / "images").iterdir()
+    assert zarr_writer.missing_shards(group) == []
+    assert np.array_equal(embryodb.open_image(tmp_path / "atlas", "a")[0, 0], pixels)
+    (group / "0/c/0/0/1/1/0").unlink()
+    assert zarr_writer.missing_shards(group) == ["0/c/0/0/1/1/0"]
+    with pytest.raises(embryodb.EmbryoDBError, match="0/c/0/0/1/1/0 is missing"):
+        embryodb.open_image(tmp_path / "atlas", "a").compute()
+
+
+def test_a_flipped_bit_is_never_read_as_other_pixels(tmp_path, rng, in_memory):
+    write_ome_zarr(tmp_path, in_memory(rng.integers(0, 2**16, (8, 32, 32), np.uint16)))
+    content = bytearray((shard := tmp_path / "0/c/0/0/0/0/0").read_bytes())
+    content[len(content) // 2] ^= 1
+    shard.write_bytes(content)
+    with pytest.raises(embryodb.EmbryoDBError, match="checksum"):
+        open_levels(tmp_path)[0].volume()
