@@ -5,9 +5,11 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Lineage
+from embryodb.core.lineage import Floats, Lineage
 from embryodb.expression.normalise import normalise
 from embryodb.spec.tables.expression import ENRICHMENT
+from embryodb.store.genes import read_values
+from embryodb.store.snapshot import Snapshot
 from embryodb.store.transaction import Transaction
 
 
@@ -29,3 +31,9 @@ def store_values(
     score = normalise(raw, lineage.position, lineage.frame, np.asarray(around) if known else None).round(3)
     rows = {"nucleus": lineage.nucleus[measured], "value": raw[measured], "score": score[measured]}
     transaction.put("expression_values", rows, specimen=specimen, gene=gene)
+
+
+def read_signal(snapshot: Snapshot, specimen: str, lineage: Lineage, gene: str) -> Floats:
+    """A specimen's own values less their background, in its own units; NaN where there is none."""
+    value, score = (read_values(snapshot, specimen, lineage, gene, one) for one in ("value", "score"))
+    return value - (np.median(value[score < 0.5]) if (score < 0.5).any() else 0)

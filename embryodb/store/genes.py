@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Flags, Floats, Ints, Lineage
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.snapshot import Snapshot
 
-VALUES, STATES = "expression_values", "expression_spans"
+VALUES, STATES, LEVELS = "expression_values", "expression_spans", "expression_knots"
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,25 @@ class StoredStates:
     state: Ints
     probability: Floats  # of being on
     evidence: Ints  # an index into EVIDENCE
+
+    @property
+    def known(self) -> Flags:
+        """Where evidence reaches. Elsewhere a state of 0 does not mean off."""
+        return self.evidence != EVIDENCE.index("prior")
+
+
+@dataclass(frozen=True)
+class StoredLevels:
+    """The columns of the view `expression_levels`, with NaN where a nucleus has no level."""
+
+    level: Floats
+    se: Floats
+    spread: Floats
+    n_embryos: Ints
+
+    @property
+    def sd(self) -> Floats:
+        return np.hypot(self.se, self.spread)
 
 
 def measured_genes(snapshot: Snapshot, specimen: str, wanted: Sequence[str] = ()) -> list[str]:
@@ -36,6 +55,11 @@ def measured_genes(snapshot: Snapshot, specimen: str, wanted: Sequence[str] = ()
 def is_expressed(snapshot: Snapshot, specimen: str, gene: str) -> bool:
     """Whether `express` has given the gene states."""
     return bool(snapshot.parts(STATES, specimen, gene=gene))
+
+
+def has_levels(snapshot: Snapshot, specimen: str, gene: str) -> bool:
+    """Whether `express` has given the gene levels. Curated states alone give none."""
+    return any(part["rows"] for part in snapshot.parts(LEVELS, specimen, gene=gene))
 
 
 def read_values(
@@ -57,3 +81,17 @@ def read_states(snapshot: Snapshot, specimen: str, lineage: Lineage, gene: str) 
     return StoredStates(
         *(np.repeat(one, lengths) for one in (spans["state"], spans["probability"], evidence))
     )
+
+
+def read_levels(snapshot: Snapshot, specimen: str, lineage: Lineage, gene: str) -> StoredLevels:
+    """Of any gene: all NaN unless it `has_levels`."""
+    knots = snapshot.read(LEVELS, specimen, gene=gene)
+    columns, counts = np.full((3, len(lineage)), np.nan), np.zeros(len(lineage), np.int32)
+    if len(knots):
+        at = lineage.rows_in(knots["cell"], knots["frame"])
+        rows = np.flatnonzero(np.isin(lineage.cell, lineage.cell[at]))
+        key = lineage.cell * (np.ptp(lineage.frames) + 1.0) + lineage.frame
+        for column, name in zip(columns, ("level", "se", "spread"), strict=True):
+            column[rows] = np.interp(key[rows], key[at], knots[name])
+        counts[rows] = knots["n_embryos"].to_numpy()[np.searchsorted(at, rows, "right") - 1]
+    return StoredLevels(columns[0], columns[1], columns[2], counts)

@@ -2,6 +2,7 @@
 
 from embryodb.spec.model import (
     CELL,
+    FRAME,
     GENE,
     NOT_NEGATIVE,
     NUCLEUS,
@@ -69,6 +70,25 @@ EXPRESSION_SPANS = Table(
     ),
 )
 
+EXPRESSION_KNOTS = Table(
+    "expression_knots",
+    "A gene's level in each cell's first and last frames and some between. It is linear in the frame elsewhere.",
+    "derived",
+    (
+        SPECIMEN,
+        GENE,
+        CELL,
+        FRAME,
+        Column("level", "FLOAT", "The mean over embryos, less the background.", bounds=NOT_NEGATIVE),
+        Column("se", "FLOAT", "The standard error of that mean.", bounds=NOT_NEGATIVE),
+        Column("spread", "FLOAT", "The SD of single embryos around it.", bounds=NOT_NEGATIVE),
+        Column("n_embryos", "INTEGER", "That measured it, up to the next knot.", bounds=NOT_NEGATIVE),
+    ),
+    key=("specimen", "gene", "cell", "frame"),
+    split=("specimen", "gene"),
+    references=(OF_CELL,),
+)
+
 EXPRESSION_SOURCES = Table(
     "expression_sources",
     "The stains and live reporters that bear on a specimen's states, compared with their replicates.",
@@ -129,4 +149,4 @@ EXPRESSION_RATES = Table(
     references=(OF_SPECIMEN,),
 )
 
-TABLES = (EXPRESSION_VALUES, EXPRESSION_SPANS, EXPRESSION_SOURCES, EXPRESSION_RATES)
+TABLES = (EXPRESSION_VALUES, EXPRESSION_SPANS, EXPRESSION_KNOTS, EXPRESSION_SOURCES, EXPRESSION_RATES)
