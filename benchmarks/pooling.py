@@ -14,10 +14,10 @@ import embryodb
 from benchmarks.harness import fastest, main, measure
 from embryodb.core.arrays import means
 from embryodb.core.geometry import cosines
-from embryodb.pooling.align import posed, refit
+from embryodb.pooling.alignment import posed, refit
 from embryodb.pooling.names import numbered
-from embryodb.pooling.search import search
-from embryodb.pooling.timing import warp_by_count
+from embryodb.pooling.pose_search import search
+from embryodb.pooling.time import warp_by_count
 from embryodb.pooling.tree import Pairs, tree_of
 from embryodb.simulate import make_individual, make_species
 from testbed import pooling_reference as reference

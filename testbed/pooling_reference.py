@@ -9,10 +9,9 @@ from scipy.spatial.transform import Rotation
 
 from embryodb.core.forest import climb
 from embryodb.core.geometry import cosines
-from embryodb.pooling.align import posed, refit
-from embryodb.pooling.mend import mend
-from embryodb.pooling.motion import upright
-from embryodb.pooling.timing import warp_by_count
+from embryodb.pooling.alignment import posed, refit, upright
+from embryodb.pooling.repair import mend
+from embryodb.pooling.time import warp_by_count
 from embryodb.pooling.tree import Pairs, tree_of
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from embryodb.core.arrays import nearest
 from embryodb.core.correspondence import Correspondence
 from embryodb.core.lineage import Ints, Lineage, Texts
-from embryodb.pooling.align import Alignment, posed, refit
+from embryodb.pooling.alignment import Alignment, posed, refit
 from embryodb.pooling.consensus import elected
-from embryodb.pooling.group import Group
-from embryodb.pooling.mend import Mended
+from embryodb.pooling.groupwise import Group
+from embryodb.pooling.repair import Mended
 from embryodb.pooling.tree import Pairs, Tree, tree_of
 
 

@@ -9,11 +9,11 @@ from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import is_mirror, moved, scale_of
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
+from embryodb.pooling.alignment import upright
 from embryodb.pooling.canonical import Member, Pooled, averaged, sighting_of, tally
-from embryodb.pooling.clouds import Cloud, doubt_names, mean_of, procrustes
 from embryodb.pooling.consensus import credible
-from embryodb.pooling.motion import upright
 from embryodb.pooling.names import completed, elect, numbered
+from embryodb.pooling.procrustes import Cloud, doubt_names, mean_of, procrustes
 
 
 def pool_fixed(lineages: Mapping[str, Lineage], mirror: bool = True, compare: Collection[str] = ()) -> Pooled:

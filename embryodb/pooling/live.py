@@ -10,16 +10,15 @@ from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Lineage
 from embryodb.core.options import require_choice
-from embryodb.pooling import clock
-from embryodb.pooling.canonical import Pooled, averaged
+from embryodb.pooling import time as clock
+from embryodb.pooling.alignment import upright
+from embryodb.pooling.canonical import Pooled, averaged, member_of, skeleton_of
 from embryodb.pooling.consensus import Placed, average
 from embryodb.pooling.earlier import Earlier
-from embryodb.pooling.group import Group, gather
-from embryodb.pooling.mend import mend
-from embryodb.pooling.motion import upright
+from embryodb.pooling.groupwise import Group, gather
 from embryodb.pooling.names import completed, numbered
-from embryodb.pooling.render import member_of, skeleton_of
-from embryodb.pooling.search import LEAST_AGREEMENT, search
+from embryodb.pooling.pose_search import LEAST_AGREEMENT, search
+from embryodb.pooling.repair import mend
 from embryodb.pooling.tree import tree_of
 
 LEAST_TO_COMPARE = 2 / 3 * LEAST_AGREEMENT  # a mutant may be less like the others than a member must

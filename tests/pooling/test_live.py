@@ -11,7 +11,7 @@ import embryodb
 from embryodb.cli import main
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts
-from embryodb.pooling import group
+from embryodb.pooling import groupwise as group
 from embryodb.pooling.live import pool_live
 from embryodb.simulate import disguise, make_individual, make_species
 from testbed.pooling_trials import (

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from embryodb.core.correspondence import Warp
 from embryodb.core.indexing import build_lineage
-from embryodb.pooling import clones
+from embryodb.pooling import tree_matching as clones
 from embryodb.pooling.live import pool_live
-from embryodb.pooling.match import match
-from embryodb.pooling.mend import mend
-from embryodb.pooling.search import search
-from embryodb.pooling.timing import fit_warp
+from embryodb.pooling.pose_search import search
+from embryodb.pooling.repair import mend
+from embryodb.pooling.time import fit_warp
+from embryodb.pooling.tree_matching import match
 from embryodb.simulate import disguise, make_individual, make_species
 from testbed import pooling_reference as reference
 from testbed.pooling_trials import part

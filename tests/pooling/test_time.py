@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import embryodb
-from embryodb.pooling.clock import Timing
 from embryodb.pooling.live import Options, pool_live
+from embryodb.pooling.time import Timing
 from embryodb.simulate import make_individual
 from testbed.pooling_trials import store
 from tests.toys import rows

@@ -12,10 +12,10 @@ from embryodb.core.lineage import Lineage
 from embryodb.core.options import several
 from embryodb.core.text import counted
 from embryodb.pooling.canonical import CELL_VOLUME, Pooled
-from embryodb.pooling.clock import Method, Timing
 from embryodb.pooling.earlier import Earlier
 from embryodb.pooling.fixed import pool_fixed
 from embryodb.pooling.live import Options, pool_live
+from embryodb.pooling.time import Method, Timing
 from embryodb.store.members import read_members
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import Specimen, read_lineage, read_specimen

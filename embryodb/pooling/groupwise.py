@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from embryodb.core.correspondence import Warp
-from embryodb.pooling.align import Alignment, improve, posed
-from embryodb.pooling.consensus import Placed, average, prune, renumbered
-from embryodb.pooling.graft import graft
-from embryodb.pooling.search import LEAST_AGREEMENT, search
+from embryodb.pooling.alignment import Alignment, improve, posed
+from embryodb.pooling.consensus import Placed, average, graft, prune, renumbered
+from embryodb.pooling.pose_search import LEAST_AGREEMENT, search
 from embryodb.pooling.tree import Pairs, Tree
 
 log = logging.getLogger("embryodb")

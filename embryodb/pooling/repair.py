@@ -16,7 +16,7 @@ from embryodb.core.geometry import moved, spacing_of, squares
 from embryodb.core.graphs import greedy
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.pooling.motion import steadying
+from embryodb.pooling.alignment import steadying
 from embryodb.pooling.tree import NEIGHBOUR
 
 LONGEST_GAP = 4  # frames; across a longer one, the match to the other embryos finds a track's place
