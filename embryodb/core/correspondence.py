@@ -2,31 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from embryodb.core.arrays import places
 from embryodb.core.geometry import is_mirror
 from embryodb.core.lineage import Floats, Ints
-
-
-@dataclass(frozen=True)
-class Warp:
-    """A piecewise linear, rising map that goes on at its mean rate beyond its knots."""
-
-    time: Floats
-    target: Floats
-
-    def __call__(self, time: Floats) -> Floats:
-        beyond = time - np.clip(time, self.time[0], self.time[-1])
-        return np.interp(time, self.time, self.target) + beyond * self.rate
-
-    @property
-    def rate(self) -> float:
-        return float(np.ptp(self.target) / np.ptp(self.time))
-
-    @property
-    def inverse(self) -> "Warp":
-        return Warp(self.target, self.time)
+from embryodb.core.transforms import Warp
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from embryodb.core.arrays import sums
-from embryodb.core.correspondence import Warp
 from embryodb.core.geometry import affine, is_mirror, moved, nearest_rotation, scale_of, squares
 from embryodb.core.lineage import Floats, Ints
+from embryodb.core.transforms import Warp
 from embryodb.pooling.time import fit_warp
 from embryodb.pooling.tree import Pairs, Tree, phases
 from embryodb.pooling.tree_matching import match

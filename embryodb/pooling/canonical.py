@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from embryodb.core.arrays import means, nearest, spans, sums
-from embryodb.core.correspondence import Correspondence, Matches, Warp
+from embryodb.core.correspondence import Correspondence, Matches
 from embryodb.core.forest import levels_of
 from embryodb.core.geometry import moved, scale_of, squares
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
+from embryodb.core.transforms import Warp
 from embryodb.pooling.alignment import Alignment, fit_motion, trust
 from embryodb.pooling.consensus import Placed, could_show, member_times
 from embryodb.pooling.repair import Mended

@@ -9,6 +9,7 @@ from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import is_mirror, moved, scale_of
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
+from embryodb.core.point_cloud import check_cloud
 from embryodb.pooling.alignment import upright
 from embryodb.pooling.canonical import Member, Pooled, averaged, sighting_of, tally
 from embryodb.pooling.consensus import credible
@@ -81,7 +82,6 @@ def _labelled(lineages: Mapping[str, Lineage], *models: Floats) -> list[Cloud]:
     """Common labels for some specimens, and after them for bare positions."""
     # These load numba, which named specimens do not need.
     from embryodb.registration.labelling import common_labels
-    from embryodb.registration.nuclei import check_cloud
 
     for name, lineage in lineages.items():
         check_cloud(lineage.position, name, lineage.source_ids)

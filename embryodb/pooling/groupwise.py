@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from embryodb.core.correspondence import Warp
+from embryodb.core.transforms import Warp
 from embryodb.pooling.alignment import Alignment, improve, posed
 from embryodb.pooling.consensus import Placed, average, graft, prune, renumbered
 from embryodb.pooling.pose_search import LEAST_AGREEMENT, search

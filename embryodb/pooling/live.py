@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.core.correspondence import Warp
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Lineage
 from embryodb.core.options import require_choice
+from embryodb.core.transforms import Warp
 from embryodb.pooling import time as clock
 from embryodb.pooling.alignment import upright
 from embryodb.pooling.canonical import Pooled, averaged, member_of, skeleton_of

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from embryodb.core.arrays import sums
-from embryodb.core.correspondence import Warp
 from embryodb.core.geometry import (
     affine,
     cosines,
@@ -16,6 +15,7 @@ from embryodb.core.geometry import (
     squares,
 )
 from embryodb.core.lineage import Floats
+from embryodb.core.transforms import Warp
 from embryodb.pooling.alignment import Alignment, improve, posed, refit
 from embryodb.pooling.time import warp_by_count, warp_through
 from embryodb.pooling.tree import Pairs, Tree

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.spatial import KDTree
 
+from embryodb.core import transforms
 from embryodb.core.arrays import means, sums
 from embryodb.core.geometry import affine, moved, squares
 from embryodb.core.graphs import assigned
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.registration.transforms import fit_bspline, similarity_matrices
+from embryodb.registration.transforms import fit_bspline
 
 FEWEST = 4  # nuclei in common that fix a pose
 WORST_FIT = 0.4  # the share of a specimen's variance that its pose may leave unexplained
@@ -40,7 +41,10 @@ class Cloud:
         if len(rows) < FEWEST or not (np.ptp(source, axis=0).any() and np.ptp(target, axis=0).any()):
             return False
         centre, spread = target.mean(axis=0), target.var(axis=0).sum()
-        poses = [similarity_matrices(source, target, mirror=hand) for hand in (False, True)]
+        poses = [
+            transforms.procrustes(transforms.pair_moments(source, target), mirror=hand)
+            for hand in (False, True)
+        ]
         errors = [np.cov(moved(pose, source) - target, rowvar=False, bias=True) for pose in poses]
         # The volume of the errors shows the hand of a long, thin animal too, where their sum would not.
         proper, mirrored = (np.linalg.det(error / spread + 1e-5 * np.eye(3)) for error in errors)

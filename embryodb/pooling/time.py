@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 
 from embryodb.core.arrays import places
-from embryodb.core.correspondence import Warp
 from embryodb.core.lineage import Floats, Ints
+from embryodb.core.transforms import Warp
 from embryodb.pooling.tree import Tree
 
 KNOTS = 12

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from embryodb.core.correspondence import Warp
 from embryodb.core.indexing import build_lineage
+from embryodb.core.transforms import Warp
 from embryodb.pooling import tree_matching as clones
 from embryodb.pooling.live import pool_live
 from embryodb.pooling.pose_search import search
