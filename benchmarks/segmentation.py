@@ -16,7 +16,7 @@ import embryodb
 from benchmarks import segmentation_peers as peers
 from benchmarks.harness import fastest, main, measure, peer_python
 from benchmarks.segmentation_training import backbones, rods, torch_peers
-from embryodb.segmentation.scoring import THRESHOLDS, accuracy
+from embryodb.segmentation.metrics import THRESHOLDS, accuracy
 from recipes.nuclei_models import real, simulated
 from testbed.data import data
 
@@ -150,7 +150,7 @@ def speed_command():
 
 def large_volume():
     """Balls 12 voxels wide, jittered about a lattice whose step does not divide the tiles."""
-    yield "Volume", "True nuclei", "Found", "Within a voxel of a true one", "CPU seconds", "Peak MB"
+    yield "Volume", "True nuclei", "Detection", "Within a voxel of a true one", "CPU seconds", "Peak MB"
     rng, shape, step = np.random.default_rng(0), np.array([512, 1024, 1024]), 19
     centres = np.argwhere(np.ones(shape // step)) * step + 9
     centres += rng.integers(-2, 3, centres.shape)

@@ -15,10 +15,10 @@ from embryodb import learn_segmentation
 from embryodb.segmentation.arrays import label_array
 from embryodb.segmentation.design import Design
 from embryodb.segmentation.detectors import Learned
-from embryodb.segmentation.learning.loop import Schedule, fit
+from embryodb.segmentation.metrics import accuracy, tally
 from embryodb.segmentation.network import Network
-from embryodb.segmentation.scoring import accuracy, tally
 from embryodb.segmentation.segmenter import Segmenter
+from embryodb.segmentation.training.optimiser import Schedule, fit
 from recipes.nuclei_models import DESIGNS, examples, real
 from testbed.data import data
 

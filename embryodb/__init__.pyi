@@ -30,6 +30,7 @@ from .commands.sql import sql as sql
 from .commands.suggest import suggest as suggest
 from .commands.track.command import track as track
 from .commands.train_match import train_match as train_match
+from .commands.train_segment import learn_segmentation as learn_segmentation
 from .commands.train_segment import train_segment as train_segment
 from .commands.train_track import train_track as train_track
 from .commands.transform_points import transform_points as transform_points
@@ -43,6 +44,5 @@ from .plotting.tree import plot_tree as plot_tree
 from .plotting.variance import plot_variance as plot_variance
 from .plotting.warps import plot_warps as plot_warps
 from .segmentation.arrays import segment_image as segment_image
-from .segmentation.learning.training import learn_segmentation as learn_segmentation
 
 __version__: str

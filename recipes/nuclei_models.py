@@ -13,15 +13,15 @@ import tifffile
 import torch
 from scipy import ndimage
 
+from embryodb.core.intensity import normalised
 from embryodb.segmentation.design import WIDTHS, Design
-from embryodb.segmentation.intensity import normalised
-from embryodb.segmentation.learning.annotations import Annotated
-from embryodb.segmentation.learning.crops import Example
-from embryodb.segmentation.learning.loop import Schedule, fit
-from embryodb.segmentation.learning.validation import tuned
 from embryodb.segmentation.model import BUNDLED, Model
 from embryodb.segmentation.network import Network
-from embryodb.segmentation.sizes import diameters
+from embryodb.segmentation.object_size import diameters
+from embryodb.segmentation.training.annotations import Annotated
+from embryodb.segmentation.training.augmentation import Example
+from embryodb.segmentation.training.learning import tuned
+from embryodb.segmentation.training.optimiser import Schedule, fit
 from embryodb.simulate import make_individual, make_species
 from embryodb.simulate.images import render
 
@@ -65,7 +65,7 @@ def simulated(part: str) -> Iterator[Pair]:
 
 
 def empty(shape: tuple[int, int, int]) -> Iterator[Pair]:
-    """Noise, fine or coarse, under even or uneven light."""
+    """Noise, oversegment or coarse, under even or uneven light."""
     rng = np.random.default_rng(0)
     for _ in range(24):
         distance = sum((axis - rng.uniform(0, max(shape))) ** 2 for axis in np.indices(shape, sparse=True))

@@ -7,6 +7,8 @@ from pathlib import Path
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.values import store_values
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.options import several
+from embryodb.core.report import Report
 from embryodb.formats.images.masks import open_masks, tracks_beside
 from embryodb.measure.channels import assign_channels
 from embryodb.measure.nuclei import Region, measure_movie
@@ -15,7 +17,7 @@ from embryodb.store.specimens import write_lineage
 
 
 @dataclass(frozen=True)
-class Labelled:
+class Labelled(Report):
     specimen: str
     nuclei: int
     genes: list[str]
@@ -32,7 +34,7 @@ def add_labels(
     labels: Path | None = None,
     *,
     cell_labels: Path | None = None,
-    gene: Sequence[str] = (),
+    gene: str | Sequence[str] = (),
     gene_region: Region | None = None,
     replace: bool = False,
 ) -> Labelled:
@@ -48,7 +50,7 @@ def add_labels(
         gene_region: What a gene's channel is averaged over; see `import`.
         replace: Replace the nuclei that the specimen has, and so retire what rests on them.
     """
-    given = {"nuclei": labels, "cells": cell_labels}
+    given, gene = {"nuclei": labels, "cells": cell_labels}, several(gene)
     if not any(given.values()):
         raise EmbryoDBError("Give a label image of nuclei, or one of cells with --cell-labels.")
     parameters = {

@@ -15,17 +15,16 @@ import numpy as np
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Ints, Lineage
+from embryodb.core.report import Report
 from embryodb.core.text import counted
-from embryodb.formats.meshes import gltf, gltf_writer
+from embryodb.formats.meshes import gltf
 from embryodb.query.resolving import rows_at_time
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.genes import is_expressed, measured_genes, read_states, read_values
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage
 from embryodb.viewer import palettes, tree
-from embryodb.viewer.meshing import sphere
-from embryodb.viewer.shapes import frame_meshes
-from embryodb.viewer.sizes import drawn_radii
+from embryodb.viewer.meshes import drawn_radii, frame_meshes, sphere
 
 VERTICES = 2_000_000  # of the meshes of masks
 LONGEST_NAME = 63  # bytes, in Blender
@@ -53,7 +52,7 @@ def export_meshes(
             "source_id": lineage.source_ids[row].as_py(),
         }
         meshes.append(replace(shape, name=name, colour=colour, properties=properties))
-    gltf_writer.write([*meshes, *scenery], out, f"frame {frame} of {specimen}")
+    gltf.write([*meshes, *scenery], out, f"frame {frame} of {specimen}")
 
 
 def _rows(snapshot: Snapshot, specimen: str, lineage: Lineage, time: str | float | None) -> Ints:
@@ -96,7 +95,7 @@ def _colours(
 
 
 @dataclass(frozen=True)
-class ImportedMeshes:
+class ImportedMeshes(Report):
     specimen: str
     frame: int
     nuclei: int  # that got a mesh

@@ -7,6 +7,7 @@ import numpy as np
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
+from embryodb.core.report import Report
 from embryodb.registration import intensity as refining
 from embryodb.registration.transforms import Transform
 from embryodb.registration.warping import enlargement, on_grid, warp
@@ -21,7 +22,7 @@ MOST_VOXELS = 2**36  # in one frame
 
 
 @dataclass(frozen=True)
-class Resampled:
+class Resampled(Report):
     specimen: str
     target: str
     image: str

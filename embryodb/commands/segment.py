@@ -15,12 +15,14 @@ from embryodb.core.cluster import on_cluster
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
 from embryodb.core.lineage import Lineage
+from embryodb.core.options import several
+from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.measure.channels import find_channel
 from embryodb.measure.nuclei import measure_movie
 from embryodb.segmentation.detectors import Clustering, Learned, Slices
 from embryodb.segmentation.segmenter import Method, Segmenter, choose_detector
-from embryodb.segmentation.tasks import Job
+from embryodb.segmentation.tiles import Job
 from embryodb.store.images import attributes_of, image_key, put_masks, staging, stored_image, stored_levels
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import write_lineage
@@ -36,8 +38,11 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Segmented:
+class Segmented(Report):
     outcomes: dict[str, Outcome]
+
+    def records(self) -> list[Record]:
+        return [{"specimen": name, **vars(outcome)} for name, outcome in self.outcomes.items()]
 
     def __str__(self) -> str:
         lines = []
@@ -50,11 +55,11 @@ class Segmented:
 
 def segment(
     atlas: AtlasLike,
-    *specimens: str,
+    *specimens: str | Sequence[str],
     model: Path | None = None,
     method: Method = "auto",
     diameter: float | None = None,
-    channel: Sequence[str] = (),
+    channel: str | Sequence[str] = (),
     augment: bool = False,
     clustering: Clustering = "greedy",
     seeds: Path | None = None,
@@ -84,6 +89,7 @@ def segment(
         replace: Replace nuclei that were imported or curated, and so retire what rests on them.
         scheduler: The address of a Dask cluster whose workers can reach the atlas.
     """
+    asked, channel = several(specimens), several(channel)
     options = {
         "model": model,
         "method": method,
@@ -99,9 +105,9 @@ def segment(
     }
     if tile is not None and tile < 1:
         raise EmbryoDBError(f"--tile {tile} is no length. Give one such as 128.")
-    with transaction(atlas, "segment", {"specimens": specimens, "tile": tile, **parameters}) as run:
+    with transaction(atlas, "segment", {"specimens": asked, "tile": tile, **parameters}) as run:
         snapshot, jobs = run.snapshot, {}
-        names = list(dict.fromkeys(specimens)) or _waiting(snapshot)
+        names = list(dict.fromkeys(asked)) or _waiting(snapshot)
         if seeds and len(names) > 1:
             raise EmbryoDBError(f"{seeds} holds the seeds of one specimen. Name that one.")
         for name in names:

@@ -8,16 +8,20 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import TYPE_CHECKING, Literal, TextIO
 
 import duckdb
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.options import require_choice
+from embryodb.core.report import Report
 from embryodb.core.text import FORMULA, aligned, bytes_text
 from embryodb.query.session import user_errors
 from embryodb.store.outputs import new_output
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TABLE_ROWS = 10_000
 
@@ -33,11 +37,16 @@ _SUFFIXES: dict[str, Format] = {
 
 
 @dataclass(frozen=True)
-class Answer:
-    """A lazy result. `str` gives its text, and `relation` gives its rows to pandas or Arrow."""
+class Answer(Report):
+    """A lazy result. `str` gives its text, `table` a DataFrame, and `relation` DuckDB's own."""
 
     relation: duckdb.DuckDBPyRelation
     format: Format
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        with user_errors():
+            return self.relation.df()
 
     def __str__(self) -> str:
         text = io.StringIO()

@@ -1,33 +1,40 @@
-"""`train segment`: learn from the masks in an atlas, or from a folder of images and masks."""
+"""Train a segmentation model on the masks of an atlas, of a folder, or in arrays."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tifffile
+from numpy.typing import ArrayLike
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.image import Image
-from embryodb.core.options import require_torch
+from embryodb.core.options import require_torch, several
+from embryodb.core.report import Report
 from embryodb.core.text import counted
 from embryodb.formats.damage import reading
 from embryodb.formats.images import Hints, is_image, open_image
 from embryodb.formats.images.masks import open_masks
 from embryodb.measure.channels import find_channel
+from embryodb.segmentation.arrays import as_volume
 from embryodb.segmentation.design import STEPS, Head
-from embryodb.segmentation.learning.annotations import Annotated, around_axes, one_layer
+from embryodb.segmentation.training.annotations import Annotated, around_axes, one_layer
 from embryodb.store.images import attributes_of, image_key, open_labels, stored_image, stored_levels
 from embryodb.store.outputs import new_output
 from embryodb.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from embryodb.segmentation.training.learning import Progress, Trained
 
 MOST_VOXELS = 2**30  # of all images together, which are held in memory
 MASK_ENDS = ("_masks", "_mask", "_labels", "_label")
 
 
 @dataclass(frozen=True)
-class TrainedSegmenter:
+class TrainedSegmenter(Report):
     out: Path
     images: int
     accuracy: float | None
@@ -41,13 +48,13 @@ class TrainedSegmenter:
 
 def train_segment(
     atlas: AtlasLike,
-    *specimens: str,
+    *specimens: str | Sequence[str],
     out: Path,
     head: Head | None = None,
     steps: int = STEPS,
     start: Path | None = None,
     scratch: bool = False,
-    channel: Sequence[str] = (),
+    channel: str | Sequence[str] = (),
     cells: bool = False,
     axis_width: float | None = None,
     slices: bool = False,
@@ -74,20 +81,19 @@ def train_segment(
         seed: Of the held-out part, the first weights and the crops.
     """
     require_torch("Training")
+    names, channel = several(specimens), several(channel)
     if axis_width is not None and not 0 < axis_width < np.inf:
         raise EmbryoDBError(f"--axis-width {axis_width} is no width. Give a positive one.")
     folder = Path(atlas).expanduser() if isinstance(atlas, str | Path) else None
     snapshot = None if folder and (folder / "masks").is_dir() else open(atlas).snapshot
-    if snapshot is None and (specimens or cells):
+    if snapshot is None and (names or cells):
         raise EmbryoDBError(
             f"{folder} is a folder of images, which has no specimens or --cells. Leave them out."
         )
     out, images, voxels = Path(out).expanduser().absolute(), [], 0
     with new_output(out, snapshot) as staged:
         source = (
-            _of_atlas(snapshot, specimens, channel, cells)
-            if snapshot
-            else _of_folder(Path(str(folder)), channel)
+            _of_atlas(snapshot, names, channel, cells) if snapshot else _of_folder(Path(str(folder)), channel)
         )
         for one in source:
             if (voxels := voxels + one.pixels.size) > MOST_VOXELS:
@@ -101,11 +107,45 @@ def train_segment(
             )
         if not images:
             raise EmbryoDBError(f"{atlas} has no masks to learn from. Give some with `embryodb add-labels`.")
-        from embryodb.segmentation.learning.training import train
+        from embryodb.segmentation.training.learning import train
 
         trained = train(images, head, steps, start, scratch, slices, seed, out)
         staged.write_bytes(trained.model.to_bytes())
     return TrainedSegmenter(out, len(images), trained.accuracy)
+
+
+def learn_segmentation(
+    images: Sequence[ArrayLike],
+    labels: Sequence[ArrayLike],
+    *,
+    channel_axis: int | None = None,
+    head: Head | None = None,
+    steps: int = STEPS,
+    start: Path | None = None,
+    scratch: bool = False,
+    slices: bool = False,
+    seed: int = 0,
+    on_progress: "Callable[[Progress], object] | None" = None,
+) -> "Trained":
+    """Train on arrays. The options are those of `train segment`; save `.model.to_bytes()` for `segment`.
+
+    Args:
+        images: Each as Y, X or Z, Y, X.
+        labels: Of the same shapes, or with layers on a first axis where masks overlap.
+        channel_axis: Where the images' channels are, if they have several.
+        on_progress: Called after each step. An exception from it ends the training.
+    """
+    require_torch("Training")
+    from embryodb.segmentation.training.learning import train
+
+    annotated = []
+    for at, (image, masks) in enumerate(zip(images, map(np.asarray, labels), strict=True)):
+        pixels = as_volume(image, channel_axis)
+        shape = pixels.shape[1 + (pixels.shape[1] == 1) :]
+        if masks.shape[-len(shape) :] != shape:
+            raise EmbryoDBError(f"Image {at} has the shape {shape}, but its labels {masks.shape}.")
+        annotated.append(Annotated(pixels, one_layer(masks.reshape(-1, *pixels.shape[1:]))))
+    return train(annotated, head, steps, start, scratch, slices, seed, on_progress=on_progress)
 
 
 def _of_atlas(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.core.options import several
+from embryodb.core.report import Report
 from embryodb.core.text import bytes_text, counted
 from embryodb.store.outputs import new_output
 from embryodb.viewer.server import Server
@@ -17,7 +18,7 @@ from embryodb.viewer.site import Site
 
 
 @dataclass(frozen=True)
-class Written:
+class Written(Report):
     page: Path
     specimens: int
     bytes: int
@@ -30,7 +31,7 @@ def view(
     atlas: AtlasLike,
     *,
     out: Path | None = None,
-    specimen: Sequence[str] = (),
+    specimen: str | Sequence[str] = (),
     port: int = 0,
     browser: bool = True,
 ) -> Written | None:

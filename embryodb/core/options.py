@@ -8,10 +8,11 @@ from embryodb.core.errors import EmbryoDBError
 
 
 def several(given: object) -> list[Any]:
-    """The values of an option that may be repeated: none, one that is given bare, or a list."""
-    if given is None:
-        return []
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
+    """The values of an option that may be repeated: none, one that is given bare, or a list, even in `*args`."""
+    is_table = hasattr(given, "columns")
+    if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping) and not is_table:
+        return [value for each in given for value in several(each)]
+    return [] if given is None else [given]
 
 
 def require_choice(flag: str, value: object, choices: object) -> None:

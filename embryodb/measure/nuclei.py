@@ -14,8 +14,7 @@ from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
 from embryodb.formats.tracks.links import frame_ids
 from embryodb.measure.blockwise import measure_frames
-from embryodb.measure.cells import are_packed, measure_cells
-from embryodb.measure.cytoplasm import grown_means
+from embryodb.measure.cells import are_packed, grown_means, measure_cells
 from embryodb.measure.regions import Regions
 from embryodb.spec.tables.expression import ENRICHMENT
 

@@ -13,8 +13,8 @@ from embryodb.plotting.measures import founders_of, gene_levels
 from embryodb.store.genes import measured_genes
 from embryodb.store.images import attributes_of, open_labels, stored_levels
 from embryodb.store.specimens import Specimen, read_lineage, read_specimen
+from embryodb.viewer.meshes import drawn_radii
 from embryodb.viewer.palettes import CATEGORIES, NEUTRAL
-from embryodb.viewer.sizes import drawn_radii
 
 Layer = tuple[Any, dict[str, Any], str]  # napari's LayerData
 

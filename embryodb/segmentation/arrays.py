@@ -11,10 +11,9 @@ from numpy.typing import ArrayLike
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
 from embryodb.segmentation.detectors import Clustering, Slices
+from embryodb.segmentation.object_size import estimate_scale
 from embryodb.segmentation.segmenter import Labelled, Method, Segmenter, choose_detector
-from embryodb.segmentation.survey import survey
-from embryodb.segmentation.tasks import Job
-from embryodb.segmentation.tiles import Tiling
+from embryodb.segmentation.tiles import Job, Tiling
 
 if TYPE_CHECKING:
     from embryodb.segmentation.model import Model
@@ -80,12 +79,14 @@ def label_array(
 ) -> Labelled:
     """Label C, Z, Y, X without gaps in the numbers, in tiles if need be."""
     shape = pixels.shape[1:]
-    scale, found = survey(segmenter, lambda box: pixels[(slice(None), *box)], shape, lambda: pixels[0])
+    scale, found = estimate_scale(
+        segmenter, lambda box: pixels[(slice(None), *box)], shape, lambda: pixels[0]
+    )
     if len(Tiling.plan(Path(), shape, scale.zoom, segmenter.detector.design.diameter, side).tiles) == 1:
         labels, confidence = found if found and seeds is None else segmenter.label(pixels, scale, seeds)
         used = np.bincount(labels[labels > 0], minlength=len(confidence)) > 0
         if seeds is None:
-            used[used] = segmenter.standing(confidence[used])
+            used[used] = segmenter.accepted(confidence[used])
         return Labelled((np.cumsum(used, dtype=np.int32) * used)[labels], np.append(0, confidence[used]))
     channels = tuple(range(len(pixels)))
     image = Image((1, *pixels.shape), pixels.dtype, lambda _, at, box: pixels[at][box], (), (0.0,))

@@ -1,14 +1,28 @@
 """What finds objects on the working grid: a network with its clustering, or the classical detector."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit, logit, softmax
 
+from embryodb.core.graphs import components
 from embryodb.segmentation.design import BACKGROUND, INNER, Design
 from embryodb.segmentation.embeddings import Embedding, by_proposals, by_seeds
+from embryodb.segmentation.metrics import overlaps
+from embryodb.segmentation.parameters import (
+    CORE_PROBABILITY,
+    END_COST,
+    FEATURE_DISTANCE,
+    OVERSEGMENT_CORE,
+    OVERSEGMENT_REACH,
+    OVERSEGMENT_SHARE,
+    PLANE_REACH,
+    SKIP_COST,
+)
 
 if TYPE_CHECKING:
     from embryodb.segmentation.model import Model
@@ -16,11 +30,8 @@ if TYPE_CHECKING:
 Clustering = Literal["greedy", "multicut", "proposals"]
 Slices = Literal["axes", "ilp"]
 
-LIMITS = {"discriminative": 1.5, "cosine": 0.7}  # between the features of one object
-CORES = {"classes": 0.2, "three-class": 0.5}  # the least share of inner; tips weigh more, and get too much
 
-
-class Found(NamedTuple):
+class Detection(NamedTuple):
     labels: np.ndarray  # Z, Y, X
     depth: np.ndarray  # positive in the foreground, and smooth across its edge
     score: np.ndarray  # of each labelled pixel, in their order; an object's confidence follows their mean
@@ -30,7 +41,7 @@ class Detector(Protocol):
     @property
     def design(self) -> Design: ...
 
-    def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Found:
+    def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Detection:
         """From normalised C, Z, Y, X and perhaps the flat indices of one pixel in each object."""
 
 
@@ -47,17 +58,16 @@ class Learned:
     clustering: Clustering = "greedy"
     slices: Slices | None = None
     augment: bool = False
-    fine: bool = False  # err towards too many pieces
+    oversegment: bool = False  # err towards too many pieces
 
     @property
     def design(self) -> Design:
         return self.model.design
 
-    def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Found:
+    def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Detection:
         predict = partial(self.model.predict, augment=self.augment)
         if self.slices is None:
             return self.read(predict(pixels), seeds)
-        from embryodb.segmentation.slices import from_three_axes, linked
 
         if self.slices == "axes":
             return self.read(from_three_axes(predict, pixels, self.design.head == "spatial"), seeds)
@@ -67,30 +77,32 @@ class Learned:
         scores[labels > 0] = score
         firsts = np.cumsum([0, *labels.max(axis=(1, 2))[:-1]])
         labels = linked(np.where(labels > 0, labels + firsts[:, None, None], 0))
-        return Found(labels, np.where(labels > 0, np.abs(depth), depth), scores[labels > 0])
+        return Detection(labels, np.where(labels > 0, np.abs(depth), depth), scores[labels > 0])
 
-    def read(self, outputs: np.ndarray, seeds: np.ndarray | None) -> Found:
+    def read(self, outputs: np.ndarray, seeds: np.ndarray | None) -> Detection:
         """The objects that a network's outputs show."""
         head = self.design.head
         if head == "spatial":
             return self._spatial(outputs, seeds)
-        from embryodb.segmentation import regions
+        from embryodb.segmentation import watershed
 
-        if head in LIMITS:
+        if head in FEATURE_DISTANCE:
             features, score = outputs[..., 1:], expit(outputs[..., 0])
             if head == "cosine":
                 features = features / np.linalg.norm(features, axis=-1, keepdims=True).clip(1e-6)
-            limit = LIMITS[head] * (0.5 if self.fine else 1)
-            labels = regions.by_features(features, score > self.design.foreground, limit)
+            limit = FEATURE_DISTANCE[head] * (OVERSEGMENT_SHARE if self.oversegment else 1)
+            labels = watershed.by_features(features, score > self.design.foreground, limit)
         else:
             shares = softmax(outputs, axis=-1)
             score, inner = 1 - shares[..., BACKGROUND], shares[..., INNER]
-            cores = regions.label(inner > (0.85 if self.fine else CORES[head]), connectivity=1)
+            cores = watershed.label(
+                inner > (OVERSEGMENT_CORE if self.oversegment else CORE_PROBABILITY[head]), connectivity=1
+            )
             cores *= (np.bincount(cores.ravel()) >= self.design.smallest / 4)[cores]
-            labels = regions.flooded(inner, cores, score > self.design.foreground)
-        return Found(labels, score - self.design.foreground, score[labels > 0])
+            labels = watershed.flooded(inner, cores, score > self.design.foreground)
+        return Detection(labels, score - self.design.foreground, score[labels > 0])
 
-    def _spatial(self, outputs: np.ndarray, seeds: np.ndarray | None) -> Found:
+    def _spatial(self, outputs: np.ndarray, seeds: np.ndarray | None) -> Detection:
         design = self.design
         depth = outputs[..., 0] - np.float32(logit(design.foreground))
         pixels = Embedding.of(outputs, np.flatnonzero(depth > 0), design.diameter)
@@ -99,10 +111,60 @@ class Learned:
         elif self.clustering == "proposals":
             labels = by_proposals(pixels, design.smallest)
         elif self.clustering == "multicut":
-            from embryodb.segmentation.regions import by_multicut
+            from embryodb.segmentation.watershed import by_multicut
 
             labels = by_multicut(pixels).ravel()[pixels.index]
         else:
-            labels = pixels.nearest(*pixels.centres(design.smallest, 0.7 if self.fine else design.reach))
+            labels = pixels.nearest(
+                *pixels.centres(design.smallest, OVERSEGMENT_REACH if self.oversegment else design.reach)
+            )
         score = pixels.seediness * expit(outputs[..., 0].flat[pixels.index])
-        return Found(pixels.painted(labels), depth, score[labels > 0])
+        return Detection(pixels.painted(labels), depth, score[labels > 0])
+
+
+def from_three_axes(
+    predict: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, spatial: bool
+) -> np.ndarray:
+    """Average the outputs for the planes across each axis. Two of the three see each offset and bandwidth."""
+    merged = None
+    for across in range(3):
+        outputs = np.moveaxis(predict(np.ascontiguousarray(np.moveaxis(pixels, 1 + across, 1))), 0, across)
+        if merged is None:
+            merged = np.zeros((*pixels.shape[1:], outputs.shape[-1] + 2 * spatial), np.float32)
+        common = 2 if spatial else outputs.shape[-1]
+        merged[..., :common] += outputs[..., :common] / 3
+        if spatial:
+            columns = [first + axis for first in (2, 5) for axis in range(3) if axis != across]
+            merged[..., columns] += outputs[..., 2:] / 2
+    assert merged is not None
+    return merged
+
+
+def linked(planes: np.ndarray) -> np.ndarray:
+    """Join the objects of each plane, whose labels differ from those of all others, by an integer program.
+
+    A link costs 1 - IoU, and an object's first and last section each cost by their width, up to the median.
+    """
+    from embryodb.core.ilp import choose
+
+    found = [
+        (*overlaps(planes[z], planes[z + step]), z, step)
+        for step in range(1, PLANE_REACH + 1)
+        for z in range(len(planes) - step)
+    ]
+    areas = np.bincount(planes[planes > 0])
+    if not found or not areas.any():
+        return planes
+    below, above, iou = (np.concatenate([one[at] for one in found]) for at in range(3))
+    z, step = np.repeat([one[3:] for one in found], [len(one[0]) for one in found], axis=0).T
+    ends = END_COST * np.sqrt(np.minimum(areas / np.median(areas[areas > 0]), 1))
+    costs = 1 - iou + SKIP_COST * (step - 1) - ends[below] - ends[above]
+    useful = np.flatnonzero(costs < 0)
+    rows, columns = np.append(below[useful], len(areas) + above[useful]), np.tile(np.arange(len(useful)), 2)
+    once = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (2 * len(areas), len(useful)))
+    links = useful[choose(costs[useful], once[once.sum(axis=1) > 1], -np.inf, 1)]
+    labels = components(len(areas), below[links], above[links])[planes]
+    for at in np.unique(z[links][step[links] > 1]) + 1:
+        missed = (labels[at] == 0) & (labels[at - 1] == labels[at + 1])
+        labels[at][missed] = labels[at - 1][missed]
+    return labels

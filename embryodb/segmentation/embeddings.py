@@ -1,4 +1,4 @@
-"""Cluster pixels by where their offsets land, looking only at the landings near each centre."""
+"""Cluster pixels by where their offsets land, looking only at the embeddings near each centre."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,12 +9,10 @@ from scipy.spatial import KDTree
 from scipy.special import expit
 
 from embryodb.core.arrays import means
+from embryodb.segmentation.parameters import BANDWIDTH, FARTHEST, MOST_OVERLAP
 
 HALF = 1.1774  # bandwidths from a centre, at which belonging is as likely as not
-FARTHEST = 2.5  # bandwidths, beyond which a pixel joins no centre
-CELL = 4  # the side of a bin of landings, in pixels
-BANDWIDTH = 0.2  # of a diameter, where the network's output is 0
-MOST_OVERLAP = 0.3  # the IoU of two proposals that both stand
+CELL = 4  # the side of a bin of embeddings, in pixels
 
 Bins = tuple[np.ndarray, np.ndarray, np.ndarray]  # their number along each axis, their starts, and the rows
 
@@ -25,7 +23,7 @@ class Embedding:
 
     shape: tuple[int, ...]
     index: np.ndarray  # into the flattened image
-    landing: np.ndarray
+    embedding: np.ndarray
     bandwidth: np.ndarray
     seediness: np.ndarray
 
@@ -34,15 +32,15 @@ class Embedding:
         """From the outputs of the spatial head, in two or three dimensions."""
         shape, d = outputs.shape[:3], outputs.shape[3] // 2 - 1
         taken = outputs.reshape(-1, outputs.shape[3]).take(index, axis=0)
-        landing = np.stack(np.unravel_index(index, shape), axis=1, dtype=np.float32, casting="unsafe")
-        landing[:, -d:] += diameter / 2 * taken[:, 2 : 2 + d]
-        bandwidth = np.full(landing.shape, 0.1, np.float32)
+        embedding = np.stack(np.unravel_index(index, shape), axis=1, dtype=np.float32, casting="unsafe")
+        embedding[:, -d:] += diameter / 2 * taken[:, 2 : 2 + d]
+        bandwidth = np.full(embedding.shape, 0.1, np.float32)
         bandwidth[:, -d:] = BANDWIDTH * diameter * np.exp(taken[:, 2 + d :].clip(-2, 2))
-        return cls(shape, index, landing, bandwidth, expit(taken[:, 1]))
+        return cls(shape, index, embedding, bandwidth, expit(taken[:, 1]))
 
     @cached_property
     def bins(self) -> Bins:
-        return _binned(self.landing, np.array(self.shape) // CELL + 1)
+        return _binned(self.embedding, np.array(self.shape) // CELL + 1)
 
     @cached_property
     def best_first(self) -> np.ndarray:
@@ -50,19 +48,19 @@ class Embedding:
         return np.argsort(((1 - self.seediness) * 65535).astype(np.uint16), kind="stable")
 
     def centres(self, smallest: float, reach: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
-        """Greedily, the best pixel that is left claims those that land near it (Neven et al., 2019).
+        """Greedily, the best pixel that is left takes those that land near it (Neven et al., 2019).
 
-        Gives the mean landing and bandwidth of each claim.
+        Gives the mean embedding and bandwidth of each cluster.
         """
-        claims = _claimed(
-            self.landing, self.bandwidth, self.bins, self.best_first, HALF * reach, float(smallest)
+        clusters = _greedy_clusters(
+            self.embedding, self.bandwidth, self.bins, self.best_first, HALF * reach, float(smallest)
         )
-        count = claims.max(initial=0) + 1
-        return means(claims, self.landing, count)[1:], means(claims, self.bandwidth, count)[1:]
+        count = clusters.max(initial=0) + 1
+        return means(clusters, self.embedding, count)[1:], means(clusters, self.bandwidth, count)[1:]
 
     def nearest(self, centres: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
         """For each pixel its likeliest centre, from 1, or 0 if none is near."""
-        return _nearest(self.landing, self.bins, centres.astype(np.float32), bandwidths.astype(np.float32))
+        return _nearest(self.embedding, self.bins, centres.astype(np.float32), bandwidths.astype(np.float32))
 
     def painted(self, values: np.ndarray) -> np.ndarray:
         image = np.zeros(self.shape, values.dtype)
@@ -76,20 +74,20 @@ def by_proposals(pixels: Embedding, smallest: float) -> np.ndarray:
     A pixel that lands in the heart of a proposal would propose the same, and is passed over.
     """
     passed, owner = np.zeros(len(pixels.index), bool), np.zeros(len(pixels.index), int)
-    standing, sizes = [], [0]
+    accepted, sizes = [], [0]
     for row in pixels.best_first.tolist():
         if not passed[row]:
             members, far = _near(
-                pixels.landing, pixels.bins, pixels.landing[row], pixels.bandwidth[row], HALF
+                pixels.embedding, pixels.bins, pixels.embedding[row], pixels.bandwidth[row], HALF
             )
             passed[members[far < 0.5**2]] = True
             rivals, shared = np.unique(owner[members], return_counts=True)
             unions = len(members) + np.array([sizes[rival] for rival in rivals]) - shared
             if len(members) >= smallest and (shared <= MOST_OVERLAP * unions)[rivals > 0].all():
-                standing.append(row)
+                accepted.append(row)
                 sizes.append(len(members))
-                owner[members[owner[members] == 0]] = len(standing)
-    return pixels.nearest(pixels.landing[standing], pixels.bandwidth[standing])
+                owner[members[owner[members] == 0]] = len(accepted)
+    return pixels.nearest(pixels.embedding[accepted], pixels.bandwidth[accepted])
 
 
 def by_seeds(pixels: Embedding, seeds: Embedding) -> np.ndarray:
@@ -110,17 +108,17 @@ def _bin(place: float, count: int) -> int:
 
 
 @numba.njit(cache=True, nogil=True)
-def _binned(landing: np.ndarray, counts: np.ndarray) -> Bins:
-    keys = np.zeros(len(landing), np.int64)
+def _binned(embedding: np.ndarray, counts: np.ndarray) -> Bins:
+    keys = np.zeros(len(embedding), np.int64)
     starts = np.zeros(counts[0] * counts[1] * counts[2] + 2, np.int64)
-    for row in range(len(landing)):
+    for row in range(len(embedding)):
         for axis in range(3):
-            keys[row] = keys[row] * counts[axis] + _bin(landing[row, axis], counts[axis])
+            keys[row] = keys[row] * counts[axis] + _bin(embedding[row, axis], counts[axis])
         starts[keys[row] + 2] += 1
     for key in range(1, len(starts)):
         starts[key] += starts[key - 1]
-    rows = np.empty(len(landing), np.int64)
-    for row in range(len(landing)):
+    rows = np.empty(len(embedding), np.int64)
+    for row in range(len(embedding)):
         rows[starts[keys[row] + 1]] = row
         starts[keys[row] + 1] += 1
     return counts, starts, rows
@@ -128,7 +126,7 @@ def _binned(landing: np.ndarray, counts: np.ndarray) -> Bins:
 
 @numba.njit(cache=True, nogil=True)
 def _near(
-    landing: np.ndarray, bins: Bins, centre: np.ndarray, width: np.ndarray, reach: float
+    embedding: np.ndarray, bins: Bins, centre: np.ndarray, width: np.ndarray, reach: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows that land within `reach` bandwidths of a centre, and their squared distances in bandwidths."""
     counts, starts, rows = bins
@@ -143,36 +141,36 @@ def _near(
         for row in rows[starts[line + low[2]] : starts[line + high[2]]]:
             squared = 0.0
             for axis in range(3):
-                squared += ((landing[row, axis] - centre[axis]) / width[axis]) ** 2
+                squared += ((embedding[row, axis] - centre[axis]) / width[axis]) ** 2
             members[found], distances[found] = row, squared
             found += squared < reach**2
     return members[:found], distances[:found]
 
 
 @numba.njit(cache=True, nogil=True)
-def _claimed(
-    landing: np.ndarray, bandwidth: np.ndarray, bins: Bins, order: np.ndarray, reach: float, smallest: float
+def _greedy_clusters(
+    embedding: np.ndarray, bandwidth: np.ndarray, bins: Bins, order: np.ndarray, reach: float, smallest: float
 ) -> np.ndarray:
-    """A claim stands if it is large enough, and most of it was in no earlier one."""
-    claims, seen, count = np.zeros(len(landing), np.int32), np.zeros(len(landing), np.bool_), 0
+    """A cluster stands if it is large enough, and most of it was in no earlier one."""
+    clusters, seen, count = np.zeros(len(embedding), np.int32), np.zeros(len(embedding), np.bool_), 0
     for seed in order:
         if not seen[seed]:
-            members, free = _near(landing, bins, landing[seed], bandwidth[seed], reach)[0], 0
+            members, free = _near(embedding, bins, embedding[seed], bandwidth[seed], reach)[0], 0
             for row in members:
-                free += claims[row] == 0
+                free += clusters[row] == 0
                 seen[row] = True
             if free >= smallest and 2 * free > len(members):
                 count += 1
                 for row in members:
-                    claims[row] = claims[row] or count
-    return claims
+                    clusters[row] = clusters[row] or count
+    return clusters
 
 
 @numba.njit(cache=True, nogil=True)
-def _nearest(landing: np.ndarray, bins: Bins, centres: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
-    labels, closeness = np.zeros(len(landing), np.int32), np.zeros(len(landing))
+def _nearest(embedding: np.ndarray, bins: Bins, centres: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
+    labels, closeness = np.zeros(len(embedding), np.int32), np.zeros(len(embedding))
     for at in range(len(centres)):
-        members, distances = _near(landing, bins, centres[at], bandwidths[at], FARTHEST)
+        members, distances = _near(embedding, bins, centres[at], bandwidths[at], FARTHEST)
         for one, row in enumerate(members):
             if FARTHEST**2 - distances[one] > closeness[row]:
                 labels[row], closeness[row] = at + 1, FARTHEST**2 - distances[one]

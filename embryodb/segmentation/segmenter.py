@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.intensity import normalised
 from embryodb.core.options import has_torch, require_choice, require_torch
-from embryodb.segmentation.detectors import LIMITS, Clustering, Detector, Learned, Slices, usual_slices
-from embryodb.segmentation.grids import resized, resized_labels
-from embryodb.segmentation.intensity import normalised
+from embryodb.segmentation.detectors import Clustering, Detector, Learned, Slices, usual_slices
+from embryodb.segmentation.parameters import FEATURE_DISTANCE, OVERSEGMENT_SHARE, USUAL_CONFIDENCE
+from embryodb.segmentation.resizing import resized, resized_labels
 
 if TYPE_CHECKING:
     from embryodb.segmentation.model import Model
@@ -53,11 +54,11 @@ class Segmenter:
         """The least size of an object on the working grid."""
         return self.detector.design.smallest ** (1.5 if self.slices else 1)
 
-    def standing(self, confidence: np.ndarray) -> np.ndarray:
+    def accepted(self, confidence: np.ndarray) -> np.ndarray:
         """Which of a whole frame's objects to keep. In a clear frame a doubtful one is likely debris."""
         if self.oversegment or not len(confidence):
             return np.ones(len(confidence), bool)
-        return confidence >= self.detector.design.relative * np.quantile(confidence, 0.6)
+        return confidence >= self.detector.design.relative * np.quantile(confidence, USUAL_CONFIDENCE)
 
     def label(self, pixels: np.ndarray, scale: Scale, seeds: np.ndarray | None = None) -> Labelled:
         """Segment C, Z, Y, X in one piece.
@@ -77,10 +78,10 @@ class Segmenter:
         sizes = np.bincount(own, minlength=1)
         confidence = np.bincount(own, score, 1) / (sizes + self.smallest)  # so a small object needs more
         if seeds is None:
-            least = self.detector.design.confidence * (0.5 if self.oversegment else 1)
+            least = self.detector.design.confidence * (OVERSEGMENT_SHARE if self.oversegment else 1)
             labels.ravel()[inside[((sizes < self.smallest) | (confidence < least))[own]]] = 0
         if self.oversegment:
-            from embryodb.segmentation.regions import split_at_necks
+            from embryodb.segmentation.watershed import split_at_necks
 
             whole, labels = labels, split_at_necks(labels, self.detector.design.diameter)
             mothers = np.zeros(labels.max() + 1, int)
@@ -129,7 +130,7 @@ def choose_detector(
     slices = None if flat else slices or usual_slices(chosen.design, flat)
     if head != "spatial" and (seeded or clustering != "greedy"):
         raise EmbryoDBError(f"--seeds and --clustering need a spatial head, but {name} has a {head} one.")
-    if head in LIMITS and (augment or slices == "axes"):
+    if head in FEATURE_DISTANCE and (augment or slices == "axes"):
         raise EmbryoDBError(
             f"The {head} features of {name} cannot be averaged. Leave out --augment and --slices."
         )

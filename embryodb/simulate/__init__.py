@@ -1,11 +1,10 @@
 """Seeded embryos with known truth, for the demo, tests and benchmarks."""
 
 from embryodb.core.geometry import smooth_field
-from embryodb.simulate.disguises import Disguised, disguise
-from embryodb.simulate.fixation import Fixed, fix
 from embryodb.simulate.genes import Gene, make_genes
 from embryodb.simulate.individuals import Individual, make_individual
 from embryodb.simulate.species import Species, make_species
+from embryodb.simulate.specimens import Disguised, Fixed, disguise, fix
 
 __all__ = [
     "Disguised",

@@ -69,8 +69,8 @@ def render(
     rng = np.random.default_rng([seed, 11])
     rows = lineage.rows_at(int(lineage.frame.max()) if frame is None else frame)
     points, size = lineage.position[rows, ::-1], np.array(voxel_size)
-    room = KDTree(points).query(points, range(2, 5))[0]
-    radius = crowding * np.where(np.isfinite(room), room, np.minimum(room[:, :1], 20 * size[0])).mean(axis=1)
+    near = KDTree(points).query(points, range(2, 5))[0]
+    radius = crowding * np.where(np.isfinite(near), near, np.minimum(near[:, :1], 20 * size[0])).mean(axis=1)
     radius = np.minimum(radius, 2 * np.median(radius))
     corner = (points - CELL_REACH * radius[:, None]).min(axis=0) - size
     far = (points + CELL_REACH * radius[:, None]).max(axis=0)

@@ -14,7 +14,7 @@ NEIGHBOURS = 12
 GIANTS = 4  # the largest cells touch many whose nearest neighbours they are not
 
 
-class Tree(NamedTuple):
+class UnplacedCells(NamedTuple):
     """Cells before they have places, mothers first."""
 
     name: Texts
@@ -54,7 +54,7 @@ def symmetrise(position: Floats, twin: Ints, turn: Floats) -> Floats:
     return 0.8 * position + 0.2 * rotation.apply(total[twin] / np.bincount(twin)[twin, None])
 
 
-def grow(tree: Tree, founders: Floats, egg: Floats, born: Ints) -> Floats:
+def grow(tree: UnplacedCells, founders: Floats, egg: Floats, born: Ints) -> Floats:
     """Every cell's place at every key time, as (cells, keys, 3). `born` is each cell's first key.
 
     Paths go on past a cell's life, for individuals that divide early or late: a mother stays at the centre

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.forest import levels_of
 from embryodb.core.lineage import Floats, Ints, Texts
-from embryodb.simulate.packing import Tree, grow
+from embryodb.simulate.packing import UnplacedCells, grow
 
 CYCLE_MINUTES = 60.0
 CELL_VOLUME = 7000.0  # the mean at the end, in cubic micrometres: 300 cells fill an egg 160 across
@@ -79,7 +79,7 @@ def make_species(seed: int = 0, *, cells: int = 300, founders: int = 38, spirali
         parent=np.where(tree.parent < 0, -1, (np.cumsum(kept) - 1)[tree.parent]),
         volume=tree.volume * CELL_VOLUME * cells / first.size.sum(),
     )
-    tree = Tree._make(column[kept] for column in tree)
+    tree = UnplacedCells._make(column[kept] for column in tree)
     radius = float(np.cbrt(3 * CELL_VOLUME * cells / (4 * np.pi)))
     egg = radius * first.egg / np.cbrt(first.egg.prod())
     path = grow(tree, first.place * egg, egg, np.ceil(tree.birth / duration * (KEYS - 1)).astype(int))
@@ -120,7 +120,7 @@ def _spiral_founders(count: int, rng: np.random.Generator) -> _Founders:
     )
 
 
-def _divide(first: _Founders, rounds: int, rng: np.random.Generator) -> Tree:
+def _divide(first: _Founders, rounds: int, rng: np.random.Generator) -> UnplacedCells:
     """Divide every cell, some number of times."""
     count = len(first.kind)
 
@@ -132,7 +132,9 @@ def _divide(first: _Founders, rounds: int, rng: np.random.Generator) -> Tree:
     name, size, cycle = np.array(first.name, object), first.size, CYCLE_MINUTES * first.pace
     birth = -cycle * np.clip(0.45 + 0.2 * draw(0), 0.05, 0.8)
     twin, turn = first.kind + count, first.turn
-    generations = [Tree(name, np.full(count, -1), birth, cycle, size, np.zeros((count, 3)), twin, turn)]
+    generations = [
+        UnplacedCells(name, np.full(count, -1), birth, cycle, size, np.zeros((count, 3)), twin, turn)
+    ]
     sign = np.array([1, -1])
     for level in range(rounds):
         axis = Rotation.from_rotvec(np.outer(turn, [0, 0, 1])).apply(draw(level, 3))
@@ -145,6 +147,6 @@ def _divide(first: _Founders, rounds: int, rng: np.random.Generator) -> Tree:
         cycle = cycle[mother] * 1.12 * np.exp(0.08 * draw(level + 1)) * (2 * share) ** -0.3
         twin, turn = 2 * twin[mother] + side, turn[mother]
         generations.append(
-            Tree(name, mother + count * (2**level - 1), birth, cycle, size, spindle, twin, turn)
+            UnplacedCells(name, mother + count * (2**level - 1), birth, cycle, size, spindle, twin, turn)
         )
-    return Tree(*map(np.concatenate, zip(*generations, strict=True)))
+    return UnplacedCells(*map(np.concatenate, zip(*generations, strict=True)))

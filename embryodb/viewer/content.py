@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from embryodb.core.arrays import means
 from embryodb.core.geometry import scale_of
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.registration.transforms import Transform
-from embryodb.store.genes import STATES, VALUES
+from embryodb.store.genes import STATES, VALUES, read_states, read_values
 from embryodb.store.images import attributes_of, stored_levels
 from embryodb.store.members import best_matches, read_variation, read_warp
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
-from embryodb.viewer import measures, tree
+from embryodb.viewer import tree
+from embryodb.viewer.meshes import drawn_radii, frame_meshes
 from embryodb.viewer.packing import Lengths
-from embryodb.viewer.shapes import frame_meshes
-from embryodb.viewer.sizes import drawn_radii
 from embryodb.viewer.slices import greys, grid_of, sliced_level
+from embryodb.viewer.tree import DEPTHS, founder_of, variance_over_time
 
 SAMPLE = 100_000  # nuclei; of a fuller frame, the page at first loads and draws about this many
 MESH_VERTICES = 80_000  # of one frame
@@ -50,11 +51,11 @@ class SpecimenContent:
         for kind, genes in self.genes.items():
             for number, gene in enumerate(genes):
                 files[f"{kind}-{number}"] = partial(
-                    measures.gene_content, self.snapshot, self.name, self.lineage, gene, kind == "inferred"
+                    gene_content, self.snapshot, self.name, self.lineage, gene, kind == "inferred"
                 )
         for target, number in self.targets.items():
             files[f"matches-{number}"] = partial(self._matches, target)
-        files["variance"] = partial(measures.variances, self.lineage, self.lineage.position)
+        files["variance"] = partial(variances, self.lineage, self.lineage.position)
         for index in range(len(self.lineage.frames)):
             files[f"frame-{index}"] = partial(self._frame, index)
             if self._is_sampled(index):
@@ -96,7 +97,7 @@ class SpecimenContent:
                 "named": named,
                 "names": cells.name[named].tolist(),
                 "guessed": ((cells.name != cells.given_name) & (not canonical)).astype(np.uint8),
-                **(measures.stereotypy(self.snapshot, self.name, lineage, self._spread) if canonical else {}),
+                **(stereotypy(self.snapshot, self.name, lineage, self._spread) if canonical else {}),
             },
         }
 
@@ -148,7 +149,7 @@ class SpecimenContent:
                 moved = transform.apply(position) if len(rows) else position
                 content["moved"][number] = {"position": self._rounded(moved, scale), "scale": scale}
         if self.about.kind == "canonical":
-            content["axes"] = self._rounded(measures.ellipsoid_axes(self._spread[rows]))
+            content["axes"] = self._rounded(ellipsoid_axes(self._spread[rows]))
         return content
 
     @cached_property
@@ -192,3 +193,40 @@ class SpecimenContent:
 
     def _pixels(self, index: int, channel: int) -> np.ndarray:
         return greys(sliced_level(self.images).volume(int(self.lineage.frames[index]), channel))
+
+
+UNKNOWN = 255  # in place of a percentage
+
+
+def variances(lineage: Lineage, values: Floats) -> list[tuple[Floats, Floats]]:
+    """Within and between lineages in each frame, for the founders of each depth."""
+    return [variance_over_time(lineage, values, founder_of(lineage.cells, depth)) for depth in DEPTHS]
+
+
+def ellipsoid_axes(covariance: Floats) -> Floats:
+    """Three right-handed half axes, as rows, that reach one SD. None is thinner than a tenth of the longest."""
+    values, vectors = np.linalg.eigh(np.nan_to_num(covariance))
+    lengths = np.sqrt(np.maximum(values, values[:, 2:].clip(0) / 100))
+    return (vectors * np.linalg.det(vectors)[:, None, None] * lengths[:, None]).transpose(0, 2, 1)
+
+
+def gene_content(snapshot: Snapshot, specimen: str, lineage: Lineage, gene: str, inferred: bool) -> dict:
+    """A gene's probability and states, or else its measured score. Levels are percentages by row."""
+    if inferred:
+        states = read_states(snapshot, specimen, lineage, gene)
+        levels, more = states.probability, {"state": states.state, "evidence": states.evidence}
+    else:
+        levels, more = read_values(snapshot, specimen, lineage, gene, "score"), {}
+    percent = np.nan_to_num(np.round(levels * 100), nan=UNKNOWN).astype(np.uint8)
+    return {"percent": percent, "variance": variances(lineage, levels), **more}
+
+
+def stereotypy(snapshot: Snapshot, specimen: str, lineage: Lineage, covariance: Floats) -> dict[str, Floats]:
+    """For each canonical cell, the SD between embryos of its position and of its division, and its presence."""
+    table = snapshot.read("canonical_cells", specimen).sort_by("cell")
+    variance = means(lineage.cell, np.trace(covariance, axis1=1, axis2=2), len(lineage.cells))
+    return {
+        "spread": np.sqrt(variance),
+        "timing": table["division_time_sd"].to_numpy(),
+        "presence": table["presence"].to_numpy(),
+    }

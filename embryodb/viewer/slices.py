@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from embryodb.core.image import Image
-from embryodb.viewer.shapes import level_within
+from embryodb.viewer.meshes import level_within
 
 VOXELS = 2**23  # of one channel of one frame
 COARSEST = 8  # the largest step between greys, of 255

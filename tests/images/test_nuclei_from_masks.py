@@ -6,8 +6,8 @@ from scipy import ndimage
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.measure import contacts as neighbours
+from embryodb.measure.cells import grow
 from embryodb.measure.channels import assign_channels
-from embryodb.measure.cytoplasm import grow
 from embryodb.measure.nuclei import measure_movie
 from embryodb.simulate import make_individual, make_species
 from embryodb.simulate.images import render

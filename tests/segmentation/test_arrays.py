@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from embryodb import EmbryoDBError, segment_image
 from embryodb.core.options import has_torch
-from embryodb.segmentation.scoring import accuracy
+from embryodb.segmentation.metrics import accuracy
 from tests.segmentation.scenes import balls, photograph
 
 needs_torch = pytest.mark.skipif(not has_torch(), reason="torch is not installed")
@@ -133,6 +133,8 @@ def test_real_images_that_were_not_trained_on(data, name, step, least):
 
 @needs_torch
 def test_reading_a_model_does_not_load_the_compiler_of_torch():
-    read = "import sys; from embryodb.segmentation.model import Model; Model.bundled(2); print(*sys.modules)"
+    read = (
+        "import sys; from embryodb.segmentation.network import Model; Model.bundled(2); print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", read], capture_output=True, text=True, check=True)
     assert {"torch", "torch._dynamo"} & set(loaded.stdout.split()) == {"torch"}

@@ -9,13 +9,12 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.ilp import choose
 from embryodb.segmentation.candidates import candidates
 from embryodb.segmentation.design import Design
-from embryodb.segmentation.detectors import Learned
+from embryodb.segmentation.detectors import Learned, from_three_axes, linked
 from embryodb.segmentation.embeddings import FARTHEST, HALF, Embedding
-from embryodb.segmentation.grids import resized, resized_labels
-from embryodb.segmentation.learning.classes import targets
-from embryodb.segmentation.regions import multicut, split_at_necks
-from embryodb.segmentation.scoring import accuracy, overlaps
-from embryodb.segmentation.slices import from_three_axes, linked
+from embryodb.segmentation.metrics import accuracy, overlaps
+from embryodb.segmentation.resizing import resized, resized_labels
+from embryodb.segmentation.training.targets import targets
+from embryodb.segmentation.watershed import multicut, split_at_necks
 from tests.segmentation.scenes import balls, ideal, rods
 
 
@@ -41,16 +40,17 @@ def test_local_clustering_is_the_global_one(seed):
     for row in pixels.best_first:
         if not seen[row]:
             near = (
-                np.linalg.norm((pixels.landing - pixels.landing[row]) / pixels.bandwidth[row], axis=1) < HALF
+                np.linalg.norm((pixels.embedding - pixels.embedding[row]) / pixels.bandwidth[row], axis=1)
+                < HALF
             )
             free, seen = near & (claims == 0), seen | near
             if free.sum() >= 20 and free.sum() > near.sum() / 2:
                 claims[free] = claims.max() + 1
     centres, widths = pixels.centres(20)
     assert np.allclose(
-        centres, [pixels.landing[claims == at].mean(0) for at in range(1, claims.max() + 1)], atol=1e-3
+        centres, [pixels.embedding[claims == at].mean(0) for at in range(1, claims.max() + 1)], atol=1e-3
     )
-    far = np.linalg.norm((pixels.landing[:, None] - centres) / widths, axis=2)
+    far = np.linalg.norm((pixels.embedding[:, None] - centres) / widths, axis=2)
     assert np.array_equal(pixels.nearest(centres, widths), (far.argmin(1) + 1) * (far.min(1) < FARTHEST))
 
 

@@ -9,7 +9,8 @@ from scipy.spatial.distance import cdist
 import embryodb
 from embryodb.cli import main
 from embryodb.segmentation.design import SHARED, Design
-from embryodb.segmentation.learning.annotations import (
+from embryodb.segmentation.metrics import accuracy
+from embryodb.segmentation.training.annotations import (
     Annotated,
     are_rods,
     around_axes,
@@ -17,16 +18,23 @@ from embryodb.segmentation.learning.annotations import (
     held_out,
     one_layer,
 )
-from embryodb.segmentation.learning.crops import Example, draw_crops
-from embryodb.segmentation.learning.objects import SAMPLES, medoid, sample_objects
-from embryodb.segmentation.scoring import accuracy
+from embryodb.segmentation.training.augmentation import Example, draw_crops
+from embryodb.segmentation.training.targets import SAMPLES, medoid, sample_objects
 from tests.segmentation.scenes import balls, ideal, photograph, rods
 
 torch = pytest.importorskip("torch")
 
-from embryodb.segmentation.learning import loop, losses, training  # noqa: E402
-from embryodb.segmentation.model import BUNDLED, Model  # noqa: E402
-from embryodb.segmentation.network import Conv3d, Network  # noqa: E402
+from embryodb.segmentation.model import (
+    BUNDLED,
+    Model,
+)
+from embryodb.segmentation.network import (
+    Conv3d,
+    Network,
+)
+from embryodb.segmentation.training import learning as training  # noqa: E402
+from embryodb.segmentation.training import losses  # noqa: E402
+from embryodb.segmentation.training import optimiser as loop  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -181,7 +189,7 @@ def test_a_folder_of_unequal_volumes_with_two_channels_and_overlaps(tmp_path, ca
 
 def test_a_model_of_an_atlas_follows_the_voxel_size(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name, size in (("coarse", 1), ("fine", 0.25)):
+    for name, size in (("coarse", 1), ("oversegment", 0.25)):
         labels = balls((int(50 / size),) * 2, 6 / size)
         tifffile.imwrite(f"{name}.tif", photograph(labels))
         tifffile.imwrite(f"{name}_masks.tif", labels)
@@ -190,7 +198,7 @@ def test_a_model_of_an_atlas_follows_the_voxel_size(tmp_path, monkeypatch):
         )
     assert embryodb.train_segment("a", out="m", steps=1).images == 1
     embryodb.segment("a", model="m")
-    assert accuracy(labels, embryodb.open_image("a", "fine", "nuclei").values[0, 0, 0])[0] == 1
+    assert accuracy(labels, embryodb.open_image("a", "oversegment", "nuclei").values[0, 0, 0])[0] == 1
 
 
 @pytest.mark.parametrize(

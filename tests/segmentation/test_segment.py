@@ -8,7 +8,7 @@ import tifffile
 import embryodb
 from embryodb.cli import main
 from embryodb.segmentation import segmenter, tiles
-from embryodb.segmentation.scoring import accuracy
+from embryodb.segmentation.metrics import accuracy
 from embryodb.simulate import fix, make_genes, make_individual, make_species
 from embryodb.simulate.images import render
 from tests.segmentation.scenes import balls, photograph

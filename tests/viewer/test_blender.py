@@ -11,7 +11,7 @@ import embryodb
 from embryodb import EmbryoDBError
 from embryodb.formats.meshes import gltf
 from embryodb.viewer import palettes
-from embryodb.viewer.shapes import frame_meshes
+from embryodb.viewer.meshes import frame_meshes
 from tests.toys import assert_valid, files_of, rows
 
 

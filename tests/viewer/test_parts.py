@@ -7,8 +7,8 @@ import trimesh
 import embryodb
 from embryodb.core.indexing import build_lineage
 from embryodb.store.members import read_variation
-from embryodb.viewer import measures, tree
-from embryodb.viewer.meshing import label_meshes, sphere
+from embryodb.viewer import content, tree
+from embryodb.viewer.meshes import label_meshes, sphere
 from embryodb.viewer.slices import greys
 from tests.toys import random_links, rows, toy
 
@@ -42,9 +42,9 @@ def test_charts_agree_with_the_macros(study, depth):
     snapshot = embryodb.open(study).snapshot
     lineage = embryodb.open(study).lineage("canonical")
     founders, time = np.flatnonzero(lineage.cells.generation <= depth).tolist(), lineage.times[-2]
-    gene = measures.gene_content(snapshot, "canonical", lineage, "gene1", inferred=True)
+    gene = content.gene_content(snapshot, "canonical", lineage, "gene1", inferred=True)
     for call, ours in {
-        "lineage_variance('canonical'": measures.variances(lineage, lineage.position),
+        "lineage_variance('canonical'": content.variances(lineage, lineage.position),
         "expression_variance('canonical', 'gene1'": gene["variance"],
     }.items():
         [theirs] = rows(study, f'SELECT within, "between" FROM {call}, {time}, founders := {founders})')
@@ -55,10 +55,10 @@ def test_stereotypy_and_ellipsoids_agree_with_the_tables(study):
     snapshot, lineage = embryodb.open(study).snapshot, embryodb.open(study).lineage("canonical")
     covariance = read_variation(snapshot, "canonical", lineage)["covariance"]
     theirs = rows(study, "SELECT sqrt(position_variance) FROM stereotypy('canonical') WHERE level = 'cell'")
-    ours = measures.stereotypy(snapshot, "canonical", lineage, covariance)["spread"]
+    ours = content.stereotypy(snapshot, "canonical", lineage, covariance)["spread"]
     np.testing.assert_allclose(ours, np.array(theirs, float)[:, 0], rtol=1e-4)
     round_ = np.array([[[4, 1, 0], [1, 3, -1], [0, -1, 2.0]], np.full((3, 3), np.nan)])
-    axes, unknown = measures.ellipsoid_axes(round_)
+    axes, unknown = content.ellipsoid_axes(round_)
     np.testing.assert_allclose(axes.T @ axes, round_[0], atol=1e-9)
     assert np.linalg.det(axes) > 0 and not unknown.any()
 

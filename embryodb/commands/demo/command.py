@@ -12,6 +12,7 @@ from embryodb.commands.demo.scoring import accuracy
 from embryodb.commands.run import run
 from embryodb.commands.sql import sql
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.report import Record, Report
 from embryodb.core.text import aligned
 
 QUESTIONS = {
@@ -29,10 +30,16 @@ FROM canonical_cells WHERE cycle_length_sd IS NOT NULL ORDER BY sd DESC, name LI
 
 
 @dataclass(frozen=True)
-class Demo:
+class Demo(Report):
     atlas: str
     accuracy: dict[str, tuple[str, float]]  # by stage: what was measured, and the result
     answers: list[tuple[str, str, str]]  # each question, its SQL and its answer
+
+    def records(self) -> list[Record]:
+        return [
+            {"stage": stage, "measure": what, "result": value}
+            for stage, (what, value) in self.accuracy.items()
+        ]
 
     def __str__(self) -> str:
         scores = [(stage, what, round(value, 3)) for stage, (what, value) in self.accuracy.items()]

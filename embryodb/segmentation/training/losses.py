@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from embryodb.segmentation.design import Design
-from embryodb.segmentation.learning.classes import targets
-from embryodb.segmentation.learning.objects import SAMPLES, sample_objects
+from embryodb.segmentation.training.targets import SAMPLES, sample_objects, targets
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Work out a frame's intensity range and object size, from a bounded sample of it."""
+"""Estimate how large a frame's objects are, and so its zoom, from a bounded sample of it."""
 
 from collections.abc import Callable
 
@@ -6,29 +6,77 @@ import numpy as np
 from scipy import ndimage
 
 from embryodb.core.image import Box
+from embryodb.core.intensity import intensity_range, normalised
+from embryodb.measure.regions import measure_labels
 from embryodb.segmentation.design import MOST_ZOOM
-from embryodb.segmentation.intensity import intensity_range, normalised
+from embryodb.segmentation.parameters import (
+    DIAMETER_PER_RANGE,
+    LEAST_DIAMETER,
+    SIZE_TOLERANCE,
+    SPECK_DIAMETER,
+    VARIOGRAM_DROP,
+    WIDEST_OBJECT,
+    ZOOM_CONVERGED,
+    ZOOM_TOLERANCE,
+    ZOOM_TRIALS,
+)
 from embryodb.segmentation.segmenter import Labelled, Scale, Segmenter
-from embryodb.segmentation.sizes import diameters, guess_diameters
+
+MOST_PIXELS = 2**16  # that a guess looks at
+LAGS = np.unique(np.round(2 ** np.arange(0, 8.1, 1 / 3))).astype(int)
+
+
+def diameters(labels: np.ndarray) -> np.ndarray:
+    """Each object's diameter along Z, Y and X, in voxels, with Y and X alike. Z is 1 in a flat image."""
+    found = measure_labels(np.maximum(labels, 0))
+    if len(labels) == 1:
+        across = 2 * np.sqrt(found.voxels / np.pi)
+        return np.column_stack([np.ones_like(across), across, across])
+    deep = np.sqrt(20 * found.covariance[:, 2, 2]).clip(1)
+    across = np.sqrt(6 * found.voxels / np.pi / deep)
+    return np.column_stack([deep, across, across])
+
+
+def estimate_diameters(pixels: np.ndarray) -> np.ndarray:
+    """A first guess at objects' diameters along Z, Y and X, from one normalised channel.
+
+    The squared difference between two pixels grows with their distance until that is about a diameter.
+    NaN stands where it levels off at once, as noise does, or only far across the image, as uneven light does.
+    """
+    pixels = np.arcsinh(4 * pixels)
+    across = np.fmin(_variogram_range(pixels, 1), _variogram_range(pixels, 2))
+    if not 3 < across < WIDEST_OBJECT * max(pixels.shape[1:]):
+        return np.full(3, np.nan)
+    return np.array([_variogram_range(pixels, 0), across, across])
+
+
+def _variogram_range(pixels: np.ndarray, axis: int) -> float:
+    """The first distance along an axis from which differences grow more slowly than its square root."""
+    lines = np.moveaxis(pixels, axis, 0)
+    step = int(np.ceil((lines.size / MOST_PIXELS) ** (1 / max(sum(size > 1 for size in lines.shape[1:]), 1))))
+    lines = np.ascontiguousarray(lines[:, ::step, ::step]).reshape(len(lines), -1)
+    lags = LAGS[: np.searchsorted(LAGS, len(lines))]
+    if len(lags) < 4:
+        return np.nan
+    growth = np.array([np.square(lines[lag:] - lines[:-lag]).mean() for lag in lags])
+    noise = np.clip(2 * growth[0] - growth[1], 0, growth[0])
+    curve = (growth - noise) / np.sqrt(lags)
+    fallen = np.flatnonzero((curve < VARIOGRAM_DROP * np.maximum.accumulate(curve)) & (lags > 3))
+    return DIAMETER_PER_RANGE * float(lags[curve[: fallen[0]].argmax()]) if len(fallen) else np.nan
+
 
 SAMPLE = 2**23  # voxels that are read
 WHOLE = {2: 2**20, 3: 2**21}  # voxels of the working grid, up to which a size is tried on the whole frame
 PROBE = {2: 2**18, 3: 2**20}  # and on which it is tried in a larger one
-LEAST_DIAMETER = np.array([2.5, 5.0, 5.0])
-TOLERATED = 1.6  # how far off its usual size an object may be shown
-NEAR = 1.2  # a zoom within this factor of 1 is not worth resampling for
-SETTLED = 1.35  # a trial stands if the sizes that it finds ask for a zoom within this factor of its own
-TRIALS = 3
-SPECK = 3.5  # pixels across, below which an object says nothing of the size of nuclei
 
 
 def zoom_for(sizes: np.ndarray, usual: float) -> np.ndarray:
     """Half of the way, in logarithms, as resampling loses detail too; and further if that is not enough."""
-    return usual / sizes * np.sqrt(sizes / usual).clip(1 / TOLERATED, TOLERATED)
+    return usual / sizes * np.sqrt(sizes / usual).clip(1 / SIZE_TOLERANCE, SIZE_TOLERANCE)
 
 
 def snapped(zoom: np.ndarray) -> np.ndarray:
-    return np.where(np.abs(np.log(zoom)) < np.log(NEAR), 1.0, zoom)
+    return np.where(np.abs(np.log(zoom)) < np.log(ZOOM_TOLERANCE), 1.0, zoom)
 
 
 def extent_within(shape: np.ndarray, budget: float) -> np.ndarray:
@@ -40,7 +88,7 @@ def extent_within(shape: np.ndarray, budget: float) -> np.ndarray:
     return extent
 
 
-def survey(
+def estimate_scale(
     segmenter: Segmenter,
     read: Callable[[Box], np.ndarray],
     shape: tuple[int, ...],
@@ -75,22 +123,22 @@ def survey(
 
     if segmenter.diameter and (segmenter.voxel_size or shape[0] == 1):
         return scale_for(segmenter.diameter / size), None
-    deep, across, _ = guess_diameters(normalised(sample[:1], ranges[:1])[0])
+    deep, across, _ = estimate_diameters(normalised(sample[:1], ranges[:1])[0])
     across = segmenter.diameter or (design.diameter if np.isnan(across) else across)
     deep = min(across * size[1] / size[0], shape[0]) if np.isnan(deep) else deep
     square = np.array([1, *(np.sqrt(size[1] * size[2]) / size[1:])])
     scale = scale_for(np.array([deep, across, across]) * square)
     if segmenter.diameter:
         return scale, None
-    for _ in range(TRIALS):
+    for _ in range(ZOOM_TRIALS):
         extent, d = np.multiply(sample.shape[1:], scale.zoom), 2 if shape[0] == 1 else 3
         extent = extent if extent.prod() <= WHOLE[d] else extent_within(extent, PROBE[d])
         probe = sample[(slice(None), *_busiest(lambda: sample[0], sample.shape[1:], extent / scale.zoom))]
         found = segmenter.label(probe, scale)
         sizes = diameters(found.labels)
-        sizes = sizes[sizes[:, 1] > SPECK]
+        sizes = sizes[sizes[:, 1] > SPECK_DIAMETER]
         better = scale_for(_typical(sizes) * square) if len(sizes) else scale
-        if np.abs(np.log(np.divide(better.zoom, scale.zoom))).max() < np.log(SETTLED):
+        if np.abs(np.log(np.divide(better.zoom, scale.zoom))).max() < np.log(ZOOM_CONVERGED):
             return scale, found if probe.shape[1:] == shape else None
         scale = better
     return scale, None

@@ -11,6 +11,7 @@ from skimage.segmentation import watershed
 from embryodb.core.arrays import best_of, means
 from embryodb.measure.contacts import contact_areas, count_faces
 from embryodb.segmentation.embeddings import HALF, Embedding
+from embryodb.segmentation.parameters import LEAST_PIECE
 
 LINE = np.linspace(0, 1, 9)[:, None, None]  # where seediness is read between two pieces
 
@@ -43,7 +44,7 @@ def split_at_necks(labels: np.ndarray, diameter: float) -> np.ndarray:
         labels[inside].astype(np.int64) << 32 | pieces[inside], return_inverse=True, return_counts=True
     )
     largest = best_of(pairs >> 32, sizes)[np.unique(pairs >> 32, return_inverse=True)[1]]
-    pieces[inside] = 1 + np.where(sizes > 0.15 * sizes[largest], np.arange(len(pairs)), largest)[index]
+    pieces[inside] = 1 + np.where(sizes > LEAST_PIECE * sizes[largest], np.arange(len(pairs)), largest)[index]
     return pieces
 
 
@@ -87,12 +88,12 @@ def by_multicut(pixels: Embedding) -> np.ndarray:
     pieces = basins(seediness, pixels.painted(np.ones(len(pixels.index), bool)))
     own, (pairs, areas) = pieces.ravel()[pixels.index], touching(pieces)
     place = np.column_stack(np.unravel_index(pixels.index, pixels.shape))
-    places, landings, widths = (
-        means(own, rows, pieces.max() + 1)[pairs.T] for rows in (place, pixels.landing, pixels.bandwidth)
+    places, embeddings, widths = (
+        means(own, rows, pieces.max() + 1)[pairs.T] for rows in (place, pixels.embedding, pixels.bandwidth)
     )
     line = np.rint(places[0] + LINE * (places[1] - places[0])).astype(int)
     between = seediness[tuple(np.moveaxis(line, -1, 0))].mean(axis=0)
-    apart = np.linalg.norm((landings[0] - landings[1]) / widths.mean(axis=0), axis=1)
+    apart = np.linalg.norm((embeddings[0] - embeddings[1]) / widths.mean(axis=0), axis=1)
     return multicut(pieces.max() + 1, pairs, areas * (between - apart / (2 * HALF)))[pieces]
 
 

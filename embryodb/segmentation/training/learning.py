@@ -1,30 +1,28 @@
-"""From labelled images to a model."""
+"""From labelled images to a model, with thresholds that are chosen on held-out images."""
 
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from safetensors.torch import load
-from tqdm import tqdm
-from tqdm.contrib.logging import logging_redirect_tqdm
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.segmentation.arrays import as_volume
-from embryodb.segmentation.design import STEPS, WIDTHS, Design, Head
-from embryodb.segmentation.intensity import normalised
-from embryodb.segmentation.learning.annotations import Annotated, are_rods, fitted, held_out, one_layer
-from embryodb.segmentation.learning.crops import Example
-from embryodb.segmentation.learning.loop import Schedule, fit
-from embryodb.segmentation.learning.validation import labelled, tuned
+from embryodb.core.intensity import normalised
+from embryodb.segmentation.arrays import label_array
+from embryodb.segmentation.design import WIDTHS, Design, Head
+from embryodb.segmentation.detectors import Learned, usual_slices
+from embryodb.segmentation.metrics import accuracy
 from embryodb.segmentation.model import Model
 from embryodb.segmentation.network import Network
-from embryodb.segmentation.scoring import accuracy
+from embryodb.segmentation.segmenter import Labelled, Segmenter
+from embryodb.segmentation.training.annotations import Annotated, are_rods, fitted, held_out
+from embryodb.segmentation.training.augmentation import Example
+from embryodb.segmentation.training.optimiser import Schedule, fit
 
 BATCH_PIXELS = {2: 50_000, 3: 130_000}
 VALIDATIONS = 4  # during a run
@@ -55,37 +53,6 @@ class Progress:
 class Trained:
     model: Model
     accuracy: float | None  # at IoU 0.5 on the held-out images, which also chose the thresholds
-
-
-def learn_segmentation(
-    images: Sequence[ArrayLike],
-    labels: Sequence[ArrayLike],
-    *,
-    channel_axis: int | None = None,
-    head: Head | None = None,
-    steps: int = STEPS,
-    start: Path | None = None,
-    scratch: bool = False,
-    slices: bool = False,
-    seed: int = 0,
-    on_progress: Callable[[Progress], object] | None = None,
-) -> Trained:
-    """Train on arrays. The options are those of `train segment`; save `.model.to_bytes()` for `segment`.
-
-    Args:
-        images: Each as Y, X or Z, Y, X.
-        labels: Of the same shapes, or with layers on a first axis where masks overlap.
-        channel_axis: Where the images' channels are, if they have several.
-        on_progress: Called after each step. An exception from it ends the training.
-    """
-    annotated = []
-    for at, (image, masks) in enumerate(zip(images, map(np.asarray, labels), strict=True)):
-        pixels = as_volume(image, channel_axis)
-        shape = pixels.shape[1 + (pixels.shape[1] == 1) :]
-        if masks.shape[-len(shape) :] != shape:
-            raise EmbryoDBError(f"Image {at} has the shape {shape}, but its labels {masks.shape}.")
-        annotated.append(Annotated(pixels, one_layer(masks.reshape(-1, *pixels.shape[1:]))))
-    return train(annotated, head, steps, start, scratch, slices, seed, on_progress=on_progress)
 
 
 def train(
@@ -135,18 +102,16 @@ def train(
     logger, loss, score = logging.getLogger("embryodb"), None, None
     if checkpoint and checkpoint.exists():
         logger.info("Resuming from %s", checkpoint)
-    with tqdm(total=steps, unit="step", disable=None, leave=False) as bar, logging_redirect_tqdm([logger]):
-        for step, latest in fit(network, examples, schedule, checkpoint):
-            loss = latest if loss is None else 0.95 * loss + 0.05 * latest
-            bar.update(step - bar.n)
-            if step % max(steps // VALIDATIONS, 50) == 0 and step < steps:
-                model = Model.of(network)
-                scores = [accuracy(one.labels, labelled(model, one).labels)[0] for one in validation]
-                score = float(np.mean(scores)) if scores else None
-                judged = "" if score is None else f", accuracy {score:.3f}"
-                logger.info("Step %d of %d: loss %.3f%s", step, steps, loss, judged)
-            if on_progress:
-                on_progress(Progress(step, steps, loss, score, network, (validation or training)[0]))
+    for step, latest in fit(network, examples, schedule, checkpoint):
+        loss = latest if loss is None else 0.95 * loss + 0.05 * latest
+        if step % max(steps // VALIDATIONS, 50) == 0 and step < steps:
+            model = Model.of(network)
+            scores = [accuracy(one.labels, labelled(model, one).labels)[0] for one in validation]
+            score = float(np.mean(scores)) if scores else None
+            judged = "" if score is None else f", accuracy {score:.3f}"
+            logger.info("Step %d of %d: loss %.3f%s", step, steps, loss, judged)
+        if on_progress:
+            on_progress(Progress(step, steps, loss, score, network, (validation or training)[0]))
     trained = (
         Trained(*tuned(Model.of(network), validation)) if validation else Trained(Model.of(network), None)
     )
@@ -166,3 +131,35 @@ def _network(design: Design, first: Model | None, seed: int) -> Network:
             {name: one for name, one in weights.items() if one.shape == own[name].shape}, False
         )
     return network
+
+
+TRIALS: tuple[dict[str, Any], ...] = (
+    {},
+    {"foreground": 0.65},
+    {"foreground": 0.75},
+    {"foreground": 0.35},
+    {"reach": 1.5},
+)  # each on top of the best so far
+CONFIDENCES = (0.45, 0.3, 0.5, 0.55, 0.6, 0.65)
+WORTH = 0.001  # a smaller gain is chance
+
+
+def labelled(model: Model, image: Annotated) -> Labelled:
+    detector = Learned(model, slices=usual_slices(model.design, len(image.labels) == 1))
+    return label_array(Segmenter(detector, image.voxel_size), image.pixels)
+
+
+def tuned(model: Model, images: Sequence[Annotated]) -> tuple[Model, float]:
+    """The model with the thresholds that do best at IoU 0.5 and over 0.5 to 0.9, and its accuracy at 0.5."""
+    best, scores = model, np.full(1, -1.0)
+    for change in TRIALS[: None if model.design.head == "spatial" else -1]:
+        design = replace(best.design, confidence=min(CONFIDENCES), **change)
+        found = [labelled(replace(model, design=design), image) for image in images]
+        for least in CONFIDENCES:
+            kept = (labels * (confidence >= least)[labels] for labels, confidence in found)
+            trial = np.mean(
+                [accuracy(image.labels, one) for image, one in zip(images, kept, strict=True)], axis=0
+            )
+            if trial[0] + trial.mean() > scores[0] + scores.mean() + 2 * WORTH:
+                best, scores = replace(model, design=replace(design, confidence=least)), trial
+    return best, float(scores[0])

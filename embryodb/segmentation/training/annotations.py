@@ -9,8 +9,7 @@ from scipy import ndimage
 from embryodb.core.errors import EmbryoDBError
 from embryodb.measure.regions import Regions, measure_labels, whole_labels
 from embryodb.segmentation.design import MOST_ZOOM, SHARED, Design
-from embryodb.segmentation.sizes import diameters
-from embryodb.segmentation.survey import snapped
+from embryodb.segmentation.object_size import diameters, snapped
 
 HELD_OUT = 0.15
 THINNEST = 0.4  # of the usual diameter; rods are zoomed until nine in ten are this wide

@@ -1,0 +1,102 @@
+"""Optimisation: Muon (Jordan et al., 2024) for convolutions and Adam for the rest, over random crops."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from embryodb.core import training
+from embryodb.segmentation.network import LAYOUTS, Network, best_device, fast_type
+from embryodb.segmentation.training.augmentation import Example, draw_crops
+from embryodb.segmentation.training.losses import loss
+
+DECAY = 0.05
+
+
+class Optimiser:
+    def __init__(self, network: nn.Module) -> None:
+        self.weights = dict(network.named_parameters())
+        self.state = {f"mean.{name}": torch.zeros_like(one) for name, one in self.weights.items()}
+        self.state |= {
+            f"square.{name}": torch.zeros_like(one) for name, one in self.weights.items() if one.ndim < 3
+        }
+
+    @torch.no_grad()
+    def step(self, rate: float, number: int) -> None:
+        """Use up the gradients of the step with this number, from 1."""
+        nn.utils.clip_grad_norm_(self.weights.values(), 2.0, foreach=True)
+        for name, weight in self.weights.items():
+            gradient, weight.grad = weight.grad, None
+            assert gradient is not None
+            mean = self.state[f"mean.{name}"].lerp_(gradient, 0.1)
+            if weight.ndim < 3:
+                square = self.state[f"square.{name}"].lerp_(gradient.square(), 0.01)
+                weight.addcdiv_(mean, (square / (1 - 0.99**number)).sqrt_().add_(1e-8), value=-rate)
+            else:
+                ahead = gradient.lerp_(mean, 0.9).movedim(1, -1)
+                update = _orthogonal(ahead.flatten(1)).reshape(ahead.shape).movedim(-1, 1)
+                size = 0.2 * max(len(weight), weight[0].numel()) ** 0.5
+                weight.mul_(1 - rate * DECAY).add_(update, alpha=-rate * size)
+
+
+def _orthogonal(matrix: Tensor) -> Tensor:
+    """Bring the singular values near 1, by a Newton-Schulz iteration."""
+    matrix = (matrix / (matrix.norm() + 1e-12)).to(fast_type(matrix.device))
+    for _ in range(4):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(
+            matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445
+        )
+    return matrix
+
+
+RATE_DECAY = 0.7  # the last share of the steps, over which the learning rate falls to 0
+SETTLING = 0.25  # the last share of the steps
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    crop: tuple[int, int, int]
+    batch: int
+    stretch: float = 0.12  # see `draw_crops`
+    rate: float = 4e-3
+    seed: int = 0
+    wide: tuple[int, int, int] | None = None  # the crop while settling, with fewer in a batch
+
+    def settling(self, step: int) -> bool:
+        """Whether batch norms are fixed, so that the weights fit the network as it will be used."""
+        return step > max((1 - SETTLING) * self.steps, 100)
+
+    def batch_at(self, step: int) -> tuple[int, tuple[int, int, int]]:
+        """The number of crops and their shape."""
+        crop = self.wide if self.wide and self.settling(step) else self.crop
+        return max(round(self.batch * math.prod(self.crop) / math.prod(crop)), 1), crop
+
+
+def fit(
+    network: Network, examples: Sequence[Example], schedule: Schedule, checkpoint: Path | None = None
+) -> Iterator[tuple[int, float]]:
+    """Train in place, giving each step's number and loss. A checkpoint that exists is carried on from.
+
+    A step's crops depend on its number alone, so a resumed run ends as an unbroken one would.
+    """
+    design, device = network.design, best_device()
+    network.to(device, memory_format=LAYOUTS[design.dimensions])  # type: ignore[call-overload]
+    optimiser, precision = Optimiser(network), fast_type(device)
+
+    def batch_loss(step: int) -> Tensor:
+        rng = np.random.default_rng([schedule.seed, step])
+        pixels, labels = draw_crops(examples, *schedule.batch_at(step), schedule.stretch, rng)
+        network.train(not schedule.settling(step))
+        with torch.autocast(device.type, torch.bfloat16, enabled=precision == torch.bfloat16):
+            outputs = network(torch.from_numpy(pixels).to(device).squeeze(2))
+        return loss(outputs, labels, design, rng)
+
+    rates = training.Schedule(schedule.steps, schedule.rate, decay=RATE_DECAY)
+    saved = training.Checkpoint(checkpoint, network.state_dict() | optimiser.state) if checkpoint else None
+    return training.training_steps(batch_loss, optimiser, rates, "Training", saved)
