@@ -1,6 +1,7 @@
 """Routines on arrays whose entries fall into numbered groups, and on ranges of integers."""
 
 import numpy as np
+import pyarrow as pa
 
 from embryodb.core.lineage import Floats, Ints
 
@@ -61,3 +62,10 @@ def filled(at: np.ndarray, known_at: np.ndarray, values: Floats) -> Floats:
     """Interpolate between those `values` that are not NaN; 1 if all are."""
     known = np.isfinite(values)
     return np.interp(at, known_at[known], values[known]) if known.any() else np.ones(len(at))
+
+
+def frame_ids(frame: Ints, index: Ints) -> pa.Array:
+    """`frame:index` as text, for a source whose ids start again in each frame."""
+    import pyarrow.compute as pc  # slow to load
+
+    return pc.binary_join_element_wise(*(pa.array(part).cast(pa.string()) for part in (frame, index)), ":")

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from embryodb.core.errors import EmbryoDBError
 
+ENRICHMENT = "enrichment_"  # with a gene, the feature that holds its mean in each nucleus over that around it
+
 NUCLEAR_STAINS = re.compile(
     r"dapi|hoechst|h2[ab]|histone|\bhis\b|nuclei|nucleus|nuclear|dna|draq|sytox|to-?pro", re.I
 )

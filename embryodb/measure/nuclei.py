@@ -8,15 +8,15 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from embryodb.core.arrays import frame_ids
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
-from embryodb.formats.tracks.links import frame_ids
 from embryodb.measure.blockwise import measure_frames
 from embryodb.measure.cells import are_packed, grown_means, measure_cells
+from embryodb.measure.channels import ENRICHMENT
 from embryodb.measure.regions import Regions
-from embryodb.spec.tables.expression import ENRICHMENT
 
 Region = Literal["nucleus", "cell", "grown"]
 

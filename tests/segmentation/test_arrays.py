@@ -133,8 +133,6 @@ def test_real_images_that_were_not_trained_on(data, name, step, least):
 
 @needs_torch
 def test_reading_a_model_does_not_load_the_compiler_of_torch():
-    read = (
-        "import sys; from embryodb.segmentation.network import Model; Model.bundled(2); print(*sys.modules)"
-    )
+    read = "import sys; from embryodb.segmentation.model import Model; Model.bundled(2); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", read], capture_output=True, text=True, check=True)
     assert {"torch", "torch._dynamo"} & set(loaded.stdout.split()) == {"torch"}

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 import zarr
 
-from embryodb.core.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError, requesting
 from embryodb.core.image import Image
 from embryodb.formats.damage import reading
 from embryodb.formats.images.hints import Hints
 from embryodb.formats.images.stack import as_image, duration, length
 from embryodb.formats.units import micrometres
 from embryodb.formats.zarr_arrays import check_array
-from embryodb.store.remote import requesting
 
 
 def read(path: Path, hints: Hints) -> Image:
