@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.query.catalog import script
+from embryodb.query.catalog import Catalog, script
 from embryodb.query.session import Parameters, Session, user_errors
 from embryodb.store.snapshot import Snapshot, open_snapshot
 
@@ -89,6 +89,7 @@ class Atlas:
         parameters: Parameters = None,
         *,
         output: Literal["pandas", "arrow", "relation"] = "pandas",
+        tables: Mapping[str, Any] | None = None,
     ) -> Any:
         """Run a query.
 
@@ -96,18 +97,20 @@ class Atlas:
             query: DuckDB SQL over the atlas's tables and macros.
             parameters: Values for `?` as a list, or for `$name` as a dictionary.
             output: A pandas DataFrame, an Arrow table, or a lazy DuckDB relation.
+            tables: Your own DataFrames or Arrow tables, by the names that the query calls them. They stay known
+                until `refresh`, and are never stored.
         """
         if output not in ("pandas", "arrow", "relation"):
             raise EmbryoDBError(f"output must be pandas, arrow or relation, not {output!r}.")
-        relation = self._session.relation(query, parameters)
         with user_errors():
-            return (
-                relation
-                if output == "relation"
-                else relation.df()
-                if output == "pandas"
-                else relation.to_arrow_table()
-            )
+            for name, table in (tables or {}).items():
+                if name.lower() in Catalog(self.snapshot.manifest).public or name.startswith("_"):
+                    raise EmbryoDBError(f"The atlas itself uses the name {name}. Give your table another.")
+                self._session.connection.register(name, table)
+            relation = self._session.relation(query, parameters)
+            if output == "relation":
+                return relation
+            return relation.df() if output == "pandas" else relation.to_arrow_table()
 
     def lineage(self, specimen: str) -> "Lineage":
         """A specimen's nuclei, cells and features as arrays."""
@@ -116,13 +119,22 @@ class Atlas:
         return read_lineage(self.snapshot, specimen, features=True)
 
     def to_xarray(self, specimen: str) -> "xr.Dataset":
-        """A specimen along the dimensions `nucleus`, `cell`, `frame`, `axis` and `gene`."""
+        """A specimen along the dimensions `nucleus`, `cell`, `frame`, `axis` and `gene`.
+
+        `sel(name="ABa")` selects a cell, and `sel(nucleus_name="ABa")` its nuclei.
+        """
         from embryodb.query.dataset import to_xarray
 
         return to_xarray(self._session, self.snapshot, specimen)
 
-    def to_networkx(self, specimen: str, *, nodes: Literal["cells", "nuclei"] = "cells") -> "nx.DiGraph":
-        """A specimen's lineage as a graph of cells or of nuclei, with their columns as attributes."""
+    def to_networkx(
+        self, specimen: str, *, nodes: Literal["cells", "names", "nuclei"] = "cells"
+    ) -> "nx.DiGraph":
+        """A specimen's lineage as a directed graph, with the columns of `cells` or `nuclei` as attributes.
+
+        Args:
+            nodes: Cells by number; cells by name, where they have one of their own; or nuclei by id.
+        """
         from embryodb.query.graph import to_networkx
 
         return to_networkx(self._session, self.snapshot.require(specimen), nodes)

@@ -74,6 +74,8 @@ def _logging() -> Iterator[None]:
     """Which stages to run again is part of a command's result; all else that is logged is progress."""
     logger = logging.getLogger("embryodb")
     progress, retired = logging.StreamHandler(sys.stderr), logging.StreamHandler(sys.stdout)
+    if sys.stderr.isatty():  # a line replaces the progress bar, which is then drawn again below it
+        progress.setFormatter(logging.Formatter("\r\x1b[K%(message)s"))
     retired.addFilter(logging.Filter("embryodb.retired"))
     progress.addFilter(lambda record: not retired.filter(record))
     level, handlers = logger.level, logger.handlers

@@ -80,7 +80,7 @@ def _add(parser: Parser, parameter: inspect.Parameter, text: str) -> None:
     flag = "--" + parameter.name.strip("_").replace("_", "-")
     if parameter.kind != parameter.KEYWORD_ONLY:
         if parameter.kind == parameter.VAR_POSITIONAL or items:
-            settings["nargs"] = "+" if items and required else "*"
+            settings["nargs"] = "+" if required and parameter.kind != parameter.VAR_POSITIONAL else "*"
         elif not required:
             settings |= {"nargs": "?", "default": default}
         parser.add_argument(parameter.name, metavar=parameter.name.upper(), **settings)

@@ -25,7 +25,7 @@ def to_xarray(session: Session, snapshot: Snapshot, specimen: str) -> xr.Dataset
         "source_id": ("nucleus", lineage.source_ids.to_numpy(zero_copy_only=False)),
         **{
             name: ("cell", getattr(cells, name))
-            for name in ("parent", "root", "generation", "subtree_end", "fate", "name", "given_name")
+            for name in ("parent", "root", "generation", "subtree_end", "fate", "given_name")
         },
     }
     if lineage.volume is not None:
@@ -52,9 +52,12 @@ def to_xarray(session: Session, snapshot: Snapshot, specimen: str) -> xr.Dataset
     coordinates = {
         "nucleus": lineage.nucleus,
         "cell": np.arange(len(cells)),
+        "name": ("cell", cells.name),
+        "nucleus_name": ("nucleus", cells.name[lineage.cell]),
         "frame": lineage.frames,
         "time": ("frame", lineage.times, duration),
         "axis": list("xyz"),
         "gene": genes,
     }
-    return xr.Dataset(variables, coordinates, {"specimen": specimen, "kind": about.kind})
+    dataset = xr.Dataset(variables, coordinates, {"specimen": specimen, "kind": about.kind})
+    return dataset.set_xindex("name").set_xindex("nucleus_name")

@@ -1,6 +1,8 @@
 import json
 
+import networkx as nx
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -124,3 +126,37 @@ def test_python_and_sql_agree_on_the_best_known_names(v1):
 
 def test_a_spreadsheet_runs_no_header(toy_atlas):
     assert str(embryodb.sql(toy_atlas, 'SELECT 1 AS "=own", 2 AS b', format="tsv")) == "'=own\tb\n1\t2"
+
+
+def test_results_are_addressed_by_cell_name(toy_atlas):
+    atlas = embryodb.open(toy_atlas)
+    dataset, graph = atlas.to_xarray("a"), atlas.to_networkx("a", nodes="names")
+    (cell,) = atlas.sql("SELECT cell FROM cells WHERE specimen = 'a' AND name = 'Ap'").cell
+    assert dataset.sel(name="Ap").cell == graph.nodes["Ap"]["cell"] == cell
+    assert 18 in dataset.sel(nucleus_name="Ap").nucleus
+    assert set(dataset.sel(nucleus_name="Ap").nucleus_cell.values) == {cell}
+    assert list(graph.successors("A")) == ["Aa", "Ap"] and len(graph) == dataset.sizes["cell"]
+
+
+@pytest.mark.parametrize("nodes", ["cells", "names", "nuclei"])
+def test_graphs_go_to_graphml(v1, tmp_path, nodes):
+    atlas = embryodb.open(v1)
+    graph = atlas.to_networkx("canonical", nodes=nodes)
+    nx.write_graphml(graph, tmp_path / "lineage.graphml")
+    assert set(nx.read_graphml(tmp_path / "lineage.graphml").edges) == {
+        (str(a), str(b)) for a, b in graph.edges
+    }
+    assert atlas.to_networkx("canonical").nodes[0]["parent"] is None
+
+
+def test_a_query_joins_a_dataframe(toy_atlas):
+    atlas, mine = (
+        embryodb.open(toy_atlas),
+        pd.DataFrame({"name": ["Ap", "absent"], "tissue": ["gut", "skin"]}),
+    )
+    found = atlas.sql(
+        "SELECT specimen, tissue FROM cells JOIN mine USING (name) ORDER BY 1", tables={"mine": mine}
+    )
+    assert found.values.tolist() == [["a", "gut"], ["b", "gut"]]
+    with pytest.raises(embryodb.EmbryoDBError, match="uses the name Cells"):
+        atlas.sql("FROM cells", tables={"Cells": mine})
