@@ -52,6 +52,7 @@ class Atlas:
         self.__dict__.pop("_session", None)
 
     def close(self) -> None:
+        """Release its files, so that `gc` may delete them. Leaving a `with` block does so too."""
         if session := self.__dict__.pop("_session", None):
             session.connection.close()
         self.snapshot.close()
@@ -81,6 +82,7 @@ class Atlas:
 
     @property
     def specimens(self) -> list[str]:
+        """The specimens' names."""
         return list(self.snapshot.specimens)
 
     def sql(

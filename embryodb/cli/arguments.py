@@ -39,8 +39,7 @@ class Parser(argparse.ArgumentParser):
         return done
 
 
-def call(function: Callable[..., object], program: str, words: Sequence[str]) -> object:
-    """Call a function with the arguments of a command line."""
+def parser_of(function: Callable[..., object], program: str) -> Parser:
     doc = docstring_parser.google.parse(function.__doc__ or "")
     helps = {entry.arg_name.lstrip("*"): entry.description or "" for entry in doc.params}
     parser = Parser(
@@ -49,16 +48,21 @@ def call(function: Callable[..., object], program: str, words: Sequence[str]) ->
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parameters = inspect.signature(function, eval_str=True).parameters.values()
-    for parameter in parameters:
+    for parameter in inspect.signature(function, eval_str=True).parameters.values():
         _add(
             parser,
             parameter,
             helps.get(parameter.name, "The atlas's folder." if parameter.name == "atlas" else ""),
         )
+    return parser
+
+
+def call(function: Callable[..., object], program: str, words: Sequence[str]) -> object:
+    """Call a function with the arguments of a command line."""
+    parser = parser_of(function, program)
     values = vars(parser.parse_intermixed_args(parser.checked(words)))
     positional: list[object] = []
-    for parameter in parameters:
+    for parameter in inspect.signature(function).parameters.values():
         if parameter.kind == parameter.VAR_POSITIONAL:
             positional += values.pop(parameter.name)
         elif parameter.kind != parameter.KEYWORD_ONLY:
