@@ -58,7 +58,10 @@ def python() -> Iterator[str]:
     yield "Each takes its command's arguments, with `_` for `-`, and returns a [report](#reports)."
     functions = {name: command for command, (name, _) in COMMANDS.items()}
     rows = [
-        [f"`{_signature(name, getattr(embryodb, name))}`", f"[{command}](commands.md#{command.replace(' ', '-')})"]
+        [
+            f"`{_signature(name, getattr(embryodb, name))}`",
+            f"[{command}](commands.md#{command.replace(' ', '-')})",
+        ]
         for name, command in functions.items()
     ]
     yield table(["Function", "Arguments"], rows)
@@ -98,9 +101,11 @@ def _entry(name: str, member: object) -> Iterator[str]:
 
 def sql() -> Iterator[str]:
     yield "# SQL views and macros"
-    yield "The [atlas format](atlas-format.md#tables) has the stored tables; [querying](../how-to/query.md) has examples."
+    yield "See also the [stored tables](atlas-format.md#tables), and [examples](../how-to/query.md)."
     for file in sorted((Path(embryodb.__file__).parent / "query" / "sql").glob("[!_]*.sql")):
-        found = re.match(r"((?:--.*\n)+)CREATE OR REPLACE TEMP \w+ (\w+(?:\((?s:.*?)\))?) AS", file.read_text("utf-8"))
+        found = re.match(
+            r"((?:--.*\n)+)CREATE OR REPLACE TEMP \w+ (\w+(?:\((?s:.*?)\))?) AS", file.read_text("utf-8")
+        )
         if not found:
             raise ValueError(f"{file} must begin with a comment that says what it gives.")
         yield f"## {file.stem}"
@@ -111,7 +116,10 @@ def sql() -> Iterator[str]:
 
 def pages() -> dict[Path, str]:
     return {
-        DOCS / "reference" / f"{page.__name__}.md": "\n\n".join([NOTICE, *filter(None, map(str.strip, page()))]) + "\n"
+        DOCS / "reference" / f"{page.__name__}.md": "\n\n".join(
+            [NOTICE, *filter(None, map(str.strip, page()))]
+        )
+        + "\n"
         for page in (commands, python, sql)
     }
 
