@@ -28,11 +28,11 @@ TOY = [
 ]
 
 
-def toy():
+def toy(y=0):
     ids, parents, frames, xs, names = map(list, zip(*TOY, strict=True))
     return build_lineage(
         frame=frames,
-        position=[(x, 0, 0) for x in xs],
+        position=[(x, y, 0) for x in xs],
         parent=[ids.index(parent) if parent >= 0 else -1 for parent in parents],
         ids=ids,
         names=names,

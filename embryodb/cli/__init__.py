@@ -12,11 +12,9 @@ import embryodb
 from embryodb.cli.arguments import call
 from embryodb.cli.commands import COMMANDS
 from embryodb.core.errors import EmbryoDBError
-from embryodb.store.startup import spare_pandas
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    own_process = words is None
     words = list(sys.argv[1:] if words is None else words)
     if words[:1] == ["--version"]:
         print(f"embryodb {embryodb.__version__}")
@@ -32,8 +30,6 @@ def main(words: Sequence[str] | None = None) -> int:
         command = _command(words)
         with _logging():
             function = getattr(embryodb, COMMANDS[command][0])
-            if own_process:
-                spare_pandas()
             result = call(function, f"embryodb {command}", words[len(command.split()) :])
         if hasattr(result, "write"):  # too large to be one text
             result.write(sys.stdout)

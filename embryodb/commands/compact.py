@@ -10,7 +10,7 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.text import bytes_text, counted
 from embryodb.query.catalog import script
 from embryodb.spec import TABLES, Part
-from embryodb.store import garbage
+from embryodb.store import publishing as garbage
 from embryodb.store.snapshot import Snapshot
 
 # To replace one part of a packed file is to write the rest again, so packs stay small.

@@ -118,7 +118,7 @@ class _Curator:
 
     def states(self, table: Table) -> int:
         genes = [self.run.gene(gene) for gene in table.need("gene").filled().text().to_pylist()]
-        known = self.run.snapshot.genes
+        known = {gene.lower(): gene for gene in self.run.snapshot.genes}
         for gene in (gene for gene in dict.fromkeys(genes) if gene.lower() not in known):
             close = difflib.get_close_matches(gene.lower(), known, n=1)
             cure = f" If {known[close[0]]} was meant, `undo` and correct it." if close else ""

@@ -15,7 +15,7 @@ from embryodb.core.text import counted
 from embryodb.formats.images import address_of
 from embryodb.query.catalog import script
 from embryodb.spec.manifest import empty_manifest
-from embryodb.store.changes import PIPELINE, warn_of_retired
+from embryodb.store.commit import PIPELINE, warn_of_retired
 from embryodb.store.snapshot import Snapshot, open_snapshot
 from embryodb.study.checksums import Checksums
 from embryodb.study.description import read_study

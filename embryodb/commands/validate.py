@@ -6,9 +6,8 @@ from pathlib import Path
 from embryodb.atlas import AtlasLike, open
 from embryodb.core.text import counted
 from embryodb.spec import IMAGES
-from embryodb.store.checking import Violation
-from embryodb.store.inspection import violations
 from embryodb.store.unresolved import unresolved_curation
+from embryodb.store.validation import Violation, violations
 
 
 @dataclass(frozen=True)

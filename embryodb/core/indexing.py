@@ -20,7 +20,7 @@ LAST_FRAME = 2**31 - 1
 def build_lineage(
     *,
     frame: ArrayLike,
-    position: ArrayLike,
+    position: ArrayLike | None,
     parent: ArrayLike | None = None,
     ids: ArrayLike | pa.Array | None = None,
     names: ArrayLike | pa.Array | None = None,
@@ -41,7 +41,7 @@ def build_lineage(
 
     Args:
         frame: Frame numbers.
-        position: x, y and optionally z.
+        position: x, y and optionally z. None: a lineage without positions.
         parent: The index of each nucleus's predecessor in these arrays, or -1. None: no links.
         ids: Unique ids in the source, integers or text. By default the index. Integers are kept as
             `nucleus`, and with text `nucleus` is the index, so either way the input order can be recovered.
@@ -56,12 +56,13 @@ def build_lineage(
     """
     frame = np.asarray(frame, np.int64)
     count = len(frame)
-    position = np.asarray(position, np.float64)
+    placed = position is not None
+    position = np.asarray(position, np.float64) if placed else np.full((count, 3), np.nan)
     if position.shape[1] == 2:
         position = np.column_stack([position, np.zeros(count)])
     parent = np.full(count, -1) if parent is None else np.asarray(parent, np.int64)
     nucleus, source_id = _split_ids(ids, count, place)
-    _check(frame, position, parent, place)
+    _check(frame, position if placed else position[:0], parent, place)
 
     linked = parent >= 0
     successors = child_counts(parent)

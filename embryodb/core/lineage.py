@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from embryodb.core.errors import EmbryoDBError
+
 Ints = NDArray[np.integer]
 Floats = NDArray[np.floating]
 Flags = NDArray[np.bool_]
@@ -68,7 +70,7 @@ class Lineage:
     nucleus: Ints  # the lasting id of each row; not consecutive
     cell: Ints
     frame: Ints
-    position: Floats  # (n, 3) as x, y, z; z is 0 in flat data
+    position: Floats  # (n, 3) as x, y, z; z is 0 in flat data; all NaN in a lineage without positions
     cells: Cells
     frames: Ints  # the movie's frame numbers, ascending; may include empty frames
     times: Floats  # the time of each of `frames`
@@ -106,9 +108,27 @@ class Lineage:
         end = (self.times[last] + self.times[following]) / 2
         return np.where(cells.parent < 0, self.time[cells.first_row], end[cells.parent]), end
 
+    @cached_property
+    def censored(self) -> tuple[Flags, Flags]:
+        """Whether each cell's birth, and whether its end, was not seen, so that `lifetimes` gives only a bound."""
+        return self.cells.parent < 0, (self.cells.fate == "loss") | (self.cells.fate == "end")
+
     def cycle_length(self, time: ArrayLike) -> Floats:
         """The usual length of the cell cycles that are under way at some times. See `cycle_length`."""
         return cycle_length(self.cells.parent, *self.lifetimes, time)
+
+    @property
+    def has_positions(self) -> bool:
+        """False for a lineage that is only a tree with times, as from a table of division times."""
+        return not np.isnan(self.position[:1]).any()
+
+    def require_positions(self, specimen: str, purpose: str) -> None:
+        """Refuse a lineage without positions. `purpose` is a command's name, or a phrase such as "a 3D figure"."""
+        if not self.has_positions:
+            raise EmbryoDBError(
+                f"{specimen} is a lineage without positions, and {purpose} needs them. "
+                "Leave it out, or import its tracks."
+            )
 
     @cached_property
     def is_flat(self) -> bool:

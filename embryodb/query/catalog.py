@@ -10,13 +10,14 @@ one lists only the specimen's files, but DuckDB cannot bind it where the specime
 
 import hashlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+from embryodb.core.names import composed
 from embryodb.spec import TABLES, Manifest
-from embryodb.store.scan import column_list, no_rows
+from embryodb.store.scan import column_list, column_value, no_rows
 
 _SQL = Path(__file__).with_name("sql")
 
@@ -53,6 +54,7 @@ class Catalog:
         self._pending = {
             *_written(),
             *tables,
+            "_spelling",
             *(f"_{kind}_{table}" for kind in ("stored", "files") for table in tables),
         }
 
@@ -81,6 +83,8 @@ class Catalog:
     def _statement(self, name: str) -> str:
         if name in _written():
             return _text(name)
+        if name == "_spelling":
+            return self._spelling()
         if name.startswith("_files_"):
             return self._files(name.removeprefix("_files_"))
         if name.startswith("_stored_"):
@@ -88,6 +92,19 @@ class Catalog:
         if name in TABLES and not (TABLES[name].open and self._manifest["tables"].get(name)):
             return f"CREATE OR REPLACE TEMP VIEW {name} AS FROM _stored_{name}();"
         return f'CREATE OR REPLACE TEMP VIEW "{name}" AS FROM {_scan(name, "union_by_name = true")};'
+
+    def _spelling(self) -> str:
+        """A macro for the gene that a name means: that of this spelling, else the only one that differs in case."""
+        parts = (part for parts in self._manifest["tables"].values() for part in parts)
+        lowered = {gene: composed(gene).lower() for part in parts if (gene := part.get("gene"))}
+        spellings = Counter(lowered.values())
+        known = {_md5(composed(gene)): gene for gene in lowered}
+        known |= {"_" + _md5(word): gene for gene, word in lowered.items() if spellings[word] == 1}
+        entries = ",\n".join(f"{key}={gene.encode().hex()}" for key, gene in known.items())
+        return f"""SET VARIABLE _genes = '{{{entries}}}'::MAP(VARCHAR, VARCHAR);
+CREATE OR REPLACE TEMP MACRO _spelling(of_gene) AS coalesce(decode(unhex(coalesce(
+    getvariable('_genes')[md5(nfc_normalize(of_gene::VARCHAR))],
+    getvariable('_genes')['_' || md5(lower(nfc_normalize(of_gene::VARCHAR)))]))), of_gene::VARCHAR);"""
 
     def _files(self, table: str) -> str:
         """A variable that maps 'all', each specimen, and each gene of a specimen to the paths of their files."""
@@ -97,7 +114,7 @@ class Catalog:
             for key in (
                 "all",
                 specimen,
-                *([specimen + _md5(part["gene"].lower())] if "gene" in part else []),
+                *([specimen + _md5(part["gene"])] if "gene" in part else []),
             ):
                 files[key][part["path"]] = None
         entries = ",\n".join(f"{key}=[{','.join(paths)}]" for key, paths in files.items())
@@ -105,20 +122,22 @@ class Catalog:
 
     def _stored(self, table: str) -> str:
         head = f"CREATE OR REPLACE TEMP MACRO _stored_{table}(of_specimen := NULL, of_gene := NULL) AS TABLE"
-        spec = TABLES[table]
+        spec, version = TABLES[table], self._manifest["version"]
         if not self._manifest["tables"].get(table):
             return f"{head} {no_rows(spec)};"
         if not spec.split:
-            return f"{head} SELECT {column_list(spec)} FROM {_scan(table)};"
+            return f"{head} SELECT {column_list(spec, version)} FROM {_scan(table)};"
         by_gene = "gene" in spec.split
-        key = "md5(of_specimen)" + " || coalesce(md5(lower(of_gene)), '')" * by_gene
+        key = "md5(of_specimen)" + " || coalesce(md5(_spelling(of_gene)), '')" * by_gene
         files = f"getvariable('_files_{table}')"
         tests = [
             "(of_specimen IS NULL OR _specimen = of_specimen)",
-            *["(of_gene IS NULL OR lower(_gene) = lower(of_gene))"] * by_gene,
+            *["(of_gene IS NULL OR _gene = _spelling(of_gene))"] * by_gene,
         ]
         # Beside the arguments, the columns go by other names, or they would capture a caller's bare `specimen`.
-        hidden = ", ".join(f'stored."{column.name}" AS _{column.name}' for column in spec.columns)
+        hidden = ", ".join(
+            f"{column_value(column, version, 'stored.')} AS _{column.name}" for column in spec.columns
+        )
         shown = ", ".join(f'_{column.name} AS "{column.name}"' for column in spec.columns)
         if self.direct:  # where there is no such file, any other gives the columns
             paths = f"coalesce({files}[coalesce({key}, 'all')], {files}['all'][:1])"

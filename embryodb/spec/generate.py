@@ -40,7 +40,10 @@ def generated(repository: Path) -> dict[Path, str]:
 
 
 def _described(table: Table) -> dict[str, object]:
-    columns = [{field: value for field, value in asdict(column).items() if value} for column in table.columns]
+    columns = [
+        {field: value for field, value in asdict(column).items() if value and (field, value) != ("since", 1)}
+        for column in table.columns
+    ]
     rules = [
         {"name": rule.name, "doc": rule.doc, "sql": " ".join(rule.sql.split())} for rule in rules_of(table)
     ]
@@ -61,6 +64,8 @@ def _section(table: Table) -> str:
 
 def _row(column: Column) -> str:
     meaning = column.doc
+    if column.since > 1:
+        meaning += f" Since version {column.since}."
     if column.values:
         meaning += f" One of {', '.join(f'`{value}`' for value in column.values)}."
     if column.bounds:

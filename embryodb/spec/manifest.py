@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from embryodb.spec.tables import TABLES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 IMAGES = "images"  # stands for the table in the key of an image group
 
 TABLE_NAME = re.compile(r"[a-z][a-z0-9_]*")
@@ -35,9 +35,6 @@ class Key(NamedTuple):
     gene: str | None = None
     target: str | None = None
     name: str | None = None
-
-    def folded(self) -> "Key":
-        return self._replace(gene=self.gene.lower()) if self.gene else self
 
     def __str__(self) -> str:
         return f"{self.table} of {', '.join(repr(word) for word in self[1:] if word) or 'the atlas'}"
@@ -72,6 +69,8 @@ class Part(TypedDict):
     """Ids of the parts that it was derived from. It is retired when one of them goes."""
     absent: NotRequired[list[list[str | None]]]
     """Keys (table, specimen, gene, target, name) that its run looked for in vain. It is retired when one comes."""
+    digest: NotRequired[str]
+    """Of the inputs, options and release that gave it. While these stay the same, its stage does nothing."""
     steps: NotRequired[dict[str, str]]
     """For each stage of a study that led to it, a digest of that step's files and options."""
     attributes: NotRequired[dict[str, object]]
@@ -98,6 +97,6 @@ def empty_manifest() -> Manifest:
 
 def key_of(table: str, part: Part) -> Key:
     """Parts of the history, and of tables that this version does not know, never replace one another."""
-    keyed = table == IMAGES or (table in TABLES and TABLES[table].split)
-    gene, name = part.get("gene"), part.get("name") if keyed else part["id"]
-    return Key(table, part.get("specimen"), gene and gene.lower(), part.get("target"), name)
+    keyed = table == IMAGES or (table in TABLES and TABLES[table].role != "history")
+    name = part.get("name") if keyed else part["id"]
+    return Key(table, part.get("specimen"), part.get("gene"), part.get("target"), name)

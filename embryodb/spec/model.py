@@ -16,6 +16,7 @@ class Column:
     nullable: bool = False
     bounds: tuple[float, float | None] | None = None  # inclusive
     values: tuple[str, ...] = ()
+    since: int = 1  # the format version that added it; an older atlas has it as null
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,6 @@ class Rule:
     name: str
     doc: str
     sql: str
-    distinct: tuple[str, ...] = ()  # it holds if no two rows agree in these columns
-    reference: Reference | None = None  # it holds if this does
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Table:
 
     name: str
     doc: str
-    role: Literal["input", "curation", "derived", "history"]
+    role: Literal["input", "curation", "choice", "derived", "history"]
     columns: tuple[Column, ...]
     key: tuple[str, ...]
     split: tuple[Literal["specimen", "gene", "target"], ...] = ("specimen",)
@@ -60,7 +59,7 @@ class Table:
 
 SPECIMEN = Column("specimen", "VARCHAR", "The specimen's name.")
 TARGET = Column("target", "VARCHAR", "The specimen that it was matched to.")
-GENE = Column("gene", "VARCHAR", "The gene, in the spelling that the atlas first saw.")
+GENE = Column("gene", "VARCHAR", "The gene's name. Letter case matters.")
 CELL = Column("cell", "INTEGER", "The cell's number in its specimen.")
 NUCLEUS = Column("nucleus", "BIGINT", "The nucleus's id in its specimen.")
 FRAME = Column("frame", "INTEGER", "The frame number, as in the source.")

@@ -41,7 +41,6 @@ def unique(name: str, table: str, *columns: str, skip_nulls: bool = True) -> Rul
         name,
         f"No two rows have the same {', '.join(columns)}.",
         f"SELECT {listed}, count(*) AS copies FROM {table} {where} GROUP BY ALL HAVING copies > 1",
-        distinct=columns,
     )
 
 
@@ -68,5 +67,4 @@ def _reference(table: Table, reference: Reference) -> Rule:
         f"{reference.columns[-1]}_exists",
         f"({', '.join(reference.columns)}) is in `{reference.table}`.",
         f"FROM {table.name} a ANTI JOIN {reference.table} b ON {joined} WHERE {given}",
-        reference=reference,
     )

@@ -25,6 +25,7 @@ DAMAGE = (
     LookupError,
     TypeError,
     AttributeError,
+    RecursionError,
 )
 
 

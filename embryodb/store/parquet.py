@@ -1,19 +1,22 @@
-"""Parts as Parquet: types, encodings, and files that hold several parts."""
+"""Parts as Parquet: types, encodings, checksums, and the files that a run writes."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import itertools
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.files import write_synced
-from embryodb.spec import TABLES, Key, Part
+from embryodb.core.files import delete, sync, sync_tree, write_synced
+from embryodb.spec import FORMAT_VERSION, TABLES, Key, Part
 from embryodb.spec.arrow import arrow_schema
-from embryodb.store.snapshot import Snapshot
+from embryodb.store.snapshot import Parts, Snapshot
 
 ROW_GROUP = 65_536
 ROW_GROUP_BYTES = 2**23
@@ -77,6 +80,7 @@ def write_file(path: Path, rows: pa.Table) -> Written:
         # Measurements span their range in every row group, so their statistics would skip none.
         write_statistics=[field.name for field in rows.schema if field.type != pa.float32()],
         store_schema=False,
+        write_page_checksum=True,
     )
     content = memoryview(sink.getvalue())
     write_synced(path, content)
@@ -88,24 +92,67 @@ def read_parts(snapshot: Snapshot, table: str, parts: list[Part], columns: Seque
         empty = arrow_schema(table).empty_table()
         return empty if columns is None else empty.select(columns)
     pieces = [read_part(snapshot, part, columns) for part in parts]
+    if snapshot.manifest["version"] < FORMAT_VERSION and table in TABLES:
+        pieces = [_with_new_columns(table, piece, columns) for piece in pieces]
     if any(piece.schema != pieces[0].schema for piece in pieces):  # open tables: keep what all share
         pieces = [piece.select(arrow_schema(table).names) for piece in pieces]
     return pa.concat_tables(pieces)
 
 
-def read_part(snapshot: Snapshot, part: Part, columns: Sequence[str] | None = None) -> pa.Table:
-    path = snapshot.locate(part)
+def _with_new_columns(table: str, rows: pa.Table, columns: Sequence[str] | None) -> pa.Table:
+    """Rows of an older format version, with nulls in the columns that it lacks."""
+    schema = arrow_schema(table)
+    for name in columns or schema.names:
+        if name in schema.names and name not in rows.column_names:
+            rows = rows.append_column(name, pa.nulls(len(rows), schema.field(name).type))
+    return rows.select(columns or list(dict.fromkeys([*schema.names, *rows.column_names])))
+
+
+def verify(snapshot: Snapshot, part: Part) -> None:
+    """Refuse a local file that is not as it was written. A remote one is read in ranges, by its page checksums."""
+    if snapshot.filesystem or part["path"] in snapshot.verified:
+        return
     try:
-        with snapshot.open_file(part) as source, pq.ParquetFile(source) as file:
+        with open(snapshot.locate(part), "rb") as source:
+            if hashlib.file_digest(source, "sha256").hexdigest() != part["sha256"]:
+                raise _damaged(snapshot, part, "its checksum is wrong")
+    except OSError as error:
+        raise _damaged(snapshot, part, error.strerror) from error
+    snapshot.verified.add(part["path"])
+
+
+def _damaged(snapshot: Snapshot, part: Part, cause: object) -> EmbryoDBError:
+    return EmbryoDBError(
+        f"{snapshot.locate(part)} cannot be read: {cause}. `embryodb validate` lists all damage, and "
+        "`embryodb restore` returns to the last sound snapshot."
+    )
+
+
+def same_rows(snapshot: Snapshot, old: Part, new: Part) -> bool:
+    """Whether two parts hold the same table. A damaged one is the same as no other."""
+    if "rows" not in new or old["rows"] != new["rows"]:
+        return False
+    try:
+        verify(snapshot, old)
+        return old["sha256"] == new["sha256"] or read_part(snapshot, old).equals(read_part(snapshot, new))
+    except EmbryoDBError:
+        return False
+
+
+def read_part(snapshot: Snapshot, part: Part, columns: Sequence[str] | None = None) -> pa.Table:
+    verify(snapshot, part)
+    try:
+        with (
+            snapshot.open_file(part) as source,
+            pq.ParquetFile(source, page_checksum_verification=True) as file,
+        ):
             first = part.get("first_row", 0)
             ends = np.cumsum([0] + [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)])
             groups = np.flatnonzero((ends[1:] > first) & (ends[:-1] < first + part["rows"]))
             rows = file.read_row_groups(groups.tolist(), columns, use_threads=part["rows"] > ROW_GROUP)
             return rows.slice(first - ends[groups[0]], part["rows"]) if len(groups) else rows
     except (OSError, pa.ArrowInvalid) as error:
-        raise EmbryoDBError(
-            f"{path} cannot be read: {error}. `embryodb validate` lists all damage."
-        ) from error
+        raise _damaged(snapshot, part, error) from error
 
 
 def pack(snapshot: Snapshot, parts: list[Part], path: str) -> list[Part]:
@@ -117,3 +164,85 @@ def pack(snapshot: Snapshot, parts: list[Part], path: str) -> list[Part]:
         {**part, "path": path, "first_row": start, **written}
         for part, start in zip(parts, starts, strict=False)
     ]
+
+
+class Drafts:
+    """Every file's name starts with the id of a run whose lock is held, by which `gc` knows to spare it."""
+
+    def __init__(self, root: Path, run: str, stage: str, keeper: str | None = None) -> None:
+        self._root, self._run, self._stage = root, run, stage
+        self._prefix = f"{keeper}-{run}" if keeper else run
+        self._numbers = itertools.count()
+        self._files: list[Path] = []
+        self._moved: dict[Path, Path] = {}  # image groups, and where in a workspace they came from
+        self._repacked: dict[tuple[str, ...], list[Part]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._files)
+
+    def table(self, key: Key, rows: Rows) -> Part:
+        table, part = conform(key, rows), self._new_part(key)
+        path = f"tables/{key.table}/{part['id']}.parquet"
+        return {**part, "path": path, "rows": len(table), **write_file(self._new_file(path), table)}
+
+    def image(self, key: Key, group: Path | str) -> Part:
+        part = self._new_part(key)
+        if isinstance(group, str):
+            return {**part, "link": group}
+        sync_tree(group)
+        path = f"images/{part['id']}.ome.zarr"
+        self._moved[self._new_file(path)] = group
+        os.replace(group, self._root / path)
+        return {**part, "path": path}
+
+    def pack(self, snapshot: Snapshot, table: str, parts: list[Part]) -> list[Part]:
+        path = f"tables/{table}/{self._new_id()}.parquet"
+        self._new_file(path)
+        return pack(snapshot, parts, path)
+
+    def repack(self, before: Snapshot, parts: Parts) -> Parts:
+        """A listed file holds live rows only, so one that has lost some of its parts is written again."""
+        held = Counter(part["path"] for part in before.by_key.values() if "first_row" in part)
+        kept = defaultdict(list)
+        for key, part in parts.items():
+            if part.get("path") in held:
+                kept[key.table, part["path"]].append(key)
+        moved: Parts = {}
+        for (table, path), keys in kept.items():
+            if len(keys) < held[path]:
+                contents = (path, *(parts[key]["id"] for key in keys))
+                if contents not in self._repacked:
+                    self._repacked[contents] = self.pack(before, table, [parts[key] for key in keys])
+                moved.update(zip(keys, self._repacked[contents], strict=True))
+        return parts | moved
+
+    def forget(self, parts: Iterable[Part | None]) -> None:
+        """Delete the files of drafts that turned out not to be needed."""
+        unneeded = {self._root / part["path"] for part in parts if part and "path" in part}
+        for path in unneeded.intersection(self._files):
+            delete(path)
+        self._files = [path for path in self._files if path not in unneeded]
+
+    def sync_folders(self) -> None:
+        for folder in {folder for path in self._files for folder in path.relative_to(self._root).parents}:
+            sync(self._root / folder)
+
+    def discard(self) -> None:
+        for path in self._files:
+            if path in self._moved and path.exists():  # hours of work, which the next try can take up
+                os.renames(path, self._moved[path])
+            delete(path)
+
+    def _new_id(self) -> str:
+        return f"{self._prefix}-{next(self._numbers)}"
+
+    def _new_part(self, key: Key) -> Part:
+        about = {
+            field: value for field, value in key._asdict().items() if field != "table" and value is not None
+        }
+        return cast(Part, {"id": self._new_id(), "run": self._run, "stage": self._stage, **about})
+
+    def _new_file(self, path: str) -> Path:
+        self._files.append(self._root / path)
+        self._files[-1].parent.mkdir(parents=True, exist_ok=True)
+        return self._files[-1]

@@ -1,22 +1,35 @@
-"""The step that makes a manifest current, and the making and unmaking of an empty atlas."""
+"""An atlas's folder: making it, making a manifest current, and deleting what nobody needs."""
 
 import json
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.files import sync, write_synced
+from embryodb.core.files import delete, sync, write_synced
 from embryodb.spec import Manifest
 from embryodb.spec.manifest import empty_manifest
-from embryodb.store.history import packed, snapshot_file
-from embryodb.store.locks import commit_lock, runs_under_way
-from embryodb.store.snapshot import read_manifest
+from embryodb.store.history import is_abridged, kept_commits, packed, snapshot_file
+from embryodb.store.locks import commit_lock, delete_unless_held, runs_under_way
+from embryodb.store.snapshot import parts_of, read_manifest
 
 Script = Callable[[Manifest], str]  # gives the text of atlas.sql
 
 _OWN_NAMES = {"atlas.json", "atlas.sql", "images", "locks", "snapshots", "staging", "tables"}
+
+
+def read_head(root: Path) -> Manifest:
+    """The current manifest, for one who will write or delete. Needs the commit lock."""
+    head = read_manifest(root)
+    cut_short = (root / "locks" / "draft.json").exists()  # a writer died between its two renames
+    if (newest := max(kept_commits(root), default=0)) > head["commit"] + cut_short:
+        raise EmbryoDBError(
+            f"{root}: atlas.json is at commit {head['commit']}, but the snapshots go on to {newest}, so it seems "
+            "to be an old copy. `embryodb restore` returns to the last sound snapshot."
+        )
+    return head
 
 
 def publish(root: Path, manifest: Manifest, script: Script) -> None:
@@ -32,6 +45,7 @@ def publish(root: Path, manifest: Manifest, script: Script) -> None:
         root / "atlas.sql": script(manifest).encode(),
     }
     drafts = {path: root / "locks" / f"draft{path.suffix}" for path in contents}
+    history.unlink(missing_ok=True)  # of a writer that died before its commit
     try:
         for path, content in contents.items():
             write_synced(drafts[path], content)
@@ -40,6 +54,8 @@ def publish(root: Path, manifest: Manifest, script: Script) -> None:
             os.replace(draft, path)
             sync(path.parent)
     finally:
+        if drafts[root / "atlas.json"].exists():  # there was no commit
+            history.unlink(missing_ok=True)
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
 
@@ -55,6 +71,8 @@ def create(root: Path, script: Script) -> bool:
     if (root / "atlas.json").exists():
         return False
     if root.exists() and not (root.is_dir() and _is_unused(root)):
+        if any(kept_commits(root)):
+            read_manifest(root)  # which says how to get it back
         raise EmbryoDBError(
             f"{root} exists and is not an atlas. The atlas comes first: name a new folder for it."
         )
@@ -88,3 +106,47 @@ def discard_if_empty(root: Path, *, keep_folder: bool) -> None:
             shutil.rmtree(root / name, ignore_errors=True)
         if not keep_folder and not any(root.iterdir()):
             root.rmdir()
+
+
+RUN = "[0-9a-f]" * 12  # an image that a user put among ours has no such name, and is never ours to delete
+
+
+def collect(root: Path, keep: int, script: Script) -> tuple[int, int, int]:
+    """Keep the latest snapshots. Gives the snapshots deleted, the files and groups deleted, and their bytes."""
+    read_manifest(root)
+    with commit_lock(root):
+        head = read_head(root)
+        commits = kept_commits(root)
+        retained = [commit for commit in commits if commit <= head["commit"]][-keep:]
+        dropped, leant_on = [], False
+        for commit in (commit for commit in commits if commit not in retained):
+            if not leant_on and delete_unless_held(snapshot_file(root, commit)):
+                dropped.append(commit)
+            else:  # a reader holds it, or one that is told by how it differs from this
+                leant_on = is_abridged(root, commit)
+        needed = set()
+        for manifest in (head, *(read_manifest(root, commit) for commit in kept_commits(root))):
+            needed |= {part.get("path") or part["link"] for part in parts_of(manifest).values()}
+        links = [Path(link).resolve() for link in needed if Path(link).is_absolute()]
+        busy = runs_under_way(root)
+        garbage = [
+            path
+            for pattern in ("tables/*/*.parquet", f"images/{RUN}-*.ome.zarr", "staging/*")
+            for path in root.glob(pattern)
+            if path.relative_to(root).as_posix() not in needed
+            and path.name.partition("-")[0] not in busy
+            and path.resolve() == path  # not through a symbolic link
+            and not any(link.is_relative_to(path) or path.is_relative_to(link) for link in links)
+        ]
+        freed = sum(map(size_of, garbage))
+        for path in garbage:
+            delete(path)
+        if max(kept_commits(root), default=0) <= head["commit"]:
+            (root / "locks" / "draft.json").unlink(missing_ok=True)
+        with suppress(OSError):  # the disk may still be full
+            write_script(root, script(head))  # after a crash it may lag by one commit
+    return len(dropped), len(garbage), freed
+
+
+def size_of(path: Path) -> int:
+    return sum(file.lstat().st_size for file in (path, *path.rglob("*")) if not file.is_dir())

@@ -4,7 +4,7 @@ import re
 
 import duckdb
 
-from embryodb.spec import Table
+from embryodb.spec import Column, Table
 from embryodb.store.snapshot import Snapshot
 
 
@@ -21,8 +21,13 @@ def literal_path(path: str) -> str:
     return re.sub(r"([\[*?])", r"[\1]", path)
 
 
-def column_list(table: Table) -> str:
-    return ", ".join(f'"{column.name}"' for column in table.columns)
+def column_value(column: Column, version: int, alias: str = "") -> str:
+    """A column of a file of some format version, which may be too old to have it."""
+    return f"NULL::{column.type}" if column.since > version else f'{alias}"{column.name}"'
+
+
+def column_list(table: Table, version: int) -> str:
+    return ", ".join(f'{column_value(column, version)} AS "{column.name}"' for column in table.columns)
 
 
 def no_rows(table: Table) -> str:

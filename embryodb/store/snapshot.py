@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.names import composed, find_name
 from embryodb.spec import FORMAT_VERSION, IMAGES, Key, Manifest, Part
 from embryodb.spec.manifest import PART_PATH, TABLE_NAME, key_of
-from embryodb.store.history import DAMAGE, in_full, snapshot_file
+from embryodb.store.history import DAMAGE, in_full, kept_commits, snapshot_file
 from embryodb.store.locks import hold
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Snapshot:
         self.manifest = manifest
         self.filesystem = filesystem  # None for a local atlas
         self._lease = lease
+        self.verified: set[str] = set()  # the paths whose checksums have been found right
 
     def close(self) -> None:
         if self._lease:
@@ -87,18 +89,28 @@ class Snapshot:
     ) -> list[Part]:
         """The parts of a table, or of `IMAGES`, that agree with all that is given."""
         if specimen is not None:
-            candidates = self._by_specimen.get((table, specimen), [])
+            candidates = self._by_specimen.get((table, self.specimen(specimen)), [])
         else:
             candidates = (
                 self.manifest["images"] if table == IMAGES else self.manifest["tables"].get(table, [])
             )
+        gene, target = gene and self.gene(gene), target and self.specimen(target)
         return [
             part
             for part in candidates
-            if (gene is None or part.get("gene", "").lower() == gene.lower())
+            if (gene is None or part.get("gene") == gene)
             and (target is None or part.get("target") == target)
             and (name is None or part.get("name") == name)
         ]
+
+    @cached_property
+    def _keys_by_id(self) -> dict[str, Key]:
+        return {part["id"]: key for key, part in self.by_key.items()}
+
+    def inputs_of(self, part: Part) -> list[Key]:
+        """The keys that a part was derived from, with those that were absent."""
+        present = [self._keys_by_id[source] for source in part.get("inputs", ())]
+        return present + list(map(Key._make, part.get("absent", ())))
 
     def read(
         self,
@@ -122,12 +134,22 @@ class Snapshot:
         return [part["specimen"] for part in self.parts("specimens")]
 
     @cached_property
-    def genes(self) -> dict[str, str]:
-        """The atlas's spelling of each gene, by its name in lower case."""
-        return {key.gene: part["gene"] for key, part in self.by_key.items() if key.gene}
+    def genes(self) -> list[str]:
+        return list(dict.fromkeys(key.gene for key in self.by_key if key.gene))
+
+    def gene(self, name: str) -> str:
+        """The gene that a name means: that of this spelling, else the only one that differs in letter case."""
+        return find_name(name, self.genes) or composed(name)
+
+    def specimen(self, name: str) -> str:
+        """The atlas's spelling of a specimen's name, whose accents may be composed or not; else the composed one."""
+        if name.isascii() or name in self.specimens:
+            return name
+        return next((other for other in self.specimens if composed(other) == composed(name)), composed(name))
 
     def require(self, specimen: str) -> str:
-        """The name, if the atlas has such a specimen."""
+        """The atlas's spelling of a specimen, which it must have."""
+        specimen = self.specimen(specimen)
         if Key("specimens", specimen) in self.by_key:
             return specimen
         close = difflib.get_close_matches(specimen, self.specimens, n=3)
@@ -174,6 +196,10 @@ def read_manifest(root: Path, commit: int | None = None) -> Manifest:
         return parse_manifest(
             lambda: json.loads(path.read_bytes()) if commit is None else in_full(root, commit), path
         )
+    if commit is None and any(kept_commits(root)):
+        raise EmbryoDBError(
+            f"{root} has lost its atlas.json. `embryodb restore` returns to the last sound snapshot."
+        )
     if commit is None:
         raise EmbryoDBError(f"{root} is not an atlas: it has no atlas.json. `embryodb import` makes one.")
     raise EmbryoDBError(f"{root} does not keep commit {commit}. `embryodb log` shows those that it keeps.")
@@ -204,6 +230,6 @@ def parse_manifest(load: Callable[[], Manifest], where: object) -> Manifest:
     except DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise EmbryoDBError(
-            f"{where} is damaged: {cause}. Restore it from the newest file in the atlas's snapshots folder."
+            f"{where} is damaged: {cause}. `embryodb restore` returns to the last sound snapshot."
         ) from error
     return manifest

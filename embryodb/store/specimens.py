@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Cells, Contacts, Lineage, Texts
 from embryodb.spec import TABLES, Key
+from embryodb.store.choices import choice
 from embryodb.store.curation import resolve_names
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.transaction import Transaction
@@ -46,7 +47,11 @@ def read_specimen(snapshot: Snapshot, specimen: str) -> Specimen:
 def write_specimen(
     transaction: Transaction, specimen: Specimen, *, inputs: Iterable[Key] = (), same_content: bool = False
 ) -> None:
+    """Write a specimen's row. A canonical one gets back what `annotate` said of it, even after it was retired."""
     name = specimen.specimen
+    if specimen.kind == "canonical" and transaction.stage != "annotate":
+        said = dict(choice(transaction.snapshot, name, "annotations") or {})
+        specimen = replace(specimen, own={**specimen.own, **said.pop("own", {})}, **said)
     if not name.strip() or len(name) > LONGEST_NAME or not name.isprintable():
         raise EmbryoDBError(
             f"{name[:50]!r} cannot name a specimen. Use 1 to {LONGEST_NAME} printable characters."
@@ -86,7 +91,7 @@ def write_lineage(
         "cell": lineage.cell,
         "frame": lineage.frame,
         "time": lineage.time,
-        **{axis: pa.array(lineage.position[:, index].astype(np.float32)) for index, axis in enumerate("xyz")},
+        **{axis: lineage.position[:, index].astype(np.float32) for index, axis in enumerate("xyz")},
         "volume": lineage.volume,
         "label": None if lineage.label is None else pa.array(lineage.label, mask=lineage.label == 0),
         "source_id": lineage.source_id,

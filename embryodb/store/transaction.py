@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import secrets
 import time
 from collections.abc import Iterable, Mapping
@@ -9,26 +10,32 @@ from contextlib import ExitStack, closing
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from embryodb import __version__
-from embryodb.core.errors import ConflictError, EmbryoDBError
-from embryodb.spec import IMAGES, Key, Manifest, Part
+from embryodb.core.errors import ConflictError, EmbryoDBError, listing
+from embryodb.core.names import gene_to_write, other_spellings
+from embryodb.spec import FORMAT_VERSION, IMAGES, Key, Manifest, Part
 from embryodb.spec.manifest import key_of
 from embryodb.store import publishing
-from embryodb.store.changes import steps_kept, warn_of_retired
-from embryodb.store.checking import broken_rules
-from embryodb.store.drafts import Drafts
+from embryodb.store.commit import Changes, Commit, Pending, is_given, steps_kept, warn_of_retired
 from embryodb.store.locks import commit_lock, hold, run_lock
-from embryodb.store.parquet import Rows
-from embryodb.store.pending import Commit, Pending
+from embryodb.store.parquet import Drafts, Rows, read_parts, same_rows
 from embryodb.store.snapshot import Snapshot, open_snapshot, read_manifest, with_parts
+from embryodb.store.validation import broken_rules
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# What these commands rewrite is still the work of the stage that made it.
+CORRECTIONS = ("annotate", "curate", "rename")
 
 
 @dataclass
-class Errand:
+class DeferredCommit:
     """A step of a study. Its transaction writes and checks files, and leaves the commit to the study."""
 
     digest: str  # which its parts record
@@ -37,7 +44,7 @@ class Errand:
     pending: Pending | None = None
 
 
-ERRAND: ContextVar[Errand | None] = ContextVar("errand", default=None)
+DEFERRED: ContextVar[DeferredCommit | None] = ContextVar("deferred", default=None)
 
 
 class Transaction:
@@ -59,14 +66,15 @@ class Transaction:
         self.root, self.stage, self.parameters, self.seed = root, stage, dict(parameters), seed
         self.run = secrets.token_hex(6)
         self.commit: Commit | None = (
-            None  # set on leaving the block, unless nothing changed or it is an errand
+            None  # set on leaving the block, unless nothing changed or it is deferred
         )
         self._script, self._create = script, create
         self._started, self._clock = datetime.now(UTC).replace(tzinfo=None), time.perf_counter()
-        self._errand = ERRAND.get()
-        self._drafts = Drafts(root, self.run, stage, self._errand.keeper if self._errand else None)
+        self._deferred = DEFERRED.get()
+        self._drafts = Drafts(root, self.run, stage, self._deferred.keeper if self._deferred else None)
         self._pending = Pending(root, self.run, stage, self._drafts)
         self._changes = self._pending.changes
+        self._digests: dict[Key, str] = {}
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
@@ -75,16 +83,21 @@ class Transaction:
         if not (self.root / "locks" / "commit").exists():
             read_manifest(self.root)  # refuse what is no atlas before writing a lock into it
         with commit_lock(self.root):
+            publishing.read_head(self.root)
             self.snapshot = self._held.enter_context(closing(open_snapshot(self.root)))
             self._claim(self.run)
-        self._genes = dict(self.snapshot.genes)
+        if self.snapshot.manifest["version"] < FORMAT_VERSION and self.stage != "undo":
+            with ExitStack() as on_error:
+                on_error.push(self)
+                self._migrate()
+                on_error.pop_all()
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         try:
             with self._held, ExitStack() as unless_finished:
                 unless_finished.callback(self._pending.discard)
-                if kind is None and self.changed:
+                if kind is None and self._keep_unchanged():
                     self._finish()
                     unless_finished.pop_all()
         finally:
@@ -93,15 +106,51 @@ class Transaction:
                 publishing.discard_if_empty(self.root, keep_folder=self._had_folder)
 
     def gene(self, name: str) -> str:
-        """The atlas's spelling of a gene."""
-        return self._genes.setdefault(name.lower(), name)
+        """The spelling under which a gene is written."""
+        known = [*self.snapshot.genes, *self._changes.genes]
+        if (gene := gene_to_write(name, known)) not in known:
+            self._changes.genes.append(gene)
+            if others := other_spellings(gene, known):
+                logging.getLogger("embryodb").warning(
+                    "%s and %s differ only in letter case, and are taken as two genes. If they are one, "
+                    "`undo` and use one spelling.",
+                    gene,
+                    listing(others),
+                )
+        return gene
+
+    def is_current(self, key: Key, inputs: Iterable[Key], options: Mapping[str, object]) -> bool:
+        """Whether a part was made from these inputs and options, so that its stage can skip the work.
+
+        If not, the stage goes on to `put` it, and it records their digest.
+
+        Args:
+            key: A part that the work writes.
+            inputs: All that the result depends on.
+            options: Values that JSON can hold. A `Path` stands for its content.
+        """
+        ids = sorted({part["id"] for source in inputs if (part := self._written(source))})
+        text = json.dumps([__version__, ids, options], sort_keys=True, default=_content)
+        key = self._spelt(key)
+        digest = self._digests[key] = hashlib.sha256(text.encode()).hexdigest()[:16]
+        if (old := self.snapshot.by_key.get(key)) is None or old.get("digest") != digest:
+            return False
+        # A study must find its step done, though another command did it.
+        if (steps := self._steps(key, old.get("steps", {}))) != old.get("steps", {}):
+            self._changes.parts[key] = {**old, "steps": steps}
+        return True
+
+    def read(self, key: Key) -> "pa.Table":
+        """The rows of exactly this key as the run has left them so far; none if there is no such part."""
+        part = self._written(key)
+        return read_parts(self.snapshot, key.table, [part] if part else [], None)
 
     def put(
         self,
         table: str,
         rows: Rows,
         *,
-        specimen: str,
+        specimen: str | None = None,
         gene: str | None = None,
         target: str | None = None,
         name: str | None = None,
@@ -116,12 +165,18 @@ class Transaction:
                 when one of them is replaced, dropped or, if absent now, added.
             same_content: The change matters to no stage, so what was derived from the old part stays.
         """
-        key = Key(table, specimen, gene and self.gene(gene), target, name)
+        key = self._spelt(Key(table, specimen, gene and self.gene(gene), target, name))
         part = self._drafts.table(key, rows)
-        if same_content and (old := self.snapshot.by_key.get(key.folded())):
+        if same_content and (old := self.snapshot.by_key.get(key)):
             part = {**old, **part, "id": old["id"], "stage": old["stage"]}
             part.pop("first_row", None)
-        self._stage(key.folded(), part, inputs)
+            inputs = self.snapshot.inputs_of(old)
+        self._stage(key, part, inputs)
+
+    def amend(self, key: Key, rows: Rows) -> None:
+        """Give a part other rows of the same meaning. It keeps its inputs, and what was derived from it stays."""
+        table, specimen, gene, target, name = key
+        self.put(table, rows, specimen=specimen, gene=gene, target=target, name=name, same_content=True)
 
     def workspace(self, purpose: str) -> Path:
         """A folder for long work. If the run is cut short, the next one with this purpose finds it as it was."""
@@ -143,7 +198,7 @@ class Transaction:
         inputs: Iterable[Key] = (),
     ) -> Part:
         """Move a finished group (a `Path`, in a workspace) into the atlas, or link to one elsewhere (a `str`)."""
-        key = Key(IMAGES, specimen, None, target, name)
+        key = self._spelt(Key(IMAGES, specimen, None, target, name))
         part = self._drafts.image(key, group)
         if attributes:
             part["attributes"] = dict(attributes)
@@ -152,17 +207,26 @@ class Transaction:
 
     def drop(self, table: str, specimen: str | None = None, **key: str | None) -> None:
         """Drop the parts that `snapshot.parts` gives for these arguments, unless this run wrote them anew."""
+        gene = key.pop("gene", None)
         for part in self.snapshot.parts(table, specimen, **key):
-            self._changes.parts.setdefault(key_of(table, part), None)
+            if gene is None or part.get("gene") == gene_to_write(gene, self.snapshot.genes):
+                self._changes.parts.setdefault(key_of(table, part), None)
+
+    def delete(self, key: Key) -> None:
+        """Drop the part with exactly this key, even if this run wrote it."""
+        self._changes.inputs.pop(key := self._spelt(key), None)
+        self._changes.parts.pop(key, None)
+        if key in self.snapshot.by_key:
+            self._changes.parts[key] = None
 
     def clear(self, specimen: str) -> None:
-        """Drop all of a specimen but its curation and what this run writes."""
-        self._changes.cleared.add(specimen)
+        """Drop all of a specimen but its curation, its choices and what this run writes."""
+        self._changes.cleared.add(specimen := self.snapshot.specimen(specimen))
         self._changes.guarded.add(Key("specimens", specimen))
 
     def guard(self, keys: Iterable[Key]) -> None:
         """Commit only if these parts, or their absence, are still as `snapshot` has them."""
-        self._changes.guarded.update(key.folded() for key in keys)
+        self._changes.guarded.update(map(self._spelt, keys))
 
     def pack(self, table: str, parts: list[Part]) -> None:
         """Move parts of one schema into one file."""
@@ -181,7 +245,29 @@ class Transaction:
     def staged(self) -> Snapshot:
         """The atlas as it would be if this run committed now."""
         parts, _ = self._pending.apply(self.snapshot)
-        return Snapshot(str(self.root), with_parts(self.snapshot.manifest, parts))
+        staged = Snapshot(str(self.root), with_parts(self.snapshot.manifest, parts))
+        staged.verified = self.snapshot.verified
+        return staged
+
+    def _written(self, key: Key) -> Part | None:
+        return self._changes.parts.get(key := self._spelt(key), self.snapshot.by_key.get(key))
+
+    def _spelt(self, key: Key) -> Key:
+        """With its names as the atlas spells them."""
+        table, specimen, gene, target, name = key
+        gene = gene and gene_to_write(gene, [*self.snapshot.genes, *self._changes.genes])
+        spelling = self.snapshot.specimen
+        return Key(table, specimen and spelling(specimen), gene, target and spelling(target), name)
+
+    def _migrate(self) -> None:
+        """Show the stage an atlas of the current format. It is stored with the stage's own changes, if any."""
+        from embryodb.store.migration import migrate
+
+        deferred, self._deferred = self._deferred, None
+        migrated = migrate(self)
+        self._deferred, self._pending.migrated = deferred, migrated
+        self._pending.changes = self._changes = Changes()
+        self.snapshot = Snapshot(str(self.root), migrated)
 
     def _claim(self, name: str) -> None:
         path = run_lock(self.root, name)
@@ -191,22 +277,39 @@ class Transaction:
         self._held.callback(path.unlink, missing_ok=True)
 
     def _stage(self, key: Key, part: Part, inputs: Iterable[Key]) -> None:
-        steps = steps_kept(self.snapshot.by_key.get(key), self.stage)
-        if self._errand:
-            steps |= {self.stage: self._errand.digest, **self._errand.marks.get(key.table, {})}
-        if steps:
+        old = self.snapshot.by_key.get(key)
+        if steps := self._steps(key, part.get("steps") or steps_kept(old, self.stage)):
             part["steps"] = steps
+        if key in self._digests:
+            part["digest"] = self._digests[key]
+        if old and self.stage in CORRECTIONS and not is_given(key):
+            part["stage"] = old["stage"]
         self._changes.parts[key] = part
-        self._changes.inputs[key] = list(dict.fromkeys(source.folded() for source in inputs))
-        self.guard([*self._changes.inputs[key], Key("specimens", key.specimen), Key("nuclei", key.specimen)])
+        self._changes.inputs[key] = list(dict.fromkeys(map(self._spelt, inputs)))
+        self._changes.guarded.update(self._changes.inputs[key])
+        self.guard([Key("specimens", key.specimen), Key("nuclei", key.specimen)])
+
+    def _steps(self, key: Key, earlier: dict[str, str]) -> dict[str, str]:
+        if not self._deferred:
+            return earlier
+        return earlier | {self.stage: self._deferred.digest, **self._deferred.marks.get(key.table, {})}
+
+    def _keep_unchanged(self) -> bool:
+        """Tells whether any change is left."""
+        written = dict(self._changes.parts)
+        self._changes.keep_unchanged(self.snapshot.by_key, self.stage, partial(same_rows, self.snapshot))
+        self._drafts.forget(
+            written[key] for key in written if self._changes.parts.get(key) is not written[key]
+        )
+        return self.changed
 
     def _finish(self) -> None:
         self._check_rules()
         self._changes.note(self.snapshot.by_key)
         self._pending.base, self._pending.record = self.snapshot.manifest["commit"], self._record()
-        if self._errand:
+        if self._deferred:
             self._drafts.sync_folders()
-            self._errand.pending = self._pending
+            self._deferred.pending = self._pending
         else:
             self.commit = self._pending.commit(self._script)
             warn_of_retired(self.commit.rerun)
@@ -228,7 +331,9 @@ class Transaction:
         return {
             "run": self.run,
             "stage": self.stage,
-            "parameters": json.dumps(self.parameters, default=str, ensure_ascii=False),
+            "parameters": json.dumps(self.parameters, default=str, ensure_ascii=False)
+            .encode(errors="replace")
+            .decode(),
             "seed": self.seed,
             "version": __version__,
             "inputs": sorted(before[key]["id"] for key in sources if key in before),
@@ -238,3 +343,10 @@ class Transaction:
                 {key.specimen for key in self._changes.parts if key.specimen} | self._changes.cleared
             ),
         }
+
+
+def _content(value: object) -> str:
+    if isinstance(value, Path) and value.is_file():
+        with value.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return str(value)

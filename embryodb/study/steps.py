@@ -11,9 +11,9 @@ from embryodb.atlas import transaction
 from embryodb.commands.import_.command import commit_samples
 from embryodb.core.errors import EmbryoDBError
 from embryodb.spec import Key, Part
-from embryodb.store.pending import Pending
+from embryodb.store.commit import Pending
 from embryodb.store.snapshot import Snapshot
-from embryodb.store.transaction import ERRAND, Errand
+from embryodb.store.transaction import DEFERRED, DeferredCommit
 from embryodb.study.checksums import given_options
 
 
@@ -45,13 +45,13 @@ class Outcome:
 
 def perform(atlas: Path, step: Step, digest: str, keeper: str) -> Outcome:
     """This is what runs on a cluster's workers."""
-    token = ERRAND.set(errand := Errand(digest, keeper, {step.output.table: step.marks}))
+    token = DEFERRED.set(deferred := DeferredCommit(digest, keeper, {step.output.table: step.marks}))
     try:
-        return Outcome(str(_call(atlas, step)), True, errand.pending)
+        return Outcome(str(_call(atlas, step)), True, deferred.pending)
     except Exception as error:  # whatever one specimen does, the others go on
         return failure(error)
     finally:
-        ERRAND.reset(token)
+        DEFERRED.reset(token)
 
 
 def failure(error: BaseException) -> Outcome:

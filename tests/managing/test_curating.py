@@ -63,7 +63,7 @@ def test_curation_outlives_its_specimen_and_is_reported_when_it_no_longer_resolv
 
 
 def test_states(toy_atlas, curate):
-    curate("states", "id,cell,gene,time,state\n11,,Pax6,,ON\n,Aa,pax6,1.5h,off\n,B,g,,1")
+    curate("states", "id,cell,gene,time,state\n11,,Pax6,,ON\n,Aa,PAX6,1.5h,off\n,B,g,,1")
     assert rows(toy_atlas, "SELECT * EXCLUDE specimen FROM curated_states ORDER BY ALL") == [
         ("Pax6", "11", None, None, 1),
         ("Pax6", None, "Aa", 90, 0),

@@ -3,6 +3,7 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import zarr
 
 import embryodb
 from embryodb import EmbryoDBError
@@ -104,8 +105,7 @@ def test_gc_spares_links_and_what_is_not_the_atlas_own(toy_atlas, tmp_path):
         run.put_image(str(inside), specimen="a", name="image")
         run.put_image(str(outside), specimen="b", name="image")
         work = run.workspace("labels")
-        (work / "group").mkdir()
-        (work / "group" / "zarr.json").write_text("{}")
+        zarr.create_group(work / "group", attributes={"ome": {"multiscales": []}})
         embryodb.gc(toy_atlas, keep=0)
         stored = run.put_image(work / "group", specimen="b", name="labels")
         embryodb.gc(toy_atlas, keep=0)

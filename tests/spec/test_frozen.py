@@ -11,6 +11,7 @@ import pytest
 import embryodb
 from embryodb.query.catalog import Catalog
 from embryodb.spec.generate import generated
+from tests.spec.cases import gathered
 from tests.toys import FROZEN, add, assert_valid, rows
 
 # Arguments that mean something in the frozen atlas, by the macros' parameter names.
@@ -61,7 +62,7 @@ def questions(atlas):
     for name in re.findall(r"VIEW (\w+)", script):
         yield name, None
     for name, parameters in macros.items():
-        values = ARGUMENTS | OTHERWISE.get(name, {})
+        values = ARGUMENTS | OTHERWISE.get(name, {}) | dict(gathered("ARGUMENTS")).get(name, {})
         yield (
             name,
             {parameter: values[parameter] for parameter in parameters.split(", ") if ":=" not in parameter},

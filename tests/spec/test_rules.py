@@ -1,17 +1,14 @@
 """Every rule holds in a valid atlas, and has a case that breaks it."""
 
-import functools
-import operator
 import shutil
 
 import duckdb
-import pyarrow.compute as pc
 import pytest
 
 import embryodb
 from embryodb.spec import TABLES
 from embryodb.spec.rules import rules_of
-from embryodb.store import screening
+from tests.spec.cases import gathered
 from tests.toys import FROZEN
 
 LIVE = "specimen = 'live0'"
@@ -40,6 +37,10 @@ OWN = {
     "cells.fate": ["UPDATE cells SET fate = 'end'", "UPDATE cells SET fate = 'division'"],
     "cells.lifetime": [f"DELETE FROM nuclei WHERE {LIVE} AND frame = 0"],
     "nuclei.one_per_frame": [f"UPDATE nuclei SET frame = 0 WHERE {LIVE} AND cell = 1"],
+    "nuclei.positions": [
+        "UPDATE nuclei SET z = NULL",
+        f"UPDATE nuclei SET x = NULL, y = NULL, z = NULL WHERE {LIVE} AND cell = 0",
+    ],
     "nuclei.unique_source_id": ["UPDATE nuclei SET source_id = 'a' WHERE source_id = 'b'"],
     "nuclei.unique_label": ["UPDATE nuclei SET label = 1 WHERE label = 2"],
     "contacts.ordered": ["UPDATE contacts SET cell_a = cell_b"],
@@ -99,7 +100,7 @@ def breakages(table, rule):
     for reference in table.references:
         if rule.name == f"{reference.columns[-1]}_exists":
             return each([(reference.columns[-1], "'-77'")])
-    return OWN[f"{table.name}.{rule.name}"]
+    return (OWN | dict(gathered("BREAKS")))[f"{table.name}.{rule.name}"]
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +109,8 @@ def tables(tmp_path_factory):
     snapshot, connection = embryodb.open(folder).snapshot, duckdb.connect()
     for name in TABLES:
         connection.from_arrow(snapshot.read(name)).create(name)
+    for insert in gathered("ROWS"):
+        connection.execute(insert)
     return connection
 
 
@@ -122,32 +125,3 @@ def test_each_rule_holds_and_can_be_broken(tables, table):
             found = tables.begin().execute(change).execute(rule.sql).fetchall()
             tables.rollback()
             assert found, f"{rule.name} misses: {change}"
-
-
-@pytest.mark.parametrize("name", ["nuclei", "cells", "features", "matches", "expression_values", "contacts"])
-def test_screening_passes_sound_parts_and_no_broken_one(tables, v1, monkeypatch, name):
-    table, snapshot = TABLES[name], embryodb.open(v1).snapshot
-    general = [
-        r for r in rules_of(table) if r.distinct or r.reference or r.name in ("required", "finite", "range")
-    ]
-
-    def passed():
-        """The rules that the screen passes in every part, as `tables` has it now."""
-        stored = tables.table(name).to_arrow_table()
-
-        def read_part(_, part, columns):
-            own = [pc.field(column) == part[column] for column in table.split]
-            return stored.filter(functools.reduce(operator.and_, own)).select(columns)
-
-        monkeypatch.setattr(screening, "read_part", read_part)
-        return set.intersection(
-            *(set(screening._kept(snapshot, table, part)) for part in snapshot.parts(name))
-        )
-
-    assert {"required", "range", "key"} <= passed()
-    for rule in general:
-        for change in breakages(table, rule):
-            if not any(f'SET "{column}"' in change for column in table.split):  # `manifest.split` finds those
-                tables.begin().execute(change)
-                assert rule.name not in passed(), change
-                tables.rollback()

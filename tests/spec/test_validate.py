@@ -8,7 +8,6 @@ import embryodb
 from embryodb import EmbryoDBError
 from embryodb.cli import main
 from embryodb.spec.manifest import MANIFEST_RULES
-from embryodb.store import screening
 from embryodb.store.parquet import write_file
 
 
@@ -65,14 +64,6 @@ def test_damage_to_the_manifest_or_a_file(toy_atlas, rule, damage):
         assert broken <= {f"manifest.{rule}", "manifest.checksum"}
 
 
-def test_a_screened_part_is_reported_as_any_other(toy_atlas, monkeypatch):
-    (vandal := Vandal(toy_atlas)).set("nuclei", "nucleus", pa.array([7] * 12), index=1)
-    vandal.set("nuclei", "time", pa.array([0.0] * 12))
-    unscreened = str(vandal.validate())
-    monkeypatch.setattr(screening, "LEAST_ROWS", 0)
-    assert str(vandal.validate()) == unscreened and "breaks 2 rules" in unscreened
-
-
 def test_every_broken_rule_is_listed_with_its_rows_in_one_pass(toy_atlas, capsys):
     vandal = Vandal(toy_atlas)
     vandal.set("cells", "parent", pa.array([4, 0, 1, 1, 1, 0, 77], pa.int32()), index=1)
@@ -95,7 +86,7 @@ def test_every_broken_rule_is_listed_with_its_rows_in_one_pass(toy_atlas, capsys
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda v: v.manifest.update(version=2, tables=None), "format version 2, which is newer .* Upgrade"),
+        (lambda v: v.manifest.update(version=3, tables=None), "format version 3, which is newer .* Upgrade"),
         (lambda v: v.manifest.pop("tables"), "damaged: it lacks 'tables'"),
         (lambda v: v.part("cells").update(path="../../x.parquet"), "not in the atlas's own folders"),
         (lambda v: v.part("cells").update(path="/tables/cells/x.parquet"), "not in the atlas's own folders"),

@@ -111,7 +111,7 @@ def test_retirement_is_transitive_and_names_the_stages(toy_atlas):
     with transaction(toy_atlas, "register", {}) as run:
         put_match(run, "c", "b", [Key("matches", "a", target="b")])
         put_match(run, "b", "c")
-    assert add(toy_atlas, "a").rerun == ["pool", "register"]
+    assert add(toy_atlas, "a", toy(y=1)).rerun == ["pool", "register"]
     assert rows(toy_atlas, "SELECT specimen, target FROM matches") == [("b", "c")]
     assert_valid(toy_atlas)
 
@@ -126,7 +126,7 @@ def test_an_input_that_was_absent_retires_by_coming(toy_atlas):
 
 
 @pytest.mark.parametrize(
-    "meanwhile", [lambda atlas: add(atlas, "b"), lambda atlas: embryodb.remove(atlas, "a")]
+    "meanwhile", [lambda atlas: add(atlas, "b", toy(y=1)), lambda atlas: embryodb.remove(atlas, "a")]
 )
 def test_a_run_whose_inputs_changed_gets_a_conflict(toy_atlas, meanwhile):
     with (
@@ -174,16 +174,20 @@ def test_runs_record_provenance(toy_atlas):
     assert inputs == [embryodb.open(toy_atlas).snapshot.parts("cells", "b")[0]["id"]]
 
 
-def test_a_gene_keeps_its_first_spelling(toy_atlas):
-    for specimen, gene in (("a", "Pax6"), ("b", "PAX6"), ("a", "pax6")):
+def test_an_exact_spelling_of_a_gene_wins_and_capitals_say_nothing(toy_atlas):
+    given = [("a", "pha-4"), ("b", "PHA-4"), ("a", "dl"), ("a", "Dl"), ("a", "H"), ("b", "h")]
+    for value, (specimen, gene) in enumerate(given):
         with transaction(toy_atlas, "import", {}) as run:
-            run.put(
-                "expression_values",
-                {"nucleus": [10], "value": [1.0], "score": [1.0]},
-                specimen=specimen,
-                gene=gene,
-            )
-    assert rows(toy_atlas, "SELECT gene, count(*) FROM expression_values GROUP BY ALL") == [("Pax6", 2)]
+            columns = {"nucleus": [10], "value": [value], "score": [1.0]}
+            run.put("expression_values", columns, specimen=specimen, gene=gene)
+    snapshot = embryodb.open(toy_atlas).snapshot
+    assert snapshot.genes == ["pha-4", "dl", "Dl", "H", "h"]
+    for gene, values in {"dl": [2], "Dl": [3], "Pha-4": [0], "other": []}.items():
+        assert snapshot.read("expression_values", "a", gene=gene)["value"].to_pylist() == values
+        found = rows(toy_atlas, "SELECT value FROM _stored_expression_values('a', ?)", gene)
+        assert found == [(value,) for value in values]
+    with pytest.raises(EmbryoDBError, match="could mean 'Dl' or 'dl'"):
+        snapshot.gene("DL")
 
 
 def test_features_keep_each_specimens_own_columns_and_types(toy_atlas):

@@ -3,7 +3,7 @@ import pytest
 import embryodb
 from embryodb.store import history
 from embryodb.store.snapshot import read_manifest
-from tests.toys import add, assert_valid
+from tests.toys import add, assert_valid, toy
 
 
 @pytest.fixture
@@ -12,7 +12,8 @@ def grown(tmp_path, monkeypatch):
     monkeypatch.setattr(history, "ABRIDGED_FROM", 0)
     atlas, manifests = tmp_path / "x", {}
     for change in (
-        *(lambda name=name: add(atlas, name) for name in "abcb"),
+        *(lambda name=name: add(atlas, name) for name in "abc"),
+        lambda: add(atlas, "b", toy(y=1)),
         lambda: embryodb.remove(atlas, "a"),
         lambda: embryodb.compact(atlas),
         lambda: embryodb.undo(atlas, to=3),

@@ -269,8 +269,8 @@ def test_a_killed_run_resumes(finished, study):
 SABOTAGE = """
 import os, signal
 from embryodb.segmentation.tiles import Tiling
-from embryodb.store.drafts import Drafts
-from embryodb.store.pending import Pending
+from embryodb.store.parquet import Drafts
+from embryodb.store.commit import Pending
 
 def dying(call, mark):
     def wrapper(*arguments):

@@ -1,7 +1,7 @@
 -- The cells in which any of a list of genes is on. `probability` is that all are, taking genes to be independent.
 CREATE OR REPLACE TEMP MACRO coexpression(specimen, genes, time) AS TABLE
 WITH wanted AS MATERIALIZED (
-    SELECT lower(_gene) AS _gene, _gene_fault(specimen, _gene) AS fault
+    SELECT _spelling(_gene) AS _gene, _gene_fault(specimen, _gene) AS fault
     FROM (SELECT unnest(try_cast(genes AS VARCHAR[])) AS _gene)
     UNION ALL SELECT NULL, 'Give coexpression a list of genes, such as [''pax6'', ''otx''].'
     WHERE coalesce(len(try_cast(genes AS VARCHAR[])), 0) = 0
@@ -12,7 +12,7 @@ FROM (
         list(s.gene ORDER BY s.gene) FILTER (s.state = 1) AS genes_on, min(s.state) = 1 AS all_on,
         product(s.probability) AS probability
     FROM now n JOIN spans s ON s.cell = n.cell AND n.frame BETWEEN s.first_frame AND s.last_frame
-    WHERE lower(s.gene) IN (SELECT _gene FROM wanted)
+    WHERE s.gene IN (SELECT _gene FROM wanted)
     GROUP BY ALL HAVING max(s.state) = 1
     UNION ALL BY NAME FROM _refuse('wanted')
 ) found ORDER BY found.cell OFFSET 0;

@@ -3,7 +3,7 @@
 CREATE OR REPLACE TEMP MACRO expression_variance(specimen, gene, time, founders := NULL, measure := NULL) AS TABLE
 WITH given AS (
     SELECT specimen::VARCHAR AS _specimen, gene::VARCHAR AS _gene, _gene_fault(specimen, gene) AS _no_states,
-        getvariable('_files_expression_values')[md5(specimen) || md5(lower(gene))] IS NULL AS _no_values,
+        getvariable('_files_expression_values')[md5(specimen) || md5(_spelling(gene))] IS NULL AS _no_values,
         coalesce(lower(measure::VARCHAR), if(_no_states IS NULL OR _no_values, 'probability', 'score')) AS _measure
 ), asked AS (
     SELECT *, CASE

@@ -56,4 +56,19 @@ CURATED_STATES = Table(
     rules=(_keyed("curated_states"),),
 )
 
-TABLES = (CURATED_NAMES, CURATED_LINKS, CURATED_STATES)
+CHOICES = Table(
+    "choices",
+    "Specimens' roles, and options that commands remember. A part holds one option, which is its `name`.",
+    "choice",
+    (
+        SPECIMEN,
+        Column("target", "VARCHAR", "The specimen for which it holds; null for all.", nullable=True),
+        Column("option", "VARCHAR", "`role`, or the name of a command's option."),
+        Column("value", "VARCHAR", "As JSON. A role is `member`, `compared` or `control`."),
+    ),
+    key=("specimen", "target", "option"),
+    split=("specimen", "target"),
+    rules=(Rule("json", "A value is JSON.", "FROM choices WHERE NOT json_valid(value)"),),
+)
+
+TABLES = (CURATED_NAMES, CURATED_LINKS, CURATED_STATES, CHOICES)

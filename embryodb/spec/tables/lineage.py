@@ -159,7 +159,10 @@ NUCLEI = Table(
         CELL,
         FRAME,
         TIME,
-        *(Column(axis, "FLOAT", "Position.", "µm") for axis in "xyz"),
+        *(
+            Column(axis, "FLOAT", "Position; null in a lineage without positions.", "µm", nullable=True)
+            for axis in "xyz"
+        ),
         Column(
             "volume",
             "FLOAT",
@@ -187,6 +190,12 @@ NUCLEI = Table(
             "A cell has one nucleus in a frame. The rows are sorted, so a second would follow the first.",
             """SELECT specimen, cell, frame FROM nuclei
             QUALIFY frame = lag(frame) OVER () AND cell = lag(cell) OVER () AND specimen = lag(specimen) OVER ()""",
+        ),
+        Rule(
+            "positions",
+            "A specimen has all of its positions, or none.",
+            """SELECT specimen, count(*) AS nuclei, least(count(x), count(y), count(z)) AS placed FROM nuclei
+            GROUP BY ALL HAVING count(x) + count(y) + count(z) NOT IN (0, 3 * count(*))""",
         ),
         unique("unique_source_id", "nuclei", "specimen", "source_id"),
         unique("unique_label", "nuclei", "specimen", "frame", "label"),

@@ -1,0 +1,83 @@
+"""From format version 1 to version 2. Reading needs none: the first command that writes stores it."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from embryodb.core.errors import EmbryoDBError
+from embryodb.spec import FORMAT_VERSION, TABLES, Key, Manifest
+from embryodb.store.choices import Choices, choice_key, remember
+from embryodb.store.parquet import read_part
+from embryodb.store.snapshot import Snapshot, with_parts
+from embryodb.store.transaction import Transaction
+
+_POOL_DEFAULTS = {"time": "divisions", "temperature": None, "q10": None, "mirror": True}
+
+
+def migrate(run: Transaction) -> Manifest:
+    """The run's snapshot in the current format. No result is retired, and damaged files are left as they are."""
+    old = run.snapshot
+    for key in old.by_key:
+        if key.table in TABLES and any(column.since > 1 for column in TABLES[key.table].columns):
+            with suppress(EmbryoDBError):
+                run.amend(key, run.read(key))
+    for key, value in choices_in_runs(old).items():
+        remember(run, str(key.specimen), str(key.name), value, key.target)
+    staged = run.staged
+    genes = {gene.lower(): gene for gene in old.genes}  # version 1 has the genes of absent keys in lower case
+    parts = dict(staged.by_key)
+    for key, part in parts.items():
+        if absent := [Key._make(name) for name in part.get("absent", ())]:
+            respelt = [one._replace(gene=genes.get(one.gene or "", one.gene)) for one in absent]
+            parts[key] = {**part, "absent": list(map(list, respelt))}
+    return {**with_parts(staged.manifest, parts), "version": FORMAT_VERSION}
+
+
+def readable_runs(snapshot: Snapshot) -> list[dict[str, Any]]:
+    """The rows of `runs` in the order of their commits, without those of damaged files."""
+    runs = []
+    for part in snapshot.parts("runs"):
+        with suppress(EmbryoDBError):
+            runs += read_part(snapshot, part).to_pylist()
+    return sorted(runs, key=lambda run: run["commit"])
+
+
+def choices_in_runs(snapshot: Snapshot) -> Choices:
+    """The choices that the commands of a version 1 atlas would have stored."""
+    after: dict[int, tuple[Choices, int | None]] = {}  # by commit, with the commit that `undo` returns to
+    said: Choices = {}
+    previous = None
+    for run in readable_runs(snapshot):
+        options = json.loads(run["parameters"])
+        if run["stage"] == "undo":
+            said, previous = after.get(previous if options.get("to") is None else options["to"], ({}, None))  # type: ignore[arg-type]
+        else:
+            said, previous = _after_run(said, run["stage"], options, run["specimens"]), run["commit"] - 1
+        after[run["commit"]] = said, previous
+    with suppress(EmbryoDBError):
+        for row in snapshot.read("members").to_pylist():
+            role = "member" if row["averaged"] else "compared"
+            said = said | {choice_key(row["specimen"], "role", row["target"]): role}
+    return {key: value for key, value in said.items() if value is not None}
+
+
+def _after_run(said: Choices, stage: str, options: dict[str, Any], specimens: list[str]) -> Choices:
+    said = dict(said)
+    if stage == "pool" and (name := options.get("name")):
+        said |= {choice_key(one, "role", name): "member" for one in options.get("specimens", ())}
+        said |= {choice_key(one, "role", name): "compared" for one in options.get("compare", ())}
+        for option, default in _POOL_DEFAULTS.items():
+            said[choice_key(name, option)] = None if options.get(option) == default else options.get(option)
+    elif stage == "register" and options.get("mirror") in ("yes", "no"):
+        said |= {choice_key(one, "mirror", options["to"]): options["mirror"] for one in specimens}
+    elif stage == "express":
+        said |= {choice_key(one, "role"): "control" for one in options.get("control", ())}
+    elif stage == "annotate":
+        for option in options.keys() & {"voxel_size", "frame_minutes", "start_time"}:
+            said |= {choice_key(one, option): options[option] for one in specimens}
+    elif stage == "remove":
+        said = {key: value for key, value in said.items() if key.specimen not in specimens}
+    elif stage == "import":
+        calibration = ("voxel_size", "frame_minutes", "start_time")
+        said = {k: v for k, v in said.items() if k.specimen not in specimens or k.name not in calibration}
+    return said
