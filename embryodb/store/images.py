@@ -6,6 +6,7 @@ that pixels are never written twice, and are preferred. So are masks that have n
 """
 
 import logging
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -50,7 +51,7 @@ def stored_levels(
     """A group's levels from the finest, in the units of the tables; none if there is no such group."""
     from zarr.storage import FsspecStore, LocalStore
 
-    from embryodb.formats.images.ome_zarr import open_levels
+    from embryodb.formats.images.ome_zarr import Served, open_levels
     from embryodb.store.zarr_writer import Complete
 
     about, said = read_specimen(snapshot, specimen), attributes_of(snapshot, specimen)
@@ -72,11 +73,10 @@ def stored_levels(
                 f"{url} has changed its shape since it was linked. Import it again with --replace."
             )
     elif snapshot.filesystem:
-        levels = open_levels(
-            url, store=Complete(FsspecStore.from_mapper(snapshot.filesystem.get_mapper(url), read_only=True))
-        )
+        remote = FsspecStore.from_mapper(snapshot.filesystem.get_mapper(url), read_only=True)
+        levels = open_levels(url, store=Complete(Served(remote)), version=3)
     else:
-        levels = open_levels(Path(url), store=Complete(LocalStore(url, read_only=True)))
+        levels = open_levels(Path(url), store=Complete(LocalStore(url, read_only=True)), version=3)
     frames = snapshot.read("frames", specimen)
     times = frame_times(frames["frame"].to_numpy(), frames["time"].to_numpy(), levels[0].shape[0])
     size = None if target else about.voxel_size
@@ -176,3 +176,25 @@ def put_masks(
         transaction.put_image(
             folder / name, specimen=specimen, name=name, attributes=attributes, inputs=inputs
         )
+
+
+def restate_calibrations(transaction: Transaction, specimen: str) -> None:
+    """Give a specimen's stored groups the voxel size and times that it has now, for other programs to read.
+
+    Earlier snapshots keep their groups, so each gets a twin whose files are hard links.
+    """
+    from embryodb.store.zarr_writer import restate_calibration
+
+    snapshot = transaction.staged
+    for name in ("image", "nuclei", "cells"):
+        if "path" not in (part := snapshot.by_key.get(image_key(specimen, name), {})):
+            continue
+        with staging(transaction, specimen, purpose=transaction.run) as folder:
+            try:
+                shutil.copytree(snapshot.locate(part), folder / name, copy_function=os.link)
+            except OSError:  # the file system has no hard links
+                shutil.copytree(snapshot.locate(part), folder / name, dirs_exist_ok=True)
+            restate_calibration(folder / name, stored_image(snapshot, specimen, name))
+            transaction.put_image(
+                folder / name, specimen=specimen, name=name, attributes=part.get("attributes")
+            )

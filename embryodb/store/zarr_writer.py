@@ -80,7 +80,7 @@ def write_ome_zarr(folder: Path, image: Image, *, labels: bool = False) -> None:
             sync(folder / str(number) / key)
 
     in_threads(write_block, product(range(image.shape[0]), range(image.shape[1]), image.boxes()), "Writing")
-    _write_metadata(folder, image, levels, labels=labels)
+    _write_metadata(folder, image, [level.factor for level in levels], labels=labels)
     for leftover in folder.rglob("*.partial"):  # of a run that was killed
         leftover.unlink()
 
@@ -144,7 +144,7 @@ def _averaged(pixels: np.ndarray, step: np.ndarray) -> np.ndarray:
     return ((total + count // 2) >> (count.bit_length() - 1) if whole else total / count).astype(pixels.dtype)
 
 
-def _write_metadata(folder: Path, image: Image, levels: list[Level], *, labels: bool) -> None:
+def _write_metadata(folder: Path, image: Image, factors: list[np.ndarray], *, labels: bool) -> None:
     units = ["minute" if image.timed else None, None, *(size and "micrometer" for size in image.voxel_size)]
     axes = [
         {"name": name, "type": kind} | ({"unit": unit} if unit else {})
@@ -153,11 +153,11 @@ def _write_metadata(folder: Path, image: Image, levels: list[Level], *, labels: 
     size = np.array([size or 1.0 for size in image.voxel_size])
     interval = image.times[-1] / (len(image.times) - 1) if len(image.times) > 1 else 1.0
     datasets = []
-    for number, level in enumerate(levels):
+    for number, factor in enumerate(factors):
         # An average lies at the centre of the voxels that it spans, a sample on the first of them.
-        origin = np.array(image.origin) + (0 if labels else (level.factor - 1) / 2 * size)
+        origin = np.array(image.origin) + (0 if labels else (factor - 1) / 2 * size)
         transforms = [
-            {"type": "scale", "scale": [interval, 1.0, *(size * level.factor).tolist()]},
+            {"type": "scale", "scale": [interval, 1.0, *(size * factor).tolist()]},
             {"type": "translation", "translation": [0.0, 0.0, *origin.tolist()]},
         ]
         datasets.append({"path": str(number), "coordinateTransformations": transforms})
@@ -168,6 +168,15 @@ def _write_metadata(folder: Path, image: Image, levels: list[Level], *, labels: 
     }
     ome |= {"image-label": {}} if labels else {"omero": {"channels": _display(image)}}
     zarr.open_group(folder, mode="a").update_attributes({"ome": ome, "embryodb": {"times": image.times}})
+
+
+def restate_calibration(folder: Path, image: Image) -> None:
+    """Give a group and its masks the calibration of `image`. Files are replaced, so they may be hard links."""
+    for group in (folder, *folder.glob("labels/*/")):
+        ome: Any = zarr.open_group(group, mode="r").attrs["ome"]
+        levels = ome["multiscales"][0]["datasets"]
+        scales = np.array([level["coordinateTransformations"][0]["scale"][2:] for level in levels])
+        _write_metadata(group, image, list(np.rint(scales / scales[0])), labels="image-label" in ome)
 
 
 def list_labels(folder: Path, names: list[str]) -> None:

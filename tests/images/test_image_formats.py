@@ -66,9 +66,9 @@ def test_a_scrambled_tiff_raises_nothing_else(tmp_path, pixels, rng):
     path = write_tzcyx(tmp_path / "a.tif", pixels[:1, :, :2, :9, :9], compression="zlib")
     content, opened = np.fromfile(path, np.uint8), 0
     for _ in range(100):
-        spoilt = content.copy()
-        spoilt[rng.integers(4, 300, 2)] = rng.integers(0, 256, 2)
-        spoilt.tofile(path)
+        corrupted = content.copy()
+        corrupted[rng.integers(4, 300, 2)] = rng.integers(0, 256, 2)
+        corrupted.tofile(path)
         with contextlib.suppress(EmbryoDBError):
             opened += open_image(path).read(0, 0, (slice(0, 1),) * 3).size
     assert 0 < opened < 100
@@ -142,8 +142,10 @@ def test_ome_calibration_and_series(tmp_path, pixels):
                 "imagej": True,
                 "metadata": {"axes": "ZYX", "unit": "pixel", "spacing": 3},
             },
-            (None,) * 3,
+            (3, 0.5, 0.25),
         ),
+        ({"resolution": (4, 2), "imagej": True, "metadata": {"axes": "ZYX", "unit": "um"}}, (1, 0.5, 0.25)),
+        ({"imagej": True, "metadata": {"axes": "ZYX"}}, (None,) * 3),
         (
             {
                 "resolution": (4, 2),
@@ -246,7 +248,7 @@ def test_only_images_are_images(data):
 @pytest.mark.parametrize(
     ("name", "shape", "size", "seconds"),
     [
-        ("tiff/mitosis-small.tif", (2, 2, 5, 196, 171), (None, 0.0885, 0.0885), 1 / 7),
+        ("tiff/mitosis-small.tif", (2, 2, 5, 196, 171), (1, 0.0885, 0.0885), 1 / 7),
         ("tiff/multi-channel.ome.tif", (1, 3, 1, 167, 439), (None,) * 3, None),
         (
             "ome_zarr/mitosis_small_bioformats2raw_v04.ome.zarr",

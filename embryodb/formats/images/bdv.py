@@ -1,18 +1,23 @@
 """BigDataViewer: an XML description beside an HDF5 file that has one array for each frame and setup."""
 
 import re
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from xml.etree import ElementTree
 
 import h5py
 import numpy as np
+from scipy import ndimage
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
 from embryodb.formats.images.hints import Hints
 from embryodb.formats.images.registry import bdv_xml
-from embryodb.formats.images.stack import as_image, length
+from embryodb.formats.images.stack import Take, as_image, length, with_gaps
 from embryodb.formats.units import micrometres
+
+ZYX = [2, 1, 0, 3]  # the rows or columns of an affine, which BigDataViewer has as X, Y, Z
 
 
 def read(path: Path, hints: Hints) -> Image:
@@ -26,7 +31,12 @@ def read(path: Path, hints: Hints) -> Image:
     setups = _view(root, hints)
     ids = [int(setup.findtext("id", "")) for setup in setups]
     with h5py.File(pixels) as file:
-        frames = sorted(int(key[1:]) for key in file if re.fullmatch(r"t\d+", key))
+        missing = {
+            int(view.attrib["timepoint"])
+            for view in root.iter("MissingView")
+            if int(view.attrib["setup"]) in ids
+        }
+        frames = sorted({int(key[1:]) for key in file if re.fullmatch(r"t\d+", key)} - missing)
         keys = [[f"t{frame:05}/s{setup:02}/0/cells" for setup in ids] for frame in frames]
         first = file[keys[0][0]]
         shape, dtype = first.shape, first.dtype
@@ -44,24 +54,32 @@ def read(path: Path, hints: Hints) -> Image:
 
     unit = setups[0].findtext("voxelSize/unit")
     sizes = np.array(setups[0].findtext("voxelSize/size", "1 1 1").split(), float)
-    affines = np.array(
-        [_affine(view) for view in root.iter("ViewRegistration") if int(view.attrib["setup"]) in ids]
-    )
-    plain = (
-        len(affines) and np.allclose(affines, affines[0]) and np.allclose(affines[0, :3, :3], np.diag(sizes))
-    )
-    scaled = np.allclose(affines[:, :3], np.eye(3, 4) * affines[:1, :3]) if len(affines) else True
+    stated = {
+        (int(view.attrib["timepoint"]), int(view.attrib["setup"])): _affine(view)
+        for view in root.iter("ViewRegistration")
+    }
+    affines = np.array([[stated.get((frame, setup), np.eye(4)) for setup in ids] for frame in frames])
+    # Global coordinates may have any unit, so the finest side of a voxel says how long that is.
+    sides = np.linalg.norm(affines[0, 0, :3, :3], axis=0)
+    if np.allclose(sides, sides[0]):  # the registration leaves out the calibration
+        affines, sides = affines * [*sizes, 1], sides * sizes
+    affines[..., :3, :] *= sizes.min() / sides.min()
+    affines = affines[..., ZYX, :][..., ZYX]
+    grid, extent = _grid(affines, shape)
+    steps = np.linalg.norm(grid[:3, :3], axis=0)
+    turned = not np.allclose(grid[:3, :3], np.diag(steps))
     channels = {one.findtext("id"): one.findtext("name") for one in root.iterfind(".//Attributes/Channel")}
     names = [channels.get(setup.findtext("attributes/channel")) or "" for setup in setups]
-    return as_image(
+    image = as_image(
         path,
-        take,
-        (len(frames), len(ids), *shape),
+        _resampled(take, shape, np.linalg.inv(affines) @ grid),
+        (len(frames), len(ids), *extent),
         "TCZYX",
         dtype,
         hints,
-        voxel_size=[length(size, unit) for size in sizes[::-1]],
-        origin=affines[0, 2::-1, 3] * (micrometres(unit) or 0) if plain else (0, 0, 0),
+        voxel_size=[length(step, unit) for step in steps],
+        scale=steps.tolist(),
+        origin=grid[:3, 3] * (0 if turned else micrometres(unit) or 0),
         # A bare number would be mistaken for an index.
         channels=[
             setup.findtext("name") if name.isdigit() else name
@@ -69,11 +87,55 @@ def read(path: Path, hints: Hints) -> Image:
         ],
         files=[path, pixels],
         notes={
-            "images were scaled by their voxel size, without their views' registrations": not (
-                plain or scaled
-            )
+            "images were mirrored, deskewed or shifted by their registrations": not np.allclose(
+                affines, grid
+            ),
+            "images keep their own axes, without the rotation of their view": turned,
         },
     )
+    return replace(with_gaps(image, frames), numbers=None)
+
+
+def _grid(affines: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, list[int]]:
+    """The affine and shape of a right-angled, right-handed grid along the first view's axes that holds all views."""
+    # From X to Z, so that planes stay planes and a shear moves them against each other.
+    axes, triangle = np.linalg.qr(affines[0, 0, :3, 2::-1])
+    axes, steps = (axes * np.sign(np.diag(triangle)))[:, ::-1], abs(np.diag(triangle))[::-1]
+    if np.linalg.det(axes) < 0:
+        axes[:, np.diag(axes).argmin()] *= -1
+    grid = affines[0, 0].copy()
+    grid[:3, :3] = axes * steps
+    corners = _corners(np.linalg.inv(grid) @ affines, [(0, size - 1) for size in shape])
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    grid[:3, 3] += grid[:3, :3] @ low
+    return grid, (high - low + 1).tolist()
+
+
+def _corners(affines: np.ndarray, ends: list[tuple[int, int]]) -> np.ndarray:
+    """The nearest voxels to the corners of a box under some affines."""
+    corners = np.array(list(product(*ends, [1]))) @ affines.mT
+    return np.rint(corners[..., :3]).astype(int).reshape(-1, 3)
+
+
+def _resampled(take: Take, shape: tuple[int, ...], to_source: np.ndarray) -> Take:
+    """Each frame and channel through its affine. The nearest voxel is taken, so that no value is made up."""
+    if np.allclose(to_source, np.eye(4)):
+        return take
+
+    def take_resampled(index: tuple[slice, ...]) -> np.ndarray:
+        frame, channel, *box = index
+        affine = to_source[frame.start, channel.start]
+        corners = _corners(affine, [(along.start, along.stop - 1) for along in box])
+        low = (corners.min(axis=0) - 1).clip(0, np.subtract(shape, 1))
+        high = (corners.max(axis=0) + 2).clip(low + 1, shape)
+        source = take((frame, channel, *map(slice, low, high)))[0, 0]
+        offset = affine[:3] @ [*(along.start for along in box), 1] - low
+        size = [along.stop - along.start for along in box]
+        return ndimage.affine_transform(source, affine[:3, :3], offset, size, order=0, mode="grid-constant")[
+            None, None
+        ]
+
+    return take_resampled
 
 
 def _view(root: ElementTree.Element, hints: Hints) -> list[ElementTree.Element]:

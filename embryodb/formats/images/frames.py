@@ -1,7 +1,6 @@
-"""A folder of TIFF files that are numbered by frame, and perhaps by channel or plane too."""
+"""A folder of TIFF files that are numbered by frame, and perhaps by channel, plane or specimen too."""
 
 import re
-from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
@@ -13,16 +12,30 @@ from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.image import Box, Image
 from embryodb.formats.images.hints import Hints
 from embryodb.formats.images.registry import tiffs_in
-from embryodb.formats.images.tiff import open_tiff
+from embryodb.formats.images.stack import with_gaps
+from embryodb.formats.images.tiff import names_other_files, open_tiff
 
 # The word before a number says what it counts. Any other word means frames.
-COUNTS = {"C": "c ch cm chn channel w", "Z": "z p pl plane slice", "T": "t tp tl tm time frame"}
+COUNTS = {
+    "C": "c ch cm chn channel w",
+    "Z": "z p pl plane slice",
+    "T": "t tp tl tm time frame",
+    "series": "s pos position xy series scene well view angle emb embryo",
+}
 AXIS_OF = {word: axis for axis, words in COUNTS.items() for word in words.split()}
 
 
 def read(folder: Path, hints: Hints) -> Image:
     paths = tiffs_in(folder)
+    if names_other_files(paths):
+        return open_tiff(paths[0], hints, whole_set=True)
     numbered = _numbers(paths, hints)
+    if series := numbered.get("series"):
+        found = sorted(set(series))
+        chosen = found[hints.pick(list(map(str, found)))]
+        paths = [path for path, number in zip(paths, series, strict=True) if number == chosen]
+        hints = replace(hints, series=None)
+        numbered = _numbers(paths, hints)
     like = hints.like and (1, 1 if "Z" in numbered else hints.like[1], *hints.like[2:])
     within = replace(
         hints,
@@ -33,8 +46,8 @@ def read(folder: Path, hints: Hints) -> Image:
         like=like,
     )
     first = open_tiff(paths[0], within if numbered else hints)
-    if len(paths) == 1 or set(first.files) >= {path.absolute() for path in paths}:
-        return first  # OME-TIFF files can name each other
+    if len(paths) == 1:
+        return first
     for axis in numbered:
         if first.shape["TCZ".index(axis)] > 1:
             raise EmbryoDBError(
@@ -64,7 +77,7 @@ def read(folder: Path, hints: Hints) -> Image:
     shape = (*(size * len(along) for size, along in zip(first.shape, values, strict=False)), *first.shape[3:])
     channels = tuple(map(str, range(shape[1]))) if "C" in numbered else first.channels
     image = replace(first, shape=shape, dtype=dtype, read=read_box, channels=channels, files=tuple(paths))
-    return _numbered_frames(image, values[0]) if "T" in numbered else image
+    return with_gaps(image, values[0]) if "T" in numbered else image
 
 
 def _grid_of_files(
@@ -78,20 +91,6 @@ def _grid_of_files(
         fault = f"the file for T, C, Z = {absent} is missing" if absent else "numbers repeat or skip a plane"
         raise EmbryoDBError(f"{fault}. Give one file for each frame, channel and plane.")
     return files
-
-
-def _numbered_frames(image: Image, numbers: list[int]) -> Image:
-    """Where numbers mostly rise by one step, a larger one is a gap. Others, such as clock times, give order."""
-    steps = np.diff(numbers) / np.diff(numbers).min()
-    notes = {"folders have uneven numbers, which gave only the order of frames": 1}
-    if (steps == 1).mean() >= 0.5 and not (steps % 1).any():
-        notes = {"frames that the file names skip are gaps in time": int(steps.sum()) - len(steps)}
-    else:
-        steps[:] = 1
-    times = (0.0, *np.cumsum(steps).tolist())
-    return replace(
-        image, times=times, timed=False, numbers=tuple(numbers), notes=image.notes + Counter(notes)
-    )
 
 
 def _numbers(paths: list[Path], hints: Hints) -> dict[str, list[int]]:

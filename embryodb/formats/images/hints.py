@@ -4,8 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.text import counted
 
 MOST_CHANNELS = 6  # an unnamed axis that is longer than this is not taken for channels
+
+
+class SeveralImages(Exception):
+    """Ends a reader that was only asked what a file holds. Its argument has the name of each series."""
 
 
 @dataclass(frozen=True)
@@ -15,15 +20,21 @@ class Hints:
     fixed: bool = False  # there is one frame
     movie: bool = False  # there are several
     channels: bool = False  # a channel was asked for
+    listing: bool = False  # raise `SeveralImages` where there is a choice
     like: tuple[int, ...] | None = None  # for masks: their image's shape as T, Z, Y, X
 
-    def pick(self, names: Sequence[str]) -> int:
-        """The index of the chosen one among a file's images."""
-        if self.series is None and len(names) == 1:
-            return 0
+    def pick(self, names: Sequence[str], own: Sequence[int] | None = None) -> int:
+        """The index of the chosen one among a file's images. `own` are those whose pixels the file itself holds."""
+        own = range(len(names)) if own is None else own
+        if self.series is None and len(own) == 1:
+            return own[0]
+        if self.listing:
+            raise SeveralImages({index: names[index] for index in own})
         if self.series is None or not 0 <= self.series < len(names):
             choices = ", ".join(f"{index} ({name})" for index, name in enumerate(names[:20]))
-            raise EmbryoDBError(f"it holds {len(names)} images. Choose one with --series: {choices}.")
+            raise EmbryoDBError(
+                f"it holds {counted(len(names), 'image')}. Choose one with --series: {choices}."
+            )
         return self.series
 
     def name_axes(self, stated: str, shape: Sequence[int]) -> tuple[str, bool]:

@@ -1,14 +1,19 @@
-"""OME-Zarr 0.4 and 0.5, on disk or at any address that fsspec opens."""
+"""OME-Zarr 0.4 to 0.6, on disk or at any address that fsspec opens."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from http import HTTPStatus
+from itertools import count, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import zarr
+from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from embryodb.core.errors import EmbryoDBError, requesting
 from embryodb.core.image import Image
@@ -28,8 +33,10 @@ def read(path: Path, hints: Hints) -> Image:
     return replace(image, notes=image.notes + notes)
 
 
-def open_levels(url: str | Path, hints: Hints | None = None, store: Any = None) -> list[Image]:
-    """Every level of an image, from the finest. `store` is a zarr store that leads to `url`."""
+def open_levels(
+    url: str | Path, hints: Hints | None = None, store: Any = None, version: Literal[3] | None = None
+) -> list[Image]:
+    """Every level of an image, from the finest. `store` leads to `url`, and `version` is its Zarr format."""
     hints = hints or Hints()
     access = nullcontext if isinstance(url, Path) else partial(requesting, url)
 
@@ -39,17 +46,20 @@ def open_levels(url: str | Path, hints: Hints | None = None, store: Any = None) 
 
     with reading(url, "OME-Zarr"):
         with access():
-            group: Any = zarr.open_group(url if store is None else store, mode="r", use_consolidated=False)
-        if "plate" in _ome(group):
-            raise EmbryoDBError("this is a plate. Give the folder of one field, such as A/1/0 inside it.")
-        if "multiscales" not in _ome(group):  # bioformats2raw numbers its images
-            names = sorted((name for name in group.group_keys() if name.isdigit()), key=int)
+            if store is None:
+                store = (
+                    LocalStore(url, read_only=True)
+                    if isinstance(url, Path)
+                    else Served(FsspecStore.from_url(url, read_only=True))
+                )
+            group: Any = zarr.open_group(store, mode="r", use_consolidated=False, zarr_format=version)
+        if "multiscales" not in _ome(group):
+            names = _images_in(group)
             group = group[names[hints.pick(names)]]
         ome = _ome(group)
         multiscale = ome["multiscales"][0]
-        axes = [
-            axis if isinstance(axis, dict) else {"name": axis} for axis in multiscale.get("axes", "tczyx")
-        ]
+        described = next(iter(multiscale.get("coordinateSystems", ())), multiscale).get("axes", "tczyx")
+        axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in described]
         letters = "".join(map(_letter, axes))
         units = dict(zip(letters, (axis.get("unit") for axis in axes), strict=True))
         placed = [_placement(multiscale, dataset, letters) for dataset in multiscale["datasets"]]
@@ -69,6 +79,7 @@ def open_levels(url: str | Path, hints: Hints | None = None, store: Any = None) 
                 voxel_size=[
                     length(size, units.get(axis)) for size, axis in zip(scale[1:], "ZYX", strict=True)
                 ],
+                scale=scale[1:].tolist(),
                 origin=[
                     at * (micrometres(units.get(axis)) or 0)
                     for at, axis in zip(shift[1:], "ZYX", strict=True)
@@ -86,6 +97,53 @@ def open_levels(url: str | Path, hints: Hints | None = None, store: Any = None) 
         return levels
 
 
+class Served(WrapperStore):
+    """A store on a server that may know no ranges, or answer 403 for what is absent, as S3 does unless it lists."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        try:
+            found = await super().get(key, prototype, byte_range)
+        except Exception as error:  # each file system has its own
+            if not (
+                isinstance(error, PermissionError) or getattr(error, "status", None) == HTTPStatus.FORBIDDEN
+            ):
+                raise
+            if readable := getattr(
+                self, "_readable", None
+            ):  # unless all access has ended, which this would raise
+                await super().get(readable, prototype)
+            return None
+        if found is not None and key.endswith(("zarr.json", ".zarray")):
+            self._readable = key
+        if found is not None and isinstance(byte_range, SuffixByteRequest):
+            return found[-byte_range.suffix :]
+        if (
+            found is not None
+            and isinstance(byte_range, RangeByteRequest)
+            and len(found) > byte_range.end - byte_range.start
+        ):
+            return found[byte_range.start : byte_range.end]
+        return found
+
+
+def _images_in(group: Any) -> list[str]:
+    """The fields of a plate or a well, or the images that bioformats2raw numbered."""
+    ome = _ome(group)
+    if "plate" in ome:
+        wells = [well["path"] for well in ome["plate"]["wells"]]
+        return [f"{well}/{field}" for well in wells for field in _images_in(group[well])]
+    if "well" in ome:
+        return [image["path"] for image in ome["well"]["images"]]
+    if not (names := list(takewhile(group.__contains__, map(str, count())))):
+        raise EmbryoDBError("it is Zarr, but holds no OME-Zarr image.")
+    return names
+
+
+def _steps(transforms: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for step in transforms:
+        yield from _steps(step["transformations"]) if step.get("type") == "sequence" else [step]
+
+
 def _ome(group: Any) -> dict[str, Any]:
     return dict(group.attrs.get("ome", group.attrs))
 
@@ -100,10 +158,9 @@ def _placement(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A level's scale and shift along T, Z, Y and X: its own transforms, and then those of all levels."""
     scale, shift = np.ones(len(letters)), np.zeros(len(letters))
-    for step in (
-        *dataset.get("coordinateTransformations", ()),
-        *multiscale.get("coordinateTransformations", ()),
-    ):
+    # From version 0.6, those of all levels lead to other coordinate systems than the image's own.
+    owners = [dataset] if "coordinateSystems" in multiscale else [dataset, multiscale]
+    for step in _steps(step for owner in owners for step in owner.get("coordinateTransformations", ())):
         factor = np.array(step.get("scale", 1.0))
         scale, shift = scale * factor, shift * factor + step.get("translation", 0.0)
     places = [letters.find(axis) for axis in "TZYX"]  # an absent axis finds what is appended

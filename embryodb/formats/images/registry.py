@@ -1,20 +1,21 @@
 """Which reader takes an image. Telling costs a glance at the file, and no heavy import."""
 
 import re
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.formats.damage import reading
-from embryodb.formats.images.hints import Hints
+from embryodb.formats.images.hints import Hints, SeveralImages
 
 if TYPE_CHECKING:
     from embryodb.core.image import Image
 
 TIFF_SUFFIXES = {".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk"}
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-BIOIO_SUFFIXES = {".czi", ".nd2", ".lif", ".dv", ".r3d", ".oir", ".oib", ".oif", ".vsi", ".ims", ".png"}
+VENDOR_SUFFIXES = {".czi", ".nd2", ".lif", ".dv", ".r3d", ".oir", ".oib", ".oif", ".vsi", ".ims", ".png"}
 ZARR_MARKS = (b'"multiscales"', b'"bioformats2raw.layout"', b'"plate"')
 
 
@@ -49,7 +50,7 @@ def image_format(path: Path) -> str | None:
     head = _head(path)
     if not head:
         return None
-    if path.suffix.lower() in BIOIO_SUFFIXES:
+    if path.suffix.lower() in VENDOR_SUFFIXES:
         return "vendor"
     if head.startswith(TIFF_SIGNATURES) or path.suffix.lower() in TIFF_SUFFIXES:
         return "tiff"
@@ -64,6 +65,17 @@ def bdv_xml(path: Path) -> Path:
 def is_image(path: Path) -> bool:
     """Whether this holds pixels alone. Masks with a table of tracks beside them are a lineage."""
     return image_format(path) is not None
+
+
+def list_series(path: Path) -> dict[int, str]:
+    """The name of each position, scene or view that a file holds, by `--series`. Empty if it is one image."""
+    try:
+        # Other hints may be needed to read it, and `import` will say so.
+        with suppress(EmbryoDBError):
+            open_image(path, Hints(listing=True))
+    except SeveralImages as several:
+        return several.args[0]
+    return {}
 
 
 def open_image(path: str | Path, hints: Hints | None = None) -> "Image":

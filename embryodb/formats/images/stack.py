@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from embryodb.core.image import Box, Image
 from embryodb.formats.damage import reading
 from embryodb.formats.images.hints import Hints
 from embryodb.formats.units import micrometres, minutes
+
+Take = Callable[[tuple[slice, ...]], np.ndarray]
 
 MOST_FRAMES = 10**6
 MOST_CHANNELS = 1000
@@ -32,13 +35,14 @@ def duration(value: str | float | None, unit: str | None) -> float | None:
 
 def as_image(
     source: str | Path,
-    take: Callable[[tuple[slice, ...]], np.ndarray],
+    take: Take,
     shape: Sequence[int],
     axes: str,
     dtype: np.dtype,
     hints: Hints,
     *,
     voxel_size: Sequence[float | None] = (None, None, None),
+    scale: Sequence[float] = (1, 1, 1),
     origin: Sequence[float] = (0, 0, 0),
     interval: float | None = None,
     times: Sequence[float] = (),
@@ -52,9 +56,14 @@ def as_image(
         source: The file, for messages.
         take: Gives the pixels for one slice on each axis of `shape`.
         axes: A letter for each axis of `shape`; see `Hints.name_axes`.
+        scale: The voxel size as a bare number, which counts if no unit is known and its sides differ.
         interval: Minutes between frames.
         times: Minutes of each frame; used in place of `interval` if they are all there and ascend.
     """
+    long_axes = {letter for letter, size in zip(axes, shape, strict=True) if size > 1}
+    if {"C", "S"} <= long_axes and hints.axes is None:
+        channels = [f"{name} {sample}" for name in channels for sample in range(shape[axes.index("S")])]
+        take, shape = _colours_as_channels(take, shape, axes.index("C"), axes.index("S"))
     named, guessed = hints.name_axes(axes, shape)
     long = [at for at, size in enumerate(shape) if size > 1]
     where = dict(zip(named, long, strict=True))
@@ -82,6 +91,10 @@ def as_image(
     steps = np.subtract(times, times[0]) if timed else np.arange(sizes[0]) * (interval or 1.0)
     names = channels if len(channels) == sizes[1] else [None] * sizes[1]
     flat = sizes[2] == 1
+    unitless = (
+        not any(voxel_size) and len(set(scale[flat:])) > 1 and all(0 < side < math.inf for side in scale)
+    )
+    voxel_size = list(map(float, scale)) if unitless else voxel_size
     placed = None not in voxel_size[flat:]
     return Image(
         shape=sizes,
@@ -94,5 +107,43 @@ def as_image(
         origin=tuple(np.where([placed and not flat, placed, placed], origin, 0.0).tolist()),
         files=tuple(files) or ((source,) if isinstance(source, Path) else ()),
         notes=Counter(notes)
-        + Counter({f"images with unnamed axes were read as {named}; see --axes": guessed}),
+        + Counter({f"images with unnamed axes were read as {named}; see --axes": guessed})
+        + Counter(
+            {"images have a scale without a unit, which was taken as micrometres; see --voxel-size": unitless}
+        ),
+    )
+
+
+def _colours_as_channels(
+    take: Take, shape: Sequence[int], channel: int, sample: int
+) -> tuple[Take, list[int]]:
+    """Each colour of each channel becomes a channel. Images are read one channel at a time."""
+    merged = list(shape)
+    merged[channel], merged[sample] = shape[channel] * shape[sample], 1
+
+    def take_colour(index: tuple[slice, ...]) -> np.ndarray:
+        stated = list(index)
+        for axis, at in zip((channel, sample), divmod(index[channel].start, shape[sample]), strict=True):
+            stated[axis] = slice(at, at + 1)
+        return take(tuple(stated))
+
+    return take_colour, merged
+
+
+def with_gaps(image: Image, numbers: Sequence[int]) -> Image:
+    """Time frames by their numbers. Where those mostly rise by one step, a larger one is a gap.
+
+    Other numbers, such as clock times, give only the order.
+    """
+    if len(numbers) < 2:
+        return image
+    steps = np.diff(numbers) / np.diff(numbers).min()
+    notes = {"movies have uneven frame numbers, which gave only the order of frames": 1}
+    if (steps == 1).mean() >= 0.5 and not (steps % 1).any():
+        notes = {"frames that the numbers skip are gaps in time": int(steps.sum()) - len(steps)}
+    else:
+        steps[:] = 1
+    times = (0.0, *np.cumsum(steps).tolist())
+    return replace(
+        image, times=times, timed=False, numbers=tuple(numbers), notes=image.notes + Counter(notes)
     )

@@ -4,7 +4,7 @@ import logging
 import math
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,13 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
+from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
 from embryodb.formats.damage import reading
 from embryodb.formats.images.hints import Hints
-from embryodb.formats.images.stack import as_image, duration, length
-from embryodb.formats.units import minutes
-
-Take = Callable[[tuple[slice, ...]], np.ndarray]
+from embryodb.formats.images.registry import TIFF_SUFFIXES
+from embryodb.formats.images.stack import Take, as_image, duration, length
+from embryodb.formats.units import micrometres, minutes
 
 SMALLEST_PAGE = 50  # bytes, of a header with four tags
 LARGEST_PIECE = 2**31  # bytes
@@ -36,21 +36,49 @@ LOSSES = (
 )
 
 
-def open_tiff(path: Path, hints: Hints | None = None) -> Image:
-    """Open a TIFF file, without reading its pixels."""
+def open_tiff(path: Path, hints: Hints | None = None, *, whole_set: bool = False) -> Image:
+    """Open a TIFF file, without reading its pixels. With `whole_set` it stands for all the files that it names."""
     with reading(path, "a TIFF"):
-        return read(path, hints or Hints())
+        return read(path, hints or Hints(), whole_set)
 
 
-def read(path: Path, hints: Hints) -> Image:
-    with _refusing_losses(), tifffile.TiffFile(path) as file:
+def names_other_files(paths: list[Path]) -> bool:
+    """Whether these are one set of OME-TIFF files, which the first describes."""
+    with reading(paths[0], "a TIFF"), _refusing_losses(), _opened(paths[0]) as file:
+        if not file.is_ome:
+            return False
+        named = {
+            one.get("FileName") for one in ElementTree.fromstring(file.ome_metadata).iterfind(".//{*}UUID")
+        }
+    return named >= {path.name for path in paths}
+
+
+def _opened(path: Path) -> Any:
+    """With its OME-XML, which may be in a file beside it. Micro-Manager's own index would fuse its positions."""
+    with tifffile.TiffFile(path, is_mmstack=False) as file:
+        bare = ElementTree.fromstring(file.ome_metadata).find("{*}BinaryOnly") if file.is_ome else None
+    description = None
+    if bare is not None:
+        companion = path.with_name(Path(bare.get("MetadataFile", "")).name)
+        if not companion.is_file():
+            raise EmbryoDBError(
+                f"it is described in {companion.name}, which is not beside it. Put that there."
+            )
+        is_tiff = companion.suffix.lower() in TIFF_SUFFIXES
+        description = tifffile.tiffcomment(companion) if is_tiff else companion.read_text("utf-8")
+    return tifffile.TiffFile(path, is_mmstack=False, omexml=description)
+
+
+def read(path: Path, hints: Hints, whole_set: bool = False) -> Image:
+    with _refusing_losses(), _opened(path) as file:
         with suppress(IndexError):  # tifffile would follow a circle for ever
             file.pages.get(path.stat().st_size // SMALLEST_PAGE + 1)
             raise ValueError("its planes link in a circle")
         found: list[Any] = list(file.series)
         number, notes = 0, {}
         if found[0].kind == "ome":
-            number = hints.pick([one.name for one in found])
+            own = [at for at, one in enumerate(found) if whole_set or len(found) == 1 or _lies_in(one, file)]
+            number = hints.pick([one.name for one in found], own)
             found = [found[number]]
         else:  # planes that were appended one by one are a series each, and so are thumbnails
             largest = max(found, key=lambda one: one.size)
@@ -60,11 +88,18 @@ def read(path: Path, hints: Hints) -> Image:
         stated = zip(f"Q{first.axes}", (len(found), *first.shape), strict=True)
         axes, shape = zip(*([(axis, size) for axis, size in stated if size > 1] or [("X", 1)]), strict=True)
         if len(found) == 1 and first.dataoffset is not None:
-            _check_end(path, first.dataoffset + first.nbytes)
-            take = _mapped(path, first.dataoffset, first.dtype.newbyteorder(file.byteorder), shape)
-            files = {path}
+            files = {holder := _file_of(first[0])}
+            _check_end(holder, first.dataoffset + first.nbytes)
+            take = _mapped(
+                holder, first.dataoffset, first.dtype.newbyteorder(first[0].parent.byteorder), shape
+            )
         else:
             pages = [page for one in found for page in one]
+            if file.is_micromanager and axes[0] == "T" and None in pages:  # the acquisition was stopped
+                each = len(pages) // shape[0]
+                frames = max(pages.index(None) // each, 1)
+                notes["frames from the first incomplete one were left out"] = shape[0] - frames
+                pages, shape = pages[: frames * each], (frames, *shape[1:])
             if any(page is None for page in pages):
                 raise ValueError("some of its planes are missing")
             for page in pages:
@@ -92,8 +127,12 @@ def _refusing_losses() -> Iterator[None]:
         raise ValueError("a header is cut short or makes no sense") from error
     finally:
         tifffile.logger().removeFilter(listen)
-    if any(loss in message for message in said for loss in LOSSES):
+    if any(loss in message for message in said if "OME series is missing" not in message for loss in LOSSES):
         raise ValueError("some of its planes or headers are missing")
+
+
+def _lies_in(series: Any, file: Any) -> bool:
+    return any(page is not None and page.parent is file for page in series)
 
 
 def _file_of(page: Any) -> Path:
@@ -184,10 +223,11 @@ def stated_by(file: Any, series: int) -> dict[str, Any]:
         }
     page, imagej = file.pages.first, file.imagej_metadata or {}
     unit = imagej.get("unit", "cm" if page.resolutionunit == CENTIMETRE else None)
-    sizes = []
+    sizes, scale = [], [imagej.get("spacing", 1)]  # ImageJ leaves out a spacing of 1
     for tag, own_unit in (("YResolution", "yunit"), ("XResolution", "unit")):
         pixels, units = page.tags.valueof(tag, (0, 0))
         size = length(pixels and units / pixels, imagej.get(own_unit, unit))
+        scale.append(units / pixels if pixels and imagej else 1)
         sizes.append(size if size and size < WIDEST_PIXEL else None)
     labels = imagej.get("Labels", ())
     names = (
@@ -195,7 +235,11 @@ def stated_by(file: Any, series: int) -> dict[str, Any]:
     )
     repeated = len(names) > 1 and labels == labels[: len(names)] * (len(labels) // len(names))
     return {
-        "voxel_size": [length(imagej.get("spacing"), imagej.get("zunit", unit)), *sizes],
+        "voxel_size": [
+            length(scale[0], imagej.get("zunit", unit)) if imagej and all(sizes) else None,
+            *sizes,
+        ],
+        "scale": scale if "spacing" in imagej and not micrometres(unit) else (1, 1, 1),
         "interval": duration(imagej.get("finterval"), imagej.get("tunit", "s")),
         "channels": names if repeated else (),  # otherwise they label planes, not channels
     }
@@ -213,6 +257,7 @@ def _ome_xml(text: str, series: int) -> dict[str, Any]:
             length(pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "um"))
             for axis in "ZYX"
         ],
+        "scale": [float(pixels.get(f"PhysicalSize{axis}", 1)) for axis in "ZYX"],
         "interval": duration(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s")),
         "times": [began[frame] for frame in sorted(began)],
         "channels": [channel.get("Name") for channel in pixels.iterfind("{*}Channel")],
