@@ -55,7 +55,7 @@ CALLS = {
 def study(size):
     """Three tracked embryos, two stained stacks and sequenced cells, and how long `run` took over them."""
     from embryodb.commands.demo.laboratory import sequence, stain
-    from embryodb.formats.tables.writers import write_csv
+    from embryodb.formats.tables.nuclei import write_csv
     from embryodb.simulate import make_genes, make_individual, make_species
 
     (folder := Path(SCRATCH.name, size)).mkdir()

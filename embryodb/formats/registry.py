@@ -1,14 +1,15 @@
 """Which reader takes a file, told from its content and its name.
 
-A reader is a module of this package with `read(path: Path, options: ReadOptions) -> Lineage`. It goes
+A reader is a function of a path and `ReadOptions` that gives a `Lineage`, or an `Embryo` for each specimen
+in the file. It goes
 through `build_lineage`, converts the units that the file states to micrometres and minutes (see `units`),
 and counts in `notes` whatever it left out or changed. It applies no calibration that the user gives.
 """
 
 import re
 import zipfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -17,8 +18,7 @@ from typing import TYPE_CHECKING
 from embryodb.core.errors import EmbryoDBError
 from embryodb.formats.damage import DAMAGE, reading
 from embryodb.formats.tables.files import ZIP, read_bytes
-from embryodb.formats.tables.headers import key
-from embryodb.formats.tables.peek import peek
+from embryodb.formats.tables.headers import key, peek
 from embryodb.formats.tracks import signatures
 
 if TYPE_CHECKING:
@@ -35,6 +35,21 @@ class ReadOptions:
     columns: tuple[str, ...] = ()  # the features that `--gene G=COLUMN` names
     links: Path | None = None  # the table of links that goes with a table of spots
     until_frame: int | None = None  # later frames will be dropped, so they need not be read
+    split_by: tuple[str, ...] = ()  # the columns that tell a table's specimens apart, if not the usual ones
+    timing: str | None = None  # "divisions" or "cycles": what a table of cells holds
+    frame_minutes: float | None = None  # for a table of cells whose times count frames
+
+
+@dataclass(frozen=True)
+class Embryo:
+    """One specimen of a file, with what the file says of it as a whole."""
+
+    lineage: "Lineage"
+    name: str | None = None  # what the file calls it
+    alone: bool = True  # whether the file holds no other
+    columns: Mapping[str, object] = field(default_factory=dict)  # for its row of `specimens`
+    voxel_size: tuple[float, float, float] | None = None  # Z, Y, X that the reader has multiplied voxels by
+    description: str | None = None  # of the file, where that says more than the format's name
 
 
 @dataclass(frozen=True)
@@ -80,14 +95,29 @@ class Probe:
 @dataclass(frozen=True)
 class Format:
     name: str
-    module: str
+    reader: str  # as `module:function` within this package
     matches: Callable[[Probe], object]
 
-    def read(self, path: Path, options: ReadOptions) -> "Lineage":
+    @property
+    def several(self) -> bool:
+        """Whether a file of this format may hold several specimens."""
+        return self.reader in ("tables.nuclei", "tables.imaris", "tracks.acetree:read_csv")
+
+    def read(self, path: Path, options: ReadOptions) -> Iterator[Embryo]:
+        module, _, function = self.reader.partition(":")
         with reading(path, self.name):
-            return import_module(f"{__package__}.{self.module}").read(path, options)
+            found = getattr(import_module(f"{__package__}.{module}"), function or "read")(path, options)
+            for one in found if isinstance(found, Iterator) else [found]:
+                embryo = one if isinstance(one, Embryo) else Embryo(one)
+                if (far := abs(embryo.lineage.frames).max(initial=0)) > LAST_FRAME:
+                    raise EmbryoDBError(
+                        f"{far:,} is too large for a frame number, which is at most {LAST_FRAME:,}. If these "
+                        "are time stamps, call their column 'time (s)'."
+                    )
+                yield embryo
 
 
+LAST_FRAME = 10**7
 LINKS, TRACKS = "table of links", "table of track statistics"  # exported beside a table of spots
 PLAIN = "table"
 FRAME_TABLE = re.compile(r"(?![.~])(?:.*\D)?(\d{1,9})\D*\.(csv|tsv|txt|xlsx|parquet)(\.gz)?", re.I)
@@ -106,13 +136,19 @@ FORMATS = [
         "TrackMate XML", "tracks.trackmate", lambda p: signatures.xml_root(p.head) in ("TrackMate", "Tracks")
     ),
     Format("ASTEC XML", "tracks.astec", lambda p: signatures.is_astec(p.head)),
-    Format("AceTree CSV", "tracks.acetree_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")),
+    Format(
+        "AceTree CSV", "tracks.acetree:read_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")
+    ),
     Format("TrackMate CSV", "tracks.spot_tables", lambda p: p.has("POSITION_X", "POSITION_T", "FRAME", "ID")),
     Format("Mastodon CSV", "tracks.spot_tables", lambda p: p.has("Spot position")),
     Format(LINKS, "tracks.spot_tables", lambda p: p.has("SPOT_SOURCE_ID") or p.has("Link target IDs")),
     Format(TRACKS, "tracks.spot_tables", lambda p: p.has("TRACK_INDEX", "NUMBER_SPOTS")),
-    Format("Vaa3D points", "tracks.vaa3d", lambda p: re.search(r"\.(apo|ano\.txt)$", p.name) and p.words),
-    Format("a table for each frame", "tables.frames", lambda p: _are_frames(p.members)),
+    Format(
+        "Vaa3D points",
+        "tables.dialects:read_vaa3d",
+        lambda p: re.search(r"\.(apo|ano\.txt)$", p.name) and p.words,
+    ),
+    Format("a table for each frame", "tables.dialects:read_frames", lambda p: _are_frames(p.members)),
     Format("Imaris CSV", "tables.nuclei", lambda p: p.has("Position X", "Category", "Collection")),
     Format(PLAIN, "tables.nuclei", lambda p: p.words),
 ]
@@ -152,7 +188,15 @@ def detect(path: Path) -> Format:
 
 
 def read_lineage(path: str | Path, options: ReadOptions | None = None) -> "Lineage":
-    """Read a file or folder of any known format, in the units that it states."""
+    """Read a file or folder of any known format that holds one specimen, in the units that it states."""
+    embryo = next(read_embryos(path, options))
+    if not embryo.alone:
+        raise EmbryoDBError(f"{path} holds several specimens. Read them with `read_embryos`.")
+    return embryo.lineage
+
+
+def read_embryos(path: str | Path, options: ReadOptions | None = None) -> Iterator[Embryo]:
+    """Each specimen in a file or folder of any known format, with its name and metadata in the file."""
     return detect(Path(path)).read(Path(path), options or ReadOptions())
 
 
@@ -173,9 +217,6 @@ def companions(file: Path) -> list[Path]:
     found = [links_beside(file)]
     if file.suffix.lower() == ".xml":  # BigDataViewer's pixels
         found.append(file.with_suffix(".h5"))
-    if file.suffix.lower() == ".zip":
-        patterns = ("{}.xml", "TIME{}.csv", "{}AuxInfo.csv")
-        found += [
-            file.with_name(one.format(name)) for name in signatures.acetree_series(file) for one in patterns
-        ]
+    if file.suffix.lower() == ".zip" or file.name.startswith(("CD", "CA", "SCD")):
+        found += signatures.acetree_companions(file).values()
     return [other for other in dict.fromkeys(found) if other and other.is_file()]

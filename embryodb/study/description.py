@@ -14,8 +14,7 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 import embryodb
-from embryodb.commands.import_.sample import Sample, parse
-from embryodb.commands.import_.sheet import read_sheet
+from embryodb.commands.import_.sample import Sample, parse, read_sheet
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.options import several
 from embryodb.formats.images import address_of

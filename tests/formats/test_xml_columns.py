@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.formats.tracks import xml_columns
-from embryodb.formats.tracks.xml_columns import Document
-from embryodb.formats.tracks.xml_cutting import CONTENT
+from embryodb.formats.tracks.xml_columns import CONTENT, Document
 
 KEYS = ("a", "b", "name")
 PLAIN = st.sampled_from(

@@ -13,11 +13,6 @@ from tests.formats.samples import acetree
 from tests.tables.samples import EDGES, POINTS, SPOTS, TRACKS
 
 
-@pytest.fixture
-def atlas(tmp_path):
-    return tmp_path / "study.atlas"
-
-
 def test_a_folder_stands_for_the_one_specimen_in_it(atlas, save):
     save(EDGES, "run/e1_edges.csv")
     save("Imaged on Monday", "run/notes.txt")

@@ -11,11 +11,6 @@ from embryodb.core.errors import EmbryoDBError
 from tests.tables.samples import CD, EDGES, POINTS, SPOTS, TRACKS, workbook
 
 
-@pytest.fixture
-def atlas(tmp_path):
-    return tmp_path / "study.atlas"
-
-
 def rows(atlas, query):
     with embryodb.open(atlas) as opened:
         return opened.sql(query, output="relation").fetchall()

@@ -13,7 +13,7 @@ import embryodb
 from embryodb import EmbryoDBError
 from embryodb.cli import main
 from embryodb.commands import run as running
-from embryodb.formats.tables.writers import write_csv
+from embryodb.formats.tables.nuclei import write_csv
 from embryodb.simulate import fix, make_genes, make_individual, make_species
 from embryodb.study import checksums
 from tests.toys import assert_valid, files_of, rows

@@ -64,7 +64,6 @@ def test_a_broken_lineage_is_named_with_its_line(read, rows, message):
         ("id,parent_id,frame,x,y\n", "has no nuclei"),
         ("1,2,3\n4,5,6\n", "has no header"),
         ("file,stage\na.csv,16h\n", "--sheet"),
-        ("embryo,id,frame,x,y\na,1,0,0,0\nb,2,0,0,0\n", "line 3.*one specimen"),
         ("frame,x (um),y (um),z (slice)\n0,1,1,1\n", "only some of"),
         ("time,x,y\n0,0,0\n5,0,0\n10,0,0\n", "line 3.*a time or a frame"),
         ("t,x,y\n0,0,0\n1.5,0,0\n", "line 3.*a time or a frame"),

@@ -43,13 +43,13 @@ class Export:
 
 PIXELS = (".tif", ".tiff", ".zarr")
 EXPORTS = {
-    "geff": Export("formats.tracks.geff_writer:write", (".geff",), folder=True, takes="features"),
-    "trackmate": Export("formats.tracks.trackmate_writer:write", (".xml",), takes="features"),
-    "mamut": Export("formats.tracks.trackmate_writer:write", takes="features"),
-    "ctc": Export("formats.tracks.ctc_writer:write", folder=True, takes="tree", names=False),
-    "napari": Export("formats.tables.writers:write_napari", takes="tree", names=False),
-    "csv": Export("formats.tables.writers:write_csv", (".csv",), takes="features"),
-    "parquet": Export("formats.tables.writers:write_parquet", (".parquet",), takes="features"),
+    "geff": Export("formats.tracks.geff:write", (".geff",), folder=True, takes="features"),
+    "trackmate": Export("formats.tracks.trackmate:write", (".xml",), takes="features"),
+    "mamut": Export("formats.tracks.trackmate:write", takes="features"),
+    "ctc": Export("formats.tracks.ctc:write", folder=True, takes="tree", names=False),
+    "napari": Export("formats.tables.nuclei:write_napari", takes="tree", names=False),
+    "csv": Export("formats.tables.nuclei:write_csv", (".csv",), takes="features"),
+    "parquet": Export("formats.tables.nuclei:write_parquet", (".parquet",), takes="features"),
     "newick": Export("formats.tracks.newick:write", (".nwk", ".newick", ".tre"), takes="tree"),
     "labels": Export("commands.export.images:export_labels", PIXELS),
     "image": Export("commands.export.images:export_image", PIXELS),

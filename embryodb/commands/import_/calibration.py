@@ -12,6 +12,7 @@ from embryodb.commands.import_.sample import Sample
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Lineage
+from embryodb.formats.tables.timing import has_event_frames
 from embryodb.formats.tracks.links import scaled_outlines
 from embryodb.formats.units import micrometres
 
@@ -39,7 +40,7 @@ def until(lineage: Lineage, last: int | None) -> Lineage:
         contacts = Contacts(index[contacts.rows[early]], contacts.area[early])
     cut = build_lineage(
         frame=lineage.frame[kept],
-        position=lineage.position[kept],
+        position=lineage.position[kept] if lineage.has_positions else None,
         parent=index[lineage.predecessor[kept]],
         ids=lineage.nucleus[kept],
         names=pa.array(cells.given_name, pa.string()).take(lineage.cell[kept]),
@@ -80,6 +81,8 @@ def scaling(stated: bool, sample: Sample) -> tuple[float, float, float] | None:
 def in_micrometres(lineage: Lineage, sample: Sample) -> Lineage:
     """Apply a voxel size or a unit, unless the file has stated its own."""
     stated = lineage.space == "stated"
+    if not lineage.has_positions:
+        return lineage
     if not (size := scaling(stated, sample)):
         if stated and not sample.rescale:
             ignored = "nuclei keep the unit that the file states; --units applies only with --rescale"
@@ -119,6 +122,10 @@ def in_minutes(lineage: Lineage, sample: Sample) -> Lineage:
     """Apply the time between frames, and count from fertilisation if the start is known, else from 0."""
     times, calibrated, notes = lineage.times - lineage.times[0], lineage.time_calibrated, lineage.notes.copy()
     if sample.frame_minutes:
+        if has_event_frames(lineage):
+            raise EmbryoDBError(
+                "it has times of divisions, and no frames. Import it again with --frame-minutes."
+            )
         stated, times = times, (lineage.frames - lineage.frames[0]) * sample.frame_minutes
         if calibrated:
             notes["frames take their time from --frame-minutes, not the file"] += (

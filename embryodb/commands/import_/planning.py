@@ -1,13 +1,15 @@
 """Tell each sample's format and check the list, before any file is read in full."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from embryodb.commands.import_.sample import Sample
+from embryodb.commands.import_.reading import read_embryos
+from embryodb.commands.import_.sample import IN_MEMORY, Sample
 from embryodb.core.errors import ConflictError, EmbryoDBError, listing
-from embryodb.formats.images import address_of, is_image
+from embryodb.formats.images import address_of, is_image, list_series
 from embryodb.formats.registry import (
     LINKS,
     PLAIN,
@@ -20,15 +22,46 @@ from embryodb.formats.registry import (
 )
 from embryodb.formats.tables.layout import NUMBER
 from embryodb.formats.units import micrometres
+from embryodb.store.snapshot import Snapshot
 
+SIDE_FILES = (".companion.ome", "thumbs.db", "desktop.ini")  # which `folder/*` brings along
 Job = tuple[Sample, Format | None]  # None for an image
 
 
-def plan(samples: list[Sample], taken: set[str]) -> list[Job]:
-    """A job for each specimen. `taken` are the names that the atlas has."""
-    jobs = _without_companions([_job(sample) for sample in samples])
-    _check_names([sample for sample, _ in jobs], taken)
+def plan(samples: list[Sample], snapshot: Snapshot) -> list[Job]:
+    """A job for each file that is no companion of another."""
+    samples = [one for one in samples if not one.file.name.lower().endswith(SIDE_FILES)] or samples
+    jobs = [
+        one for job in _without_companions([_job(sample) for sample in samples]) for one in _each_series(*job)
+    ]
+    names = Names(snapshot)
+    for sample in (sample for sample, found in jobs if not found):  # before any pixels are copied
+        with naming(sample):
+            names.claim(sample)
     return jobs
+
+
+def each_specimen(sample: Sample) -> list[Sample]:
+    """A sample for each specimen in a file, with its name and `series`. A table is read to tell."""
+    sample, found = _job(sample)
+    if not found:
+        return [one for one, _ in _each_series(sample, None)]
+    with naming(sample):
+        return [one for one, _ in read_embryos(sample, found)] if found.several else [sample]
+
+
+def _each_series(sample: Sample, found: Format | None) -> list[Job]:
+    """A job for each position, scene, view or well of an image, unless one is chosen."""
+    if found or sample.series is not None or sample.labels or sample.cell_labels:
+        return [(sample, found)]
+    with naming(sample):
+        labels = {index: re.sub(r"[^\w.-]+", "_", label) for index, label in list_series(sample.file).items()}
+    if len(set(labels.values())) < len(labels):
+        labels = {index: str(index) for index in labels}
+    named = [
+        replace(sample, series=index, name=f"{sample.specimen}_{label}") for index, label in labels.items()
+    ]
+    return [(one, None) for one in named or [sample]]
 
 
 def _job(sample: Sample) -> Job:
@@ -51,7 +84,7 @@ def _check_options(sample: Sample, found: Format | None) -> None:
         raise EmbryoDBError(
             "--masks-only says that there is no image, which --labels, --link and --gene need."
         )
-    if sample.links and not (found and found.module == "tracks.spot_tables"):
+    if sample.links and not (found and found.reader == "tracks.spot_tables"):
         raise EmbryoDBError("this is no TrackMate or Mastodon table of spots, which --links needs.")
     if micrometres(sample.units) not in (None, 1) and (sample.voxel_size or not found):
         raise EmbryoDBError("--units is not for voxels. Give --voxel-size with its unit: 1000,90,90nm.")
@@ -84,6 +117,8 @@ def naming(sample: Sample) -> Iterator[None]:
         raise
     except EmbryoDBError as error:
         file = address_of(sample.file) or str(sample.file)
+        if sample.place == IN_MEMORY:
+            raise EmbryoDBError(str(error).replace(file, IN_MEMORY)) from error
         parts = (sample.place, None if file in str(error) else file, str(error))
         raise EmbryoDBError(": ".join(filter(None, parts))) from error
 
@@ -94,7 +129,7 @@ def _without_companions(jobs: list[Job]) -> list[Job]:
     jobs = [job for job in jobs if job[0].file not in owned or (job[1] and job[1].name == LINKS)]
     links = [sample.file for sample, found in jobs if found and found.name == LINKS]
     main = [(sample, found) for sample, found in jobs if not (found and found.name in (LINKS, TRACKS))]
-    spots = [sample for sample, found in main if found and found.module == "tracks.spot_tables"]
+    spots = [sample for sample, found in main if found and found.reader == "tracks.spot_tables"]
     if not spots:
         return jobs
     if len(spots) == len(links) == 1:
@@ -111,17 +146,23 @@ def _without_companions(jobs: list[Job]) -> list[Job]:
     return main
 
 
-def _check_names(samples: list[Sample], taken: set[str]) -> None:
-    seen: dict[str, Sample] = {}
-    for sample in samples:
-        name = sample.specimen
-        with naming(sample):
-            if (other := seen.setdefault(name, sample)) is not sample:
-                raise EmbryoDBError(
-                    f"{other.place or other.file} and {sample.file} would both be the specimen '{name}'. "
-                    "Give each its own name, in the column 'name' of a sheet."
-                )
-            if name in taken and not sample.replace:
-                raise EmbryoDBError(
-                    f"the atlas already has a specimen '{name}'. Give --replace, or another --name."
-                )
+class Names:
+    """The names that an import's specimens have taken."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.taken: dict[str, Sample] = {}
+
+    def claim(self, sample: Sample) -> str:
+        name = self.snapshot.specimen(sample.specimen)
+        if other := self.taken.get(name):
+            raise EmbryoDBError(
+                f"{other.place or other.file} and {sample.file} would both be the specimen '{name}'. "
+                "Give each its own name, in the column 'name' of a sheet."
+            )
+        if name in self.snapshot.specimens and not sample.replace:
+            raise EmbryoDBError(
+                f"the atlas already has a specimen '{name}'. Give --replace or another --name, or remove that one."
+            )
+        self.taken[name] = sample
+        return name

@@ -1,7 +1,8 @@
 """From a sample to a calibrated lineage with its genes, whether the file holds tracks, points or an image."""
 
 from collections import Counter
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,47 +12,84 @@ from embryodb.commands.import_.sample import Sample
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.image import Image
 from embryodb.core.lineage import Floats, Lineage
-from embryodb.formats.registry import Format, ReadOptions
+from embryodb.formats.registry import Embryo, Format, ReadOptions
 from embryodb.formats.tables.headers import key, split_unit
+from embryodb.formats.tables.timing import has_event_frames
 from embryodb.formats.tracks.names import name_founders
 from embryodb.store.transaction import Transaction
 
 
 @dataclass(frozen=True)
 class Contents:
+    sample: Sample  # with the specimen's name
     lineage: Lineage
     genes: dict[str, Floats]  # by row of the lineage
     description: str  # the format, or an image's shape
     voxel_size: list[float] | None
+    columns: Mapping[str, object] = field(default_factory=dict)  # what the file says of the specimen
     masks: Image | None = None  # that came with tracks, and are yet to be stored
 
 
-def read_tracks(sample: Sample, found: Format) -> Contents:
+def read_embryos(sample: Sample, found: Format) -> Iterator[tuple[Sample, Embryo]]:
+    """Each specimen in a file, or the one that `series` picks, with a sample that bears its name."""
     options = ReadOptions(
         fixed=sample.fixed,
         genes=tuple(gene for gene, column in sample.genes.items() if not column),
         columns=tuple(filter(None, sample.genes.values())),
         links=sample.links,
         until_frame=sample.until_frame,
+        split_by=sample.split_by,
+        timing=sample.timing,
+        frame_minutes=sample.frame_minutes,
     )
-    lineage = found.read(sample.file, options)
+    for number, embryo in enumerate(found.read(sample.file, options)):
+        if sample.series in (None, number):
+            yield replace(sample, name=_name(sample, embryo), series=None if embryo.alone else number), embryo
+        if sample.series == number:
+            return
+    if sample.series is not None:
+        raise EmbryoDBError(f"--series counts its specimens from 0 to {number}, not {sample.series}.")
+
+
+def _name(sample: Sample, embryo: Embryo) -> str:
+    """What the file calls a specimen: after `--name`, or after the file's name if that is a bare number."""
+    if embryo.name is None or (sample.name is not None and (embryo.alone or sample.series is not None)):
+        return sample.specimen
+    prefixed = sample.name is not None or embryo.name.replace("_", "").isdigit()
+    return f"{sample.specimen}_{embryo.name}" if prefixed else embryo.name
+
+
+def calibrated(sample: Sample, embryo: Embryo, found: Format) -> Contents:
+    """Apply a sample's options to what was read."""
+    lineage, size = embryo.lineage, sample.voxel_size
     if not len(lineage):
         raise EmbryoDBError("it holds no nuclei. Check that it was saved whole.")
     if sample.founders:
         lineage = name_founders(lineage, sample.founders)
-    lineage = in_minutes(in_micrometres(until(lineage, sample.until_frame), sample), sample)
+    lengths = sample
+    if size and embryo.voxel_size:  # in place of the file's own
+        lengths = replace(sample, voxel_size=tuple(np.divide(size, embryo.voxel_size)), rescale=True)
+    lineage = in_micrometres(until(lineage, sample.until_frame), lengths)
+    lineage = in_minutes(
+        lineage, replace(sample, frame_minutes=None) if has_event_frames(lineage) else sample
+    )
 
     columns = {gene: _feature(lineage, gene, column) for gene, column in sample.genes.items()}
+    if len({(gene.lower(), column) for gene, column in columns.items()}) < len(columns):
+        raise EmbryoDBError(f"a gene is repeated in {listing(columns, 20)}. Give each once.")
     genes = {
         gene: lineage.features[name].cast(pa.float64(), safe=False).to_numpy(False)
         for gene, name in columns.items()
     }
-    moved = {columns[gene] for gene in options.genes}
+    moved = {columns[gene] for gene, column in sample.genes.items() if not column}
     features = {name: values for name, values in lineage.features.items() if name not in moved}
     unmeasured = Counter({f"nuclei have no value of {gene}": np.isnan(v).sum() for gene, v in genes.items()})
     lineage = replace(lineage, features=features, notes=lineage.notes + unmeasured)
-    contents = Contents(lineage, genes, found.name, _three_sizes(sample))
-    return _with_masks(contents, sample) if found.module == "tracks.ctc" else contents
+    if not embryo.alone:  # a stain may be of some embryos only
+        genes = {gene: values for gene, values in genes.items() if not np.isnan(values).all()}
+    applied = _three_sizes(sample) or (embryo.voxel_size and list(embryo.voxel_size)) or None
+    contents = Contents(sample, lineage, genes, embryo.description or found.name, applied, embryo.columns)
+    return _with_masks(contents, sample) if found.reader == "tracks.ctc" else contents
 
 
 def _with_masks(contents: Contents, sample: Sample) -> Contents:
@@ -96,10 +134,8 @@ def read_image(sample: Sample, transaction: Transaction) -> Contents:
     """Stage an image and its masks in the transaction."""
     from embryodb.commands.import_.images import ImageOptions, import_image
 
-    shared = {
-        field.name: getattr(sample, field.name) for field in fields(ImageOptions) if field.name != "genes"
-    }
+    shared = {one.name: getattr(sample, one.name) for one in fields(ImageOptions) if one.name != "genes"}
     options = replace(ImageOptions(**shared), genes=sample.gene, voxel_size=_three_sizes(sample))
     image = import_image(transaction, sample.specimen, sample.file, options)
     lineage = in_minutes(image.lineage, replace(sample, frame_minutes=None))
-    return Contents(lineage, image.genes, image.summary, image.voxel_size)
+    return Contents(sample, lineage, image.genes, image.summary, image.voxel_size)

@@ -1,14 +1,16 @@
 """What an import brought in, and what it left out or changed."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from embryodb.core.errors import listing
-from embryodb.core.text import aligned, counted
+from embryodb.core.report import Record, Report
+from embryodb.core.text import counted
 
 VOXELS = "Not calibrated in space, so in voxels. Run `embryodb annotate` with --voxel-size Z,Y,X"
 FRAMES = "Not calibrated in time, so in frames. Run `embryodb annotate` with --frame-minutes"
+UNLINKED = "Some nuclei are unlinked, as the file does not say which follows which. Run `embryodb track`"
 EMPTY = "No nuclei yet. Run `embryodb segment`; or, if the file holds masks, import it with --masks-only"
 
 
@@ -25,22 +27,22 @@ class Imported:
     time_calibrated: bool
     source: str  # the format, or an image's shape
     notes: Mapping[str, int]  # what was left out or changed, and how often
-    doubts: tuple[str, ...] = ()  # what may not be what the user meant
-    own: tuple[str, ...] = ()  # the columns of a sheet that are no options
+    warnings: tuple[str, ...] = ()  # what may not be what the user meant
+    own: tuple[str, ...] = ()  # the columns of a sheet or file that went to `specimens`
 
 
 @dataclass(frozen=True)
-class ImportReport:
+class ImportReport(Report):
     specimens: list[Imported]
     unresolved: list[str]  # curation that no longer finds its cells
 
+    def records(self) -> Iterator[Record]:
+        for one in self.specimens:
+            counts = {name: getattr(one, name) for name in ("specimen", "kind", "frames", "nuclei", "links")}
+            yield counts | {"divisions": one.divisions, "genes": ", ".join(one.genes), "read as": one.source}
+
     def __str__(self) -> str:
-        header = ("specimen", "kind", "frames", "nuclei", "links", "divisions", "genes", "read as")
-        rows = [
-            (s.specimen, s.kind, s.frames, s.nuclei, s.links, s.divisions, ", ".join(s.genes), s.source)
-            for s in self.specimens
-        ]
-        lines = [f"Imported {counted(len(rows), 'specimen')}.", aligned(header, rows)]
+        lines = [f"Imported {counted(len(self.specimens), 'specimen')}.", super().__str__()]
         return "\n".join(lines + self._notes() + self._advice() + self.unresolved)
 
     def _notes(self) -> list[str]:
@@ -61,7 +63,8 @@ class ImportReport:
         advice: dict[str, list[str]] = defaultdict(list)
         for one in self.specimens:
             wanting = {VOXELS: not one.space_calibrated, FRAMES: one.frames > 1 and not one.time_calibrated}
-            wanting |= {EMPTY: not one.nuclei} | dict.fromkeys(one.doubts, True)
+            wanting |= {EMPTY: not one.nuclei, UNLINKED: any("unlinked" in note for note in one.notes)}
+            wanting |= dict.fromkeys(one.warnings, True)
             for text in filter(wanting.get, wanting):
                 advice[text].append(one.specimen)
         lines = [f"{listing(names)}: {text}." for text, names in advice.items()]

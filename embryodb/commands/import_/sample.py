@@ -3,16 +3,26 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.options import several
-from embryodb.formats.units import VOXELS, micrometres, parse_minutes, unit_word
+from embryodb.core.options import require_choice, several
+from embryodb.formats.images import address_of
+from embryodb.formats.tables.headers import key
+from embryodb.formats.tables.layout import NUMBER
+from embryodb.formats.tables.numbers import without_missing
+from embryodb.formats.tables.table import Column, Table, read_table
+from embryodb.formats.units import VOXELS, micrometres, minutes, parse_minutes, unit_word
+from embryodb.spec import TABLES
 
+Timing = Literal["divisions", "cycles"]
+
+IN_MEMORY = "DataFrame"  # the `place` of a sample that was no file
 SUFFIXES = re.compile(
-    r"(?i)(?<=.)(\.(gz|zip|csv|tsv|txt|xlsx|parquet|apo|ano|xml|mastodon|geff|h5|hdf5"
+    r"(?i)(?<=.)(\.(gz|zip|csv|tsv|txt|xlsx|parquet|sbd|sbc|nwk|newick|tre|bd5|apo|ano|xml|mastodon|geff|h5|hdf5"
     r"|ome|zarr|tiff?|czi|nd2|lif))+$"
 )
 DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?-(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)")
@@ -38,6 +48,8 @@ class Sample:
     until_frame: int | None = None
     links: Path | None = None
     founders: str | None = None
+    split_by: tuple[str, ...] = ()
+    timing: str | None = None
     labels: Path | None = None
     cell_labels: Path | None = None
     nuclei_channel: str | None = None
@@ -47,7 +59,7 @@ class Sample:
     link: bool = False
     masks_only: bool = False
     replace: bool = False
-    own: Mapping[str, object] = field(default_factory=dict)  # a sheet's other columns
+    own: Mapping[str, object] = field(default_factory=dict)  # from --set, and a sheet's other columns
     place: str | None = None  # its row in a sheet
 
     @property
@@ -129,18 +141,45 @@ def _units(value: str, what: str) -> str:
 
 def _genes(value: str | Iterable[str], what: str) -> tuple[str, ...]:
     entries = [entry.strip() for entry in several(value)]
-    genes = [entry.partition("=")[0].strip().lower() for entry in entries]
+    genes = [entry.partition("=")[0].strip() for entry in entries]
     for entry, gene in zip(entries, genes, strict=True):
         if not gene or entry.endswith("=") or genes.count(gene) > 1:
             raise EmbryoDBError(
                 f"{what}: '{entry}' is incomplete or repeated. Give each once, as G or G=COLUMN."
             )
-        if DATE.fullmatch(gene):
+        if DATE.fullmatch(gene.lower()):
             raise EmbryoDBError(
                 f"{what}: '{entry}' is a date, as a spreadsheet makes of Oct4 or Sept7. Format the column as "
                 "text, and type the gene again."
             )
     return tuple(entries)
+
+
+def _timing(value: str, what: str) -> str:
+    require_choice(what, value, Timing)
+    return value
+
+
+def own_column(entry: str) -> tuple[str, object]:
+    """The name and the value in `NAME=VALUE`: a number if it is written as one, and None if it is empty."""
+    name, equals, text = (piece.strip() for piece in entry.partition("="))
+    if not name or not equals:
+        raise EmbryoDBError(f"--set {entry}: write it as NAME=VALUE.")
+    if name.lower() in (column.name for column in TABLES["specimens"].columns):
+        raise EmbryoDBError(
+            f"--set {entry}: '{name}' is one of the atlas's columns. See --help for its option."
+        )
+    for number in (int, float):
+        with suppress(ValueError):
+            if str(number(text)) == text and abs(number(text)) < 2**53:  # so 007 and nan stay text
+                return name, number(text)
+    return name, text or None
+
+
+def with_columns(older: Mapping[str, object], newer: Mapping[str, object]) -> dict[str, object]:
+    """Own columns with newer values. As in SQL, letter case does not tell two columns apart."""
+    spelled = {name.lower(): name for name in older}
+    return {**older, **{spelled.get(name.lower(), name): value for name, value in newer.items()}}
 
 
 def _path(value: str | Path, _: str) -> Path:
@@ -152,6 +191,8 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(("fixed", "rescale", "link", "masks_only", "replace"), _switch),
     **dict.fromkeys(("until_frame", "series"), _whole),
     "gene": _genes,
+    "split_by": lambda value, _: tuple(map(str, several(value))),
+    "timing": _timing,
     "voxel_size": _voxel_size,
     "units": _units,
     "frame_minutes": _interval,
@@ -159,3 +200,84 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "stage": _age,
     "temperature": lambda value, what: _number(value, what, r"(?i)\s*[°º]?\s*C?$"),
 }
+
+
+# Each option's headers, besides its own name.
+SPELLINGS = {field.name: () for field in fields(Sample) if field.name not in ("own", "place")} | {
+    "file": ("path", "filename", "file_path", "files"),
+    "name": ("specimen", "specimen_name"),
+    "fixed": ("kind",),
+    "gene": ("genes",),
+    "units": ("unit",),
+    "frame_minutes": ("frame_interval", "interval", "time_step", "minutes_per_frame"),
+    "start_time": ("start",),
+    "stage": ("age",),
+    "temperature": ("temperature_c", "temp"),
+}
+TIMES = ("frame_minutes", "start_time", "stage")
+
+
+def read_sheet(path: Path, defaults: Mapping[str, Any]) -> list[Sample]:
+    """The samples of a sheet. An empty cell takes its value from `defaults`."""
+    table = read_table(path, [word for option, others in SPELLINGS.items() for word in (option, *others)])
+    columns = {option: [table.find(option, *others)] for option, others in SPELLINGS.items()}
+    columns["file"] = [table.need("file", *SPELLINGS["file"]).filled()]
+    columns["gene"] += [column for column in table.columns if re.fullmatch(r"gene\d+", key(column.header))]
+    if not any(columns["voxel_size"]):
+        columns["voxel_size"] = _voxel_columns(table)
+    if not len(table):
+        raise EmbryoDBError(f"{path}: this sheet lists no file. Add a row for each.")
+
+    own = table.rest(*(column for found in columns.values() for column in found))
+    texts = {
+        option: [(column, _texts(column, option)) for column in found if column]
+        for option, found in columns.items()
+    }
+    samples = []
+    for row in range(len(table)):
+        given = dict(defaults)
+        for option, found in texts.items():
+            if words := [word for _, cells in found if (word := cells[row])]:
+                what = f"{table.place(row)}, column '{found[0][0].header}'"
+                given[option] = _value(option, words, len(found), what, path.parent)
+        others = {name: values[row].as_py() for name, values in own.items()}
+        filled = {name: value for name, value in others.items() if value is not None}
+        given["own"] = with_columns(others, with_columns(given.get("own", {}), filled))
+        samples.append(Sample(**given, place=table.place(row)))
+    return samples
+
+
+def _voxel_columns(table: Table) -> list[Column | None]:
+    """The columns of a voxel size that is given axis by axis."""
+    stems = ("voxel", "voxel_size", "pixel_size")
+    z, y, x = (
+        [f"{stem}_{axis}" for axis in axes for stem in stems] for axes in (["z"], ["y", "xy"], ["x", "xy"])
+    )
+    return [table.find(*z), table.need(*y), table.need(*x)] if table.find(*z, *y, *x) else []
+
+
+def _texts(column: Column, option: str) -> list[str | None]:
+    """The cells, with the header's unit on each bare number."""
+    cells = (column.text() if option in ("file", "name") else without_missing(column.text())).to_pylist()
+    if option in TIMES and all(map(NUMBER.fullmatch, filter(None, cells))):  # by the table's decimal mark
+        cells = [
+            cell and str(number) for cell, number in zip(cells, column.numbers(optional=True), strict=True)
+        ]
+    if (option in TIMES and minutes(column.unit)) or (option == "voxel_size" and micrometres(column.unit)):
+        return [cell and cell + str(column.unit) * cell[-1].isdigit() for cell in cells]
+    return cells
+
+
+def _value(option: str, words: list[str], columns: int, what: str, folder: Path) -> Any:
+    if option == "gene":
+        return parse(
+            option, [part for word in words for part in re.split("[,;|\n]", word) if part.strip()], what
+        )
+    if option == "voxel_size" and columns > 1:
+        if len(words) < columns:
+            raise EmbryoDBError(f"{what}: the voxel size lacks an axis. Fill it in.")
+        return parse(option, [parse(option, word.replace(",", "."), what)[0] for word in words], what)
+    value = parse(option, words[0], what)
+    if not isinstance(value, Path) or address_of(value):
+        return value
+    return folder / str(value).replace("\\", "/")  # a sheet made on Windows has backslashes

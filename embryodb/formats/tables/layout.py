@@ -18,8 +18,7 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Ints
 from embryodb.formats.damage import reading
 from embryodb.formats.tables.files import LARGEST, PARQUET, ZIP, decode, read_bytes
-from embryodb.formats.tables.headers import keys
-from embryodb.formats.tables.peek import Row, sheets
+from embryodb.formats.tables.headers import Row, keys, sheets
 
 TOP = 100  # the header is among this many lines
 MOST_CELLS = 500_000_000

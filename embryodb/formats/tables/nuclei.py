@@ -1,25 +1,30 @@
-"""A table with a row for each nucleus: plain tracks and points, Imaris, napari, ultrack and PlatyMatch."""
+"""Tables with a row for each nucleus, read and written: plain tracks and points, napari, ultrack and others."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
 from numpy.typing import ArrayLike
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Ints, Lineage
-from embryodb.formats.registry import ReadOptions
-from embryodb.formats.tables import columns, links
+from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.text import inert
+from embryodb.formats.registry import Embryo, ReadOptions
+from embryodb.formats.tables import columns
+from embryodb.formats.tables import timing as cell_tables
 from embryodb.formats.tables.headers import key
 from embryodb.formats.tables.numbers import without_missing
 from embryodb.formats.tables.table import Column, Table, read_table
-from embryodb.formats.tracks import sulston
+from embryodb.formats.tracks import outgoing
 from embryodb.formats.tracks.links import frame_minutes
-from embryodb.formats.tracks.names import without_placeholders
+from embryodb.formats.tracks.names import mostly_sulston, without_placeholders
 from embryodb.formats.units import minutes
 
 # Spellings, the surest first. Letter case, spaces, punctuation and units do not count.
@@ -37,25 +42,37 @@ AXIS = (
     "centre_{}", "{}_center", "{}_centre", "coord_{}", "{}_coord", "{}_coordinate", "anchor_{}",
     "location_center_{}", "areashape_center_{}", "{}m",
 )  # fmt: skip
+REPEATED_NAMES = 0.1  # the largest share of rows that may repeat a name within a frame
 PLANE = ("slice", "plane")
 ARRAY_AXIS = ("centroid-{}", "axis-{}")  # scikit-image and napari number them in array order
 EXPECTED = [
-    *ID, *PARENT, *TRACK, *FRAME, *TIME, *NAME,
+    *ID, *PARENT, *TRACK, *FRAME, *TIME, *NAME, *CELL,
     *(spelling.format(axis) for spelling in AXIS for axis in "xyz"),
     *(spelling.format(0) for spelling in ARRAY_AXIS),
 ]  # fmt: skip
 
 
-def read(path: Path, options: ReadOptions) -> Lineage:
+def read(path: Path, options: ReadOptions) -> Iterator[Embryo]:
     table = read_table(path, EXPECTED)
+    placed = table.find(*(spelling.format("x") for spelling in AXIS), *(s.format(0) for s in ARRAY_AXIS))
+    if not placed and not table.find(*FRAME) and cell_tables.name_column(table):
+        return cell_tables.embryos_of(table, options)
     if any(table.headers):
-        return lineage_of(table, options)
+        return embryos_of(table, options)
     if len(table.headers) != 4:
         raise EmbryoDBError(
             f"{path}: this table has no header, and not the four columns of a list of points (id, x, y, z). "
             "Add a header such as id,parent_id,frame,x,y,z."
         )
-    return lineage_of(replace(table, headers=["id", "x", "y", "z"]), replace(options, fixed=True), "unknown")
+    return embryos_of(replace(table, headers=["id", "x", "y", "z"]), replace(options, fixed=True), "unknown")
+
+
+def embryos_of(table: Table, options: ReadOptions, unstated: columns.Space = "assumed") -> Iterator[Embryo]:
+    """Each specimen in a table."""
+    frames = table.find(*FRAME, *TIME)
+    return columns.each_specimen(
+        table, options, lambda rows: Embryo(lineage_of(rows, options, unstated)), frames
+    )
 
 
 def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "assumed") -> Lineage:
@@ -65,14 +82,14 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
     table = table.drop(*map(table.find, options.genes))  # a gene may be called T
     axes = axes_of(table)
     columns.nuclei_rows(table)
-    _only(table.find("specimen", "embryo", "embryo_id"), "Import one specimen from each file.")
     ids, parents, tracks = _identity(table, options.fixed)
     frame, times, timing = _timeline(table, options.fixed, notes)
     name = table.find(*NAME) or _textual(table.find("cell")) or _textual(table.find("label"))
     names = _names(name, notes) if name else None
 
     source_id = ids.filled().ids() if ids else None
-    parent, new_cell = _links(source_id, parents, tracks, frame, names, notes)
+    position = np.column_stack([axis.numbers() for axis in axes])
+    parent, new_cell = _links(source_id, parents, tracks, frame, position, names, notes)
     if source_id is not None and not parents and np.ptp(frame) and not columns.is_unique(source_id):
         source_id = columns.joined(frame, source_id)
 
@@ -91,7 +108,7 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
     used = [ids, parents, name, unit, label, starts, chance, merges, None if volumes is None else volume]
     return build_lineage(
         frame=frame,
-        position=columns.positions(axes, scale),
+        position=position * scale,
         parent=parent,
         ids=source_id,
         names=names,
@@ -103,7 +120,7 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
         label=label.ids().fill_null(0) if label else None,
         link_probability=chance.numbers(optional=True) if chance else None,
         features=table.rest(*used, *timing, *axes, table.find("dies")) | measured,
-        extra_links=links.further_links(merges, source_id, frame) if merges and ids else None,
+        extra_links=columns.further_links(merges, source_id, frame) if merges and ids else None,
         notes=notes,
         place=table.place,
     )
@@ -114,24 +131,25 @@ def _links(
     parents: Column | None,
     tracks: Column | None,
     frame: Ints,
+    position: Floats,
     names: pa.Array | None,
     notes: Counter[str],
 ) -> tuple[Ints | None, ArrayLike | None]:
     """Each row's predecessor, and where a cell starts whose sister was not tracked."""
     if tracks:
-        parent = links.link_by_track(tracks, parents, frame, notes)
+        parent = columns.link_by_track(tracks, parents, frame, notes)
     elif parents:
-        parent = links.link_by_id(parents, ids)
+        parent = columns.link_by_id(parents, ids)
     elif not np.ptp(frame):
         return None, None
     elif names is not None and _are_sulston(names, frame):
-        return links.link_by_name(links.sulston_names(names), frame, notes)
+        return columns.link_by_name(columns.sulston_names(names), frame, position, notes)
     else:
         notes["nuclei are unlinked: the table has no column parent_id or track_id"] += len(frame)
         return None, None
     if names is None:
         return parent, None
-    return parent, pc.equal(links.mother_names(names), names.take(parent.clip(0))).fill_null(False)
+    return parent, pc.equal(columns.mother_names(names), names.take(parent.clip(0))).fill_null(False)
 
 
 def axes_of(table: Table) -> list[Column]:
@@ -229,10 +247,9 @@ def _names(column: Column, notes: Counter[str]) -> pa.Array:
 
 
 def _are_sulston(names: pa.Array, frame: Ints) -> bool:
-    """Whether most names are Sulston's, and none is twice in a frame."""
-    words = names.drop_null().unique().to_pylist()
-    most = 2 * sum(sulston.spelled(word) is not None for word in words) > len(words)
-    return most and columns.is_unique(columns.joined(frame, links.sulston_names(names)).drop_null())
+    """Whether most names are Sulston's, and name cells: few of them are twice in a frame, as clones' are."""
+    nuclei = columns.joined(frame, columns.sulston_names(names)).drop_null()
+    return mostly_sulston(names) and len(nuclei.unique()) > (1 - REPEATED_NAMES) * len(nuclei)
 
 
 def _only(column: Column | None, cure: str) -> str | None:
@@ -259,3 +276,58 @@ def _marked(column: Column) -> pa.Array:
     if key(column.header) != "fate":
         words += ["1", "1.0", "true", "yes"]
     return pc.is_in(pc.utf8_lower(column.text()), pa.array(words))
+
+
+def write_csv(lineage: Lineage, out: Path) -> None:
+    table = _nuclei(lineage)
+    columns = [one if outgoing.is_number(one) else inert(outgoing.as_text(one)) for one in table.columns]
+    pyarrow.csv.write_csv(pa.table(columns, names=inert(pa.array(table.column_names)).to_pylist()), out)
+
+
+def write_parquet(lineage: Lineage, out: Path) -> None:
+    pyarrow.parquet.write_table(_nuclei(lineage), out, compression="zstd")
+
+
+def write_napari(lineage: Lineage, out: Path) -> list[str]:
+    """A track is a cell. `parent_track_id` is as ultrack writes it."""
+    mother = lineage.cells.parent[lineage.cell]
+    position = outgoing.coordinates(lineage)
+    columns = {
+        "track_id": lineage.cell + 1,
+        "t": lineage.frame,
+        **{axis: position[axis] for axis in "zyx"[lineage.is_flat :]},
+        "parent_track_id": np.where(mother < 0, -1, mother + 1),
+    }
+    pyarrow.csv.write_csv(pa.table(columns), out, pyarrow.csv.WriteOptions(quoting_header="none"))
+    return outgoing.lost_merges(lineage)
+
+
+def _nuclei(lineage: Lineage) -> pa.Table:
+    """The plain table of tracks that `import` reads, by frame so that parents come first."""
+    ids = pa.array(lineage.nucleus) if lineage.source_id is None else lineage.source_id
+    core = {
+        "id": ids,
+        "parent_id": ids.take(pa.array(lineage.predecessor, mask=lineage.predecessor < 0)),
+        "frame": lineage.frame,
+        **outgoing.coordinates(lineage),
+        **outgoing.names(lineage),
+        "unit": pa.repeat("um" if lineage.space == "stated" else "pixel", len(ids)),
+        "time_min": lineage.time if lineage.time_calibrated else None,
+        "cell": lineage.cell,
+        "label": lineage.label,
+        "link_probability": lineage.link_probability,
+        "merged_parent_ids": _merged(lineage),
+    }
+    columns = {key: pa.array(values, from_pandas=True) for key, values in core.items() if values is not None}
+    table = pa.table(outgoing.with_features(columns, lineage, tuple(core)))
+    return table.take(np.argsort(lineage.frame, kind="stable"))
+
+
+def _merged(lineage: Lineage) -> list[str | None] | None:
+    """The ids of each row's further predecessors, between spaces."""
+    if lineage.extra_links is None:
+        return None
+    others: list[str | None] = [None] * len(lineage)
+    for earlier, later in lineage.extra_links.tolist():
+        others[later] = f"{others[later] or ''} {lineage.source_ids[earlier]}".lstrip()
+    return others

@@ -25,6 +25,7 @@ from embryodb.formats.tables.layout import NUMBER, read_grid
 from embryodb.formats.tables.numbers import AMBIGUOUS, decimal_mark, is_padded, to_ids, to_numbers
 from embryodb.formats.units import is_unit
 
+MOST_COLUMNS = 5000  # that are stored
 TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
 
 
@@ -100,6 +101,15 @@ class Table:
         """The decimal mark, or None if the numbers do not tell."""
         return decimal_mark(self.cells, self.separator)
 
+    @cached_property
+    def _by_header(self) -> dict[tuple[int, str], list["Column"]]:
+        """The columns by their exact header (0), its key (1), and its key without the unit (2)."""
+        found: dict[tuple[int, str], list[Column]] = {}
+        for column in self.columns:
+            for way in enumerate((column.header, key(column.header), key(column.name))):
+                found.setdefault(way, []).append(column)
+        return found
+
     def place(self, row: int) -> str:
         """Where a row is, for a message."""
         return f"{self.path}, {'line' if self.separator else 'row'} {self.lines[row]}"
@@ -107,11 +117,8 @@ class Table:
     def find(self, *spellings: str) -> "Column | None":
         """The column with the first of these headers that is there, whatever its case, spacing and unit."""
         for spelling in spellings:
-            for matches in (
-                [column for column in self.columns if column.header == spelling],
-                [column for column in self.columns if key(column.header) == key(spelling)],
-                [column for column in self.columns if key(column.name) == key(spelling)],
-            ):
+            for way in enumerate((spelling, key(spelling), key(spelling))):
+                matches = self._by_header.get(way, [])
                 if any(not column.cells.equals(matches[0].cells) for column in matches[1:]):
                     raise EmbryoDBError(
                         f"{self.path}: the columns {listing(repr(column.header) for column in matches)} "
@@ -133,6 +140,12 @@ class Table:
         chosen = np.arange(len(self))[np.asarray(rows)]
         return replace(self, cells=[cells.take(chosen) for cells in self.cells], lines=self.lines[chosen])
 
+    def part(self, rows: Ints) -> "Table":
+        """Some rows, whose numbers are read with the decimal mark of the whole table."""
+        taken = replace(self, cells=[cells.take(rows) for cells in self.cells], lines=self.lines[rows])
+        vars(taken)["decimal"] = self.decimal
+        return taken
+
     def under(self, words: Sequence[str]) -> "Table":
         """The table without its first row, and with these words after its headers."""
         headers = [f"{header} {word}".strip() for header, word in zip(self.headers, words, strict=True)]
@@ -149,13 +162,23 @@ class Table:
 
     def rest(self, *used: "Column | None") -> dict[str, pa.Array]:
         """The other columns that hold anything, by header, as numbers where they can be."""
+        self.check_width()
         found: dict[str, pa.Array] = {}
+        taken: set[str] = set()
         for number, column in enumerate(self.columns, 1):
             if column not in used and column.cells.null_count < len(self):
                 name = column.header or f"column {number}"
-                taken = name.casefold() in {other.casefold() for other in found}
-                found[f"{name} ({number})" if taken else name] = column.values()
+                found[f"{name} ({number})" if name.casefold() in taken else name] = column.values()
+                taken.add(name.casefold())
         return found
+
+    def check_width(self) -> None:
+        """Refuse more columns than a table of an atlas can take."""
+        if len(self.headers) > MOST_COLUMNS:
+            raise EmbryoDBError(
+                f"{self.path}: it has {len(self.headers):,} columns, and {MOST_COLUMNS:,} at most are "
+                "imported. Keep those that you need. Counts of sequenced cells go to `embryodb map-scrna`."
+            )
 
 
 @dataclass(frozen=True, eq=False)

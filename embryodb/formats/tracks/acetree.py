@@ -1,28 +1,40 @@
-"""AceTree's and StarryNite's nuclei files: a zip or a folder with one `tNNN-nuclei` for each frame."""
+"""AceTree and StarryNite: nuclei files, the tables `CD*.csv` and `CA*.csv`, and the files beside them."""
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrays import spans
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Floats, Lineage
+from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.formats.damage import open_members, reading
-from embryodb.formats.registry import ReadOptions
+from embryodb.formats.registry import Embryo, ReadOptions
+from embryodb.formats.tables import columns
 from embryodb.formats.tables.files import decode, read_bytes
+from embryodb.formats.tables.table import Table, read_table
 from embryodb.formats.tracks.links import frame_ids, rows_of, whole
 from embryodb.formats.tracks.names import without_placeholders
-from embryodb.formats.tracks.signatures import ACETREE_FILE, acetree_series
+from embryodb.formats.tracks.signatures import ACETREE_FILE, acetree_companions
 from embryodb.formats.tracks.xml_columns import parse_tree
 
 # The fields of a row, named as in AceTree's CSV. `global` to `cross` are stored as corrections of `none`.
 LAYOUT = "index status parent - - x y z size name gweight - - - forced none global local blot cross"
 OLD_LAYOUT = "index x y z name size gweight status - - - - parent"
 NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+ROWS_PER_CELL = 1.1  # a table with fewer rows for each name is a summary: CA, not CD
+MOST_SUMMARY_NUCLEI = 5_000_000
+ORIENTATION = (
+    "axis",
+    "ang",
+    "zpixres",
+)  # in AuxInfo: directions of the axes, angle in the image, z step / x step
 STRIDE = 1 << 32  # a frame and an index make one key
 
 
@@ -73,12 +85,13 @@ class Rows:
         return pc.if_else(valid, text, "nan").cast(pa.float64()).to_numpy()
 
 
-def read(path: Path, options: ReadOptions) -> Lineage:
-    with reading(path, "AceTree nuclei files"):
-        if path.name.lower().endswith(".xml"):
-            named = PureWindowsPath(parse_tree(read_bytes(path)).findall("nuclei")[0].attrib["file"]).name
-            return _lineage(path.with_name(named), path, options)
-        return _lineage(path, _configuration(path), options)
+def read(path: Path, options: ReadOptions) -> Embryo:
+    """A zip or a folder with one `tNNN-nuclei` for each frame, or the configuration that names such a zip."""
+    configuration = _configuration(path)
+    if path.name.lower().endswith(".xml"):
+        named = PureWindowsPath(parse_tree(read_bytes(path)).findall("nuclei")[0].attrib["file"]).name
+        path, configuration = path.with_name(named), path
+    return _with_companions(_lineage(path, configuration, options), path)
 
 
 def _lineage(path: Path, configuration: Path | None, options: ReadOptions) -> Lineage:
@@ -119,7 +132,6 @@ def _lineage(path: Path, configuration: Path | None, options: ReadOptions) -> Li
         parent=np.where(linked & kept[parent], (np.cumsum(kept) - 1)[parent], -1)[kept],
         ids=frame_ids(frame, index[kept]),
         names=without_placeholders(names.filter(kept), notes),
-        frame_times=_frame_times(path, set(frame.tolist()), notes),
         space="unknown" if step is None else "stated",
         features={**features, "radius": features["size"] / 2 * scale[0]},
         notes=notes,
@@ -142,8 +154,8 @@ def _features(rows: Rows, genes: tuple[str, ...]) -> dict[str, Floats]:
 
 
 def _configuration(path: Path) -> Path | None:
-    files = (path.parent / f"{series}.xml" for series in acetree_series(path))
-    return next((file for file in files if file.is_file() and b"<embryo" in read_bytes(file, 4096)), None)
+    file = acetree_companions(path).get("configuration")
+    return file if file and b"<embryo" in read_bytes(file, 4096) else None
 
 
 def _voxel_size(configuration: Path, notes: Counter[str], count: int) -> Floats | None:
@@ -158,13 +170,81 @@ def _voxel_size(configuration: Path, notes: Counter[str], count: int) -> Floats 
     return size
 
 
-def _frame_times(path: Path, frames: set[int], notes: Counter[str]) -> dict[int, float] | None:
-    """From `TIME<series>.csv`, whose rows are the series, a frame, and its seconds since the first."""
-    for file in filter(Path.is_file, (path.parent / f"TIME{series}.csv" for series in acetree_series(path))):
-        found = re.findall(r'[\t,;][ "]*(\d+)[ "]*[\t,;][ "]*(\d+\.?\d*).*', decode(read_bytes(file)))
-        times = {int(frame): float(seconds) / 60 for frame, seconds in found if int(frame) in frames}
-        if frames <= times.keys():
-            notes[f"frames took their times from {file.name}"] = len(frames)
-            return times
-        notes[f"frames are not in {file.name}, so time counts frames"] = len(frames - times.keys())
-    return None
+def _with_companions(lineage: Lineage, path: Path) -> Embryo:
+    """With the times in `TIME<series>.csv`, and the orientation in `<series>AuxInfo.csv` as columns."""
+    beside, notes = acetree_companions(path), lineage.notes.copy()
+    if file := beside.get("times"):  # its rows are the series, a frame, and its seconds since the first
+        row = r'[\t,;][ "]*(\d+)[ "]*(?:[\t;][ "]*(\d+(?:[.,]\d+)?)|,[ "]*(\d+\.?\d*)).*'
+        found = re.findall(row, decode(read_bytes(file)))
+        seconds = {int(frame): float(one.replace(",", ".") or other) for frame, one, other in found}
+        times = np.array([seconds.get(frame, np.nan) for frame in lineage.frames.tolist()]) / 60
+        if missing := int(np.isnan(times).sum() or (np.diff(times) <= 0).sum()):
+            notes[f"frames have no time in {file.name}, or none that increases, so time counts frames"] = (
+                missing
+            )
+        else:
+            notes["frames took their times from the TIME file"] = len(times)
+            lineage = replace(lineage, times=times, time_calibrated=True)
+    said: dict[str, object] = {}
+    if (file := beside.get("orientation")) and len(table := read_table(file, ORIENTATION)):
+        said = {name: column.values()[0].as_py() for name in ORIENTATION if (column := table.find(name))}
+        if lineage.space == "unknown" and isinstance(aspect := said.get("zpixres"), float | int):
+            notes[f"nuclei are from voxels whose z step is {aspect:g} times their x step"] = len(lineage)
+    return Embryo(replace(lineage, notes=notes), columns=said)
+
+
+def read_csv(path: Path, options: ReadOptions) -> Iterator[Embryo]:
+    """`CD*.csv`, with a row for each nucleus, or `CA*.csv`, with one for each cell. Names give the links."""
+    table = read_table(path, ["cellTime", "cell", "time", "blot", "x", "y", "z"])
+    return columns.each_specimen(table, options, lambda rows: _table(rows, options), table.find("time"))
+
+
+def _table(table: Table, options: ReadOptions) -> Embryo:
+    polar = pc.starts_with(table.need("cell").text(), "polar", ignore_case=True).fill_null(False)
+    table = columns.nuclei_rows(table.without(polar))
+    notes = Counter({"rows of polar bodies were left out: they are no cells of the embryo": polar.true_count})
+    cell, time, axes = table.need("cell"), table.need("time"), [table.need(axis) for axis in "xyz"]
+    features = table.rest(cell, time, *axes, table.find("cellTime")) | columns.measurements(table, options)
+    reported = [gene for gene in options.genes if not table.find(gene)]
+    if len(reported) > 1:
+        raise EmbryoDBError("this file has one reporter. Give one --gene, or --gene GENE=COLUMN.")
+    features |= {gene: pa.array(table.need("blot").numbers(optional=True)) for gene in reported}
+
+    frame, names = time.integers(), columns.sulston_names(cell.filled().text())
+    position = np.column_stack([axis.numbers() for axis in axes])
+    rows: Ints = np.arange(len(table))
+    summary = np.ptp(frame) > 0 and len(names) < ROWS_PER_CELL * len(names.unique())
+    if summary:
+        notes["cells have one position and value each, which stand in every frame of their life"] = len(rows)
+        rows, frame = _lives(names, frame)
+        names, position = names.take(rows), position[rows]
+        features = {name: values.take(rows) for name, values in features.items()}
+    ids = columns.joined(names, frame)
+    if not columns.is_unique(ids) and len(np.unique(np.column_stack([frame, position]), axis=0)) == len(rows):
+        ids = columns.numbered_twins(ids)  # or else a row is there twice, which `build_lineage` refuses
+    parent, new_cell = columns.link_by_name(names, frame, position, notes)
+    lineage = build_lineage(
+        frame=frame,
+        position=position,
+        parent=parent,
+        ids=ids,
+        names=without_placeholders(names, notes),
+        new_cell=new_cell,
+        space="unknown",
+        features=features,
+        notes=notes,
+        place=lambda row: table.place(rows[row]),
+    )
+    return replace(_with_companions(lineage, table.path), description="AceTree summary" if summary else None)
+
+
+def _lives(names: pa.Array, birth: Ints) -> tuple[Ints, Ints]:
+    """A cell and a frame for each frame from a cell's birth to its daughters'. A leaf is seen only at birth."""
+    mother = columns.look_up(columns.mother_names(names), names)
+    later = (mother >= 0) & (birth > birth[mother])
+    stop = np.full(len(birth), never := np.iinfo(np.int64).max)
+    np.minimum.at(stop, mother[later], birth[later])
+    stop = np.where(stop == never, birth + 1, stop)
+    if (stop - birth).sum() > MOST_SUMMARY_NUCLEI:
+        raise EmbryoDBError("its column 'time' spans too many frames for a summary of cells. Correct it.")
+    return spans(birth, stop)

@@ -40,9 +40,18 @@ def is_acetree(path: Path, members: list[str], head: bytes) -> bool:
     return within or xml_root(head) == "embryo"
 
 
-def acetree_series(path: Path) -> list[str]:
-    """The names that a zip's companions can have: its own, and that without the mark of an edited copy."""
-    return [path.stem, re.sub(r"[-_]edit(ed)?$", "", path.stem)]
+def acetree_companions(path: Path) -> dict[str, Path]:
+    """The `configuration`, `times` and `orientation` that lie beside a zip of nuclei, or a CD or CA table."""
+    stem = re.sub(r"(?i)(\.(zip|csv|tsv|txt|xlsx|gz))+$", "", path.name)
+    series = [stem, re.sub(r"^S?C[DA]|[-_]edit(ed)?$", "", stem)]
+    patterns = {"configuration": "{}.xml", "times": "TIME{}.csv", "orientation": "{}AuxInfo.csv"}
+    return {
+        role: file
+        for role, pattern in patterns.items()
+        for name in reversed(series)
+        for packed in ("", ".gz")
+        if (file := path.parent / (pattern.format(name) + packed)).is_file()
+    }
 
 
 def is_astec(head: bytes) -> bool:

@@ -11,8 +11,8 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Ints, Lineage
 from embryodb.formats.registry import ReadOptions, links_beside
 from embryodb.formats.tables import columns
+from embryodb.formats.tables.columns import link_by_track, look_up
 from embryodb.formats.tables.layout import NUMBER
-from embryodb.formats.tables.links import link_by_track, look_up
 from embryodb.formats.tables.table import Table, read_table
 from embryodb.formats.tracks.links import linked_lineage
 from embryodb.formats.units import is_unit, minutes

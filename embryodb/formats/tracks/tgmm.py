@@ -14,8 +14,7 @@ from embryodb.formats.damage import reading
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.tracks.links import frame_ids, rows_of, whole
 from embryodb.formats.tracks.signatures import TGMM_FILE
-from embryodb.formats.tracks.xml_columns import Document, numbers, optional_numbers
-from embryodb.formats.tracks.xml_cutting import Columns
+from embryodb.formats.tracks.xml_columns import Columns, Document, numbers, optional_numbers
 
 GAUSSIAN = "GaussianMixtureModel"
 UNUSED = ("nuPrior", "betaPrior", "alphaPrior", "distMRFPrior", "mPrior", "WPrior", "svIdx", "alpha", "beta")

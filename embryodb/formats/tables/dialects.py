@@ -1,10 +1,12 @@
-"""A folder with a table of nuclei for each frame, whose number is the last one in the file's name."""
+"""Tables of nuclei that need more than other headers: a table for each frame, and Vaa3D's points."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Lineage
@@ -27,7 +29,8 @@ class _Stacked(Table):
         return f"{self.files[file]}, line {line}"
 
 
-def read(path: Path, options: ReadOptions) -> Lineage:
+def read_frames(path: Path, options: ReadOptions) -> Lineage:
+    """A folder with a table for each frame, whose number is the last one in the file's name."""
     if options.fixed or not path.is_dir():
         raise EmbryoDBError(f"{path}: a folder of tables is one movie. Unzip it, or give its files.")
     files = _files(path)
@@ -64,3 +67,20 @@ def _files(folder: Path) -> dict[int, Path]:
                     "A folder is one movie; to import several specimens, give their files."
                 )
     return dict(sorted(files.items()))
+
+
+PLACED = ["id", "order", "name", "comment", "z", "x", "y"]
+COLUMNS = [*PLACED, "max_intensity", "mean_intensity", "sdev_intensity", "volume", "mass"]
+
+
+def read_vaa3d(path: Path, options: ReadOptions) -> Lineage:
+    """Vaa3D's and VANO's annotated points (`.apo`, `.ano.txt`): a fixed specimen in voxels, as z, x, y."""
+    table = read_table(path, ["orderinfo"], optional_header=True)
+    if len(table.headers) < len(PLACED):
+        raise EmbryoDBError(f"{path}: Vaa3D points need the columns {', '.join(PLACED)}. Save it again.")
+    table = replace(table, headers=(COLUMNS + table.headers[len(COLUMNS) :])[: len(table.headers)])
+    marks = [pc.match_substring(table.need(column).text(), "*NOUSE*") for column in ("name", "comment")]
+    rejected = pc.or_kleene(*marks)
+    lineage = lineage_of(table.without(rejected), replace(options, fixed=True), "unknown")
+    notes = Counter({"segments marked *NOUSE* were left out": rejected.true_count})
+    return replace(lineage, notes=lineage.notes + notes)
