@@ -1,18 +1,26 @@
-"""The `annotate` and `remove` commands."""
+"""The `annotate` command."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.import_.calibration import in_micrometres, in_minutes
 from embryodb.commands.import_.sample import Sample, parse
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.options import several
+from embryodb.core.options import require_choice, several
 from embryodb.spec import TABLES
-from embryodb.store.specimens import Specimen, read_lineage, read_specimen, write_lineage, write_specimen
+from embryodb.store.choices import Role, all_choices, choice, remember
+from embryodb.store.specimens import (
+    Specimen,
+    annotations_of,
+    read_specimen,
+    read_uncurated,
+    write_lineage,
+    write_specimen,
+)
 from embryodb.store.transaction import Transaction
 
 _CALIBRATION = {"voxel_size", "frame_minutes", "start_time"}
@@ -20,7 +28,7 @@ _CALIBRATION = {"voxel_size", "frame_minutes", "start_time"}
 
 def annotate(
     atlas: AtlasLike,
-    *specimens: str,
+    *specimens: str | Sequence[str],
     species: str | None = None,
     replicate: str | None = None,
     temperature: str | float | None = None,
@@ -29,9 +37,12 @@ def annotate(
     frame_minutes: str | float | None = None,
     voxel_size: str | float | tuple[float, ...] | None = None,
     rescale: bool = False,
-    set: Sequence[str] = (),
+    role: Role | Literal[""] | None = None,
+    set: str | Sequence[str] = (),
 ) -> str:
     """Correct specimens' metadata. A new temperature, stage or calibration retires what was derived from them.
+
+    What is said here outlasts `import --replace`, and for a canonical specimen a new `pool`.
 
     Args:
         specimens: Those to change.
@@ -43,6 +54,8 @@ def annotate(
         frame_minutes: The time between frames. Its times are worked out anew.
         voxel_size: Z,Y,X in micrometres, in place of the one given at import. Its positions are scaled.
         rescale: Apply --voxel-size although its positions were imported as micrometres.
+        role: For every pool: `member` to be averaged, `compared` to be matched only, or `control` for a blank
+            stain. An empty text forgets the role.
         set: A column of your own, as NAME=VALUE; NAME= clears it. May be repeated.
     """
     options = {"species": species, "replicate": replicate, "temperature": temperature, "stage": stage}
@@ -53,14 +66,20 @@ def annotate(
         if value is not None
     }
     own = dict(map(_own_column, several(set)))
-    if not specimens or not (given or own):
+    names = several(specimens)
+    if role:
+        require_choice("--role", role, Role)
+    if not names or not (given or own or role is not None):
         raise EmbryoDBError(
             "Name the specimens and what to change, as in: annotate ATLAS embryo1 --temperature 20"
         )
-    with transaction(atlas, "annotate", {"specimens": specimens, **given, "set": own}) as run:
-        for name in dict.fromkeys(specimens):
-            _annotate(run, read_specimen(run.snapshot, name), given, own, rescale)
-    return f"Annotated {listing(specimens)}." if run.changed else "That is what the atlas already says."
+    with transaction(atlas, "annotate", {"specimens": names, **given, "role": role, "set": own}) as run:
+        for name in dict.fromkeys(map(run.snapshot.require, names)):
+            about = read_specimen(run.snapshot, name)
+            _annotate(run, about, given, own, rescale)
+            if role is not None:
+                _give_role(run, about, role)
+    return f"Annotated {listing(names)}." if run.changed else "That is what the atlas already says."
 
 
 def _own_column(entry: str) -> tuple[str, object]:
@@ -99,14 +118,32 @@ def _annotate(
         )
     if new != old:
         write_specimen(run, new, same_content=not material)
+        said = {*(choice(run.snapshot, old.specimen, "annotations") or ()), *given, "own"}
+        remember(run, old.specimen, "annotations", annotations_of(new, said))
+    for option in given.keys() & _CALIBRATION:
+        remember(run, old.specimen, option, given[option] if option != "voxel_size" else new.voxel_size)
+    if rescale and "voxel_size" in given:
+        remember(run, old.specimen, "rescale", True)
+
+
+def _give_role(run: Transaction, about: Specimen, role: str) -> None:
+    name = about.specimen
+    if about.kind == "canonical":
+        raise EmbryoDBError(f"{name} is a canonical specimen. Only an imported one has a role.")
+    earlier = all_choices(run.snapshot, name, "role")
+    for key in (key for key in earlier if key.target and earlier[key] != role):
+        remember(run, name, "role", None, key.target)
+    remember(run, name, "role", role or None)
 
 
 def _recalibrate(run: Transaction, about: Specimen, given: dict[str, Any], rescale: bool) -> Specimen:
     """Scale the stored lineage by how far the new calibration is from the old."""
-    stored = lineage = read_lineage(run.snapshot, about.specimen, features=True, renamed=False)
+    stored = lineage = read_uncurated(run.snapshot, about.specimen)
     size, old_size = given.get("voxel_size"), about.voxel_size
     start_time = given.get("start_time", about.start_time)
-    if size and math.isnan(size[0]) and not lineage.position[:, 2].any():  # flat data need no Z
+    if size:
+        lineage.require_positions(about.specimen, "--voxel-size")
+    if size and math.isnan(size[0]) and lineage.is_flat:  # flat data need no Z
         size = (old_size[0] if old_size else 1.0, *size[1:])
     sample = Sample(
         Path(),
@@ -123,7 +160,7 @@ def _recalibrate(run: Transaction, about: Specimen, given: dict[str, Any], resca
     except EmbryoDBError as error:
         raise EmbryoDBError(f"{about.specimen}: {error}") from error
     if lineage is not stored or timed.times.tolist() != stored.times.tolist():
-        write_lineage(run, about.specimen, timed)
+        write_lineage(run, about.specimen, timed, same_nuclei=True)
     return replace(
         about,
         start_time=start_time,
@@ -139,24 +176,3 @@ def _scale_meshes(run: Transaction, specimen: str, factors: tuple[float, float, 
         vertices = [(flat.reshape(-1, 3) * factors).ravel() for flat in meshes["vertices"].to_numpy()]
         columns = {name: meshes[name] for name in meshes.column_names} | {"vertices": vertices}
         run.put("meshes", columns, specimen=specimen, name=part["name"])
-
-
-def remove(atlas: AtlasLike, *specimens: str, curation: bool = False) -> str:
-    """Remove specimens, and retire what was derived from them. `undo` brings them back.
-
-    Args:
-        specimens: Those to remove.
-        curation: Remove their curated names, links and states too. Otherwise these wait for a specimen of
-            the same name.
-    """
-    if not specimens:
-        raise EmbryoDBError("Name the specimens to remove. `embryodb info` lists them.")
-    curated = [table.name for table in TABLES.values() if table.role == "curation" and curation]
-    with transaction(atlas, "remove", {"specimens": specimens, "curation": curation}) as run:
-        for name in specimens:
-            if not any(run.snapshot.parts(table, name) for table in curated):
-                run.snapshot.require(name)
-            run.clear(name)
-            for table in curated:
-                run.drop(table, name)
-    return f"Removed {listing(specimens)}."

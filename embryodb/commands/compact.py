@@ -1,16 +1,13 @@
-"""The `compact` and `gc` commands."""
+"""The `compact` command."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 import pyarrow.parquet as pq
 
-from embryodb.atlas import AtlasLike, folder_of, transaction
-from embryodb.core.errors import EmbryoDBError
-from embryodb.core.text import bytes_text, counted
-from embryodb.query.catalog import script
+from embryodb.atlas import AtlasLike, transaction
 from embryodb.spec import TABLES, Part
-from embryodb.store import publishing as garbage
+from embryodb.store.parquet import verify
 from embryodb.store.snapshot import Snapshot
 
 # To replace one part of a packed file is to write the rest again, so packs stay small.
@@ -41,6 +38,7 @@ def _packs(snapshot: Snapshot, table: str) -> Iterator[list[list[Part]]]:
     for path, parts in files.items():
         share = max(sum(part["rows"] for part in parts) / PACK_ROWS, parts[0]["bytes"] / PACK_BYTES)
         if share < 0.5:
+            verify(snapshot, parts[0])
             by_schema[tuple(pq.read_schema(path))].append((share, parts))
     for small in by_schema.values():
         pack: list[list[Part]] = []
@@ -52,17 +50,3 @@ def _packs(snapshot: Snapshot, table: str) -> Iterator[list[list[Part]]]:
             pack.append(parts)
             filled += share
         yield pack
-
-
-def gc(atlas: AtlasLike, *, keep: int = 10) -> str:
-    """Delete old snapshots, and the files that no kept snapshot, open reader or running command needs.
-
-    It never deletes a linked image. It also writes atlas.sql anew.
-
-    Args:
-        keep: How many of the latest snapshots to keep for `undo`. The current one is always kept.
-    """
-    if keep < 0:
-        raise EmbryoDBError(f"--keep is {keep}. Give a number of snapshots, 0 or more.")
-    snapshots, files, freed = garbage.collect(folder_of(atlas), max(keep, 1), script)
-    return f"Deleted {counted(snapshots, 'snapshot')} and {counted(files, 'file')}, which freed {bytes_text(freed)}."

@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,17 @@ import pyarrow as pa
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Ints, Lineage
+from embryodb.core.names import find_name
 from embryodb.core.text import counted
 from embryodb.formats.tables.numbers import without_missing
 from embryodb.formats.tables.table import Column, Table, read_table
 from embryodb.formats.units import minutes, parse_minutes
-from embryodb.spec import TABLES
-from embryodb.store.curation import cells_named, resolve_names, rows_of_source_ids
-from embryodb.store.specimens import read_lineage, read_specimen
+from embryodb.spec import TABLES, Key
+from embryodb.spec.manifest import key_of
+from embryodb.store.anchors import cells_named, middle_rows, rows_of_source_ids, without_repeats
+from embryodb.store.curation import phase_of, resolve_names
+from embryodb.store.members import best_matches
+from embryodb.store.specimens import read_lineage, read_specimen, read_uncurated, write_lineage
 from embryodb.store.transaction import Transaction
 
 Row = dict[str, Any]
@@ -41,9 +46,10 @@ def curate(
     states: str | Path | None = None,
     replace: bool = False,
 ) -> str:
-    """Record names, links or expression states. They are kept through reruns, and override what is inferred.
+    """Record names, links or expression states. They override what is inferred, and stay on their cells.
 
-    A row picks a cell by `source_id` (the id of one of its nuclei) or by `cell` (its name or number).
+    Names and links take effect at once. A row picks a cell by `source_id` (the id of one of its nuclei) or
+    by `cell` (its name or number).
 
     Args:
         specimen: The specimen that they are about.
@@ -63,37 +69,78 @@ def curate(
             done.append(f"Recorded {counted(count, 'name')}. `pool` spreads them to the other embryos.")
         if links is not None:
             count = curator.links(read_table(links, (*_SOURCE, *_TARGET, *_LINKED)))
-            done.append(f"Recorded {counted(count, 'link')}. `track` applies them.")
+            done.append(f"Recorded {counted(count, 'link')}. `track` keeps them.")
         if states is not None:
             count = curator.states(read_table(states, (*_ID, *_CELL, "gene", "state", "time")))
             done.append(f"Recorded {counted(count, 'state')}. `express` applies them.")
-    return "\n".join(done)
+        if links is not None:  # last, since it renumbers the cells that the other tables may name
+            write_lineage(run, curator.specimen, read_uncurated(run.snapshot, specimen), same_nuclei=True)
+    return "\n".join(done) if run.changed else "That is what the atlas already says."
 
 
 class _Curator:
     def __init__(self, run: Transaction, specimen: str, replace: bool) -> None:
-        self.run, self.specimen, self.replace = run, specimen, replace
-        # A canonical specimen's ids change with each `pool`, so its curation is kept by name.
+        self.run, self.specimen, self.replace = run, run.snapshot.require(specimen), replace
+        # A canonical specimen's ids change with each `pool`, so its rows hold the cells' stored names.
         self.canonical = read_specimen(run.snapshot, specimen).kind == "canonical"
         self.stored = read_lineage(run.snapshot, specimen, renamed=False)
         self.shown = read_lineage(run.snapshot, specimen)
+        self.middle = middle_rows(self.stored)
 
     def names(self, table: Table) -> int:
         new = table.find(*_NEW_NAME) or table.need("name")
         table = table.take(new.cells.is_valid().to_numpy(False))
         new = table.need(*_NEW_NAME)
-        # The source's names come first, so that a table which swaps two names can be given twice.
-        picked = self._pick(table, (*_CELL, "name"), [self.stored, self.shown], new)
-        rows = []
-        for (row, by_name), name in zip(picked, new.text().to_pylist(), strict=True):
-            old = self.stored.cells.name[self.stored.cell[row]]
-            lasting = self.canonical or (by_name is not None and by_name == old)
-            rows.append({**self._key(row, old if lasting else None), "name": name})
-        _no_contradiction(
-            table, [int(self.stored.cell[row]) for row, _ in picked], [row["name"] for row in rows]
+        names = new.text().to_pylist()
+        # A row that was given before means the same cell again, though the name that picked it has since moved or gone.
+        before = self.run.read(Key("curated_names", self.specimen))
+        meant = dict(
+            zip(
+                zip(before["cell_name"].to_pylist(), before["name"].to_pylist(), strict=True),
+                rows_of_source_ids(self.stored, before["source_id"]).tolist(),
+                strict=True,
+            )
         )
-        resolve_names(self.run, self.specimen, self.stored, self._merge("curated_names", rows))
+        picked = self._pick(
+            table, [self.stored, self.shown], new, lambda index, word: meant.get((word, names[index]), -1)
+        )
+        _no_contradiction(table, [int(self.stored.cell[row]) for row, _ in picked], names)
+        rows = [
+            {**self._key(row, word), "name": name} for (row, word), name in zip(picked, names, strict=True)
+        ]
+        self._merge("curated_names", rows)
+        resolve_names(self.run, self.specimen, self.stored)
+        self._lend_names()
         return len(rows)
+
+    def _lend_names(self) -> None:
+        """Rename the cells of other specimens that have their names from a match to this one."""
+        snapshot, names = self.run.snapshot, self.stored.cells.name.copy()
+        curated = self.run.read(Key("cell_names", self.specimen))
+        names[curated["cell"].to_numpy()] = curated["name"].to_numpy()
+        for part in snapshot.parts("matches", target=self.specimen):
+            best = best_matches(snapshot, part["specimen"], self.specimen)
+            cells = np.flatnonzero((best["target_cell"] >= 0) & names[best["target_cell"]].astype(bool))
+            lent = {
+                "cell": cells,
+                "name": names[best["target_cell"][cells]],
+                "probability": best["probability"][cells],
+            }
+            key = Key("cell_names", part["specimen"], target=self.specimen)
+            if key in snapshot.by_key:
+                self.run.amend(key, lent)
+            else:
+                self.run.put(
+                    key.table,
+                    lent,
+                    specimen=key.specimen,
+                    target=key.target,
+                    inputs=[key_of("matches", part)],
+                )
+        for part in snapshot.parts("name_conflicts", target=self.specimen):
+            rows = self.run.read(key := key_of("name_conflicts", part))
+            columns = dict(zip(rows.column_names, rows.columns, strict=True))
+            self.run.amend(key, columns | {"canonical_name": names[rows["target_cell"].to_numpy()]})
 
     def links(self, table: Table) -> int:
         if self.canonical:
@@ -112,25 +159,24 @@ class _Curator:
             zip(*(self.stored.source_ids.take(rows).to_pylist() for rows in (source, target)), strict=True)
         )
         _no_contradiction(table, pairs, linked)
+        pins = np.flatnonzero(linked)
+        _no_contradiction(
+            table.take(pins), target[pins].tolist(), source[pins].tolist()
+        )  # a nucleus has one parent
         rows = [{"source": a, "target": b, "linked": on} for (a, b), on in zip(pairs, linked, strict=True)]
-        self._merge("curated_links", rows)
+        pinned = {row["target"] for row in rows if row["linked"]}
+        self._merge("curated_links", rows, overridden=lambda row: row["linked"] and row["target"] in pinned)
         return len(rows)
 
     def states(self, table: Table) -> int:
-        genes = [self.run.gene(gene) for gene in table.need("gene").filled().text().to_pylist()]
-        known = {gene.lower(): gene for gene in self.run.snapshot.genes}
-        for gene in (gene for gene in dict.fromkeys(genes) if gene.lower() not in known):
-            close = difflib.get_close_matches(gene.lower(), known, n=1)
-            cure = f" If {known[close[0]]} was meant, `undo` and correct it." if close else ""
-            logging.getLogger("embryodb").warning("%s is a new gene in this atlas.%s", gene, cure)
+        genes = self._genes(table.need("gene").filled().text().to_pylist())
         states = _switches(table.need("state", "on", "expressed", "value"))
-        picked = self._pick(table, (*_CELL, "name"), [self.shown])
+        picked = self._pick(table, [self.shown, self.stored])
         reach = np.diff(self.shown.times).max(initial=0) / 2 or np.inf  # a fixed specimen has no span
         rows = []
-        for index, ((row, by_name), time) in enumerate(zip(picked, self._times(table), strict=True)):
+        for index, ((row, word), time) in enumerate(zip(picked, self._times(table), strict=True)):
             cell = self.shown.cell[row]
             life = slice(*self.shown.cells.start[cell : cell + 2])
-            name = self.shown.cells.name[cell] if self.canonical or by_name is not None else None
             if time is not None:
                 gaps = np.abs(self.shown.times - time)
                 frame, filmed = self.shown.frames[gaps.argmin()], gaps.min() <= reach
@@ -140,10 +186,11 @@ class _Curator:
                         index, f"is outside that cell's life, from {first:g} to {last:g} min"
                     )
                 row = life.start + int(np.abs(self.shown.time[life] - time).argmin())
-            whole = time is None and by_name is not None
-            for one in range(life.start, life.stop) if whole and name is None else [row]:
-                when = None if whole or name is None else float(self.shown.time[one])
-                rows.append((index, genes[index], {**self._key(one, name), "time": when}, int(states[index])))
+            key = self._key(row, word)
+            timed = key["cell_name"] is not None and (time is not None or word is None)
+            key["time"] = float(self.shown.time[row]) if timed else None
+            key["phase"] = float(phase_of(self.shown, row)) if timed and self.canonical else None
+            rows.append((index, genes[index], key, int(states[index])))
         keys = [(gene, *key.values()) for _, gene, key, _ in rows]
         _no_contradiction(table.take([index for index, *_ in rows]), keys, [state for *_, state in rows])
         if self.replace:
@@ -154,11 +201,26 @@ class _Curator:
             )
         return len(table)
 
-    def _key(self, row: int, name: str | None) -> Row:
-        return {
-            "source_id": None if name is not None else self.stored.source_ids[row].as_py(),
-            "cell_name": name,
-        }
+    def _genes(self, words: list[str]) -> list[str]:
+        """In the atlas's spelling, with a warning of each that is new."""
+        known, spelt = self.run.snapshot.genes, {}
+        for word in dict.fromkeys(words):
+            spelt[word] = find_name(word, [*known, *spelt.values()]) or self.run.gene(word)
+        for gene in dict.fromkeys(gene for gene in spelt.values() if gene not in known):
+            close = difflib.get_close_matches(gene, known, n=1)
+            cure = f" If {close[0]} was meant, `undo` and correct it." if close else ""
+            logging.getLogger("embryodb").warning("%s is a new gene in this atlas.%s", gene, cure)
+        return [spelt[word] for word in words]
+
+    def _key(self, row: int, word: str | None) -> Row:
+        if not self.canonical:
+            return {"source_id": self.stored.source_ids[row].as_py(), "cell_name": word}
+        name = self.stored.cells.name[cell := self.stored.cell[row]]
+        if name is None or (self.stored.cells.name == name).sum() > 1:
+            raise EmbryoDBError(
+                f"Cell {cell} of {self.specimen} has no name of its own. Curate it in a member."
+            )
+        return {"source_id": None, "cell_name": name}
 
     def _rows(self, column: Column) -> Ints:
         """The rows that a column's ids mean, and -1 for its empty cells."""
@@ -171,20 +233,26 @@ class _Curator:
         return rows
 
     def _pick(
-        self, table: Table, headers: tuple[str, ...], namings: list[Lineage], used: Column | None = None
+        self,
+        table: Table,
+        namings: list[Lineage],
+        used: Column | None = None,
+        meant: Callable[[int, str | None], int] = lambda index, word: -1,
     ) -> list[tuple[int, str | None]]:
         """For each row, the nucleus that it means, and the word for its cell if it gave no id."""
-        ids, cells = table.find(*_ID), table.drop(used).find(*headers)
+        ids, cells = table.find(*_ID), table.drop(used).find(*_CELL, "name")
         if not (ids or cells) or not len(table):
             raise EmbryoDBError(
                 f"{table.path}: it needs rows, and a column 'source_id' or 'cell' to say which cell."
             )
         rows = self._rows(ids) if ids else np.full(len(table), -1)
         words = cells.ids().cast(pa.string()).to_pylist() if cells else [None] * len(table)
-        named = [cells_named(lineage, words) for lineage in namings]
+        named = [cells_named(lineage.cells.name, words) for lineage in namings]
         picked: list[tuple[int, str | None]] = []
         for index, (row, word) in enumerate(zip(rows.tolist(), words, strict=True)):
-            if row < 0:
+            if row < 0 and word is not None and (again := meant(index, word)) >= 0:
+                picked.append((again, word))
+            elif row < 0:
                 cell = next((int(found[index]) for found in named if found[index] >= 0), -1)
                 if cell < 0 and word and word.isdecimal() and int(word) < len(self.stored.cells):
                     cell = int(word)
@@ -194,7 +262,7 @@ class _Curator:
                     close = [name for name in names if word and name != word and name.lower() == word.lower()]
                     cure = f"Did you mean '{close[0]}'?" if close else "The table cells lists them."
                     column.refuse(index, f"means no one cell of {self.specimen}", cure)
-                picked.append((int(self.stored.cells.start[cell]), word))
+                picked.append((int(self.middle[cell]), word))
             else:
                 picked.append((row, None))
         return picked
@@ -211,19 +279,19 @@ class _Curator:
             for row, text in enumerate(without_missing(column.text()).to_pylist())
         ]
 
-    def _merge(self, name: str, rows: list[Row], gene: str | None = None) -> pa.Table:
+    def _merge(
+        self,
+        table: str,
+        rows: list[Row],
+        gene: str | None = None,
+        overridden: Callable[[Row], bool] = lambda row: False,
+    ) -> None:
         """Store rows after the earlier ones, less those that they override."""
-        spec = TABLES[name]
-        columns = [column.name for column in spec.columns if column.name not in spec.split]
-        earlier = self.run.snapshot.read(name, self.specimen, gene=gene, columns=columns)
-        merged: dict[tuple[object, ...], Row] = {}
-        for row in rows if self.replace else [*earlier.to_pylist(), *rows]:
-            key = tuple(row[column] for column in spec.key if column in row)
-            merged.pop(key, None)
-            merged[key] = row
-        table = pa.Table.from_pylist(list(merged.values()), earlier.schema)
-        self.run.put(name, table, specimen=self.specimen, gene=gene)
-        return table
+        earlier = self.run.read(Key(table, self.specimen, gene))
+        earlier = earlier.drop_columns(list(TABLES[table].split))
+        kept = [] if self.replace else [row for row in earlier.to_pylist() if not overridden(row)]
+        merged = pa.Table.from_pylist([*kept, *rows], earlier.schema)
+        self.run.put(table, without_repeats(table, merged), specimen=self.specimen, gene=gene)
 
 
 def _switches(column: Column) -> list[bool]:

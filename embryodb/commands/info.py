@@ -13,6 +13,6 @@ def info(atlas: AtlasLike) -> Info:
     summary = opened.overview()
     if not any(TABLES[table].role == "curation" for table in summary.tables if table in TABLES):
         return summary
-    from embryodb.store.unresolved import unresolved_curation
+    from embryodb.store.curation import unresolved_curation
 
     return replace(summary, notes=unresolved_curation(opened.snapshot))

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from embryodb.atlas import AtlasLike, open
+from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.spec import IMAGES
-from embryodb.store.unresolved import unresolved_curation
+from embryodb.store.curation import unresolved_curation
 from embryodb.store.validation import Violation, violations
 
 
 @dataclass(frozen=True)
-class Validation:
+class Validation(Report):
     """True if the atlas is valid."""
 
     violations: list[Violation]
@@ -24,11 +25,14 @@ class Validation:
     def exit_status(self) -> int:
         return 0 if self else 1
 
+    def records(self) -> list[Record]:
+        return [{"rule": one.rule, "meaning": one.doc, "rows": one.count} for one in self.violations]
+
     def __str__(self) -> str:
-        verdict = (
+        summary = (
             "The atlas is valid." if self else f"The atlas breaks {counted(len(self.violations), 'rule')}."
         )
-        return "\n".join([*map(str, self.violations), *self.notes, verdict])
+        return "\n".join([*map(str, self.violations), *self.notes, summary])
 
 
 def validate(atlas: AtlasLike) -> Validation:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.forest import child_counts, climb, preorder
-from embryodb.core.lineage import Cells, Contacts, Floats, Ints, Lineage, Texts
+from embryodb.core.lineage import Cells, Contacts, Flags, Floats, Ints, Lineage, Texts
 
 FARTHEST = 1e12  # past this a coordinate is a placeholder, not a place
 LAST_FRAME = 2**31 - 1
@@ -131,6 +132,65 @@ def build_lineage(
         extra_links=None if extra_links is None else row[np.asarray(extra_links, np.int64).reshape(-1, 2)],
         contacts=contacts and Contacts(row[contacts.rows], contacts.area),
         notes=+counted,
+    )
+
+
+@dataclass(frozen=True)
+class Links:
+    """All that decides a lineage's cells, with an entry for each nucleus."""
+
+    parent: Ints  # the index of its predecessor, or -1
+    probability: Floats  # of that link; NaN where it was given
+    new_cell: Flags  # it starts a cell although it has no sister
+    name: Texts  # its cell's given name
+    fate: Texts  # at the last nucleus of a cell that does not divide; else None
+
+
+def links_of(lineage: Lineage) -> Links:
+    cells, parent = lineage.cells, lineage.predecessor
+    new_cell, fate = np.zeros(len(lineage), bool), np.full(len(lineage), None, object)
+    new_cell[cells.first_row] = (cells.parent >= 0) & (child_counts(cells.parent)[cells.parent] == 1)
+    fate[cells.last_row] = np.where(cells.fate == "division", np.array(None), cells.fate)
+    probability = (
+        np.full(len(lineage), np.nan) if lineage.link_probability is None else lineage.link_probability
+    )
+    return Links(parent, probability, new_cell, cells.given_name[lineage.cell], fate)
+
+
+def relink(lineage: Lineage, links: Links, rows: Ints | None = None) -> Lineage:
+    """The same nuclei with other links.
+
+    Args:
+        rows: The row that each entry of `links` is about. By default they are in the lineage's order.
+    """
+    rows = np.arange(len(lineage)) if rows is None else rows
+    entry = np.argsort(rows)
+    built = build_lineage(
+        frame=lineage.frame[rows],
+        position=None,
+        parent=links.parent,
+        names=pa.array(links.name, pa.string()),
+        new_cell=links.new_cell,
+        link_probability=None if np.isnan(links.probability).all() else links.probability,
+        extra_links=None if lineage.extra_links is None else entry[lineage.extra_links],
+        contacts=lineage.contacts and Contacts(entry[lineage.contacts.rows], lineage.contacts.area),
+    )
+    stated, old = links.fate[built.nucleus[built.cells.last_row]], rows[built.nucleus]
+    fate = np.where((built.cells.fate == "division") | ~stated.astype(bool), built.cells.fate, stated)
+    return replace(
+        lineage,
+        nucleus=lineage.nucleus[old],
+        cell=built.cell,
+        frame=built.frame,
+        position=lineage.position[old],
+        cells=replace(built.cells, fate=fate),
+        source_id=None if lineage.source_id is None else lineage.source_id.take(old),
+        volume=None if lineage.volume is None else lineage.volume[old],
+        label=None if lineage.label is None else lineage.label[old],
+        link_probability=built.link_probability,
+        features={name: values.take(old) for name, values in lineage.features.items()},
+        extra_links=built.extra_links,
+        contacts=built.contacts,
     )
 
 

@@ -14,6 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
+from unicodedata import normalize
 
 from embryodb.core.names import composed
 from embryodb.spec import TABLES, Manifest
@@ -110,11 +111,11 @@ CREATE OR REPLACE TEMP MACRO _spelling(of_gene) AS coalesce(decode(unhex(coalesc
         """A variable that maps 'all', each specimen, and each gene of a specimen to the paths of their files."""
         files: dict[str, dict[str, None]] = defaultdict(dict)
         for part in self._manifest["tables"].get(table, []):
-            specimen = _md5(part.get("specimen", ""))
+            name = part.get("specimen", "")
+            genes = ["", *([_md5(part["gene"])] if "gene" in part else [])]
             for key in (
                 "all",
-                specimen,
-                *([specimen + _md5(part["gene"])] if "gene" in part else []),
+                *(_md5(form) + gene for form in (name, normalize("NFD", name)) for gene in genes),
             ):
                 files[key][part["path"]] = None
         entries = ",\n".join(f"{key}=[{','.join(paths)}]" for key, paths in files.items())
@@ -131,7 +132,7 @@ CREATE OR REPLACE TEMP MACRO _spelling(of_gene) AS coalesce(decode(unhex(coalesc
         key = "md5(of_specimen)" + " || coalesce(md5(_spelling(of_gene)), '')" * by_gene
         files = f"getvariable('_files_{table}')"
         tests = [
-            "(of_specimen IS NULL OR _specimen = of_specimen)",
+            "(of_specimen IS NULL OR _specimen IN (of_specimen, nfc_normalize(of_specimen::VARCHAR)))",
             *["(of_gene IS NULL OR _gene = _spelling(of_gene))"] * by_gene,
         ]
         # Beside the arguments, the columns go by other names, or they would capture a caller's bare `specimen`.

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+from embryodb.core.report import Record, Report
 from embryodb.core.text import aligned, counted
 from embryodb.query.session import Session, user_errors
 from embryodb.spec import IMAGES, TABLES, Part
+from embryodb.store.choices import all_choices
 from embryodb.store.snapshot import Snapshot
 
 MOST_SHOWN = 12  # specimens in a notebook, before the rest is folded away
@@ -25,13 +27,16 @@ FROM registrations GROUP BY specimen
 
 
 @dataclass(frozen=True)
-class Info:
+class Info(Report):
     root: str
     version: int
     commit: int
     specimens: list[dict[str, Any]]
     tables: dict[str, tuple[int, int]]  # the rows and files of each stored table
     notes: list[str]
+
+    def records(self) -> list[Record]:
+        return list(self.specimens)
 
     def __str__(self) -> str:
         head = f"{self.root}: format version {self.version}, commit {self.commit}"
@@ -75,6 +80,7 @@ def overview(session: Session, snapshot: Snapshot) -> Info:
     with user_errors():
         rows, matched = session.relation(_SPECIMENS).fetchall(), dict(session.relation(_MATCHED).fetchall())
     specimens, manifest = [], snapshot.manifest
+    said = _choices(snapshot)
     for name, kind, space, time, start, stage, frames, first, last in rows:
         genes = {part["gene"] for table in TABLES for part in snapshot.parts(table, name) if "gene" in part}
         specimens.append(
@@ -91,6 +97,7 @@ def overview(session: Session, snapshot: Snapshot) -> Info:
                 "genes": ", ".join(sorted(genes)) if len(genes) < 5 else f"{len(genes)} genes",
                 "images": ", ".join(map(_image, snapshot.parts(IMAGES, name))),
                 "matched to": matched.get(name, ""),
+                **{column: ", ".join(words.get(name, ())) for column, words in said.items()},
             }
         )
     tables = {
@@ -98,6 +105,17 @@ def overview(session: Session, snapshot: Snapshot) -> Info:
         for table, parts in sorted(manifest["tables"].items())
     }
     return Info(snapshot.root, manifest["version"], manifest["commit"], specimens, tables, [])
+
+
+def _choices(snapshot: Snapshot) -> dict[str, dict[str | None, list[str]]]:
+    """For the columns `role` and `remembered`, if they have entries, each specimen's."""
+    found: dict[str, dict[str | None, list[str]]] = {}
+    for key, value in sorted(all_choices(snapshot).items(), key=lambda item: item[0].name != "role"):
+        if key.name != "annotations":
+            word = str(value) if key.name == "role" else f"{key.name}={value}"
+            column = found.setdefault("role" if key.name == "role" else "remembered", {})
+            column.setdefault(key.specimen, []).append(f"{word} ({key.target})" if key.target else word)
+    return found
 
 
 def _span(first: float | None, last: float | None, calibrated: bool, start: float | None) -> str:

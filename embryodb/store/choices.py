@@ -64,7 +64,7 @@ def remember(
     if value is None:
         run.delete(key)
         return
-    rows = {"option": [option], "value": [text := json.dumps(value, ensure_ascii=False, sort_keys=True)]}
+    rows = {"option": [option], "value": [text := json.dumps(value, ensure_ascii=False)]}
     if run.read(key)["value"].to_pylist() != [text]:
         run.put("choices", rows, specimen=specimen, target=target, name=option)
 

@@ -174,6 +174,7 @@ class Pending:
     changes: Changes = field(default_factory=Changes)
     record: dict[str, object] = field(default_factory=dict)  # its row of `runs`
     base: int = 0  # the commit that it started from
+    rests_on_all: bool = False  # any other commit since then conflicts with it
     migrated: Manifest | None = None  # that commit in the current format, if it was in an older one
     restored: Manifest | None = None  # in place of changes: a snapshot to return to
 
@@ -232,8 +233,7 @@ class Pending:
 
     def _check_conflicts(self, head: Snapshot, stored: Manifest) -> None:
         stale = self.changes.conflicts(head)
-        rests_on_all = self.restored or self.migrated or stored["version"] != FORMAT_VERSION
-        if rests_on_all and stored["commit"] != self.base:
+        if (self.rests_on_all or stored["version"] != FORMAT_VERSION) and stored["commit"] != self.base:
             stale.append("the atlas")
         if stale:
             raise ConflictError(

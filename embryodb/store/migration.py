@@ -2,13 +2,23 @@
 
 import json
 from contextlib import suppress
+from itertools import chain
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.spec import FORMAT_VERSION, TABLES, Key, Manifest
+from embryodb.store.anchors import anchor_cells, anchored_keys, carry, middle_rows, without_repeats
 from embryodb.store.choices import Choices, choice_key, remember
-from embryodb.store.parquet import read_part
-from embryodb.store.snapshot import Snapshot, with_parts
+from embryodb.store.curation import curated_cells, phase_of, state_places
+from embryodb.store.history import kept_commits
+from embryodb.store.members import best_matches
+from embryodb.store.parquet import readable_runs
+from embryodb.store.snapshot import Snapshot, read_manifest, with_parts
+from embryodb.store.specimens import annotations_of, read_lineage, read_specimen
 from embryodb.store.transaction import Transaction
 
 _POOL_DEFAULTS = {"time": "divisions", "temperature": None, "q10": None, "mirror": True}
@@ -21,6 +31,14 @@ def migrate(run: Transaction) -> Manifest:
         if key.table in TABLES and any(column.since > 1 for column in TABLES[key.table].columns):
             with suppress(EmbryoDBError):
                 run.amend(key, run.read(key))
+    curated = [
+        part["specimen"]
+        for table in ("curated_names", "curated_states", "curated_links")
+        for part in old.parts(table)
+    ]
+    for specimen in dict.fromkeys([*curated, *(part["target"] for part in old.parts("members"))]):
+        with suppress(EmbryoDBError):
+            _anchor(run, specimen)
     for key, value in choices_in_runs(old).items():
         remember(run, str(key.specimen), str(key.name), value, key.target)
     staged = run.staged
@@ -33,13 +51,47 @@ def migrate(run: Transaction) -> Manifest:
     return {**with_parts(staged.manifest, parts), "version": FORMAT_VERSION}
 
 
-def readable_runs(snapshot: Snapshot) -> list[dict[str, Any]]:
-    """The rows of `runs` in the order of their commits, without those of damaged files."""
-    runs = []
-    for part in snapshot.parts("runs"):
-        with suppress(EmbryoDBError):
-            runs += read_part(snapshot, part).to_pylist()
-    return sorted(runs, key=lambda run: run["commit"])
+def _anchor(run: Transaction, specimen: str) -> None:
+    """Tie a specimen's curation and names to nuclei, as it is now or was in the last kept snapshot that has it."""
+    earlier = (
+        Snapshot(str(run.root), read_manifest(run.root, one)) for one in reversed(kept_commits(run.root))
+    )
+    if not (then := next((one for one in chain([run.snapshot], earlier) if specimen in one.specimens), None)):
+        return
+    stored, shown = read_lineage(then, specimen, renamed=False), read_lineage(then, specimen)
+    canonical = (about := read_specimen(then, specimen)).kind == "canonical"
+    for key in anchored_keys(run.snapshot, specimen):
+        if key.table not in ("curated_names", "curated_states"):
+            continue
+        table = run.read(key)
+        cells, rows = (
+            state_places(shown, table)
+            if key.gene
+            else (curated_cells(stored, table), np.full(len(table), -1))
+        )
+        records = table.to_pylist()
+        for record, cell, row in zip(records, cells, rows, strict=True):
+            if cell >= 0 and canonical:
+                record["cell_name"] = stored.cells.name[cell]
+                record["phase"] = None if row < 0 else float(phase_of(stored, row))
+            elif cell >= 0 and record["source_id"] is None:
+                record["source_id"] = stored.source_ids[middle_rows(stored)[cell] if row < 0 else row].as_py()
+        run.amend(key, without_repeats(key.table, pa.Table.from_pylist(records, table.schema)))
+    if canonical:
+        if about.own or about.replicate:
+            remember(run, specimen, "annotations", annotations_of(about, ("replicate", "own")))
+        members = {}
+        for member in (
+            then.read("members", target=specimen).filter(pc.field("averaged"))["specimen"].to_pylist()
+        ):
+            cells_then, cells_now = (
+                one.read("nuclei", member, columns=["nucleus", "cell"]) for one in (then, run.snapshot)
+            )
+            if cells_then.equals(cells_now):
+                members[member] = best_matches(then, member, specimen)["target_cell"]
+        anchor_cells(run, specimen, stored.cells.name, members)
+    elif then is not run.snapshot:
+        carry(run, specimen, stored, None)
 
 
 def choices_in_runs(snapshot: Snapshot) -> Choices:

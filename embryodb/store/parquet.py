@@ -5,6 +5,7 @@ import itertools
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, cast
 
@@ -155,6 +156,15 @@ def read_part(snapshot: Snapshot, part: Part, columns: Sequence[str] | None = No
         raise _damaged(snapshot, part, error) from error
 
 
+def readable_runs(snapshot: Snapshot) -> list[dict[str, Any]]:
+    """The rows of `runs` in the order of their commits, without those of damaged files."""
+    runs = []
+    for part in snapshot.parts("runs"):
+        with suppress(EmbryoDBError):
+            runs += read_part(snapshot, part).to_pylist()
+    return sorted(runs, key=lambda run: run["commit"])
+
+
 def pack(snapshot: Snapshot, parts: list[Part], path: str) -> list[Part]:
     """Copy parts of one schema into one new file."""
     pieces = [read_part(snapshot, part) for part in parts]
@@ -194,6 +204,12 @@ class Drafts:
         self._moved[self._new_file(path)] = group
         os.replace(group, self._root / path)
         return {**part, "path": path}
+
+    def copy(self, key: Key, rows: Rows, old: Part) -> Part:
+        """A part with other rows or another key, which is the old one to all that was derived from it."""
+        part: Part = {**old, **self.table(key, rows), "id": old["id"], "stage": old["stage"]}
+        part.pop("first_row", None)
+        return part
 
     def pack(self, snapshot: Snapshot, table: str, parts: list[Part]) -> list[Part]:
         path = f"tables/{table}/{self._new_id()}.parquet"

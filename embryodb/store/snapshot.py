@@ -177,9 +177,16 @@ def with_parts(manifest: Manifest, parts: Parts) -> Manifest:
     return {**manifest, "tables": dict(tables), "images": images}
 
 
+def readable_path(path: Path) -> Path:
+    """DuckDB and Arrow take paths as UTF-8."""
+    if (shown := str(path).encode(errors="backslashreplace").decode()) != str(path):
+        raise EmbryoDBError(f"The path {shown} is not UTF-8. Rename it.")
+    return path
+
+
 def open_snapshot(atlas: str | os.PathLike[str], commit: int | None = None) -> Snapshot:
     """The current snapshot of a local atlas, or an earlier one."""
-    root = Path(atlas).expanduser().resolve()
+    root = readable_path(Path(atlas).expanduser().resolve())
     manifest = read_manifest(root, commit)
     while (lease := hold(snapshot_file(root, manifest["commit"]), shared=True)) is None:
         # Either `gc` took that snapshot just now, or the atlas was copied without its history.

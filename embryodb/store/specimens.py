@@ -1,7 +1,8 @@
 """A specimen's row, and its `Lineage` to and from the stored tables."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -10,10 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.indexing import Links, links_of, relink
 from embryodb.core.lineage import Cells, Contacts, Lineage, Texts
 from embryodb.spec import TABLES, Key
-from embryodb.store.choices import choice
-from embryodb.store.curation import resolve_names
+from embryodb.store.anchors import Members, anchor_cells, anchored_keys, carry
+from embryodb.store.choices import choice, remember
+from embryodb.store.curation import carry_canonical, resolve_names, retime_states, with_curated_links
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.transaction import Transaction
 
@@ -44,18 +47,29 @@ def read_specimen(snapshot: Snapshot, specimen: str) -> Specimen:
     return Specimen(**known, own=row)
 
 
-def write_specimen(
-    transaction: Transaction, specimen: Specimen, *, inputs: Iterable[Key] = (), same_content: bool = False
-) -> None:
-    """Write a specimen's row. A canonical one gets back what `annotate` said of it, even after it was retired."""
-    name = specimen.specimen
-    if specimen.kind == "canonical" and transaction.stage != "annotate":
-        said = dict(choice(transaction.snapshot, name, "annotations") or {})
-        specimen = replace(specimen, own={**specimen.own, **said.pop("own", {})}, **said)
+def check_name(name: str) -> str:
     if not name.strip() or len(name) > LONGEST_NAME or not name.isprintable():
         raise EmbryoDBError(
             f"{name[:50]!r} cannot name a specimen. Use 1 to {LONGEST_NAME} printable characters."
         )
+    return name
+
+
+def annotations_of(specimen: Specimen, among: Container[str]) -> dict[str, object]:
+    """The value of the choice `annotations`: fields that no stage but `compare` rests on."""
+    return {name: getattr(specimen, name) for name in ("species", "replicate", "own") if name in among}
+
+
+def write_specimen(
+    transaction: Transaction, specimen: Specimen, *, inputs: Iterable[Key] = (), same_content: bool = False
+) -> None:
+    """Write a specimen's row. A canonical one gets back what `annotate` said of it, even after it was retired."""
+    name = check_name(specimen.specimen)
+    if transaction.stage != "annotate" and (said := choice(transaction.snapshot, name, "annotations")):
+        if specimen.kind == "canonical":
+            specimen = replace(specimen, **{**said, "own": {**specimen.own, **said["own"]}})
+        else:
+            remember(transaction, name, "annotations", annotations_of(specimen, said))
     known = {
         column.name: getattr(specimen, column.name) for column in fields(specimen) if column.name != "own"
     }
@@ -76,13 +90,28 @@ def write_lineage(
     *,
     inputs: Iterable[Key] = (),
     named: bool = False,
+    members: Members | None = None,
+    same_nuclei: bool = False,
 ) -> None:
-    """Write a specimen's frames, cells, nuclei, features, merges and contacts, and apply its curated names.
+    """Write a specimen's frames, cells, nuclei, features, merges and contacts, with its curation.
+
+    Curation follows its nuclei into the new lineage. Curated links may renumber the cells that are stored.
 
     Args:
         inputs: What the lineage was derived from; none for an import.
         named: `cells.name` is the lineage's own, as in a canonical specimen, and is stored with it.
+        members: Of a pool, in whose nuclei its names and curation are anchored.
+        same_nuclei: Each source id means what it did, though positions, times or links have changed.
     """
+    if members is not None:
+        carry_canonical(transaction, specimen, lineage, members)
+        anchor_cells(transaction, specimen, lineage.cells.name, members)
+    elif not (named or same_nuclei):
+        carry_curation(transaction, specimen, lineage)
+    uncurated, lineage = (
+        lineage,
+        with_curated_links(lineage, transaction.read(Key("curated_links", specimen))),
+    )
     cells, nucleus, inputs = lineage.cells, lineage.nucleus, list(inputs)
     tables: dict[str, Mapping[str, object] | None] = dict.fromkeys(("features", "extra_links", "contacts"))
     tables["frames"] = {"frame": lineage.frames, "time": lineage.times}
@@ -131,8 +160,37 @@ def write_lineage(
             transaction.put(
                 table, columns, specimen=specimen, inputs=[Key("cells", specimen)] if inputs else []
             )
-    if transaction.snapshot.parts("curated_names", specimen):
-        resolve_names(transaction, specimen, lineage, transaction.snapshot.read("curated_names", specimen))
+    if lineage is uncurated:
+        transaction.drop("uncurated_links", specimen)
+    else:
+        links = links_of(uncurated)
+        rows_before = vars(links) | {
+            "nucleus": uncurated.nucleus,
+            "parent": pa.array(links.parent, mask=links.parent < 0),
+        }
+        transaction.put("uncurated_links", rows_before, specimen=specimen, inputs=[Key("cells", specimen)])
+    resolve_names(transaction, specimen, lineage)
+    retime_states(transaction, specimen, lineage)
+
+
+def carry_curation(transaction: Transaction, specimen: str, lineage: Lineage | None) -> None:
+    """Move a specimen's curation from its stored nuclei to new ones, or to none if it is being removed."""
+    if anchored_keys(transaction.snapshot, specimen):
+        old = None
+        with suppress(EmbryoDBError):  # there is none, or it is damaged: then ids must be taken as they are
+            if read_specimen(transaction.snapshot, specimen).kind != "canonical":
+                old = read_lineage(transaction.snapshot, specimen, renamed=False)
+        carry(transaction, specimen, old, lineage)
+
+
+def read_uncurated(snapshot: Snapshot, specimen: str) -> Lineage:
+    """A stored specimen with its features, as it was written: without curated links, or any later names."""
+    lineage = read_lineage(snapshot, specimen, features=True, renamed=False)
+    if not len(before := snapshot.read("uncurated_links", specimen)):
+        return lineage
+    columns = {one.name: before[one.name].to_numpy() for one in fields(Links)}
+    columns["parent"] = before["parent"].fill_null(-1).to_numpy()
+    return relink(lineage, Links(**columns), lineage.rows_of(before["nucleus"].to_numpy()))
 
 
 def read_lineage(
@@ -142,7 +200,7 @@ def read_lineage(
 
     Args:
         features: Read its features too.
-        renamed: Apply curated and matched names. Without them, the lineage can be written back as it was.
+        renamed: Apply curated and matched names. To write a lineage back, use `read_uncurated`.
     """
     about = read_specimen(snapshot, specimen)
     frames, cells = snapshot.read("frames", specimen), snapshot.read("cells", specimen)

@@ -5,7 +5,7 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 from embryodb import __version__
 from embryodb.core.errors import ConflictError, EmbryoDBError, listing
@@ -24,14 +24,14 @@ from embryodb.store import publishing
 from embryodb.store.commit import Changes, Commit, Pending, is_given, steps_kept, warn_of_retired
 from embryodb.store.locks import commit_lock, hold, run_lock
 from embryodb.store.parquet import Drafts, Rows, read_parts, same_rows
-from embryodb.store.snapshot import Snapshot, open_snapshot, read_manifest, with_parts
+from embryodb.store.snapshot import Snapshot, open_snapshot, read_manifest, readable_path, with_parts
 from embryodb.store.validation import broken_rules
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 # What these commands rewrite is still the work of the stage that made it.
-CORRECTIONS = ("annotate", "curate", "rename")
+CORRECTIONS = ("annotate", "curate")
 
 
 @dataclass
@@ -63,7 +63,8 @@ class Transaction:
         seed: int | None = None,
         create: bool = False,
     ) -> None:
-        self.root, self.stage, self.parameters, self.seed = root, stage, dict(parameters), seed
+        self.root, self.stage, self.seed = readable_path(root), stage, seed
+        self.parameters = dict(parameters)
         self.run = secrets.token_hex(6)
         self.commit: Commit | None = (
             None  # set on leaving the block, unless nothing changed or it is deferred
@@ -166,12 +167,10 @@ class Transaction:
             same_content: The change matters to no stage, so what was derived from the old part stays.
         """
         key = self._spelt(Key(table, specimen, gene and self.gene(gene), target, name))
-        part = self._drafts.table(key, rows)
         if same_content and (old := self.snapshot.by_key.get(key)):
-            part = {**old, **part, "id": old["id"], "stage": old["stage"]}
-            part.pop("first_row", None)
-            inputs = self.snapshot.inputs_of(old)
-        self._stage(key, part, inputs)
+            self._stage(key, self._drafts.copy(key, rows, old), self.snapshot.inputs_of(old))
+        else:
+            self._stage(key, self._drafts.table(key, rows), inputs)
 
     def amend(self, key: Key, rows: Rows) -> None:
         """Give a part other rows of the same meaning. It keeps its inputs, and what was derived from it stays."""
@@ -233,9 +232,26 @@ class Transaction:
         for part in self._drafts.pack(self.snapshot, table, parts):
             self._changes.parts[key_of(table, part)] = part
 
+    def rekey(self, respelt: Callable[[Key], Key], rows: Mapping[Key, Rows | None]) -> None:
+        """Move every part to another key, with these rows where they are not None. Nothing is retired."""
+        before, after = self.snapshot.by_key, {}
+        for key, old in before.items():
+            new = respelt(key)
+            part = old.copy() if (own := rows.get(key)) is None else self._drafts.copy(new, own, old)
+            part.update(
+                cast(Part, {name: getattr(new, name) for name in ("specimen", "target") if name in old})
+            )
+            if "absent" in old:
+                part["absent"] = [list(respelt(Key._make(name))) for name in old["absent"]]
+            after[new] = part
+        self._changes.parts = {
+            key: after.get(key) for key in before | after if after.get(key) != before.get(key)
+        }
+        self._pending.rests_on_all = True
+
     def restore(self, manifest: Manifest) -> None:
         """Return to an earlier snapshot, keeping the history."""
-        self._pending.restored = manifest
+        self._pending.restored, self._pending.rests_on_all = manifest, True
 
     @property
     def changed(self) -> bool:
@@ -265,7 +281,7 @@ class Transaction:
 
         deferred, self._deferred = self._deferred, None
         migrated = migrate(self)
-        self._deferred, self._pending.migrated = deferred, migrated
+        self._deferred, self._pending.migrated, self._pending.rests_on_all = deferred, migrated, True
         self._pending.changes = self._changes = Changes()
         self.snapshot = Snapshot(str(self.root), migrated)
 

@@ -157,7 +157,7 @@ def violations(snapshot: Snapshot) -> list[Violation]:
     for key, part in snapshot.by_key.items():
         if key.table != IMAGES:
             files[key.table, part["path"]].append(key)
-        elif "path" in part and (fault := _image_fault(snapshot, part)):
+        elif "path" in part and (fault := image_fault(snapshot, part)):
             findings.append(("file", {"path": part["path"], "fault": fault}))
     unreadable: set[Key] = set()
 
@@ -204,7 +204,7 @@ def _manifest_findings(snapshot: Snapshot) -> Iterator[Finding]:
             yield "current", {"part": key, "inputs": gone + come}
 
 
-def _image_fault(snapshot: Snapshot, part: Part) -> str | None:
+def image_fault(snapshot: Snapshot, part: Part) -> str | None:
     if snapshot.filesystem:
         return (
             None

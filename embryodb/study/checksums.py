@@ -23,7 +23,7 @@ class Checksums:
     def __init__(self, atlas: Path) -> None:
         self._file = atlas / "staging" / "checksums.json"
         self._known: dict[str, str] = {}
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, RecursionError):
             self._known = json.loads(self._file.read_bytes())
         self._saved = len(self._known)
 

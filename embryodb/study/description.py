@@ -17,10 +17,12 @@ import embryodb
 from embryodb.commands.import_.sample import Sample, parse, read_sheet
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.options import several
+from embryodb.core.text import bytes_text
 from embryodb.formats.images import address_of
 
 Options = dict[str, Any]
 
+LARGEST = 10_000_000  # bytes of a study file
 ONCE = ("segment", "track", "pool", "register", "express")
 REPEATED = ("curate", "map_scrna")
 _NEEDS = {"curate": ("specimen",), "map_scrna": ("counts",)}
@@ -37,7 +39,11 @@ class Study:
 
 def read_study(path: Path) -> Study:
     try:
+        if path.stat().st_size > LARGEST:
+            raise ValueError(f"it is larger than {bytes_text(LARGEST)}. List the specimens in a `sheet`")
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except RecursionError as error:
+        raise EmbryoDBError(f"{path} cannot be read as TOML: it is nested too deeply.") from error
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise EmbryoDBError(f"{path} cannot be read as TOML: {cause}.") from error

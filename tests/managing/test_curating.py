@@ -2,7 +2,7 @@ import pytest
 
 import embryodb
 from embryodb import EmbryoDBError
-from tests.toys import add, assert_valid, files_of, rows, toy_csv
+from tests.toys import assert_valid, files_of, rows
 
 NAMES = "SELECT list(given_name ORDER BY cell) FROM cells WHERE specimen = 'a'"
 
@@ -45,29 +45,14 @@ def test_later_rows_add_to_and_override_earlier_ones(toy_atlas, curate):
     assert rows(toy_atlas, NAMES) == [(["Z", "Aa", "Aa1", "Aa2", "Aa3", "Ap", "B"],)]
 
 
-def test_curation_outlives_its_specimen_and_is_reported_when_it_no_longer_resolves(
-    toy_atlas, curate, tmp_path
-):
-    curate("names", "id,cell,name\n12,,X\n,B,Y")
-    curate("links", "source,target,linked\n10,11,pin")
-    embryodb.import_(toy_atlas, toy_csv(tmp_path / "a.csv", shift=100), replace=True)
-    assert rows(toy_atlas, NAMES) == [(["A", "Aa", "Aa1", "Aa2", "Aa3", "Ap", "Y"],)]
-    for report in (embryodb.validate(toy_atlas), embryodb.info(toy_atlas)):
-        assert "no longer resolve: 12." in str(report) and "no longer resolve: 10 to 11." in str(report)
-    embryodb.remove(toy_atlas, "a")
-    assert "no such specimen" in str(embryodb.validate(toy_atlas))
-    add(toy_atlas, "a")
-    assert rows(toy_atlas, NAMES) == [(["A", "X", "Aa1", "Aa2", "Aa3", "Ap", "Y"],)]
-    embryodb.remove(toy_atlas, "a", curation=True)
-    assert rows(toy_atlas, "FROM curated_names") == []
-
-
 def test_states(toy_atlas, curate):
     curate("states", "id,cell,gene,time,state\n11,,Pax6,,ON\n,Aa,PAX6,1.5h,off\n,B,g,,1")
-    assert rows(toy_atlas, "SELECT * EXCLUDE specimen FROM curated_states ORDER BY ALL") == [
+    assert rows(
+        toy_atlas, "SELECT gene, source_id, cell_name, time, state FROM curated_states ORDER BY ALL"
+    ) == [
         ("Pax6", "11", None, None, 1),
-        ("Pax6", None, "Aa", 90, 0),
-        ("g", None, "B", None, 1),
+        ("Pax6", "14", "Aa", 90, 0),
+        ("g", "21", "B", None, 1),
     ]
 
 

@@ -3,6 +3,7 @@ import pytest
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.atlas import transaction
+from embryodb.spec import TABLES
 from tests.toys import assert_valid, files_of, put_match, rows, toy_csv
 
 
@@ -33,6 +34,7 @@ def test_what_stages_use_retires_their_results(matched, change):
 
 def test_saying_the_same_again_changes_nothing(matched):
     before = files_of(matched)
+    embryodb.annotate(matched, "a", frame_minutes=30)  # which is now remembered
     assert "already" in embryodb.annotate(matched, "a", frame_minutes=30)
     assert files_of(matched) == before
 
@@ -74,3 +76,30 @@ def test_meshes_are_scaled_with_the_positions(toy_atlas):
         run.put("meshes", mesh, specimen="a", name="0")
     embryodb.annotate(toy_atlas, "a", voxel_size="4,3,2", rescale=True)
     assert rows(toy_atlas, "SELECT vertices FROM meshes") == [([2, 3, 4, 4, 6, 8, 0, 0, 4],)]
+
+
+@pytest.mark.parametrize("old", ["canonical", "live0", "stain", "stack"])
+def test_a_renamed_specimen_keeps_everything(v1, old):
+    def contents():
+        opened = embryodb.open(v1)
+        tables = {
+            name: opened.snapshot.read(name).to_pylist()
+            for name in TABLES
+            if name not in ("runs", "specimens", "features")
+        }
+        return {name: sorted(map(repr, found)) for name, found in tables.items()}, len(
+            opened.snapshot.parts("images")
+        )
+
+    embryodb.compact(v1)
+    before = contents()
+    embryodb.rename(v1, old, "new name")
+    assert_valid(v1)
+    assert f"'{old}'" not in str(
+        [contents()[0][name] for name in ("matches", "nuclei", "choices", "cell_anchors")]
+    )
+    assert rows(v1, "FROM expression_sources WHERE source = ?", old) == []
+    with pytest.raises(EmbryoDBError, match="has a specimen 'live1' already"):
+        embryodb.rename(v1, "new name", "live1")
+    embryodb.rename(v1, "new name", old)
+    assert contents() == before

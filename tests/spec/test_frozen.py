@@ -11,8 +11,10 @@ import pytest
 import embryodb
 from embryodb.query.catalog import Catalog
 from embryodb.spec.generate import generated
+from embryodb.store.choices import roles
+from embryodb.store.curation import curated_states
 from tests.spec.cases import gathered
-from tests.toys import FROZEN, add, assert_valid, rows
+from tests.toys import FROZEN, add, assert_valid, files_of, rows
 
 # Arguments that mean something in the frozen atlas, by the macros' parameter names.
 ARGUMENTS = {
@@ -47,6 +49,39 @@ def test_version_1_opens_whole(v1):
     embryodb.undo(v1)
     add(v1, "new")
     assert_valid(v1)
+
+
+def test_version_1_is_migrated_by_the_first_write_and_loses_nothing(v1):
+    def meaning():
+        atlas = embryodb.open(v1)
+        states = [
+            [
+                np.asarray(one).tolist()
+                for one in curated_states(atlas.snapshot, name, atlas.lineage(name), gene)
+            ]
+            for name, gene in (
+                (part["specimen"], part["gene"]) for part in atlas.snapshot.parts("curated_states")
+            )
+        ]
+        names = rows(v1, "SELECT specimen, cell, name FROM cells ORDER BY ALL")
+        return states, names, roles(atlas.snapshot, "canonical"), embryodb.validate(v1).notes
+
+    before, files, ids = (
+        meaning(),
+        files_of(v1),
+        {part["id"] for part in embryodb.open(v1).snapshot.by_key.values()},
+    )
+    assert before[0][0][0] and before[2]
+    with pytest.raises(embryodb.EmbryoDBError):
+        embryodb.remove(v1, "nobody")
+    assert files_of(v1).items() - files.items() <= {(v1 / "locks" / "commit", b"")}
+    embryodb.annotate(v1, "stack", replicate="2")
+    snapshot = embryodb.open(v1).snapshot
+    assert snapshot.manifest["version"] == 2 and ids <= {part["id"] for part in snapshot.by_key.values()}
+    assert meaning() == before and snapshot.parts("cell_anchors")
+    assert_valid(v1)
+    embryodb.undo(v1)
+    assert meaning() == before and embryodb.open(v1).snapshot.manifest["version"] == 1
 
 
 def test_the_schemas_and_the_format_page_follow_from_the_spec():

@@ -44,8 +44,6 @@ OWN = {
     "nuclei.unique_source_id": ["UPDATE nuclei SET source_id = 'a' WHERE source_id = 'b'"],
     "nuclei.unique_label": ["UPDATE nuclei SET label = 1 WHERE label = 2"],
     "contacts.ordered": ["UPDATE contacts SET cell_a = cell_b"],
-    "curated_names.keyed": ["UPDATE curated_names SET cell_name = 'x'"],
-    "curated_states.keyed": ["UPDATE curated_states SET cell_name = NULL"],
     "transforms.invertible": [
         f"UPDATE transforms SET matrix = {matrix}"
         for matrix in (

@@ -34,9 +34,9 @@ from embryodb.formats.images import address_of, is_image
 from embryodb.formats.registry import Embryo
 from embryodb.spec import IMAGES, TABLES
 from embryodb.store.choices import choice, remember
+from embryodb.store.curation import unresolved_curation
 from embryodb.store.specimens import Specimen, read_specimen, write_lineage, write_specimen
 from embryodb.store.transaction import Transaction
-from embryodb.store.unresolved import unresolved_curation
 
 AHEAD, SMALL = 2, 2**23  # so many files below so many bytes are read while another is written
 SETTABLE = {name: name for name in ("species", "replicate", "stage", "start_time")} | {

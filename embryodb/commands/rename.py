@@ -1,0 +1,70 @@
+"""The `rename` command."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from embryodb.atlas import AtlasLike, transaction
+from embryodb.core.errors import EmbryoDBError
+from embryodb.spec import IMAGES, TABLES, Key
+from embryodb.store.parquet import read_part
+from embryodb.store.specimens import check_name
+
+
+def rename(atlas: AtlasLike, specimen: str, name: str) -> str:
+    """Give a specimen another name. Its results, curation and role go with it, and nothing is retired.
+
+    Args:
+        specimen: The specimen.
+        name: Its new name.
+    """
+    with transaction(atlas, "rename", {"specimen": specimen, "name": name}) as run:
+        snapshot = run.snapshot
+        old, new = snapshot.require(specimen), check_name(snapshot.specimen(name))
+        if new in snapshot.specimens:
+            raise EmbryoDBError(f"The atlas has a specimen {new!r} already. Remove it, or give another name.")
+        if any(new in (key.specimen, key.target) for key in snapshot.by_key if not _is_left_over(key, new)):
+            raise EmbryoDBError(
+                f"The atlas keeps curation or choices for an earlier {new!r}. Drop them with `embryodb remove` "
+                "and --curation, or give another name."
+            )
+        swapped = {old: new, new: old}  # what is left of a removed specimen must not pass to this one
+
+        def respelt(key: Key) -> Key:
+            return key._replace(
+                **{field: swapped.get(getattr(key, field), getattr(key, field)) for field in _NAMES}
+            )
+
+        moves = {}
+        for key, part in snapshot.by_key.items():
+            columns = _naming_columns(key.table)
+            rows = None
+            if key.table != IMAGES and (columns or respelt(key) != key):
+                stored = read_part(snapshot, part)
+                rows = stored
+                for column in columns:
+                    values = pc.if_else(pc.equal(stored[column], old), pa.scalar(new), stored[column])
+                    rows = rows.set_column(rows.column_names.index(column), column, values)
+                rows = None if respelt(key) == key and rows.equals(stored) else rows
+            moves[key] = rows
+        run.rekey(respelt, moves)
+    return f"Renamed {old} to {new}."
+
+
+_NAMES = ("specimen", "target")
+
+
+def _is_left_over(key: Key, name: str) -> bool:
+    return key.specimen == name and key.table in ("anchors", "cell_anchors")
+
+
+def _naming_columns(table: str) -> list[str]:
+    """The columns of results that hold specimens' names, other than those of a part's key."""
+    if table not in TABLES or TABLES[table].role != "derived":
+        return []
+    return [
+        column.name
+        for column in TABLES[table].columns
+        if column.name in {*_NAMES, "source"} - set(TABLES[table].split)
+        and column.type == "VARCHAR"
+        and not column.values
+    ]

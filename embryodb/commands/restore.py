@@ -1,0 +1,102 @@
+"""The `restore` command."""
+
+import secrets
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from embryodb import __version__
+from embryodb.atlas import Atlas, AtlasLike, folder_of
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.query.catalog import script
+from embryodb.spec import IMAGES, Key, Manifest
+from embryodb.store.commit import Pending
+from embryodb.store.history import kept_commits
+from embryodb.store.locks import commit_lock
+from embryodb.store.parquet import Drafts, verify
+from embryodb.store.publishing import read_head
+from embryodb.store.snapshot import Snapshot, read_manifest, with_parts
+from embryodb.store.validation import image_fault
+
+
+def restore(atlas: AtlasLike) -> str:
+    """Return to the last snapshot whose files are all sound, in a new commit. It deletes nothing.
+
+    It also mends an atlas whose atlas.json is lost, damaged or an old copy.
+    """
+    root = folder_of(atlas)
+    if not kept_commits(root):
+        read_manifest(root)  # refuse what is no atlas before writing a lock into it
+    with commit_lock(root):
+        report = _restore(root)
+    if isinstance(atlas, Atlas):
+        atlas.refresh()
+    return report
+
+
+def _restore(root: Path) -> str:
+    head: Manifest | None = None
+    with suppress(EmbryoDBError):
+        head = read_head(root)
+    last = head["commit"] if head else kept_commits(root)[-1]
+    sound: dict[str, bool] = {}  # by path
+    newest: Snapshot | None = None
+    for commit in sorted({last, *(one for one in kept_commits(root) if 0 < one < last)}, reverse=True):
+        try:
+            snapshot = Snapshot(str(root), head if head and commit == last else read_manifest(root, commit))
+        except EmbryoDBError:
+            continue
+        newest = newest or snapshot
+        if all(key.table == "runs" for key in _damaged(snapshot, sound)):
+            break
+    else:
+        if not newest:
+            raise EmbryoDBError(f"{root} has no manifest that can be read. Restore it from a backup.")
+        raise EmbryoDBError(
+            f"No kept snapshot of {root} is sound. Damaged: {listing(_damaged(newest, sound))}. "
+            "Make them again with `import --replace` or their own command, or `remove` their specimens."
+        )
+    damaged = _damaged(newest, sound)
+    if head and not damaged:
+        return "The atlas is sound. Nothing was changed."
+
+    run = secrets.token_hex(6)
+    pending = Pending(root, run, "restore", Drafts(root, run, "restore"), restored=snapshot.manifest)
+    pending.record = {
+        "run": run,
+        "stage": "restore",
+        "parameters": f'{{"to": {commit}}}',
+        "version": __version__,
+    }
+    pending.record |= {
+        "inputs": [],
+        "specimens": [],
+        "started": datetime.now(UTC).replace(tzinfo=None),
+        "seconds": 0,
+    }
+    readable = with_parts(
+        newest.manifest, {key: part for key, part in newest.by_key.items() if key not in damaged}
+    )
+    pending.publish(Snapshot(str(root), {**readable, "commit": last}), script)
+    lines = [f"The atlas is as it was after commit {commit}, its last sound snapshot."]
+    if commit < last:
+        cause = (
+            f"Damaged: {listing(key for key in damaged if key.table != 'runs')}. "
+            if newest is not snapshot
+            else ""
+        )
+        lines.append(f"{cause}`embryodb log` lists the later commands, which must be run again.")
+    if any(key.table == "runs" for key in damaged):
+        lines.append("Damaged rows of the history were dropped.")
+    return "\n".join(lines)
+
+
+def _damaged(snapshot: Snapshot, sound: dict[str, bool]) -> list[Key]:
+    for key, part in snapshot.by_key.items():
+        if "path" in part and part["path"] not in sound:
+            sound[part["path"]] = key.table == IMAGES and not image_fault(snapshot, part)
+            with suppress(EmbryoDBError):
+                if key.table != IMAGES:
+                    verify(snapshot, part)
+                    sound[part["path"]] = True
+    return [key for key, part in snapshot.by_key.items() if "path" in part and not sound[part["path"]]]
