@@ -13,6 +13,7 @@ from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.options import require_choice, several
 from embryodb.spec import TABLES
 from embryodb.store.choices import Role, all_choices, choice, remember
+from embryodb.store.images import restate_calibrations
 from embryodb.store.specimens import (
     Specimen,
     annotations_of,
@@ -109,17 +110,20 @@ def _annotate(
         for name in given.keys() - _CALIBRATION
     }
     new = replace(old, **fields, own={name: value for name, value in columns.items() if value is not None})
-    if given.keys() & _CALIBRATION:
-        new = _recalibrate(run, new, given, rescale)
-    material = replace(new, species=old.species, replicate=old.replicate, own=old.own) != old
-    if old.kind == "canonical" and (material or given.keys() & _CALIBRATION):
+    if old.kind == "canonical" and given.keys() - {"species", "replicate"}:
         raise EmbryoDBError(
             f"{old.specimen} takes its units and times from its members. Annotate them, and pool again."
         )
+    rewritten = False
+    if given.keys() & _CALIBRATION:
+        new, rewritten = _recalibrate(run, new, given, rescale)
+    material = replace(new, species=old.species, replicate=old.replicate, own=old.own) != old
     if new != old:
         write_specimen(run, new, same_content=not material)
         said = {*(choice(run.snapshot, old.specimen, "annotations") or ()), *given, "own"}
         remember(run, old.specimen, "annotations", annotations_of(new, said))
+    if rewritten or new.voxel_size != old.voxel_size:
+        restate_calibrations(run, old.specimen)
     for option in given.keys() & _CALIBRATION:
         remember(run, old.specimen, option, given[option] if option != "voxel_size" else new.voxel_size)
     if rescale and "voxel_size" in given:
@@ -136,8 +140,10 @@ def _give_role(run: Transaction, about: Specimen, role: str) -> None:
     remember(run, name, "role", role or None)
 
 
-def _recalibrate(run: Transaction, about: Specimen, given: dict[str, Any], rescale: bool) -> Specimen:
-    """Scale the stored lineage by how far the new calibration is from the old."""
+def _recalibrate(
+    run: Transaction, about: Specimen, given: dict[str, Any], rescale: bool
+) -> tuple[Specimen, bool]:
+    """Scale the stored lineage by how far the new calibration is from the old, and tell whether it was."""
     stored = lineage = read_uncurated(run.snapshot, about.specimen)
     size, old_size = given.get("voxel_size"), about.voxel_size
     start_time = given.get("start_time", about.start_time)
@@ -159,7 +165,7 @@ def _recalibrate(run: Transaction, about: Specimen, given: dict[str, Any], resca
         timed = in_minutes(lineage, sample)
     except EmbryoDBError as error:
         raise EmbryoDBError(f"{about.specimen}: {error}") from error
-    if lineage is not stored or timed.times.tolist() != stored.times.tolist():
+    if rewritten := lineage is not stored or timed.times.tolist() != stored.times.tolist():
         write_lineage(run, about.specimen, timed, same_nuclei=True)
     return replace(
         about,
@@ -167,7 +173,7 @@ def _recalibrate(run: Transaction, about: Specimen, given: dict[str, Any], resca
         voxel_size=list(size) if size else old_size,
         space_calibrated=timed.space != "unknown",
         time_calibrated=timed.time_calibrated,
-    )
+    ), rewritten
 
 
 def _scale_meshes(run: Transaction, specimen: str, factors: tuple[float, float, float]) -> None:

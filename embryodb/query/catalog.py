@@ -110,13 +110,12 @@ CREATE OR REPLACE TEMP MACRO _spelling(of_gene) AS coalesce(decode(unhex(coalesc
     def _files(self, table: str) -> str:
         """A variable that maps 'all', each specimen, and each gene of a specimen to the paths of their files."""
         files: dict[str, dict[str, None]] = defaultdict(dict)
+        specimens = {part["specimen"] for part in self._manifest["tables"].get("specimens", [])}
         for part in self._manifest["tables"].get(table, []):
             name = part.get("specimen", "")
             genes = ["", *([_md5(part["gene"])] if "gene" in part else [])]
-            for key in (
-                "all",
-                *(_md5(form) + gene for form in (name, normalize("NFD", name)) for gene in genes),
-            ):
+            forms = [name, *({normalize("NFD", name)} - specimens)]  # as macOS may write its accents
+            for key in ("all", *(_md5(form) + gene for form in forms for gene in genes)):
                 files[key][part["path"]] = None
         entries = ",\n".join(f"{key}=[{','.join(paths)}]" for key, paths in files.items())
         return f"SET VARIABLE _files_{table} = '{{{entries}}}'::MAP(VARCHAR, VARCHAR[]);"

@@ -195,6 +195,4 @@ def restate_calibrations(transaction: Transaction, specimen: str) -> None:
             except OSError:  # the file system has no hard links
                 shutil.copytree(snapshot.locate(part), folder / name, dirs_exist_ok=True)
             restate_calibration(folder / name, stored_image(snapshot, specimen, name))
-            transaction.put_image(
-                folder / name, specimen=specimen, name=name, attributes=part.get("attributes")
-            )
+            transaction.put_image(folder / name, specimen=specimen, name=name, same_content=True)

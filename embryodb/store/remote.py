@@ -1,15 +1,14 @@
 """An atlas behind a URL, read through fsspec in the ranges that are asked for."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 import fsspec
 from fsspec.spec import AbstractBufferedFile
 
-from embryodb.core.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError, requesting
 from embryodb.store.snapshot import Snapshot, parse_manifest
 
 
@@ -26,16 +25,6 @@ def open_remote(url: str, storage_options: Mapping[str, Any] | None = None) -> S
     return Snapshot(
         root, parse_manifest(lambda: json.loads(content), f"{root}/atlas.json"), filesystem=filesystem
     )
-
-
-@contextmanager
-def requesting(url: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # each file system has its own errors for a refused or failed request
-        raise EmbryoDBError(
-            f"{url} cannot be read ({type(error).__name__}: {error}). Check the address and your access."
-        ) from error
 
 
 class TableFiles(fsspec.AbstractFileSystem):

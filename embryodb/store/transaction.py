@@ -195,10 +195,17 @@ class Transaction:
         target: str | None = None,
         attributes: Mapping[str, object] | None = None,
         inputs: Iterable[Key] = (),
+        same_content: bool = False,
     ) -> Part:
         """Move a finished group (a `Path`, in a workspace) into the atlas, or link to one elsewhere (a `str`)."""
         key = self._spelt(Key(IMAGES, specimen, None, target, name))
         part = self._drafts.image(key, group)
+        if same_content:
+            old = self.snapshot.by_key[key]
+            part, inputs = (
+                {**old, **part, "id": old["id"], "stage": old["stage"]},
+                self.snapshot.inputs_of(old),
+            )
         if attributes:
             part["attributes"] = dict(attributes)
         self._stage(key, part, inputs)

@@ -15,10 +15,8 @@ import tifffile
 import zarr
 
 import embryodb
-from embryodb.atlas import transaction
 from embryodb.formats.images import Hints, list_series, open_image, vendor
 from embryodb.formats.images.ome_zarr import open_levels
-from embryodb.store.images import restate_calibrations
 
 GREY = {"photometric": "minisblack"}
 OME = '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{}">{}</OME>'
@@ -249,8 +247,6 @@ def test_stored_groups_follow_a_new_calibration(tmp_path, pixels):
         ]
 
     embryodb.annotate(atlas, "e", voxel_size=(3, 0.5, 0.5))
-    with transaction(atlas, "x", {}) as run:
-        restate_calibrations(run, "e")
     assert stated() == [[3, 0.5, 0.5], [6, 1, 1]] * 2
     embryodb.undo(atlas)
     assert stated() == [[1, 1, 1], [2, 2, 2]] * 2

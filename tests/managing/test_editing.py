@@ -33,8 +33,9 @@ def test_what_stages_use_retires_their_results(matched, change):
 
 
 def test_saying_the_same_again_changes_nothing(matched):
+    embryodb.annotate(matched, "a", frame_minutes=30)  # as it was, and now remembered
+    assert rows(matched, "FROM matches")
     before = files_of(matched)
-    embryodb.annotate(matched, "a", frame_minutes=30)  # which is now remembered
     assert "already" in embryodb.annotate(matched, "a", frame_minutes=30)
     assert files_of(matched) == before
 
