@@ -25,7 +25,7 @@ from .commands.remove import remove as remove
 from .commands.rename import rename as rename
 from .commands.resample import resample as resample
 from .commands.restore import restore as restore
-from .commands.run import run as run
+from .commands.run.command import run as run
 from .commands.segment import segment as segment
 from .commands.sql import sql as sql
 from .commands.suggest import suggest as suggest

@@ -23,7 +23,7 @@ LAYERS = [
     {"store"},
     {"query"},
     {"atlas"},
-    {"commands", "plotting", "viewer", "study"},
+    {"commands", "plotting", "viewer"},
     {"napari"},
     {"cli", "__main__"},
 ]

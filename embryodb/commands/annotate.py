@@ -8,10 +8,9 @@ from typing import Any, Literal
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.import_.calibration import in_micrometres, in_minutes
-from embryodb.commands.import_.sample import Sample, parse
+from embryodb.commands.import_.sample import Sample, own_column, parse, with_columns
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.options import require_choice, several
-from embryodb.spec import TABLES
 from embryodb.store.choices import Role, all_choices, choice, remember
 from embryodb.store.images import restate_calibrations
 from embryodb.store.specimens import (
@@ -66,7 +65,7 @@ def annotate(
         for option, value in {**options, "voxel_size": voxel_size}.items()
         if value is not None
     }
-    own = dict(map(_own_column, several(set)))
+    own = dict(map(own_column, several(set)))
     names = several(specimens)
     if role:
         require_choice("--role", role, Role)
@@ -83,28 +82,10 @@ def annotate(
     return f"Annotated {listing(names)}." if run.changed else "That is what the atlas already says."
 
 
-def _own_column(entry: str) -> tuple[str, object]:
-    name, equals, text = (piece.strip() for piece in entry.partition("="))
-    if not name or not equals:
-        raise EmbryoDBError(f"--set {entry}: write it as NAME=VALUE.")
-    if name.lower() in (column.name for column in TABLES["specimens"].columns):
-        raise EmbryoDBError(
-            f"--set {entry}: '{name}' is one of the atlas's columns. See `embryodb annotate --help`."
-        )
-    for number in (int, float):
-        try:
-            if str(number(text)) == text and abs(number(text)) < 2**53:  # so 007 and nan stay text
-                return name, number(text)
-        except ValueError:
-            pass
-    return name, text or None
-
-
 def _annotate(
     run: Transaction, old: Specimen, given: dict[str, Any], own: dict[str, object], rescale: bool
 ) -> None:
-    spelled = {name.lower(): name for name in old.own}
-    columns = {**old.own, **{spelled.get(name.lower(), name): value for name, value in own.items()}}
+    columns = with_columns(old.own, own)
     fields = {
         "temperature_c" if name == "temperature" else name: given[name]
         for name in given.keys() - _CALIBRATION

@@ -40,7 +40,8 @@ class DeferredCommit:
 
     digest: str  # which its parts record
     keeper: str  # the study's run, whose lock keeps the files from `gc` until then
-    marks: Mapping[str, Mapping[str, str]]  # by table: what else they record
+    output: Key  # the parts by which the study knows that it is done; fields that are None match any
+    marks: Mapping[str, str]  # what else the parts of that table record
     pending: Pending | None = None
 
 
@@ -134,12 +135,7 @@ class Transaction:
         text = json.dumps([__version__, ids, options], sort_keys=True, default=_content)
         key = self._spelt(key)
         digest = self._digests[key] = hashlib.sha256(text.encode()).hexdigest()[:16]
-        if (old := self.snapshot.by_key.get(key)) is None or old.get("digest") != digest:
-            return False
-        # A study must find its step done, though another command did it.
-        if (steps := self._steps(key, old.get("steps", {}))) != old.get("steps", {}):
-            self._changes.parts[key] = {**old, "steps": steps}
-        return True
+        return key in self.snapshot.by_key and self.snapshot.by_key[key].get("digest") == digest
 
     def read(self, key: Key) -> "pa.Table":
         """The rows of exactly this key as the run has left them so far; none if there is no such part."""
@@ -315,7 +311,8 @@ class Transaction:
     def _steps(self, key: Key, earlier: dict[str, str]) -> dict[str, str]:
         if not self._deferred:
             return earlier
-        return earlier | {self.stage: self._deferred.digest, **self._deferred.marks.get(key.table, {})}
+        marks = self._deferred.marks if key.table == self._deferred.output.table else {}
+        return earlier | {self.stage: self._deferred.digest, **marks}
 
     def _keep_unchanged(self) -> bool:
         """Tells whether any change is left."""
@@ -324,6 +321,14 @@ class Transaction:
         self._drafts.forget(
             written[key] for key in written if self._changes.parts.get(key) is not written[key]
         )
+        if self._deferred:  # a study must find its step done, though the stage had nothing to do
+            table, specimen, gene, target, name = self._deferred.output
+            for part in self.staged.parts(table, specimen, gene=gene, target=target, name=name):
+                key = key_of(table, part)
+                if key not in written and (steps := self._steps(key, part.get("steps", {}))) != part.get(
+                    "steps"
+                ):
+                    self._changes.parts[key] = {**part, "steps": steps}
         return self.changed
 
     def _finish(self) -> None:

@@ -1,8 +1,10 @@
+import hashlib
 import os
 import shutil
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,10 +14,10 @@ from scipy.ndimage import gaussian_filter
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.cli import main
-from embryodb.commands import run as running
+from embryodb.commands.run import checksums
+from embryodb.commands.run import command as running
 from embryodb.formats.tables.nuclei import write_csv
 from embryodb.simulate import fix, make_genes, make_individual, make_species
-from embryodb.study import checksums
 from tests.toys import assert_valid, files_of, rows
 
 STUDY = """
@@ -97,7 +99,7 @@ def test_a_finished_study_is_left_alone(study):
         (lambda s: edit(s, "slide = 7", "slide = 8"), ["annotate stain1"]),
         (lambda s: edit(s, "[import]", '[express]\nparameters = "fixed"\n[import]'), LATER[3:]),
         (lambda s: shutil.move(s.parent / "live" / "e2.csv", s.parent), LATER),
-        (lambda s: edit(s, "[import]", '[pool]\nmirror = "yes"\n[register]\nseed = "0"\n[import]'), []),
+        (lambda s: edit(s, "[import]", '[register]\nseed = "0"\n[import]'), []),
         (lambda s: edit(s, '"live/*.csv"', '["live/e0.csv", "./**/e[12].csv"]'), []),
         (lambda s: edit(s, "own = {slide = 7}", ""), ["annotate stain1"]),
         (
@@ -123,6 +125,34 @@ def test_a_changed_control_redoes_its_gene(study):
     assert rows(study.with_suffix(".atlas"), "FROM expression_sources WHERE source = 'blank'") == []
     drop_last_row(blank)
     assert sorted(embryodb.run(study).done) == ["express gene1", "import blank", "register blank"]
+
+
+def test_a_choice_that_leaves_the_study_is_forgotten_and_one_made_by_hand_stays(study):
+    def averaged():
+        assert not embryodb.run(study).failed
+        return [name for (name,) in rows(atlas, "SELECT specimen FROM members WHERE averaged ORDER BY 1")]
+
+    atlas = study.with_suffix(".atlas")
+    edit(study, "[import]", 'register = false\nexpress = false\n[pool]\ncompare = "e2"\n[import]')
+    assert averaged() == ["e0", "e1"]
+    edit(study, 'compare = "e2"', "")
+    embryodb.annotate(atlas, "e0", role="compared")
+    assert averaged() == ["e1", "e2"]
+
+
+def test_a_file_of_many_specimens_is_one_step(tmp_path):
+    def run(embryos):
+        lines = [f"{name},{x},{x * x},0" for name in embryos for x in range(5)]
+        (tmp_path / "many.csv").write_text("\n".join(["embryo,x,y,z", *lines]))
+        return embryodb.run(tmp_path / "s.toml")
+
+    (tmp_path / "s.toml").write_text(
+        'register = false\n[[specimen]]\nfile = "many.csv"\nfixed = true\nsplit_by = "embryo"'
+    )
+    assert list(run("pqr").done) == ["import many"]
+    assert (run("pqr").done, run("pqr").notes) == ({}, [])
+    [note] = run("pq").notes
+    assert f"not in the study: {embryodb.open(tmp_path / 's.atlas').specimens[2]}." in note
 
 
 def test_curation_is_applied_before_the_stage_that_uses_it(study):
@@ -190,7 +220,8 @@ def test_a_large_file_is_read_again_only_if_it_was_touched(study, monkeypatch):
     monkeypatch.setattr(checksums, "LARGE", 0)
     assert embryodb.run(study).done == {}
     read, digest = [], checksums.hashlib.file_digest
-    monkeypatch.setattr(checksums.hashlib, "file_digest", lambda *given: read.append(1) or digest(*given))
+    spy = SimpleNamespace(sha256=hashlib.sha256, file_digest=lambda *given: read.append(1) or digest(*given))
+    monkeypatch.setattr(checksums, "hashlib", spy)
     os.utime(study.parent / "stain1.csv", (0, 0))
     assert embryodb.run(study).done == {} and embryodb.run(study).done == {} and len(read) == 1
 

@@ -9,17 +9,17 @@ from typing import Any
 import embryodb
 from embryodb.atlas import transaction
 from embryodb.commands.import_.command import commit_samples
+from embryodb.commands.run.checksums import given_options
 from embryodb.core.errors import EmbryoDBError
 from embryodb.spec import Key, Part
 from embryodb.store.commit import Pending
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.transaction import DEFERRED, DeferredCommit
-from embryodb.study.checksums import given_options
 
 
 @dataclass(frozen=True)
 class Step:
-    stage: str  # the command, or `withdraw`
+    stage: str  # the command, or `withdraw` or `forget`
     subject: str
     output: Key  # a part that it writes; fields that are None match any
     arguments: tuple[Any, ...] = ()
@@ -33,7 +33,14 @@ class Step:
 
     def outputs(self, snapshot: Snapshot) -> list[Part]:
         table, specimen, gene, target, name = self.output
+        if self.stage == "import":  # a file may hold many specimens
+            return [part for part in snapshot.parts(table) if entry_of(part) == specimen]
         return snapshot.parts(table, specimen, gene=gene, target=target, name=name)
+
+
+def entry_of(part: Part) -> str:
+    """The name of the study's entry that a specimen came from."""
+    return part.get("steps", {}).get("entry", part["specimen"])
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class Outcome:
 
 def perform(atlas: Path, step: Step, digest: str, keeper: str) -> Outcome:
     """This is what runs on a cluster's workers."""
-    token = DEFERRED.set(deferred := DeferredCommit(digest, keeper, {step.output.table: step.marks}))
+    token = DEFERRED.set(deferred := DeferredCommit(digest, keeper, step.output, step.marks))
     try:
         return Outcome(str(_call(atlas, step)), True, deferred.pending)
     except Exception as error:  # whatever one specimen does, the others go on
@@ -61,6 +68,10 @@ def failure(error: BaseException) -> Outcome:
 def _call(atlas: Path, step: Step) -> object:
     if step.stage == "withdraw":
         return _withdraw(atlas, step.subject)
+    if step.stage == "forget":
+        with transaction(atlas, "run", {"forget": step.subject}) as run:
+            run.delete(step.output)
+        return "The study no longer says so."
     if step.stage == "import":
         sample = dataclasses.replace(step.arguments[0], replace=True)
         return commit_samples(atlas, [sample], {"files": [sample.file], **given_options(sample)})
@@ -75,3 +86,38 @@ def _withdraw(atlas: Path, specimen: str) -> str:
             if key.specimen == specimen and "register" in part.get("steps", {}):
                 run.drop(key.table, specimen, target=key.target)
     return "It is no longer in the study, so its matches were dropped. Its own data stay."
+
+
+@dataclass
+class Forecast:
+    rebuilt: set[str] = field(default_factory=set)  # specimens
+    relabelled: set[str] = field(default_factory=set)  # those whose age or temperature alone would be new
+    restated: set[str] = field(default_factory=set)  # or whose states alone
+
+    def add(self, step: Step) -> None:
+        specimen = step.output.specimen or ""
+        if step.stage == "annotate":
+            if step.options.keys() & {"temperature", "stage", "start_time"}:
+                self.relabelled.add(specimen)
+        elif step.stage in (
+            "forget",
+            "map-scrna",
+            "compare",
+        ):  # a forgotten option changes its own step's digest
+            pass
+        elif step.stage == "express" or "states" in step.options:
+            self.restated.add(specimen)
+        else:
+            self.rebuilt.add(specimen)
+
+    def changes_for(self, stage: str) -> set[str]:
+        """The specimens in which something that this stage reads would be new."""
+        if stage == "curate":
+            return set()
+        if stage in ("segment", "track"):
+            return self.rebuilt
+        return (
+            self.rebuilt
+            | self.relabelled
+            | (self.restated if stage in ("express", "map-scrna", "compare") else set())
+        )

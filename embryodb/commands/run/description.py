@@ -24,8 +24,8 @@ Options = dict[str, Any]
 
 LARGEST = 10_000_000  # bytes of a study file
 ONCE = ("segment", "track", "pool", "register", "express")
-REPEATED = ("curate", "map_scrna")
-_NEEDS = {"curate": ("specimen",), "map_scrna": ("counts",)}
+REPEATED = ("curate", "map_scrna", "compare")
+_NEEDS = {"curate": ("specimen",), "map_scrna": ("counts",), "compare": ("by", "control")}
 _IMPORT = [field.name for field in fields(Sample) if field.name not in ("place", "replace")]
 
 
@@ -69,6 +69,9 @@ def read_study(path: Path) -> Study:
         return _stage_options(stage, given, folder, f"{path}, [{stage.replace('_', '-')}]")
 
     repeated = {stage: [options(stage, entry) for entry in _entries(top, stage)] for stage in REPEATED}
+    names = [entry.get("name", entry["by"]) for entry in repeated["compare"]]
+    if len(set(names)) < len(names):
+        raise EmbryoDBError(f"{path}, [compare]: two comparisons would have one name. Give each a `name`.")
     _check_curation(repeated["curate"], f"{path}, [curate]")
     return Study(
         folder / _path(top.get("atlas", path.stem + ".atlas"), f"{path}, atlas"),
@@ -127,7 +130,7 @@ def _sample_options(table: object, folder: Path, where: str) -> Options:
         raise EmbryoDBError(f'{where}: `own` takes texts and numbers, as in own = {{strain = "N2"}}.')
     parsed = {}
     for name, value in options.items():
-        listed = isinstance(value, list) and name in ("gene", "voxel_size")
+        listed = isinstance(value, list) and name in ("gene", "voxel_size", "split_by")
         if any(isinstance(one, list | dict) for one in (value if listed else [value])):
             raise EmbryoDBError(f"{where}, {name}: {value!r} is not one text or number. Correct it.")
         words = list(map(str, value)) if listed else str(value)

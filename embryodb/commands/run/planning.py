@@ -1,18 +1,23 @@
 """The steps of a study, stage by stage. Each stage is planned from the atlas that the one before has left."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from embryodb.commands.import_.sample import Sample
+from embryodb.commands.run.checksums import LABELS, Checksums
+from embryodb.commands.run.description import Study
+from embryodb.commands.run.steps import Forecast, Step, entry_of
+from embryodb.core.names import gene_to_write, other_spellings
 from embryodb.formats.images import is_image
 from embryodb.spec import IMAGES, Key
+from embryodb.store.choices import all_choices, roles
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen
-from embryodb.study.checksums import LABELS, Checksums
-from embryodb.study.description import Study
-from embryodb.study.forecast import Forecast
-from embryodb.study.steps import Step
+
+_COMPARED = ("specimens", "matches", "expression_values")
+_ROLE_OPTIONS = {"compared": "compare", "control": "control"}
 
 
 @dataclass
@@ -22,6 +27,10 @@ class Planner:
     checksums: Checksums
     failed: set[str] = field(default_factory=set)  # specimens that later stages pass over
     forecast: Forecast = field(default_factory=Forecast)  # empty, but in a dry run
+    imports: dict[str, str] = field(default_factory=dict)  # the digest of each entry's import
+    _placed: dict[str, bool] = field(
+        default_factory=dict
+    )  # whether a part of `nuclei` has positions, by its id
 
     def stages(self) -> list[Callable[[], Iterator[Step]]]:
         on = self.study.once
@@ -29,6 +38,7 @@ class Planner:
             self._import,
             self._annotate,
             self._withdraw,
+            self._forget,
             *[self._segment] * ("segment" in on),
             lambda: self._curate("links"),
             *[self._track] * ("track" in on),
@@ -40,19 +50,25 @@ class Planner:
             lambda: self._curate("states", canonical=True),
             *[self._express] * ("express" in on),
             self._map_scrna,
+            self._compare,
         ]
 
     def digest(self, step: Step) -> str:
-        return self.checksums.digest(step.arguments, step.options, step.basis)
+        digest = self.checksums.digest(step.arguments, step.options, step.basis)
+        if step.stage == "import":
+            self.imports[step.subject] = digest
+        return digest
 
     def is_due(self, step: Step, digest: str) -> bool:
-        if step.stage in ("annotate", "withdraw"):
+        if step.stage in ("annotate", "withdraw", "forget"):
             return True
         reads = {step.output.specimen, step.output.target}
         if step.stage == "pool":
             reads |= {*step.arguments, *step.options.get("compare", ())}
         elif step.stage == "express":
             reads |= {*self._sources(step), *map(str, step.basis)}
+        elif step.stage == "compare":
+            reads |= self.forecast.changes_for(step.stage)
         if reads & self.forecast.changes_for(step.stage):
             return True
         return all(part.get("steps", {}).get(step.stage) != digest for part in step.outputs(self.snapshot))
@@ -66,7 +82,11 @@ class Planner:
     @property
     def strays(self) -> list[str]:
         """The atlas's specimens that the study does not have."""
-        listed = {self.canonical, *(sample.specimen for sample in self.study.samples)}
+        listed = {
+            self.canonical,
+            self._target("register", "to"),
+            *(sample.specimen for sample in self._listed()),
+        }
         return sorted(set(self.snapshot.specimens) - listed)
 
     @property
@@ -87,8 +107,20 @@ class Planner:
             specimen in self.forecast.rebuilt or bool(self.snapshot.parts("specimens", specimen))
         )
 
+    def _listed(self) -> list[Sample]:
+        """A sample for each specimen that the study's files gave when they were last imported."""
+        parts = defaultdict(list)
+        for part in self.snapshot.parts("specimens"):
+            parts[entry_of(part)].append(part)
+        listed = []
+        for sample in self.study.samples:
+            every, digest = parts[sample.specimen], self.imports.get(sample.specimen)
+            latest = [part for part in every if part.get("steps", {}).get("import") == digest] or every
+            listed += [replace(sample, name=part["specimen"]) for part in latest] or [sample]
+        return listed
+
     def _samples(self) -> list[Sample]:
-        return [sample for sample in self.study.samples if self._has(sample.specimen)]
+        return [sample for sample in self._listed() if self._has(sample.specimen)]
 
     def _rows(self, table: str, specimen: str) -> int:
         return sum(part["rows"] for part in self.snapshot.parts(table, specimen))
@@ -97,13 +129,29 @@ class Planner:
         name = sample.specimen
         return not sample.fixed and (name in self.forecast.rebuilt or self._rows("frames", name) > 1)
 
+    def _has_positions(self, specimen: str) -> bool:
+        if specimen in self.forecast.rebuilt or not (parts := self.snapshot.parts("nuclei", specimen)):
+            return True
+        if parts[0]["id"] not in self._placed:
+            self._placed[parts[0]["id"]] = not self.snapshot.read("nuclei", specimen, columns=["x"])[
+                "x"
+            ].null_count
+        return self._placed[parts[0]["id"]]
+
     def _members(self) -> list[str]:
-        """All live specimens, unless the study names the members."""
+        """All live specimens that have positions and no other role, unless the study names the members."""
         options = self.study.once.get("pool")
         if options is None:
             return []
         live = [sample.specimen for sample in self._samples() if self._is_live(sample)]
-        named = options.get("specimens", [name for name in live if name not in options.get("compare", ())])
+        withdrawn = {key.specimen for key in self._withdrawn_choices() if key.name == "role"}
+        others = {
+            name for name, role in roles(self.snapshot, self.canonical).items() if role != "member"
+        } - withdrawn
+        others |= {*options.get("compare", ()), *self.study.once.get("express", {}).get("control", ())}
+        named = options.get(
+            "specimens", [name for name in live if name not in others and self._has_positions(name)]
+        )
         return sorted(name for name in named if name not in self.failed)
 
     def _target(self, stage: str, option: str) -> str | None:
@@ -118,7 +166,9 @@ class Planner:
     def _import(self) -> Iterator[Step]:
         for sample in self.study.samples:
             name = sample.specimen
-            marks = _marks([*_labels(sample), *self._earlier_labels(name)])  # which an import keeps
+            marks = _marks([*_labels(sample), *self._earlier_labels(name)]) | {
+                "entry": name
+            }  # an import keeps labels
             yield Step("import", name, Key("specimens", name), (sample,), marks=marks)
 
     def _annotate(self) -> Iterator[Step]:
@@ -146,6 +196,23 @@ class Planner:
             ):
                 yield Step("withdraw", name, Key("registrations", name))
 
+    def _withdrawn_choices(self) -> list[Key]:
+        """Those that a stage remembered for the study, which no longer makes them. Those made by hand stay."""
+        found = []
+        for key, value in all_choices(self.snapshot).items():
+            steps = self.snapshot.by_key[key].get("steps", {}) if key in self.snapshot.by_key else {}
+            for options in (self.study.once[stage] for stage in steps.keys() & self.study.once.keys()):
+                if key.name != "role":
+                    stands = key.name in options
+                else:
+                    stands = value == "member" or key.specimen in options.get(_ROLE_OPTIONS[value], ())
+                found += [key] * (not stands)
+        return found
+
+    def _forget(self) -> Iterator[Step]:
+        for key in self._withdrawn_choices():
+            yield Step("forget", f"{key.name} of {key.specimen}", key)
+
     def _segment(self) -> Iterator[Step]:
         for sample in self._samples():
             name = sample.specimen
@@ -168,6 +235,10 @@ class Planner:
             cells = self.snapshot.parts("cells", name)
             tracked = any(part["stage"] == "track" or "track" in part.get("steps", {}) for part in cells)
             unlinked = 0 < self._rows("nuclei", name) == self._rows("cells", name)
+            if self.snapshot.parts("uncurated_links", name):
+                unlinked = not len(
+                    self.snapshot.read("uncurated_links", name, columns=["parent"]).drop_null()
+                )
             filmed = name in self.forecast.rebuilt and is_image(sample.file)
             if tracked or unlinked or filmed or options.keys() & {"mend", "replace"}:
                 entries = (entry for entry in self.study.repeated["curate"] if entry["specimen"] == name)
@@ -200,14 +271,16 @@ class Planner:
                     yield Step("register", name, Key("registrations", name, target=target), (name,), options)
 
     def _sources(self, step: Step) -> list[str]:
-        gene = (step.output.gene or "").lower()
-        return [sample.specimen for sample in self._samples() if gene in map(str.lower, sample.genes)]
+        return [sample.specimen for sample in self._samples() if other_spellings(step.subject, sample.genes)]
 
     def _express(self) -> Iterator[Step]:
         options = self.study.once["express"]
         target = options.get("on") or self._target("register", "to")
         named = options.get("gene") or [gene for sample in self._samples() for gene in sample.genes]
-        for gene in sorted({gene.lower(): gene for gene in reversed(named)}.values()) if target else ():
+        genes: list[str] = []
+        for gene in named:
+            genes.append(gene_to_write(gene, [*self.snapshot.genes, *genes]))
+        for gene in sorted(set(genes)) if target else ():
             measured = {part["specimen"] for part in self.snapshot.parts("expression_values", gene=gene)}
             matched = sorted(name for name in measured if self.snapshot.parts("matches", name, target=target))
             if matched or target in measured or self.forecast.rebuilt or options.get("gene"):
@@ -227,6 +300,13 @@ class Planner:
             yield Step(
                 "map-scrna", entry["counts"].name + where, key, (), {**entry, "on": target}, tuple(genes)
             )
+
+    def _compare(self) -> Iterator[Step]:
+        # It reads every specimen, and a new one retires nothing.
+        basis = tuple(sorted(str(key) for key in self.snapshot.by_key if key.table in _COMPARED))
+        for entry in self.study.repeated["compare"]:
+            name = str(entry.get("name", entry["by"]))
+            yield Step("compare", name, Key("comparisons", name=name), (), entry, basis)
 
 
 def _labels(sample: Sample) -> dict[str, object]:

@@ -1,38 +1,36 @@
 """The `run` command."""
 
 import glob
-import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from embryodb.atlas import transaction
-from embryodb.commands.import_.sample import Sample
+from embryodb.commands.run.checksums import Checksums
+from embryodb.commands.run.description import read_study
+from embryodb.commands.run.planning import Planner
+from embryodb.commands.run.steps import Outcome, Step, failure, perform
 from embryodb.core.cluster import on_cluster
 from embryodb.core.errors import ConflictError, EmbryoDBError, listing
+from embryodb.core.progress import progress
+from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.formats.images import address_of
 from embryodb.query.catalog import script
 from embryodb.spec.manifest import empty_manifest
 from embryodb.store.commit import PIPELINE, warn_of_retired
 from embryodb.store.snapshot import Snapshot, open_snapshot
-from embryodb.study.checksums import Checksums
-from embryodb.study.description import read_study
-from embryodb.study.planning import Planner
-from embryodb.study.steps import Outcome, Step, failure, perform
 
 if TYPE_CHECKING:
     from distributed import Client
-
-log = logging.getLogger("embryodb")
 
 # These run on a cluster's workers, a specimen or gene each. `segment` sends its own frames and tiles there.
 SPREAD = ("import", "track", "register", "express")
 
 
 @dataclass
-class StudyReport:
+class StudyReport(Report):
     atlas: Path
     dry_run: bool
     done: dict[str, str] = field(default_factory=dict)  # each step that ran, or would run, and its report
@@ -43,6 +41,14 @@ class StudyReport:
     @property
     def exit_status(self) -> int:
         return 1 if self.failed else 0
+
+    def records(self) -> list[Record]:
+        steps = {
+            "to run" if self.dry_run else "run": self.done,
+            "up to date": self.current,
+            "failed": self.failed,
+        }
+        return [{"step": step, "status": status} for status, names in steps.items() for step in names]
 
     def __str__(self) -> str:
         if self.dry_run:
@@ -122,7 +128,7 @@ def _due(planner: Planner, steps: Iterable[Step], report: StudyReport) -> list[t
     for step in steps:
         try:
             if step.stage == "import":
-                _check_import(planner, step.arguments[0])
+                _check_import(planner, step)
             for file in step.options.values():
                 if isinstance(file, Path) and not file.exists():
                     raise EmbryoDBError(f"there is no {file}.")
@@ -136,13 +142,18 @@ def _due(planner: Planner, steps: Iterable[Step], report: StudyReport) -> list[t
     return due
 
 
-def _check_import(planner: Planner, sample: Sample) -> None:
+def _refuse_others_specimens(snapshot: Snapshot, step: Step, replaced: Iterable[str]) -> None:
     """A study never replaces a specimen that came by another way, unless it says to."""
-    name = sample.specimen
-    if planner.snapshot.parts("specimens", name) and not (planner.was_imported(name) or sample.replace):
-        raise EmbryoDBError(
-            "the atlas has a specimen of this name that no study imported. Remove it, or give another `name`."
-        )
+    for name in replaced if step.stage == "import" and not step.arguments[0].replace else ():
+        if any("import" not in part.get("steps", {}) for part in snapshot.parts("specimens", name)):
+            raise EmbryoDBError(
+                f"the atlas has a specimen {name} that no study imported. Remove it, or give another `name`."
+            )
+
+
+def _check_import(planner: Planner, step: Step) -> None:
+    sample = step.arguments[0]
+    _refuse_others_specimens(planner.snapshot, step, [sample.specimen])
     if not sample.file.exists() and not address_of(sample.file):
         raise EmbryoDBError(f"there is no {sample.file}.")
 
@@ -154,10 +165,13 @@ def _perform_all(
     # This transaction makes the atlas, spares the steps' files from `gc`, and takes an unused atlas away again.
     with transaction(atlas, "run", {}, create=True) as keeper:
         for last in (False, True):
+            if not due:
+                break
             jobs, due = due, []
             for job, outcome in zip(jobs, _outcomes(atlas, jobs, keeper.run, client), strict=True):
                 try:
                     if outcome.pending:
+                        _refuse_others_specimens(keeper.snapshot, job[0], outcome.pending.changes.cleared)
                         retired.update(outcome.pending.commit(script).rerun)
                 except (EmbryoDBError, OSError) as error:
                     assert outcome.pending
@@ -178,8 +192,9 @@ def _outcomes(
         else None
         for index, (step, digest) in enumerate(jobs)
     ]
-    for (step, digest), future in zip(jobs, futures, strict=True):
-        log.info("Running %s", step)
+    for (step, digest), future in progress(
+        list(zip(jobs, futures, strict=True)), f"Running {jobs[0][0].stage}"
+    ):
         if future is None:
             yield perform(atlas, step, digest, keeper)
         else:
