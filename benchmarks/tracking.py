@@ -1,5 +1,7 @@
 """Tracking: accuracy on held-out movies beside laptrack, btrack and motile, calibration, names and speed."""
 
+import hashlib
+import subprocess
 import sys
 import tempfile
 import time
@@ -11,24 +13,50 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 import embryodb
-from benchmarks import tracking_masks
-from benchmarks.harness import main, measure
+from benchmarks.harness import ROOT, main, measure, peer_python
 from benchmarks.tracking_images import cancer_images, cancer_models, from_masks
 from embryodb.formats import read_lineage
-from embryodb.tracking.movie import make_movie
-from embryodb.tracking.tracker import Tracks, find_tracks
+from embryodb.tracking.graph import Detections
+from embryodb.tracking.inference import Solution, find_tracks
 from testbed import tracking_cases as cases
+from testbed import tracking_masks
 from testbed.tracking_cases import Case
-from testbed.tracking_scores import PEERS, figures, for_peers, in_peers, peer_parents, tally
+from testbed.tracking_scores import figures, tally
 
+PEERS = ("laptrack", "btrack", "motile")
+FAILED = "did not run here"
 SMALL = 3000  # the most nuclei that btrack and motile are timed on
 SCORES = ("Errors", "% of links", "Division F1", "Whole cells right")
 
 
-def tracks(case: Case) -> Tracks:
-    return find_tracks(make_movie(case.frame, case.position, case.volume))
+def in_peers(tool: str, arrays: dict, *arguments: object):
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(source := Path(folder, "in.npz"), **arrays)
+        return measure(
+            peer_python(tool, "scipy"), "-m", "benchmarks.tracking_peers", tool, source, *arguments
+        )
+
+
+def for_peers(case: Case) -> dict:
+    """In units of the median distance to the nearest neighbour."""
+    lifted = np.column_stack([case.position, case.frame * 10 * np.ptp(case.position)])
+    spacing = np.median(KDTree(lifted).query(lifted, [2])[0])
+    return {"frame": case.frame - case.frame.min(), "position": case.position / spacing}
+
+
+def peer_parents(tool: str, case: Case) -> np.ndarray:
+    """A row for each of the tool's settings. They are slow, so are kept in .peers until deleted."""
+    key = hashlib.sha256(case.position.tobytes()).hexdigest()[:16]
+    if not (kept := ROOT / ".peers" / f"{tool}-{key}.npz").exists():
+        in_peers(tool, for_peers(case), kept)
+    return np.load(kept)["parents"]
+
+
+def tracks(case: Case) -> Solution:
+    return find_tracks(Detections.of(case.frame, case.position, case.volume))
 
 
 def total(movies: list[Case], parents: list[np.ndarray] | None = None) -> tuple:
@@ -62,16 +90,16 @@ def peers():
         yield (name, "**embryodb**, points", *total([replace(case, volume=None) for case in movies]))
         if movies[0].volume is not None:
             yield ("", "**embryodb**, with volumes", *total(movies))
-        if name.startswith("mouse_epidermis"):
+        if name == "mouse_epidermis":
             masks = cases.flat_masks("epidermis")
             yield ("", "**embryodb**, with masks", *total(movies, [from_masks(movies[0], masks, 0 * masks)]))
         for tool in PEERS[:1] if name in cases.EXTRA else PEERS:
-            settings = zip(*(peer_parents(tool, case) for case in movies), strict=True)
-            yield (
-                "",
-                tool,
-                *min((total(movies, list(parents)) for parents in settings), key=lambda row: row[0]),
-            )
+            try:
+                settings = zip(*(peer_parents(tool, case) for case in movies), strict=True)
+            except subprocess.CalledProcessError:
+                yield ("", tool, FAILED, "", "", "")
+            else:
+                yield ("", tool, *min((total(movies, list(one)) for one in settings), key=lambda row: row[0]))
 
 
 def appearance():
@@ -99,22 +127,20 @@ def traccuracy():
         ("Du and Bao 1, every 3rd frame", cases.worms(1)[0].every(3)),
         ("mouse_epidermis", cases.held_out("epidermis")),
     ):
-        scores = in_peers(
-            "traccuracy", for_peers(case) | {"truth": case.parent, "found": tracks(case).parent}
-        ).result
-        yield (
-            name,
-            *(
-                scores[key]
-                for key in ("False Positive Edges", "False Negative Edges", "Edge F1", "Division F1")
-            ),
-        )
+        links = {"truth": case.parent, "found": tracks(case).parent}
+        try:
+            scores = in_peers("traccuracy", for_peers(case) | links).result
+        except subprocess.CalledProcessError:
+            yield (name, FAILED, "", "", "")
+        else:
+            measures = "False Positive Edges", "False Negative Edges", "Edge F1", "Division F1"
+            yield (name, *map(scores.get, measures))
 
 
 def calibration():
     yield ("Data", "Probability", "Links", "Mean probability", "Share right")
     for name, movies in (
-        ("C. elegans", [case.every(3).spoilt(0.02, 0.01) for case in cases.worms(13)[5:]]),
+        ("C. elegans", [case.every(3).corrupted(0.02, 0.01) for case in cases.worms(13)[5:]]),
         ("Flat movies", [cases.held_out("epidermis"), cases.held_out("cancer").every(5)]),
     ):
         found = list(map(tracks, movies))
@@ -178,14 +204,18 @@ def speed():
         yield (len(case.frame), "**embryodb**", time.process_time() - began)
         for tool in PEERS if len(case.frame) <= SMALL else PEERS[:1]:
             with tempfile.TemporaryDirectory() as work:
-                in_peers(tool, for_peers(case), out := Path(work, "out.npz"), 1)
+                try:
+                    in_peers(tool, for_peers(case), out := Path(work, "out.npz"), 1)
+                except subprocess.CalledProcessError:
+                    yield ("", tool, FAILED)
+                    continue
                 yield ("", tool, float(np.load(out)["seconds"][0]))
 
 
 def speed_command():
     """The large movie is a field of held-out embryos, with 2% of nuclei missing and 1% spurious."""
     yield ("Nuclei", "Seconds", "Peak MB", "SQL for doubtful links, seconds", "% of links wrong")
-    one = cases.worms(1)[0].spoilt(0.02, 0.01)
+    one = cases.worms(1)[0].corrupted(0.02, 0.01)
     for copies in (1, 57):
         size, place = len(one.frame), np.repeat(np.arange(copies), len(one.frame))
         parent = np.tile(one.parent, copies)

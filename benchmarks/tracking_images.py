@@ -10,7 +10,7 @@ import tifffile
 import embryodb
 from embryodb.tracking.model import read_model
 from testbed.data import data
-from testbed.tracking_cases import LEARNT_FRAMES, Case, flat_masks, flat_movie
+from testbed.tracking_cases import TRAINING_FRAMES, Case, flat_masks, flat_movie
 
 LINKS = """SELECT a.label AS source, b.label AS target FROM links l
     JOIN nuclei a ON a.nucleus = l.source JOIN nuclei b ON b.nucleus = l.target"""
@@ -44,7 +44,7 @@ def cancer_images() -> tuple[np.ndarray, np.ndarray]:
 
 def cancer_models(masks: np.ndarray, pixels: np.ndarray, folder: Path) -> tuple[Path, Path]:
     """What `train track` learns from the earlier half, less its embedding and with it."""
-    case = flat_movie("cancer").during(0, LEARNT_FRAMES["cancer"]).every(5)
+    case = flat_movie("cancer").during(0, TRAINING_FRAMES["cancer"]).every(5)
     atlas, ids = (
         imported(case, masks, pixels, folder),
         [f"{at}:{row}" for row, at in enumerate(case.frame, 1)],

@@ -1,4 +1,4 @@
-"""Real movies with known links, split into those that the shipped model learnt from and those held out."""
+"""Real movies with known links, split into those that the built-in model was trained on and those held out."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -14,10 +14,9 @@ FOLDERS = {"epidermis": ("mouse_epidermis",), "cancer": ("cancer_nuclei", "all_f
 # The contests that only laptrack enters, as the other peers take minutes for each.
 EXTRA = (
     "C. elegans, every frame, 2% missing, 1% spurious",
-    "mouse_epidermis, all frames",
     "cancer_nuclei, every 5th frame",
 )
-LEARNT_FRAMES = {"epidermis": 8, "cancer": 43}  # the later ones are held out
+TRAINING_FRAMES = {"epidermis": 8, "cancer": 43}  # the later ones are held out
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Case:
         thinned = self.keep(np.flatnonzero(self.frame % stride == phase))
         return replace(thinned, frame=thinned.frame // stride)
 
-    def lapsed(self, count: int, seed: int = 0) -> "Case":
+    def occluded(self, count: int, seed: int = 0) -> "Case":
         """Lose so many cells from sight for 3 to 8 frames, as often in a sparse frame as in a full one."""
         rng, chance = np.random.default_rng(seed), 1 / np.bincount(self.frame)[self.frame]
         lost, seen = rng.choice(len(chance), count, p=chance / chance.sum()), np.ones(len(chance), bool)
@@ -60,7 +59,7 @@ class Case:
             lost = lost[lost >= 0]
         return self.keep(np.flatnonzero(seen))
 
-    def spoilt(self, missing: float, spurious: float, seed: int = 0, near: float = 0.5) -> "Case":
+    def corrupted(self, missing: float, spurious: float, seed: int = 0, near: float = 0.5) -> "Case":
         """Drop nuclei and add false ones: the share `near` beside real ones, the rest anywhere in their box."""
         rng = np.random.default_rng(seed)
         left = self.keep(np.flatnonzero(rng.random(len(self.frame)) >= missing))
@@ -108,7 +107,7 @@ def epic(held_out: bool) -> list[Case]:
 
 @cache
 def other_labs() -> dict[str, Case]:
-    """Nothing of these is learnt from."""
+    """None of these is trained on."""
     folders = sorted(data("lineage", "celegans_du_bao").iterdir())
     cases = {
         f"Du and Bao {at}": case_of(read_lineage(one), (0.254, 0.254, 1)) for at, one in enumerate(folders, 1)
@@ -147,21 +146,20 @@ def worms(count: int | None = None) -> list[Case]:
 
 
 def held_out(name: str) -> Case:
-    """The frames of a flat movie whose links were not learnt from."""
-    return flat_movie(name).during(LEARNT_FRAMES[name] - 1, 1000)
+    """The frames of a flat movie whose links were not trained on."""
+    return flat_movie(name).during(TRAINING_FRAMES[name] - 1, 1000)
 
 
 def contests() -> dict[str, list[Case]]:
     """What the peers are run on too."""
     du, _, guides, waterston = worms(4)
-    spoilt = [one.every(3).spoilt(0.02, 0.01) for one in (du, waterston)]
+    corrupted = [one.every(3).corrupted(0.02, 0.01) for one in (du, waterston)]
     return {
         "C. elegans, every 3rd frame": [du.every(3), waterston.every(3)],
-        "the same, 2% missing, 1% spurious": spoilt,
-        EXTRA[0]: [guides.spoilt(0.02, 0.01)],
+        "the same, 2% missing, 1% spurious": corrupted,
+        EXTRA[0]: [guides.corrupted(0.02, 0.01)],
         "Phallusia": phallusia(held_out=True)[1:],
         "mouse_epidermis": [held_out("epidermis")],
-        EXTRA[1]: [flat_movie("epidermis")],
         "cancer_nuclei": [held_out("cancer")],
-        EXTRA[2]: [held_out("cancer").every(5)],
+        EXTRA[1]: [held_out("cancer").every(5)],
     }

@@ -41,3 +41,24 @@ def assigned(gain: Floats, left: Ints, right: Ints, *, everyone: bool = False) -
     where = np.r_[row, spare], np.r_[column, column.max() + 1 + spare]
     graph = scipy.sparse.csr_array((np.r_[steps, np.zeros(len(spare))] + least, where))
     return scipy.sparse.csgraph.min_weight_full_bipartite_matching(graph, maximize=True)[1][row] == column
+
+
+def edge_keys(edges: Ints) -> Ints:
+    """One number for each of (2, k) edges, in the order of source and then target."""
+    return (edges[0].astype(np.int64) << 32) + edges[1]
+
+
+def unique_edges(edges: Ints) -> Ints:
+    """The different ones of (2, k) edges, sorted, without those that have an end of -1."""
+    ordered = np.sort(edge_keys(edges[:, (edges[0] >= 0) & (edges[1] >= 0)]))
+    return np.stack(np.divmod(ordered[np.diff(ordered, prepend=-1) > 0], 1 << 32))
+
+
+def equal_pairs(values: Ints) -> Ints:
+    """(2, k): every two indices of a sorted array that hold the same value."""
+    found = [np.zeros((2, 0), np.int64)]
+    first = np.arange(len(values))
+    while len(first := first[first + len(found) < len(values)]):
+        first = first[values[first] == values[first + len(found)]]
+        found.append(np.stack([first, first + len(found)]))
+    return np.hstack(found)

@@ -1,5 +1,8 @@
 """Integer linear programs, through PuLP on HiGHS."""
 
+import operator
+
+import highspy
 import numpy as np
 import pulp
 from numpy.typing import ArrayLike
@@ -29,23 +32,30 @@ def choose_with_gap(
         return np.zeros(0, bool), 0.0
     problem = pulp.LpProblem("choice", pulp.LpMinimize)
     variables = [problem.add_variable(f"x{at}", cat=pulp.LpBinary) for at in range(len(prices))]
-    problem.setObjective(pulp.LpAffineExpression(zip(variables, prices, strict=True)))
-    terms = list(zip((variables[at] for at in rows.indices), rows.data.tolist(), strict=True))
+    problem.setObjective(_expression(variables, prices))
+    members, weights = [variables[at] for at in rows.indices], rows.data.tolist()
     bounds = (np.broadcast_to(bound, rows.shape[0]).tolist() for bound in (lower, upper))
     for start, end, low, high in zip(rows.indptr[:-1], rows.indptr[1:], *bounds, strict=True):
-        senses = {pulp.LpConstraintGE: low, pulp.LpConstraintLE: high}
-        for sense, bound in ({pulp.LpConstraintEQ: low} if low == high else senses).items():
+        for relation, bound in (
+            [(operator.eq, low)] if low == high else [(operator.ge, low), (operator.le, high)]
+        ):
             if np.isfinite(bound):
-                problem.addConstraint(pulp.LpConstraint(terms[start:end], sense, rhs=bound))
+                problem.addConstraint(relation(_expression(members[start:end], weights[start:end]), bound))
     problem.solve(pulp.HiGHS(msg=False, timeLimit=seconds))
-    if problem.sol_status not in (pulp.LpSolutionOptimal, pulp.LpSolutionIntegerFeasible):
+    solver, info = (
+        problem.solverModel,
+        problem.solverModel.getInfo(),
+    )  # PuLP 3 and 4 report the status differently
+    if info.primal_solution_status != highspy.kSolutionStatusFeasible:
         raise EmbryoDBError(
             "No choice was found that meets every constraint. Allow more time, or relax them."
         )
-    bound = problem.solverModel.getInfo()
-    gap = (
-        0.0
-        if problem.sol_status == pulp.LpSolutionOptimal
-        else bound.objective_function_value - bound.mip_dual_bound
-    )
-    return np.array([(variable.varValue or 0) > 0.5 for variable in variables]), gap
+    optimal = solver.getModelStatus() == highspy.HighsModelStatus.kOptimal
+    gap = 0.0 if optimal else info.objective_function_value - info.mip_dual_bound
+    return np.array([round(variable.varValue or 0) == 1 for variable in variables]), gap
+
+
+def _expression(variables: list[pulp.LpVariable], weights: list[float]) -> pulp.LpAffineExpression:
+    """PuLP 4 makes by `from_list` what PuLP 3 makes by the constructor."""
+    make = getattr(pulp.LpAffineExpression, "from_list", pulp.LpAffineExpression)
+    return make(list(zip(variables, weights, strict=True)))

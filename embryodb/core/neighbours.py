@@ -16,6 +16,24 @@ def nearest_neighbours(points: Floats, count: int, of: Ints | slice = slice(None
     return distance, np.where(index < len(points), index, -1)
 
 
+class FrameTree:
+    """A k-d tree for each frame, queried for all at once: one tree, with the frames far apart on an extra axis."""
+
+    def __init__(self, points: Floats, frame: Ints) -> None:
+        self._apart = 16 * float(np.abs(points).max()) + 1
+        self._tree = scipy.spatial.KDTree(self._lifted(points, frame), balanced_tree=False)
+
+    def _lifted(self, points: Floats, frame: Ints) -> Floats:
+        return np.column_stack([points, frame * self._apart])
+
+    def nearest(self, points: Floats, frame: Ints, count: int) -> tuple[Floats, Ints]:
+        """The distances and indices, (points, count), of the nearest in each point's frame; else inf and -1."""
+        distance, index = self._tree.query(
+            self._lifted(points, frame), range(1, count + 1), distance_upper_bound=0.9 * self._apart
+        )
+        return distance, np.where(np.isfinite(distance), index, -1)
+
+
 def neighbours_by_frame(points: Floats, frames: list[Ints], count: int) -> tuple[Floats, Ints]:
     """`nearest_neighbours` within each frame, given as its rows of `points`."""
     distance, index = np.full((len(points), count), np.inf), np.full((len(points), count), -1)

@@ -1,108 +1,183 @@
-"""An embedding of each nucleus's pixels as a point cloud: LineageTracer, from Lalit's dissertation. Needs torch."""
+"""Evidence beyond position and volume: shapes, intensities and embeddings, weighed anew for each movie.
+
+A logistic regression tells likely events from their close competitors by appearance alone. Its log odds estimate
+a likelihood ratio, which is added to the networks' scores. A feature that says nothing gets no weight.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-import torch
 
-from embryodb.core.errors import EmbryoDBError
-from embryodb.core.image import Image, in_threads
-from embryodb.core.intensity import normalised
 from embryodb.core.lineage import Floats, Ints
-from embryodb.segmentation.model import Model as Segmenter
-from embryodb.tracking.descent import Pace, descend
-from embryodb.tracking.guess import Guess
-from embryodb.tracking.model import Round, forward
-from embryodb.tracking.movie import Movie
-
-POINTS = 64  # sampled from each mask
-OCTAVES = 4  # of the positional encoding
-WIDTH, SIZE = 32, 32  # of a point's description, and of the embedding
-TRACKS, VIEWS, MARGIN = 24, 3, 0.2  # a batch has so many tracks, and nuclei of each
-NEAR = 3  # the most steps between the nuclei of one track in a batch
+from embryodb.core.statistics import logistic_regression
+from embryodb.tracking import parameters as p
+from embryodb.tracking.candidates import Events
+from embryodb.tracking.graph import LinkEstimate
 
 
 @dataclass(frozen=True)
-class Clouds:
-    points: Floats  # (nuclei, POINTS, features): offset, intensity and the segmentation network's response
-    places: Floats  # (nuclei, features): the positional encoding
+class Ellipsoids:
+    """Objects by their moments up to the second."""
 
-    def embedded(self, networks: Round, rows: Ints | slice) -> torch.Tensor:
-        described = forward(networks["points"], torch.from_numpy(self.points[rows]).float())
-        weight, described = described[..., :1].softmax(1), described[..., 1:]
-        pooled = [
-            described.mean(1),
-            described.amax(1),
-            (weight * described).sum(1),
-            torch.from_numpy(self.places[rows]),
+    volume: Floats
+    position: Floats  # (n, dimensions)
+    covariance: Floats  # (n, dimensions, dimensions), with that of a voxel, so that none is singular
+
+    @classmethod
+    def of_voxels(
+        cls, volume: Floats, position: Floats, covariance: Floats, spacing: Floats, flat: bool
+    ) -> Self:
+        """From the moments of voxel centres, in three dimensions. `spacing` is as x, y, z."""
+        kept = slice(2 if flat else 3)
+        return cls(volume, position[:, kept], (covariance + np.diag(spacing**2 / 12))[:, kept, kept])
+
+    def __getitem__(self, index: Ints) -> "Ellipsoids":
+        return Ellipsoids(self.volume[index], self.position[index], self.covariance[index])
+
+    def __add__(self, other: "Ellipsoids") -> "Ellipsoids":
+        """Each with its counterpart, as one object."""
+        volume = self.volume + other.volume
+        share, apart = (other.volume / volume)[:, None], other.position - self.position
+        between = (share * (1 - share) * apart)[:, :, None] * apart[:, None]
+        within = self.covariance + share[:, :, None] * (other.covariance - self.covariance)
+        return Ellipsoids(volume, self.position + share * apart, within + between)
+
+    @property
+    def radius(self) -> Floats:
+        """The root mean square distance from the centre."""
+        return np.sqrt(np.trace(self.covariance, axis1=1, axis2=2))
+
+    @property
+    def elongation(self) -> Floats:
+        variances = np.linalg.eigvalsh(self.covariance)
+        return np.log(variances[:, -1] / variances[:, 0]) / 2
+
+    @property
+    def _mean_variance(self) -> Floats:
+        return np.linalg.det(self.covariance) ** (1 / self.position.shape[1])
+
+    def shape_distance(self, other: "Ellipsoids") -> Floats:
+        """The root of the Bhattacharyya distance at equal volume and position."""
+        a, b = (one.covariance / one._mean_variance[:, None, None] for one in (self, other))
+        return np.sqrt(np.log(np.linalg.det((a + b) / 2)).clip(0) / 2)
+
+    def mahalanobis(self, offset: Floats) -> Floats:
+        """The length of one vector for each object."""
+        whitened = np.linalg.solve(self.covariance, offset[:, :, None])[:, :, 0]
+        return np.sqrt(np.einsum("ij,ij->i", offset, whitened))
+
+    def transverseness(self, offset: Floats) -> Floats:
+        """How much a direction goes across an object rather than along it, as a logarithm."""
+        euclidean = np.linalg.norm(offset, axis=1) / np.sqrt(self._mean_variance)
+        return np.log((self.mahalanobis(offset) + p.DIRECTION_FLOOR) / (euclidean + p.DIRECTION_FLOOR))
+
+
+@dataclass(frozen=True)
+class Appearance:
+    """Of each nucleus. NaN is a missing value."""
+
+    values: Sequence[Floats] = ()  # such as the intensity of each channel, one of which may report division
+    embeddings: Sequence[Floats] = ()  # each (n, k), compared by their cosine
+    shapes: Ellipsoids | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.values or self.embeddings or self.shapes)
+
+
+class AppearanceTerm:
+    def __init__(self, appearance: Appearance, frame: Ints) -> None:
+        self.values, self.shapes = [_standardised(one, frame) for one in appearance.values], appearance.shapes
+        embeddings = map(np.nan_to_num, appearance.embeddings)
+        self.embeddings = [
+            one / (np.linalg.norm(one, axis=1, keepdims=True) + p.TINIER) for one in embeddings
         ]
-        return torch.nn.functional.normalize(forward(networks["clouds"], torch.cat(pooled, 1)))
 
-    def embed(self, networks: Round) -> Floats:
-        tensors = {name: list(map(torch.from_numpy, network)) for name, network in networks.items()}
-        try:
-            batches = [
-                self.embedded(tensors, slice(at, at + 1024)) for at in range(0, len(self.points), 1024)
-            ]
-        except (KeyError, IndexError, RuntimeError) as error:
-            raise EmbryoDBError(
-                "The model learnt from another kind of image, flat or in depth. Train one on images like these."
-            ) from error
-        return torch.cat(batches).numpy()
+    def __call__(self, links: LinkEstimate, events: Events, probability: Floats) -> Floats:
+        """What to add to each event's score, given how likely each is without."""
+        moves, divisions, _, _, false = np.split(probability, events.bounds[1:-1])
+        # Whether a nucleus divides at all is fitted apart: competing divisions of one mother would hide it.
+        mothers, mother = np.unique(events.divisions[0], return_inverse=True)
+        earlier = np.where(links.previous[mothers] < 0, mothers, links.previous[mothers])
+        reporters = [value[one] for value in self.values for one in (mothers, earlier)]
+        mitosis = _discounted(reporters, np.bincount(mother, divisions).clip(max=1))
+        oddities = [form for one in self.values for form in (one[events.false], np.abs(one[events.false]))]
+        terms = [
+            _discounted(self._differences(*events.moves), moves),
+            _discounted(self._of_divisions(*events.divisions), divisions) + mitosis[mother],
+            np.zeros(2 * events.nuclei),
+            _discounted(oddities, false),
+        ]
+        return np.concatenate(terms)
 
+    def _differences(self, source: Ints, target: Ints) -> list[Floats]:
+        changes = [np.abs(one[target] - one[source]) for one in self.values]
+        changes += [np.linalg.norm(one[target] - one[source], axis=1) for one in self.embeddings]
+        if self.shapes:
+            changes.append(self.shapes[source].shape_distance(self.shapes[target]))
+        return [form for change in changes for form in _basis(change)]
 
-def sample_points(image: Image, channel: int, masks: Image, frames: Sequence[int]) -> Floats:
-    """The points of every mask, by frame and label."""
-    segmenter = Segmenter.bundled(2 if image.flat else 3)
-
-    def of_frame(frame: int) -> Floats:
-        labels, pixels = masks.volume(frame), normalised(image.volume(frame, channel)[None])
-        inside = np.flatnonzero(labels)
-        inside = inside[np.argsort(labels.flat[inside], kind="stable")]
-        _, first, sizes = np.unique(labels.flat[inside], return_index=True, return_counts=True)
-        spread = (np.arange(POINTS) + np.random.default_rng(frame).random((len(first), POINTS))) / POINTS
-        voxel = np.unravel_index(inside[first[:, None] + (spread * sizes[:, None]).astype(int)], labels.shape)
-        place = np.stack(voxel, axis=-1) * image.spacing
-        offset = place - place.mean(axis=1, keepdims=True)
-        offset /= np.median(offset.std(axis=(1, 2))) + 1e-9
-        response = np.arcsinh(segmenter.predict(pixels)[voxel])
-        return np.concatenate([offset, np.arcsinh(pixels[0][voxel])[..., None], response], axis=-1).astype(
-            np.float16
-        )
-
-    return np.concatenate(in_threads(of_frame, frames, "Sampling pixels"))
-
-
-def make_clouds(points: Floats, movie: Movie) -> Clouds:
-    angles = (movie.position.T[:, :, None] * (np.pi / 2 * 2.0 ** np.arange(OCTAVES))).reshape(len(movie), -1)
-    return Clouds(points, np.hstack([np.sin(angles), np.cos(angles)], dtype=np.float32))
+    def _of_divisions(self, mother: Ints, one: Ints, other: Ints) -> list[Floats]:
+        found = self._differences(one, other) + [(value[one] + value[other]) / 2 for value in self.values]
+        for vectors in self.embeddings:
+            found += _basis(np.linalg.norm((vectors[one] + vectors[other]) / 2 - vectors[mother], axis=1))
+        if self.shapes:
+            whole, a, b = self.shapes[mother], self.shapes[one], self.shapes[other]
+            axis = b.position - a.position
+            found += _basis(whole.shape_distance(a + b))
+            found += [whole.transverseness(axis), a.transverseness(axis) + b.transverseness(axis)]
+        return found
 
 
-def learn_appearance(movies: Sequence[tuple[Clouds, Movie, Guess]], pace: Pace) -> Round:
-    """Draw the nuclei of a track together, and push its nearest neighbours away, by the hard triplet loss."""
-    anchors = [
-        (*one, row)
-        for one in movies
-        for row in np.flatnonzero(one[2].after >= 0)[:: 1 + len(one[1]) // 20_000]
-    ]
+def _basis(distance: Floats) -> list[Floats]:
+    """Two basis functions of a distance, so that its cost can rise quickly at first and level off, or not."""
+    usual = np.median(distance) + p.MEAN_SHARE * distance.mean() + p.TINY if len(distance) else 1
+    return [np.log(distance / usual + p.SURPRISE_FLOOR), np.minimum(distance / usual, p.EVIDENCE_LIMIT)]
 
-    def loss(networks: Round, _: int) -> torch.Tensor:
-        clouds, movie, truth, row = anchors[pace.rng.integers(len(anchors))]
-        tracks = movie.finder.nearest(movie.position[:, [row]], movie.step[[row]], TRACKS)[1][:, 0]
-        views = [tracks[(tracks >= 0) & (truth.after[tracks] >= 0)]]
-        for _ in range(NEAR):
-            views.append(np.where(truth.after[views[-1]] < 0, views[-1], truth.after[views[-1]]))
-        rows = np.concatenate([views[0], *pace.rng.permutation(views[1:])[: VIEWS - 1]])
-        vectors = clouds.embedded(networks, rows)
-        distance = (2.0001 - 2 * vectors @ vectors.T).sqrt()
-        same = torch.from_numpy(truth.first[rows] == truth.first[rows, None])
-        return ((distance * same).amax(1) - (distance + 2 * same).amin(1) + MARGIN).relu().mean()
 
-    points, places = movies[0][0].points, movies[0][0].places
-    samples = {
-        "points": torch.from_numpy(points[:2000]).float().flatten(0, 1),
-        "clouds": torch.tensor([[-1.0], [1.0]]).expand(2, 3 * WIDTH + places.shape[1]),
-    }
-    layers = {"points": (WIDTH, WIDTH + 1), "clouds": (2 * SIZE, SIZE)}
-    return descend(loss, min(len(anchors) // TRACKS + 30, 300), samples, layers, {}, pace)
+def _standardised(values: Floats, frame: Ints) -> Floats:
+    """Against the rest of a frame where it has enough nuclei, since intensities fade."""
+    finite = np.isfinite(values)
+    if not finite.any():
+        return np.zeros(len(values))
+    centred = np.where(finite, values - np.median(values[finite]), 0)
+    scaled = np.arcsinh(centred / (np.abs(centred[finite]).mean() or 1))
+    return finite * (
+        scaled - (np.bincount(frame, scaled) / (np.bincount(frame, finite) + p.FADING_PRIOR))[frame]
+    )
+
+
+def _discounted(columns: Sequence[Floats], probability: Floats) -> Floats:
+    """The log likelihood ratio, less what geometry has already said.
+
+    Neighbours look alike, so weak evidence mostly repeats the positions. And it may say which of the uncertain
+    events are real, but not that more of them are.
+    """
+    ratio = log_likelihood_ratio(columns, probability)
+    if not ratio.any():
+        return ratio
+    likely, unlikely, uncertain = (
+        np.average(ratio, weights=weights + p.TINIER)
+        for weights in (probability, 1 - probability, probability * (1 - probability))
+    )
+    separation = max(float(likely - unlikely), 0)
+    return (ratio - uncertain) * separation / (separation + p.HALF_TRUSTED)
+
+
+def log_likelihood_ratio(columns: Sequence[Floats], probability: Floats) -> Floats:
+    """For each event, how much more its features are like those of likely events than of their competitors."""
+    closeness = np.minimum(probability / p.CLOSE_COMPETITOR, 1) ** p.COMPETITOR_POWER
+    positive, negative = probability**2, (1 - probability) ** 2 * closeness
+    if not columns or min(positive.sum(), negative.sum()) < p.FEWEST_EVENTS:
+        return np.zeros(len(probability))
+    design = np.column_stack(columns)
+    design = np.column_stack(
+        [(design - design.mean(axis=0)) / (design.std(axis=0) + p.TINY), np.ones(len(design))]
+    )
+    some = slice(None, None, 1 + len(design) // p.MOST_EVENTS)
+    mass = min(positive[some].sum(), negative[some].sum())  # of each class
+    positive, negative = (one[some] * mass / one[some].sum() for one in (positive, negative))
+    weights = positive + negative
+    fitted = logistic_regression(design[some], positive / weights.clip(p.TINIER), p.RIDGE, weights=weights)
+    return (design @ fitted).clip(-p.EVIDENCE_LIMIT, p.EVIDENCE_LIMIT)

@@ -1,233 +1,228 @@
-"""Describe each event that might happen to nuclei: a move, a division, or the start or end of a track."""
+"""The networks' inputs for each candidate event: a move, a division, or the start or end of a track."""
 
 import numpy as np
 
 from embryodb.core.lineage import Floats, Ints
+from embryodb.tracking import parameters as p
 from embryodb.tracking.context import Context, stacked
-from embryodb.tracking.guess import at
-from embryodb.tracking.movie import Movie, dot, length
-
-STRAINED = 5  # the neighbours whose distances a move should keep
+from embryodb.tracking.graph import Detections, at, dot, length, nearest
 
 
 def of_nuclei(context: Context, nucleus: Ints) -> Floats:
-    return np.hstack([one.take(nucleus, axis=0) for one in (context.setting, context.past, context.future)])
+    return np.hstack([one.take(nucleus, axis=0) for one in (context.general, context.past, context.future)])
 
 
-def rivalry(context: Context, links: Ints) -> Floats:
-    """For each link, as rows: how far it strays, and by how much more than the best and all others at each end."""
-    movie, (source, target) = context.movie, links
-    span = movie.step[target] - movie.step[source]
-    moved = movie.position.take(target, axis=1) - movie.position.take(source, axis=1)
-    stray = length(context.motion.whitening @ (moved - context.motion.carried(source, span)))
-    far = np.log(stray / movie.spacing[source] + 0.05) + (span > 1)
+def competition(context: Context, links: Ints) -> Floats:
+    """For each link, as rows: its residual, and how that compares with the least and all others at each end."""
+    nuclei, motion, (source, target) = context.nuclei, context.motion, links
+    span, spacing = nuclei.frame[target] - nuclei.frame[source], nuclei.spacing[source]
+    moved = nuclei.position.take(target, axis=1) - nuclei.position.take(source, axis=1)
+    residual = length(motion.whitening @ (moved - motion.displacement(source, span)))
+    cost = np.log(residual / spacing + p.DISTANCE_FLOOR) + (span > 1)
     found = [
-        far,
-        np.log(stray / context.motion.noise[source] + 0.3),
-        np.log(length(moved) / movie.spacing[source] + 0.05),
+        cost,
+        np.log(residual / motion.noise[source] + p.RESIDUAL_FLOOR),
+        np.log(length(moved) / spacing + p.DISTANCE_FLOOR),
     ]
-    appeal = np.exp(-3 * far.astype(np.float64))
+    weight = np.exp(-p.SOFTMIN_SHARPNESS * cost.astype(np.float64))
     for end in links:
-        best = np.full(len(movie), np.inf, far.dtype)
-        np.minimum.at(best, end, far)
-        found += [far - best[end], far + np.log(np.bincount(end, appeal)[end] - appeal + 0.02) / 3]
+        least = np.full(len(nuclei), np.inf, cost.dtype)
+        np.minimum.at(least, end, cost)
+        others = np.bincount(end, weight)[end] - weight + p.COMPETITION_FLOOR
+        found += [cost - least[end], cost + np.log(others) / p.SOFTMIN_SHARPNESS]
     return np.array(found, np.float32)
 
 
-def of_links(context: Context, source: Ints, target: Ints, *rivalry: Floats) -> Floats:
-    """The few numbers that a quick look at every link needs."""
-    movie, guess = context.movie, context.guess
-    sized, grew = context.extra_growth(source, target, 1)
-    span = movie.step[target] - movie.step[source]
+def of_links(context: Context, source: Ints, target: Ints, *competition: Floats) -> Floats:
+    """The few features by which candidate links are pruned."""
+    nuclei, links = context.nuclei, context.links
+    sized, growth = context.excess_growth(source, target, 1)
+    span, parent = nuclei.frame[target] - nuclei.frame[source], links.parent[target]
     own = stacked(
         len(source),
-        *rivalry,
+        *competition,
         span > 1,
         span > 2,
-        guess.parent[target] == source,
-        guess.sister[target] >= 0,
-        (guess.parent[target] >= 0) & (guess.parent[target] == movie.neighbours[0, source]),
-        np.log(1.001 - guess.confidence[target].clip(max=1)),
-        np.log(1.001 - guess.onward_confidence[source].clip(max=1)),
-        context.steady[target],
-        context.leads[source],
-        guess.successors[source].clip(max=2),
-        guess.parent[source] < 0,
-        guess.successors[target] == 0,
+        parent == source,
+        links.sister[target] >= 0,
+        (parent >= 0) & (parent == nuclei.neighbours[0, source]),
+        np.log(1 + p.ERROR_FLOOR - links.probability[target].clip(max=1)),
+        np.log(1 + p.ERROR_FLOOR - links.onward_probability[source].clip(max=1)),
+        context.settled_in[target],
+        context.settled_out[source],
+        links.child_count[source].clip(max=2),
+        links.parent[source] < 0,
+        links.child_count[target] == 0,
         context.from_birth[source],
-        np.log(context.age[source]).clip(max=4),
-        np.nan_to_num(np.log(context.age[source]) - context.cycle[source]).clip(-2, 1),
-        movie.room[0, target],
-        grew.clip(-1.5, 1.5),
-        context.size_surprise(grew, source) * sized,
+        np.log(context.age[source]).clip(max=p.LOG_AGE_LIMIT),
+        context.phase(context.age[source], source),
+        nuclei.neighbour_distance[0, target],
+        growth.clip(*p.LOG_RATIO_RANGE),
+        context.size_surprise(growth, source) * sized,
     )
-    return np.hstack([own, context.setting.take(source, axis=0)])
+    return np.hstack([own, context.general.take(source, axis=0)])
 
 
 def of_moves(context: Context, source: Ints, target: Ints) -> Floats:
-    movie = context.movie
-    span, whole_life = movie.step[target] - movie.step[source], context.age[source] + context.left[target]
-    _, grew = context.extra_growth(source, target, span)
-    course = _course(
-        context, source, movie.position.take(target, axis=1), span, context.goes.take(target, axis=1)
-    )
-    stray, noise = course[0], context.motion.noise[source]
-    later = (stray + context.goes.take(target, axis=1) + context.goes_later.take(target, axis=1)) / noise
+    nuclei, outgoing = context.nuclei, context.outgoing.take(target, axis=1)
+    span = nuclei.frame[target] - nuclei.frame[source]
+    growth = context.excess_growth(source, target, span)[1]
+    residual, motion = _motion_fit(context, source, nuclei.position.take(target, axis=1), span, outgoing)
+    later = (residual + outgoing + context.later.take(target, axis=1)) / context.motion.noise[source]
     own = stacked(
         len(source),
-        *course[1],
-        np.log(length(later) + 0.3),
-        np.log(movie.spacing[target] / movie.spacing[source]),
-        np.nan_to_num(np.log(whole_life) - context.cycle[source]).clip(-2, 1),
-        grew.clip(-1.5, 1.5),
-        *_size_change(context, grew, source, context.grows[target]),
-        *_handed_on(movie, source, target),
+        *motion,
+        np.log(length(later) + p.RESIDUAL_FLOOR),
+        np.log(nuclei.spacing[target] / nuclei.spacing[source]),
+        context.phase(context.age[source] + context.remaining[target], source),
+        growth.clip(*p.LOG_RATIO_RANGE),
+        *_size_change(context, growth, source, context.growth_out[target]),
+        *_overlap(nuclei, source, target),
     )
-    blocks = (context.setting, source), (context.past, source), (context.future, target)
+    blocks = (context.general, source), (context.past, source), (context.future, target)
     return np.hstack([own, *(block.take(index, axis=0) for block, index in blocks)])
 
 
 def of_divisions(context: Context, mother: Ints, one: Ints, other: Ints) -> Floats:
-    movie, motion, guess = context.movie, context.motion, context.guess
-    origin, spacing, noise = movie.position.take(mother, axis=1), movie.spacing[mother], motion.noise[mother]
+    nuclei, motion, links, position = context.nuclei, context.motion, context.links, context.nuclei.position
+    origin, spacing, noise = position.take(mother, axis=1), nuclei.spacing[mother], motion.noise[mother]
 
-    def reached(daughter: Ints) -> Floats:
-        span = movie.step[daughter] - movie.step[mother]
-        return movie.position.take(daughter, axis=1) - origin - motion.carried(mother, span)
+    def offset(daughter: Ints) -> Floats:
+        span = nuclei.frame[daughter] - nuclei.frame[mother]
+        return position.take(daughter, axis=1) - origin - motion.displacement(mother, span)
 
-    swap = length(reached(one)) > length(reached(other))
+    swap = length(offset(one)) > length(offset(other))
     near, far = np.where(swap, other, one), np.where(swap, one, other)
-    to_near, to_far = reached(near), reached(far)
-    spans = movie.step[near] - movie.step[mother], movie.step[far] - movie.step[mother]
+    to_near, to_far = offset(near), offset(far)
+    spans = nuclei.frame[near] - nuclei.frame[mother], nuclei.frame[far] - nuclei.frame[mother]
     span = np.minimum(*spans)
-    apart = length(to_far - to_near) + 0.02 * spacing
+    apart = length(to_far - to_near) + p.SISTER_FLOOR * spacing
     axis = (to_far - to_near) / apart
     white_axis = motion.whitening @ axis
-    middle = origin + motion.carried(mother, span) + (to_near + to_far) / 2
-    goes = context.goes.take(near, axis=1), context.goes.take(far, axis=1)
-    stray, course = _course(context, mother, middle, span, (goes[0] + goes[1]) / 2)
+    middle = origin + motion.displacement(mother, span) + (to_near + to_far) / 2
+    outgoing = context.outgoing.take(near, axis=1), context.outgoing.take(far, axis=1)
+    residual, fit = _motion_fit(context, mother, middle, span, (outgoing[0] + outgoing[1]) / 2)
 
-    def parting(steps: int) -> Floats:
+    def separation(frames: int) -> Floats:
         a, b = near, far
-        for _ in range(steps):
-            a, b = (np.where(guess.after[end] < 0, end, guess.after[end]) for end in (a, b))
-        return np.log(length(movie.position[:, a] - movie.position[:, b]) / spacing + 0.05)
+        for _ in range(frames):
+            a, b = (np.where(links.next[end] < 0, end, links.next[end]) for end in (a, b))
+        return np.log(length(position[:, a] - position[:, b]) / spacing + p.DISTANCE_FLOOR)
 
-    others = movie.neighbours[:4].take(near, axis=1)
-    between = length(movie.position[:, others] - middle[:, None])
+    others = nuclei.neighbours[:4].take(near, axis=1)
+    between = length(position[:, others] - middle[:, None])
     between = np.where((others < 0) | (others == far), np.inf, between).min(axis=0)
+    first = links.first[mother]
+    last_axis = at(position, links.sister[first]) - position[:, first] * (links.sister[first] >= 0)
     sized = context.sized[mother] & context.sized[near] & context.sized[far]
     gain = (np.logaddexp(context.size[near], context.size[far]) - context.size[mother]) * sized
-    share = np.exp(context.size[far] - context.size[mother] - gain) * sized + 0.5 * ~sized
+    share = np.exp(context.size[far] - context.size[mother] - gain) * sized + ~sized / 2
     usual_apart, usual_gain = context.usual_division
     gain -= context.growth[mother] * sized
+    growth_out = (context.growth_out[near] + context.growth_out[far]) / 2
     own = stacked(
         len(mother),
-        *course,
+        *fit,
         *(one > 1 for one in spans),
         np.log(apart / spacing),
         np.log(apart / spacing) - usual_apart,
-        *(np.log(length(one) / spacing + 0.03) for one in (to_near, to_far)),
-        np.log(length(motion.whitening @ to_near) / noise + 0.3),
-        dot(to_near, to_far) / (length(to_near) * length(to_far) + 1e-3 * spacing**2),
+        *(np.log(length(one) / spacing + p.MOVE_FLOOR) for one in (to_near, to_far)),
+        np.log(length(motion.whitening @ to_near) / noise + p.RESIDUAL_FLOOR),
+        _cosine(to_near, to_far, spacing),
         length(white_axis),
-        np.arcsinh(dot(stray, white_axis) / noise),
-        *(np.arcsinh(dot(one, white_axis) / noise) for one in (*goes, context.came.take(mother, axis=1))),
-        np.abs(dot(axis, movie.outward.take(mother, axis=1))),
-        np.abs(dot(axis, _last_axis(context, mother))),
-        parting(1),
-        parting(4),
-        np.log((between / apart).clip(0.05, 3)),
-        *(np.log(apart / (movie.room[0, one] * movie.spacing[one])) for one in (near, far)),
-        np.arcsinh(10 * np.abs(np.log(context.left[near] / context.left[far]))),
-        np.log(context.left[near] * context.left[far] / context.age[mother] ** 2).clip(-4, 4),
-        gain.clip(-1.5, 1.5),
-        *_size_change(
-            context, gain - usual_gain * sized, mother, (context.grows[near] + context.grows[far]) / 2
+        *(
+            np.arcsinh(dot(one, white_axis) / noise)
+            for one in (residual, *outgoing, context.incoming[:, mother])
         ),
-        *_handed_on(movie, mother, near),
-        *_handed_on(movie, mother, far),
+        np.abs(dot(axis, nuclei.outward.take(mother, axis=1))),
+        np.abs(dot(axis, last_axis / (length(last_axis) + p.TINY))),
+        separation(1),
+        separation(4),
+        np.log((between / apart).clip(*p.DISTANCE_RANGE)),
+        *(np.log(apart / (nuclei.neighbour_distance[0, one] * nuclei.spacing[one])) for one in (near, far)),
+        np.arcsinh(10 * np.abs(np.log(context.remaining[near] / context.remaining[far]))),
+        np.log(context.remaining[near] * context.remaining[far] / context.age[mother] ** 2).clip(-4, 4),
+        gain.clip(*p.LOG_RATIO_RANGE),
+        *_size_change(context, gain - usual_gain * sized, mother, growth_out),
+        *_overlap(nuclei, mother, near),
+        *_overlap(nuclei, mother, far),
         share,
-        np.log(np.abs(share - 0.5) + 0.02) * sized,
-        np.log(length(to_near + share * (to_far - to_near)) / noise + 0.3),
+        np.log(np.abs(share - 1 / 2) + p.ASYMMETRY_FLOOR) * sized,
+        np.log(length(to_near + share * (to_far - to_near)) / noise + p.RESIDUAL_FLOOR),
     )
-    blocks = (context.setting, mother), (context.past, mother), (context.future, near), (context.future, far)
+    blocks = (context.general, mother), (context.past, mother), (context.future, near), (context.future, far)
     return np.hstack([own, *(block.take(index, axis=0) for block, index in blocks)])
 
 
-def _course(
-    context: Context, source: Ints, place: Floats, span: Ints, goes: Floats
+def _motion_fit(
+    context: Context, source: Ints, place: Floats, span: Ints, outgoing: Floats
 ) -> tuple[Floats, list[np.ndarray]]:
-    """The whitened stray of a move to `place`, and how it fits the flow and the moves before and after."""
-    movie, motion = context.movie, context.motion
-    origin, spacing, noise = movie.position.take(source, axis=1), movie.spacing[source], motion.noise[source]
-    plain = place - origin - motion.carried(source, span)
-    stray = motion.whitening @ plain
-    own, came, goes = stray / noise, context.came.take(source, axis=1) / noise, goes / noise
-    earlier = context.came_earlier.take(source, axis=1) / noise
+    """The whitened residual of a move to `place`, and how it fits the flow and the moves before and after."""
+    nuclei, motion = context.nuclei, context.motion
+    origin, spacing, noise = (
+        nuclei.position.take(source, axis=1),
+        nuclei.spacing[source],
+        motion.noise[source],
+    )
+    moved = place - origin
+    raw = moved - motion.displacement(source, span)
+    residual = motion.whitening @ raw
+    own, after = residual / noise, outgoing / noise
+    before, earlier = (one.take(source, axis=1) / noise for one in (context.incoming, context.earlier))
+    paths = (
+        own,
+        own - before,
+        own - after,
+        own + before,
+        own + after,
+        own + before + after,
+        own + before + earlier,
+    )
 
-    neighbours = movie.neighbours[:STRAINED].take(source, axis=1)
-    say = movie.closeness[:STRAINED].take(source, axis=1) * motion.weight[neighbours]
-    was = movie.position.take(neighbours, axis=1) - origin[:, None]
-    now = was + motion.velocity.take(neighbours, axis=1) * span.astype("f4") - (place - origin)[:, None]
-    strain = (length(now) - length(was)) / noise
-    mass = say.sum(axis=0) + 0.1
-    turned = dot(was, now) / (length(was) * length(now) + 1e-3 * spacing**2)
-    elapsed = movie.time[np.minimum(movie.step[source] + span, movie.steps - 1)] - context.now[source]
-    skips, vacant = np.flatnonzero(span > 1), np.zeros(len(source))
-    passed = origin[:, skips] + (place - origin)[:, skips] / span[skips]
-    vacant[skips] = movie.finder.nearest(passed, movie.step[source[skips]] + 1, 1)[0][0] / spacing[skips]
-    return stray, [
-        vacant.clip(max=1.5),
+    neighbours = nuclei.neighbours[: p.STRAIN_NEIGHBOURS].take(source, axis=1)
+    weight = nuclei.affinity[: p.STRAIN_NEIGHBOURS].take(source, axis=1) * motion.weight.take(neighbours)
+    was = nuclei.position.take(neighbours, axis=1) - origin[:, None]
+    now = was + motion.velocity.take(neighbours, axis=1) * span.astype("f4") - moved[:, None]
+    strain, mass = (length(now) - length(was)) / noise, weight.sum(axis=0) + p.WEIGHT_FLOOR
+    elapsed = nuclei.times[np.minimum(nuclei.frame[source] + span, nuclei.frames - 1)] - context.time[source]
+    gaps, vacancy = np.flatnonzero(span > 1), np.zeros(len(source))
+    passed = origin[:, gaps] + moved[:, gaps] / span[gaps]
+    vacancy[gaps] = nearest(nuclei.tree, passed, nuclei.frame[source[gaps]] + 1, 1)[0][0] / spacing[gaps]
+    return residual, [
+        vacancy.clip(max=p.NEAR_LIMIT),
         span > 1,
         span > 2,
         np.log(elapsed / span).clip(-1, 1),
-        np.log(length(place - origin) / spacing + 0.03),
-        np.log(length(plain) / spacing + 0.03),
-        (length(plain) / spacing).clip(max=4),
-        *(
-            np.log(length(one) + 0.3)
-            for one in (
-                own,
-                own - came,
-                own - goes,
-                own + came,
-                own + goes,
-                own + came + goes,
-                own + came + earlier,
-            )
-        ),
-        *(np.arcsinh(dot(a, b)) for a, b in ((own, came), (own, goes), (came, goes), (own, earlier))),
-        np.arcsinh(dot(plain, movie.outward.take(source, axis=1)) / noise),
-        np.log((say * np.abs(strain)).sum(axis=0) / mass + 0.2),
-        np.arcsinh((say * strain).sum(axis=0) / mass),
-        np.log((say * (1 - turned)).sum(axis=0) / mass + 0.01),
+        *(np.log(length(one) / spacing + p.MOVE_FLOOR) for one in (moved, raw)),
+        (length(raw) / spacing).clip(max=4),
+        *(np.log(length(one) + p.RESIDUAL_FLOOR) for one in paths),
+        *(np.arcsinh(dot(a, b)) for a, b in ((own, before), (own, after), (before, after), (own, earlier))),
+        np.arcsinh(dot(raw, nuclei.outward.take(source, axis=1)) / noise),
+        np.log((weight * np.abs(strain)).sum(axis=0) / mass + p.STRAIN_FLOOR),
+        np.arcsinh((weight * strain).sum(axis=0) / mass),
+        np.log((weight * (1 - _cosine(was, now, spacing))).sum(axis=0) / mass + p.TURN_FLOOR),
         mass,
     ]
 
 
-def _size_change(context: Context, grew: Floats, source: Ints, grows: Floats) -> list[Floats]:
-    """A change in volume, alone and with its neighbours in time: one bad outline comes back in the next."""
-    changes = grew, grew + context.grew[source], grew + grows, grew - context.swelling[source]
-    return [context.size_surprise(change, source) * context.sized[source] for change in changes]
+def _cosine(a: Floats, b: Floats, spacing: Floats) -> Floats:
+    return dot(a, b) / (length(a) * length(b) + p.AREA_FLOOR * spacing**2)
 
 
-def _handed_on(movie: Movie, source: Ints, target: Ints) -> list[Floats]:
-    """The overlap of two masks, as shares of each and of all that each overlaps."""
-    if movie.overlap is None or not len(source):
+def _size_change(context: Context, growth: Floats, source: Ints, growth_out: Floats) -> list[Floats]:
+    """A change in volume, alone and with those before and after it: one bad outline comes back in the next."""
+    others = 0, context.growth_in[source], growth_out, -context.neighbour_growth[source]
+    return [context.size_surprise(growth + other, source) * context.sized[source] for other in others]
+
+
+def _overlap(nuclei: Detections, source: Ints, target: Ints) -> list[Floats]:
+    """The overlap of two masks, as shares of each and against all else that each overlaps."""
+    if nuclei.overlap is None or not len(source):
         return [np.zeros(len(source))] * 4
-    given = movie.overlap[source, target]
-    taken = (given * np.exp(movie.size[source] - movie.size[target])).clip(max=1.5)
-    rest = movie.covered[1, source] - given, movie.covered[0, target] - taken
+    of_source = nuclei.overlap[source, target]
+    of_target = (of_source * np.exp(nuclei.size[source] - nuclei.size[target])).clip(max=p.OVERLAP_LIMIT)
+    ends = (of_source, nuclei.coverage[1, source]), (of_target, nuclei.coverage[0, target])
     odds = (
-        np.log((own + 0.1) / (other.clip(0) + 0.1)) for own, other in zip((given, taken), rest, strict=True)
+        np.log((own + p.OVERLAP_FLOOR) / ((total - own).clip(0) + p.OVERLAP_FLOOR)) for own, total in ends
     )
-    return [3 * given, 3 * taken, *odds]
-
-
-def _last_axis(context: Context, nucleus: Ints) -> Floats:
-    """The direction of the division that made each nucleus's cell, or zero."""
-    first = context.guess.first[nucleus]
-    sister = context.guess.sister[first]
-    axis = at(context.movie.position, sister) - context.movie.position[:, first] * (sister >= 0)
-    return axis / (length(axis) + 1e-9)
+    return [3 * of_source, 3 * of_target, *odds]

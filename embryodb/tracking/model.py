@@ -1,4 +1,4 @@
-"""The small networks that score events, and their file."""
+"""The multilayer perceptrons that score events, and their file."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,11 +13,11 @@ from safetensors.numpy import load_file, save
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Floats, Ints
 
-SHIPPED = Path(__file__).with_name("default.safetensors")
-BATCH = 8192  # events described and scored at a time, within the processor's cache
+BUILT_IN = Path(__file__).with_name("default.safetensors")
+BATCH = 8192  # events scored at a time, within the processor's cache
 
 Network = list[Any]  # weights and biases in turn; arrays, or tensors in training
-Round = dict[str, Network]  # by what each judges
+Networks = dict[str, Network]  # by what each scores
 
 
 def forward(network: Network, features: Any) -> Any:
@@ -26,20 +26,22 @@ def forward(network: Network, features: Any) -> Any:
     return features @ network[-2] + network[-1]
 
 
-def apply(network: Network, describe: Callable[..., Floats], columns: Sequence[Ints | Floats]) -> Floats:
-    """The network's outputs for the features of each event, whose particulars are in `columns`."""
+def predict(
+    network: Network, features: Callable[..., Floats], columns: Sequence[Ints | Floats] | Ints
+) -> Floats:
+    """The network's outputs for the features of each event, whose arguments are in `columns`."""
     found = np.empty((len(columns[0]), len(network[-1])), np.float32)
     for start in range(0, len(found), BATCH):
         batch = slice(start, start + BATCH)
-        found[batch] = forward(network, describe(*(column[batch] for column in columns)))
+        found[batch] = forward(network, features(*(column[batch] for column in columns)))
     return found
 
 
 @dataclass(frozen=True)
 class Model:
-    rounds: list[Round]
-    joint: Round  # the classifiers of overlapping candidates
-    appearance: Round = field(default_factory=dict)  # the embedding of pixels, if `train track` had images
+    rounds: list[Networks]
+    joint: Networks  # the classifiers of overlapping candidates
+    appearance: Networks = field(default_factory=dict)  # the embedding of pixels, if `train track` had images
 
     def arrays(self) -> dict[str, Floats]:
         groups = {str(number): networks for number, networks in enumerate(self.rounds)}
@@ -57,13 +59,13 @@ class Model:
 
 
 @cache
-def shipped_model() -> Model:
-    return _from_arrays(load_file(SHIPPED))
+def built_in_model() -> Model:
+    return _from_arrays(load_file(BUILT_IN))
 
 
 def read_model(path: Path | None) -> Model:
     if path is None:
-        return shipped_model()
+        return built_in_model()
     try:
         model = _from_arrays(load_file(Path(path).expanduser()))
     except OSError as error:
@@ -72,7 +74,7 @@ def read_model(path: Path | None) -> Model:
         model = Model([], {})
     shapes = [
         {name: one.shape for name, one in Model(m.rounds, m.joint).arrays().items()}
-        for m in (model, shipped_model())
+        for m in (model, built_in_model())
     ]
     if shapes[0] != shapes[1] or not all(np.isfinite(one).all() for one in model.arrays().values()):
         raise EmbryoDBError(f"{path} is no tracking model of this version. Make one with `train track`.")
@@ -80,7 +82,7 @@ def read_model(path: Path | None) -> Model:
 
 
 def _from_arrays(arrays: dict[str, Floats]) -> Model:
-    groups: dict[str, Round] = {}
+    groups: dict[str, Networks] = {}
     for key in sorted(arrays):
         group, name, _ = key.split(".")
         groups.setdefault(group, {}).setdefault(name, []).append(arrays[key].astype(np.float32))

@@ -3,15 +3,15 @@ import pytest
 import tifffile
 
 import embryodb
+from embryodb.commands.track.lineages import read_input
 from embryodb.commands.track.masks import read_shapes
-from embryodb.commands.track.reading import read_subject
 from embryodb.core import image as zarr_image
 from embryodb.core.errors import EmbryoDBError
 from embryodb.measure.contacts import contact_areas, count_faces
 from embryodb.measure.regions import measure_labels
 from embryodb.simulate import make_individual, make_species
 from embryodb.store.images import open_labels
-from embryodb.tracking.model import read_model, shipped_model
+from embryodb.tracking.model import built_in_model, read_model
 from testbed.outlines import film_nuclei
 from testbed.rods import make_colony
 from testbed.shards import shatter
@@ -92,6 +92,7 @@ def test_mending_joins_fragments_into_labels(atlas, masks, tmp_path):
     )
     assert stored == list(zip(*np.unique(joined[last][joined[last] > 0], return_counts=True), strict=True))
     assert rows(atlas, "SELECT count(*) FROM expression_scores WHERE specimen = 'pieces'") == [(len(after),)]
+    assert embryodb.track(atlas, "pieces", mend=True).outcomes["pieces"].up_to_date
     assert_valid(atlas)
 
 
@@ -107,7 +108,7 @@ def test_training_on_pinned_links_images_and_fragments(atlas, colony, tmp_path):
     report = embryodb.train_track(atlas, "whole", out=tmp_path / "model", fragments=["pieces"], epochs=1)
     assert report.links == len(pins) and report.parts == ["motion", "appearance", "fragments"]
     model = read_model(tmp_path / "model")
-    assert model.appearance and (model.joint["moves1"][0] != shipped_model().joint["moves1"][0]).any()
+    assert model.appearance and (model.joint["moves1"][0] != built_in_model().joint["moves1"][0]).any()
     embryodb.track(atlas, "whole", model=tmp_path / "model")
     assert len(dict(rows(atlas, LINKS)).items() ^ truth.items()) <= 2
 
@@ -121,7 +122,7 @@ def masks_only(folder, masks, name="whole", **options):
 
 def overlap_of(atlas):
     snapshot = embryodb.open(atlas).snapshot
-    return read_shapes(read_subject(snapshot, "whole"), open_labels(snapshot, "whole"))[0].overlap
+    return read_shapes(read_input(snapshot, "whole"), open_labels(snapshot, "whole"))[0].overlap
 
 
 def test_overlaps_follow_the_flow_and_ignore_blocks(tmp_path, monkeypatch):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ import pytest
 import embryodb
 from embryodb.cli import main
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.indexing import build_lineage
 from embryodb.simulate import disguise, make_individual, make_species
 from tests.toys import add, assert_valid, files_of, rows
 
@@ -105,7 +108,6 @@ def test_three_imported_daughters_and_gaps_stay(toy_atlas):
 @pytest.mark.parametrize(
     ("links", "options", "message"),
     [
-        ("n0,n5\nn1,n5", {}, "several parents"),
         ("n0,n1\nn0,n2\nn0,n3", {}, "more than two daughters"),
         ("", {"feature": ["nothing"]}, "It has: glow, pax"),
         ("", {"mend": True}, "no masks"),
@@ -148,3 +150,56 @@ def test_likely_errors_are_where_one_embryo_was_cut(tmp_path):
     assert orphans and set(orphans) <= {row[:2] for row in found}
     assert {row[0] for row in found} == {"e3"}
     assert {"lost", "starts without a mother"} <= {row[2] for row in found}
+
+
+def test_an_unchanged_rerun_does_nothing_and_any_change_is_tracked(table, imported):
+    atlas = imported(table[table["frame"] < 15].assign(parent_id=None))
+    first, before = embryodb.track(atlas, ["e"], feature="glow"), files_of(atlas)
+    again = embryodb.track(atlas, feature=["glow"])
+    assert files_of(atlas) == before
+    assert again.outcomes["e"] == replace(first.outcomes["e"], up_to_date=True)
+    assert again.table["links"].tolist() == [len(rows(atlas, LINKS))]
+    for change in (
+        lambda: None,  # but for the feature
+        lambda: curate(atlas, links="source,target,linked\nn0,n1,no"),
+        lambda: embryodb.annotate(atlas, "e", voxel_size="1,1,2", rescale=True),
+        lambda: imported(table[table["frame"] < 9].assign(parent_id=None), replace=True),
+    ):
+        change()
+        assert [embryodb.track(atlas).outcomes["e"].up_to_date for _ in range(2)] == [False, True]
+
+
+def test_a_link_that_is_pinned_before_tracking_is_no_imported_one(table, imported):
+    atlas = imported(table[table["frame"] < 15].assign(parent_id=None))
+    curate(atlas, links="source,target\nn0,n2")
+    assert embryodb.track(atlas).outcomes["e"].kept == 1 and dict(rows(atlas, LINKS))["n2"] == "n0"
+    curate(atlas, links="source,target,linked\nn0,n2,no")
+    assert embryodb.track(atlas).outcomes["e"].kept == 0 and dict(rows(atlas, LINKS))["n2"] == "n1"
+
+
+def test_no_link_joins_two_imaris_tracks(tmp_path):
+    """Each mother's second daughter lands beside the other mother. A spot in no track lies between them."""
+    spots = [(t, x + 0.1 * t, track) for t in (1, 2, 3) for x, track in ((0, 1000000007), (10, 1000000003))]
+    places = (-3, 1000000007), (8, 1000000007), (2, 1000000003), (13, 1000000003), (5, "")
+    spots += [(t, x + 0.1 * t, track) for t in (4, 5, 6) for x, track in places]
+    header = (
+        "\nPosition\n ====== \nPosition X,Position Y,Position Z,Unit,Category,Collection,Time,TrackID,ID,\n"
+    )
+    lines = (
+        f"{x},{x * x / 50},3,um,Spot,Position,{t},{track},{at},\n" for at, (t, x, track) in enumerate(spots)
+    )
+    (tmp_path / "e_Position.csv").write_text(header + "".join(lines))
+    embryodb.import_(atlas := tmp_path / "a.atlas", tmp_path / "e_Position.csv", name="e")
+    outcome = embryodb.track(atlas, "e").outcomes["e"]
+    assert (outcome.links, outcome.divisions) == (len(spots) - 3, 2)
+    assert all(spots[int(a)][2] == spots[int(b)][2] for a, b in rows(atlas, LINKS))
+    embryodb.track(atlas, "e", replace=True)
+    assert any(spots[int(a)][2] != spots[int(b)][2] for a, b in rows(atlas, LINKS))
+
+
+def test_a_lineage_without_positions_is_refused_by_name_and_else_left_out(table, imported):
+    atlas = imported(table[table["frame"] < 9].assign(parent_id=None))
+    add(atlas, "times", build_lineage(frame=np.arange(3), position=None, parent=np.arange(-1, 2)))
+    with pytest.raises(EmbryoDBError, match="times is a lineage without positions"):
+        embryodb.track(atlas, "times")
+    assert list(embryodb.track(atlas, replace=True).outcomes) == ["e"]

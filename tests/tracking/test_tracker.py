@@ -5,17 +5,16 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from embryodb.formats import read_lineage
-from embryodb.tracking.evidence import Traits
-from embryodb.tracking.guess import Guess
-from embryodb.tracking.known import Known
-from embryodb.tracking.movie import make_movie
-from embryodb.tracking.tracker import Settings, find_tracks
+from embryodb.tracking.appearance import Appearance
+from embryodb.tracking.constraints import Constraints
+from embryodb.tracking.graph import Detections, LinkEstimate
+from embryodb.tracking.inference import Settings, find_tracks
 from testbed.tracking_cases import Case, case_of, epic_files, held_out, up_to_350
 from testbed.tracking_scores import figures, tally
 
 
 def tracks(case, **options):
-    return find_tracks(make_movie(case.frame, case.position, case.volume), **options)
+    return find_tracks(Detections.of(case.frame, case.position, case.volume), **options)
 
 
 def wrong(case, **options):
@@ -32,20 +31,20 @@ def test_an_embryo_in_any_pose_scale_and_drift(case, rng):
 
 
 def test_gaps_are_bridged_and_false_nuclei_left_alone(case):
-    spoilt = case.spoilt(0.02, 0.01, near=0)
-    found = tracks(spoilt).parent
-    assert (found != spoilt.parent).mean() < 0.006
-    assert (spoilt.frame - spoilt.frame[found])[found >= 0].max() > 1
-    found = tracks(spoilt, settings=Settings(gap=0)).parent
-    assert (spoilt.frame - spoilt.frame[found])[found >= 0].max() == 1
+    corrupted = case.corrupted(0.02, 0.01, near=0)
+    found = tracks(corrupted).parent
+    assert (found != corrupted.parent).mean() < 0.006
+    assert (corrupted.frame - corrupted.frame[found])[found >= 0].max() > 1
+    found = tracks(corrupted, settings=Settings(gap=0)).parent
+    assert (corrupted.frame - corrupted.frame[found])[found >= 0].max() == 1
 
 
 def test_a_cell_lost_for_longer_than_the_gap_seldom_takes_a_stranger_for_sure(case):
     strangers = 0
     for seed in range(12):
-        lapsed = case.lapsed(1, seed)
-        found = tracks(lapsed)
-        strangers += np.count_nonzero((found.parent != lapsed.parent) & (found.probability > 0.9))
+        occluded = case.occluded(1, seed)
+        found = tracks(occluded)
+        strangers += np.count_nonzero((found.parent != occluded.parent) & (found.probability > 0.9))
     assert strangers <= 2
 
 
@@ -56,10 +55,10 @@ def test_absurd_pins_and_bans_hold(case, rng):
     )
     pins[targets[:10]] = rng.choice(np.flatnonzero(case.frame < 6), 10, replace=False)
     forbidden = np.stack([case.parent[targets[10:]], targets[10:]])
-    found = tracks(case, known=Known(pins, forbidden, np.zeros(len(pins), bool)))
+    found = tracks(case, constraints=Constraints(pins, forbidden, np.zeros(len(pins), bool)))
     assert (found.parent == pins)[pins >= 0].all() and (found.probability[pins >= 0] == 1).all()
     assert (found.parent[forbidden[1]] != forbidden[0]).all()
-    assert Guess(found.parent, found.probability).successors.max() <= 2
+    assert LinkEstimate.certain(found.parent).child_count.max() <= 2
 
 
 @pytest.mark.parametrize(
@@ -73,7 +72,7 @@ def test_absurd_pins_and_bans_hold(case, rng):
     ],
 )
 def test_tiny_and_degenerate_movies(frame, x):
-    found = find_tracks(make_movie(np.array(frame), np.outer(x, [1.0, 0, 0])))
+    found = find_tracks(Detections.of(np.array(frame), np.outer(x, [1.0, 0, 0])))
     linked = found.parent >= 0
     assert (np.array(frame)[found.parent] < frame)[linked].all()
     assert ((found.probability >= 0) & (found.probability <= 1)).all()
@@ -93,14 +92,16 @@ def wanderers(rng, cells=80, frames=15):
     )
 
 
-def test_traits_are_weighed_by_what_they_tell(rng):
+def test_appearance_is_weighed_by_what_it_tells(rng):
     case = wanderers(rng)
     colour = rng.normal(size=(80, 4))[case.row] + rng.normal(0, 0.1, (len(case.row), 4))
     alone = wrong(case)
-    assert wrong(case, traits=Traits(embeddings=[colour])) < alone / 3
-    assert wrong(case, traits=Traits(values=list(colour.T))) < alone / 3
+    assert wrong(case, appearance=Appearance(embeddings=[colour])) < alone / 3
+    assert wrong(case, appearance=Appearance(values=list(colour.T))) < alone / 3
     assert (
-        wrong(case, traits=Traits(values=[rng.normal(size=len(colour)), np.full(len(colour), np.nan)]))
+        wrong(
+            case, appearance=Appearance(values=[rng.normal(size=len(colour)), np.full(len(colour), np.nan)])
+        )
         < alone * 1.2
     )
 
@@ -109,7 +110,7 @@ def test_held_out_worms(data):
     case = up_to_350(case_of(read_lineage(epic_files(held_out=True)[0]), (0.09, 0.09, 1)))
     _, percent, f1, cells = figures(tally(case.parent, tracks(case).parent))
     assert percent < 0.1 and f1 > 0.98 and cells > 0.95
-    sparse = case.every(3).spoilt(0.02, 0.01)
+    sparse = case.every(3).corrupted(0.02, 0.01)
     found = tracks(sparse)
     mistaken = (found.parent != sparse.parent)[found.parent >= 0]
     assert mistaken.mean() < 0.012
@@ -118,5 +119,13 @@ def test_held_out_worms(data):
 
 def test_a_reporter_of_division_finds_mothers(data, rng):
     case = held_out("epidermis")
-    reporter = (Guess(case.parent, case.parent).successors > 1) + rng.normal(0, 0.2, len(case.parent))
-    assert wrong(case, traits=Traits(values=[reporter])) < 0.85 * wrong(case)
+    reporter = (LinkEstimate.certain(case.parent).child_count > 1) + rng.normal(0, 0.2, len(case.parent))
+    assert wrong(case, appearance=Appearance(values=[reporter])) < 0.85 * wrong(case)
+
+
+def test_families_are_kept_apart_and_whole(rng):
+    case = wanderers(rng)
+    family = case.row % 40
+    found = tracks(case, constraints=replace(Constraints.none(len(family)), family=family)).parent
+    assert (family[found] == family)[found >= 0].all() and (found[case.frame > 0] >= 0).all()
+    assert (found != case.parent).sum() < wrong(case) / 10

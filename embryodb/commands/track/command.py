@@ -1,29 +1,33 @@
 """`track`: link the nuclei of specimens, and store their cells."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from embryodb.atlas import AtlasLike, transaction
-from embryodb.commands.track.curation import relinked
-from embryodb.commands.track.reading import Subject, live_specimens, read_subject, row_count, was_tracked
+from embryodb.commands.track.lineages import TrackingInput, live_specimens, read_input, row_count, was_tracked
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.lineage import Lineage
+from embryodb.core.options import several
+from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.formats.units import parse_minutes
 from embryodb.spec import IMAGES, Key
+from embryodb.store.curation import curated_links
 from embryodb.store.snapshot import Snapshot
-from embryodb.store.specimens import write_lineage
+from embryodb.store.specimens import read_uncurated, write_lineage
 from embryodb.store.transaction import Transaction
-from embryodb.tracking.evidence import Traits
+from embryodb.tracking.appearance import Appearance
+from embryodb.tracking.graph import Detections
+from embryodb.tracking.inference import Settings, find_tracks
 from embryodb.tracking.model import Model, read_model
-from embryodb.tracking.movie import Movie
-from embryodb.tracking.tracker import Settings, find_tracks
 
 LONGEST_GAP = 10
-DOUBTFUL = 0.9  # as in the view
+DOUBTFUL = 0.9  # as in the view `doubtful_links`
 
 
 @dataclass(frozen=True)
@@ -33,15 +37,24 @@ class Outcome:
     kept: int  # imported or pinned
     doubtful: int
     expected_errors: float
-    joined: int  # fragments that became part of another
-    cut: int  # new nuclei that were part of another
-    gap: float  # the optimality gap, as a share; 0 unless the time limit was hit
+    joined: int = 0  # fragments that became part of another
+    cut: int = 0  # new nuclei that were part of another
+    gap: float = 0  # the relative optimality gap; 0 unless the time limit was hit
+    up_to_date: bool = False
+
+    @classmethod
+    def of(cls, lineage: Lineage, kept: int) -> "Outcome":
+        stored = np.ones(len(lineage)) if lineage.link_probability is None else lineage.link_probability
+        probability = np.nan_to_num(stored[lineage.predecessor >= 0], nan=1).astype(np.float32)
+        divisions, doubtful = (lineage.cells.fate == "division").sum(), (probability < DOUBTFUL).sum()
+        return cls(len(probability), int(divisions), kept, int(doubtful), float((1 - probability).sum()))
 
     def __str__(self) -> str:
         kept = f", {self.kept:,} of them imported or pinned" * bool(self.kept)
         more = f" The time limit left an optimality gap of {self.gap:.2%}." * bool(self.gap)
         more += f" Joined {counted(self.joined, 'fragment')} to others." * bool(self.joined)
         more += f" Cut {counted(self.cut, 'mask')} in two." * bool(self.cut)
+        more += " It was up to date." * self.up_to_date
         return (
             f"{counted(self.links, 'link')}{kept}, with {counted(self.divisions, 'division')}. Expect "
             f"{self.expected_errors:,.0f} wrong; {self.doubtful:,} in doubtful_links.{more}"
@@ -49,8 +62,11 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Tracked:
+class Tracked(Report):
     outcomes: dict[str, Outcome]
+
+    def records(self) -> Iterable[Record]:
+        return [{"specimen": specimen, **asdict(outcome)} for specimen, outcome in self.outcomes.items()]
 
     def __str__(self) -> str:
         return "\n".join(f"{specimen}: {outcome}" for specimen, outcome in self.outcomes.items())
@@ -58,24 +74,25 @@ class Tracked:
 
 def track(
     atlas: AtlasLike,
-    *specimens: str,
+    *specimens: str | Sequence[str],
     model: Path | None = None,
     replace: bool = False,
     mend: bool = False,
-    feature: Sequence[str] = (),
-    embedding: Sequence[str] = (),
+    feature: str | Sequence[str] = (),
+    embedding: str | Sequence[str] = (),
     max_gap: int = 2,
     shortest_cycle: str | float | None = None,
     time_limit: float = 30,
 ) -> Tracked:
     """Link nuclei into lineage trees, with a probability for each link.
 
-    Imported links are kept and the rest are added. Links that `curate --links` pins or forbids always hold.
+    Imported links are kept and the rest are added. Links that `curate --links` pins or forbids always hold,
+    and no link joins two of Imaris's TrackIDs. A specimen whose input and options are unchanged is left as it is.
 
     Args:
         specimens: By default every live one that has nuclei and no imported links.
         model: A file from `train track`. Without one, the built-in model fits itself to each movie.
-        replace: Discard imported links and find them anew.
+        replace: Discard imported links, ignore TrackIDs, and find the links anew.
         mend: Join touching masks that time shows to be one object, and cut those that it shows to be two.
             Always done after `segment --oversegment`.
         feature: A column of `features` to use as evidence, such as a reporter of division. The intensities
@@ -88,97 +105,100 @@ def track(
     """
     if not 0 <= max_gap <= LONGEST_GAP or not time_limit > 0:
         raise EmbryoDBError(f"--max-gap must be from 0 to {LONGEST_GAP}, and --time-limit above 0.")
-    shortest = None if shortest_cycle is None else parse_minutes(shortest_cycle, "--shortest-cycle")
-    plan = _Plan(read_model(model), Settings(max_gap, shortest, time_limit), mend, feature, embedding)
-    parameters = {
-        "specimens": specimens,
-        "model": model,
+    options = {
+        "model": None if model is None else Path(model).expanduser(),
         "replace": replace,
         "mend": mend,
-        "feature": feature,
-        "embedding": embedding,
+        "feature": several(feature),
+        "embedding": several(embedding),
         "max_gap": max_gap,
-        "shortest_cycle": shortest,
-        "time_limit": time_limit,
+        "shortest_cycle": None
+        if shortest_cycle is None
+        else parse_minutes(shortest_cycle, "--shortest-cycle"),
+        "time_limit": float(time_limit),
     }
-    with transaction(atlas, "track", parameters) as run:
-        names = dict.fromkeys(specimens or _waiting(run.snapshot, replace))
-        return Tracked(
-            {name: _track(run, read_subject(run.snapshot, name, links=not replace), plan) for name in names}
-        )
+    networks, names = read_model(model), several(specimens)
+    with transaction(atlas, "track", {"specimens": names, **options}) as run:
+        names = list(dict.fromkeys(names or _untracked(run.snapshot, replace)))
+        return Tracked({name: _track(run, name, networks, options) for name in names})
 
 
-@dataclass(frozen=True)
-class _Plan:
-    model: Model
-    settings: Settings
-    mend: bool
-    features: Sequence[str]
-    embeddings: Sequence[str]
-
-
-def _waiting(snapshot: Snapshot, anew: bool) -> list[str]:
+def _untracked(snapshot: Snapshot, anew: bool) -> list[str]:
     def unlinked(name: str) -> bool:
+        if row_count(snapshot, "uncurated_links", name):  # curated links are part of the stored cells
+            return not (read_uncurated(snapshot, name).predecessor >= 0).any()
         return row_count(snapshot, "cells", name) == row_count(snapshot, "nuclei", name)
 
     if names := [
-        name for name in live_specimens(snapshot) if anew or unlinked(name) or was_tracked(snapshot, name)
+        name for name in live_specimens(snapshot) if anew or was_tracked(snapshot, name) or unlinked(name)
     ]:
         return names
     raise EmbryoDBError(
-        f"{snapshot.root} has no live specimen with nuclei and without imported links. Run `segment`, "
+        f"{snapshot.root} has no live specimen with positions and without imported links. Run `segment`, "
         "or name a specimen whose links are to be completed."
     )
 
 
-def _track(run: Transaction, subject: Subject, plan: _Plan) -> Outcome:
-    specimen, before, settings = subject.specimen, subject.lineage.nucleus, plan.settings
+def _track(run: Transaction, specimen: str, model: Model, options: Mapping[str, Any]) -> Outcome:
+    subject = read_input(run.snapshot, specimen, links=not options["replace"])
+    before, constraints = subject.lineage, subject.constraints(run.snapshot)
+    # The nuclei are both input and output. Any other writer of them discards the digest that is kept with them.
+    curated = curated_links(run.snapshot, specimen, before)
+    inputs = {
+        **options,
+        "space": before.space,
+        "curated": [sorted(before.nucleus[one].T.tolist()) for one in curated],
+    }
+    current = (
+        Key("nuclei", specimen),
+        [Key(IMAGES, specimen, name=name) for name in ("image", "nuclei", "cells")],
+        inputs,
+    )
+    if run.is_current(*current):
+        return replace(Outcome.of(before, int((constraints.parent >= 0).sum())), up_to_date=True)
+
     logging.getLogger("embryodb").info(
         "Tracking %s: %s.", specimen, counted(len(before), "nucleus", "nuclei")
     )
-    subject, movie, traits, gap = _with_masks(run, subject, plan)
-    values, embeddings = subject.values(plan.features), subject.embeddings(plan.embeddings)
-    traits = Traits(values, [*embeddings, *traits.embeddings], traits.shapes)
-    if settings.shortest is not None:
-        interval = float(np.median(np.diff(np.unique(subject.lineage.time))))
-        settings = replace(settings, shortest=settings.shortest / interval)
-    known = subject.known(run.snapshot)
-    found = find_tracks(movie, traits, known, plan.model, settings)
+    subject, nuclei, seen, gap = _with_masks(run, subject, model, options)
+    if mended := subject.lineage is not before:
+        constraints = subject.constraints(run.snapshot)
+        run.is_current(*current)  # the next run starts from the new masks
+    embeddings = [*subject.embeddings(options["embedding"]), *seen.embeddings]
+    appearance = Appearance(subject.values(options["feature"]), embeddings, seen.shapes)
+    shortest, interval = options["shortest_cycle"], np.median(np.diff(np.unique(before.time)))
+    settings = Settings(options["max_gap"], shortest and shortest / float(interval), options["time_limit"])
+    found = find_tracks(nuclei, appearance, constraints, model, settings)
 
-    index = subject.index[:-1]
-    parent = np.append(subject.order, -1)[found.parent[index]]
-    tracked = relinked(subject.lineage, subject.given, parent, found.probability[index])
+    tracked = subject.relinked(found.parent, found.probability)
     run.guard([Key("curated_links", specimen)])
-    write_lineage(run, specimen, tracked)
-    probability = found.probability[found.parent >= 0]
-    cut = int((tracked.nucleus > before.max()).sum())
-    return Outcome(
-        links=len(probability),
-        divisions=int((tracked.cells.fate == "division").sum()),
-        kept=int((known.parent >= 0).sum()),
-        doubtful=int((probability < DOUBTFUL).sum()),
-        expected_errors=float((1 - probability).sum()),
-        joined=len(before) + cut - len(tracked),
-        cut=cut,
-        gap=max(gap, found.gap),
+    write_lineage(run, specimen, tracked, same_nuclei=not mended)
+    cut, outcome = (
+        int((tracked.nucleus > before.nucleus.max()).sum()),
+        Outcome.of(tracked, int((constraints.parent >= 0).sum())),
+    )
+    return replace(
+        outcome, joined=len(before) + cut - len(tracked), cut=cut, gap=max(gap, found.optimality_gap)
     )
 
 
-def _with_masks(run: Transaction, subject: Subject, plan: _Plan) -> tuple[Subject, Movie, Traits, float]:
+def _with_masks(
+    run: Transaction, subject: TrackingInput, model: Model, options: Mapping[str, Any]
+) -> tuple[TrackingInput, Detections, Appearance, float]:
     """The specimen with its masks mended, what its masks and image show, and the optimality gap."""
     snapshot, specimen, masks, gap = run.snapshot, subject.specimen, None, 0.0
     if snapshot.parts(IMAGES, specimen):  # points load none of the code for images
-        from embryodb.commands.track.masks import mend, read_clouds, read_shapes
+        from embryodb.commands.track.masks import mend, read_shapes, read_voxel_samples
         from embryodb.store.images import attributes_of, open_labels, stored_levels
 
         masks = open_labels(snapshot, specimen)
     if masks is None:
-        if plan.mend:
+        if options["mend"]:
             raise EmbryoDBError(f"{specimen} has no masks to mend. Import it as an image with --labels.")
-        return subject, subject.movie(), Traits(), gap
-    if plan.mend or attributes_of(snapshot, specimen).get("oversegmented"):
-        subject, masks, gap = mend(run, subject, masks, plan.model.joint, plan.settings.seconds)
-    embeddings, (movie, shapes) = [], read_shapes(subject, masks)
-    if plan.model.appearance and stored_levels(snapshot, specimen):
-        embeddings.append(read_clouds(snapshot, subject, masks, movie).embed(plan.model.appearance))
-    return subject, movie, Traits((), embeddings, shapes), gap
+        return subject, subject.detections(), Appearance(), gap
+    if options["mend"] or attributes_of(snapshot, specimen).get("oversegmented"):
+        subject, masks, gap = mend(run, subject, masks, model.joint, options["time_limit"])
+    embeddings, (nuclei, shapes) = [], read_shapes(subject, masks)
+    if model.appearance and stored_levels(snapshot, specimen):
+        embeddings.append(read_voxel_samples(snapshot, subject, masks, nuclei).embed(model.appearance))
+    return subject, nuclei, Appearance((), embeddings, shapes), gap

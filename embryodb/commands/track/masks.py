@@ -1,4 +1,4 @@
-"""What a specimen's masks add to tracking: shapes, overlaps, clouds of pixels, and pieces to be mended."""
+"""What a specimen's masks add to tracking: shapes, overlaps, samples of voxels, and mending."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from embryodb.commands.track.curation import Given
-from embryodb.commands.track.reading import Subject
+from embryodb.commands.track.lineages import Curation, TrackingInput
 from embryodb.commands.values import store_values
+from embryodb.core.graphs import edge_keys
 from embryodb.core.image import Image
 from embryodb.core.lineage import Ints, Lineage
 from embryodb.core.options import require_torch
 from embryodb.measure.blockwise import measure_frames, typical_radius
 from embryodb.measure.channels import find_channel
 from embryodb.measure.nuclei import Measured, measure_movie
-from embryodb.store.curation import rows_of_source_ids
+from embryodb.store.curation import curated_rows
 from embryodb.store.images import (
     attributes_of,
     image_key,
@@ -28,21 +28,18 @@ from embryodb.store.images import (
 )
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.transaction import Transaction
-from embryodb.tracking.events import keys
-from embryodb.tracking.mending import Pieces, mend_masks
-from embryodb.tracking.model import Round
-from embryodb.tracking.movie import Movie
-from embryodb.tracking.overlaps import overlaps
-from embryodb.tracking.shapes import Shapes
+from embryodb.tracking.appearance import Ellipsoids
+from embryodb.tracking.graph import Detections
+from embryodb.tracking.joint.mending import Oversegmentation, mend_masks
+from embryodb.tracking.model import Networks
+from embryodb.tracking.motion import mask_overlaps
+from embryodb.tracking.parameters import OVERLAP_SAMPLES, PACKED
 
 if TYPE_CHECKING:
-    from embryodb.tracking.appearance import Clouds
-
-PACKED = 0.45  # the radius of masks, over the distance between neighbours, from which they fill the space
-SAMPLES = 6  # voxels along a mask's radius that are enough to tell its overlaps
+    from embryodb.tracking.embedding import VoxelSamples
 
 
-def by_frame(subject: Subject) -> Iterator[tuple[int, Ints]]:
+def by_frame(subject: TrackingInput) -> Iterator[tuple[int, Ints]]:
     """Each frame that has nuclei, with its rows in the order of their labels."""
     lineage = subject.lineage
     rows = np.lexsort((np.asarray(lineage.label), lineage.frame))
@@ -50,28 +47,28 @@ def by_frame(subject: Subject) -> Iterator[tuple[int, Ints]]:
         yield int(lineage.frame[some[0]]), some
 
 
-def in_order(subject: Subject) -> Ints:
+def in_order(subject: TrackingInput) -> Ints:
     """Takes what is sorted by frame and label to the tracker's order."""
     return np.lexsort((np.asarray(subject.lineage.label), subject.lineage.frame)).argsort()[subject.order]
 
 
-def read_shapes(subject: Subject, masks: Image) -> tuple[Movie, Shapes]:
-    """The movie has the overlaps of packed masks. Those of separate ones say no more than positions and sizes."""
+def read_shapes(subject: TrackingInput, masks: Image) -> tuple[Detections, Ellipsoids]:
+    """The detections have the overlaps of packed masks. Those of separate ones say no more than positions and sizes."""
     found = measure_frames(masks, masks, range(masks.shape[0]), [])
     volume, position, covariance = (
         np.concatenate([getattr(one, name) for one in found]) for name in ("volume", "position", "covariance")
     )
-    shapes = Shapes.of_voxels(volume, position, covariance, masks.spacing[::-1], masks.flat)[
+    shapes = Ellipsoids.of_voxels(volume, position, covariance, masks.spacing[::-1], masks.flat)[
         in_order(subject)
     ]
-    movie, radius = subject.movie(), typical_radius(masks, found)
-    if radius < PACKED * movie.unit * np.median(movie.spacing):
-        return movie, shapes
+    nuclei, radius = subject.detections(), typical_radius(masks, found)
+    if radius < PACKED * nuclei.unit * np.median(nuclei.spacing):
+        return nuclei, shapes
     frames, label = list(by_frame(subject)), np.asarray(subject.lineage.label)
-    stride = np.maximum(radius / masks.spacing // SAMPLES, 1).astype(int)
+    stride = np.maximum(radius / masks.spacing // OVERLAP_SAMPLES, 1).astype(int)
 
-    def thinned(step: int) -> np.ndarray:
-        frame, rows = frames[step]
+    def thinned(index: int) -> np.ndarray:
+        frame, rows = frames[index]
         labels = np.zeros(-(-np.array(masks.shape[2:]) // stride), np.int32)
         for box in masks.boxes():
             first, skipped = np.divmod([-along.start for along in box], stride)
@@ -82,34 +79,41 @@ def read_shapes(subject: Subject, masks: Image) -> tuple[Movie, Shapes]:
         return labels
 
     extent = np.ptp(position, axis=0) / (masks.spacing * stride)[::-1]
-    return replace(movie, overlap=overlaps(movie, thinned, extent)), shapes
+    return replace(nuclei, overlap=mask_overlaps(nuclei, thinned, extent)), shapes
 
 
-def read_clouds(snapshot: Snapshot, subject: Subject, masks: Image, movie: Movie) -> "Clouds":
+def read_voxel_samples(
+    snapshot: Snapshot, subject: TrackingInput, masks: Image, nuclei: Detections
+) -> "VoxelSamples":
     require_torch("A model of appearance")
-    from embryodb.tracking.appearance import make_clouds, sample_points
+    from embryodb.segmentation.model import Model
+    from embryodb.tracking.embedding import VoxelSamples, sample_voxels
 
     image = stored_image(snapshot, subject.specimen)
     channel = find_channel(
         image.channels, str(attributes_of(snapshot, subject.specimen)["nuclei_channel"]), "track"
     )
-    points = sample_points(image, channel, masks, [frame for frame, _ in by_frame(subject)])
-    return make_clouds(points[in_order(subject)], movie)
+    frames, backbone = (
+        [frame for frame, _ in by_frame(subject)],
+        Model.bundled(2 if image.flat else 3).predict,
+    )
+    points = sample_voxels(image, channel, masks, frames, backbone)
+    return VoxelSamples.of(points[in_order(subject)], nuclei)
 
 
 def mend(
-    run: Transaction, subject: Subject, masks: Image, networks: Round, seconds: float
-) -> tuple[Subject, Image, float]:
+    run: Transaction, subject: TrackingInput, masks: Image, networks: Networks, seconds: float
+) -> tuple[TrackingInput, Image, float]:
     """Join and cut masks, and stage the new ones. A label that lives on keeps its nucleus.
 
     Returns the specimen and its masks as they then are, and the optimality gap.
     """
     old, snapshot, specimen = subject.lineage, run.snapshot, subject.specimen
-    whole = _names(old)[:, _spoken_of(snapshot, subject)]
-    masks, gap = mend_masks(Pieces.of(masks, np.unique(old.frame)), networks, whole, seconds)
+    locked = _ids(old)[:, _curated(snapshot, subject)]
+    masks, gap = mend_masks(Oversegmentation.of(masks, np.unique(old.frame)), networks, locked, seconds)
     measured = _store(run, specimen, masks)
     new = measured.lineage
-    _, kept, row = np.intersect1d(keys(_names(old)), keys(_names(new)), return_indices=True)
+    _, kept, row = np.intersect1d(edge_keys(_ids(old)), edge_keys(_ids(new)), return_indices=True)
     was, becomes = np.full(len(new), -1), np.full(len(old) + 1, -1)
     was[row], becomes[kept] = kept, row
     source = pa.array(was, mask=was < 0)
@@ -123,34 +127,30 @@ def mend(
     run.drop("expression_values", specimen)
     for gene, values in measured.genes.items():
         store_values(run, specimen, lineage, gene, values)
-    given = Given(becomes[np.append(subject.given.parent, -1)[was]], subject.given.names.take(source))
-    return Subject(specimen, lineage, given), masks, gap
+    curation = Curation(
+        becomes[np.append(subject.curation.parent, -1)[was]], subject.curation.names.take(source)
+    )
+    return TrackingInput(specimen, lineage, curation), masks, gap
 
 
-def _names(lineage: Lineage) -> Ints:
+def _ids(lineage: Lineage) -> Ints:
     return np.stack([lineage.frame, np.asarray(lineage.label)])
 
 
-def _spoken_of(snapshot: Snapshot, subject: Subject) -> np.ndarray:
+def _curated(snapshot: Snapshot, subject: TrackingInput) -> np.ndarray:
     """Whether people have named, linked or curated each row."""
-    given = subject.given
-    found = np.append((given.parent >= 0) | given.names.is_valid().to_numpy(zero_copy_only=False), False)
-    found[given.parent] = True
-    for table, column in (
-        ("names", "source_id"),
-        ("states", "source_id"),
-        ("links", "source"),
-        ("links", "target"),
-    ):
-        found[
-            rows_of_source_ids(subject.lineage, snapshot.read(f"curated_{table}", subject.specimen)[column])
-        ] = True
+    curation = subject.curation
+    found = np.append(
+        (curation.parent >= 0) | curation.names.is_valid().to_numpy(zero_copy_only=False), False
+    )
+    found[curation.parent] = True
+    found[curated_rows(snapshot, subject.specimen, subject.lineage)] = True
     return found[:-1]
 
 
 def _store(run: Transaction, specimen: str, masks: Image) -> Measured:
     """Stage masks in place of those that the nuclei came from, and measure them."""
-    snapshot, said = run.snapshot, attributes_of(run.snapshot, specimen)
+    snapshot, stored = run.snapshot, attributes_of(run.snapshot, specimen)
     groups = {
         name: level for name in ("nuclei", "cells") for level in stored_levels(snapshot, specimen, name)[:1]
     }
@@ -158,10 +158,10 @@ def _store(run: Transaction, specimen: str, masks: Image) -> Measured:
     groups[name] = masks
     image = open_pixels(snapshot, specimen)
     measured = measure_movie(
-        image, groups.get("nuclei"), groups.get("cells"), said["genes"], said["gene_region"]
+        image, groups.get("nuclei"), groups.get("cells"), stored["genes"], stored["gene_region"]
     )
-    attributes = {key: said[key] for key in ("genes", "gene_region")} | {
-        key: False for key in said if key == "oversegmented"
+    attributes = {key: stored[key] for key in ("genes", "gene_region")} | {
+        key: False for key in stored if key == "oversegmented"
     }
     with staging(run, specimen, masks, purpose=run.run) as folder:
         put_masks(run, folder, specimen, {name: masks}, attributes)

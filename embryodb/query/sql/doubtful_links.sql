@@ -1,4 +1,6 @@
 -- The links to check first, least likely first. `source` and `target` are source ids, as `curate --links` takes them.
+-- One row for each link with a `probability` below 0.9: its `kind` (move, gap or division), and the `cell`, `frame`, `time` and
+-- position of its later nucleus. `source_nucleus` and `target_nucleus` join `nuclei`.
 CREATE OR REPLACE TEMP VIEW doubtful_links AS
 WITH doubted AS MATERIALIZED (
     SELECT n.*, c.first_frame = n.frame AS born, CASE WHEN born THEN c.parent ELSE n.cell END AS source_cell

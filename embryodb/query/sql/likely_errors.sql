@@ -1,4 +1,6 @@
 -- Where a pooled embryo's tree departs from the canonical one, earliest first. Most are tracking errors.
+-- One row for each such `cell`: its `problem` (starts without a mother, lost, other mother, extra division, missed division or
+-- unmatched), its `canonical_name` in `target`, and the `frame`, `time`, `source_id` and position of the nucleus to look at.
 CREATE OR REPLACE TEMP VIEW likely_errors AS
 WITH best AS MATERIALIZED (
     SELECT c.*, e.target, m.target_cell, k.parent AS target_parent, k.fate AS target_fate, k.name AS canonical_name,

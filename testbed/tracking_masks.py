@@ -9,13 +9,12 @@ from embryodb.core.image import Image
 from embryodb.core.lineage import Lineage
 from embryodb.segmentation.candidates import candidates
 from embryodb.simulate import make_individual, make_species
-from embryodb.tracking.evidence import Traits
-from embryodb.tracking.fragments import gather, match_truth
-from embryodb.tracking.joint import choose_candidates, judge
-from embryodb.tracking.mending import Pieces, joined, mend_masks
-from embryodb.tracking.model import shipped_model
-from embryodb.tracking.movie import make_movie
-from embryodb.tracking.tracker import find_tracks
+from embryodb.tracking.appearance import Appearance
+from embryodb.tracking.inference import find_tracks
+from embryodb.tracking.joint.hypotheses import Hypotheses, match_truth
+from embryodb.tracking.joint.mending import Oversegmentation, mend_masks
+from embryodb.tracking.joint.selection import choose_candidates, classify
+from embryodb.tracking.model import built_in_model
 from testbed.outlines import film_nuclei
 from testbed.rods import make_colony
 from testbed.shards import shatter
@@ -29,21 +28,21 @@ class Shattered:
     truth: np.ndarray  # whose labels are rows plus one
     parent: np.ndarray  # of each true row
 
-    def pieces(self) -> Pieces:
+    def pieces(self) -> Oversegmentation:
         frames, shape = np.arange(len(self.labels)), self.labels[:, None].shape
         masks = Image(shape, self.labels.dtype, lambda at, _, box: self.labels[at][box], ("",), tuple(frames))
-        return Pieces.of(masks, frames)
+        return Oversegmentation.of(masks, frames)
 
-    def matched(self, pieces: Pieces) -> tuple[np.ndarray, np.ndarray]:
+    def matched(self, pieces: Oversegmentation) -> tuple[np.ndarray, np.ndarray]:
         """The true row that each candidate is, or -1, and how well it fits."""
         found = map(match_truth, pieces.candidates, self.labels, self.truth)
         label, fit = map(np.concatenate, zip(*found, strict=True))
         return label - 1, fit
 
 
-def shattered(frames: np.ndarray, lineage: Lineage, seed: int, **spoiling: float) -> Shattered:
+def shattered(frames: np.ndarray, lineage: Lineage, seed: int, **corruption: float) -> Shattered:
     """From true masks whose labels are rows plus one."""
-    both = [shatter(labels, 1000 * seed + at, **spoiling) for at, labels in enumerate(frames)]
+    both = [shatter(labels, 1000 * seed + at, **corruption) for at, labels in enumerate(frames)]
     shape = len(frames), -1, *frames.shape[-2:]
     return Shattered(*(np.reshape(one, shape) for one in zip(*both, strict=True)), lineage.predecessor)
 
@@ -63,13 +62,13 @@ def embryo(seed: int, cut: float = 0.3, fuse: float = 0.05, minutes: float = 3, 
 
 def errors(movie: Shattered) -> dict[str, Counter]:
     """What each method leaves wrong."""
-    pieces, networks, none = movie.pieces(), shipped_model().joint, np.zeros((2, 0), int)
-    alone = judge(pieces.fragments, networks, turns=1)
+    pieces, networks, none = movie.pieces(), built_in_model().joint, np.zeros((2, 0), int)
+    alone = classify(pieces.hypotheses, networks, stages=1)
     mended = {
-        "segment, then track": joined(
-            pieces, choose_candidates(alone, np.zeros(len(pieces.fragments), bool), 60)[0]
+        "segment, then track": pieces.joined(
+            choose_candidates(alone, np.zeros(len(pieces.hypotheses), bool), 60)[0]
         ),
-        "the same, offered the joint method's cuts": mend_masks(pieces, networks, none, 60, turns=1)[0],
+        "the same, offered the joint method's cuts": mend_masks(pieces, networks, none, 60, stages=1)[0],
         "**joint**": mend_masks(pieces, networks, none, 60)[0],
     }
     needed = np.full(len(movie.parent) + 1, WELL_CUT)
@@ -82,10 +81,8 @@ def _tracked(movie: Shattered, masks: Image, needed: np.ndarray) -> Counter:
     frames = np.arange(len(movie.truth))
     labels = [masks.volume(frame) for frame in frames]
     objects = [candidates(one, most=1) for one in labels]
-    found = gather(objects, frames, np.ones(3), masks.flat)
-    parent = find_tracks(
-        make_movie(found.time, found.position.T, found.shapes.volume), Traits(shapes=found.shapes)
-    ).parent
+    found = Hypotheses.of(objects, frames, np.ones(3), masks.flat)
+    parent = find_tracks(found.detections(), Appearance(shapes=found.shapes)).parent
 
     label, fit = map(np.concatenate, zip(*map(match_truth, objects, labels, movie.truth), strict=True))
     match = np.where(fit >= needed[label - 1] - 1e-9, label - 1, -1)

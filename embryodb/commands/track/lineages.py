@@ -1,0 +1,184 @@
+"""From a stored lineage to the tracker's input, and from its links back to a lineage.
+
+A tracked lineage no longer shows which nuclei were named or linked beforehand, so two features remember it.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.forest import child_counts
+from embryodb.core.indexing import Links, links_of, relink
+from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.store.curation import curated_links
+from embryodb.store.snapshot import Snapshot
+from embryodb.store.specimens import read_specimen, read_uncurated
+from embryodb.tracking.constraints import Constraints
+from embryodb.tracking.graph import Detections, estimate_anisotropy
+
+NAME, PARENT = "name_before_tracking", "parent_before_tracking"
+FAMILY = "TrackID"  # the feature in which Imaris gives each nucleus's tree, but not its branches
+MEASURED = ("intensity_", "confidence")  # how the features begin that are evidence without being asked for
+MAKERS = ("import", "add-labels", "segment", "track")  # the stages that make cells
+
+
+@dataclass(frozen=True)
+class Curation:
+    """What was imported with each row of a lineage, which every run of tracking keeps."""
+
+    parent: Ints  # or -1
+    names: pa.Array
+    family: Ints | None = None  # see `Constraints`
+
+
+@dataclass(frozen=True)
+class TrackingInput:
+    """A lineage, and its rows in the tracker's order."""
+
+    specimen: str
+    lineage: Lineage
+    curation: Curation
+
+    @cached_property
+    def order(self) -> Ints:
+        """By frame and id, which unlike the order of rows is the same before and after tracking."""
+        return np.lexsort((self.lineage.nucleus, self.lineage.frame))
+
+    @cached_property
+    def index(self) -> Ints:
+        """Each row's place in `order`, and -1 for -1."""
+        return np.append(np.argsort(self.order), -1)
+
+    def detections(self) -> Detections:
+        lineage, order = self.lineage, self.order
+        time, position = lineage.time[order], lineage.position[order]
+        if lineage.space == "unknown" and (factor := estimate_anisotropy(time, position)) != 1:
+            logging.getLogger("embryodb").info(
+                "%s is not calibrated, so planes are taken to lie %.1f pixels apart. See `annotate --voxel-size`.",
+                self.specimen,
+                factor,
+            )
+            position = position * (1, 1, factor)
+        return Detections.of(time, position, None if lineage.volume is None else lineage.volume[order])
+
+    def constraints(self, snapshot: Snapshot) -> Constraints:
+        """Imported links, families and deaths, and the curated links, which override them."""
+        lineage, order, parent = self.lineage, self.order, self.curation.parent.copy()
+        (source, target), forbidden = curated_links(snapshot, self.specimen, lineage)
+        parent[forbidden[1, parent[forbidden[1]] == forbidden[0]]] = -1
+        parent[target] = source
+        for row in target[parent[target] != source][:1]:
+            self._refuse(row, "several parents", source[target == row])
+        for row in source[child_counts(parent)[source] > 2][:1]:
+            self._refuse(row, "more than two daughters", np.flatnonzero(parent == row))
+        dies, family = links_of(lineage).fate == "death", self.curation.family
+        return Constraints(
+            self.index[parent[order]],
+            self.index[forbidden],
+            dies[order],
+            None if family is None else family[order],
+        )
+
+    def _refuse(self, row: int, fault: str, others: Ints) -> None:
+        ids = self.lineage.source_ids
+        raise EmbryoDBError(
+            f"{self.specimen}: nucleus {ids[row]} is pinned to {fault} ({listing(ids.take(others))}). "
+            "Forbid the wrong link with `curate --links`."
+        )
+
+    def values(self, asked: Sequence[str]) -> list[Floats]:
+        """The features that are asked for, and those that were measured in the image."""
+        names = [*(name for name in self._numeric if name.startswith(MEASURED)), *asked]
+        return [self._columns(name, whole=True)[:, 0] for name in dict.fromkeys(map(str.lower, names))]
+
+    def embeddings(self, prefixes: Sequence[str]) -> list[Floats]:
+        return [self._columns(prefix.lower(), whole=False) for prefix in prefixes]
+
+    @cached_property
+    def _numeric(self) -> list[str]:
+        kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
+        return [name for name, one in self.lineage.features.items() if any(kind(one.type) for kind in kinds)]
+
+    def _columns(self, start: str, whole: bool) -> Floats:
+        if not (
+            names := [one for one in self._numeric if (one if whole else one[: len(start)]).lower() == start]
+        ):
+            raise EmbryoDBError(
+                f"{self.specimen} has no numeric feature {'called' if whole else 'that begins with'} {start!r}. "
+                f"It has: {listing(self._numeric, 20) or 'none'}."
+            )
+        columns = (self.lineage.features[name].cast(pa.float64(), safe=False) for name in names)
+        return np.column_stack([one.to_numpy(zero_copy_only=False) for one in columns])[self.order]
+
+    def relinked(self, parent: Ints, probability: Floats) -> Lineage:
+        """The lineage with the tracker's links. An imported link keeps the probability that it came with."""
+        lineage, curation, old = self.lineage, self.curation, links_of(self.lineage)
+        parent, probability = np.append(self.order, -1)[parent[self.index[:-1]]], probability[self.index[:-1]]
+        imported = (parent == curation.parent) & (parent == old.parent)
+        features = {name: values for name, values in lineage.features.items() if name not in (NAME, PARENT)}
+        if curation.names.null_count < len(lineage):
+            features[NAME] = curation.names
+        if (curation.parent >= 0).any():
+            features[PARENT] = pa.array(lineage.nucleus[curation.parent], mask=curation.parent < 0)
+        links = Links(
+            parent,
+            np.where(parent < 0, np.nan, np.where(imported, old.probability, probability)),
+            old.new_cell & imported,
+            curation.names.to_numpy(zero_copy_only=False),
+            np.where(old.fate == "death", old.fate, np.array(None)),
+        )
+        return relink(replace(lineage, features=features), links)
+
+
+def was_tracked(snapshot: Snapshot, specimen: str) -> bool:
+    """Whether tracking, and not an import, made a specimen's cells."""
+    stages = [part["stage"] for part in snapshot.parts("cells", specimen)]
+    if stages == ["annotate"]:  # in format 1, it rescaled cells that another stage made
+        runs = snapshot.read("runs").sort_by("commit").to_pylist()
+        stages = [run["stage"] for run in runs if run["stage"] in MAKERS and specimen in run["specimens"]]
+    return stages[-1:] == ["track"]
+
+
+def read_input(snapshot: Snapshot, specimen: str, *, links: bool = True) -> TrackingInput:
+    """Without `links`, imported links and families are forgotten."""
+    if (kind := read_specimen(snapshot, specimen).kind) != "live":
+        raise EmbryoDBError(f"{specimen} is a {kind} specimen. Only a live one can be tracked.")
+    lineage = read_uncurated(snapshot, specimen)
+    if not len(lineage) or not np.ptp(lineage.frame):
+        raise EmbryoDBError(f"{specimen} has nuclei in fewer than two frames. Run `segment`, or import more.")
+    lineage.require_positions(specimen, "tracking")
+    parent, features = lineage.predecessor, lineage.features
+    if was_tracked(snapshot, specimen):
+        found = lineage.link_probability is not None and np.isfinite(lineage.link_probability)
+        parent, names = np.where(found, -1, parent), features.get(NAME, pa.nulls(len(lineage), pa.string()))
+        if PARENT in features:
+            linked = features[PARENT].is_valid().to_numpy(zero_copy_only=False)
+            parent[linked] = lineage.rows_of(features[PARENT].drop_null().to_numpy())
+    else:
+        names = pa.array(lineage.cells.given_name, pa.string()).take(lineage.cell)
+    if not links:
+        return TrackingInput(specimen, lineage, Curation(np.full(len(lineage), -1), names))
+    return TrackingInput(specimen, lineage, Curation(parent, names, _families(features.get(FAMILY), parent)))
+
+
+def _families(ids: pa.Array | None, parent: Ints) -> Ints | None:
+    """Ids that change along an imported link are those of cells, and not of families."""
+    if ids is None:
+        return None
+    family = ids.dictionary_encode().indices.fill_null(-1).to_numpy()
+    return family if (family == family[parent])[parent >= 0].all() else None
+
+
+def live_specimens(snapshot: Snapshot) -> list[str]:
+    """Those that have nuclei with positions."""
+    live = (name for name in snapshot.specimens if read_specimen(snapshot, name).kind == "live")
+    return [name for name in live if len(snapshot.read("nuclei", name, columns=["x"])["x"].drop_null())]
+
+
+def row_count(snapshot: Snapshot, table: str, specimen: str) -> int:
+    return sum(part["rows"] for part in snapshot.parts(table, specimen))
