@@ -17,9 +17,8 @@ from embryodb.atlas import transaction
 from embryodb.commands.train_match import STEPS
 from embryodb.formats import ReadOptions, read_lineage
 from embryodb.registration.published import METHODS, match_clouds, stage_by_count
-from embryodb.registration.published.clouds import Cloud
-from embryodb.registration.published.learning import learn
-from embryodb.registration.published.refinement import pair_up
+from embryodb.registration.published.icp import normalised, pair_up
+from embryodb.registration.published.training import train_network
 from embryodb.registration.transforms import fit_affine
 from embryodb.simulate import disguise, fix, make_individual, make_species
 from embryodb.store.specimens import Specimen, write_lineage, write_specimen
@@ -31,7 +30,7 @@ WORK = tempfile.TemporaryDirectory()
 
 def trained(name, clouds, steps=STEPS):
     path = Path(WORK.name, name)
-    save_file(learn([Cloud.of(points) for points in clouds], steps, 0).state_dict(), path)
+    save_file(train_network([normalised(points) for points in clouds], steps, 0).state_dict(), path)
     return path
 
 
@@ -70,7 +69,7 @@ def simulated():
             points /= np.linalg.norm(points, axis=1).max()
             truth = rng.permutation(len(points))
             noisy = points[truth] + rng.normal(0, 0.04, points.shape).clip(-0.2, 0.2)
-            moving, fixed = Rotation.random(None, rng).apply(noisy), Cloud.of(points)
+            moving, fixed = Rotation.random(None, rng).apply(noisy), normalised(points)
             found = [match_clouds(moving, points, method=method, model=model).target for method in METHODS]
             shares.append(
                 [np.mean(each == truth) for each in (pair_up(fixed.scaled(noisy), fixed)[0], *found)]
@@ -131,8 +130,8 @@ def real_bounds():
     for hidden, target, rows in real_pairs():
         names, moving = target.cells.given_name[target.cell[rows]], hidden.lineage.position
         _, ours, theirs = np.intersect1d(hidden.true_name, names, return_indices=True)
-        fixed = Cloud.of(target.position[rows])
-        moved = fit_affine(moving[ours], fixed.points[theirs]).apply(moving)
+        fixed = normalised(target.position[rows])
+        moved = fit_affine(moving[ours], fixed.position[theirs]).apply(moving)
         present.append(len(ours) / len(moving))
         posed.append(named_rightly(hidden, target, rows, pair_up(moved, fixed)[0]))
     yield "Share of nuclei", *(f"{count} cells" for count in STAGES)

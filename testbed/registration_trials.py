@@ -1,15 +1,74 @@
 """Registration through an atlas, scored against names that the atlas never sees."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
+import pandas as pd
 from scipy.spatial import KDTree
 
 import embryodb
+from embryodb.commands.register.stored import pooled_members, read_target
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts
+from embryodb.formats import read_lineage
 from embryodb.simulate import disguise
-from testbed.pooling_trials import store
+from testbed.data import data
+from testbed.pooling_trials import real, store
+
+
+@cache
+def epic(first, last):
+    """In a fixed random order: 20 to pool, 20 more for tuning, and 29 held out."""
+    paths = sorted(data("lineage", "celegans_epic").glob("*.gz"))
+    return [real(paths[number]) for number in np.random.default_rng(0).permutation(len(paths))[first:last]]
+
+
+@cache
+def murray():
+    paths = sorted(data("lineage", "celegans_murray", "wild_type").glob("CD*"))
+    return [real(path, (0.087, 0.087, 0.5)) for path in paths]
+
+
+@cache
+def ascidians():
+    return [real(path, 0.3) for path in sorted(data("lineage", "phallusia_astec").glob("*.mastodon"))]
+
+
+@cache
+def larvae(folder):
+    """Positions and names of the 558 nuclei alone."""
+    found = []
+    for path in sorted(data("lineage", "celegans_l1", folder).iterdir()):
+        larva = read_lineage(path)
+        names = pd.Series(larva.cells.name[larva.cell]).str.upper()
+        kept = ~names.str.fullmatch(r"F\d+", na=True).to_numpy(bool)
+        found.append(cloud(larva.position[kept], names=names[kept]))
+    return found
+
+
+def tuning_sets():
+    return {
+        "worms": epic(0, 20),
+        "other worms": epic(20, 40),
+        "two labs": epic(0, 20) + murray(),
+        "ascidians": ascidians(),
+        "larvae": larvae("train100"),
+    }
+
+
+def pooled_atlas(path, lineages):
+    """An atlas of `embryo 000`, `embryo 001`, ... and their `canonical`."""
+    named = {f"embryo {number:03}": lineage for number, lineage in enumerate(lineages)}
+    embryodb.pool(store(path, named), *named)
+    return path
+
+
+def pooled(path, lineages):
+    """The canonical embryo of some lineages, its members in their order, and each cell's presence."""
+    snapshot = embryodb.open(pooled_atlas(path, lineages)).snapshot
+    target = read_target(snapshot, "canonical")
+    return target.lineage, pooled_members(snapshot, "canonical", target.lineage), target.presence
 
 
 def cloud(position, **columns):
@@ -24,6 +83,14 @@ def still(lineage, count, seed, **disguises):
     scale = np.random.default_rng(seed).uniform(0.7, 1.4)
     bare = replace(lineage, volume=None, features={})
     return disguise(bare, seed, frame=frames[np.argmax(counts >= count)], scale=scale, **disguises)
+
+
+def partial_stack(hidden, original, share, direction):
+    """A still without the share of its nuclei that lay furthest along a direction in the original."""
+    depth = original.position[hidden.source] @ direction
+    kept = np.sort(np.argsort(depth)[: round(len(depth) * (1 - share))])
+    lineage = cloud(hidden.lineage.position[kept])
+    return replace(hidden, lineage=lineage, source=hidden.source[kept], true_name=hidden.true_name[kept])
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
-"""`train match`: learn a matching network from the nuclei of an atlas."""
+"""`train match`: train a matching network on the nuclei of an atlas."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +9,11 @@ import numpy as np
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.options import require_torch
+from embryodb.core.options import require_torch, several
+from embryodb.core.point_cloud import FEWEST
+from embryodb.core.report import Report
 from embryodb.core.text import counted
-from embryodb.registration.published.clouds import FEWEST, Cloud
+from embryodb.registration.published.icp import normalised
 from embryodb.store.outputs import new_output
 from embryodb.store.specimens import read_lineage
 
@@ -19,7 +22,7 @@ FRAMES = 600  # about the most that are used, spread over the specimens
 
 
 @dataclass(frozen=True)
-class TrainedMatcher:
+class TrainedMatcher(Report):
     out: Path
     frames: int
     accuracy: float  # of the network alone, on warps that it has not seen of the same frames
@@ -32,22 +35,22 @@ class TrainedMatcher:
 
 
 def train_match(
-    atlas: AtlasLike, *specimens: str, out: Path, steps: int = STEPS, seed: int = 0
+    atlas: AtlasLike, *specimens: str | Sequence[str], out: str | Path, steps: int = STEPS, seed: int = 0
 ) -> TrainedMatcher:
     """Train the network of `register --method dgmc` on simulated warps of your own nuclei.
 
     It needs no names or tracks, and does not change the atlas.
 
     Args:
-        specimens: Whose frames to learn from, above all the target's. By default every specimen's.
+        specimens: Whose frames to train on, above all the target's. By default every specimen's.
         out: A new file for the model, in the safetensors format.
-        steps: How many pairs of clouds to learn from.
+        steps: How many pairs of clouds to train on.
         seed: Of the first weights and the warps.
     """
     if steps < 1 or seed < 0:
         raise EmbryoDBError("--steps must be 1 or more, and --seed 0 or more.")
     snapshot, out = open(atlas).snapshot, Path(out).expanduser().absolute()
-    names = specimens or snapshot.specimens
+    names = several(specimens) or snapshot.specimens
     clouds = []
     for name in names:
         lineage = read_lineage(snapshot, name)
@@ -55,7 +58,7 @@ def train_match(
         frames = frames[counts >= FEWEST]
         for frame in frames[:: -1 - len(frames) * len(names) // FRAMES]:
             with suppress(EmbryoDBError):  # a flat frame teaches nothing
-                clouds.append(Cloud.of(lineage.position[lineage.rows_at(frame)]))
+                clouds.append(normalised(lineage.position[lineage.rows_at(frame)]))
     if not clouds:
         raise EmbryoDBError(
             f"{snapshot.root}: no frame of these specimens has {FEWEST} nuclei or more in three dimensions. "
@@ -64,9 +67,9 @@ def train_match(
     require_torch("Learned matching")
     from safetensors.torch import save
 
-    from embryodb.registration.published.learning import accuracy_on_warps, learn
+    from embryodb.registration.published.training import accuracy_on_warps, train_network
 
     with new_output(out, snapshot) as staged:
-        network = learn(clouds, steps, seed)
+        network = train_network(clouds, steps, seed)
         staged.write_bytes(save(network.state_dict()))
     return TrainedMatcher(out, len(clouds), accuracy_on_warps(network, clouds, seed + 1))

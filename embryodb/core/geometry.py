@@ -73,6 +73,14 @@ def even_rotations(count: int) -> Floats:
     return scipy.spatial.transform.Rotation.from_quat(np.column_stack(quaternions)).as_matrix()
 
 
+def even_directions(count: int) -> Floats:
+    """Unit vectors spread evenly, on a Fibonacci spiral."""
+    step = np.arange(count) + 0.5
+    height, angle = 1 - 2 * step / count, np.pi * (3 - np.sqrt(5)) * step
+    across = np.sqrt(1 - height**2)
+    return np.column_stack([across * np.cos(angle), across * np.sin(angle), height])
+
+
 def distinct_rotations(rotations: Floats, merit: Floats, degrees: float, most: int) -> Ints:
     """The indices of the best rotations, best first, leaving out those within an angle of a better one."""
     kept: list[int] = []

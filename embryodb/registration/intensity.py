@@ -15,7 +15,10 @@ from embryodb.registration.warping import on_grid, warp
 WORKING_VOXELS = 400_000
 SAMPLES = 6000
 BOXES = 100  # of control points, over the target's image
-ITERATIONS = 25
+ITERATIONS, GRADIENT_TOLERANCE = 25, 1e-12
+BACKGROUND_WEIGHT = 0.1  # of the mean intensity, so that some samples fall between the nuclei
+LARGEST_STEP = 0.4  # knot spacings that a control point may move; below this, space cannot fold
+REFIT_SPACING = 0.75  # knot spacings: the stored spline is finer, as it represents the inverse
 
 
 @dataclass(frozen=True)
@@ -55,13 +58,15 @@ def refine(moving: View, fixed: View, transform: Transform, seed: int = 0) -> Re
 
     knots = float((extent.prod() / BOXES) ** (1 / len(extent)))
     rng = np.random.default_rng(seed)
-    weight = goal.ravel().astype(float) + 0.1 * goal.mean()
+    weight = goal.ravel().astype(float) + BACKGROUND_WEIGHT * goal.mean()
     voxels = np.column_stack(
         np.unravel_index(rng.choice(goal.size, SAMPLES, p=weight / weight.sum()), goal.shape)
     )
     points = (voxels * spacing + grid.offset)[:, ::-1]
     found = _free_form(goal, start, grid, knots, points, seed)
-    better = fit_bspline(transform.apply_inverse(found), points, affine=transform, spacing=0.75 * knots)
+    better = fit_bspline(
+        transform.apply_inverse(found), points, affine=transform, spacing=REFIT_SPACING * knots
+    )
 
     before, after = (
         float(np.corrcoef(goal.ravel(), one.ravel())[0, 1]) for one in (start, moving.on(grid, better))
@@ -98,7 +103,9 @@ def _free_form(
         min(SAMPLES / np.count_nonzero(near), 1), seed + 1
     )  # 0 means the clock
     method.SetInterpolator(sitk.sitkLinear)
-    method.SetOptimizerAsLBFGSB(1e-12, ITERATIONS, lowerBound=-0.4 * knots, upperBound=0.4 * knots)
+    method.SetOptimizerAsLBFGSB(
+        GRADIENT_TOLERANCE, ITERATIONS, lowerBound=-LARGEST_STEP * knots, upperBound=LARGEST_STEP * knots
+    )
     method.SetInitialTransform(spline, inPlace=True)
     method.Execute(fixed, moving)
     found = points.copy()

@@ -10,13 +10,22 @@ import numpy as np
 from scipy import linalg, ndimage, sparse
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.geometry import affine, is_mirror, nearest_rotation
+from embryodb.core.geometry import is_mirror
 from embryodb.core.lineage import Floats
+from embryodb.core.transforms import pair_moments, procrustes
 
 STEEPEST = 0.8  # a displacement whose slope stays below 1 cannot fold space, and inverts by iteration
 POINTS_PER_BOX = 8
 MOST_BOXES = 500
 MOST_KNOTS = 4000  # a fit holds a square matrix of this side
+STIFFNESS, STIFFENING = (
+    0.1,
+    4,
+)  # the usual cost of bending, and the factor by which it rises while space folds
+TENSION = 0.05  # the cost of a slope, as a share of that of a bend
+DEGENERATE = 1e6  # the condition number of a linear map that has lost a dimension
+DIFFERENCE = 1e-4  # knot spacings: the step of a numerical derivative
+INVERSE_STEPS, INVERSE_TOLERANCE = 200, 1e-9  # the tolerance is in knot spacings
 SPLINE_COLUMNS = ("spline_origin", "spline_spacing", "spline_shape", "spline")
 
 
@@ -44,9 +53,8 @@ class Spline:
             values = self.coefficients
             for along, knots in enumerate(values.shape[:3]):
                 at = np.linspace(1, knots - 2, 3 * knots - 8)[:, None] - np.arange(knots)
-                basis = (
-                    (_cubic(at + 1e-4) - _cubic(at - 1e-4)) / (2e-4 * step) if along == axis else _cubic(at)
-                )
+                slope = (_cubic(at + DIFFERENCE) - _cubic(at - DIFFERENCE)) / (2 * DIFFERENCE * step)
+                basis = slope if along == axis else _cubic(at)
                 values = np.moveaxis(np.tensordot(basis, values, (1, along)), 0, along)
             slopes.append(values.reshape(-1, 3))
         jacobian = np.stack(slopes, axis=-1)
@@ -75,11 +83,11 @@ class Transform:
         back = np.array(points, np.float64)
         if self.spline:
             moving = np.arange(len(back))
-            for _ in range(200):
+            for _ in range(INVERSE_STEPS):
                 better = points[moving] - self.spline.displacement(back[moving])
                 change = np.abs(better - back[moving]).max(axis=1)
                 back[moving] = better
-                if not len(moving := moving[change > 1e-9 * self.spline.spacing.min()]):
+                if not len(moving := moving[change > INVERSE_TOLERANCE * self.spline.spacing.min()]):
                     break
             else:
                 raise EmbryoDBError(
@@ -105,22 +113,6 @@ class Transform:
         return cls(matrix, Spline(origin, spacing, values.reshape(*shape, 3)))
 
 
-def similarity_matrices(
-    source: Floats, target: Floats, weights: Floats | None = None, *, scale: bool = True, mirror: bool = False
-) -> Floats:
-    """Least-squares similarities (Umeyama 1991) for a stack of point sets: (..., n, 3) gives (..., 4, 4)."""
-    weights = np.ones(source.shape[:-1]) if weights is None else weights
-    share = (weights / weights.sum(axis=-1, keepdims=True))[..., None]
-    start, finish = ((share * points).sum(axis=-2, keepdims=True) for points in (source, target))
-    centred = source - start
-    together = (share * (target - finish)).mT @ centred
-    linear = nearest_rotation(together, mirror)
-    if scale:
-        spread = np.maximum((share * centred**2).sum(axis=(-2, -1)), 1e-300)
-        linear *= ((linear * together).sum(axis=(-2, -1)) / spread)[..., None, None]
-    return affine(linear, (finish - start @ linear.mT)[..., 0, :])
-
-
 def fit_similarity(
     source: Floats, target: Floats, weights: Floats | None = None, *, scale: bool = True, mirror: bool = False
 ) -> Transform:
@@ -129,7 +121,9 @@ def fit_similarity(
     The rotation is proper, unless `mirror` asks for a mirror image.
     """
     weights = _checked(source, target, weights)
-    return Transform(similarity_matrices(source, target, weights, scale=scale, mirror=mirror))
+    return Transform(
+        procrustes(pair_moments(source, target, weights), scale=None if scale else 1, mirror=mirror)
+    )
 
 
 def fit_affine(source: Floats, target: Floats, weights: Floats | None = None) -> Transform:
@@ -138,12 +132,14 @@ def fit_affine(source: Floats, target: Floats, weights: Floats | None = None) ->
     Across a direction in which the points are flat it follows the similarity, and so stays invertible.
     """
     weights = _checked(source, target, weights)
-    similar = Transform(similarity_matrices(source, target, weights))
+    similar = fit_similarity(source, target, weights)
     centre, root = np.average(source, axis=0, weights=weights), np.sqrt(weights)[:, None]
-    extra = np.linalg.lstsq(root * (source - centre), root * (target - similar.apply(source)), 1e-6)[0].T
+    extra = np.linalg.lstsq(
+        root * (source - centre), root * (target - similar.apply(source)), 1 / DEGENERATE
+    )[0].T
     matrix = similar.matrix.copy()
     matrix[:3] += np.column_stack([extra, -extra @ centre])
-    return similar if np.linalg.cond(matrix[:3, :3]) > 1e6 else Transform(matrix)
+    return similar if np.linalg.cond(matrix[:3, :3]) > DEGENERATE else Transform(matrix)
 
 
 def fit_bspline(
@@ -153,7 +149,7 @@ def fit_bspline(
     *,
     affine: Transform | None = None,
     spacing: float | None = None,
-    stiffness: float = 0.1,
+    stiffness: float = STIFFNESS,
 ) -> Transform:
     """An affine map, and a smooth displacement for what it leaves. The result is always invertible.
 
@@ -192,7 +188,7 @@ def fit_bspline(
         spline = Spline(origin, np.full(3, spacing), coefficients.reshape(*shape, 3))
         if spline.steepest() < STEEPEST:
             return Transform(matrix, spline)
-        stiffness *= 4
+        stiffness *= STIFFENING
 
 
 def _checked(source: Floats, target: Floats, weights: Floats | None) -> Floats:
@@ -226,4 +222,4 @@ def _bending(*shape: int) -> sparse.csr_array:
         return reduce(sparse.kron, (sparse.csr_array(step.T @ step) for step in steps))
 
     second = sum(len({a, b}) * squared(a, b) for a, b in combinations_with_replacement(range(3), 2))
-    return (0.05 * (squared(0) + squared(1) + squared(2)) + second).tocsr()
+    return (TENSION * (squared(0) + squared(1) + squared(2)) + second).tocsr()

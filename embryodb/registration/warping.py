@@ -7,10 +7,12 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
+from embryodb.core.geometry import scale_of
 from embryodb.core.image import Box, Image
 from embryodb.core.lineage import Floats
 from embryodb.registration.transforms import Transform
 
+ROUNDING = 1.01  # a level this much coarser than the grid is as fine
 TILE = (32, 128, 128)
 NODES_PER_KNOT = 8  # the transform is inverted on a grid this much finer than its spline, and interpolated
 
@@ -29,13 +31,13 @@ def on_grid(image: Image, shape: Sequence[int], spacing: Floats, offset: Floats)
 
 
 def enlargement(transform: Transform) -> float:
-    return float(np.abs(np.linalg.det(transform.matrix)) ** (1 / 3))
+    return scale_of(transform.matrix)
 
 
 def warp(levels: Sequence[Image], transforms: Mapping[int, Transform], grid: Image) -> Image:
     """Linear interpolation of the coarsest level that is fine enough. A frame with no transform is empty."""
     step = grid.spacing[grid.flat :].min() / enlargement(next(iter(transforms.values())))
-    source = [levels[0], *(level for level in levels if level.spacing[1:].max() <= 1.01 * step)][-1]
+    source = [levels[0], *(level for level in levels if level.spacing[1:].max() <= ROUNDING * step)][-1]
 
     def read(frame: int, channel: int, box: Box) -> np.ndarray:
         out = np.zeros([along.stop - along.start for along in box], grid.dtype)

@@ -7,12 +7,11 @@ import pytest
 from scipy import sparse
 
 from embryodb.core.indexing import build_lineage
-from embryodb.registration.deformation import Deformation
-from embryodb.registration.kernels import density_scores, invert, propagate
-from embryodb.registration.matching import Spread, consistent
-from embryodb.registration.target import Target
-from embryodb.registration.trajectories import Trajectories
-from embryodb.registration.variation import AFFINE, Model, blocks
+from embryodb.registration.belief_propagation import Predictive, consistent, invert, propagate
+from embryodb.registration.covariance import AFFINE, Model, blocks
+from embryodb.registration.expectation_propagation import Deformation
+from embryodb.registration.pose_search import density_scores
+from embryodb.registration.template import Target
 from embryodb.simulate import make_individual, make_species
 
 
@@ -36,7 +35,7 @@ def test_blocks_are_inverted():
 def test_candidates_are_the_densest(cells):
     rng = np.random.default_rng(1)
     expected, points = rng.uniform(-5, 5, (cells, 3)), rng.uniform(-4, 4, (30, 3))
-    spread, prior = Spread(np.eye(3) + 0.02 * covariances(rng, cells)), rng.uniform(0.8, 1, cells)
+    spread, prior = Predictive(np.eye(3) + 0.02 * covariances(rng, cells)), rng.uniform(0.8, 1, cells)
     density = spread.density(points, np.tile(np.arange(cells), (30, 1)), expected, prior)[0]
     assert np.array_equal(spread.candidates(points, expected, prior)[:, :5], np.argsort(-density)[:, :5])
 
@@ -63,22 +62,26 @@ def test_propagation_is_exact_without_loops():
 def test_each_cell_is_predicted_without_its_own_match():
     rng = np.random.default_rng(2)
     modes, site = rng.normal(0, 0.3, (9, 3, AFFINE + 5)).astype(np.float32), covariances(rng, 9)
-    pull, prior = rng.normal(size=(9, 3, 1)), np.diag([1.0] * AFFINE + [1 / 2] * 5)
-    solved = Deformation(modes, site, bend=2)
+    information, prior = rng.normal(size=(9, 3, 1)), np.diag([1.0] * AFFINE + [1 / 2] * 5)
+    solved = Deformation(modes, site, scale=2)
     for cell in range(9):
         others = np.arange(9) != cell
         covariance = np.linalg.inv(prior + (modes.mT @ site @ modes)[others].sum(axis=0))
-        mean = modes[cell] @ covariance @ (modes.mT @ pull)[others].sum(axis=0)
-        assert np.allclose(solved.shift(pull)[cell], mean, atol=1e-3)
-        assert np.allclose(solved.doubt[cell], modes[cell] @ covariance @ modes[cell].T, atol=1e-3)
+        mean = modes[cell] @ covariance @ (modes.mT @ information)[others].sum(axis=0)
+        assert np.allclose(solved.cavity_mean(information)[cell], mean, atol=1e-3)
+        assert np.allclose(
+            solved.cavity_covariance[cell], modes[cell] @ covariance @ modes[cell].T, atol=1e-3
+        )
 
 
 def test_rotations_are_scored_by_the_field():
     rng = np.random.default_rng(3)
     points, turns = rng.normal(0, 3, (40, 3)), np.linalg.qr(rng.normal(size=(5, 3, 3)))[0]
     field = rng.random((8, 8, 8), np.float32)
-    places = np.clip(points @ turns + 4, 0, 7).astype(int)
-    assert np.allclose(density_scores(points, turns, field), field[*places.T].sum(axis=0), atol=1e-4)
+    maps = rng.normal(size=(2, 3, 4))
+    turned = np.einsum("mab,rbc,nc->nrma", maps[..., :3], turns, points) + maps[..., 3]
+    places = np.moveaxis(np.clip(turned + 4, 0, 7).astype(int), -1, 0)
+    assert np.allclose(density_scores(points, maps, field, turns), field[*places].sum(axis=0), atol=1e-4)
 
 
 def test_fewer_modes_keep_each_cells_variance(movie):
@@ -94,15 +97,6 @@ def test_fewer_modes_keep_each_cells_variance(movie):
     assert min(np.linalg.eigvalsh(model.own).min() for model in (full, rough)) > 0
 
 
-def test_cells_are_read_at_the_nearest_moment_of_life(movie):
-    cell = np.arange(len(movie.cells))
-    for time in movie.times[::4]:
-        own = (np.flatnonzero(movie.cell == each) for each in cell)
-        wanted = [rows[np.abs(movie.time[rows] - time).argmin()] for rows in own]
-        found = Trajectories([movie, movie]).at(np.array([cell, cell[::-1]]), time)
-        assert np.array_equal(found, [movie.position[wanted], movie.position[wanted[::-1]]])
-
-
 def test_frames_where_tracking_fades_are_not_used():
     counts = [10, 20, 40, 41, 20, 10]
     frame = np.repeat(np.arange(6), counts)
@@ -114,5 +108,5 @@ def test_frames_where_tracking_fades_are_not_used():
 
 def test_a_cell_and_its_descendant_are_never_both_chosen():
     cells = build_lineage(frame=[0, 1, 1], position=np.eye(3), parent=[-1, 0, 0]).cells
-    chances = sparse.csr_array([[0.1, 0.6, 0], [0.5, 0, 0.3], [0, 0.4, 0]])
-    assert consistent(chances, cells.subtree_end).tolist() == [1, 2, -1]
+    probabilities = sparse.csr_array([[0.1, 0.6, 0], [0.5, 0, 0.3], [0, 0.4, 0]])
+    assert consistent(probabilities, cells.subtree_end).tolist() == [1, 2, -1]

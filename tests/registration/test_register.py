@@ -1,5 +1,6 @@
 """The `register` command, on simulated embryos and on real ones."""
 
+import re
 import shutil
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from embryodb.core.indexing import build_lineage
 from embryodb.registration.labelling import common_labels
 from embryodb.simulate import disguise, fix, make_individual, make_species
 from testbed.pooling_trials import between, real, store
-from testbed.registration_trials import cloud, registered, still, sure, with_contacts
+from testbed.registration_trials import cloud, partial_stack, registered, still, sure, with_contacts
 
 SPECIES = make_species(2, cells=130)
 
@@ -161,6 +162,10 @@ def test_symmetry_lowers_probabilities_until_landmarks_break_it(tmp_path):
     file.write_text("\n".join(["ID;Cell", *lines]))
     (found,) = registered(atlas, [hidden], "target", landmarks=file)
     assert found.share > 0.9 and np.median(found.probability) > 0.9
+    file.unlink()
+    (found,) = registered(atlas, [hidden], "target", seed=1)
+    assert np.median(found.probability) > 0.9, "The landmarks are remembered."
+    assert "Another pose" in embryodb.register(atlas, to="target", landmarks="").outcomes["still 0"].note
     file.write_text(f"id,cell\n{hidden.lineage.nucleus[0]},nobody\n")
     with pytest.raises(EmbryoDBError, match=r"landmarks.csv, line 2.*nobody"):
         embryodb.register(atlas, "still 0", to="target", landmarks=file)
@@ -209,12 +214,44 @@ def test_degenerate_clouds_are_refused(tmp_path, points, message):
         (["live 0"], {"to": "live 0"}, "target itself"),
         ([], {"to": "live 0"}, "no fixed specimen"),
         (["live 1"], {"to": "live 0", "method": "best"}, "--method cannot be 'best'"),
-        (["live 1"], {"to": "live 0", "method": "dgmc"}, "--model"),
     ],
 )
 def test_mistakes_are_named(pooled, specimens, options, message):
     with pytest.raises(EmbryoDBError, match=message):
         embryodb.register(pooled, *specimens, **options)
+
+
+@pytest.mark.parametrize("options", [{"method": "dgmc"}, {"model": "weights"}])
+def test_a_model_goes_with_the_learned_methods_alone(tmp_path, options):
+    atlas = store(tmp_path / "a.atlas", {"one": cloud(POINTS), "two": cloud(2 * POINTS)})
+    with pytest.raises(EmbryoDBError, match="only they, take --model"):
+        embryodb.register(atlas, "one", to="two", **options)
+
+
+def test_choices_are_remembered_and_nothing_is_done_twice(tmp_path):
+    atlas = store(
+        tmp_path / "a.atlas", {"one": cloud(-POINTS), "two": cloud(POINTS), "three": cloud(-2 * POINTS)}
+    )
+    first = embryodb.register(atlas, ["one"], to="two", mirror="yes", transform="affine")
+    runs = len(rows(atlas, "FROM runs"))
+    again = embryodb.register(atlas, "one", to="two")
+    assert again.unchanged == ("one",) and again.outcomes == first.outcomes
+    assert len(rows(atlas, "FROM runs")) == runs
+    both = embryodb.register(atlas, to="two", seed=1)
+    assert not both.unchanged and list(both.table.specimen) == ["one", "three"]
+    assert both.outcomes["one"].note == "It was mirrored." and "fits better" in both.outcomes["three"].note
+    assert rows(atlas, "SELECT specimen FROM transforms WHERE spline IS NULL").specimen.tolist() == ["one"]
+    assert "fits better" in embryodb.register(atlas, "one", to="two", mirror="auto").outcomes["one"].note
+
+
+@pytest.mark.parametrize(("share", "direction"), [(0.2, [0, 0, 1]), (0.4, [1, -1, 0.5])])
+def test_a_stack_that_does_not_reach_through_the_embryo(atlas, share, direction):
+    whole = embryo(5).lineage
+    (found,) = registered(atlas, [partial_stack(still(whole, 120, 0), whole, share, direction)], "canonical")
+    assert found.share > 0.9 and sure([found])[1] >= 0.97
+    assert int(re.search(r"partial stack: about (\d+)%", found.outcome.note)[1]) == pytest.approx(
+        100 * share, abs=8
+    )
 
 
 def test_a_published_method_gets_probabilities_and_a_handedness(atlas):

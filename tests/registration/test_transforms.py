@@ -14,7 +14,6 @@ from embryodb.registration.transforms import (
     fit_affine,
     fit_bspline,
     fit_similarity,
-    similarity_matrices,
 )
 from embryodb.simulate import smooth_field
 
@@ -46,12 +45,6 @@ def test_a_similarity_mirrors_only_when_asked():
     assert not fit_similarity(source, target).mirrored
     assert np.allclose(fit_similarity(source, target, mirror=True).apply(source), target)
     assert fit_affine(source, target).mirrored
-
-
-def test_a_stack_of_similarities_equals_each_alone():
-    source, target = cloud(0, 20).reshape(5, 4, 3), cloud(1, 20).reshape(5, 4, 3)
-    alone = [fit_similarity(a, b).matrix for a, b in zip(source, target, strict=True)]
-    assert np.allclose(similarity_matrices(source, target), alone)
 
 
 @given(seeds)

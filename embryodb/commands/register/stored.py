@@ -1,6 +1,6 @@
 """Targets from an atlas, and registrations into it."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 
 import numpy as np
 
@@ -9,11 +9,11 @@ from embryodb.core.correspondence import Correspondence
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.registration.identify import Failure, Registration
-from embryodb.registration.matching import LEAST
-from embryodb.registration.nuclei import check_cloud
-from embryodb.registration.target import Member, Target
-from embryodb.spec import Key
+from embryodb.core.point_cloud import check_cloud
+from embryodb.registration.identification import Failure, Registration
+from embryodb.registration.parameters import LEAST_PROBABILITY
+from embryodb.registration.summary import Member, Summary, summarise
+from embryodb.registration.template import Target
 from embryodb.store.members import read_members
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import lineage_keys, read_lineage
@@ -38,16 +38,28 @@ def read_target(snapshot: Snapshot, name: str) -> Target:
     lineage = read_lineage(snapshot, name)
     if not len(lineage):
         raise EmbryoDBError(f"The target {name} has no nuclei yet. Give it masks with `embryodb add-labels`.")
-    fullest = lineage.rows_at(lineage.frame.min() + np.bincount(lineage.frame - lineage.frame.min()).argmax())
+    lineage.require_positions(name, "register")
+    fullest = lineage.rows_at(lineage.frames[np.bincount(lineage.frame_index).argmax()])
     movie = np.ptp(lineage.frame) > 0  # trackers do put two nuclei of a frame in one place
     position = np.unique(lineage.position[fullest], axis=0) if movie else lineage.position
     check_cloud(position, f"The target {name}", lineage.source_ids)
-    members = [
-        _member(read_lineage(snapshot, member, renamed=False), mapped, len(lineage.cells))
+    presence = snapshot.read("canonical_cells", name).sort_by("cell")["presence"].to_numpy()
+    return Target(
+        lineage, read_summary(snapshot, name, lineage), presence.astype(float) if len(presence) else None
+    )
+
+
+def read_summary(snapshot: Snapshot, name: str, canonical: Lineage) -> Summary | None:
+    """The summary of a canonical specimen's members; None for a specimen that has none."""
+    members = pooled_members(snapshot, name, canonical)
+    return summarise(canonical, members) if members else None
+
+
+def pooled_members(snapshot: Snapshot, name: str, canonical: Lineage) -> list[Member]:
+    return [
+        _member(read_lineage(snapshot, member, renamed=False), mapped, len(canonical.cells))
         for member, mapped in read_members(snapshot, name).items()
     ]
-    presence = snapshot.read("canonical_cells", name).sort_by("cell")["presence"].to_numpy()
-    return Target(lineage, members, presence.astype(float) if len(presence) else None)
 
 
 def _member(lineage: Lineage, mapped: Correspondence, cells: int) -> Member:
@@ -56,9 +68,14 @@ def _member(lineage: Lineage, mapped: Correspondence, cells: int) -> Member:
     order = np.argsort(np.diff(lineage.cells.start)[matches.cell], kind="stable")
     order = order[matches.probability[order] > SURE]
     own[matches.target[order]] = matches.cell[order]
-    position = moved(mapped.matrices[np.searchsorted(lineage.frames, lineage.frame)], lineage.position)
+    position = moved(mapped.matrices[lineage.frame_index], lineage.position)
     times = mapped.warp(lineage.times) if mapped.warp else None
     return Member(replace(lineage, position=position, times=lineage.times if times is None else times), own)
+
+
+def read_outcome(snapshot: Snapshot, name: str, to: str) -> Outcome:
+    (row,) = snapshot.read("registrations", name, target=to).to_pylist()
+    return Outcome(**{field.name: row[field.name] for field in fields(Outcome)})
 
 
 def write_registration(
@@ -87,7 +104,7 @@ def write_registration(
             " ".join(found.notes) or None,
         )
         cells = target.lineage.cells  # a name that the target has only guessed is not passed on
-        names = (cells.name if target.members else cells.given_name)[cell]
+        names = (cells.name if target.summary else cells.given_name)[cell]
         named = best & (probability >= SURE) & names.astype(bool)
         transform = {"frame": int(lineage.frame[0]), **found.transform.to_row()}
         tables["transforms"] = {column: [value] for column, value in transform.items()}
@@ -108,8 +125,7 @@ def write_registration(
     }
     for table in ("transforms", "matches", "cell_names", "registrations"):
         if table in tables:
-            inputs = lineage_keys(name, to) + [Key("curated_names", to)] * (table == "cell_names")
-            run.put(table, tables[table], specimen=name, target=to, inputs=inputs)
+            run.put(table, tables[table], specimen=name, target=to, inputs=lineage_keys(name, to))
         else:
             run.drop(table, name, target=to)
     return outcome
@@ -117,8 +133,12 @@ def write_registration(
 
 def _candidates(found: Registration) -> tuple[Ints, Ints, Ints, Floats]:
     """Rows, cells, ranks and probabilities. A likelier cell than the best went to another nucleus."""
-    pairs, best, matched = found.chances.tocoo(), found.probability, np.flatnonzero(found.cell >= 0)
-    other = (pairs.data >= LEAST) & (pairs.data <= best[pairs.row]) & (pairs.col != found.cell[pairs.row])
+    pairs, best, matched = found.probabilities.tocoo(), found.probability, np.flatnonzero(found.cell >= 0)
+    other = (
+        (pairs.data >= LEAST_PROBABILITY)
+        & (pairs.data <= best[pairs.row])
+        & (pairs.col != found.cell[pairs.row])
+    )
     row, cell = np.r_[matched, pairs.row[other]], np.r_[found.cell[matched], pairs.col[other]]
     probability = np.r_[best[matched], pairs.data[other]].clip(0, 1)
     order = np.lexsort((-probability, row))

@@ -1,22 +1,89 @@
 """Deep graph matching consensus (Fey et al. 2020) on spline convolutions (Fey et al. 2018)."""
 
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from embryodb.core.arrays import ranks
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Floats, Ints
-from embryodb.registration.published.clouds import Cloud
-from embryodb.registration.published.graphs import FEATURES, KNOTS, Graph, graph_of
+from embryodb.core.point_cloud import PointCloud
+from embryodb.registration.published.icp import resolution
+from embryodb.registration.published.shape_context import local_frames
 
+# Model files depend on the constants down to COLOURS.
+NEIGHBOURS = 8
+REACHES = (0.15, 0.3, 0.6, 1.2)  # in radii, over which a node sums its surroundings
+SURROUNDINGS = 1200  # nuclei used for that
+FEATURES = 5 + 4 * len(REACHES)
+KNOTS = 3  # of a convolution's kernel, along each axis
+FEATURE_GAINS = 5, 2, 30, 3  # bring the components of the two sent vectors to about unit size
+LONGEST_PULL = 0.6  # radii: the most by which the offset of the surroundings is divided
+LEAST_MASS, LEAST_EXPONENT = 1e-6, -30  # of the surroundings
 WIDTH = 32
 COLOURS = 16  # random values on each node, which agreeing neighbourhoods pass on alike
 CANDIDATES = 20
 ROUNDS, SETTLING = 40, 10  # of consensus, and how many of them are left out of the average
-MEMORY = 0.9  # the share of earlier rounds' verdicts that is kept, so that a wrong match can be undone
+MEMORY = 0.9  # the share of earlier rounds' corrections that is kept, so that a wrong match can be undone
+UNCLAIMED = 0.01  # the mass of the empty match in Sinkhorn's scaling
+
+
+class Graph(NamedTuple):
+    features: Tensor  # (n, FEATURES)
+    neighbours: Tensor  # (n, k)
+    basis: Tensor  # (n, KNOTS ** 3, k): each edge's share in each knot; 0 where there is no edge
+
+
+def graph_of(cloud: PointCloud, contacts: Ints | None = None) -> Graph:
+    """Join each nucleus to its nearest neighbours, or to the nearest of the cells that it touches.
+
+    Directions are measured in axes that turn with the cloud and, unlike principal axes, have no arbitrary
+    sign: away from the centroid, and towards where the cloud's covariance sends the point.
+    """
+    points = cloud.position
+    covariance = points.T @ points / len(points)
+    sent = points @ covariance
+    frames = local_frames(points, sent)
+    once, twice = (np.einsum("nab,nb->an", frames, vector) for vector in (sent, sent @ covariance))
+    a, b, c, d = FEATURE_GAINS
+    features = [np.linalg.norm(points, axis=1) - 1, a * once[0], b * once[2] - 1, c * twice[1], d * twice[2]]
+    others = cloud.thinned(SURROUNDINGS, np.random.default_rng(0)).position
+    squared = torch.cdist(_tensor(points), _tensor(others)).square()
+    for reach in REACHES:
+        weight = torch.exp((squared / (-2 * reach**2)).clamp(min=LEAST_EXPONENT)).numpy()
+        total = weight.sum(axis=1) + LEAST_MASS
+        pull = np.einsum("nab,nb->an", frames, weight @ others / total[:, None] - points)
+        features += [3 * np.log(total / total.mean()), *(3 * pull / min(reach, LONGEST_PULL))]
+
+    neighbours, linked = _nearest(cloud) if contacts is None else _touching(cloud, contacts)
+    offset = frames @ (points[neighbours] - points[:, None]).mT
+    at = (np.tanh(offset / resolution(cloud)) + 1) * (KNOTS - 1) / 2
+    x, y, z = np.moveaxis(np.maximum(1 - np.abs(at[:, :, None] - np.arange(KNOTS)[:, None]), 0), 1, 0)
+    basis = (x[:, :, None, None] * y[:, None, :, None] * z[:, None, None]).reshape(len(points), KNOTS**3, -1)
+    basis *= (linked / np.maximum(linked.sum(axis=1, keepdims=True), 1))[:, None]
+    return Graph(_tensor(np.column_stack(features)), torch.from_numpy(neighbours), _tensor(basis))
+
+
+def _nearest(cloud: PointCloud) -> tuple[Ints, Floats]:
+    neighbours = cloud.tree.query(cloud.position, range(2, min(NEIGHBOURS + 1, len(cloud)) + 1))[1]
+    return neighbours, np.ones(neighbours.shape)
+
+
+def _touching(cloud: PointCloud, contacts: Ints) -> tuple[Ints, Floats]:
+    one, other = np.unique(np.vstack([contacts, contacts[:, ::-1]]), axis=0).T
+    rank = ranks(one, -np.linalg.norm(cloud.position[one] - cloud.position[other], axis=1))
+    neighbours = np.full((len(cloud), NEIGHBOURS), -1)
+    neighbours[one[rank < NEIGHBOURS], rank[rank < NEIGHBOURS]] = other[rank < NEIGHBOURS]
+    return np.maximum(neighbours, 0), (neighbours >= 0) * 1.0
+
+
+def _tensor(values: Floats) -> Tensor:
+    return torch.from_numpy(values.astype(np.float32))
 
 
 class SplineConv(nn.Module):
@@ -69,18 +136,18 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def candidates(
-        self, moving: Cloud, fixed: Cloud, contacts: tuple[Ints, Ints] | None, seed: int
+        self, moving: PointCloud, fixed: PointCloud, contacts: tuple[Ints, Ints] | None, seed: int
     ) -> tuple[Ints, Floats]:
         """For each moving nucleus the likeliest fixed ones, best first, and their probabilities."""
         ours, theirs = map(graph_of, (moving, fixed), contacts or (None, None))
         there, most = self.embedding(theirs), min(CANDIDATES, len(fixed))
         blocks = [likeness(block, there).topk(most) for block in self.embedding(ours).split(1024)]
         score, near = map(torch.cat, zip(*blocks, strict=True))
-        verdict, total = torch.zeros_like(score), torch.zeros_like(score)
+        correction, total = torch.zeros_like(score), torch.zeros_like(score)
         rng = torch.Generator().manual_seed(seed)
         for turn in range(ROUNDS):
-            shares = _balanced(((score + verdict) / 2).softmax(dim=1), near, len(fixed))
-            verdict = MEMORY * verdict + self.agreement(ours, theirs, near, shares, rng)
+            shares = _balanced(((score + correction) / 2).softmax(dim=1), near, len(fixed))
+            correction = MEMORY * correction + self.agreement(ours, theirs, near, shares, rng)
             total += shares * (turn >= SETTLING)
         probability, order = (total.double() / (ROUNDS - SETTLING)).sort(descending=True)
         return near.gather(1, order).numpy(), probability.numpy()
@@ -107,7 +174,7 @@ def load_network(model: Path) -> Network:
 def _balanced(shares: Tensor, near: Tensor, count: int) -> Tensor:
     """Sinkhorn's scaling, so that each of `count` nodes is claimed about once."""
     for _ in range(10):
-        shares = shares / torch.full((count,), 0.01).index_add(0, near.flatten(), shares.flatten())[near]
+        shares = shares / torch.full((count,), UNCLAIMED).index_add(0, near.flatten(), shares.flatten())[near]
         shares /= shares.sum(dim=1, keepdim=True)
     return shares
 

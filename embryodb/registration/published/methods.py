@@ -1,4 +1,4 @@
-"""The methods, put together from their parts: guess poses, tighten each, and match one to one."""
+"""The methods, put together from their parts: propose poses, refine each, and match one to one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,20 +6,37 @@ from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.geometry import moved
 from embryodb.core.lineage import Floats, Ints
 from embryodb.core.options import require_torch
-from embryodb.registration.published.clouds import Cloud, giants
-from embryodb.registration.published.poses import axis_poses, ransac
-from embryodb.registration.published.refinement import FITS, Fit, assign, icp, misfit, pair_up, rematch
-from embryodb.registration.published.shape_context import likely_partners
+from embryodb.core.point_cloud import PointCloud
+from embryodb.registration.published.icp import (
+    FITS,
+    Fit,
+    assign,
+    axis_poses,
+    icp,
+    misfit,
+    normalised,
+    pair_up,
+    ransac,
+    rematch,
+    resolution,
+)
+from embryodb.registration.published.shape_context import giants, likely_partners
 from embryodb.registration.transforms import Spline, Transform, fit_similarity
 
 METHODS = ("shape-context", "icp", "dgmc", "dgmc-ransac")
 SEARCHED = 1200  # nuclei used to find the pose
 POSES = 4  # the most that are reported
 SAME_POSE = 0.3  # RMS distance between two placings of a cloud, or two landmarks, in radii
+SAME_POSE_RESOLUTIONS = (
+    1.5  # the same in resolutions, if that is less: a thin worm moves little when it rolls
+)
+HOPEFUL = 1.15  # times the best misfit, up to which a pose of a large cloud is finished
 
 
 @dataclass(frozen=True)
@@ -59,18 +76,24 @@ def match_clouds(
         if given not in known:
             raise EmbryoDBError(f"There is no {what} {given!r}. Choose from {', '.join(known)}.")
     rng = np.random.default_rng(seed)
-    ours, theirs = Cloud.of(moving), Cloud.of(fixed, "target")
+    ours, theirs = normalised(moving), normalised(fixed, "target")
     few, others = ours.thinned(SEARCHED, rng), theirs.thinned(SEARCHED, rng)
     if landmarks is not None and not len(landmarks[0]):
         landmarks = None
-    marks = landmarks and (ours.scaled(landmarks[0]), theirs.scaled(landmarks[1]))
+    originals = PointCloud.of(moving), PointCloud.of(fixed)
+    marks = landmarks and (
+        moved(originals[0].normalisation, landmarks[0]),
+        moved(originals[1].normalisation, landmarks[1]),
+    )
 
     if method == "icp":
         poses = axis_poses(ours, theirs)
     elif method == "shape-context":
-        guesses = likely_partners(few, others, _beacons(ours, theirs, marks, volumes))
+        partners = likely_partners(few, others, _reference_points(ours, theirs, marks, volumes))
         poses = [
-            p for guess in guesses for p in ransac(few.points, others.points[guess], others.spacing, rng)
+            p
+            for partner in partners
+            for p in ransac(few.position, others.position[partner], resolution(others), rng)
         ]
     else:
         if model is None:
@@ -80,8 +103,8 @@ def match_clouds(
 
         candidates, probability = load_network(model).candidates(ours, theirs, contacts, seed)
         if method == "dgmc":
-            return _as_chosen(ours, theirs, candidates, probability, transform)
-        poses = ransac(ours.points, theirs.points[candidates[:, 0]], others.spacing, rng)
+            return _in_own_units(_as_chosen(ours, theirs, candidates, probability, transform), *originals)
+        poses = ransac(ours.position, theirs.position[candidates[:, 0]], resolution(others), rng)
     if marks and len(marks[0]) > 1:  # the centroids are one more pair
         poses.append(fit_similarity(*(np.vstack([points, np.zeros(3)]) for points in marks)))
 
@@ -91,18 +114,33 @@ def match_clouds(
     if marks:
         astray = np.array([_rms(pose.apply(marks[0]) - marks[1]) for pose in poses])
         poses = [poses[index] for index in np.flatnonzero(astray <= astray.min() + SAME_POSE)]
-    poses.sort(key=lambda pose: misfit(pair_up(pose.apply(few.points), others)[1], others))
+    poses.sort(key=lambda pose: misfit(pair_up(pose.apply(few.position), others)[1], others))
     poses = _distinct(poses, few)[:POSES]
     if max(len(ours), len(theirs)) > SEARCHED:
         poses = _hopeful(ours, theirs, poses, linear)
     best, *rivals = sorted(
-        (_finish(ours, theirs, pose, transform) for pose in poses), key=attrgetter("misfit")
+        (_in_own_units(_finish(ours, theirs, pose, transform), *originals) for pose in poses),
+        key=attrgetter("misfit"),
     )
     return replace(best, rivals=rivals)
 
 
-def _beacons(
-    moving: Cloud, fixed: Cloud, marks: tuple[Floats, Floats] | None, volumes: tuple[Floats, Floats] | None
+def stage_by_count(count: int, counts: ArrayLike) -> int:
+    """The index of the frame whose number of nuclei is nearest to `count`; the middle one of several.
+
+    Frames after the fullest are left out: there tracks were given up or cells died, and counts mislead.
+    """
+    counts = np.asarray(counts, float)
+    gap = np.abs(counts[: len(counts) - counts[::-1].argmax()] - count)
+    nearest = np.flatnonzero(gap == gap.min())
+    return int(nearest[len(nearest) // 2])
+
+
+def _reference_points(
+    moving: PointCloud,
+    fixed: PointCloud,
+    marks: tuple[Floats, Floats] | None,
+    volumes: tuple[Floats, Floats] | None,
 ) -> list[tuple[Floats, Floats]]:
     """Pairs of places at which to aim shape contexts. The largest nucleus may be any of the other's giants."""
     if marks:
@@ -110,52 +148,61 @@ def _beacons(
         return [(marks[0][outermost], marks[1][outermost])]
     if not volumes:
         return []
-    return [(moving.points[a], fixed.points[b]) for a in giants(volumes[0])[:1] for b in giants(volumes[1])]
+    return [
+        (moving.position[a], fixed.position[b]) for a in giants(volumes[0])[:1] for b in giants(volumes[1])
+    ]
 
 
-def _distinct(poses: list[Transform], cloud: Cloud) -> list[Transform]:
+def _distinct(poses: list[Transform], cloud: PointCloud) -> list[Transform]:
     kept: list[Transform] = []
-    apart = min(SAME_POSE, 1.5 * cloud.spacing)  # a thin worm moves little when it rolls over
+    apart = min(SAME_POSE, SAME_POSE_RESOLUTIONS * resolution(cloud))
     for pose in poses:
-        if all(_rms(pose.apply(cloud.points) - other.apply(cloud.points)) > apart for other in kept):
+        if all(_rms(pose.apply(cloud.position) - other.apply(cloud.position)) > apart for other in kept):
             kept.append(pose)
     return kept
 
 
-def _hopeful(moving: Cloud, fixed: Cloud, poses: list[Transform], fit: Fit) -> list[Transform]:
+def _hopeful(moving: PointCloud, fixed: PointCloud, poses: list[Transform], fit: Fit) -> list[Transform]:
     """The poses that fit the whole clouds nearly as well as the best. Assigning under the others is slow."""
     poses = [icp(moving, fixed, pose, fit, 10) for pose in poses]
-    misfits = np.array([misfit(fixed.tree.query(pose.apply(moving.points))[0], fixed) for pose in poses])
-    return [poses[index] for index in np.flatnonzero(misfits <= 1.15 * misfits.min())]
+    misfits = np.array([misfit(fixed.tree.query(pose.apply(moving.position))[0], fixed) for pose in poses])
+    return [poses[index] for index in np.flatnonzero(misfits <= HOPEFUL * misfits.min())]
 
 
-def _finish(moving: Cloud, fixed: Cloud, pose: Transform, transform: str) -> Matched:
+def _finish(moving: PointCloud, fixed: PointCloud, pose: Transform, transform: str) -> Matched:
     linear = FITS["similarity" if transform == "similarity" else "affine"]
     pose = rematch(moving, fixed, icp(moving, fixed, pose, linear), linear)
-    target, distance = pair_up(pose.apply(moving.points), fixed)
+    target, distance = pair_up(pose.apply(moving.position), fixed)
     if transform == "bspline":
         pose = rematch(moving, fixed, pose, FITS[transform])
-        target = pair_up(pose.apply(moving.points), fixed)[0]
-    return Matched(target, _in_own_units(pose, moving, fixed), misfit(distance, fixed))
+        target = pair_up(pose.apply(moving.position), fixed)[0]
+    return Matched(target, pose, misfit(distance, fixed))
 
 
-def _as_chosen(moving: Cloud, fixed: Cloud, candidates: Ints, probability: Floats, transform: str) -> Matched:
+def _as_chosen(
+    moving: PointCloud, fixed: PointCloud, candidates: Ints, probability: Floats, transform: str
+) -> Matched:
     """The network's own matches, with the transform that they imply."""
     target = assign(candidates, 1 - probability)
-    pairs = moving.points, fixed.points[target], (probability * (candidates == target[:, None])).sum(axis=1)
-    pose = FITS[transform](*pairs)
-    distance = np.linalg.norm(Transform(pose.matrix).apply(moving.points) - pairs[1], axis=1)
-    distance[target < 0] = np.inf
-    return Matched(target, _in_own_units(pose, moving, fixed), misfit(distance, fixed))
-
-
-def _in_own_units(pose: Transform, moving: Cloud, fixed: Cloud) -> Transform:
-    spline, unit = pose.spline, fixed.radius
-    return Transform(
-        np.linalg.inv(fixed.matrix) @ pose.matrix @ moving.matrix,
-        spline
-        and Spline(spline.origin * unit + fixed.centre, spline.spacing * unit, spline.coefficients * unit),
+    pairs = (
+        moving.position,
+        fixed.position[target],
+        (probability * (candidates == target[:, None])).sum(axis=1),
     )
+    pose = FITS[transform](*pairs)
+    distance = np.linalg.norm(Transform(pose.matrix).apply(moving.position) - pairs[1], axis=1)
+    distance[target < 0] = np.inf
+    return Matched(target, pose, misfit(distance, fixed))
+
+
+def _in_own_units(matched: Matched, moving: PointCloud, fixed: PointCloud) -> Matched:
+    spline, unit = matched.transform.spline, fixed.radius
+    if spline:
+        spline = Spline(
+            spline.origin * unit + fixed.centre, spline.spacing * unit, spline.coefficients * unit
+        )
+    matrix = np.linalg.inv(fixed.normalisation) @ matched.transform.matrix @ moving.normalisation
+    return replace(matched, transform=Transform(matrix, spline))
 
 
 def _rms(vectors: Floats) -> float:

@@ -6,11 +6,30 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from embryodb.core.lineage import Floats, Ints
-from embryodb.registration.published.clouds import Cloud, local_frames
+from embryodb.core.point_cloud import PointCloud
 
 SHELLS = np.geomspace(1 / 8, 2, 6)[1:]  # outer radii, in mean distances between two nuclei
 ELEVATIONS = 6
 AZIMUTHS = 12
+GIANT = 2.5  # a nucleus this many times the median volume can be a landmark
+MOST_GIANTS = 4
+EPSILON = 1e-12
+
+
+def local_frames(points: Floats, towards: Floats) -> Floats:
+    """Right-handed axes at each point, as rows: z away from the centroid, and x as near `towards` as it can."""
+    z = _unit(points)
+    y = _unit(np.cross(z, towards))
+    return np.stack([np.cross(y, z), y, z], axis=1)
+
+
+def giants(volume: Floats) -> Ints:
+    """The few nuclei far larger than the rest, as a spiralian's macromeres are, largest first."""
+    known = np.flatnonzero(volume > 0)
+    if not len(known):
+        return known
+    largest = known[np.argsort(-volume[known], kind="stable")[:MOST_GIANTS]]
+    return largest[volume[largest] > GIANT * np.median(volume[known])]
 
 
 def shape_contexts(points: Floats, towards: Floats) -> Floats:
@@ -29,7 +48,7 @@ def shape_contexts(points: Floats, towards: Floats) -> Floats:
 
 
 def likely_partners(
-    moving: Cloud, fixed: Cloud, landmarks: Sequence[tuple[Floats, Floats]]
+    moving: PointCloud, fixed: PointCloud, landmarks: Sequence[tuple[Floats, Floats]]
 ) -> Iterator[Ints]:
     """The most alike fixed nucleus for each moving one, once for each way of orienting the histograms.
 
@@ -38,11 +57,11 @@ def likely_partners(
     """
     for here, there in landmarks:
         ours, theirs = (
-            shape_contexts(cloud.points, landmark - cloud.points)
+            shape_contexts(cloud.position, landmark - cloud.position)
             for cloud, landmark in ((moving, here), (fixed, there))
         )
         yield _cosines(ours, theirs).argmax(axis=1)
-    ours, theirs = (shape_contexts(cloud.points, cloud.axes[0]) for cloud in (moving, fixed))
+    ours, theirs = (shape_contexts(cloud.position, cloud.axes[0]) for cloud in (moving, fixed))
     best = np.zeros((len(moving), len(fixed)), np.float32)
     for turn in range(AZIMUTHS):
         cosines = _cosines(np.roll(ours, turn, axis=2), theirs)
@@ -54,3 +73,7 @@ def likely_partners(
 
 def _cosines(ours: Floats, theirs: Floats) -> Floats:
     return ours.reshape(len(ours), -1) @ theirs.reshape(len(theirs), -1).T
+
+
+def _unit(vectors: Floats) -> Floats:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), EPSILON)

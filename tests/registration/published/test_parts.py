@@ -9,17 +9,15 @@ from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
 from embryodb.registration.published import stage_by_count
-from embryodb.registration.published.clouds import Cloud, giants
-from embryodb.registration.published.poses import ransac
-from embryodb.registration.published.refinement import assign, fit_unmirrored, icp
-from embryodb.registration.published.shape_context import shape_contexts
+from embryodb.registration.published.icp import assign, fit_unmirrored, icp, normalised, ransac
+from embryodb.registration.published.shape_context import giants, shape_contexts
 from embryodb.registration.transforms import Transform
 
 seeds = st.integers(0, 10**6)
 
 
 def cloud(seed=0, count=100):
-    return Cloud.of(np.random.default_rng(seed).uniform(-1, 1, (count, 3)) * [3, 2, 1])
+    return normalised(np.random.default_rng(seed).uniform(-1, 1, (count, 3)) * [3, 2, 1])
 
 
 def slow_shape_context(points, index, towards):
@@ -39,7 +37,7 @@ def slow_shape_context(points, index, towards):
 
 @given(seeds)
 def test_shape_contexts_equal_a_plain_count_in_any_pose_and_scale(seed):
-    points, towards, turn = cloud(seed, 30).points, np.array([1.0, 2, 3]), Rotation.random(None, seed)
+    points, towards, turn = cloud(seed, 30).position, np.array([1.0, 2, 3]), Rotation.random(None, seed)
     fast = shape_contexts(7 * turn.apply(points), turn.apply(towards))
     assert np.allclose(fast[3].ravel(), slow_shape_context(points, 3, towards).ravel())
 
@@ -57,7 +55,7 @@ def test_assignment_costs_as_little_as_the_dense_hungarian_method(seed):
 
 
 def test_ransac_finds_two_poses_among_mostly_wrong_pairs():
-    source, target = cloud(0, 200).points, cloud(1, 200).points
+    source, target = cloud(0, 200).position, cloud(1, 200).position
     first, second = Rotation.random(2, 0)
     target[:50], target[50:85] = first.apply(source[:50]), second.apply(source[50:85])
     poses = ransac(source, target, 0.02, np.random.default_rng(0))
@@ -67,8 +65,8 @@ def test_ransac_finds_two_poses_among_mostly_wrong_pairs():
 
 def test_icp_undoes_a_small_shear():
     fixed = cloud()
-    moving = Cloud.of(fixed.points @ [[1, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]])
-    assert np.allclose(icp(moving, fixed, Transform(), fit_unmirrored).apply(moving.points), fixed.points)
+    moving = normalised(fixed.position @ [[1, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]])
+    assert np.allclose(icp(moving, fixed, Transform(), fit_unmirrored).apply(moving.position), fixed.position)
 
 
 def test_only_nuclei_that_stand_out_are_giants():

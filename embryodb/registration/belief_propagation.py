@@ -1,9 +1,81 @@
-"""The inner loops of matching, compiled. Nucleus `i` may be the candidate `near[i, k]`."""
+"""Soft matches of nuclei to candidate cells, by belief propagation (Williams and Lau 2014).
+
+Nucleus `i` may be the candidate `near[i, k]`, whose position is predicted with Student's t errors.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import gamma, pi
 
 import numpy as np
 from numba import njit
+from scipy import sparse
+from scipy.spatial import KDTree
 
 from embryodb.core.lineage import Floats, Ints
+from embryodb.registration.parameters import CANDIDATES, LEAST_PROBABILITY, STUDENT_FREEDOM, STUDENT_SCALE
+
+EXPONENT = (STUDENT_FREEDOM + 3) / 2
+PEAK = gamma(EXPONENT) / gamma(STUDENT_FREEDOM / 2) / (STUDENT_SCALE * pi) ** 1.5
+MANY_CELLS, SHORTLIST = 2000, 32  # among so many cells, candidates are chosen from the nearest few
+EPSILON = 1e-12
+
+
+@dataclass(frozen=True)
+class Matching:
+    near: Ints  # (n, k): each nucleus's candidates, as places in a template
+    pair: Floats  # (n, k): their probabilities
+    squared: Floats  # (n, k): their squared Mahalanobis distances
+    alive: Floats  # (m,): the probability that each candidate is alive
+    log_z: float  # the log of the sum of all matchings' odds
+
+    @cached_property
+    def robust_weight(self) -> Floats:
+        """Of each pair, if it is right: Student's t lets a far one go."""
+        return 2 * EXPONENT / (STUDENT_SCALE + self.squared)
+
+    def by_cell(self, values: Floats) -> Floats:
+        return np.asarray(np.bincount(self.near.ravel(), values.ravel(), len(self.alive)), float)
+
+    def matrix(self) -> sparse.csr_array:
+        """The probabilities, as nuclei by candidates."""
+        starts = np.arange(0, self.near.size + 1, self.near.shape[1])
+        shape = len(self.near), len(self.alive)
+        return sparse.csr_array((self.pair.flatten(), self.near.flatten(), starts), shape)
+
+
+class Predictive:
+    """The distribution of each candidate about its predicted position, from (m, 3, 3) covariances."""
+
+    def __init__(self, covariance: Floats):
+        self.covariance = covariance
+        self.precision, determinant = invert(covariance)
+        self.peak = PEAK / np.sqrt(determinant)
+
+    def candidates(self, points: Floats, expected: Floats, prior: Floats) -> Ints:
+        """The likeliest cells for each nucleus. These are not the nearest, as covariances differ."""
+        scale = (self.peak * prior) ** (-1 / EXPONENT)
+        many = len(expected) > MANY_CELLS
+        pool = KDTree(expected).query(points, SHORTLIST)[1] if many else np.zeros((0, 0), int)
+        near = np.empty((len(points), min(CANDIDATES, len(expected))), int)
+        likeliest(points, pool, expected, self.precision * scale[:, None, None], STUDENT_SCALE * scale, near)
+        return near
+
+    def density(self, points: Floats, near: Ints, expected: Floats, scale: Floats) -> tuple[Floats, Floats]:
+        """The density of each nucleus under its candidates times their `scale`, and the squared distances."""
+        squared = mahalanobis(points, near, expected, self.precision)
+        return (self.peak * scale).take(near) * (1 + squared / STUDENT_SCALE) ** -EXPONENT, squared
+
+
+def consistent(probabilities: sparse.csr_array, subtree_end: Ints) -> Ints:
+    """Take matches from the likeliest down, where neither the nucleus nor any of the cell's line is taken."""
+    pairs = probabilities.tocoo()
+    order = np.argsort(-pairs.data, kind="stable")[: np.count_nonzero(pairs.data >= LEAST_PROBABILITY)]
+    chosen, taken = np.full(probabilities.shape[0], -1), np.zeros(len(subtree_end), bool)
+    for nucleus, cell in zip(pairs.row[order].tolist(), pairs.col[order].tolist(), strict=True):
+        if chosen[nucleus] < 0 and not taken[clone := slice(cell, subtree_end[cell])].any():
+            chosen[nucleus], taken[clone] = cell, True
+    return chosen
 
 
 @njit(cache=True, error_model="numpy")
@@ -47,7 +119,7 @@ def likeliest(points: Floats, pool: Ints, mean: Floats, precision: Floats, floor
             x, y, z = u - t[0, k], v - t[1, k], w - t[2, k]
             cost[k] = t[3, k] + x * (x * t[4, k] + y * t[7, k] + z * t[8, k])
             cost[k] += y * (y * t[5, k] + z * t[9, k]) + z * z * t[6, k]
-        least[:], near[i] = 1e30, 0
+        least[:], near[i] = np.finfo(np.float32).max, 0
         for k in range(size):
             if cost[k] < least[last]:
                 place = last
@@ -72,7 +144,7 @@ def mahalanobis(points: Floats, near: Ints, mean: Floats, precision: Floats) -> 
 
 
 @njit(cache=True, fastmath=True)
-def pulls(points: Floats, near: Ints, mean: Floats, weight: Floats) -> Floats:
+def summed_offsets(points: Floats, near: Ints, mean: Floats, weight: Floats) -> Floats:
     """For each candidate, the weighted sum of the offsets of nuclei from it."""
     total = np.zeros(mean.shape)
     for i in range(len(near)):
@@ -97,24 +169,24 @@ def propagate(
         The probability of each pair, that of each cell being alive, and Bethe's log partition function.
     """
     count, cells = len(near), len(mother)
-    free, pair, offer = np.empty(near.shape), np.zeros(near.shape), np.empty(near.shape)
+    to_cell, pair, to_nucleus = np.empty(near.shape), np.zeros(near.shape), np.empty(near.shape)
     alone, below, whole = np.empty(cells), np.empty(cells), np.empty(cells)
     alive, onward = np.empty(cells), np.empty(cells)
-    claim = np.empty(count)
+    total = np.empty(count)
     for i in range(count):
         for k in range(near.shape[1]):
-            offer[i, k] = min(odds[i, k], 1.0) / 4
+            to_nucleus[i, k] = min(odds[i, k], 1.0) / 4
     log_z = 0.0
     for turn in range(rounds):
         for j in range(cells):
             alone[j], below[j] = missed[j], 1.0
         for i in range(count):
-            claim[i] = 1.0
+            total[i] = 1.0
             for k in range(near.shape[1]):
-                claim[i] += offer[i, k]
+                total[i] += to_nucleus[i, k]
             for k in range(near.shape[1]):
-                free[i, k] = 1 / max(claim[i] - offer[i, k], 1.0)
-                alone[near[i, k]] += odds[i, k] * free[i, k]
+                to_cell[i, k] = 1 / max(total[i] - to_nucleus[i, k], 1.0)
+                alone[near[i, k]] += odds[i, k] * to_cell[i, k]
         for j in range(cells - 1, -1, -1):
             whole[j] = (1 - ended[j]) * alone[j] + ended[j] * below[j]
             if mother[j] >= 0:
@@ -131,33 +203,13 @@ def propagate(
         for i in range(count):
             for k in range(near.shape[1]):
                 share = alone[near[i, k]] * odds[i, k]
-                offer[i, k] = share / max(1 - share * free[i, k], 1e-12)
+                to_nucleus[i, k] = share / max(1 - share * to_cell[i, k], EPSILON)
     for i in range(count):
-        claim[i], overlap = 1.0, 1.0
+        total[i], overlap = 1.0, 1.0
         for k in range(near.shape[1]):
-            claim[i] += offer[i, k]
-            overlap *= 1 + offer[i, k] * free[i, k]
-        log_z += np.log(claim[i] / overlap)
+            total[i] += to_nucleus[i, k]
+            overlap *= 1 + to_nucleus[i, k] * to_cell[i, k]
+        log_z += np.log(total[i] / overlap)
         for k in range(near.shape[1]):
-            pair[i, k] = offer[i, k] / claim[i]
+            pair[i, k] = to_nucleus[i, k] / total[i]
     return pair, alive, log_z
-
-
-@njit(cache=True, fastmath=True)
-def density_scores(points: Floats, turns: Floats, field: Floats) -> Floats:
-    """For each rotation about the middle of a cubic field, the sum of its values at the points."""
-    side, values = len(field), field.ravel()
-    x, y, z = points[:, 0].copy(), points[:, 1].copy(), points[:, 2].copy()
-    scores, place = np.zeros(len(turns)), np.empty(len(points), np.int32)
-    for t in range(len(turns)):
-        place[:] = 0
-        for a in range(3):
-            u, v, w = turns[t, 0, a], turns[t, 1, a], turns[t, 2, a]
-            for i in range(len(x)):
-                along = min(max(x[i] * u + y[i] * v + z[i] * w + side / 2, 0.0), side - 1.0)
-                place[i] = place[i] * side + np.int32(along)
-        total = 0.0
-        for i in range(len(x)):
-            total += values[place[i]]
-        scores[t] = total
-    return scores

@@ -8,7 +8,7 @@ from embryodb.atlas import transaction
 from embryodb.cli import main
 from embryodb.core.errors import EmbryoDBError
 from embryodb.registration.published import METHODS, match_clouds
-from embryodb.registration.published.clouds import Cloud
+from embryodb.registration.published.icp import normalised
 from embryodb.simulate import disguise, make_individual, make_species
 from embryodb.store.specimens import Specimen, write_lineage, write_specimen
 
@@ -16,8 +16,11 @@ torch = pytest.importorskip("torch")
 
 from safetensors.torch import load_file, save_file  # noqa: E402
 
-from embryodb.registration.published.dgmc import SplineConv, load_network  # noqa: E402
-from embryodb.registration.published.graphs import graph_of  # noqa: E402
+from embryodb.registration.published.dgmc import (  # noqa: E402
+    SplineConv,
+    graph_of,
+    load_network,
+)
 
 ONE = make_individual(make_species(cells=80)).lineage
 ROWS = ONE.rows_at(ONE.frames[-1])
@@ -69,10 +72,10 @@ def test_each_method_names_nuclei_through_the_command(atlas, model, method):
 
 
 def test_consensus_improves_on_the_embeddings_alone(model, monkeypatch):
-    noisy = Cloud.of(POINTS + np.random.default_rng(0).normal(0, 2.5, POINTS.shape))
+    noisy = normalised(POINTS + np.random.default_rng(0).normal(0, 2.5, POINTS.shape))
 
     def belief():
-        near, probability = load_network(model).candidates(noisy, Cloud.of(POINTS), None, 0)
+        near, probability = load_network(model).candidates(noisy, normalised(POINTS), None, 0)
         return probability[near == np.arange(len(near))[:, None]].sum()
 
     after = belief()
@@ -81,14 +84,14 @@ def test_consensus_improves_on_the_embeddings_alone(model, monkeypatch):
 
 
 def test_a_graph_ignores_pose_and_scale_but_not_handedness():
-    graph = graph_of(Cloud.of(POINTS))
-    turned = graph_of(Cloud.of(5 * Rotation.random(None, 0).apply(POINTS) + 9))
+    graph = graph_of(normalised(POINTS))
+    turned = graph_of(normalised(5 * Rotation.random(None, 0).apply(POINTS) + 9))
     assert all(torch.allclose(a, b, atol=1e-3) for a, b in zip(graph, turned, strict=True))
-    assert not torch.allclose(graph.basis, graph_of(Cloud.of(-POINTS)).basis, atol=0.01)
+    assert not torch.allclose(graph.basis, graph_of(normalised(-POINTS)).basis, atol=0.01)
 
 
 def test_contacts_replace_nearest_neighbours():
-    graph = graph_of(Cloud.of(POINTS), np.array([[0, 50], [70, 0], [50, 0]]))
+    graph = graph_of(normalised(POINTS), np.array([[0, 50], [70, 0], [50, 0]]))
     linked = graph.basis.sum(dim=1) > 0
     assert sorted(graph.neighbours[0][linked[0]].tolist()) == [50, 70]
     assert linked.sum() == 4
@@ -96,7 +99,7 @@ def test_contacts_replace_nearest_neighbours():
 
 def test_a_spline_convolution_equals_a_loop_over_edges():
     torch.manual_seed(0)
-    graph, layer, values = graph_of(Cloud.of(POINTS)), SplineConv(4), torch.randn(len(POINTS), 4)
+    graph, layer, values = graph_of(normalised(POINTS)), SplineConv(4), torch.randn(len(POINTS), 4)
     kernel = layer.kernel.weight.reshape(4, 27, 4)
     slow = layer.own(values[5])
     for edge, neighbour in enumerate(graph.neighbours[5]):

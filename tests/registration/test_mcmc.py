@@ -1,18 +1,20 @@
 """The sampler of matchings, against enumeration and across tiles."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 from scipy.stats import multivariate_normal
 
-from embryodb.registration import sampling
-from embryodb.registration.chains import Families, Field, Options, State, Touches, walk
-from embryodb.registration.contacts import contact_odds
-from embryodb.registration.fitting import Fit
-from embryodb.registration.nuclei import Nuclei
-from embryodb.registration.search import Models
-from embryodb.registration.target import Target
+from embryodb.core.geometry import affine
+from embryodb.core.point_cloud import PointCloud
+from embryodb.registration import mcmc, parameters
+from embryodb.registration.ejection_chains import ContactOdds, Families, Gaussian, Options, State, run_chain
+from embryodb.registration.expectation_propagation import Fit
+from embryodb.registration.identification import Models
+from embryodb.registration.mcmc import contact_odds
+from embryodb.registration.template import Target
 from testbed.registration_trials import cloud, with_contacts
 
 
@@ -22,7 +24,7 @@ def test_the_chain_visits_matchings_as_often_as_they_are_likely():
     modes = rng.normal(0, 0.25, (15, 6))
     covariance = modes @ modes.T + 0.3 * np.eye(15)
     cell = np.tile([0, 1, 2, 3, 4, -1], (3, 1))
-    place, worth = rng.normal(0, 0.5, (3, 6, 3)), rng.normal(0, 0.5, (3, 6))
+    place, log_odds = rng.normal(0, 0.5, (3, 6, 3)), rng.normal(0, 0.5, (3, 6))
     pairs = sparse.csr_array([[0, 1.0, -0.5], [1, 0, 0], [-0.5, 0, 0]])
     touching = np.zeros((6, 6))
     touching[[1, 2, 3, 4], [2, 1, 4, 3]] = 1
@@ -39,20 +41,20 @@ def test_the_chain_visits_matchings_as_often_as_they_are_likely():
             odds *= multivariate_normal.pdf(place[rows, choice[rows]].ravel(), cov=covariance[axes][:, axes])
         kept = (pairs.toarray() * touching[choice][:, choice]).sum() / 2
         wanted[range(3), choice] += (
-            odds * (2 * np.pi) ** (1.5 * len(rows)) * np.exp(worth[range(3), choice].sum() + kept)
+            odds * (2 * np.pi) ** (1.5 * len(rows)) * np.exp(log_odds[range(3), choice].sum() + kept)
         )
 
     precision = np.linalg.inv(covariance)
     root = np.linalg.cholesky(np.linalg.inv(precision.reshape(5, 3, 5, 3)[range(5), :, range(5)]))
     tree = np.array([-1, 0, 0, -1, -1]), np.ones(5), np.array([0.4, 0, 0, 0, 0]), np.full(5, 0.3)
-    held = walk(
+    held = run_chain(
         State(np.full(3, 5), np.full(3, -1), np.full(5, -1), np.zeros((5, 3)), np.zeros(15, np.float32)),
         rng.dirichlet(np.full(6, 5), 3),
         np.ones(30_000),
-        Options(cell, place, worth),
-        Field(precision.astype(np.float32), root),
+        Options(cell, place, log_odds),
+        Gaussian(precision.astype(np.float32), root),
         Families(*tree, np.array([0, 0, 0, 3, 4]), np.array([3, 3, 3, 4, 5])),
-        Touches(pairs.indptr.astype(int), pairs.indices.astype(int), pairs.data, touching),
+        ContactOdds(pairs.indptr.astype(int), pairs.indices.astype(int), pairs.data, touching),
         rng,
     )
     assert np.allclose(held, wanted / wanted.sum(axis=1, keepdims=True), atol=0.015)
@@ -64,18 +66,17 @@ def noisy_fit(contacts_of=None):
     target = with_contacts(cloud(rng.uniform(size=(200, 3)) * [7, 5, 4]))
     position = target.position + rng.normal(0, 0.14, (200, 3))
     contacts = {"target": target, "own": with_contacts(cloud(position))}.get(contacts_of)
-    model = Models(Target(target)).full(0)
-    pose = np.r_[np.eye(3), [-model.template.centre]] / model.template.spacing
-    return Fit(model, Nuclei(position, contacts=contacts and contacts.contacts.rows), pose).run(
-        [0.3, 0, 0, 0], 1
-    )
+    model = Models(onto := Target(target)).full(onto.template(0))
+    pose = affine(np.eye(3) / model.template.spacing, -model.template.centre / model.template.spacing)
+    specimen = replace(PointCloud.of(position), contacts=contacts and contacts.contacts.rows)
+    return Fit(model, specimen, pose).run([0.3, 0, 0, 0], 1)
 
 
 def test_tiles_give_the_probabilities_of_the_whole(monkeypatch):
     fit, rng = noisy_fit(), np.random.default_rng(0)
-    whole = sampling.sampled(fit, rng)[1].diagonal()
-    monkeypatch.setattr(sampling, "TILE", 60)
-    tiled = sampling.sampled(fit, rng)[1].diagonal()
+    whole = mcmc.sampled(fit, rng)[1].diagonal()
+    monkeypatch.setattr(parameters, "TILE", 60)
+    tiled = mcmc.sampled(fit, rng)[1].diagonal()
     assert 0.7 < whole.mean() < 0.98 and np.abs(tiled - whole).mean() < 0.03
 
 

@@ -1,0 +1,170 @@
+"""Starting poses, from the shapes of two clouds alone.
+
+With both clouds whitened, any affine map between them is close to a rotation, however the specimen was
+squashed or its voxels scaled. Thousands of rotations are scored by looking up the template's density. A partial
+stack is whitened like the visible part of the template, so each rotation is tried with cuts in all directions.
+"""
+
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from scipy.ndimage import gaussian_filter
+from scipy.spatial.transform import Rotation
+
+from embryodb.core.geometry import affine, even_directions
+from embryodb.core.lineage import Floats
+from embryodb.core.point_cloud import PointCloud
+from embryodb.core.transforms import pair_moments, procrustes, search_rotations
+from embryodb.registration import parameters as tuned
+from embryodb.registration.template import Template
+
+GRID, REACH = 48, 3.6  # voxels along each side of the density map, and its half-width in SDs
+VOXELS_PER_SD = GRID / 2 / REACH
+LEAST_VARIANCE = 1e-6  # of the largest, along any axis
+
+
+class Start(NamedTuple):
+    score: float
+    pose: Floats  # 4 x 4, from the specimen into the template's units
+    cut: Floats | None  # (4,): the log odds of being visible are cut @ (x, y, z, 1), in the specimen's space
+
+
+class Shape:
+    """A template's density in whitened space, and the moments of its parts."""
+
+    def __init__(self, template: Template):
+        self.weight = template.weight
+        centre, root = _moments(template.mean, self.weight)
+        self.unwhiten, self.white = affine(root, centre), (template.mean - centre) @ np.linalg.inv(root)
+        counts = np.histogramdd(self.white, GRID, [(-REACH, REACH)] * 3, weights=self.weight)[0]
+        width = max(tuned.DENSITY_WIDTH / np.cbrt(self.weight.sum()), tuned.LEAST_DENSITY_WIDTH)
+        density = gaussian_filter(
+            counts.astype(np.float32), width * VOXELS_PER_SD, mode="constant", truncate=3
+        )
+        self.log_density = np.log(tuned.DENSITY_FLOOR + density * float(counts.sum() / (density**2).sum()))
+        self.parts = cache(self._parts)
+
+    def _parts(self, hidden: float) -> tuple[Floats, Floats]:
+        """For cuts that hide a share of the cells: matrices that unwhiten what is left, and the planes."""
+        if not hidden:
+            return np.eye(4)[None], np.zeros((1, 4))
+        matrices, planes = [], []
+        for direction in even_directions(tuned.CUT_DIRECTIONS):
+            height = self.white @ direction
+            level = np.quantile(height, hidden, weights=self.weight, method="inverted_cdf")
+            matrices.append(affine(*_moments(self.white, self.weight * (height >= level))[::-1]))
+            planes.append([*direction, -level])
+        return np.array(matrices), np.array(planes)
+
+
+def starting_poses(points: Floats, shape: Shape, mirror: bool, count: int, hidden: float = 0) -> list[Start]:
+    """The most promising distinct poses, best first, if a cut hides a share of the embryo."""
+    centre, root = _moments(points, np.ones(len(points)))
+    whiten = np.linalg.inv(affine(root, centre))
+    white = (points[:: -(-len(points) // tuned.POSE_SAMPLE)] - centre) @ whiten[:3, :3]
+    parts, planes = shape.parts(hidden)
+    # The squared norm of A R B is (A.T A) . (R B B.T R.T), and its determinant does not depend on R.
+    outer = (shape.unwhiten @ parts)[:, :3, :3]
+    stretch = (outer.mT @ outer).reshape(-1, 9)
+    determinant = np.linalg.det(outer) * np.linalg.det(whiten)
+    score_in = partial(density_scores, white, parts[:, :3] * VOXELS_PER_SD, shape.log_density)
+
+    def by_cut(rotations: Floats) -> Floats:
+        turned = rotations @ whiten[:3, :3]
+        squared_norm = (turned @ turned.mT).reshape(-1, 9) @ stretch.T
+        return score_in(np.ascontiguousarray(rotations)) - _strain(squared_norm, determinant)
+
+    def score(rotations: Floats) -> Floats:
+        return by_cut(rotations).max(axis=1)
+
+    def refine(rotations: Floats) -> Floats:
+        for degrees in tuned.REFINING_ANGLES:
+            tried = _small_turns(degrees) @ rotations[:, None]
+            best = score(tried.reshape(-1, 3, 3)).reshape(len(tried), -1).argmax(axis=1)
+            rotations = tried[np.arange(len(tried)), best]
+        return rotations
+
+    starts, results = ((many, tuned.DISTINCT_ANGLE) for many in (3 * count, count))
+    rotations, scores = search_rotations(
+        score, refine, grid=tuned.ROTATIONS, starts=starts, results=results, mirror=mirror
+    )
+    found = []
+    for rotation, value, best in zip(rotations, scores, by_cut(rotations).argmax(axis=1), strict=True):
+        pose = shape.unwhiten @ parts[best] @ affine(rotation, np.zeros(3)) @ whiten
+        plane = planes[best] @ np.linalg.inv(shape.unwhiten)
+        cut = tuned.CUT_SLOPE * plane / np.linalg.norm(plane[:3]) @ pose if hidden else None
+        found.append(Start(float(value), pose, cut))
+    return found
+
+
+def landmark_pose(cloud: PointCloud, template: Template, mirror: bool) -> Floats | None:
+    """The similarity that three or more landmarks give, if their cells are among the candidates."""
+    place = template.place_of(cloud.label)
+    if (known := place >= 0).sum() < 3:
+        return None
+    return procrustes(pair_moments(cloud.position[known], template.mean[place[known]]), mirror=mirror)
+
+
+def strain(pose: Floats) -> float:
+    """Minus the log prior of a pose: 0 for a similarity, and mild enough to allow wrong voxel sizes."""
+    return float(_strain((pose[:3, :3] ** 2).sum(), np.linalg.det(pose)))
+
+
+def _strain(squared_norm: Floats, determinant: Floats) -> Floats:
+    anisotropy = squared_norm / (3 * np.cbrt(determinant) ** 2) - 1
+    return tuned.STRAIN_WEIGHT * np.log1p(anisotropy / tuned.STRAIN_SCALE)
+
+
+@cache
+def _small_turns(degrees: float) -> Floats:
+    """None, and one each way about each axis."""
+    return Rotation.from_rotvec(
+        np.r_[[np.zeros(3)], np.eye(3), -np.eye(3)] * degrees, degrees=True
+    ).as_matrix()
+
+
+def _moments(points: Floats, weight: Floats) -> tuple[Floats, Floats]:
+    """The centre and the square root of the covariance, without stray points."""
+    share = weight / weight.sum()
+    for _ in range(3):
+        centred = points - (centre := share @ points)
+        values, axes = np.linalg.eigh(centred.T * share @ centred)
+        sd = np.sqrt(values.clip(values[-1] * LEAST_VARIANCE))
+        share = weight * (((centred @ axes / sd) ** 2).sum(axis=1) < tuned.STRAY)
+        share /= share.sum()
+    return centre, axes * sd @ axes.T
+
+
+@njit(cache=True, fastmath=True)
+def density_scores(points: Floats, maps: Floats, field: Floats, rotations: Floats) -> Floats:
+    """The sum of a cubic field's values at the points, after each rotation and then each (3, 4) affine map.
+
+    The origin is the middle of the field.
+    """
+    side, values = np.int32(len(field)), field.ravel()
+    x, y, z = (
+        points[:, 0].astype(np.float32),
+        points[:, 1].astype(np.float32),
+        points[:, 2].astype(np.float32),
+    )
+    scores, place = np.zeros((len(rotations), len(maps))), np.empty(len(points), np.int32)
+    low, high, row = np.float32(0), np.float32(side - 1), np.empty(3, np.float32)
+    for r in range(len(rotations)):
+        for m in range(len(maps)):
+            place[:] = 0
+            for a in range(3):
+                for b in range(3):
+                    row[b] = 0
+                    for c in range(3):
+                        row[b] += maps[m, a, c] * rotations[r, c, b]
+                u, v, w, shift = row[0], row[1], row[2], np.float32(maps[m, a, 3] + side / 2)
+                for i in range(len(x)):
+                    along = min(max(x[i] * u + y[i] * v + z[i] * w + shift, low), high)
+                    place[i] = place[i] * side + np.int32(along)
+            total = np.float32(0)
+            for i in range(len(x)):
+                total += values[np.uint32(place[i])]
+            scores[r, m] = total
+    return scores
