@@ -94,7 +94,7 @@ def independent_covariance(template: Template, weights: Weights) -> Floats:
     smaller errors than the true one.
     """
     local = template.local_spacing
-    structures = {"isotropic": local[:, None, None] ** 2 * np.eye(3)}
+    structures: dict[str, Floats] = {"isotropic": local[:, None, None] ** 2 * np.eye(3)}
     if "members" in template.factors:
         nearest = range(2, min(len(local), tuned.ROUGHNESS_NEIGHBOURS + 1) + 1)
         distance, near = KDTree(template.mean).query(template.mean, nearest)

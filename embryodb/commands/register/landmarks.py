@@ -55,7 +55,7 @@ def _cells(words: Sequence[str], lineage: Lineage) -> list[int]:
     known = dict(zip(lineage.source_ids.to_pylist(), lineage.cell.tolist(), strict=True))
     names = [(name, cell) for cell, name in enumerate(lineage.cells.name) if name]
     known |= {name.lower(): cell for name, cell in names} | dict(names)
-    return [known.get(word, known.get(word.lower(), -1)) for word in words]
+    return [known[word] if word in known else known.get(word.lower(), -1) for word in words]
 
 
 def _words(column: Column, lines: Ints, lineage: Lineage, what: str) -> list[str]:
