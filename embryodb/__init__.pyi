@@ -7,6 +7,7 @@ from .atlas import open as open
 from .commands.add_labels import add_labels as add_labels
 from .commands.annotate import annotate as annotate
 from .commands.compact import compact as compact
+from .commands.compare.command import compare as compare
 from .commands.curate import curate as curate
 from .commands.demo.command import demo as demo
 from .commands.export.command import export as export

@@ -14,6 +14,7 @@ COMMANDS = {
     "express": ("express", "Infer where and when genes are on."),
     "suggest": ("suggest", "Rank the times at which to stain a gene next."),
     "map-scrna": ("map_scrna", "Couple sequenced cells to a specimen, and impute their genes."),
+    "compare": ("compare", "Test what differs between conditions and a control."),
     "plot": ("plot", "Draw a figure for a paper."),
     "view": ("view", "Show an atlas in a web browser, or write it as a static site."),
     "import-meshes": ("import_meshes", "Show meshes from Blender in the viewer."),

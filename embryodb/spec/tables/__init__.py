@@ -1,10 +1,20 @@
 """Every stored table, by name."""
 
 from embryodb.spec.model import Table
-from embryodb.spec.tables import curation, expression, history, lineage, meshes, pooling, registration, scrna
+from embryodb.spec.tables import (
+    comparison,
+    curation,
+    expression,
+    history,
+    lineage,
+    meshes,
+    pooling,
+    registration,
+    scrna,
+)
 
 TABLES: dict[str, Table] = {
     table.name: table
-    for topic in (lineage, curation, registration, pooling, expression, scrna, meshes, history)
+    for topic in (lineage, curation, registration, pooling, expression, scrna, comparison, meshes, history)
     for table in topic.TABLES
 }

@@ -1,0 +1,1 @@
+"""Differences between embryos of a condition and their controls."""

@@ -1,0 +1,71 @@
+"""Bring embryos into one space by their named cells: generalised Procrustes analysis with affine maps.
+
+Mounted embryos are squashed, and roll as they develop, so each stage has a map of its own.
+"""
+
+import numpy as np
+
+from embryodb.comparison import parameters
+from embryodb.comparison.cohort import mean, median
+from embryodb.core.geometry import squares
+from embryodb.core.lineage import Flags, Floats
+
+FEWEST_CELLS = 8  # twice as many as an affine map fits exactly
+STEPS = 3  # of reweighting
+OUTLYING = 4.0  # median squared residuals, at which a cell's weight has halved
+
+
+def align(
+    position: Floats, axis: Floats, times: tuple[Floats, Floats], control: Flags
+) -> tuple[Floats, Floats]:
+    """Positions and unit division axes in the controls' mean space, along its principal axes.
+
+    Args:
+        position: (embryos, cells, 3), with NaN where unknown; `axis` likewise.
+        times: When each cell is usually born, and when it ends.
+    """
+    counts = np.isfinite(position[..., 0]).sum(axis=1) * control
+    if counts.max() < FEWEST_CELLS:
+        return np.full_like(position, np.nan), np.full_like(axis, np.nan)
+    position = position - mean(position, 1)[:, None]
+    size = median(np.sqrt(mean(squares(position[control]), 1)))
+    middle, reference = (times[0] + times[1]) / 2, position[counts.argmax()]
+    ranked = np.sort(middle[np.isfinite(reference[:, 0])])
+    ends = parameters.FIRST_STAGE * 2 ** np.arange(
+        np.log2(max(len(ranked) / parameters.FIRST_STAGE / 1.5, 1))
+    )
+    edges = np.unique(ranked[ends.astype(int)])
+    stage, stage_of_division = (np.searchsorted(edges, time, "right") for time in (middle, times[1]))
+    moved, turned = np.full_like(position, np.nan), np.full_like(axis, np.nan)
+    for _ in range(parameters.ALIGNMENT_ROUNDS):
+        whole = _affine(position, reference, np.zeros((len(position), 4, 3)), size * 1e-6)
+        for one in range(len(edges) + 1):
+            cells, dividing = stage == one, stage_of_division == one
+            maps = _affine(position[:, cells], reference[cells], np.nan_to_num(whole), size)
+            moved[:, cells] = position[:, cells] @ maps[:, :3] + maps[:, 3:]
+            turned[:, dividing] = axis[:, dividing] @ maps[:, :3]
+        reference = mean(moved[control])
+    known = reference[np.isfinite(reference[:, 0])]
+    if not len(known):
+        return moved, turned
+    centre = known.mean(axis=0)
+    frame = np.linalg.eigh((known - centre).T @ (known - centre))[1][:, ::-1]
+    frame[:, 2] *= np.linalg.det(frame)
+    scale = size / np.sqrt(squares(known - centre).mean())  # regression shrinks
+    length = np.sqrt(squares(turned))[..., None]
+    return (moved - centre) @ frame * scale, turned @ frame / np.where(length > 0, length, np.nan)
+
+
+def _affine(points: Floats, reference: Floats, prior: Floats, size: float | Floats) -> Floats:
+    """Each embryo's (4, 3) map onto the reference, which displaced cells barely pull; NaN with too few cells."""
+    known = np.isfinite(points[..., 0] + reference[:, 0])
+    source = np.concatenate([np.nan_to_num(points), np.ones((*known.shape, 1))], axis=2)
+    target, weight = np.nan_to_num(reference), known * 1.0
+    ridge = parameters.ALIGNMENT_RIDGE * np.diag([size**2, size**2, size**2, 1e-6])
+    for _ in range(STEPS):
+        weighted = (source * weight[..., None]).transpose(0, 2, 1)
+        maps = np.linalg.solve(weighted @ source + ridge, weighted @ target + ridge @ prior)
+        square = np.where(known, squares(source @ maps - target), np.nan)
+        weight = np.nan_to_num(1 / (1 + (square / (OUTLYING * median(square, 1)[:, None] + 1e-12)) ** 2))
+    maps[known.sum(axis=1) < FEWEST_CELLS] = np.nan
+    return maps

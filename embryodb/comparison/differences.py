@@ -1,0 +1,377 @@
+"""One condition against its controls: every measure, for the embryo, each clade and each cell."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from embryodb.comparison import parameters
+from embryodb.comparison.alignment import align
+from embryodb.comparison.cohort import WHOLE, Cohort, Embryo, mean, median
+from embryodb.comparison.fates import FateChange, fate_changes, movement_profiles
+from embryodb.comparison.linear_model import (
+    TINY,
+    Design,
+    Estimate,
+    moderated_test,
+    proportion_test,
+    welch_test,
+)
+from embryodb.comparison.multiple_testing import benjamini_hochberg, simes, stagewise_q, strongest_clade
+from embryodb.comparison.timing import Timing, first_known
+from embryodb.core.geometry import squares
+from embryodb.core.lineage import Flags, Floats, Texts
+
+Scale = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Tests:
+    """The tests of one measure at one level. An entry whose effect is NaN is no row."""
+
+    level: str
+    measure: str
+    names: Texts
+    values: Floats  # (embryos, names), in the measure's own unit
+    effect: Floats
+    low: Floats
+    high: Floats
+    p: Floats
+    gene: str | None = None
+    size: Floats | None = None  # of each clade, in measured cells
+    q: Floats | None = None
+
+
+@dataclass(frozen=True)
+class MeanTree:
+    """The typical embryo of a group, on the cohort's tree, at its own pace."""
+
+    shown: Flags
+    birth: Floats
+    end: Floats
+    died: Flags
+    position: Floats
+
+
+class Contrast:
+    """The embryos of one condition and the controls, with their batches.
+
+    Args:
+        mother_of: What a cell's name says of its mother.
+        staged: Fixed embryos are of one stage, so a cell that one of them lacks is missing.
+    """
+
+    def __init__(
+        self,
+        embryos: Sequence[Embryo],
+        design: Design,
+        mother_of: Callable[[str], str | None] = lambda _: None,
+        *,
+        staged: bool = False,
+    ) -> None:
+        self.embryos, self.treated, self._batches, self._staged = embryos, design.treated, design, staged
+        self.cohort = Cohort.of(embryos, mother_of)
+        self.timing = Timing(self.cohort, self.treated)
+        self.identified = bool(np.logical_and(*design.counts(self.cohort.seen)).any())
+        self.confounded: list[str] = []  # the measures for which batches could not be allowed for
+
+    def differences(self) -> list[Tests]:
+        found = [*self._census()]
+        if self.identified:
+            position, axis = self._aligned
+            flat = not (abs(position[..., 2]) > TINY).any()
+            found += [*self.cycle_lengths(), *self._presence()]
+            found += self._vectors("position", position, 3 - flat, lambda length: length)
+            found += self._vectors("division_axis", axis, 2 - flat, _degrees)
+            found += [tests for gene in self._levels for tests in self._expression(gene)]
+        return self.adjusted([tests for tests in found if np.isfinite(tests.effect).any()])
+
+    def fate_changes(self) -> list[FateChange]:
+        if not self.identified:
+            return []
+        profiles = [("timing", np.log2(self.timing.cycles))]
+        profiles += [("expression", _log_like(levels)(levels)) for levels in self._levels.values()]
+        profiles += movement_profiles(self._aligned[0], self.cohort.parent, ~self.treated)
+        return fate_changes(self.cohort, profiles, self.treated)
+
+    def mean_tree(self, group: Flags) -> MeanTree:
+        cohort, pace = self.cohort, 2 ** np.nan_to_num(mean(self.timing.log_pace[group]))
+        birth, end = (times[group] / pace for times in self.timing.clock)
+        seen, divided = cohort.seen[group], cohort.divided[group]
+        failed = np.isfinite(self._present[group]) & ~seen & (self._present[group] == 0)
+        end = first_known(median(np.where(divided, end, np.nan)), median(end))
+        shown = seen.sum(axis=0) >= failed.sum(axis=0).clip(1)
+        died = 2 * cohort.died[group].sum(axis=0) > seen.sum(axis=0)
+        return MeanTree(shown, median(birth), end, died, mean(self._aligned[0][group]))
+
+    def adjusted(self, found: Sequence[Tests]) -> list[Tests]:
+        """With q: embryos' rows are one family for each measure, as are clades', weighted by size, and cells'."""
+        done = []
+        for measure in dict.fromkeys(tests.measure for tests in found):
+            embryo, clade, cell = (
+                [tests for tests in found if (tests.measure, tests.level) == (measure, level)]
+                for level in ("embryo", "clade", "cell")
+            )
+            clade_q = benjamini_hochberg(_joined(clade, "p"), _joined(clade, "size") * self._weights(clade))
+            tops, count = {tests.gene: np.full(len(tests.p), -1) for tests in cell}, len(self.cohort.names)
+            for place, tests in enumerate(clade):
+                assert tests.size is not None
+                top = strongest_clade(self.cohort.parent, tests.p, tests.size)
+                tops[tests.gene] = np.where(top < 0, -1, top + place * count)
+            cell_q = stagewise_q(
+                _joined(cell, "p"), self._weights(cell), np.hstack([[], *tops.values()]).astype(int), clade_q
+            )
+            for family, q in (
+                (embryo, benjamini_hochberg(_joined(embryo, "p"))),
+                (clade, clade_q),
+                (cell, cell_q),
+            ):
+                pieces = np.split(q, np.cumsum([len(tests.p) for tests in family], dtype=int))
+                done += [replace(tests, q=piece) for tests, piece in zip(family, pieces, strict=False)]
+        return done
+
+    def _weights(self, family: Sequence[Tests]) -> Floats:
+        """Tests that few embryos inform have little power and most of the tracing errors, so they count for less."""
+        counts = [self._batches.counts(np.isfinite(tests.values)) for tests in family]
+        information = [n * n_control / (n + n_control).clip(1) for n, n_control in counts]
+        return np.hstack([[], *((one / one.max(initial=TINY)) ** 2 for one in information)]).clip(TINY)
+
+    def cycle_lengths(self) -> Iterator[Tests]:
+        timing, design = self.timing, self._design("cycle_length", self.timing.cycles)
+        if not (both := np.logical_and(*design.counts(timing.complete))).any():
+            return
+        pace = timing.log_pace[:, None]
+        yield self._whole("pace", [WHOLE], 2**pace, pace)
+        log = np.where(both, timing.log_cycles(), np.nan)
+        estimate = moderated_test(log[..., None], design, np.nan_to_num(mean(log)))
+        yield self._tests("cell", "cycle_length", timing.cycles, estimate)
+        clades, _, size = self._means(log)
+        yield self._clades("cycle_length", 2**clades, clades, size, design)
+
+    def _presence(self) -> Iterator[Tests]:
+        design = self._design("presence", self._present)
+        present = np.where(np.logical_and(*design.counts(np.isfinite(self._present))), self._present, np.nan)
+        if not np.isfinite(present).any():
+            return
+        effect = mean(present[self.treated]) - mean(present[~self.treated])
+        low, high, p = proportion_test(present, design)
+        p = p + 0 * effect
+        yield Tests(
+            "cell",
+            "presence",
+            self.cohort.names,
+            present,
+            effect,
+            np.minimum(low, effect),
+            np.maximum(high, effect),
+            p,
+        )
+        shares, share, size = self._means(present)
+        # Most clades are whole in every control, so their variance says nothing of how rare a loss is.
+        clades = self._clades("presence", shares, shares, size, design, resolution=0.5 / size.clip(1))
+        rarity = np.ones(len(p))
+        for top in np.flatnonzero(self.cohort.clade_sums(p[None] < 1)[0]):
+            rarity[top] = simes(p[top : self.cohort.subtree_end[top]])
+        yield replace(clades, p=np.maximum(clades.p, rarity))
+        if not any(embryo.census.counts for embryo in self.embryos):
+            whole = self._whole("presence", [WHOLE], share, share)
+            yield replace(whole, p=np.maximum(whole.p, simes(p)))
+
+    def _vectors(self, measure: str, vectors: Floats, rank: int, unit: Scale) -> Iterator[Tests]:
+        """Values are distances from the controls' mean, and the effect is the distance between the means."""
+        design, control = self._design(measure, vectors[..., 0]), ~self.treated
+        n, n_control = design.counts(np.isfinite(vectors[..., 0]))
+        if not (both := (n > 0) & (n_control > 0)).any():
+            return
+        vectors = np.where(both[:, None], vectors - mean(vectors[control]), np.nan)
+        clades, _, size = self._means(vectors)
+        for level, values, covariate in (
+            ("cell", vectors, np.nan_to_num(self._usual_times[0])),
+            ("clade", np.where(self._testable(size)[:, None], clades, np.nan), np.log(size.clip(1))),
+        ):
+            estimate = moderated_test(values, design, covariate, rank=rank)
+            length, margin = np.sqrt(squares(estimate.effect)), estimate.margin
+            effects = (unit(one) for one in (length, (length - margin).clip(0), length + margin))
+            distance = unit(np.sqrt(squares(values - mean(values[control]))))
+            yield Tests(level, measure, self.cohort.names, distance, *effects, estimate.p, size=size)  # type: ignore[arg-type, misc]
+        # A control is nearer to a mean that it is part of.
+        fair = np.where(n_control >= parameters.FEWEST_CONTROLS, n_control, np.nan)
+        scatter = mean(unit(np.sqrt(squares(vectors) / (1 + np.where(control, -1, 1)[:, None] / fair))), 1)[
+            :, None
+        ]
+        yield self._whole(measure, [WHOLE], scatter, scatter)
+
+    def _expression(self, gene: str) -> Iterator[Tests]:
+        levels = self._levels[gene]
+        design, scale = self._design("expression", levels), _log_like(levels)
+        estimate = moderated_test(scale(levels)[..., None], design, np.nan_to_num(scale(mean(levels))))
+        yield self._tests("cell", "expression", levels, estimate, gene)
+        clades, whole, size = self._means(levels, _cofactor(levels))
+        yield replace(
+            self._clades("expression", clades, scale(clades), size, design, scale(mean(clades))), gene=gene
+        )
+        yield self._whole("expression", [WHOLE], whole, scale(whole), gene)
+
+    def _census(self) -> Iterator[Tests]:
+        """What needs no identity: counts and shares of cell types, mean levels, and the median cycle."""
+        censuses = [embryo.census for embryo in self.embryos]
+        kinds = sorted({kind for census in censuses for kind in census.counts} - {WHOLE})
+        counts = np.array(
+            [
+                [one.counts.get(kind, 0 if one.counts else np.nan) for kind in (WHOLE, *kinds)]
+                for one in censuses
+            ]
+        )
+        shares = counts[:, 1:] / counts[:, :1]
+        yield self._whole("presence", [WHOLE, *kinds], counts * 1.0, counts * 1.0)
+        yield self._whole("presence", [f"share of {kind}" for kind in kinds], shares, shares)
+        for gene in sorted({gene for census in censuses for gene in census.levels}):
+            names = kinds if self.identified and gene in self._levels else [WHOLE, *kinds]
+            levels = np.array(
+                [[one.levels.get(gene, {}).get(name, np.nan) for name in names] for one in censuses]
+            )
+            yield self._whole("expression", names, levels, _log_like(levels)(levels), gene)
+        if not self.identified:
+            cycle = np.array([[census.cycle] for census in censuses])
+            pace = mean(np.log2(cycle[~self.treated])) - np.log2(cycle)
+            yield self._whole("pace", [WHOLE], 2**pace, pace)
+
+    @cached_property
+    def _present(self) -> Floats:
+        present = self.timing.presence()
+        if self._staged:
+            fixed = np.isnan(self.cohort.traced_until)
+            present[fixed] = np.where(self.cohort.seen[fixed].any(axis=0), self.cohort.seen[fixed], np.nan)
+        return present
+
+    @cached_property
+    def _levels(self) -> dict[str, Floats]:
+        """Of the genes and cells that were measured in both groups."""
+        found = {}
+        for gene, running in self.cohort.levels.items():
+            levels = self.timing.averaged(running)
+            if (both := np.logical_and(*self._batches.counts(np.isfinite(levels)))).any():
+                found[gene] = np.where(both, levels, np.nan)
+        return found
+
+    @cached_property
+    def _usual_times(self) -> tuple[Floats, Floats]:
+        birth, end = (first_known(median(times[~self.treated]), median(times)) for times in self.timing.clock)
+        return birth, end
+
+    @cached_property
+    def _aligned(self) -> tuple[Floats, Floats]:
+        cohort = self.cohort
+        return align(self.timing.averaged(cohort.position), cohort.axis, self._usual_times, ~self.treated)
+
+    def _design(self, measure: str, values: Floats) -> Design:
+        """With batches, unless they leave nothing to compare."""
+        measured = np.isfinite(values).any(axis=1)
+        if not self._batches.is_confounded(measured):
+            return self._batches
+        if measured[self.treated].any() and measured[~self.treated].any() and measure not in self.confounded:
+            self.confounded.append(measure)
+        return Design(self.treated, np.zeros(len(measured), int))
+
+    def _means(self, values: Floats, cofactor: float | None = None) -> tuple[Floats, Floats, Floats]:
+        """Each embryo's mean over each clade and over all cells, and the number of measured cells in each clade.
+
+        A cell counts in full if half of each group shows it. In the cells that it lacks, an embryo is taken to lie
+        as far from the usual as in the rest: by a difference or, given a cofactor, by a ratio. A ratio needs cells
+        with enough of the signal, since those in which a gene is off say nothing of the others.
+        """
+        known, usual = np.isfinite(values), mean(values)[None]
+        counts = self._batches.counts(known)
+        weight = np.minimum(*(count / max(count.max(), 1) for count in counts))
+        weight = np.minimum(2 * weight, 1)[None]
+
+        def average(values: Floats, weight: Floats) -> Floats:
+            mass, total = (
+                np.concatenate([self.cohort.clade_sums(one), one.sum(axis=1, keepdims=True)], axis=1)
+                for one in (weight, weight * np.nan_to_num(values))
+            )
+            return total / np.where(mass > TINY, mass, np.nan)
+
+        own, expected, whole = (
+            average(values, known * weight),
+            average(usual, known * weight),
+            average(usual, weight),
+        )
+        if cofactor:
+            own, expected, whole = (np.arcsinh(one / cofactor) for one in (own, expected, whole))
+            shown = average(known * 1.0, weight * np.hypot(np.nan_to_num(usual), cofactor))
+            found = np.where(
+                shown >= parameters.LEAST_SIGNAL, cofactor * np.sinh(own - expected + whole), np.nan
+            )
+        else:
+            found = own - expected + whole
+        size = self.cohort.clade_sums(weight.reshape(1, values.shape[1], -1)[..., 0] > 0)[0]
+        return found[:, :-1], found[:, -1:], size
+
+    def _testable(self, size: Floats) -> Flags:
+        """A clade of one measured cell repeats that cell's test, and only a founder's is wanted anyway."""
+        cohort = self.cohort
+        divides = cohort.subtree_end > np.arange(len(size)) + 1
+        return (size > 1) | (divides & (cohort.generation <= parameters.FOUNDER_GENERATIONS))
+
+    def _clades(
+        self,
+        measure: str,
+        values: Floats,
+        scaled: Floats,
+        size: Floats,
+        design: Design,
+        covariate: Floats | None = None,
+        resolution: Floats | float = TINY,
+    ) -> Tests:
+        scaled = np.where(self._testable(size), scaled, np.nan)[..., None]
+        covariate = np.log(size.clip(1)) if covariate is None else np.nan_to_num(covariate)
+        estimate = moderated_test(scaled, design, covariate, resolution=resolution)
+        return replace(self._tests("clade", measure, values, estimate), size=size)
+
+    def _whole(
+        self, measure: str, names: list[str], values: Floats, scaled: Floats, gene: str | None = None
+    ) -> Tests:
+        estimate = welch_test(scaled, self._design(measure, scaled))
+        return replace(self._tests("embryo", measure, values, estimate, gene), names=np.array(names, object))
+
+    def _tests(
+        self, level: str, measure: str, values: Floats, estimate: Estimate, gene: str | None = None
+    ) -> Tests:
+        effect, margin = estimate.effect[:, 0].round(12), estimate.margin
+        return Tests(
+            level,
+            measure,
+            self.cohort.names,
+            values,
+            effect,
+            effect - margin,
+            effect + margin,
+            estimate.p,
+            gene,
+        )
+
+
+def _joined(family: Sequence[Tests], field: str) -> Floats:
+    return np.hstack([[], *(getattr(tests, field) for tests in family)])
+
+
+def _degrees(chord: Floats) -> Floats:
+    """The angle between two unit vectors that lie this far apart."""
+    return np.degrees(2 * np.arcsin(np.minimum(chord / 2, 1)))
+
+
+def _cofactor(levels: Floats) -> float:
+    """The level below which a ratio means nothing. Negative levels show how large the noise is."""
+    known = levels[np.isfinite(levels)]
+    if not known.any():
+        return 1.0
+    noise = np.sqrt(np.nan_to_num(mean(known[known < 0] ** 2)))
+    return float(max(2 * noise, parameters.LEAST_COFACTOR * np.quantile(abs(known[known != 0]), 0.99)))
+
+
+def _log_like(levels: Floats) -> Scale:
+    """The inverse hyperbolic sine: log2 for levels well above the cofactor, and linear through zero."""
+    cofactor = _cofactor(levels)
+    return lambda values: np.arcsinh(values / cofactor) / np.log(2)

@@ -1,0 +1,233 @@
+"""Two-group tests of many features at once: a robust moderated t-test, and Welch's test.
+
+Values are (embryos, features, dimensions), with NaN where an embryo says nothing. Each batch has its own baseline.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from embryodb.comparison import parameters
+from embryodb.core.geometry import squares
+from embryodb.core.lineage import Flags, Floats, Ints
+
+TINY = 1e-9
+
+
+@dataclass(frozen=True)
+class Design:
+    """Which embryos have the condition, and the batch of each, numbered from 0."""
+
+    treated: Flags
+    batch: Ints
+
+    @cached_property
+    def strata(self) -> Floats:
+        """(control or treated, batches, embryos): 1 where an embryo belongs."""
+        batches = self.batch == np.arange(self.batch.max() + 1)[:, None]
+        return np.stack([batches & ~self.treated, batches & self.treated]).astype(float)
+
+    def is_confounded(self, measured: Flags) -> bool:
+        """Whether no batch has both a treated embryo and a control among those measured."""
+        return not (self.strata @ measured).all(axis=0).any()
+
+    def counts(self, known: Flags) -> tuple[Ints, Ints]:
+        """How many treated embryos, and how many controls, show each feature."""
+        return known[self.treated].sum(axis=0), known[~self.treated].sum(axis=0)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Treated minus control for each feature. Its length over `error` follows sqrt(rank F(rank, df))."""
+
+    effect: Floats  # (features, dimensions)
+    error: Floats  # NaN where there is no test
+    df: Floats
+    rank: int = 1
+
+    @property
+    def p(self) -> Floats:
+        return np.asarray(special.fdtrc(self.rank, self.df, squares(self.effect) / self.error**2 / self.rank))
+
+    @property
+    def margin(self) -> Floats:
+        """Half the width of the confidence interval, or the radius of the region."""
+        return self.error * np.sqrt(self.rank * special.fdtri(self.rank, self.df, parameters.CONFIDENCE))
+
+
+class _Fit:
+    """Weighted least squares of `value = its batch's baseline + effect, if treated`.
+
+    Values are finite, with a weight of 0 where unknown. Under the `null`, the effect is held at 0.
+    """
+
+    def __init__(self, values: Floats, weight: Floats, design: Design, *, null: bool = False) -> None:
+        mass = design.strata @ weight
+        totals = np.tensordot(design.strata, weight[..., None] * values, 1)
+        self._weight, self._design, self._mass = weight, design, mass.sum(axis=0)
+        self._share = _ratio(mass[1], self._mass)
+        self.information = (mass[0] * self._share).sum(axis=0)  # the effect's precision, in unit weights
+        contrast = (totals[1] - self._share[..., None] * totals.sum(axis=0)).sum(axis=0)
+        self.effect = _ratio(contrast, self.information[:, None]) * (not null)
+        baseline = _ratio(totals.sum(axis=0), self._mass[..., None]) - self._share[..., None] * self.effect
+        fitted = np.stack([baseline, baseline + self.effect])[design.treated.astype(int), design.batch]
+        self.residual = values - fitted
+        self.square = squares(self.residual)
+
+    @cached_property
+    def influence(self) -> Floats:
+        """What each value adds to the effect's variance, for a unit variance of its own."""
+        centred = self._design.treated[:, None] - self._share[self._design.batch]
+        return _ratio(self._weight * centred, self.information) ** 2
+
+    @cached_property
+    def free(self) -> Floats:
+        """Each value's share of the residual degrees of freedom: one less its leverage, with unit weights."""
+        free = self._weight * (1 - _ratio(self._weight, self._mass[self._design.batch]))
+        free -= self.influence * self.information
+        return np.where(free > TINY, free, 0)
+
+    def estimate(self, error: Floats, df: Floats, rank: int = 1, effect: Floats | None = None) -> Estimate:
+        """NaN for the features that no batch has in both groups."""
+        lacking = np.where(self.information > TINY, 0, np.nan)
+        return Estimate(
+            (self.effect if effect is None else effect) + lacking[:, None], error + lacking, df, rank
+        )
+
+
+def _ratio(top: Floats, bottom: Floats) -> Floats:
+    return top / np.where(bottom > 0, bottom, np.inf)
+
+
+def welch_test(values: Floats, design: Design) -> Estimate:
+    """Of (embryos, features) values that have nothing in common. A lone embryo borrows the other group's variance."""
+    fit = _Fit(np.nan_to_num(values)[..., None], np.isfinite(values) * 1.0, design)
+    groups = design.strata.sum(axis=1)
+    df = groups @ fit.free
+    variance = _ratio(groups @ (fit.square * (fit.free > 0)), df)
+    lone = df < 1 - TINY
+    pooled = _ratio((variance * df).sum(axis=0), df.sum(axis=0))
+    parts = np.maximum(np.where(lone.any(axis=0), pooled, variance), TINY**2) * (groups @ fit.influence)
+    satterthwaite = _ratio(parts.sum(axis=0) ** 2, _ratio(parts**2, df).sum(axis=0))
+    df = np.where(lone.any(axis=0), df.sum(axis=0), satterthwaite)
+    return fit.estimate(np.sqrt(parts.sum(axis=0)), np.where(df > TINY, df, np.nan))
+
+
+def moderated_test(
+    values: Floats, design: Design, covariate: Floats, *, rank: int = 1, resolution: Floats | float = TINY
+) -> Estimate:
+    """A likelihood ratio test with Student's t errors, whose scale and tails are shared between features.
+
+    Args:
+        covariate: What a feature's variance may depend on.
+        rank: The number of dimensions in which values vary.
+        resolution: The least standard deviation of each feature.
+    """
+    known = np.isfinite(values[..., 0])
+    values, weight = np.where(known[..., None], values, 0), known * 1.0
+    fit = _Fit(values, weight, design)
+    if not fit.free.any():
+        nothing = np.full(len(covariate), np.nan)
+        return fit.estimate(nothing, nothing, rank)
+    variance, variance_df, scale, tail_df = _error_model(fit, covariate, rank, resolution)
+    spread = tail_df * scale * variance
+
+    def robust(null: bool) -> tuple[Floats, Floats]:
+        """The effect and the deviance, by iteratively reweighted least squares."""
+        current = _Fit(values, weight, design, null=True) if null else fit
+        for _ in range(parameters.IRLS_STEPS):
+            current = _Fit(values, weight / (spread + current.square), design, null=null)
+        deviance = (weight * np.log1p(current.square / spread)).sum(axis=0)
+        return current.effect, (tail_df + rank) * deviance
+
+    (effect, deviance), (_, null_deviance) = robust(False), robust(True)
+    # Only errors in all of the smaller group's n embryos can fake an effect, so tails thin n times as fast.
+    n = np.minimum(*design.counts(known)).clip(1)
+    effect_df = n * (tail_df + rank) - rank
+    statistic = effect_df * np.expm1((null_deviance - deviance).clip(TINY) / (effect_df + rank))
+    # The error is the one that gives this statistic, so that the interval and p agree. It is never less than a plain
+    # mean's, along the effect's own direction. For one embryo the fitted tails already hold all such allowances.
+    size, averaged = np.sqrt(squares(effect)), 1 - 1 / n
+    along = (weight * np.einsum("efd,fd->ef", fit.residual, effect) ** 2).sum(axis=0)
+    anisotropy = rank * _ratio(along, size**2 * (weight * fit.square).sum(axis=0))
+    allowance = np.maximum(anisotropy.clip(1) / scale, 1) ** averaged
+    least = np.sqrt(_ratio(scale * variance * allowance, fit.information))
+    error = np.clip(size / np.sqrt(statistic), least, least + size)
+    df = 1 / (1 / effect_df + averaged / variance_df)
+    return fit.estimate(error, np.minimum(df, variance_df), rank, effect)
+
+
+def _error_model(
+    fit: _Fit, covariate: Floats, rank: int, resolution: Floats | float
+) -> tuple[Floats, Floats, float, float]:
+    """Each feature's moderated variance and its degrees of freedom, and the errors' scale and tails."""
+    usable = fit.free > 0
+    df, total = rank * fit.free.sum(axis=0).round(), (fit.square * usable).sum(axis=0)
+    variance = _ratio(total, df)
+    least = np.maximum(np.square(resolution), parameters.LEAST_VARIANCE * np.median(variance[df > 0]))
+    prior, prior_df = variance_prior(np.maximum(variance, least), df, covariate)
+    total, df = total + prior_df * prior, df + prior_df
+    own = _ratio(fit.square, fit.free)
+    studentised = (own / rank * (df - rank) / (total - own))[usable]  # each by a variance that leaves it out
+    scale, tail_df = fit_tails(studentised, rank, int(usable.any(axis=1).sum()))
+    return np.maximum(total / df, least), df, max(scale, parameters.LEAST_VARIANCE), tail_df
+
+
+def variance_prior(variance: Floats, df: Floats, covariate: Floats) -> tuple[Floats, float]:
+    """The scale and degrees of freedom of an inverse chi-squared prior, from moments of the log (Smyth 2004)."""
+    usable = np.flatnonzero(df > 0)
+    usable = usable[np.argsort(covariate[usable], kind="stable")]
+    half = df[usable] / 2
+    log = np.log(variance[usable]) - special.digamma(half) + np.log(half)
+    count = np.clip(len(usable) // parameters.FEATURES_PER_BIN, 1, parameters.MOST_BINS)
+    knots, levels = ([part.mean() for part in np.array_split(one, count)] for one in (covariate[usable], log))
+    trend = np.interp(covariate, knots, levels)
+    spread = ((log - trend[usable]) ** 2).sum() / max(len(log) - count, 1)
+    excess, choices = spread - special.polygamma(1, half).mean(), np.geomspace(*parameters.PRIOR_DF)
+    prior_df = float(np.interp(-excess, -special.polygamma(1, choices / 2), choices))
+    prior_df = min(prior_df, max(df.sum() - df.max(), TINY))  # no more than the other features have to lend
+    return np.exp(trend + special.digamma(max(prior_df, 1) / 2) - np.log(max(prior_df, 1) / 2)), prior_df
+
+
+def fit_tails(studentised: Floats, rank: int, embryos: int) -> tuple[float, float]:
+    """The scale and denominator degrees of freedom of an F distribution, from two of their quantiles."""
+    if len(studentised) * (1 - parameters.TAIL_QUANTILES[0]) < parameters.FEATURES_PER_BIN:
+        return 1.0, parameters.TAIL_DF[1]
+    low, high = np.quantile(studentised, parameters.TAIL_QUANTILES).clip(TINY)
+    choices = np.geomspace(*parameters.TAIL_DF)
+    inner, outer = (special.fdtri(rank, choices, share) for share in parameters.TAIL_QUANTILES)
+    fitted = float(np.interp(-high / low, -outer / inner, choices))
+    df = float(
+        1 / np.average([1 / fitted, 1 / parameters.TAIL_DF[1]], weights=[embryos, parameters.TAIL_EMBRYOS])
+    )
+    return low / special.fdtri(rank, df, parameters.TAIL_QUANTILES[0]), df
+
+
+def proportion_test(present: Floats, design: Design) -> tuple[Floats, Floats, Floats]:
+    """The bounds of the difference of two shares (Agresti and Caffo 2000), and p, from 0s, 1s and NaNs.
+
+    Fisher's test could never make one embryo significant. Here the controls, under a symmetric beta prior that is
+    fitted to how often they disagree over all features, predict the treated embryos' count.
+    """
+    n, n0 = design.counts(np.isfinite(present))
+    k, k0 = design.counts(present == 1)
+    adjusted = (k + 1) / (n + 2), (k0 + 1) / (n0 + 2)
+    error = np.sqrt(
+        sum(share * (1 - share) / (size + 2) for share, size in zip(adjusted, (n, n0), strict=True))
+    )
+    centre, margin = adjusted[0] - adjusted[1], special.ndtri((1 + parameters.CONFIDENCE) / 2) * error
+    low, high = (centre - margin).clip(-1), (centre + margin).clip(max=1)
+    if not (pairs := (n0 * (n0 - 1)).sum()):
+        return low, high, np.full(len(n), np.nan)
+    # Two controls disagree with probability a / (2a + 1). One odd control is added, since none is no proof.
+    disagreement = min(2 * ((k0 * (n0 - k0)).sum() + n0.max() - 1) / pairs, 1 / 3)
+    prior = disagreement / (1 - 2 * disagreement)
+    a, b, count = prior + k0, prior + n0 - k0, np.arange(n.max() + 1)[:, None]
+    rest = (n - count).clip(0)
+    log = special.betaln(a + count, b + rest) - special.betaln(a, b) - special.betaln(count + 1, rest + 1)
+    chance = np.exp(log) / (n + 1) * (count <= n)
+    observed = chance[k, np.arange(len(k))]
+    as_rare = chance <= observed * (1 + TINY)
+    return low, high, np.where(as_rare.all(axis=0), 1, (chance * as_rare).sum(axis=0))

@@ -1,0 +1,53 @@
+"""The constants of a comparison.
+
+Those marked "tuned" were chosen on the tuning embryos of `testbed.comparison_trials`; the others are conventions.
+"""
+
+CONFIDENCE = 0.95
+SIGNIFICANT = 0.05  # the q below which reports and figures mark a difference
+
+# The moderated test.
+FEATURES_PER_BIN = 40  # the fewest whose mean gives one knot of the variance trend
+MOST_BINS = 8
+LEAST_VARIANCE = 0.05  # of the median over features: values that are counted in frames can agree exactly
+PRIOR_DF = (1.0, 30.0)  # the range of the prior's degrees of freedom
+TAIL_DF = (1.5, 6.0)  # that of the errors' t distribution. Tuned: a few embryos cannot show a rare error
+TAIL_EMBRYOS = 10  # the weight of the upper value, since heavy tails come from a few odd embryos
+TAIL_QUANTILES = (0.9, 0.998)  # of the studentised residuals, which the t distribution is made to share
+IRLS_STEPS = 6
+SCREENING_SHARE = 0.5  # of the false discovery rate, spent on cells in clades that differ as a whole
+
+# Measuring cells.
+PHASES = 8  # the steps of a cell's life at which running means are kept
+LEAST_COVERAGE = 0.8  # of the compared part of a cell's life, that an embryo must show
+# Cycles. A birth counts as unseen if it is this long before the first nucleus, or this soon after the movie's
+# start, where tracings have made-up divisions.
+VAGUE = 0.25
+TRACED_SHARE = 0.75  # an embryo counts as traced for as long as this share of its last cells are followed
+OVERDUE = 1.4  # usual cycles: 8 standard deviations of a worm's, so that no late cell is called missing
+CENSORED_RANGE = (-2.0, 3.0)  # SDs from the mean. A lower bound says nothing; a higher one is for `presence`
+BIWEIGHT = 4.685  # SDs: Tukey's constant, for 95% efficiency
+FOUNDER_GENERATIONS = 4  # below a root, within which a clade is tested however few cells it has
+FIRST_DIVISIONS = 8  # at which movies are lined up, to be drawn
+FIRST_STAGE = 24  # cells in the first window of the alignment; each later one ends at twice as many
+ALIGNMENT_ROUNDS = 2
+ALIGNMENT_RIDGE = 0.02  # cells' worth of pull towards the whole embryo's map, which settles flat windows
+LEAST_COFACTOR = 0.02  # of a gene's 99th percentile: below it, levels are compared by difference, not ratio
+LEAST_SIGNAL = 0.5  # of a clade's usual expression, that the cells which an embryo shows must hold
+MOST_CELL_TYPES = 12  # in a text feature that is taken for cell types without being asked for
+FEWEST_CONTROLS = 3  # for a test of how far embryos stray from the controls' mean
+
+# Fate changes.
+FATE_GENERATIONS = 4  # that are compared, from the daughters of a clone's first cell down
+FEWEST_FATE_CELLS = 3  # measured, in each daughter's clone
+FATE_PRIOR = 0.03  # that a given clone is transformed
+FATE_KINSHIP = 0.35  # the prior of a candidate falls by this for each division that parts the two clones
+FATE_HETEROCHRONY = 0.02  # and by this if they are of different generations
+FATE_TAIL = 0.5  # degrees of freedom with which the size of a residual is known. Tuned
+FATE_OTHER_CHANGE = 0.01  # the prior, for each measure, of a change that is no transformation
+FATE_DEGREES = (0.8, 1.0)  # how far a transformation goes: a knock-down is seldom complete
+FATE_KEPT = 0.1  # of the squared distance between two clones, that one may move and still have its fate
+FATE_PARTIAL = 0.2  # and that a transformation leaves the measure as it was
+FATE_TOLERANCE = 0.04  # of the variance between clones: how inexact a transformation may be. Tuned
+FATE_EVIDENCE = {"timing": 1.25, "expression": 0.25, "movement": 0.25}  # observations a cell. Tuned
+LEAST_FATE_PROBABILITY = 0.05  # that is stored
