@@ -8,6 +8,7 @@ from embryodb.core.lineage import Floats, Ints
 # Neighbours over which spacing is averaged. The nearest alone is often a newborn sister or a false detection.
 SPACING_NEIGHBOURS = 3
 SPACING_SAMPLE = 500  # points that settle a median
+THREADED_QUERY = 50_000  # points from which a query is worth every core
 
 
 def nearest_neighbours(points: Floats, count: int, of: Ints | slice = slice(None)) -> tuple[Floats, Ints]:
@@ -21,7 +22,9 @@ class FrameTree:
 
     def __init__(self, points: Floats, frame: Ints) -> None:
         self._apart = 16 * float(np.abs(points).max()) + 1
-        self._tree = scipy.spatial.KDTree(self._lifted(points, frame), balanced_tree=False)
+        self._tree = scipy.spatial.KDTree(
+            self._lifted(points, frame), 16, compact_nodes=False, balanced_tree=False
+        )
 
     def _lifted(self, points: Floats, frame: Ints) -> Floats:
         return np.column_stack([points, frame * self._apart])
@@ -29,7 +32,10 @@ class FrameTree:
     def nearest(self, points: Floats, frame: Ints, count: int) -> tuple[Floats, Ints]:
         """The distances and indices, (points, count), of the nearest in each point's frame; else inf and -1."""
         distance, index = self._tree.query(
-            self._lifted(points, frame), range(1, count + 1), distance_upper_bound=0.9 * self._apart
+            self._lifted(points, frame),
+            range(1, count + 1),
+            distance_upper_bound=self._apart * 7 / 8,
+            workers=-1 if len(points) > THREADED_QUERY else 1,
         )
         return distance, np.where(np.isfinite(distance), index, -1)
 

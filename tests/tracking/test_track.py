@@ -190,7 +190,7 @@ def test_no_link_joins_two_imaris_tracks(tmp_path):
     )
     (tmp_path / "e_Position.csv").write_text(header + "".join(lines))
     embryodb.import_(atlas := tmp_path / "a.atlas", tmp_path / "e_Position.csv", name="e")
-    outcome = embryodb.track(atlas, "e").outcomes["e"]
+    outcome = embryodb.track(atlas).outcomes["e"]
     assert (outcome.links, outcome.divisions) == (len(spots) - 3, 2)
     assert all(spots[int(a)][2] == spots[int(b)][2] for a, b in rows(atlas, LINKS))
     embryodb.track(atlas, "e", replace=True)

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from embryodb.atlas import AtlasLike, transaction
-from embryodb.commands.track.lineages import TrackingInput, live_specimens, read_input, row_count, was_tracked
+from embryodb.commands.track.lineages import (
+    TrackingInput,
+    has_open_families,
+    live_specimens,
+    read_input,
+    row_count,
+    was_tracked,
+)
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Lineage
 from embryodb.core.options import several
@@ -90,7 +97,7 @@ def track(
     and no link joins two of Imaris's TrackIDs. A specimen whose input and options are unchanged is left as it is.
 
     Args:
-        specimens: By default every live one that has nuclei and no imported links.
+        specimens: By default every live one that has no imported links, or whose TrackIDs lack their branches.
         model: A file from `train track`. Without one, the built-in model fits itself to each movie.
         replace: Discard imported links, ignore TrackIDs, and find the links anew.
         mend: Join touching masks that time shows to be one object, and cut those that it shows to be two.
@@ -125,6 +132,8 @@ def track(
 
 def _untracked(snapshot: Snapshot, anew: bool) -> list[str]:
     def unlinked(name: str) -> bool:
+        if has_open_families(snapshot, name):
+            return True
         if row_count(snapshot, "uncurated_links", name):  # curated links are part of the stored cells
             return not (read_uncurated(snapshot, name).predecessor >= 0).any()
         return row_count(snapshot, "cells", name) == row_count(snapshot, "nuclei", name)

@@ -174,6 +174,17 @@ def _families(ids: pa.Array | None, parent: Ints) -> Ints | None:
     return family if (family == family[parent])[parent >= 0].all() else None
 
 
+def has_open_families(snapshot: Snapshot, specimen: str) -> bool:
+    """Whether the source puts nuclei in one tree without linking them."""
+    if FAMILY not in snapshot.read("features", specimen).column_names:
+        return False
+    lineage = read_uncurated(snapshot, specimen)
+    family = _families(lineage.features[FAMILY], lineage.predecessor)
+    if family is None:
+        return False
+    return bool((np.bincount(family[(lineage.predecessor < 0) & (family >= 0)]) > 1).any())
+
+
 def live_specimens(snapshot: Snapshot) -> list[str]:
     """Those that have nuclei with positions."""
     live = (name for name in snapshot.specimens if read_specimen(snapshot, name).kind == "live")
