@@ -1,54 +1,91 @@
 """Open files that may be damaged, and turn what a parser raises into a message that names the cause."""
 
+import gzip
+import io
 import lzma
+import traceback
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from xml.parsers import expat
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.formats.tables.files import read_bytes
+from embryodb.formats.tables.files import ZIP, is_gzipped, read_bytes
+
+if TYPE_CHECKING:
+    import numpy as np
+    from pydantic import BaseModel
 
 Members = dict[str, Callable[[], bytes]]
 
 MOST_PACKING = 200  # unpacked bytes for each packed one; tracks reach about 10
 ALWAYS_READ = 1 << 28  # bytes
 
+PARSERS = ("h5py", "numcodecs", "openpyxl", "tifffile", "zarr")  # these raise TypeError too for bad data
+
+
+class Damaged(ValueError):
+    """A file is certainly truncated or corrupt, and not merely of a kind that is not read."""
+
+
+DAMAGE = (Damaged, EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 # zipfile, h5py, zarr and the XML parsers share no base class for bad data.
-DAMAGE = (
+BAD_DATA = (
+    *DAMAGE,
     ArithmeticError,
-    AttributeError,
-    EOFError,
     LookupError,
     OSError,
     RuntimeError,
     SyntaxError,
-    TypeError,
     ValueError,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    zlib.error,
     expat.ExpatError,
 )
 
 
 @contextmanager
 def reading(path: Path | str, kind: str) -> Iterator[None]:
-    """Within this, every failure on bad data is an `EmbryoDBError` that names `path`."""
+    """Within this, every failure on bad data is an `EmbryoDBError` that names `path`. Our own faults are not."""
     try:
         yield
     except EmbryoDBError as error:
         if str(path) in str(error):
             raise
         raise EmbryoDBError(f"{path}: {error}") from error
-    except DAMAGE as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+    except MemoryError as error:
         raise EmbryoDBError(
-            f"{path} cannot be read as {kind}: {cause}. If it is truncated or damaged, save or copy it again."
+            f"{path} is too large for the memory that is free. Split it, or free some."
         ) from error
+    except RecursionError as error:
+        raise EmbryoDBError(f"{path} cannot be read as {kind}: it is nested too deeply.") from error
+    except (*BAD_DATA, AttributeError, TypeError) as error:
+        if isinstance(error, AttributeError | TypeError) and not _from_parser(error):
+            raise
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+        cure = "Check that it is whole, and is of this format."
+        if isinstance(error, DAMAGE) or "truncated file" in cause:  # which is how HDF5 says it
+            cure = "It is truncated or damaged: save or copy it again."
+        raise EmbryoDBError(f"{path} cannot be read as {kind}: {cause}. {cure}") from error
+
+
+def _from_parser(error: Exception) -> bool:
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    packages = [module.partition(".")[0] for module in modules]
+    return next((one in PARSERS for one in reversed(packages) if one in (*PARSERS, "embryodb")), False)
+
+
+def checked(model: "type[BaseModel]", metadata: object, what: str) -> dict[str, Any]:
+    """Metadata with the types and defaults of a model."""
+    from pydantic import ValidationError
+
+    try:
+        return model.model_validate(metadata).model_dump()
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, (what, *fault['loc'])))} is wrong ({fault['msg']})") from None
 
 
 def check_size(unpacked: int, stored: int) -> None:
@@ -70,7 +107,37 @@ def open_members(path: Path) -> Iterator[Members]:
         }
         return
     if not zipfile.is_zipfile(path):
-        raise ValueError("it is no zip, or its end is cut off")
+        raise (Damaged("its end is cut off") if read_bytes(path, 4) == ZIP else ValueError("it is no zip"))
     with zipfile.ZipFile(path) as archive:
         check_size(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
         yield {name.lower().replace("\\", "/"): partial(archive.read, name) for name in archive.namelist()}
+
+
+def open_hdf5(path: Path) -> Any:
+    """An `h5py.File`, gzipped or not."""
+    import h5py
+
+    return h5py.File(io.BytesIO(read_bytes(path)) if is_gzipped(path) else path, "r")
+
+
+def hdf5_arrays(path: Path, *groups: str) -> "dict[str, np.ndarray]":
+    """The arrays whose names start in one of these ways. Links to other files are not followed."""
+    import h5py
+
+    found: dict[str, h5py.Dataset] = {}
+
+    def note(name: str | bytes, item: h5py.HLObject) -> None:
+        if (
+            isinstance(name, str)
+            and name.startswith(groups)
+            and isinstance(item, h5py.Dataset)
+            and item.shape
+        ):
+            if item.external or item.is_virtual:
+                raise EmbryoDBError(f"{name} is stored in another file, which is not read. Repack it as one.")
+            found[name] = item
+
+    with open_hdf5(path) as file:
+        file.visititems(note)
+        check_size(sum(item.nbytes for item in found.values()), path.stat().st_size)
+        return {name: item[()] for name, item in found.items()}

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.formats.damage import DAMAGE, reading
+from embryodb.formats.damage import BAD_DATA, open_hdf5, reading
 from embryodb.formats.tables.files import ZIP, read_bytes
 from embryodb.formats.tables.headers import key, peek
 from embryodb.formats.tracks import signatures
@@ -78,7 +78,7 @@ class Probe:
         try:
             with zipfile.ZipFile(self.path) as archive:
                 return [name.lower() for name in archive.namelist()]
-        except DAMAGE:
+        except BAD_DATA:
             raise EmbryoDBError(f"{self.path}: this zip is cut short or damaged. Copy it again.") from None
 
     @cached_property
@@ -86,6 +86,14 @@ class Probe:
         """The `key` of each cell at the top of a table. Empty if this is no table."""
         archive = self.path.is_dir() or self.members
         return set() if archive and "xl/workbook.xml" not in self.members else peek(self.path)
+
+    @cached_property
+    def groups(self) -> set[str]:
+        """The names at the top of an HDF5 file, and `data/scaleUnit` if it has that."""
+        if not self.head.startswith(b"\x89HDF") or self.name.endswith(".h5ad"):
+            return set()
+        with reading(self.path, "HDF5"), open_hdf5(self.path) as file:
+            return {*file, *filter(file.__contains__, ["data/scaleUnit"])}
 
     def has(self, *columns: str) -> bool:
         """Whether this is a table with all of these at its top."""
@@ -101,7 +109,12 @@ class Format:
     @property
     def several(self) -> bool:
         """Whether a file of this format may hold several specimens."""
-        return self.reader in ("tables.nuclei", "tables.imaris", "tracks.acetree:read_csv")
+        return self.reader in (
+            "tables.nuclei",
+            "tables.imaris",
+            "tables.dialects:read_mins",
+            "tracks.acetree:read_csv",
+        )
 
     def read(self, path: Path, options: ReadOptions) -> Iterator[Embryo]:
         module, _, function = self.reader.partition(":")
@@ -120,6 +133,7 @@ class Format:
 LAST_FRAME = 10**7
 LINKS, TRACKS = "table of links", "table of track statistics"  # exported beside a table of spots
 PLAIN = "table"
+NEWICK = (".nwk", ".newick", ".tre", ".nhx")
 FRAME_TABLE = re.compile(r"(?![.~])(?:.*\D)?(\d{1,9})\D*\.(csv|tsv|txt|xlsx|parquet)(\.gz)?", re.I)
 
 # The first match wins, so formats with a signature come before the tables.
@@ -129,13 +143,16 @@ FORMATS = [
     Format("Cell Tracking Challenge", "tracks.ctc", lambda p: signatures.ctc_table(p.path)),
     Format("AceTree", "tracks.acetree", lambda p: signatures.is_acetree(p.path, p.members, p.head)),
     Format("TGMM", "tracks.tgmm", lambda p: any(map(signatures.TGMM_FILE.fullmatch, [*p.members, p.name]))),
+    Format("btrack", "tracks.btrack", lambda p: "objects" in p.groups),
+    Format("BD5", "tracks.bd5", lambda p: "data/scaleUnit" in p.groups),
     Format(
-        "btrack", "tracks.btrack", lambda p: p.head.startswith(b"\x89HDF") and not p.name.endswith(".h5ad")
+        "Simi BioCell", "tracks.simi", lambda p: re.search(rb"\A\W*SIMI.{1,3}BIOCELL", p.head, re.I | re.S)
     ),
     Format(
         "TrackMate XML", "tracks.trackmate", lambda p: signatures.xml_root(p.head) in ("TrackMate", "Tracks")
     ),
     Format("ASTEC XML", "tracks.astec", lambda p: signatures.is_astec(p.head)),
+    Format("Newick", "tracks.newick", lambda p: p.name.endswith(NEWICK) or signatures.NEWICK.match(p.head)),
     Format(
         "AceTree CSV", "tracks.acetree:read_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")
     ),
@@ -148,17 +165,56 @@ FORMATS = [
         "tables.dialects:read_vaa3d",
         lambda p: re.search(r"\.(apo|ano\.txt)$", p.name) and p.words,
     ),
+    Format("Imaris statistics", "tables.imaris", lambda p: _is_imaris(p)),
+    Format("BioEmergences", "tables.dialects:read_bioemergences", lambda p: p.has("id_center", "id_mother")),
+    Format("MINS", "tables.dialects:read_mins", lambda p: p.has("Inlier/Outlier", "Embryo Id")),
     Format("a table for each frame", "tables.dialects:read_frames", lambda p: _are_frames(p.members)),
-    Format("Imaris CSV", "tables.nuclei", lambda p: p.has("Position X", "Category", "Collection")),
-    Format(PLAIN, "tables.nuclei", lambda p: p.words),
+    Format(PLAIN, "tables.nuclei", lambda p: p.words and not _unread(p)),
 ]
-# For files that people are likely to try.
-CURES = {
-    ".h5ad": "Sequenced cells go to `embryodb map-scrna`.",
-    ".zip": "Unpack it, and give what is inside.",
-    **dict.fromkeys((".xls", ".ods", ".numbers"), "Save it as xlsx or CSV."),
-    **dict.fromkeys((".mat", ".rds", ".rdata", ".npy", ".npz", ".pkl"), "Save its contents as CSV or TIFF."),
-}
+# Files that people are likely to try, by how they start or how their names end: what each is, and the cure.
+AS_TABLE = "Save its contents as CSV or TIFF."
+UNREAD = [
+    (
+        rb"\xd0\xcf\x11\xe0",
+        ".xls",
+        "an old Excel workbook, or another Office file",
+        "Save it as xlsx or CSV.",
+    ),
+    (None, (".ods", ".numbers"), "a workbook of another program than Excel", "Save it as xlsx or CSV."),
+    (None, (".h5ad", ".loom", ".mtx"), "a matrix of counts", "Sequenced cells go to `embryodb map-scrna`."),
+    (rb"MATLAB \d", ".mat", "a MATLAB file", AS_TABLE),
+    (rb"(RD[XA]\d\n)?X\n\0\0\0", (".rds", ".rdata", ".rda"), "a file of R objects", AS_TABLE),
+    (rb"\x93NUMPY", (".npy", ".npz"), "a file of NumPy arrays", AS_TABLE),
+    (rb"\x80[\x02-\x05]", (".pkl", ".pickle", ".lt"), "a Python pickle, which could run code", AS_TABLE),
+    (rb"SQLite format", (), "an SQLite database", "Export its tracks as CSV or GEFF."),
+    (rb"(?i)#nexus", (), "a NEXUS file", "Save its trees as Newick."),
+    (rb"\s*(\{|\[\s*[\[{])", (), "JSON", "Save its nuclei as CSV."),
+    (rb"%PDF", (".docx", ".pptx"), "a document", "Give the data that it shows."),
+    (rb"\xff\xd8\xff|GIF8|RIFF|....ftyp", (), "a picture or a video", "Give the raw images, as TIFF."),
+    (rb"glTF", (".obj", ".stl", ".ply"), "a mesh", "Meshes go to `embryodb import-meshes`, as glTF."),
+    (rb"BZh\d|\xfd7zXZ|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", (".tar", ".tgz"), "an archive", "Unpack it."),
+    (ZIP, (), "a zip of no known format", "Unpack it, and give what is inside."),
+    (rb"\x89HDF", (), "HDF5, but neither btrack's nor BD5", "For a BigDataViewer image, give its XML file."),
+]
+
+
+def _unread(probe: Probe) -> str | None:
+    """What a file is, and what to do with it, if it is of a known kind that is not read."""
+    if "xl/workbook.xml" in probe.members:
+        return None
+    for start, endings, kind, cure in UNREAD:
+        if probe.name.endswith(endings) or (start and re.match(start, probe.head, re.S)):
+            return f"{kind}. {cure}"
+    if root := signatures.xml_root(probe.head):
+        cure = "Give the BD5 file that it names." if root == "bdml" else "Export its nuclei as CSV."
+        return f"XML with the root <{root}>, which is of no tracker that is read. {cure}"
+    return None
+
+
+def _is_imaris(probe: Probe) -> bool:
+    if probe.path.is_dir():
+        return bool(signatures.imaris_positions(probe.path))
+    return probe.has("Unit", "Category", "ID") and not probe.has("x", "y")
 
 
 def _are_frames(names: list[str]) -> bool:
@@ -181,10 +237,10 @@ def detect(path: Path) -> Format:
     probe = Probe(path)
     if not (probe.head.strip() or probe.members):
         raise EmbryoDBError(f"{path} is empty. Copy or export it again.")
-    if cure := CURES.get(path.suffix.lower()) or (probe.members and not path.is_dir() and CURES[".zip"]):
-        raise EmbryoDBError(f"{path} cannot be imported as it is. {cure}")
+    if kind := _unread(probe):
+        raise EmbryoDBError(f"{path} cannot be imported: it is {kind}")
     names = ", ".join(known.name for known in FORMATS if known.name not in (LINKS, TRACKS))
-    raise EmbryoDBError(f"{path} is damaged, or is no image and in none of these formats: {names}.")
+    raise EmbryoDBError(f"{path} is no image, and is in none of these formats: {names}.")
 
 
 def read_lineage(path: str | Path, options: ReadOptions | None = None) -> "Lineage":
@@ -214,7 +270,9 @@ def companions(file: Path) -> list[Path]:
     """The files beside this one that belong to its specimen, and that its reader finds for itself."""
     if not file.is_file():
         return []
-    found = [links_beside(file)]
+    found = [links_beside(file), *signatures.imaris_statistics(file).values()]
+    if ".sbd" in file.name.lower():
+        found.append(signatures.simi_file(file, ".sbc"))
     if file.suffix.lower() == ".xml":  # BigDataViewer's pixels
         found.append(file.with_suffix(".h5"))
     if file.suffix.lower() == ".zip" or file.name.startswith(("CD", "CA", "SCD")):

@@ -38,6 +38,7 @@ ZIPS = {
     "acetree": {k: v.encode() for k, v in samples.ACETREE.items()},
 }
 FORMATS = ("trackmate", "mastodon", "acetree", "astec", "tgmm", "btrack", "ctc", "geff")
+FORMATS += ("simi", "bd5", "newick", "imaris")
 
 
 def damaged(content, chance):

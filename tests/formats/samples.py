@@ -214,3 +214,80 @@ def geff(folder, zarr_format=3, properties=(), **meta):
     axes += [{"name": name, "type": "space", "unit": "micrometer"} for name in ("row", "col")]
     group.attrs["geff"] = {"geff_version": "1.1", "directed": False, "axes": axes} | meta
     return folder / "movie.zarr"
+
+
+SIMI = "\r\n---\r\n".join(
+    [
+        "SIMI*BIOCELL\r\n400",
+        "0",
+        "1 1\r\n0",
+        "1 1 0 0 X\n0 0 -1 -1\n-5 0 -1 -1 -1 -1 AB\n0",
+        "1 1 0 0 X1\n0 0 -1 -1\n0 0 -1 -1 -1 -1 A\n3 a comment\n0 10 20 3 -1 -1\n4 11 21 3 -1 -1\n6 0 0 0 -1 -1",
+        "0 0 -1 -1 1A\n0 0 -1 -1\n6 0 -1 -1 -1 -1\n1\n6 8 22 4 -1 -1 -1",
+        "0 0 -1 -1 X12\n0 0 -1 -1\n6 0 -1 -1 -1 -1 1a left\n1\n7 14 22 2 -1 -1 -1",
+        "0 0 -1 -1 B\n0 0 -1 -1\n0 0 -1 -1 -1 -1\n1\n0 50 20 3 -1 -1 -1",
+        "",
+    ]
+)
+
+
+def simi(folder):
+    """AB has no points. Its daughter A divides, and has one point too late."""
+    (folder / "simi").mkdir()
+    (folder / "simi" / "e.sbc").write_bytes(b";***** SIMI\xb0BioCell *****\r\n[DISC]\r\nSCANTIME=300\r\n")
+    (folder / "simi" / "e.sbd").write_bytes(SIMI.encode())
+    return folder / "simi" / "e.sbd"
+
+
+def bd5(folder):
+    """A sphere divides into a sphere and an outline of two vertices."""
+    kind = [("ID", "S8"), ("t", "f4"), ("entity", "S8"), *((axis, "f4") for axis in "xyz"), ("label", "S8")]
+    scales = [
+        *((f"{axis}Scale", "f8") for axis in "xyz"),
+        ("sUnit", "S16"),
+        ("tScale", "f8"),
+        ("tUnit", "S8"),
+    ]
+    later = [
+        ("b", 2, "sphere", 2, 4, 1, "AB"),
+        ("c", 2, "line", 6, 4, 1, "P1"),
+        ("c", 2, "line", 10, 8, 1, "P1"),
+    ]
+    with h5py.File(folder / "worm_bd5.h5", "w") as file:
+        file["data/scaleUnit"] = np.array([(0.5, 0.5, 2, "micrometer", 30, "second")], scales)
+        file["data/objectDef"] = np.array(
+            [(0, "centrosome"), (1, "nucleus")], [("oID", "i4"), ("name", "S16")]
+        )
+        file["data/featureDef"] = np.array([(3, "GFP")], [("fID", "i4"), ("name", "S16")])
+        file["data/0/object/0"] = np.array([("z", 1, "point", 0, 0, 0, "")], kind)
+        file["data/0/object/1"] = np.array([("a", 1, "sphere", 4, 4, 1, "P0")], kind)
+        file["data/1/object/1"] = np.array(later, kind)
+        file["data/1/feature/1"] = np.array([("c", 3, 7)], [("ID", "S8"), ("fID", "i4"), ("value", "f4")])
+        file["data/trackInfo"] = np.array([("a", "b"), ("a", "c")], [("from", "S8"), ("to", "S8")])
+    return folder / "worm_bd5.h5"
+
+
+def newick(folder):
+    text = "[a note]((Ea:20,'E p''':22.5)E:15,\n (:1,:2)MS_1[&&NHX:a=b]:14)EMS:5;\n007:3;\n"
+    (folder / "tree.nwk").write_text(text)
+    return folder / "tree.nwk"
+
+
+def imaris(folder):
+    """Two spots in two frames, with an intensity that one lacks, and volumes in another order."""
+    place = "Unit,Category,Time,TrackID,ID,"
+    tables = {
+        "Position": ["Position X,Position Y,Position Z," + place]
+        + [f"{10 * n + 0.5},2,3,um,Spot,{1 + n // 2},100000000{n % 2},{n}," for n in range(4)],
+        "Volume": ["Volume," + place]
+        + [f"{n + 5}000000000,nm^3,Spot,1,1000000000,{n}," for n in (3, 2, 1, 0)],
+        "Intensity Mean Ch=2 Img=1": ["Intensity Mean," + place]
+        + [f"{n}.5,,Spot,1,1000000000,{n}," for n in range(3)],
+        "Time Index": ["Time Index," + place] + [f"9,,Spot,1,1000000000,{n}," for n in range(4)],
+        "Track Position": ["Track Position X,Unit,Category,ID,", "1,um,Track,1000000000,"],
+    }
+    (folder / "e_Statistics").mkdir()
+    for title, lines in tables.items():
+        file = folder / "e_Statistics" / f"e_{title.replace(' ', '_')}.csv"
+        file.write_text("\n".join(["", title, " ==================== ", *lines, ""]))
+    return folder / "e_Statistics"

@@ -2,6 +2,7 @@ import gzip
 
 import pytest
 
+import embryodb
 from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import ReadOptions, read_lineage
 from tests.formats.samples import ACETREE, acetree, by_id, graph, names, note
@@ -55,3 +56,29 @@ def test_a_short_file_is_named(tmp_path, frame, end, cause):
     name = f"nuclei/t00{frame}-nuclei"
     with pytest.raises(EmbryoDBError, match=f"worm-edit.zip.*{cause}"):
         read_lineage(acetree(tmp_path, ACETREE | {name: ACETREE[name][:end]}))
+
+
+def test_the_old_layout_with_fixed_widths(tmp_path):
+    row = "{:<6}100  200  15.0  {:<14}40  50000   {:<4}0    0     0    0     {:<5}nill -1\n".format
+    files = {
+        "t001-nuclei": row(1, "P1", "00", "nill"),
+        "t002-nuclei": row(1, "EMS", 1, 1) + row(2, "", -1, 1),
+    }
+    lineage = read_lineage(acetree(tmp_path, files))
+    assert (graph(lineage), note(lineage, "deleted")) == ({("1:1", "2:1")}, 1)
+
+
+@pytest.mark.parametrize("name", ["t002-nuclei", "frame.txt"])
+def test_one_nuclei_file(tmp_path, name):
+    (tmp_path / name).write_text(ACETREE["nuclei/t002-nuclei"])
+    lineage = read_lineage(tmp_path / name)
+    assert (len(lineage.frames), sorted(filter(None, lineage.cells.name))) == (1, ["EMS", "P2"])
+
+
+def test_a_configuration_has_default_sizes_and_an_end(tmp_path):
+    acetree(tmp_path)
+    (tmp_path / "worm.xml").write_text('<embryo><nuclei file="worm-edit.zip"/><end index="1"/></embryo>')
+    for name, size, position in [("default", None, [0.9, 1.8, 3]), ("given", "2,0.1,0.1", [1, 2, 6])]:
+        embryodb.import_(tmp_path / "a", tmp_path / "worm.xml", name=name, voxel_size=size)
+        lineage = embryodb.open(tmp_path / "a").lineage(name)
+        assert (lineage.space, lineage.position.tolist()) == ("stated", [pytest.approx(position)])

@@ -3,6 +3,7 @@ import zipfile
 import numpy as np
 import pytest
 
+import embryodb
 from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import damage, read_lineage
 from embryodb.formats.tracks.names import name_founders
@@ -62,3 +63,32 @@ def test_a_zip_that_unpacks_to_too_much_is_not_unpacked(tmp_path, monkeypatch):
         archive.writestr("model.raw", bytes(10**6))
     with pytest.raises(EmbryoDBError, match="unpack to 1,000,000"):
         read_lineage(tmp_path / "a.mastodon")
+
+
+def dataset(unit, size, sides):
+    affine = " ".join(map(str, np.diag([*sides, 0])[:3].ravel()))
+    return (
+        f"<SpimData><ViewSetups><ViewSetup><id>0</id><voxelSize><unit>{unit}</unit><size>{size}</size></voxelSize>"
+        f'</ViewSetup></ViewSetups><ViewRegistration setup="0"><ViewTransform><affine>{affine}</affine>'
+        "</ViewTransform></ViewRegistration></SpimData>"
+    )
+
+
+@pytest.mark.parametrize(
+    ("unit", "size", "sides", "given", "position"),
+    [
+        ("µm", "0.4 0.4 2", (1, 1, 5), None, [1.2, 0.8, 1.2]),  # BigStitcher's: the finest side is 1
+        ("µm", "0.4 0.4 2", (0.4, 0.4, 2), None, [3, 2, 3]),
+        ("nm", "500 500 2000", (1, 1, 1), None, [1.5, 1, 6]),
+        ("pixel", "1 1 5", (1, 1, 5), None, [1.2, 0.8, 1.2]),
+        ("pixel", "1 1 5", (1, 1, 5), "2,0.4,0.4", [1.2, 0.8, 1.2]),
+    ],
+)
+def test_global_coordinates_are_scaled_once(tmp_path, unit, size, sides, given, position):
+    project = f"<MamutProject><SpaceUnits>{unit}</SpaceUnits></MamutProject>"
+    members = mastodon_members() | {"project.xml": project, "dataset.xml.backup": dataset(unit, size, sides)}
+    embryodb.import_(tmp_path / "a", zipped(tmp_path / "p.mastodon", members), voxel_size=given)
+    if unit == "pixel" and not given:  # the voxel size may come later
+        embryodb.annotate(tmp_path / "a", "p", voxel_size="2,0.4,0.4")
+    lineage = embryodb.open(tmp_path / "a").lineage("p")
+    assert by_id(lineage, lineage.position)["3"] == pytest.approx(position)

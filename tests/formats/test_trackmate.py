@@ -104,4 +104,4 @@ def test_outlines_are_scaled_with_the_spots_and_return_on_export(tmp_path, quote
     back = read_lineage(embryodb.export(atlas, "tracks", tmp_path / "out.xml").path)
     assert by_id(back, back.features["outline"]) == {"1": [-2, 0, 2, 2, 0, 8], "2": None}
     assert "'-2 0 2 2 0 8" in embryodb.export(atlas, "tracks", tmp_path / "out.csv").path.read_text()
-    assert embryodb.export(atlas, "tracks", tmp_path / "out.geff").left_out == ["the feature outline"]
+    assert embryodb.export(atlas, "tracks", tmp_path / "out.geff").left_out == []

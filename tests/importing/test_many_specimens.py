@@ -190,3 +190,15 @@ def test_each_series_of_an_image_is_a_specimen(atlas, tmp_path):
     first, second = embryodb.import_(atlas, sorted(tmp_path.glob("plate*")), fixed=True).table.specimen
     assert first.startswith("plate_")
     assert embryodb.open_image(atlas, second).values.max() == 2
+
+
+def test_replace_keeps_the_calibration_that_was_annotated(atlas, save):
+    embryodb.import_(atlas, save(TRACKS))
+    embryodb.annotate(atlas, "table", voxel_size="1,2,2", rescale=True, frame_minutes=5, start_time=60)
+    embryodb.import_(atlas, save(TRACKS.replace("10.5", "7")), replace=True)
+    assert rows(atlas, "SELECT x, time FROM nuclei WHERE nucleus IN (1, 3) ORDER BY 2") == [
+        (14, 60),
+        (-19.5, 70),
+    ]
+    embryodb.import_(atlas, save(TRACKS), replace=True, frame_minutes=1)
+    assert rows(atlas, "SELECT max(time) FROM nuclei") == [(63,)]

@@ -48,6 +48,8 @@ def workbook(*sheets):
     book, file = openpyxl.Workbook(), io.BytesIO()
     for number, rows in enumerate(sheets):
         sheet = book.create_sheet() if number else book.active
+        if rows and len(rows[0]) == 1 and len(sheets) > 2:  # a title names the sheet, as in Imaris
+            sheet.title = rows[0][0]
         for row in rows:
             sheet.append(row)
     book.save(file)

@@ -70,8 +70,17 @@ def test_a_broken_lineage_is_named_with_its_line(read, rows, message):
         ("frame,x,y,volume\n0,0,0,-1\n", "line 2.*no volume"),
         ("track_id,parent_track_id,t,x,y\n1,-1,0,0,0\n1,-1,0,1,1\n", "line 3.*twice in one frame"),
         ("", "is empty"),
-        (b"\xd0\xcf\x11\xe0\0\0", "none of these formats"),
+        (b"\xd0\xcf\x11\xe0\0\0", "old Excel workbook"),
+        (b"\1\2\0\0", "none of these formats"),
+        ("1 0 4 0\n2 5 9 1\n3 5 7 1\n", "Cell Tracking Challenge table"),
+        ("1 30 4 8\n2 5 9 17\n", "need not be positions"),
+        ("frame,x,y\n1700000000,1,1\n", "too large for a frame"),
+        ("[" * 10_000, "it is JSON"),
+        ("<svg/>", "root <svg>"),
+        (b"MATLAB 5.0 MAT-file", "a MATLAB file"),
+        ("frame,x,y" + ",c" * 6000 + "\n1,2,3" + ",4" * 6000, "6,003 columns"),
     ],
+    ids=lambda value: repr(value)[:30],
 )
 def test_what_cannot_be_read_without_a_guess_is_refused(read, text, message):
     with pytest.raises(EmbryoDBError, match=rf"table\.csv.*{message}"):

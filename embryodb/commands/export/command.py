@@ -13,6 +13,7 @@ from embryodb.atlas import AtlasLike, open
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Lineage
 from embryodb.core.options import several
+from embryodb.core.report import Report
 from embryodb.store.genes import VALUES, is_expressed, measured_genes, read_states, read_values
 from embryodb.store.images import open_labels, stored_levels
 from embryodb.store.outputs import new_output
@@ -26,7 +27,7 @@ class Export:
 
     It may return a list of what it had to leave out. What it `takes` is one of:
         snapshot: `(snapshot, specimen, out)`, and the options `time` and `genes` if it names them.
-        features: `(lineage, out)`, where genes are among the features.
+        features: `(lineage, out)`, where genes are among the features, and `about` if it names it.
         tree: `(lineage, out)`, and the specimen's `masks` if it names them.
     """
 
@@ -35,12 +36,14 @@ class Export:
     folder: bool = False
     takes: Literal["snapshot", "features", "tree"] = "snapshot"
     names: bool = True  # whether it holds the names of cells
+    positions: bool = True  # whether it needs them
 
     def load(self) -> Callable[..., list[str] | None]:
         module, _, name = self.function.partition(":")
         return getattr(import_module(f"embryodb.{module}"), name)
 
 
+DESCRIPTIVE = ("species", "temperature_c", "replicate")  # columns of `specimens` that go out with own ones
 PIXELS = (".tif", ".tiff", ".zarr")
 EXPORTS = {
     "geff": Export("formats.tracks.geff:write", (".geff",), folder=True, takes="features"),
@@ -48,9 +51,13 @@ EXPORTS = {
     "mamut": Export("formats.tracks.trackmate:write", takes="features"),
     "ctc": Export("formats.tracks.ctc:write", folder=True, takes="tree", names=False),
     "napari": Export("formats.tables.nuclei:write_napari", takes="tree", names=False),
-    "csv": Export("formats.tables.nuclei:write_csv", (".csv",), takes="features"),
-    "parquet": Export("formats.tables.nuclei:write_parquet", (".parquet",), takes="features"),
-    "newick": Export("formats.tracks.newick:write", (".nwk", ".newick", ".tre"), takes="tree"),
+    "csv": Export("formats.tables.nuclei:write_csv", (".csv",), takes="features", positions=False),
+    "parquet": Export(
+        "formats.tables.nuclei:write_parquet", (".parquet",), takes="features", positions=False
+    ),
+    "newick": Export(
+        "formats.tracks.newick:write", (".nwk", ".newick", ".tre"), takes="tree", positions=False
+    ),
     "labels": Export("commands.export.images:export_labels", PIXELS),
     "image": Export("commands.export.images:export_image", PIXELS),
     "gltf": Export("commands.import_meshes:export_meshes", (".glb", ".gltf")),
@@ -61,7 +68,7 @@ EXPORTS = {
 
 
 @dataclass(frozen=True)
-class Exported:
+class Exported(Report):
     specimen: str
     format: str
     path: Path
@@ -79,11 +86,11 @@ class Exported:
 def export(
     atlas: AtlasLike,
     specimen: str,
-    out: Path,
+    out: str | Path,
     *,
     format: str | None = None,
     time: str | float | None = None,
-    gene: Sequence[str] = (),
+    gene: str | Sequence[str] = (),
 ) -> Exported:
     """Write a live, fixed or canonical specimen in another program's format.
 
@@ -113,11 +120,16 @@ def export(
             left_out = write(snapshot, specimen, staged, **options)
         else:
             lineage = _lineage(snapshot, specimen)
+            if chosen.positions:
+                lineage.require_positions(specimen, f"export as {name}")
             left_out = _unwritten(chosen, snapshot, specimen, lineage)
             if chosen.takes == "features":
                 lineage = _with_genes(snapshot, specimen, lineage, **options)
-            masks = {"masks": open_labels(snapshot, specimen)} if "masks" in accepted else {}
-            left_out += write(lineage, staged, **masks) or []
+            others: dict[str, Any] = {"masks": open_labels(snapshot, specimen)} if "masks" in accepted else {}
+            if "about" in accepted:
+                row = read_specimen(snapshot, specimen)
+                others["about"] = {name: getattr(row, name) for name in DESCRIPTIVE} | dict(row.own)
+            left_out += write(lineage, staged, **others) or []
     return Exported(specimen, name, out, left_out or [])
 
 

@@ -6,17 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from embryodb.commands.import_.sample import Sample
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Lineage
 from embryodb.formats.tables.timing import has_event_frames
-from embryodb.formats.tracks.links import scaled_outlines
+from embryodb.formats.tracks.links import scaled
 from embryodb.formats.units import micrometres
-
-AXES = {"axis_major", "axis_middle", "axis_minor"}  # features that masks give
 
 
 def until(lineage: Lineage, last: int | None) -> Lineage:
@@ -91,31 +88,9 @@ def in_micrometres(lineage: Lineage, sample: Sample) -> Lineage:
             )
         return replace(lineage, space="unknown") if sample.units else lineage
 
-    z, y, x = size
-    flat = lineage.is_flat
-    if math.isnan(z) and not flat:
+    if math.isnan(size[0]) and not lineage.is_flat:
         raise EmbryoDBError("its positions have depth, so --voxel-size needs three sizes: Z,Y,X.")
-    cube, notes, contacts = x * y if flat else x * y * z, lineage.notes.copy(), lineage.contacts
-    if contacts:
-        contacts = Contacts(contacts.rows, contacts.area * cube ** (1 / 2 if flat else 2 / 3))
-        notes["contact areas are approximate, as the voxels are not cubes"] += len(contacts.area) * (z != x)
-    factors = dict.fromkeys(AXES, cube ** (1 / 2 if flat else 1 / 3)) | {"radius": x, "cell_volume": cube}
-    sized = {
-        name: pc.multiply(values, factors[name.lower()])
-        for name, values in lineage.features.items()
-        if name.lower() in factors and (pa.types.is_floating(values.type) or pa.types.is_integer(values.type))
-    }
-    if sized.keys() & AXES and not (x == y and (flat or x == z)):
-        notes["nuclei have approximate axes, as the voxels are not cubes"] += len(lineage)
-    return replace(
-        lineage,
-        position=lineage.position * [x, y, 1 if flat else z],
-        space="stated",
-        volume=None if lineage.volume is None else lineage.volume * cube,
-        contacts=contacts,
-        features=lineage.features | sized | scaled_outlines(lineage.features, x, y),
-        notes=+notes,
-    )
+    return scaled(lineage, size)
 
 
 def in_minutes(lineage: Lineage, sample: Sample) -> Lineage:

@@ -67,8 +67,13 @@ def calibrated(sample: Sample, embryo: Embryo, found: Format) -> Contents:
     if sample.founders:
         lineage = name_founders(lineage, sample.founders)
     lengths = sample
-    if size and embryo.voxel_size:  # in place of the file's own
-        lengths = replace(sample, voxel_size=tuple(np.divide(size, embryo.voxel_size)), rescale=True)
+    if size and embryo.voxel_size and (lineage.space != "stated" or sample.rescale):  # in place of the file's
+        lengths = replace(sample, voxel_size=tuple(np.divide(size, embryo.voxel_size)))
+    elif embryo.voxel_size:
+        sample = replace(sample, voxel_size=embryo.voxel_size)
+        lineage = (
+            replace(lineage, space="stated") if lineage.space == "assumed" and not sample.units else lineage
+        )
     lineage = in_micrometres(until(lineage, sample.until_frame), lengths)
     lineage = in_minutes(
         lineage, replace(sample, frame_minutes=None) if has_event_frames(lineage) else sample
@@ -87,7 +92,7 @@ def calibrated(sample: Sample, embryo: Embryo, found: Format) -> Contents:
     lineage = replace(lineage, features=features, notes=lineage.notes + unmeasured)
     if not embryo.alone:  # a stain may be of some embryos only
         genes = {gene: values for gene, values in genes.items() if not np.isnan(values).all()}
-    applied = _three_sizes(sample) or (embryo.voxel_size and list(embryo.voxel_size)) or None
+    applied = _three_sizes(sample) if lineage.has_positions else None
     contents = Contents(sample, lineage, genes, embryo.description or found.name, applied, embryo.columns)
     return _with_masks(contents, sample) if found.reader == "tracks.ctc" else contents
 

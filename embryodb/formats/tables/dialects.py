@@ -1,6 +1,7 @@
-"""Tables of nuclei that need more than other headers: a table for each frame, and Vaa3D's points."""
+"""Programs' tables that need more than other headers: a table for each frame, Vaa3D, BioEmergences, MINS."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,11 +11,13 @@ import pyarrow.compute as pc
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Lineage
-from embryodb.formats.registry import FRAME_TABLE, ReadOptions
+from embryodb.formats.registry import FRAME_TABLE, Embryo, ReadOptions
+from embryodb.formats.tables.columns import look_up
 from embryodb.formats.tables.headers import key
-from embryodb.formats.tables.nuclei import EXPECTED, FRAME, TIME, lineage_of
+from embryodb.formats.tables.nuclei import EXPECTED, FRAME, TIME, embryos_of, lineage_of
 from embryodb.formats.tables.table import Table, read_table
 
+BIOEMERGENCES = {"id_center": "id", "id_mother": "parent_id", "timestep": "frame"}
 LINES = 2**32  # more than a file has
 
 
@@ -84,3 +87,28 @@ def read_vaa3d(path: Path, options: ReadOptions) -> Lineage:
     lineage = lineage_of(table.without(rejected), replace(options, fixed=True), "unknown")
     notes = Counter({"segments marked *NOUSE* were left out": rejected.true_count})
     return replace(lineage, notes=lineage.notes + notes)
+
+
+def read_bioemergences(path: Path, options: ReadOptions) -> Lineage:
+    """Nuclei in voxels, each with its mother. An export of some cells names mothers that it does not hold."""
+    table = read_table(path, BIOEMERGENCES)
+    ids, mothers = table.need("id_center").ids(), table.need("id_mother")
+    outside = look_up(mothers.ids(), ids) < 0
+    cells = [pc.if_else(outside, None, one.cells) if one is mothers else one.cells for one in table.columns]
+    plain = {table.find(header): name for header, name in BIOEMERGENCES.items()}
+    table = replace(table, headers=[plain.get(one, one.header) for one in table.columns], cells=cells)
+    lineage = lineage_of(table, options, "unknown")
+    named = outside & (np.nan_to_num(mothers.numbers(optional=True)) > 0)
+    notes = Counter({"nuclei start a track, as their mother is not in the file": int(named.sum())})
+    return replace(lineage, notes=lineage.notes + notes)
+
+
+def read_mins(path: Path, options: ReadOptions) -> Iterator[Embryo]:
+    """Nuclei in voxels. Those that MINS has put in none of an image's embryos have the embryo 0."""
+    table = read_table(path, ["Embryo Id", "Cell ID", "X", "Y", "Z"])
+    outside = table.need("Embryo Id").numbers(optional=True) == 0
+    outside &= not outside.all()
+    notes = Counter({"nuclei with the Embryo Id 0 are in no embryo, and were left out": int(outside.sum())})
+    for embryo in embryos_of(table.take(~outside), replace(options, fixed=True), "unknown"):
+        yield replace(embryo, lineage=replace(embryo.lineage, notes=embryo.lineage.notes + notes))
+        notes = Counter()

@@ -41,18 +41,18 @@ def keys(cells: Iterable[str]) -> set[str]:
 Row = tuple[int, list[str]]  # a line number and its cells
 
 
-def sheets(path: Path, most: int | None = None) -> list[list[Row]]:
-    """The first rows of each visible sheet of a workbook, as text."""
+def sheets(path: Path, most: int | None = None) -> dict[str, list[Row]]:
+    """The first rows of each visible sheet of a workbook, as text, by its name."""
     import openpyxl
 
     with reading(path, "an xlsx workbook"), path.open("rb") as file:
         check_size(sum(part.file_size for part in zipfile.ZipFile(file).infolist()), path.stat().st_size)
-        found = []
+        found = {}
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()
             if sheet.sheet_state == "visible":
                 rows = enumerate(islice(sheet.iter_rows(values_only=True), most), 1)
-                found.append([(line, list(map(_text, row))) for line, row in rows])
+                found[sheet.title] = [(line, list(map(_text, row))) for line, row in rows]
         return found
 
 
@@ -66,7 +66,7 @@ def peek(path: Path) -> set[str]:
     """The keys of the cells at the top of a table, whatever separates them. Empty if it is no table."""
     head = read_bytes(path, 2**13)
     if head.startswith(ZIP):
-        return keys(cell for rows in sheets(path, 20) for _, row in rows for cell in row)
+        return keys(cell for rows in sheets(path, 20).values() for _, row in rows for cell in row)
     if head.startswith(PARQUET):
         from pyarrow.parquet import read_schema
 

@@ -17,7 +17,7 @@ import pyarrow.csv
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Ints
 from embryodb.formats.damage import reading
-from embryodb.formats.tables.files import LARGEST, PARQUET, ZIP, decode, read_bytes
+from embryodb.formats.tables.files import PARQUET, ZIP, decode, read_bytes
 from embryodb.formats.tables.headers import Row, keys, sheets
 
 TOP = 100  # the header is among this many lines
@@ -49,10 +49,7 @@ def read_grid(path: Path, expected: set[str], optional_header: bool) -> Grid:
     if signature == PARQUET:
         return _parquet(path)
     if signature == ZIP:
-        pages = sheets(path)
-        start, page = _best(path, [rows[:TOP] for rows in pages], expected)
-        headers, skip = _header(start, optional_header)
-        return Grid(*_gather(path, headers, pages[page][skip:]))
+        return sheet_grid(path, list(sheets(path).values()), expected, optional_header)
 
     text = _text(path)
     top = list(islice(io.StringIO(text[: 2**21], newline=""), TOP))
@@ -76,11 +73,15 @@ def read_grid(path: Path, expected: set[str], optional_header: bool) -> Grid:
     return Grid(*_gather(path, headers, rows), separator)
 
 
+def sheet_grid(path: Path, pages: list[list[Row]], expected: set[str], optional_header: bool = False) -> Grid:
+    """The table on the sheet that has most of the expected headers."""
+    start, page = _best(path, [rows[:TOP] for rows in pages], expected)
+    headers, skip = _header(start, optional_header)
+    return Grid(*_gather(path, headers, pages[page][skip:]))
+
+
 def _text(path: Path) -> str:
-    data = read_bytes(path)
-    if len(data) == LARGEST:
-        raise EmbryoDBError(f"{path}: a table may hold 2 GB at most. Split it by specimen.")
-    if "\0" in (text := decode(data)):
+    if "\0" in (text := decode(read_bytes(path))):
         line = text.count("\n", 0, text.index("\0")) + 1
         raise EmbryoDBError(
             f"{path}, line {line}: a NUL character shows that this is damaged, or no text. Save the table "

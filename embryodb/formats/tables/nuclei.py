@@ -12,7 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet
 from numpy.typing import ArrayLike
 
-from embryodb.core.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.text import inert
@@ -64,6 +64,17 @@ def read(path: Path, options: ReadOptions) -> Iterator[Embryo]:
             f"{path}: this table has no header, and not the four columns of a list of points (id, x, y, z). "
             "Add a header such as id,parent_id,frame,x,y,z."
         )
+    label = table.columns[0].values().to_numpy(False)
+    first, last, mother = numbers = np.array([column.numbers() for column in table.columns[1:]])
+    if (numbers == np.rint(numbers)).all():
+        if (first <= last).all() and np.isin(mother, [-1, 0, *label]).all():
+            raise EmbryoDBError(
+                "this is a Cell Tracking Challenge table of tracks, which holds no positions. Put it beside its "
+                "masks (mask000.tif and so on)."
+            )
+        raise EmbryoDBError(
+            "this table has no header, and its whole numbers need not be positions. Add one, such as id,x,y,z."
+        )
     return embryos_of(replace(table, headers=["id", "x", "y", "z"]), replace(options, fixed=True), "unknown")
 
 
@@ -79,21 +90,24 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
     """The lineage in a table. `unstated` is what a plain table's positions are if it gives no unit."""
     notes: Counter[str] = Counter()
     measured = columns.measurements(table, options)
-    table = table.drop(*map(table.find, options.genes))  # a gene may be called T
-    axes = axes_of(table)
+    whole, table = table, table.drop(*map(table.find, options.genes))  # a gene may be called T
+    axes = [] if _has_only_links(table) else axes_of(table if table.headers else whole)
     columns.nuclei_rows(table)
     ids, parents, tracks = _identity(table, options.fixed)
     frame, times, timing = _timeline(table, options.fixed, notes)
     name = table.find(*NAME) or _textual(table.find("cell")) or _textual(table.find("label"))
-    names = _names(name, notes) if name else None
+    names = _names(name, frame, notes) if name else None
 
     source_id = ids.filled().ids() if ids else None
-    position = np.column_stack([axis.numbers() for axis in axes])
+    position = np.column_stack([axis.numbers() for axis in axes]) if axes else np.empty((len(table), 0))
     parent, new_cell = _links(source_id, parents, tracks, frame, position, names, notes)
     if source_id is not None and not parents and np.ptp(frame) and not columns.is_unique(source_id):
         source_id = columns.joined(frame, source_id)
 
-    if tracks or table.find(*PARENT_TRACK) or key(axes[0].name)[-1].isdigit():
+    if not axes:
+        unstated = "stated"
+        notes["nuclei have no position: the table has only links"] += len(table)
+    elif tracks or table.find(*PARENT_TRACK) or key(axes[0].name)[-1].isdigit():
         unstated = "unknown"  # a program's export, not a plain table
     elif key(axes[-1].name) in PLANE or table.find("ObjectNumber"):
         unstated = "unknown"  # Fiji counts planes in z, and CellProfiler pixels
@@ -108,7 +122,7 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
     used = [ids, parents, name, unit, label, starts, chance, merges, None if volumes is None else volume]
     return build_lineage(
         frame=frame,
-        position=position * scale,
+        position=position * scale if axes else None,
         parent=parent,
         ids=source_id,
         names=names,
@@ -152,6 +166,16 @@ def _links(
     return parent, pc.equal(columns.mother_names(names), names.take(parent.clip(0))).fill_null(False)
 
 
+def _has_only_links(table: Table) -> bool:
+    """Whether this is a lineage without positions: x is empty, or no column could be x under another name."""
+    if not (table.find(*PARENT, *PARENT_TRACK) and table.find(*FRAME, *TIME) and len(table)):
+        return False
+    if x := table.find("x"):
+        return x.cells.null_count == len(table)
+    known = map(table.find, (*ID, *PARENT, *TRACK, *CELL, *PARENT_TRACK, *FRAME, *TIME))
+    return all(values.type == pa.string() for values in table.rest(*known).values())
+
+
 def axes_of(table: Table) -> list[Column]:
     """The columns of x, y and, unless the table is flat, z."""
     x, y, z = ([spelling.format(axis) for spelling in AXIS] for axis in "xyz")
@@ -162,6 +186,11 @@ def axes_of(table: Table) -> list[Column]:
             return numbered[::-1]
     if table.find("file") and not table.find(*x):
         raise EmbryoDBError(f"{table.path}: this lists files, not nuclei. Give it as --sheet.")
+    if not table.find(*x, *y):
+        raise EmbryoDBError(
+            f"{table.path}: there is no column 'x', so it has no positions; its columns are "
+            f"{listing(table.headers, 20)}. Add or rename one."
+        )
     axes = [table.need(*x), table.need(*y)]
     depth = table.find(*z, *PLANE, "depth")
     return [*axes, depth] if depth and depth.cells.null_count < len(table) else axes
@@ -239,9 +268,19 @@ def _textual(column: Column | None) -> Column | None:
     return column if column and column.ids().type == pa.string() else None
 
 
-def _names(column: Column, notes: Counter[str]) -> pa.Array:
-    """The names without placeholders. In a column of names, a number is one."""
-    text = without_missing(column.text())
+def _names(column: Column, frame: Ints, notes: Counter[str]) -> pa.Array:
+    """The names without placeholders. In a column of names, a number is one.
+
+    So is NA, unless the table uses it for empty cells: in other columns, or here for several cells at once.
+    """
+    text, na = without_missing(column.text()), pc.equal(column.text(), "NA").fill_null(False)
+    if na.true_count:
+        others = [
+            one.cells for one in column.table.columns if one is not column and one.cells.type == pa.string()
+        ]
+        elsewhere = any(pc.equal(cells, "NA").true_count for cells in others)
+        if column.cells.null_count or (not elsewhere and columns.is_unique(pa.array(frame).filter(na))):
+            text = pc.if_else(na, "NA", text)
     number = pc.utf8_is_digit(text)
     return pc.if_else(number, text, without_placeholders(pc.if_else(number, None, text), notes))
 

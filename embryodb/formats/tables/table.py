@@ -20,8 +20,9 @@ from numpy.typing import ArrayLike
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Floats, Ints
 from embryodb.core.text import FORMULA, printable
-from embryodb.formats.tables.headers import key, split_unit
-from embryodb.formats.tables.layout import NUMBER, read_grid
+from embryodb.formats.damage import reading
+from embryodb.formats.tables.headers import key, sheets, split_unit
+from embryodb.formats.tables.layout import NUMBER, Grid, read_grid, sheet_grid
 from embryodb.formats.tables.numbers import AMBIGUOUS, decimal_mark, is_padded, to_ids, to_numbers
 from embryodb.formats.units import is_unit
 
@@ -38,12 +39,24 @@ def read_table(path: str | Path, expect: Iterable[str] = (), *, optional_header:
         optional_header: If no row has any of them, the first row is data. Without this, the first row is
             data only if it is mostly numbers. Columns without a header have the name "".
     """
-    grid = read_grid(Path(path), {key(word) for word in expect}, optional_header)
+    with reading(path, "a table"):
+        return _table(Path(path), read_grid(Path(path), {key(word) for word in expect}, optional_header))
+
+
+def read_sheets(path: Path, expect: Iterable[str] = ()) -> dict[str, "Table"]:
+    """The table on each sheet of a workbook that is not empty, by the sheet's name."""
+    filled = {name: rows for name, rows in sheets(path).items() if any(any(cells) for _, cells in rows)}
+    return {
+        name: _table(path, sheet_grid(path, [rows], set(map(key, expect)))) for name, rows in filled.items()
+    }
+
+
+def _table(path: Path, grid: Grid) -> "Table":
     cells = [_tidy(column) for column in grid.columns]
     kept = [(name, c) for name, c in zip(grid.headers, cells, strict=True) if name or c.null_count < len(c)]
     if not any(grid.headers):
         kept = [("", column) for column in cells]
-    table = Table(Path(path), [name for name, _ in kept], [c for _, c in kept], grid.lines, grid.separator)
+    table = Table(path, [name for name, _ in kept], [c for _, c in kept], grid.lines, grid.separator)
     if all(column.null_count for column in cells):
         table = table.take(np.any([column.is_valid().to_numpy(False) for column in cells], axis=0))
     rows = len(table)

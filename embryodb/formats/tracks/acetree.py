@@ -3,7 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -17,9 +20,9 @@ from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.formats.damage import open_members, reading
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables import columns
-from embryodb.formats.tables.files import decode, read_bytes
+from embryodb.formats.tables.files import ZIP, decode, read_bytes
 from embryodb.formats.tables.table import Table, read_table
-from embryodb.formats.tracks.links import frame_ids, rows_of, whole
+from embryodb.formats.tracks.links import frame_ids, rows_of, scaled, whole
 from embryodb.formats.tracks.names import without_placeholders
 from embryodb.formats.tracks.signatures import ACETREE_FILE, acetree_companions
 from embryodb.formats.tracks.xml_columns import parse_tree
@@ -27,6 +30,8 @@ from embryodb.formats.tracks.xml_columns import parse_tree
 # The fields of a row, named as in AceTree's CSV. `global` to `cross` are stored as corrections of `none`.
 LAYOUT = "index status parent - - x y z size name gweight - - - forced none global local blot cross"
 OLD_LAYOUT = "index x y z name size gweight status - - - - parent"
+OLD_WIDTHS = (6, 5, 5, 6, 14, 4, 8, 4, 5, 6, 5, 6, 5)  # of those fields, which have no commas between them
+RESOLUTION = {"xyRes": "0.09", "zRes": "1"}  # µm; AceTree's defaults, which its configurations leave out
 NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 ROWS_PER_CELL = 1.1  # a table with fewer rows for each name is a summary: CA, not CD
 MOST_SUMMARY_NUCLEI = 5_000_000
@@ -44,9 +49,11 @@ class Rows:
     def __init__(self, path: Path, until_frame: int | None) -> None:
         texts: list[str] = []
         places: list[tuple[int, int]] = []
-        with open_members(path) as members:
+        single = path.is_file() and read_bytes(path, 2) != ZIP[:2] and path.suffix.lower() != ".zip"
+        alone = path.name.lower() if ACETREE_FILE.fullmatch(path.name.lower()) else "t001-nuclei"
+        with nullcontext({alone: partial(read_bytes, path)}) if single else open_members(path) as members:
             files = [(int(found[1]), name) for name in members if (found := ACETREE_FILE.fullmatch(name))]
-            self.files = dict(files)
+            self.files = {frame: path.name if single else name for frame, name in files}
             if len(self.files) < len(files):
                 raise EmbryoDBError(
                     "it has two nuclei files for one frame. Keep one embryo in each zip or folder."
@@ -59,6 +66,9 @@ class Rows:
         if not texts:
             raise EmbryoDBError("its nuclei files are empty. Check the file.")
         self.frame, self.line = np.array(places).T
+        if "," not in texts[0]:
+            bounds = list(pairwise(accumulate(OLD_WIDTHS, initial=0)))
+            texts = [",".join(text[start:stop] for start, stop in bounds) for text in texts]
         fields = pc.split_pattern(pa.array(texts), ",")
         self.fields = pc.list_slice(fields, 0, len(LAYOUT.split()), return_fixed_size_list=True)
         self.layout = OLD_LAYOUT.split()
@@ -90,17 +100,37 @@ def read(path: Path, options: ReadOptions) -> Embryo:
     configuration = _configuration(path)
     if path.name.lower().endswith(".xml"):
         named = PureWindowsPath(parse_tree(read_bytes(path)).findall("nuclei")[0].attrib["file"]).name
-        path, configuration = path.with_name(named), path
-    return _with_companions(_lineage(path, configuration, options), path)
-
-
-def _lineage(path: Path, configuration: Path | None, options: ReadOptions) -> Lineage:
+        path, configuration = path.parent / named, path
     if not path.exists():
         raise EmbryoDBError(f"the nuclei are in {path.name}, which is not beside it. Copy it there.")
-    rows = Rows(path, options.until_frame)
+    if not configuration:
+        return _with_companions(_lineage(Rows(path, options.until_frame), options), path)
+    with reading(configuration, "an AceTree configuration"):
+        root = parse_tree(read_bytes(configuration))
+        stated = next((one.attrib for one in root.iterfind("resolution")), {})
+        z, y, x = (float((RESOLUTION | stated)[key]) for key in ("zRes", "xyRes", "xyRes"))
+        end = next((int(one.attrib["index"]) for one in root.iterfind("end[@index]")), None)
+        if not 0 < min(z, x) <= max(z, x) < np.inf:
+            raise EmbryoDBError("xyRes and zRes must be positive. Correct them.")
+    rows = Rows(path, min((last for last in (end, options.until_frame) if last is not None), default=None))
+    lineage = scaled(_lineage(rows, options), (z, y, x))
+    source = (
+        "the voxel size in" if stated else "AceTree's default voxel size, 1,0.09,0.09, as there is none in"
+    )
+    notes = {
+        f"nuclei were scaled by {source} {configuration.name}": len(lineage),
+        f"frames after the end that {configuration.name} gives were left out": sum(
+            end is not None and frame > end for frame in rows.files
+        ),
+    }
+    lineage = replace(lineage, space="stated" if stated else "assumed", notes=lineage.notes + Counter(notes))
+    return replace(_with_companions(lineage, path), voxel_size=(z, y, x))
+
+
+def _lineage(rows: Rows, options: ReadOptions) -> Lineage:
     forced = rows.text("forced")
     names = pc.if_else(pc.equal(forced, ""), rows.text("name"), forced)
-    valid = rows.numbers("status") > 0
+    valid = rows.numbers("status") >= (rows.layout == LAYOUT.split())  # the old layout counts from 0
     kept = valid & ~pc.starts_with(names, "polar", ignore_case=True).to_numpy(False)
     index, before = (whole(rows.numbers(field), f"the {field} in row") for field in ("index", "parent"))
     parent = rows_of(rows.frame * STRIDE + index, (rows.frame - 1) * STRIDE + before)
@@ -123,17 +153,15 @@ def _lineage(path: Path, configuration: Path | None, options: ReadOptions) -> Li
         raise EmbryoDBError("all of its nuclei are deleted. Check the file.")
 
     frame, at = rows.frame[kept], np.flatnonzero(kept)
-    step = _voxel_size(configuration, notes, len(at)) if configuration else None
-    scale = np.ones(3) if step is None else step
     features = {key: values[kept] for key, values in _features(rows, options.genes).items()}
     return build_lineage(
         frame=frame,
-        position=np.column_stack([rows.numbers(axis) for axis in "xyz"])[kept] * scale,
+        position=np.column_stack([rows.numbers(axis) for axis in "xyz"])[kept],
         parent=np.where(linked & kept[parent], (np.cumsum(kept) - 1)[parent], -1)[kept],
         ids=frame_ids(frame, index[kept]),
         names=without_placeholders(names.filter(kept), notes),
-        space="unknown" if step is None else "stated",
-        features={**features, "radius": features["size"] / 2 * scale[0]},
+        space="unknown",
+        features={**features, "radius": features["size"] / 2},
         notes=notes,
         place=lambda row: rows.place(at[row]),
     )
@@ -156,18 +184,6 @@ def _features(rows: Rows, genes: tuple[str, ...]) -> dict[str, Floats]:
 def _configuration(path: Path) -> Path | None:
     file = acetree_companions(path).get("configuration")
     return file if file and b"<embryo" in read_bytes(file, 4096) else None
-
-
-def _voxel_size(configuration: Path, notes: Counter[str], count: int) -> Floats | None:
-    with reading(configuration, "an AceTree configuration"):
-        stated = parse_tree(read_bytes(configuration)).find("resolution")
-        if stated is None:
-            return None
-        size = np.array([float(stated.attrib[key]) for key in ("xyRes", "xyRes", "zRes")])
-        if not (size > 0).all():
-            raise EmbryoDBError("xyRes and zRes must be positive. Correct them.")
-    notes[f"nuclei were scaled by the voxel size in {configuration.name}"] = count
-    return size
 
 
 def _with_companions(lineage: Lineage, path: Path) -> Embryo:

@@ -1,27 +1,30 @@
 """btrack's HDF5 files."""
 
+import operator
+import re
 from collections import Counter
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pyarrow as pa
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Lineage
-from embryodb.formats.damage import check_size, reading
+from embryodb.formats.damage import hdf5_arrays, open_hdf5, reading
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.tracks.links import chain, whole
 
 APOPTOSIS = 5  # among btrack's fates
+
+COMPARISONS = {"<": operator.lt, "<=": operator.le, "==": operator.eq, ">=": operator.ge, ">": operator.gt}
 
 Arrays = dict[str, np.ndarray]
 
 
 def read(path: Path, options: ReadOptions) -> Lineage:
     with reading(path, "a btrack file"):
-        arrays = _arrays(path)
+        arrays = {k: v for k, v in hdf5_arrays(path, "objects/", "tracks/").items() if v.dtype.kind in "biuf"}
         kinds = [
             name.split("/")[1] for name in arrays if name.startswith("objects/") and name.endswith("/coords")
         ]
@@ -32,7 +35,7 @@ def read(path: Path, options: ReadOptions) -> Lineage:
         notes: Counter[str] = Counter()
         tables: list[pa.Table] = []
         for kind in kinds:
-            columns = _objects(arrays, kind, notes)
+            columns = _objects(_filtered(arrays, path, kind, notes), kind, notes)
             columns["parent"] += np.where(columns["parent"] < 0, 0, sum(map(len, tables)))
             if len(kinds) > 1:
                 columns["object_type"] = np.full(len(columns["t"]), kind)
@@ -51,20 +54,25 @@ def read(path: Path, options: ReadOptions) -> Lineage:
         )
 
 
-def _arrays(path: Path) -> Arrays:
-    """The numeric arrays of objects and tracks. Links to other files are not followed."""
-    found: dict[str, h5py.Dataset] = {}
-
-    def note(name: str, item: h5py.HLObject) -> None:
-        if name.startswith(("objects/", "tracks/")) and isinstance(item, h5py.Dataset):
-            if item.external or item.is_virtual:
-                raise EmbryoDBError(f"{name} is stored in another file, which is not read. Repack it as one.")
-            found[name] = item
-
-    with h5py.File(path, "r") as file:
-        file.visititems(note)
-        check_size(sum(item.nbytes for item in found.values()), path.stat().st_size)
-        return {name: item[()] for name, item in found.items() if item.dtype.kind in "biuf"}
+def _filtered(arrays: Arrays, path: Path, kind: str, notes: Counter[str]) -> Arrays:
+    """With only the objects that pass the filter `f_expr`. The tracks count those, and not all."""
+    with open_hdf5(path) as file:
+        condition = file[f"tracks/{kind}"].attrs.get("f_expr") if f"tracks/{kind}" in file else None
+    if condition is None:
+        return arrays
+    # btrack reads no further than this, so `area>0.5` means `area>0`.
+    if not (
+        found := re.match(
+            r"(\w+)([<>]=?|==)(\d+)", condition.decode() if isinstance(condition, bytes) else str(condition)
+        )
+    ):
+        raise EmbryoDBError(f"its filter {condition!r} is none that btrack reads. Correct or remove it.")
+    kept = COMPARISONS[found[2]](arrays[f"objects/{kind}/properties/{found[1]}"], int(found[3]))
+    notes[f"objects that the filter {found[0]} rejected were left out"] += int((~kept).sum())
+    own = (f"objects/{kind}/{part}" for part in ("coords", "labels", "properties/"))
+    return arrays | {
+        name: values[kept] for start in own for name, values in arrays.items() if name.startswith(start)
+    }
 
 
 def _objects(arrays: Arrays, kind: str, notes: Counter[str]) -> Arrays:

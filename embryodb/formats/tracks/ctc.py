@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import tifffile
+from pydantic import BaseModel
 from scipy.spatial import KDTree
 
 from embryodb.core.arrays import members
@@ -17,18 +18,26 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Box, Image, in_threads
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.damage import reading
+from embryodb.formats.damage import checked, reading
 from embryodb.formats.images import Hints
 from embryodb.formats.images.tiff import open_tiff
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.tables.files import decode, read_bytes
 from embryodb.formats.tracks import outgoing
 from embryodb.formats.tracks.links import chain, frame_ids, rows_of
-from embryodb.formats.tracks.signatures import ctc_table
+from embryodb.formats.tracks.signatures import CTC_MASK, ctc_table
 from embryodb.measure.regions import Regions, measure_labels
 
-MASK = re.compile(r"(?:mask|man_track)(\d+)\.tiff?", re.IGNORECASE)
 CALIBRATION = "calibration.json"  # which exports add, since the format has no units
+
+
+class Calibration(BaseModel):
+    unit: str = "pixel"
+    voxel_size: tuple[float, float, float] = (1, 1, 1)  # Z, Y, X
+    origin: tuple[float, float, float] = (0, 0, 0)
+    first_frame: int = 0
+    drawn: bool = False  # the masks are balls that an export drew
+    minutes: list[tuple[int, float]] = []  # of each frame
 
 
 def read(path: Path, options: ReadOptions) -> Lineage:
@@ -101,7 +110,9 @@ def open_masks(path: Path, lineage: Lineage, until_frame: int | None) -> Image |
 
 def _stated(table: Path) -> dict[str, Any]:
     sidecar = table.with_name(CALIBRATION)
-    return json.loads(read_bytes(sidecar)) if sidecar.is_file() else {}
+    if not sidecar.is_file():
+        return {}
+    return checked(Calibration, json.loads(read_bytes(sidecar)), CALIBRATION)
 
 
 def _tracks(table: Path) -> Ints:
@@ -127,7 +138,9 @@ def _tracks(table: Path) -> Ints:
 
 
 def _masks(folder: Path, first: int, last: int, until: int | None) -> dict[int, Path]:
-    files = sorted((int(found[1]), file) for file in folder.iterdir() if (found := MASK.fullmatch(file.name)))
+    files = sorted(
+        (int(found[1]), file) for file in folder.iterdir() if (found := CTC_MASK.fullmatch(file.name))
+    )
     masks = dict(files)
     if len(masks) < len(files):
         raise EmbryoDBError("it has two masks for one frame. Keep one set in each folder.")

@@ -1,8 +1,11 @@
 """GEFF, the graph exchange file format: read in zarr 2 or 3, and written in zarr 2, which all readers take."""
 
+import json
 import math
+import os
 import re
 from collections import Counter
+from collections.abc import Mapping
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -11,14 +14,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import zarr
+from pydantic import BaseModel
+from zarr.storage import LocalStore, StorePath
 
+from embryodb.core.arrays import spans
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.graphs import components
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.damage import DAMAGE, check_size, reading
-from embryodb.formats.registry import ReadOptions
+from embryodb.formats.damage import BAD_DATA, Damaged, check_size, checked, reading
+from embryodb.formats.registry import Embryo, ReadOptions
+from embryodb.formats.tables.files import read_bytes
 from embryodb.formats.tracks import outgoing
-from embryodb.formats.tracks.links import frame_ids, linked_lineage, rows_of, whole
+from embryodb.formats.tracks.links import (
+    OUTLINE,
+    OUTLINE_Z,
+    frame_ids,
+    linked_lineage,
+    outlines_of,
+    rows_of,
+    scaled_outlines,
+    whole,
+)
 from embryodb.formats.tracks.signatures import geff_groups
 from embryodb.formats.units import micrometres, minutes
 from embryodb.formats.zarr_arrays import check_array
@@ -27,11 +43,49 @@ HINTS = {"x": "display_horizontal", "y": "display_vertical", "z": "display_depth
 FRAMES = ("frame", "timepoint", "t", "time")  # names of a property that may number the frames
 WIDEST = 16  # a property with more values than this for each node is left out
 
+EXTRA, RELATED = (
+    "geff_extra",
+    "geff_related_objects",
+)  # columns of `specimens` that keep these metadata, as JSON
+OURS = "embryodb"  # the entry of `extra` that holds a specimen's other columns
+
 Axis = dict[str, Any]
 Properties = dict[str, pa.Array]
 
 
-def read(path: Path, options: ReadOptions) -> Lineage:
+class _Axis(BaseModel):
+    name: str
+    type: str | None = None
+    unit: str | None = None
+    scaled_unit: str | None = None
+    min: float | None = None
+    max: float | None = None
+    scale: float | None = None
+    offset: float | None = None
+
+
+class _Property(BaseModel):
+    unit: str | None = None
+
+
+class _Metadata(BaseModel):
+    """What is read of the specification's metadata, in any of its versions."""
+
+    axes: list[_Axis] | None = None
+    node_props_metadata: dict[str, _Property] | None = None
+    display_hints: dict[str, str | None] | None = None
+    sphere: str | None = None
+    polygon: str | None = None
+    ellipsoid: str | None = None
+    related_objects: list[dict[str, str | None]] | None = None
+    extra: dict[str, Any] | None = None
+    position_prop: str | None = None  # this and the next three are from before version 0.4
+    position_attr: str | None = None
+    axis_names: list[str] | None = None
+    axis_units: list[str | None] | None = None
+
+
+def read(path: Path, options: ReadOptions) -> Embryo:
     groups = geff_groups(path)
     if len(groups) != 1:
         advice = (
@@ -41,7 +95,8 @@ def read(path: Path, options: ReadOptions) -> Lineage:
         )
         raise EmbryoDBError(f"{path}: this holds {len(groups)} GEFF graphs. {advice}.")
     with reading(path, "GEFF"):
-        return Graph(groups[0]).lineage()
+        graph = Graph(groups[0])
+        return Embryo(graph.lineage(), columns=graph.columns(), voxel_size=graph.scale)
 
 
 def _find(properties: Properties, kind: str, *names: str | None) -> str | None:
@@ -56,7 +111,10 @@ class Graph:
     def __init__(self, path: Path) -> None:
         self.path, self.notes = path, Counter[str]()
         attributes: dict[str, Any] = dict(zarr.open_group(path, mode="r", use_consolidated=False).attrs)
-        self.meta: dict[str, Any] = attributes.get("geff", attributes)
+        self.meta: dict[str, Any] = checked(_Metadata, attributes.get("geff", attributes), "geff")
+        self.scale: tuple[float, float, float] | None = (
+            None  # Z, Y, X that were applied, where they have no unit
+        )
         self.stored = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
         self.unpacked = 0
         self.incomplete: set[str] = set()  # properties of which some chunks are not stored
@@ -76,10 +134,14 @@ class Graph:
         axes = self._axes(nodes)
         position, space_unit = self._position([axes.get(axis) for axis in "xyz"], nodes, len(ids))
         frame, time = self._timeline(axes.get("t"), nodes, len(ids))
-        scales = [axes[axis].get("scale") or 1 for axis in "xyz" if axis in axes] if space_unit else [1]
-        sphere = _find(nodes, "floating", self.meta.get("sphere"), "radius")
-        if sphere:
-            nodes["radius"] = pc.multiply(nodes.pop(sphere), scales[0])
+        scales = [axes.get(axis, {}).get("scale") or 1.0 for axis in "xyz"]
+        if not space_unit and set(scales) != {1}:
+            self.scale = (scales[2], scales[1], scales[0])
+        sizes = (self.meta["sphere"], "radius")
+        if sphere := _find(nodes, "floating", *sizes) or _find(nodes, "integer", *sizes):
+            nodes["radius"] = pc.multiply(nodes.pop(sphere).cast(pa.float64()), scales[0])
+        nodes |= (outlines := self._outlines(axes, len(ids))) | scaled_outlines(outlines, *scales)
+        self.notes["ellipsoids are kept only as features"] = len(ids) * bool(self.meta["ellipsoid"])
         # With scaled axes, a volume may be of voxels or not, and stays a feature.
         volume = _find(nodes, "floating", "volume") if set(scales) == {1} else None
         name = _find(nodes, "string", "name", "cell_name", "label")
@@ -103,6 +165,71 @@ class Graph:
             place=lambda row: f"node {ids[row]}",
         )
 
+    def columns(self) -> dict[str, object]:
+        """What the metadata say of the specimen. The paths of related objects no longer depend on the graph's."""
+        extra = dict(self.meta["extra"] or {})
+        ours = extra.pop(OURS) if isinstance(extra.get(OURS), dict) else {}
+        related = [
+            one | {"path": path if "://" in path else os.path.normpath(self.path.absolute() / path)}
+            for one in self.meta["related_objects"] or ()
+            if (path := one.get("path"))
+        ]
+        kept = {name: json.dumps(value) for name, value in ((EXTRA, extra), (RELATED, related)) if value}
+        return {name: value for name, value in ours.items() if isinstance(value, str | int | float)} | kept
+
+    @property
+    def _polygon(self) -> Path | None:
+        """The property of outlines. The converter from TrackMate does not declare its own."""
+        names = (self.meta["polygon"], "ROI_coords")
+        return next((one for one in self.path.glob("nodes/props/*/") if one.name in names), None)
+
+    def _outlines(self, axes: dict[str, Axis], count: int) -> Properties:
+        """Polygons, whose points are counted from the node and are in the order of the axes."""
+        if not (folder := self._polygon):
+            return {}
+        values = self._array(folder / "values")
+        if (folder / "data").exists():
+            data, (start, points, width) = self._array(folder / "data"), values.astype(np.int64).T
+        else:
+            _, each, size = values.shape
+            data, (start, points, width) = (
+                values.ravel(),
+                (np.arange(count) * each * size, *np.tile([[each], [size]], count)),
+            )
+        if (folder / "missing").exists():
+            points = np.where(self._array(folder / "missing"), 0, points)
+        used = points > 0
+        if (
+            len(points) != count
+            or (points < 0).any()
+            or ((start < 0) | (points > len(data)) | (start + points * width > len(data)))[used].any()
+        ):
+            raise Damaged(f"{folder.name} leads outside its data")
+        order = [axis["name"] for axis in self.meta["axes"] or ()]
+        parts = sorted(
+            axes.keys() - {"t"}, key=lambda part: order.index(axes[part]["name"]) if order else -ord(part)
+        )
+        if not used.any() or len(widths := np.unique(width[used])) > 1 or not 2 <= widths[0] <= len(parts):
+            self.notes[f"values of {folder.name}, which are no polygons in these axes, were left out"] = int(
+                used.sum()
+            )
+            return {}
+        parts = [part for part in parts if part != "z" or widths[0] == 3]
+        node, point = spans(np.zeros(count, np.int64), points)
+        along = {
+            part: data[start[node] + point * widths[0] + index].astype(np.float32)
+            for index, part in enumerate(parts)
+        }
+        offsets, mask = np.append(0, np.cumsum(points)).astype(np.int32), pa.array(~used)
+        found = {
+            OUTLINE: pa.ListArray.from_arrays(
+                2 * offsets, np.column_stack([along["x"], along["y"]]).ravel(), mask=mask
+            )
+        }
+        if along.get("z", np.zeros(1)).any():
+            found[OUTLINE_Z] = pa.ListArray.from_arrays(offsets, along["z"], mask=mask)
+        return found
+
     def _labels(self, nodes: Properties, frame: Ints) -> Ints | None:
         """The values of the nodes in a label image, if each has its own within its frame."""
         related = self.meta.get("related_objects") or []
@@ -121,7 +248,15 @@ class Graph:
         name = path.relative_to(self.path).as_posix()
         if not path.is_dir():
             raise KeyError(name)
-        array = zarr.open_array(path, mode="r")
+        described = json.loads(read_bytes(path / ".zarray")) if (path / ".zarray").is_file() else None
+        if (
+            isinstance(described, dict) and described.get("fill_value") == ""
+        ):  # as Java's writer has it for numbers
+            array = zarr.Array.from_dict(
+                StorePath(LocalStore(path, read_only=True)), described | {"fill_value": None}
+            )
+        else:
+            array = zarr.open_array(path, mode="r")
         check_array(array, name)
         self.unpacked += (
             max(math.prod(array.shape), math.prod(array.chunks)) * array.dtype.itemsize + 1000 * array.nchunks
@@ -131,8 +266,8 @@ class Graph:
             self.incomplete.add(path.parent.name)
         try:
             return np.asarray(array[...])
-        except DAMAGE as error:
-            raise ValueError(f"a chunk of {name} is broken ({error})") from error
+        except BAD_DATA as error:
+            raise Damaged(f"a chunk of {name} is broken ({error})") from error
 
     def _properties(self, owner: str, count: int) -> Properties:
         """A column for each property, or several for one that is a short vector."""
@@ -140,6 +275,8 @@ class Graph:
         for folder in sorted(
             place for name in ("props", "attrs") for place in self.path.glob(f"{owner}/{name}/*/")
         ):
+            if folder == self._polygon:
+                continue
             values = self._array(folder / "values")
             if len(values) != count:
                 raise ValueError(f"{folder.name} has {len(values)} values for {count} {owner}")
@@ -160,7 +297,7 @@ class Graph:
     def _axes(self, nodes: Properties) -> dict[str, Axis]:
         """The axes that are x, y, z and t: by the display hints, by name, or else in array order."""
         listed: list[Axis] = self.meta.get("axes") or []
-        if vector := self.meta.get("position_prop", self.meta.get("position_attr")):  # before version 0.4
+        if vector := self.meta["position_prop"] or self.meta["position_attr"]:
             names = self.meta.get("axis_names") or ()
             for number, (name, unit) in enumerate(zip_longest(names, self.meta.get("axis_units") or ())):
                 nodes[name] = nodes.pop(f"{vector}_{number}")
@@ -190,7 +327,7 @@ class Graph:
         stored = np.asarray(nodes.pop(axis["name"]), float)
         low, high = (axis[key] if axis.get(key) is not None else np.nan for key in ("min", "max"))
         if axis["name"] in self.incomplete and ((stored < low) | (stored > high)).any():
-            raise ValueError(f"a chunk of {axis['name']} is missing")
+            raise Damaged(f"a chunk of {axis['name']} is missing")
         if axis.get("scale") is None:
             return stored, stored + (axis.get("offset") or 0), axis["unit"]
         return (
@@ -200,14 +337,14 @@ class Graph:
         )
 
     def _position(self, axes: list[Axis | None], nodes: Properties, count: int) -> tuple[Floats, str | None]:
-        """In the unit of x if each axis along which nodes spread has a unit of length, else as stored."""
+        """In the unit of x if each axis along which nodes spread has a unit of length. Scales apply anyway."""
         flat = np.zeros(count)
-        stored, scaled, units = zip(
+        _, scaled, units = zip(
             *(self._values(a, nodes) if a else (flat, flat, None) for a in axes), strict=True
         )
         sizes = [micrometres(unit) or (0 if np.ptp(v) else 1) for v, unit in zip(scaled, units, strict=True)]
         if not micrometres(units[0]) or not all(sizes):
-            return np.column_stack(stored), None
+            return np.column_stack(scaled), None
         return np.column_stack(scaled) * sizes / sizes[0], units[0]
 
     def _timeline(self, axis: Axis | None, nodes: Properties, count: int) -> tuple[Ints, Floats | None]:
@@ -241,8 +378,8 @@ class Graph:
 CHUNK = 1 << 18  # rows
 
 
-def write(lineage: Lineage, out: Path) -> list[str]:
-    """Gives the features that were left out: those that hold lists."""
+def write(lineage: Lineage, out: Path, about: Mapping[str, Any] | None = None) -> list[str]:
+    """Gives the features that were left out: lists other than outlines. `about` are the specimen's columns."""
     links, probability = outgoing.all_links(lineage)
     ids = outgoing.node_ids(lineage, 2**63).astype(np.uint64)
     space = "yx" if lineage.is_flat else "zyx"
@@ -261,6 +398,7 @@ def write(lineage: Lineage, out: Path) -> list[str]:
     own = {key: pa.array(values) for key, values in core.items() if values is not None}
     nodes = outgoing.plain_keys(outgoing.with_features(own, lineage, (*core, "z", "name")))
     lists = [key for key, values in nodes.items() if pa.types.is_nested(values.type)]
+    outlines = outlines_of(lineage.features)
     nodes = {key: values for key, values in nodes.items() if key not in lists}
     edges = {} if probability is None else {"probability": pa.array(probability, from_pandas=True)}
 
@@ -271,11 +409,16 @@ def write(lineage: Lineage, out: Path) -> list[str]:
     ]
     axes[0] |= _even_clock(lineage)
     root = zarr.create_group(out, zarr_format=2)
+    described = _group(root.create_group("nodes"), ids, nodes, units)
+    if outlines:
+        described[OUTLINE] = _put_polygons(root, outlines, outlines_of(lineage.features, OUTLINE_Z), space)
     root.attrs["geff"] = {
-        "geff_version": "1.1",
+        **_kept_metadata(about or {}, "seg_id" in nodes),
+        "polygon": OUTLINE if outlines else None,
+        "geff_version": "1.3",
         "directed": True,
         "axes": axes,
-        "node_props_metadata": _group(root.create_group("nodes"), ids, nodes, units),
+        "node_props_metadata": described,
         "edge_props_metadata": _group(root.create_group("edges"), ids[links], edges, units),
         "sphere": next(
             (key for key in nodes if key.lower() == "radius" and outgoing.is_number(nodes[key])), None
@@ -284,7 +427,54 @@ def write(lineage: Lineage, out: Path) -> list[str]:
         "display_hints": {"display_horizontal": "x", "display_vertical": "y", "display_time": "t"}
         | ({"display_depth": "z"} if "z" in space else {}),
     }
-    return [f"the feature {key}" for key in lists]
+    return [f"the feature {key}" for key in lists if not (outlines and key in (OUTLINE, OUTLINE_Z))]
+
+
+def _kept_metadata(about: Mapping[str, Any], labelled: bool) -> dict[str, Any]:
+    """`extra` and `related_objects` as they were imported, with the specimen's other columns in `extra`."""
+    ours = {
+        name: value for name, value in about.items() if value is not None and name not in (EXTRA, RELATED)
+    }
+    try:
+        stored = {
+            name: json.loads(about.get(column) or "null")
+            for name, column in (("extra", EXTRA), ("related_objects", RELATED))
+        }
+        kept = checked(_Metadata, stored, "geff")
+    except (TypeError, ValueError):
+        raise EmbryoDBError(
+            f"The column {EXTRA} or {RELATED} is not the JSON that was imported. Clear it."
+        ) from None
+    related = [
+        {"type": one.get("type"), "path": one.get("path")}
+        | ({"node_prop": "seg_id"} if one.get("type") == "labels" and labelled else {})
+        for one in kept["related_objects"] or ()
+    ]
+    return {
+        "extra": (kept["extra"] or {}) | ({OURS: ours} if ours else {}),
+        "related_objects": related or None,
+    }
+
+
+def _put_polygons(
+    root: zarr.Group, outlines: pa.Array, depths: pa.Array | None, space: str
+) -> dict[str, Any]:
+    """Write outlines as a property of variable length, and give its metadata."""
+    x, y = np.asarray(outlines.flatten(), np.float32).reshape(-1, 2).T
+    along = {"x": x, "y": y, "z": np.asarray(depths.flatten(), np.float32) if depths else np.zeros_like(x)}
+    points = np.asarray(pc.list_value_length(outlines).fill_null(0)) // 2
+    layout = [(np.cumsum(points) - points) * len(space), points, np.full(len(points), len(space))]
+    folder = root.create_group(f"nodes/props/{OUTLINE}")
+    _put(folder, "values", np.column_stack(layout).astype(np.uint64))
+    _put(folder, "data", np.column_stack([along[axis] for axis in space]).ravel())
+    if outlines.null_count:
+        _put(folder, "missing", np.asarray(outlines.is_null()))
+    return {"identifier": OUTLINE, "dtype": "float32", "varlength": True}
+
+
+def _put(parent: zarr.Group, name: str, values: np.ndarray) -> None:
+    chunks = (max(min(len(values), CHUNK), 1), *values.shape[1:])
+    parent.create_array(name, data=values, chunks=chunks, config={"write_empty_chunks": True})
 
 
 def _even_clock(lineage: Lineage) -> dict[str, Any]:
@@ -298,12 +488,7 @@ def _even_clock(lineage: Lineage) -> dict[str, Any]:
 
 def _group(group: zarr.Group, ids: np.ndarray, columns: dict[str, pa.Array], units: dict[str, str]) -> Any:
     """Write ids and properties, and give the properties' metadata."""
-
-    def put(parent: zarr.Group, name: str, values: np.ndarray) -> None:
-        chunks = (max(min(len(values), CHUNK), 1), *values.shape[1:])
-        parent.create_array(name, data=values, chunks=chunks, config={"write_empty_chunks": True})
-
-    put(group, "ids", ids)
+    _put(group, "ids", ids)
     properties, described = group.create_group("props"), {}
     for key, column in columns.items():
         if outgoing.is_number(column):
@@ -311,9 +496,9 @@ def _group(group: zarr.Group, ids: np.ndarray, columns: dict[str, pa.Array], uni
         else:
             values = column.cast(pa.string()).fill_null("").to_numpy(zero_copy_only=False).astype(str)
         folder = properties.create_group(key)
-        put(folder, "values", values)
+        _put(folder, "values", values)
         if column.null_count:
-            put(folder, "missing", column.is_null().to_numpy(zero_copy_only=False))
+            _put(folder, "missing", column.is_null().to_numpy(zero_copy_only=False))
         kind = "str" if values.dtype.kind == "U" else values.dtype.name
         described[key] = {"identifier": key, "dtype": kind, "varlength": False, "unit": units.get(key)}
     return described

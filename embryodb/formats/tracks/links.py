@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from embryodb.formats.tracks.names import without_placeholders
 from embryodb.formats.units import micrometres, minutes
 
 OUTLINE = "outline"  # a feature that lists x, y, x, y ... of a polygon, counted from the nucleus
+OUTLINE_Z = "outline_z"  # the z of those points, where they have one
+AXES = {"axis_major", "axis_middle", "axis_minor"}  # features that masks give
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def linked_lineage(
         else values
         for key, values in (features or {}).items()
     }
-    columns |= scaled_outlines(columns, scale, scale)
+    columns |= scaled_outlines(columns, scale, scale, scale)
     dimensions = 3 if position[:, 2].any() else 2
     for key in [key for key in columns if key.lower() in ("new_cell", "dies")]:
         rest[key.lower()] = np.asarray(columns.pop(key)) == 1
@@ -134,18 +136,47 @@ def linked_lineage(
     )
 
 
-def outlines_of(features: Mapping[str, Any]) -> pa.Array | None:
-    found = features.get(OUTLINE)
+def scaled(lineage: Lineage, size: tuple[float, float, float]) -> Lineage:
+    """In micrometres, given what its lengths along Z, Y and X are to be multiplied by."""
+    z, y, x = size
+    flat = lineage.is_flat
+    cube, notes, contacts = x * y if flat else x * y * z, lineage.notes.copy(), lineage.contacts
+    if contacts:
+        contacts = Contacts(contacts.rows, contacts.area * cube ** (1 / 2 if flat else 2 / 3))
+        notes["contact areas are approximate, as the voxels are not cubes"] += len(contacts.area) * (z != x)
+    factors = dict.fromkeys(AXES, cube ** (1 / 2 if flat else 1 / 3)) | {"radius": x, "cell_volume": cube}
+    sized = {
+        name: pc.multiply(values, factors[name.lower()])
+        for name, values in lineage.features.items()
+        if name.lower() in factors and (pa.types.is_floating(values.type) or pa.types.is_integer(values.type))
+    }
+    if sized.keys() & AXES and not (x == y and (flat or x == z)):
+        notes["nuclei have approximate axes, as the voxels are not cubes"] += len(lineage)
+    return replace(
+        lineage,
+        position=lineage.position * [x, y, 1 if flat else z],
+        space="stated",
+        volume=None if lineage.volume is None else lineage.volume * cube,
+        contacts=contacts,
+        features=lineage.features | sized | scaled_outlines(lineage.features, x, y, 1 if flat else z),
+        notes=+notes,
+    )
+
+
+def outlines_of(features: Mapping[str, Any], name: str = OUTLINE) -> pa.Array | None:
+    found = features.get(name)
     return found if isinstance(found, pa.ListArray) and pa.types.is_floating(found.type.value_type) else None
 
 
-def scaled_outlines(features: Mapping[str, Any], x: float, y: float) -> dict[str, pa.Array]:
-    """The feature `OUTLINE` with its axes stretched, if it is there."""
-    if not (outlines := outlines_of(features)) or x == y == 1:
-        return {}
-    values = np.asarray(outlines.values)
-    scaled = values * np.resize(np.array([x, y], values.dtype), len(values))
-    return {OUTLINE: pa.ListArray.from_arrays(outlines.offsets, scaled, mask=outlines.is_null())}
+def scaled_outlines(features: Mapping[str, Any], x: float, y: float, z: float) -> dict[str, pa.Array]:
+    """The features `OUTLINE` and `OUTLINE_Z` with their axes stretched, if they are there."""
+    found = {}
+    for name, factors in ((OUTLINE, [x, y]), (OUTLINE_Z, [z])):
+        if (outlines := outlines_of(features, name)) and set(factors) != {1}:
+            values = np.asarray(outlines.values)
+            values = values * np.resize(np.array(factors, values.dtype), len(values))
+            found[name] = pa.ListArray.from_arrays(outlines.offsets, values, mask=outlines.is_null())
+    return found
 
 
 def _are_probabilities(values: pa.Array) -> bool:

@@ -1,17 +1,23 @@
 """Mastodon projects: a zip, or a folder, of Java object streams. Only plain data are read, and no class."""
 
+from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+from xml.etree.ElementTree import Element
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.damage import Members, open_members, reading
-from embryodb.formats.registry import ReadOptions
-from embryodb.formats.tracks.links import linked_lineage
+from embryodb.formats.damage import Damaged, Members, open_members, reading
+from embryodb.formats.registry import Embryo, ReadOptions
+from embryodb.formats.tables.files import read_bytes
+from embryodb.formats.tracks.links import linked_lineage, scaled
+from embryodb.formats.tracks.signatures import xml_root
 from embryodb.formats.tracks.xml_columns import parse_tree
+from embryodb.formats.units import micrometres
 
 SPOT = np.dtype([("position", "<f8", 3), ("frame", "<i4"), ("covariance", "<f8", 6), ("radius2", "<f8")])
 LINK = np.dtype([("spots", ">u4", 2), ("ranks", ">i4", 2)])
@@ -39,7 +45,7 @@ class Cursor:
 
     def take(self, size: int) -> memoryview:
         if not 0 <= size <= len(self.data) - self.at:
-            raise ValueError("its data end too early")
+            raise Damaged("its data end too early")
         self.at += size
         return self.data[self.at - size : self.at]
 
@@ -94,7 +100,7 @@ class JavaStream(Cursor):
         return self.handles[handle]
 
 
-def read(path: Path, options: ReadOptions) -> Lineage:
+def read(path: Path, options: ReadOptions) -> Embryo:
     with reading(path, "a Mastodon project"), open_members(path) as members:
         model = JavaStream(members["model.raw"]())
         graph = model.blocks()
@@ -107,17 +113,60 @@ def read(path: Path, options: ReadOptions) -> Lineage:
         features: dict[str, Floats | pa.Array] = {"radius": np.cbrt(axes), **dict(_features(members, count))}
         tags = members.get("tags.raw")
         spot_tags, link_tags = _tags(JavaStream(tags()).blocks(), count, pairs) if tags else ({}, {})
-        return linked_lineage(
+        project, backup = parse_tree(members["project.xml"]()), members.get("dataset.xml.backup")
+        image = parse_tree(backup()) if backup else image_beside(path, project.findtext("SpimDataFile"))
+        lineage = linked_lineage(
             spots["frame"],
             position,
             pairs,
-            space_unit=parse_tree(members["project.xml"]()).findtext("SpaceUnits"),
+            space_unit=project.findtext("SpaceUnits"),
             names=pa.array(_labels(model, count), pa.string()),
             volume=4 / 3 * np.pi * axes if position[:, 2].any() else None,
             features=features | spot_tags,
             link_features=link_tags,
             place=lambda row: f"spot {row}",
         )
+        return in_image_units(lineage, project.findtext("SpaceUnits"), image)
+
+
+def image_beside(project: Path, named: str | None) -> Element | None:
+    """The description of the BigDataViewer image that a project names, if it lies beside the project."""
+    file = project.parent / PureWindowsPath(named or "").name
+    if file.suffix.lower() == ".xml" and file.is_file() and xml_root(read_bytes(file, 4096)) == "SpimData":
+        return parse_tree(read_bytes(file))
+    return None
+
+
+def in_image_units(lineage: Lineage, unit: str | None, image: Element | None) -> Embryo:
+    """Calibrate positions that are in BigDataViewer's global coordinates, and were read as if in `unit`.
+
+    Those are voxels after an affine, which may make a voxel's finest side 1, whatever unit the project names.
+    """
+    setup = None if image is None else image.find(".//ViewSetups/ViewSetup")
+    if image is None or setup is None:
+        return Embryo(lineage)
+    views = [one for one in image.iter("ViewRegistration") if one.get("setup") == setup.findtext("id")]
+    affine = np.eye(3)
+    for step in views[0].iterfind("ViewTransform/affine") if views else ():
+        affine = affine @ np.array((step.text or "").split(), float).reshape(3, 4)[:, :3]
+    sides = np.linalg.norm(affine, axis=0)[::-1]  # of a voxel in global coordinates, as Z, Y, X
+    size = np.array(setup.findtext("voxelSize/size", "1 1 1").split(), float).reshape(3)[::-1]
+    if not (np.isfinite(size * sides) & (size * sides > 0)).all():
+        raise ValueError("the voxel size or the affine of its image is not positive")
+    if not (length := micrometres(setup.findtext("voxelSize/unit"))):
+        stretched = lineage.space == "unknown" and not np.allclose(sides, 1)
+        return Embryo(lineage, voxel_size=tuple(sides.tolist()) if stretched else None)
+    # An affine with equal sides leaves out the calibration.
+    factors = length * (
+        size / sides if np.allclose(sides, sides[0]) else np.full(3, size.min() / sides.min())
+    )
+    z, y, x = factors / (micrometres(unit) or 1)
+    if not np.allclose([z, y, x], 1):
+        note = Counter(
+            {"spots were scaled from BigDataViewer's global coordinates to micrometres": len(lineage)}
+        )
+        lineage = scaled(replace(lineage, notes=lineage.notes + note), (z, y, x))
+    return Embryo(replace(lineage, space="stated"), voxel_size=tuple((sides * factors).tolist()))
 
 
 def _labels(model: JavaStream, count: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from embryodb.core.lineage import Lineage
 
 # What TrackMate, Mastodon, AceTree and ASTEC's converters write where nobody gave a name,
 # and how exports mark a guessed one.
-PLACEHOLDER = r"^\s*((ID|Track_)?\d+|Nuc\d\w*|(?i:unknown|nill|null)|.* \(matched\))\s*$"
+PLACEHOLDER = r"^\s*((ID|Track_)\d+|0|[1-9]\d*|Nuc\d\w*|(?i:unknown|nill|null)|.* \(matched\))\s*$"
 
 
 def without_placeholders(labels: pa.Array, notes: Counter[str]) -> pa.Array:

@@ -39,7 +39,7 @@ def coordinates(lineage: Lineage) -> dict[str, pa.Array]:
     """x, y and z. Those that were stored in single precision stay so, and print without false digits."""
     single = lineage.position.astype(np.float32)
     position = single if np.array_equal(single, lineage.position) else lineage.position
-    return {axis: pa.array(values) for axis, values in zip("xyz", position.T, strict=True)}
+    return {axis: pa.array(values, from_pandas=True) for axis, values in zip("xyz", position.T, strict=True)}
 
 
 def names(lineage: Lineage) -> dict[str, pa.Array]:

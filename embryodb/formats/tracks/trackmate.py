@@ -17,19 +17,36 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.graphs import components
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.formats.damage import reading
-from embryodb.formats.registry import ReadOptions
+from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tracks import outgoing
 from embryodb.formats.tracks.links import OUTLINE, linked_lineage, outlines_of, rows_of, whole
+from embryodb.formats.tracks.mastodon import image_beside, in_image_units
 from embryodb.formats.tracks.names import without_placeholders
 from embryodb.formats.tracks.xml_columns import CONTENT, Columns, Document, Mark, numbers, optional_numbers
 
 # Features of a link that follow from the positions and times of its spots.
 DERIVED = {"DIRECTIONAL_CHANGE_RATE", "DISPLACEMENT", "SPEED", "VELOCITY", "EDGE_TIME"}
 DERIVED |= {f"EDGE_{axis}_LOCATION" for axis in "XYZ"}
-MARKED = ("Model", "Feature", "SpotsInFrame", "Track", "FilteredTracks", "TrackID", "Tracks", "particle")
+MARKED = (
+    "Model",
+    "Feature",
+    "SpotsInFrame",
+    "Track",
+    "FilteredTracks",
+    "TrackID",
+    "Tracks",
+    "particle",
+    "ImageData",
+)
+ORIGIN = (
+    "origin"  # an attribute of the model in our exports: the x, y and z that were taken from all positions
+)
+NO_IMAGE = (
+    "no_image.tif"  # MaMuT and Mastodon fail without a name, and show an empty image for a missing file
+)
 
 
-def read(path: Path, options: ReadOptions) -> Lineage:
+def read(path: Path, options: ReadOptions) -> Lineage | Embryo:
     with reading(path, "TrackMate XML"):
         document = Document(
             tables=("Spot", "Edge", "detection"),
@@ -39,10 +56,16 @@ def read(path: Path, options: ReadOptions) -> Lineage:
         ).read(path)
         if not document.rows["Spot"] + document.rows["detection"]:
             raise EmbryoDBError("it holds no spots. Detect some, and save it again.")
-        return _model(document) if document.rows["Spot"] else _particles(document)
+        if not document.rows["Spot"]:
+            return _particles(document)
+        units, image = (
+            (document.marks[tag] or [Mark({}, {})])[0].attributes for tag in ("Model", "ImageData")
+        )
+        lineage = _model(document, units)
+        return in_image_units(lineage, units.get("spatialunits"), image_beside(path, image.get("filename")))
 
 
-def _model(document: Document) -> Lineage:
+def _model(document: Document, units: dict[str, str]) -> Lineage:
     spots, edges, marks = document.columns("Spot"), document.columns("Edge"), document.marks
     ids = whole(numbers(spots, "ID", "spot"), "the ID of spot")
     pairs: Ints = np.empty((0, 2), np.int64)
@@ -71,10 +94,10 @@ def _model(document: Document) -> Lineage:
             outlined.is_valid().true_count - read
         )
 
-    units = marks["Model"][0].attributes if marks["Model"] else {}
+    origin = np.array(units.get(ORIGIN, "0 0 0").split(), float)
     return linked_lineage(
         whole(numbers(spots, "FRAME", "spot"), "the FRAME of spot"),
-        np.column_stack([numbers(spots, f"POSITION_{axis}", "spot") for axis in "XYZ"]),
+        np.column_stack([numbers(spots, f"POSITION_{axis}", "spot") for axis in "XYZ"]) + origin,
         pairs,
         space_unit=units.get("spatialunits"),
         time=optional_numbers(spots, "POSITION_T", "spot"),
@@ -160,7 +183,10 @@ NOT_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 
 
 def write(lineage: Lineage, out: Path) -> list[str]:
-    """Gives the features that were left out, since TrackMate's are numbers."""
+    """Gives what was left out: features that are no numbers, and negative positions, which are in no image."""
+    origin = np.floor(lineage.position.min(axis=0).clip(max=0))
+    lineage = replace(lineage, position=lineage.position - origin)
+    shifted = f' {ORIGIN}="{" ".join(f"{one + 0:.0f}" for one in origin)}"' if origin.any() else ""
     ids = outgoing.node_ids(lineage, 2**31)
     frame = lineage.frame - min(lineage.frame.min(), 0)  # TrackMate has no negative frames
     spots, left_out = _spots(lineage, ids, frame)
@@ -177,7 +203,7 @@ def write(lineage: Lineage, out: Path) -> list[str]:
 
     with out.open("w", encoding="utf-8") as file:
         file.write('<?xml version="1.0" encoding="UTF-8"?>\n<TrackMate version="7.11.1">\n  <Log />\n')
-        file.write(f'  <Model spatialunits="{space}" timeunits="{time}">\n')
+        file.write(f'  <Model spatialunits="{space}" timeunits="{time}"{shifted}>\n')
         file.writelines(_declarations(spots, edges))
         file.write(f'    <AllSpots nspots="{len(ids)}">\n')
         file.writelines(_groups("SpotsInFrame", 'frame="{0}"', frame, "Spot", spots))
@@ -191,7 +217,10 @@ def write(lineage: Lineage, out: Path) -> list[str]:
         )
         file.write("    </FilteredTracks>\n  </Model>\n")
         file.write(_settings(lineage, int(frame.max())))
-    return [f"the text feature {key}" for key in left_out]
+    shift = ", ".join(f"{abs(one):.0f}" for one in origin)
+    return [f"negative positions (all are shifted by {shift})"] * bool(shifted) + [
+        f"the text feature {key}" for key in left_out
+    ]
 
 
 def _spots(lineage: Lineage, ids: Ints, frame: Ints) -> tuple[Columns, list[str]]:
@@ -267,14 +296,14 @@ def _java(values: pa.Array) -> pa.Array:
 
 
 def _settings(lineage: Lineage, last: int) -> str:
-    """An empty image around the spots, which both programs show when the file names none."""
+    """An empty image around the spots, which both programs show for a file that is missing."""
     extent: Floats = lineage.position.max(axis=0).clip(0)
     step = max(1.0, float(np.ceil(extent.max() / 2048)))
-    width, height, depth = (extent / step).astype(int) + 1
+    width, height, depth = np.ceil(extent / step).astype(int) + 1
     steps = np.diff(lineage.times) / np.diff(lineage.frames)
     interval = np.median(steps) if len(steps) else 1
     return f"""  <Settings>
-    <ImageData filename="" folder="" width="{width}" height="{height}" nslices="{depth}" nframes="{last + 1}"
+    <ImageData filename="{NO_IMAGE}" folder="" width="{width}" height="{height}" nslices="{depth}" nframes="{last + 1}"
       pixelwidth="{step}" pixelheight="{step}" voxeldepth="{step}" timeinterval="{interval}" />
     <BasicSettings xstart="0" xend="{width - 1}" ystart="0" yend="{height - 1}" zstart="0" zend="{depth - 1}"
       tstart="0" tend="{last}" />

@@ -22,7 +22,7 @@ import pyarrow.compute as pc
 from embryodb.core.arrays import members
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Floats, Ints
-from embryodb.formats.damage import check_size
+from embryodb.formats.damage import Damaged, check_size
 from embryodb.formats.tables.files import unpacked
 
 BLOCK = 1 << 22  # bytes
@@ -53,7 +53,7 @@ def feed(parser: expat.XMLParserType, data: bytes, last: bool = False) -> None:
     except expat.ExpatError as error:
         cause = expat.ErrorString(error.code)
         cause = "the file is cut short" if cause in CUT_SHORT else f"the XML is broken ({cause})"
-        raise ValueError(f"{cause} at line {error.lineno}") from None
+        raise Damaged(f"{cause} at line {error.lineno}") from None
 
 
 def blocks(path: Path) -> Iterator[bytes]:
