@@ -99,6 +99,8 @@ def _compared(lineage, out, found):
     if out.suffix == ".ctc":
         grid = json.loads((out / "calibration.json").read_text())
         nodes = nodes * [1, *grid["voxel_size"][::-1]] + [grid["first_frame"], *grid["origin"][::-1]]
+    if out.suffix == ".trackmate":  # which holds no negative positions
+        nodes = nodes + np.append(0, np.floor(lineage.position.min(axis=0).clip(max=0)))
     row = np.empty(len(nodes), int)
     for frame in np.unique(nodes[:, 0]):
         theirs, ours = np.flatnonzero(nodes[:, 0] == frame), lineage.rows_at(frame)

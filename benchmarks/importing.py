@@ -10,6 +10,7 @@ import pandas as pd
 
 import embryodb
 from benchmarks.harness import main, measure
+from embryodb.formats import read_embryos
 from testbed.data import data
 
 COMMAND = sys.executable, "-m", "embryodb", "import"
@@ -50,11 +51,16 @@ def real_files():
         "Mastodon CSV": ("formats/mastodon_csv/*Spot.csv", 3),
         "Imaris CSV": ("formats/imaris_csv/*", 3),
         "napari CSV": ("formats/napari_csv/*", 1),
+        "Murray lab, AceTree CSV with repeated names": ("lineage/celegans_murray/CD*", 1),
+        "Zebrafish fin, BioEmergences": ("lineage/other_animals/zebrafish*", 1),
+        "Mouse blastocysts, in one table": ("lineage/other_animals/mouse*", 1),
     }
     for name, (pattern, header) in sets.items():
         files = sorted(data().glob(pattern))
         with tempfile.TemporaryDirectory() as folder:
-            found = embryodb.import_(Path(folder, "a.atlas"), *files, fixed="platy" in pattern).specimens
+            found = embryodb.import_(
+                Path(folder, "a.atlas"), *files, fixed="platy" in pattern or "mouse" in pattern
+            ).specimens
         notes = sum((Counter(one.notes) for one in found), Counter())
         counts = [
             sum(stored_rows(file, header) for file in files),
@@ -64,6 +70,35 @@ def real_files():
             sum(one.divisions for one in found),
         ]
         yield name, len(found), *(f"{count:,}" for count in counts)
+
+
+def timing_tables():
+    """Each embryo's column alone, whole and cut short, with nothing but its numbers to tell what they are."""
+    yield "Table", "Cells that divide before", "Columns", "Told rightly", "Refused", "Told wrongly"
+    folders = [data("lineage", "celegans_timing", group) for group in ("wt", "die-1")]
+    times, cycles = (
+        pd.concat([pd.read_csv(one / f"{name}.tsv.gz", sep="\t", index_col=0) for one in folders], axis=1)
+        for name in ("DivTime", "CCLength")
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for kind, table in (("division times", times), ("cycle lengths", cycles)):
+            for end in (60, 80, 120, np.inf):
+                told = Counter()
+                for name in table.loc[:, ~table.columns.duplicated()]:
+                    column, when = (one[[name]].iloc[:, 0] for one in (table, times))
+                    column[when.reindex(column.index) < end].to_csv(path := Path(folder, "a.csv"))
+                    try:
+                        told[next(read_embryos(path)).description == kind] += 1
+                    except embryodb.EmbryoDBError:
+                        told[None] += 1
+                yield (
+                    kind,
+                    f"{end} min" if end < np.inf else "the end",
+                    told.total(),
+                    told[True],
+                    told[None],
+                    told[False],
+                )
 
 
 def tracks(nuclei):

@@ -68,7 +68,13 @@ def test_nothing_is_lost(tmp_path, format, flat):
 
     back, left_out = there_and_back(awkward(flat), format, tmp_path)
     assert everything(back) == everything(awkward(flat))
-    assert left_out == ["the text feature tissue"] if format == "trackmate" else "tissue" in back.features
+    if format == "trackmate":
+        assert [text.partition(" (")[0] for text in left_out] == [
+            "negative positions",
+            "the text feature tissue",
+        ]
+    else:
+        assert "tissue" in back.features
     assert [path.name for path in tmp_path.iterdir()] == [f"out.{format}"]
 
 

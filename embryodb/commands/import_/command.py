@@ -125,7 +125,7 @@ def import_(
     """
     options, sources = dict(locals()), several(files)
     entries = [f"{column}={value}" for column, value in set.items()] if isinstance(set, Mapping) else set
-    own = {}
+    own: dict[str, object] = {}
     for entry in several(entries):
         column, _, value = entry.partition("=")
         if option := SETTABLE.get(column.strip().lower()):
@@ -222,8 +222,8 @@ def _write(transaction: Transaction, contents: Contents) -> Imported:
     sample, lineage, name = contents.sample, contents.lineage, contents.sample.specimen
     if sample.fixed and len(lineage.frames) > 1:
         raise EmbryoDBError(
-            f"it has {len(lineage.frames)} frames, but a fixed specimen has one. Leave out --fixed, "
-            f"or give --until-frame {lineage.frames[0]}."
+            f"read as {contents.description}, it has {len(lineage.frames)} frames, but a fixed specimen has one. "
+            f"Leave out --fixed, or give --until-frame {lineage.frames[0]}."
         )
     old, notes = Specimen(name, ""), Counter(lineage.notes)
     if name in transaction.snapshot.specimens:
@@ -272,7 +272,8 @@ def _write(transaction: Transaction, contents: Contents) -> Imported:
         source=contents.description,
         notes={note: int(count) for note, count in (+notes).items()},
         warnings=_warnings(sample, specimen, lineage.space),
-        own=tuple({**said, **sample.own}) if sample.place else tuple(said),
+        own=tuple(sample.own) if sample.place else (),
+        stated=tuple(said),
     )
 
 
@@ -280,8 +281,10 @@ def _as_stated(old: Specimen, columns: Mapping[str, object]) -> tuple[Specimen, 
     """A specimen with the species and temperature that its file states, and the file's other columns."""
     reserved, own = {column.name for column in TABLES["specimens"].columns}, {}
     for name, value in columns.items():
-        if name.lower() in ("species", "replicate") and value is not None:
-            old = replace(old, **{name.lower(): getattr(old, name.lower()) or str(value)})
+        if name.lower() == "species" and value is not None:
+            old = replace(old, species=old.species or str(value))
+        elif name.lower() == "replicate" and value is not None:
+            old = replace(old, replicate=old.replicate or str(value))
         elif name.lower() == "temperature_c" and isinstance(value, float | int):
             old = replace(old, temperature_c=value if old.temperature_c is None else old.temperature_c)
         elif name.lower() != "specimen":

@@ -28,7 +28,8 @@ class Imported:
     source: str  # the format, or an image's shape
     notes: Mapping[str, int]  # what was left out or changed, and how often
     warnings: tuple[str, ...] = ()  # what may not be what the user meant
-    own: tuple[str, ...] = ()  # the columns of a sheet or file that went to `specimens`
+    own: tuple[str, ...] = ()  # the columns of a sheet that are no options
+    stated: tuple[str, ...] = ()  # what the file says of the whole specimen
 
 
 @dataclass(frozen=True)
@@ -70,4 +71,8 @@ class ImportReport(Report):
         lines = [f"{listing(names)}: {text}." for text, names in advice.items()]
         if own := dict.fromkeys(column for one in self.specimens for column in one.own):
             lines.append(f"These columns are no options, and were stored in `specimens`: {listing(own, 20)}.")
+        if stated := dict.fromkeys(column for one in self.specimens for column in one.stated):
+            lines.append(
+                f"These describe whole specimens, and are columns of `specimens`: {listing(stated, 20)}."
+            )
         return ["", *lines] * bool(lines)

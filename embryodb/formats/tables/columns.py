@@ -91,7 +91,8 @@ def _specimen_columns(table: Table, options: ReadOptions, frames: Column | None)
     if frames and not options.fixed:  # the images of a movie are its frames
         candidates = [one for one in candidates if codes(one, frames).max() > codes(one).max()]
     candidates = varying(EMBRYO) + [one for one in candidates if not is_unique(one.cells)]
-    keys, code = [], np.zeros(len(table), np.int64)
+    code: Ints = np.zeros(len(table), np.int64)
+    keys = []
     for column in candidates + (varying(GROUP) if candidates else []):
         if (finer := codes(*keys, column)).max() > code.max():
             keys, code = [*keys, column.filled()], finer

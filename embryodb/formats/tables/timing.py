@@ -142,7 +142,7 @@ def _tree(named: Column, mothers: Column | None) -> tuple[list[str], Ints]:
     names += [name for name in dict.fromkeys(above) if name and name not in row]
     row = {name: index for index, name in enumerate(names)}
     above += [None if mothers else sulston_mother(name) for name in names[len(above) :]]
-    parent = np.array([row.get(name, -1) for name in above])
+    parent = np.array([row.get(name or "", -1) for name in above])
     top = np.append(parent, -1)
     for _ in range(len(names).bit_length()):
         top = top[top]

@@ -175,7 +175,7 @@ class Graph:
             if (path := one.get("path"))
         ]
         kept = {name: json.dumps(value) for name, value in ((EXTRA, extra), (RELATED, related)) if value}
-        return {name: value for name, value in ours.items() if isinstance(value, str | int | float)} | kept
+        return {name: value for name, value in (ours | kept).items() if isinstance(value, str | int | float)}
 
     @property
     def _polygon(self) -> Path | None:
