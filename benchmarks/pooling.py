@@ -65,7 +65,7 @@ def pooled(embryos):
 
 def greedy_score(embryos):
     """Each embryo is matched to the first, from the true pairs of all the roots of its first frame."""
-    trees = {name: reference.tree(one.lineage, mended=False) for name, one in embryos.items()}
+    trees = {name: reference.tree(one.lineage, repaired=False) for name, one in embryos.items()}
     first = next(iter(embryos))
     targets = {name: cell for cell, name in reversed(list(enumerate(true_names(embryos[first]))))}
     landed = []
@@ -109,10 +109,10 @@ def given_names():
         for tree in trees:
             pairs = Pairs.between(tree, trees[0], trees[0].called(tree.name))
             start = replace(posed(tree, warp_by_count(tree, trees[0]), np.eye(4)), pairs=pairs)
-            parting = refit(refit(start, trees[0]), trees[0]).placed().parting
-            for cell in np.flatnonzero(tree.brood == 2):
+            division_axis = refit(refit(start, trees[0]), trees[0]).placed().division_axis
+            for cell in np.flatnonzero(tree.child_count == 2):
                 one, other = tree.name[tree.daughters[cell]]
-                axis = parting[cell] / np.linalg.norm(parting[cell]) * np.sign(other - one)
+                axis = division_axis[cell] / np.linalg.norm(division_axis[cell]) * np.sign(other - one)
                 axes[min(one, other), max(one, other)].append(axis)
         groups = [np.array(group) for key, group in axes.items() if len(group) > 2 and key[0] >= 0]
         cosine = np.concatenate([cosines(group, group.sum(axis=0) - group) for group in groups])
@@ -217,7 +217,7 @@ def speed_use():
 def speed_search():
     yield "Search for one embryo's pose and cells", "CPU seconds a pair", "Cells with the right name"
     embryos = list(disguised(worms()[3:9]).values())
-    trees = [reference.tree(one.lineage, mended=False) for one in embryos]
+    trees = [reference.tree(one.lineage, repaired=False) for one in embryos]
     names = [np.array(true_names(one)) for one in embryos]
     for label, method in (
         ("embryodb", lambda ours, theirs: search(ours, theirs)[0].pairs),

@@ -9,15 +9,15 @@ from scipy.spatial.transform import Rotation
 
 from embryodb.core.forest import climb
 from embryodb.core.geometry import cosines
-from embryodb.pooling.alignment import posed, refit, upright
-from embryodb.pooling.repair import mend
+from embryodb.pooling.alignment import posed, principal_pose, refit
+from embryodb.pooling.repair import repair
 from embryodb.pooling.time import warp_by_count
 from embryodb.pooling.tree import Pairs, tree_of
 
 
-def tree(lineage, mended=True):
-    """An unnamed tree. Unless it is mended, its cells are the lineage's."""
-    lineage = mend(lineage).lineage if mended else lineage
+def tree(lineage, repaired=True):
+    """An unnamed tree. Unless it is repaired, its cells are the lineage's."""
+    lineage = repair(lineage).lineage if repaired else lineage
     return tree_of(lineage, np.full(len(lineage), -1))
 
 
@@ -33,11 +33,13 @@ def all_pairs_match(ours, theirs):
     best = 3 - 2 * np.log1p(square / ours.path.shape[1] / (0.55 * theirs.spacing(theirs.birth)) ** 2)
     best -= np.abs(ours.birth[:, None] - theirs.birth) / theirs.cycle
     crossed = np.zeros(best.shape, bool)
-    depth, v = climb(ours.parent)[1], np.flatnonzero(theirs.brood > 1)
+    depth, v = climb(ours.parent)[1], np.flatnonzero(theirs.child_count > 1)
     for level in range(depth.max(), -1, -1):
-        u = np.flatnonzero((depth == level) & (ours.brood > 1))
+        u = np.flatnonzero((depth == level) & (ours.child_count > 1))
         (a, b), (c, d) = ours.daughters[u].T[:, :, None], theirs.daughters[v].T
-        turn = 2 * cosines(ours.parting[u].repeat(len(v), 0), np.tile(theirs.parting[v], (len(u), 1)))
+        turn = 2 * cosines(
+            ours.division_axis[u].repeat(len(v), 0), np.tile(theirs.division_axis[v], (len(u), 1))
+        )
         turn = turn.reshape(len(u), len(v))
         straight, other = best[a, c] + best[b, d] + turn, best[a, d] + best[b, c] - turn
         best[np.ix_(u, v)] += np.maximum(straight, other)
@@ -46,7 +48,7 @@ def all_pairs_match(ours, theirs):
     rows, columns = linear_sum_assignment(best[np.ix_(roots, targets)], maximize=True)
     found = list(zip(roots[rows], targets[columns], strict=True))
     for u, v in found:
-        if ours.brood[u] > 1 and theirs.brood[v] > 1:
+        if ours.child_count[u] > 1 and theirs.child_count[v] > 1:
             found += zip(ours.daughters[u], theirs.daughters[v][:: -1 if crossed[u, v] else 1], strict=True)
     return paired(ours, theirs, *zip(*found, strict=True)), best[roots[rows], targets[columns]].sum()
 
@@ -59,7 +61,7 @@ def all_pairs_search(ours, theirs):
     for turn in Rotation.from_euler("xz", [(45 * roll, end) for roll in range(8) for end in (0, 180)], True):
         matrix = np.eye(4)
         matrix[:3, :3] = turn.as_matrix()
-        matrix = np.linalg.inv(upright(other, 1, False)) @ matrix @ upright(own, size, False)
+        matrix = np.linalg.inv(principal_pose(other, 1, False)) @ matrix @ principal_pose(own, size, False)
         tried.append(_round(posed(ours, warp_by_count(ours, theirs), matrix), theirs))
     best = max(tried, key=lambda alignment: alignment.score)
     for _ in range(3):
@@ -68,7 +70,7 @@ def all_pairs_search(ours, theirs):
 
 
 def _round(alignment, theirs):
-    pairs, score = all_pairs_match(alignment.placed(alignment.bent), theirs)
+    pairs, score = all_pairs_match(alignment.placed(alignment.deformed), theirs)
     return refit(replace(alignment, pairs=pairs, score=score), theirs)
 
 
@@ -78,14 +80,14 @@ def greedy_match(ours, theirs, roots):
     found = newest = list(roots)
     while newest:
         alignment = refit(replace(alignment, pairs=paired(ours, theirs, *zip(*found, strict=True))), theirs)
-        parting = alignment.placed().parting
+        division_axis = alignment.placed().division_axis
         newest = [
             pair
             for u, v in newest
-            if ours.brood[u] > 1 and theirs.brood[v] > 1
+            if ours.child_count[u] > 1 and theirs.child_count[v] > 1
             for pair in zip(
                 ours.daughters[u],
-                theirs.daughters[v][:: 1 if parting[u] @ theirs.parting[v] > 0 else -1],
+                theirs.daughters[v][:: 1 if division_axis[u] @ theirs.division_axis[v] > 0 else -1],
                 strict=True,
             )
         ]

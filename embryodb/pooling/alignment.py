@@ -16,12 +16,12 @@ from embryodb.pooling.tree import Pairs, Tree, phases
 from embryodb.pooling.tree_matching import match
 
 
-def trust(squared_error: Floats, reach: float = 3.0) -> Floats:
+def cauchy_weights(squared_error: Floats, reach: float = 3.0) -> Floats:
     """Cauchy weights, which are a half for an error `reach` times the median one."""
     return 1 / (1 + squared_error / (reach**2 * np.median(squared_error) + 1e-30))
 
 
-def upright(points: Floats, scale: float, mirrored: bool) -> Floats:
+def principal_pose(points: Floats, scale: float, mirrored: bool) -> Floats:
     """The similarity that centres points and lays their longest axis along x and their shortest along z."""
     centred = points - points.mean(axis=0)
     axes = np.linalg.eigh(centred.T @ centred)[1].T[::-1]
@@ -61,7 +61,7 @@ def fit_motion(
     return affine(linear, to_centre - np.einsum("nij,nj->ni", linear, from_centre))[index]
 
 
-def steadying(position: Floats, moment: Ints, parent: Ints, count: int) -> Floats:
+def stabilisation(position: Floats, moment: Ints, parent: Ints, count: int) -> Floats:
     """For each frame, the motion that undoes the embryo's drift and turning since the first one.
 
     It is composed of the rigid fits between consecutive frames, along the links.
@@ -78,7 +78,7 @@ def steadying(position: Floats, moment: Ints, parent: Ints, count: int) -> Float
         pull = np.trace(cross, axis1=1, axis2=2).clip(0) * 2 / mass[:, 0] ** 2 + 1e-30
         rotation = nearest_rotation(cross + pull[:, None, None] * np.eye(3))
         error = squares(np.einsum("nij,nj->ni", rotation[step], x) - y)
-        weight = trust(error) if len(rows) else weight
+        weight = cauchy_weights(error) if len(rows) else weight
     steps = affine(rotation, to_centre - np.einsum("nij,nj->ni", rotation, from_centre))
     steps[0] = affine(np.eye(3), -position[moment == 0].mean(axis=0))
     return np.array(list(accumulate(steps, np.matmul)))
@@ -95,7 +95,7 @@ class Alignment:
     tree: Tree  # in its own time and space
     warp: Warp
     rigid: Floats  # `tree.path`, turned, scaled and shifted
-    bent: Floats  # and smoothly deformed, which serves matching only
+    deformed: Floats  # and smoothly deformed, which serves matching only
     mirrored: bool
     scale: float
     pairs: Pairs
@@ -117,7 +117,7 @@ def posed(tree: Tree, warp: Warp, matrices: Floats) -> Alignment:
 def improve(alignment: Alignment, template: Tree, rounds: int = 1) -> Alignment:
     """Match and refit, until the score stops rising."""
     for _ in range(rounds):
-        pairs, score = match(alignment.placed(alignment.bent), template)
+        pairs, score = match(alignment.placed(alignment.deformed), template)
         settled = len(alignment.pairs) and score < 1.02 * alignment.score
         alignment = refit(replace(alignment, pairs=pairs, score=score), template)
         if settled:
@@ -140,12 +140,14 @@ def refit(alignment: Alignment, template: Tree) -> Alignment:
     motion = fit_motion(source, target, _moment(share), MOMENTS, weight=weight, mirrored=alignment.mirrored)
     rigid = moved(motion[_moment(path_share)], tree.path.reshape(-1, 3))
     bend = _fit_bend(moved(motion[_moment(share)], source), target, share, weight)
-    bent: Floats = rigid + bend(rigid, path_share)
-    slope = np.linalg.lstsq(rigid - rigid.mean(axis=0), bent - rigid, 1e-3)[0]
+    deformed: Floats = rigid + bend(rigid, path_share)
+    slope = np.linalg.lstsq(rigid - rigid.mean(axis=0), deformed - rigid, 1e-3)[0]
     if np.linalg.det(np.eye(3) + slope) < 0.2:  # it would flatten the embryo, or mirror it unseen
-        bent = rigid
+        deformed = rigid
     shape = tree.path.shape
-    return replace(alignment, rigid=rigid.reshape(shape), bent=bent.reshape(shape), scale=scale_of(motion[0]))
+    return replace(
+        alignment, rigid=rigid.reshape(shape), deformed=deformed.reshape(shape), scale=scale_of(motion[0])
+    )
 
 
 def _landmarks(alignment: Alignment, template: Tree) -> tuple[Floats, Floats, Floats, Floats]:
@@ -154,9 +156,9 @@ def _landmarks(alignment: Alignment, template: Tree) -> tuple[Floats, Floats, Fl
     start, stop, target_start, target_stop = pairs.windows(own, template)
     time, cell = phases(start, stop)[:, ::2], pairs.cell[:, None]
     target = template.at(pairs.target[:, None], phases(target_start, target_stop)[:, ::2]).reshape(-1, 3)
-    error = squares(alignment.placed(alignment.bent).at(cell, time).reshape(-1, 3) - target)
+    error = squares(alignment.placed(alignment.deformed).at(cell, time).reshape(-1, 3) - target)
     length = np.clip((stop - start) / template.cycle[pairs.target], 0.05, 1).repeat(time.shape[1])
-    return time.ravel(), own.at(cell, time).reshape(-1, 3), target, length * trust(error, 2)
+    return time.ravel(), own.at(cell, time).reshape(-1, 3), target, length * cauchy_weights(error, 2)
 
 
 def _fit_bend(

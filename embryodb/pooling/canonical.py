@@ -13,16 +13,16 @@ from embryodb.core.geometry import moved, scale_of, squares
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
 from embryodb.core.transforms import Warp
-from embryodb.pooling.alignment import Alignment, fit_motion, trust
+from embryodb.pooling.alignment import Alignment, cauchy_weights, fit_motion
 from embryodb.pooling.consensus import Placed, could_show, member_times
-from embryodb.pooling.repair import Mended
+from embryodb.pooling.repair import Repaired
 from embryodb.pooling.tree import Tree, follow
 
 CELL_VOLUME = "cell_volume"  # the feature that holds whole cells' volumes, where `volume` is the nuclei's
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Observation:
     """What one specimen shows of the canonical nuclei, in canonical space."""
 
     rows: Ints  # of the canonical lineage, each once
@@ -35,7 +35,7 @@ class Sighting:
 class Member(Correspondence):
     """A specimen that fits, and what it says of each canonical cell. Times are canonical."""
 
-    sighting: Sighting
+    observation: Observation
     has: np.ndarray
     could_show: np.ndarray  # whether to lack the cell is evidence
     birth: Floats  # NaN where the division is not seen
@@ -56,14 +56,14 @@ class Pooled:
     start_time: float | None = None
 
 
-def sighting_of(
+def observation_of(
     lineage: Lineage,
     source: Ints,
     rows: Ints,
     position: Floats,
     scale: float,
     contacts: Contacts | None = None,
-) -> Sighting:
+) -> Observation:
     """The canonical `rows`, as a specimen's rows `source` show them. `contacts` are still to be scaled."""
     whole = lineage.features.get(CELL_VOLUME)
     sizes = [
@@ -75,15 +75,15 @@ def sighting_of(
         columns = [np.full(len(rows), np.nan) if size is None else size[source] for size in sizes]
         volumes = (np.column_stack(columns) * scale**3).astype(np.float32)
     scaled = contacts and Contacts(contacts.rows, contacts.area * scale**2)
-    return Sighting(rows.astype(np.int32), position.astype(np.float32), volumes, scaled)
+    return Observation(rows.astype(np.int32), position.astype(np.float32), volumes, scaled)
 
 
-def averaged(skeleton: Lineage, sightings: Sequence[Sighting]) -> tuple[Lineage, Floats, Ints]:
+def averaged(skeleton: Lineage, observations: Sequence[Observation]) -> tuple[Lineage, Floats, Ints]:
     """A lineage with its embryos' mean positions, volumes and contacts; the covariance; the embryos counted."""
     count = len(skeleton)
     seen, first, second = np.zeros(count, int), np.zeros((count, 3)), np.zeros((count, 3, 3))
     sizes, sized = np.zeros((2, count, 2))
-    for one in sightings:
+    for one in observations:
         offset = one.position - skeleton.position[one.rows]
         seen[one.rows] += 1
         first[one.rows] += offset
@@ -101,7 +101,7 @@ def averaged(skeleton: Lineage, sightings: Sequence[Sighting]) -> tuple[Lineage,
         position=skeleton.position + offset,
         volume=nuclear if sized[:, 0].any() else None,
         features={CELL_VOLUME: pa.array(whole, from_pandas=True)} if sized[:, 1].any() else {},
-        contacts=_usual_contacts(count, [one.contacts for one in sightings if one.contacts]),
+        contacts=_usual_contacts(count, [one.contacts for one in observations if one.contacts]),
     )
     return lineage, covariance, seen
 
@@ -124,7 +124,7 @@ def _usual_contacts(count: int, each: Sequence[Contacts]) -> Contacts | None:
 
 def displacement(pooled: Pooled, member: Member) -> Floats:
     """For each canonical cell, the mean squared distance of a specimen's cell from it; NaN if not seen."""
-    seen, lineage = member.sighting, pooled.lineage
+    seen, lineage = member.observation, pooled.lineage
     return means(
         lineage.cell[seen.rows], squares(seen.position - lineage.position[seen.rows]), len(lineage.cells)
     )
@@ -146,7 +146,7 @@ def skeleton_of(template: Tree, step: float) -> tuple[Lineage, Ints]:
     """The template in frames `step` apart, with sisters in order of x, and each template cell's number."""
     origin, parent = template.birth.min(), template.parent
     first = np.where(parent < 0, np.rint((template.birth - origin) / step), 0).astype(int)
-    stop = np.floor((template.end - origin) / step + 0.5 * (template.brood == 0)).astype(int) + 1
+    stop = np.floor((template.end - origin) / step + 0.5 * (template.child_count == 0)).astype(int) + 1
     for depth, cells in enumerate(levels_of(parent)):  # every cell gets a frame, however short its life
         first[cells] = stop[parent[cells]] if depth else first[cells]
         stop[cells] = np.maximum(stop[cells], first[cells] + 1)
@@ -167,13 +167,13 @@ def skeleton_of(template: Tree, step: float) -> tuple[Lineage, Ints]:
 
 
 def member_of(
-    mended: Mended, alignment: Alignment, template: Tree, canonical: Lineage, number: Ints
+    repaired: Repaired, alignment: Alignment, template: Tree, canonical: Lineage, number: Ints
 ) -> Member:
     """Carry an alignment over to the embryo's own nuclei and the canonical ones.
 
     `number` is the canonical cell of each template cell.
     """
-    lineage, tracks, pairs, warp = mended.original, mended.lineage, alignment.pairs, alignment.warp
+    lineage, tracks, pairs, warp = repaired.original, repaired.lineage, alignment.pairs, alignment.warp
     placed, cell = Placed(alignment.placed(), pairs), number[pairs.target]
     start, stop, first, last = pairs.windows(placed.tree, template)
     time = warp(tracks.time)
@@ -200,17 +200,17 @@ def member_of(
     lifetime = np.array([birth, division])
     np.fmin.at(lifetime[0], cell[pair], time[rows])
     np.fmax.at(lifetime[1], cell[pair], time[rows])
-    rival = np.append(number, -1)[pairs.rival]
+    alternative = np.append(number, -1)[pairs.alternative]
     return Member(
-        matrices=(motion @ mended.steadying)[nearest(tracks.frames, lineage.frames)],
+        matrices=(motion @ repaired.stabilisation)[nearest(tracks.frames, lineage.frames)],
         matches=tally(
             lineage,
             np.tile(tracks.nucleus[rows], 2),
-            np.concatenate([cell[pair], rival[pair]]),
-            alignment.sure * np.concatenate([pairs.probability[pair], pairs.rival_probability[pair]]),
+            np.concatenate([cell[pair], alternative[pair]]),
+            alignment.sure * np.concatenate([pairs.probability[pair], pairs.alternative_probability[pair]]),
         ),
         warp=warp,
-        sighting=sighting_of(lineage, source, seen, followed[:, :3], scale_of(motion[0]), contacts),
+        observation=observation_of(lineage, source, seen, followed[:, :3], scale_of(motion[0]), contacts),
         has=np.bincount(cell, minlength=len(template)) > 0,
         could_show=could_show(template, placed.tree)[np.argsort(number)],
         birth=birth,
@@ -228,7 +228,7 @@ def _onto(tracks: Lineage, rows: Ints, goal: Floats, mirrored: bool) -> tuple[Fl
     for _ in range(2):  # the second fit all but ignores cells that stray
         motion = fit_motion(source, goal, moment[rows], count, weight=weight, mirrored=mirrored)
         position = moved(motion[moment], tracks.position)
-        weight = trust(squares(position[rows] - goal))
+        weight = cauchy_weights(squares(position[rows] - goal))
     return motion, position
 
 

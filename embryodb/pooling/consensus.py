@@ -28,7 +28,9 @@ def could_show(template: Tree, tree: Tree) -> Flags:
     first, last = tree.whole
     margin = OVERDUE * template.cycle
     born = template.parent >= 0
-    return (template.birth + margin * born <= last) & (template.end - margin * (template.brood > 0) >= first)
+    return (template.birth + margin * born <= last) & (
+        template.end - margin * (template.child_count > 0) >= first
+    )
 
 
 def support(template: Tree, members: Sequence[Placed]) -> tuple[Ints, Ints]:
@@ -59,8 +61,8 @@ def prune(template: Tree, members: Sequence[Placed]) -> tuple[Ints, list[Placed]
 
 def renumbered(parent: Ints, kept: Flags, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
     """The forest of the kept cells, with only daughters merged into their mothers, and the pairs in it."""
-    brood = child_counts(parent, kept)
-    merged = kept & (parent >= 0) & (brood[parent] == 1)
+    child_count = child_counts(parent, kept)
+    merged = kept & (parent >= 0) & (child_count[parent] == 1)
     heads = kept & ~merged
     number = np.r_[np.where(kept, (np.cumsum(heads) - 1)[climb(np.where(merged, parent, -1))[0]], -1), -1]
     result = []
@@ -68,11 +70,11 @@ def renumbered(parent: Ints, kept: Flags, members: Sequence[Placed]) -> tuple[In
         pairs = member.pairs.take(kept[member.pairs.target])
         target = number[pairs.target]
         _, first, same = np.unique(pairs.cell * len(parent) + target, return_index=True, return_inverse=True)
-        rival = np.where(number[pairs.rival] == target, -1, number[pairs.rival])
+        alternative = np.where(number[pairs.alternative] == target, -1, number[pairs.alternative])
         pairs = replace(
-            replace(pairs, target=target, rival=rival).take(first),
+            replace(pairs, target=target, alternative=alternative).take(first),
             starts=np.bincount(same, pairs.starts & ~merged[pairs.target]) > 0,
-            ends=np.bincount(same, pairs.ends & (brood[pairs.target] > 1)) > 0,
+            ends=np.bincount(same, pairs.ends & (child_count[pairs.target] > 1)) > 0,
         )
         result.append(Placed(member.tree, pairs))
     return number[parent[heads]], result
@@ -112,7 +114,7 @@ def _lifetimes(parent: Ints, members: Sequence[Placed]) -> tuple[Floats, Floats]
     columns = []
     for member in members:
         tree, cell = member.tree, member.pairs.cell
-        goes = (tree.brood[cell] == 0) & (tree.end[cell] < tree.whole[1] - 1e-9)
+        goes = (tree.child_count[cell] == 0) & (tree.end[cell] < tree.whole[1] - 1e-9)
         columns.append((member.pairs.target, member.pairs.ends, goes, tree.birth[cell], tree.end[cell]))
     target, divides, goes, births, ends = map(np.concatenate, zip(*columns, strict=True))
     birth, end = np.full(count, np.inf), np.full(count, -np.inf)
@@ -145,8 +147,8 @@ def elected(count: int, pairs: Sequence[Pairs], names: Sequence[Ints]) -> Ints:
 
 def graft(parent: Ints, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
     """The grown forest, and the pairs in it."""
-    brood = child_counts(parent)
-    donors = [_Donor(member, parent, brood) for member in members]
+    child_count = child_counts(parent)
+    donors = [_Donor(member, parent, child_count) for member in members]
     grown = parent.tolist()
     max(donors, key=lambda donor: donor.size[donor.roots].sum()).give_roots(grown)
 
@@ -160,7 +162,7 @@ def graft(parent: Ints, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
         donor, cell = max(offered, key=lambda offer: offer[0].size[offer[1]])
         time = donor.member.tree.end[cell]
         watching = np.count_nonzero((filmed[:, 0] < time) & (time < filmed[:, 1]))
-        if brood[site] and not credible(np.array(len(offered)), np.array(watching - len(offered))):
+        if child_count[site] and not credible(np.array(len(offered)), np.array(watching - len(offered))):
             continue
         if donor.goes_on[cell]:
             later[site] = len(grown)
@@ -175,7 +177,7 @@ def graft(parent: Ints, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
 class _Donor:
     """One embryo's loose cells: those without a match, and those matched to a root that lacks its mother."""
 
-    def __init__(self, member: Placed, parent: Ints, brood: Ints) -> None:
+    def __init__(self, member: Placed, parent: Ints, child_count: Ints) -> None:
         self.member = member
         tree, pairs = member.tree, member.pairs
         depth = climb(parent)[1][pairs.target]
@@ -190,7 +192,9 @@ class _Donor:
         same = ~unmatched & (first == self.last[tree.parent])
         self.loose = unmatched | (parent[first] < 0) & ~same
         loose, self.goes_on = child_counts(tree.parent, self.loose), child_counts(tree.parent, same) > 0
-        room = np.where(brood[last] == 0, loose == tree.brood, tree.brood > brood[last])
+        room = np.where(
+            child_count[last] == 0, loose == tree.child_count, tree.child_count > child_count[last]
+        )
         self.offers = np.flatnonzero(~unmatched & (loose > 0) & (self.goes_on | room))
         self.roots = np.flatnonzero(unmatched & (tree.parent < 0))
         self.given: list[tuple[int, int]] = []  # its cells that became template cells, with those

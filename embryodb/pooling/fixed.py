@@ -10,8 +10,8 @@ from embryodb.core.geometry import is_mirror, moved, scale_of
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
 from embryodb.core.point_cloud import check_cloud
-from embryodb.pooling.alignment import upright
-from embryodb.pooling.canonical import Member, Pooled, averaged, sighting_of, tally
+from embryodb.pooling.alignment import principal_pose
+from embryodb.pooling.canonical import Member, Pooled, averaged, observation_of, tally
 from embryodb.pooling.consensus import credible
 from embryodb.pooling.names import completed, elect, numbered
 from embryodb.pooling.procrustes import Cloud, doubt_names, mean_of, procrustes
@@ -38,7 +38,7 @@ def pool_fixed(lineages: Mapping[str, Lineage], mirror: bool = True, compare: Co
     fitted = {name: _member(cloud, len(given)) for name, cloud in fitting.items()}
     reason = "Its nuclei do not lie like the others'. Is it another species or stage, or are its names wrong?"
     return Pooled(
-        *averaged(skeleton, [fitted[name].sighting for name in members]),
+        *averaged(skeleton, [fitted[name].observation for name in members]),
         members={name: fitted[name] for name in members},
         compared={name: member for name, member in fitted.items() if name not in members},
         refused={name: reason for name in lineages if name not in fitted},
@@ -106,7 +106,7 @@ def _settle(clouds: Collection[Cloud], members: Collection[Cloud], mean: Floats,
     has = np.array([np.bincount(one.label[one.rows], minlength=len(mean)) > 0 for one in members])
     kept = np.flatnonzero(credible(has.sum(axis=0), (~has[[one.complete for one in members]]).sum(axis=0)))
     flip = 2 * sum(is_mirror(one.matrix) for one in members) > len(members)
-    gauge = upright(mean[kept], size, flip)
+    gauge = principal_pose(mean[kept], size, flip)
     position = moved(gauge, mean)
     kept = kept[np.argsort(position[kept, 0], kind="stable")]
     number = np.full(len(mean) + 1, -1)
@@ -127,7 +127,7 @@ def _member(cloud: Cloud, count: int) -> Member:
         matrices=cloud.matrix[None],
         matches=tally(lineage, rows, label[rows], cloud.probability[rows]),
         warp=None,
-        sighting=sighting_of(
+        observation=observation_of(
             lineage, rows, label[rows], cloud.position[rows], scale_of(cloud.matrix), contacts
         ),
         has=has,

@@ -87,9 +87,9 @@ def _merit(tree: Tree) -> tuple[float, ...]:
     """Prefers an embryo with many divisions and whole tracks, and breaks ties by its shape alone."""
     unbroken = tree.birth[tree.founders(tree.birth.min())] == tree.birth.min()
     breaks = np.count_nonzero((tree.parent < 0) & ~unbroken) + np.count_nonzero(
-        (tree.brood == 0) & (tree.end < tree.end.max())
+        (tree.child_count == 0) & (tree.end < tree.end.max())
     )
-    divisions = np.count_nonzero(unbroken & (tree.brood > 0))
+    divisions = np.count_nonzero(unbroken & (tree.child_count > 0))
     return float(divisions - 3 * breaks), len(tree), float(tree.path.reshape(-1, 3).var(axis=0).sum())
 
 

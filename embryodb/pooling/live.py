@@ -11,14 +11,14 @@ from embryodb.core.lineage import Lineage
 from embryodb.core.options import require_choice
 from embryodb.core.transforms import Warp
 from embryodb.pooling import time as clock
-from embryodb.pooling.alignment import upright
+from embryodb.pooling.alignment import principal_pose
 from embryodb.pooling.canonical import Pooled, averaged, member_of, skeleton_of
 from embryodb.pooling.consensus import Placed, average
 from embryodb.pooling.earlier import Earlier
 from embryodb.pooling.groupwise import Group, gather
 from embryodb.pooling.names import completed, numbered
 from embryodb.pooling.pose_search import LEAST_AGREEMENT, search
-from embryodb.pooling.repair import mend
+from embryodb.pooling.repair import repair
 from embryodb.pooling.tree import tree_of
 
 LEAST_TO_COMPARE = 2 / 3 * LEAST_AGREEMENT  # a mutant may be less like the others than a member must
@@ -50,13 +50,13 @@ def pool_live(
     timings = timings or {name: clock.Timing(one.time_calibrated) for name, one in lineages.items()}
     given = [one.cells.given_name for one in (*lineages.values(), *([earlier.lineage] if earlier else []))]
     numbers, words = numbered(given)
-    mended = {name: mend(lineage) for name, lineage in lineages.items()}
+    repaired = {name: repair(lineage) for name, lineage in lineages.items()}
     trees = {
-        name: tree_of(mended[name].lineage, number[lineage.cell[mended[name].lineage.nucleus]])
+        name: tree_of(repaired[name].lineage, number[lineage.cell[repaired[name].lineage.nucleus]])
         for (name, lineage), number in zip(lineages.items(), numbers, strict=False)
     }
     averaged_trees = {name: tree for name, tree in trees.items() if name not in compare}
-    known = earlier.group(trees, mended, numbers[-1]) if earlier else None
+    known = earlier.group(trees, repaired, numbers[-1]) if earlier else None
     group = gather(averaged_trees, options.mirror, known)
     if len(group.members) == 1 < len(averaged_trees):
         raise EmbryoDBError(
@@ -67,12 +67,12 @@ def pool_live(
     _settle_space(group, calibrated or group.members)
     timed = _settle_time(group, [timings[name] for name in group.members], options)
     setters = [[*group.members][index] for index in timed.setters]
-    step = float(np.median([np.median(np.diff(mended[name].lineage.times)) for name in setters]))
+    step = float(np.median([np.median(np.diff(repaired[name].lineage.times)) for name in setters]))
 
     skeleton, cell_of = skeleton_of(group.template, step)
     by_cell = np.argsort(cell_of)
     own = words[group.template.name][by_cell]
-    made = earlier.made_names(group, mended)[by_cell] if earlier else np.full(len(own), None)
+    made = earlier.made_names(group, repaired)[by_cell] if earlier else np.full(len(own), None)
     cells = replace(skeleton.cells, given_name=own, name=completed(skeleton.cells.parent, own, made, words))
     skeleton = replace(skeleton, cells=cells, time_calibrated=timings[setters[0]].calibrated)
     skeleton = replace(skeleton, space="stated" if calibrated else "unknown")
@@ -82,12 +82,12 @@ def pool_live(
         if alignment and group.refused[name] >= LEAST_TO_COMPARE:
             found[name] = alignment
     fitted = {
-        name: member_of(mended[name], alignment, group.template, skeleton, cell_of)
+        name: member_of(repaired[name], alignment, group.template, skeleton, cell_of)
         for name, alignment in found.items()
     }
     members = {name: fitted.pop(name) for name in group.members}
     return Pooled(
-        *averaged(skeleton, [member.sighting for member in members.values()]),
+        *averaged(skeleton, [member.observation for member in members.values()]),
         members=members,
         compared=fitted,
         refused={name: _reason(group.refused[name]) for name in lineages if name not in found},
@@ -107,7 +107,7 @@ def _settle_space(group: Group, setters: Collection[str]) -> None:
     members = group.members
     size = float(np.mean([1 / members[name].scale for name in setters]))
     flip = 2 * sum(member.mirrored for member in members.values()) > len(members)
-    matrix = upright(group.template.path.reshape(-1, 3), size, flip)
+    matrix = principal_pose(group.template.path.reshape(-1, 3), size, flip)
     for name, one in members.items():
         members[name] = replace(one, rigid=moved(matrix, one.rigid), mirrored=one.mirrored != flip)
 
@@ -119,7 +119,7 @@ def _settle_time(group: Group, timings: list[clock.Timing], options: Options) ->
     warps = [Warp(one.warp.time, timed.gauge(one.warp.target)) for one in members]
     if options.time == "temperature":
         warps = [
-            clock.by_factor(warp, factor, timing, one.tree.end[one.tree.brood > 0])
+            clock.by_factor(warp, factor, timing, one.tree.end[one.tree.child_count > 0])
             for warp, factor, timing, one in zip(warps, timed.factor, timings, members, strict=True)
         ]
     elif options.time == "count":

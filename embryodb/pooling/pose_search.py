@@ -33,7 +33,7 @@ def guess_poses(tree: Tree, template: Tree) -> list[tuple[float, Floats]]:
     Half of them reflect. Each is a distinct local optimum of a search over all rotations.
     """
     start = max(tree.birth.min(), template.birth.min())
-    stop = max(start, min(np.quantile(side.end[side.brood == 0], 0.25) for side in (tree, template)))
+    stop = max(start, min(np.quantile(side.end[side.child_count == 0], 0.25) for side in (tree, template)))
     times = np.linspace(start, stop, 41)[1:-1]
     counts = np.array([len(template.alive(time)) for time in times])
     enough, fewest = np.searchsorted(np.maximum.accumulate(counts), [FOUNDERS, 4])
@@ -112,12 +112,12 @@ def agreement(alignment: Alignment, template: Tree) -> float:
     Such a cell is near its match, and has either its name or its direction from its sister. Founders, of
     which only the place is known, count for little.
     """
-    tree, pairs = alignment.placed(alignment.bent), alignment.pairs
+    tree, pairs = alignment.placed(alignment.deformed), alignment.pairs
     first, last = template.whole
     cell, target = pairs.cell, pairs.target
     time = np.maximum(tree.times[cell, 1], first)
     distance = np.sqrt(squares(tree.at(cell, time) - template.at(target, time))) / template.spacing(time)
-    cosine = cosines(tree.parting[tree.parent[cell]], template.parting[template.parent[target]])
+    cosine = cosines(tree.division_axis[tree.parent[cell]], template.division_axis[template.parent[target]])
     named = (tree.name[cell] >= 0) & (tree.name[cell] == template.name[target])
     newborn = (tree.parent >= 0) & (tree.birth > first)
     newborn[cell[template.parent[target] < 0]] = False

@@ -83,19 +83,19 @@ def procrustes(clouds: Mapping[str, Cloud], count: int, mirror: bool) -> dict[st
 def doubt_names(clouds: Mapping[str, Cloud], members: Collection[str], mean: Floats) -> None:
     """Exchange the labels of nuclei that fit each other's cells much better than their own."""
     usable = np.flatnonzero(np.isfinite(mean[:, 0]))
-    bent = {}
+    deformed = {}
     for name, cloud in clouds.items():
         cloud.label = np.where(np.isin(cloud.label, usable), cloud.label, -1)
         position = cloud.position[cloud.rows]
-        bent[name] = fit_bspline(position, mean[cloud.label[cloud.rows]], stiffness=1).apply(position)
+        deformed[name] = fit_bspline(position, mean[cloud.label[cloud.rows]], stiffness=1).apply(position)
     label = np.concatenate([clouds[name].label[clouds[name].rows] for name in members])
-    precision = _precisions(label, np.concatenate([bent[name] for name in members]) - mean[label], mean)
+    precision = _precisions(label, np.concatenate([deformed[name] for name in members]) - mean[label], mean)
     for name, cloud in clouds.items():
         rows, own = cloud.rows, cloud.label[cloud.rows]
-        near = KDTree(mean[own]).query(bent[name], min(8, len(own)))[1]
+        near = KDTree(mean[own]).query(deformed[name], min(8, len(own)))[1]
         each = np.arange(len(own))[:, None]
         one, other = np.divmod(np.unique(each * len(own) + np.hstack([near, each])), len(own))
-        apart = bent[name][one] - mean[own[other]]
+        apart = deformed[name][one] - mean[own[other]]
         cost = 6 * np.log1p(np.einsum("ni,nij,nj->n", apart, precision[own[other]], apart) / 9)
         gain = NAME_WEIGHT * (one == other) - cost
         chosen = assigned(gain, one, other, everyone=True)

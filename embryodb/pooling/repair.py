@@ -16,25 +16,25 @@ from embryodb.core.geometry import moved, spacing_of, squares
 from embryodb.core.graphs import greedy
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.pooling.alignment import steadying
+from embryodb.pooling.alignment import stabilisation
 from embryodb.pooling.tree import NEIGHBOUR
 
 LONGEST_GAP = 4  # frames; across a longer one, the match to the other embryos finds a track's place
 
 
 @dataclass(frozen=True)
-class Mended:
+class Repaired:
     """A lineage with repaired links that neither drifts nor turns. `lineage.nucleus` is the row in `original`."""
 
     original: Lineage
     lineage: Lineage
-    steadying: Floats  # for each of `lineage.frames`, from the original's space
+    stabilisation: Floats  # for each of `lineage.frames`, from the original's space
 
 
-def mend(lineage: Lineage) -> Mended:
+def repair(lineage: Lineage) -> Repaired:
     """Undo swapped links, close gaps, restore divisions and drop false detections."""
     frames, moment = np.unique(lineage.frame, return_inverse=True)
-    steady = steadying(lineage.position, moment, lineage.predecessor, len(frames))
+    steady = stabilisation(lineage.position, moment, lineage.predecessor, len(frames))
     tracks = _Tracks(moved(steady[moment], lineage.position), moment, lineage.predecessor.copy())
     tracks.cut()
     tracks.unswap()
@@ -59,7 +59,7 @@ def mend(lineage: Lineage) -> Mended:
     false = _false_cells(whole)
     if false.any() and not false.all():
         whole = built(whole.nucleus[~false[whole.cell]])
-    return Mended(lineage, whole, steady)
+    return Repaired(lineage, whole, steady)
 
 
 def _false_cells(lineage: Lineage) -> np.ndarray:
@@ -180,8 +180,8 @@ class _Tracks:
         likeliest, runner_up = np.zeros(len(count), int), np.full(len(count), np.inf)
         best = best_of(start, -cost)
         likeliest[start[best]] = level[best]
-        rival = level != likeliest[start]
-        np.minimum.at(runner_up, start[rival], cost[rival])
+        alternative = level != likeliest[start]
+        np.minimum.at(runner_up, start[alternative], cost[alternative])
         near = near[cost[near] + 0.15 * self.spacing[start[near]] < runner_up[start[near]]]
         kept = near[greedy(cost[near], start[near], sister[near], ~mother[near])]
         self.parent[start[kept]] = self.parent[sister[kept]] = mother[kept]

@@ -38,7 +38,7 @@ def fit_warp(time: Floats, target: Floats, guess: Warp) -> Warp:
 
 def growth(tree: Tree) -> tuple[Floats, Ints]:
     """The times of the divisions, and the most cells that there have been after each."""
-    times = np.sort(tree.end[tree.brood > 1])
+    times = np.sort(tree.end[tree.child_count > 1])
     before = np.searchsorted(np.sort(tree.birth), times) - np.searchsorted(np.sort(tree.end), times)
     return times, np.maximum.accumulate(before + places(times) + 1)
 

@@ -40,7 +40,7 @@ class Tree:
         return phases(self.birth, self.end)
 
     @cached_property
-    def brood(self) -> Ints:
+    def child_count(self) -> Ints:
         """The number of daughters."""
         return child_counts(self.parent)
 
@@ -50,7 +50,7 @@ class Tree:
         return end_children(self.parent)
 
     @cached_property
-    def parting(self) -> Floats:
+    def division_axis(self) -> Floats:
         """From each cell's first daughter to its last, soon after their birth."""
         early = self.path[:, 0] + self.path[:, 1]
         return early[self.daughters[:, 1]] - early[self.daughters[:, 0]]
@@ -69,7 +69,7 @@ class Tree:
     @cached_property
     def cycle(self) -> Floats:
         """The usual length of a cell cycle at the time of each cell. It is the unit of time in matching."""
-        whole = np.flatnonzero((self.parent >= 0) & (self.brood > 0))
+        whole = np.flatnonzero((self.parent >= 0) & (self.child_count > 0))
         if len(whole) < 8:
             return np.full(len(self), (self.end - self.birth).max() or 1.0)
         parts = np.array_split(whole[np.argsort(self.birth[whole])], min(8, len(whole) // 8))
@@ -95,7 +95,7 @@ class Tree:
 
     def alive(self, time: float) -> Ints:
         return np.flatnonzero(
-            (self.birth <= time) & ((time < self.end) | (time == self.end) & (self.brood == 0))
+            (self.birth <= time) & ((time < self.end) | (time == self.end) & (self.child_count == 0))
         )
 
     def at(self, cell: Ints, time: Floats | float) -> Floats:
@@ -152,8 +152,8 @@ class Pairs:
     starts: Flags  # the two births are the same division
     ends: Flags  # the two end in the same division
     probability: Floats
-    rival: Ints  # the template cell that it is if the sisters are the other way round, or -1
-    rival_probability: Floats
+    alternative: Ints  # the template cell that it is if the sisters are the other way round, or -1
+    alternative_probability: Floats
 
     def __len__(self) -> int:
         return len(self.cell)
@@ -172,14 +172,14 @@ class Pairs:
     @classmethod
     def certain(cls, tree: Tree, cell: Ints, target: Ints) -> Self:
         """Cells with the template cells that were made from them."""
-        starts, ends, count = tree.parent[cell] >= 0, tree.brood[cell] > 0, len(cell)
+        starts, ends, count = tree.parent[cell] >= 0, tree.child_count[cell] > 0, len(cell)
         return cls(cell, target, starts, ends, np.ones(count), np.full(count, -1), np.zeros(count))
 
     @classmethod
     def between(cls, tree: Tree, template: Tree, target: Ints) -> Self:
         """From each cell's target, or -1, taking it that their divisions correspond."""
         pairs = cls.certain(tree, np.flatnonzero(target >= 0), target[target >= 0])
-        starts, ends = template.parent[pairs.target] >= 0, template.brood[pairs.target] > 0
+        starts, ends = template.parent[pairs.target] >= 0, template.child_count[pairs.target] > 0
         return replace(pairs, starts=pairs.starts & starts, ends=pairs.ends & ends)
 
     def windows(self, tree: Tree, template: Tree) -> tuple[Floats, Floats, Floats, Floats]:

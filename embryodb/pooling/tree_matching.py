@@ -33,7 +33,7 @@ _PHASES = np.array([0.1, 0.5, 0.9])
 STOP, BOTH, ONLY_V, ONLY_U = range(4)  # how a pair goes on: which of its two cells divide
 
 
-def sureness(value: Floats, other: Floats) -> Floats:
+def choice_probability(value: Floats, other: Floats) -> Floats:
     """The probability of the first of two options. A clone's cells err together, so a large one needs more lead."""
     return expit((value - other) / np.sqrt(1 + np.abs(value) / GAIN))
 
@@ -105,14 +105,14 @@ def _expand(tree: Tree, template: Tree, level: _Level) -> _Level:
 
     trend = closeness.mean(axis=1) + GAIN * named + 0.5 * level.trend
     near = ((square.min(axis=1) < FARTHEST**2) | named | level.is_root) & (ranks(u, trend) < FOLLOWED)
-    u_divides, v_divides = near & (tree.brood[u] > 1), near & (template.brood[v] > 1)
+    u_divides, v_divides = near & (tree.child_count[u] > 1), near & (template.child_count[v] > 1)
     both = np.flatnonzero(u_divides & v_divides & ((np.abs(delay) < 1) | named))
     only_v = np.flatnonzero(v_divides & (delay > OUTLASTS))
     only_u = np.flatnonzero(u_divides & v_divides & (delay < -OUTLASTS))
     level.moves = [both, only_v, only_u]
 
     ours, theirs = tree.daughters[u[both]], template.daughters[v[both]]
-    cosine = cosines(tree.parting[u[both]], template.parting[v[both]])
+    cosine = cosines(tree.division_axis[u[both]], template.division_axis[v[both]])
     late = np.log1p((delay[both] / USUAL_DELAY) ** 2)
     level.bonus = DIRECTION * cosine[:, None] * [1, -1] - late[:, None]
     together = template.end[v[both]] - tree.end[u[both]]
@@ -146,7 +146,10 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
     """Follow the best moves down from every root pair."""
     count = len(levels[0].u)
     at = root = np.arange(count)
-    entry, rival = np.full(count, STOP), np.full(count, -1)  # `entry`: the move that led here; STOP at a root
+    entry, alternative = (
+        np.full(count, STOP),
+        np.full(count, -1),
+    )  # `entry`: the move that led here; STOP at a root
     probability, doubt = np.ones(count), np.zeros(count)
     parts, roots, claims = [], [], []
     for level, below in zip(levels, [*levels[1:], None], strict=True):
@@ -154,11 +157,13 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
         kind = (move + 1) // 2
         # A pair that was not followed may still divide together; its daughters then start afresh.
         timely = np.abs(tree.end[u] + level.shift[at] - template.end[v]) < 0.5 * template.cycle[v]
-        ends = (kind == BOTH) | (kind == STOP) & timely & (tree.brood[u] > 1) & (template.brood[v] > 1)
-        parts.append(Pairs(u, v, entry == BOTH, ends, probability, rival, doubt))
+        ends = (kind == BOTH) | (kind == STOP) & timely & (tree.child_count[u] > 1) & (
+            template.child_count[v] > 1
+        )
+        parts.append(Pairs(u, v, entry == BOTH, ends, probability, alternative, doubt))
         roots.append(root)
         is_first = np.where(entry == STOP, tree.parent[u] >= 0, entry != ONLY_U)
-        is_last = np.where(kind == STOP, tree.brood[u] > 0, kind != ONLY_U)
+        is_last = np.where(kind == STOP, tree.child_count[u] > 0, kind != ONLY_U)
         claims.append(
             np.c_[np.where(is_first, -np.inf, tree.birth[u]), np.where(is_last, np.inf, tree.end[u])]
         )
@@ -168,12 +173,14 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
         second = np.arange(len(source)) >= np.count_nonzero(kind)
         mother, entry, side = at[source], kind[source], (move[source] + 1) % 2
         at = level.first_below()[mother, entry] + np.where(entry == BOTH, 2 * side + second, side)
-        sure = sureness(level.best[mother, move[source]], level.best[mother, 2 * entry - side])
-        rival = np.where(entry != ONLY_U, template.daughters[level.v[mother]].sum(axis=1) - below.v[at], -1)
+        sure = choice_probability(level.best[mother, move[source]], level.best[mother, 2 * entry - side])
+        alternative = np.where(
+            entry != ONLY_U, template.daughters[level.v[mother]].sum(axis=1) - below.v[at], -1
+        )
         root, probability, doubt = root[source], probability[source] * sure, probability[source] * (1 - sure)
         fits = below.value[at] > -GAIN
-        at, root, entry, rival, probability, doubt = (
-            column[fits] for column in (at, root, entry, rival, probability, doubt)
+        at, root, entry, alternative, probability, doubt = (
+            column[fits] for column in (at, root, entry, alternative, probability, doubt)
         )
     order = np.argsort(root := np.concatenate(roots), kind="stable")
     return Clones(
@@ -220,7 +227,7 @@ def match(tree: Tree, template: Tree) -> tuple[Pairs, float]:
                 pairs,
                 starts=pairs.starts | is_root & heir[root],
                 probability=pairs.probability * sure,
-                rival_probability=pairs.rival_probability * sure,
+                alternative_probability=pairs.alternative_probability * sure,
             )
         )
         total += float(clones.value[chosen].sum())
@@ -301,4 +308,4 @@ def _root_probability(u: Ints, value: Floats, chosen: Ints, targets: Ints, v: In
     other[chosen] = 0
     runner_up = np.zeros(u.max() + 1)
     np.maximum.at(runner_up, u, other)
-    return sureness(value, runner_up[u])
+    return choice_probability(value, runner_up[u])

@@ -286,8 +286,8 @@ def test_swapped_sisters_are_listed_and_bend_nothing(atlas, embryos, whole_clone
 
     for wrong in range(3):
         own = numbered(renamed(one, swap) if index == wrong else one for index, one in enumerate(embryos[:3]))
-        bent, straight = (pool_live(each).lineage for each in (own, numbered(embryos[:3])))
-        assert bent.position == pytest.approx(straight.position, abs=0.05)
+        deformed, straight = (pool_live(each).lineage for each in (own, numbered(embryos[:3])))
+        assert deformed.position == pytest.approx(straight.position, abs=0.05)
     report = embryodb.pool(store(atlas, own))
     listed = rows(atlas, "SELECT specimen, given_name, canonical_name FROM name_conflicts")
     assert {("e2", "F02a", "F02p"), ("e2", "F02p", "F02a")} <= set(listed)

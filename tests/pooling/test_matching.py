@@ -12,7 +12,7 @@ from embryodb.core.transforms import Warp
 from embryodb.pooling import tree_matching as clones
 from embryodb.pooling.live import pool_live
 from embryodb.pooling.pose_search import search
-from embryodb.pooling.repair import mend
+from embryodb.pooling.repair import repair
 from embryodb.pooling.time import fit_warp
 from embryodb.pooling.tree_matching import match
 from embryodb.simulate import disguise, make_individual, make_species
@@ -28,7 +28,7 @@ def as_set(pairs):
 def test_the_search_finds_what_all_pairs_finds(embryos, seed):
     ours, theirs = (reference.tree(disguise(one, seed).lineage) for one in embryos[seed : seed + 2])
     alignment, _ = search(ours, theirs)
-    aligned = alignment.placed(alignment.bent)
+    aligned = alignment.placed(alignment.deformed)
     for fast, plain in (
         (alignment.pairs, reference.all_pairs_search(ours, theirs)),
         (match(aligned, theirs)[0], reference.all_pairs_match(aligned, theirs)[0]),
@@ -49,8 +49,8 @@ def test_pairs_scored_grow_with_the_cells_even_if_all_are_near(monkeypatch):
 
 
 def links_in_original(one):
-    """The mended links of a disguised lineage, between rows of its original."""
-    tracks = mend(one.lineage).lineage
+    """The repaired links of a disguised lineage, between rows of its original."""
+    tracks = repair(one.lineage).lineage
     source = one.source[tracks.nucleus]
     return source, np.where(tracks.predecessor < 0, -1, source[tracks.predecessor])
 
