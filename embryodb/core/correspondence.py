@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from embryodb.core.arrays import places
 from embryodb.core.geometry import is_mirror
 from embryodb.core.lineage import Floats, Ints
@@ -19,6 +21,12 @@ class Matches:
     @property
     def rank(self) -> Ints:
         return places(self.cell) + 1
+
+    def best(self, count: int) -> Ints:
+        """The likeliest target of each of `count` cells, or -1."""
+        found = np.full(count, -1)
+        found[self.cell[self.rank == 1]] = self.target[self.rank == 1]
+        return found
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,11 @@ from embryodb.core.geometry import moved, scale_of, squares
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
 from embryodb.core.transforms import Warp
+from embryodb.pooling import parameters as p
 from embryodb.pooling.alignment import Alignment, cauchy_weights, fit_motion
 from embryodb.pooling.consensus import Placed, could_show, member_times
 from embryodb.pooling.repair import Repaired
-from embryodb.pooling.tree import Tree, follow
+from embryodb.pooling.tree import Pairs, Tree
 
 CELL_VOLUME = "cell_volume"  # the feature that holds whole cells' volumes, where `volume` is the nuclei's
 
@@ -42,6 +43,7 @@ class Member(Correspondence):
     division: Floats
     lifetime: Floats  # (2, cells): from its birth or first sight to its division or last
     whole: tuple[float, float]  # the times for which it shows the whole embryo
+    by_path: Matches  # what paths and descent say, with given names as hints only
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Pooled:
     members: dict[str, Member]  # those averaged
     compared: dict[str, Member]  # those only matched
     refused: dict[str, str]  # with the reason
+    notes: dict[str, list[str]]  # on members whose units seem wrong
     temperature_c: float | None = None
     start_time: float | None = None
 
@@ -138,7 +141,7 @@ def tally(lineage: Lineage, rows: Ints, targets: Ints, probability: Floats) -> M
     cell, target = np.divmod(keys, width)
     mean = sums(key, probability[known], len(keys)) / np.diff(lineage.cells.start)[cell]
     order = np.lexsort((-mean, cell))
-    order = order[(mean[order] >= 0.01) | (np.diff(cell[order], prepend=-1) != 0)]
+    order = order[(mean[order] >= p.LEAST_LISTED) | (np.diff(cell[order], prepend=-1) != 0)]
     return Matches(cell[order], target[order], np.minimum(mean[order], 1))
 
 
@@ -159,6 +162,7 @@ def skeleton_of(template: Tree, step: float) -> tuple[Lineage, Ints]:
         frame=frame,
         position=template.at(cell, origin + step * frame),
         parent=np.where(frame > first[cell], np.arange(len(cell)) - 1, last_row[parent[cell]]),
+        dies=template.dies[cell],
         frame_times={number: origin + step * number for number in range(stop.max())},
     )
     number = np.empty(len(template), int)
@@ -167,28 +171,31 @@ def skeleton_of(template: Tree, step: float) -> tuple[Lineage, Ints]:
 
 
 def member_of(
-    repaired: Repaired, alignment: Alignment, template: Tree, canonical: Lineage, number: Ints
+    repaired: Repaired, alignment: Alignment, by_path: Pairs, template: Tree, canonical: Lineage, number: Ints
 ) -> Member:
     """Carry an alignment over to the embryo's own nuclei and the canonical ones.
 
-    `number` is the canonical cell of each template cell.
+    Args:
+        by_path: Its pairs, if names are no more than hints.
+        number: The canonical cell of each template cell.
     """
     lineage, tracks, pairs, warp = repaired.original, repaired.lineage, alignment.pairs, alignment.warp
-    placed, cell = Placed(alignment.placed(), pairs), number[pairs.target]
-    start, stop, first, last = pairs.windows(placed.tree, template)
-    time = warp(tracks.time)
-    pair = _pair_of_rows(tracks, time, pairs.cell, start)
-    rows = np.flatnonzero(pair >= 0)
-    pair = pair[rows]
+    placed, cell, time = Placed(alignment.placed(), pairs), number[pairs.target], warp(tracks.time)
 
-    share = np.clip((time[rows] - start[pair]) / (stop - start + 1e-9)[pair], 0, 1)
+    def matches(pairs: Pairs) -> Matches:
+        rows, pair = _pairs_of_rows(tracks, time, pairs.cell, pairs.windows(placed.tree, template)[0])
+        targets = np.append(number, -1)[np.r_[pairs.target[pair], pairs.alternative[pair]]]
+        probability = np.r_[pairs.probability[pair], pairs.alternative_probability[pair]]
+        return tally(lineage, np.tile(tracks.nucleus[rows], 2), targets, alignment.probability * probability)
+
+    start, stop, first, last = pairs.windows(placed.tree, template)
+    rows, pair = _pairs_of_rows(tracks, time, pairs.cell, start)
+    share = np.clip((time[rows] - start[pair]) / (stop - start + p.TINY)[pair], 0, 1)
     goal = template.at(pairs.target[pair], first[pair] + share * (last - first)[pair])
     motion, position = _onto(tracks, rows, goal, alignment.mirrored)
 
     seen, own_cell, when = _shown(placed, template, canonical, cell)
-    followed = follow(
-        tracks, np.column_stack([position, np.arange(len(tracks))]), own_cell, warp.inverse(when)
-    )
+    followed = tracks.interpolate(np.c_[position, np.arange(len(tracks))], own_cell, warp.inverse(when))
     source = tracks.nucleus[np.rint(followed[:, 3]).astype(int)]
     label = np.full(len(lineage), -1)
     label[tracks.nucleus[rows]] = cell[pair]
@@ -200,15 +207,10 @@ def member_of(
     lifetime = np.array([birth, division])
     np.fmin.at(lifetime[0], cell[pair], time[rows])
     np.fmax.at(lifetime[1], cell[pair], time[rows])
-    alternative = np.append(number, -1)[pairs.alternative]
+    found = matches(pairs)
     return Member(
         matrices=(motion @ repaired.stabilisation)[nearest(tracks.frames, lineage.frames)],
-        matches=tally(
-            lineage,
-            np.tile(tracks.nucleus[rows], 2),
-            np.concatenate([cell[pair], alternative[pair]]),
-            alignment.sure * np.concatenate([pairs.probability[pair], pairs.alternative_probability[pair]]),
-        ),
+        matches=found,
         warp=warp,
         observation=observation_of(lineage, source, seen, followed[:, :3], scale_of(motion[0]), contacts),
         has=np.bincount(cell, minlength=len(template)) > 0,
@@ -217,17 +219,18 @@ def member_of(
         division=division,
         lifetime=lifetime,
         whole=placed.tree.whole,
+        by_path=found if by_path is pairs else matches(by_path),
     )
 
 
 def _onto(tracks: Lineage, rows: Ints, goal: Floats, mirrored: bool) -> tuple[Floats, Floats]:
     """The similarity of each frame that takes some rows nearest their goals, and where it takes all rows."""
-    moment = np.searchsorted(tracks.frames, tracks.frame)
+    index = tracks.frame_index
     weight: Floats = np.ones(len(rows))
     source, count = tracks.position[rows], len(tracks.frames)
     for _ in range(2):  # the second fit all but ignores cells that stray
-        motion = fit_motion(source, goal, moment[rows], count, weight=weight, mirrored=mirrored)
-        position = moved(motion[moment], tracks.position)
+        motion = fit_motion(source, goal, index[rows], count, weight, mirrored)
+        position = moved(motion[index], tracks.position)
         weight = cauchy_weights(squares(position[rows] - goal))
     return motion, position
 
@@ -245,25 +248,26 @@ def _shown(member: Placed, template: Tree, canonical: Lineage, cell: Ints) -> tu
     return rows, member.pairs.cell[pair[filmed][once]], when[filmed][once]
 
 
-def _pair_of_rows(tracks: Lineage, time: Floats, cell: Ints, start: Floats) -> Ints:
-    """For each nucleus, the last of its cell's pairs to have begun, or else the first; -1 if there is none."""
+def _pairs_of_rows(tracks: Lineage, time: Floats, cell: Ints, start: Floats) -> tuple[Ints, Ints]:
+    """The rows of the matched cells, each with the last of its cell's pairs to have begun, or else the first."""
     order = np.lexsort((start, cell))
     cell = cell[order]
     begins = np.where(np.diff(cell, prepend=-1) != 0, time.min(), start[order].clip(time.min(), time.max()))
     span = 2 * np.ptp(time) + 1
     found = np.searchsorted(cell * span + begins, tracks.cell * span + time, "right") - 1
-    return np.where(cell[found] == tracks.cell, order[found], -1)
+    rows = np.flatnonzero(cell[found] == tracks.cell)
+    return rows, order[found[rows]]
 
 
 def _contacts(lineage: Lineage, contacts: Contacts, label: Ints, warp: Warp, canonical: Lineage) -> Contacts:
     """An embryo's contacts by canonical row: for each canonical frame, those of its own nearest frame."""
-    moment = np.searchsorted(lineage.frames, lineage.frame[contacts.rows[:, 0]])
-    order = np.argsort(moment, kind="stable")
+    index = lineage.frame_index[contacts.rows[:, 0]]
+    order = np.argsort(index, kind="stable")
     own = warp.inverse(canonical.times)
     slack = np.median(np.diff(lineage.times)) / 2
     frames = np.flatnonzero((own >= lineage.times[0] - slack) & (own <= lineage.times[-1] + slack))
     closest = nearest(lineage.times, own[frames])
-    which, contact = spans(*np.searchsorted(moment[order], [closest, closest + 1]))
+    which, contact = spans(*np.searchsorted(index[order], [closest, closest + 1]))
     cells, contact = label[contacts.rows[order[contact]]], order[contact]
     first = canonical.cells.first_row[cells]
     rows = first + frames[which, None] - canonical.frame[first]

@@ -1,4 +1,4 @@
-"""Make the next template from embryos that are matched to the last one."""
+"""The consensus tree of embryos that are matched to a template: prune it, graft onto it, and average it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,10 +9,10 @@ import numpy as np
 from embryodb.core.arrays import best_of, means, spans, sums
 from embryodb.core.forest import child_counts, climb, levels_of
 from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.pooling import parameters as p
 from embryodb.pooling.names import elect
+from embryodb.pooling.outliers import typical
 from embryodb.pooling.tree import SAMPLES, Pairs, Tree
-
-OVERDUE = 0.25  # of a cell cycle: a cell that has not appeared this long after it was due is absent
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Placed:
 def could_show(template: Tree, tree: Tree) -> Flags:
     """The template cells that an embryo was filmed long enough to show, had it had them."""
     first, last = tree.whole
-    margin = OVERDUE * template.cycle
+    margin = p.OVERDUE * template.cycle
     born = template.parent >= 0
     return (template.birth + margin * born <= last) & (
         template.end - margin * (template.child_count > 0) >= first
@@ -45,14 +45,16 @@ def support(template: Tree, members: Sequence[Placed]) -> tuple[Ints, Ints]:
 
 def credible(have: Ints, lack: Ints) -> Flags:
     """Whether a cell is more than a tracking error: several embryos have it, or no more lack it."""
-    return (have >= np.maximum(lack, 1)) | ((have >= 2) & (have >= 0.1 * (have + lack)))
+    return (have >= np.maximum(lack, 1)) | ((have >= 2) & (have >= p.LEAST_PRESENCE * (have + lack)))
 
 
 def prune(template: Tree, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
     """Drop the cells that are not credible. An only daughter becomes part of her mother."""
     have, lack = support(template, members)
     # Nobody can contradict a glimpse at the very end of one movie, but neither does it show much.
-    glimpsed = (have == 1) & (template.name < 0) & (template.end - template.birth < 0.05 * template.cycle)
+    glimpsed = (
+        (have == 1) & (template.name < 0) & (template.end - template.birth < p.GLIMPSE * template.cycle)
+    )
     kept = credible(have, lack) & ~(glimpsed & (template.parent >= 0) & (len(members) > 1))
     while (lacking := kept & (template.parent >= 0) & ~kept[template.parent]).any():
         kept[template.parent[lacking]] = True
@@ -84,15 +86,18 @@ def average(parent: Ints, members: Sequence[Placed]) -> Tree:
     """The mean embryo with a given forest. Each of its cells must be in some pair, or above one that is."""
     count = len(parent)
     birth, end = _lifetimes(parent, members)
-    names = elected(count, [one.pairs for one in members], [one.tree.name for one in members])
-    template = Tree(parent, birth, end, np.zeros((count, SAMPLES, 3)), names)
+    names = _elected(count, [one.pairs for one in members], [one.tree.name for one in members])
+    deaths = sum(np.bincount(one.pairs.target, one.tree.dies[one.pairs.cell] - 0.5, count) for one in members)
+    dies = (deaths > 0) & (child_counts(parent) == 0)
+    error_cost = max(one.tree.error_cost for one in members) + np.log(len(members))
+    template = Tree(parent, birth, end, np.zeros((count, SAMPLES, 3)), names, dies, error_cost)
     total = np.zeros((count * SAMPLES, 4))
     for member in members:
         target = member.pairs.target
         pair, sample = spans(target * SAMPLES, (target + 1) * SAMPLES)
         time, seen = member_times(member, template, pair, template.times.ravel()[sample])
         place = np.column_stack([member.tree.at(member.pairs.cell[pair], time), np.ones(len(pair))])
-        total += sums(sample, place * np.where(seen, 1, 1e-6)[:, None], len(total))
+        total += sums(sample, place * np.where(seen, 1, p.TINY)[:, None], len(total))
     with np.errstate(invalid="ignore"):
         path = (total[:, :3] / total[:, 3:]).reshape(count, SAMPLES, 3)
     while (unseen := np.isnan(path[:, 0, 0]) & ~np.isnan(path[template.daughters[:, 0], 0, 0])).any():
@@ -103,8 +108,8 @@ def average(parent: Ints, members: Sequence[Placed]) -> Tree:
 def member_times(member: Placed, template: Tree, pair: Ints, time: Floats) -> tuple[Floats, Flags]:
     """When pairs' cells are at the point of life that their targets are at `time`, and if that is filmed."""
     start, stop, first, last = (bound[pair] for bound in member.pairs.windows(member.tree, template))
-    slack = 1e-3 * template.cycle[member.pairs.target[pair]]
-    share = np.clip((time - first) / (last - first + 1e-9), 0, 1)
+    slack = p.SIMULTANEOUS * template.cycle[member.pairs.target[pair]]
+    share = np.clip((time - first) / (last - first + p.TINY), 0, 1)
     return start + share * (stop - start), (first - slack <= time) & (time <= last + slack)
 
 
@@ -114,14 +119,20 @@ def _lifetimes(parent: Ints, members: Sequence[Placed]) -> tuple[Floats, Floats]
     columns = []
     for member in members:
         tree, cell = member.tree, member.pairs.cell
-        goes = (tree.child_count[cell] == 0) & (tree.end[cell] < tree.whole[1] - 1e-9)
-        columns.append((member.pairs.target, member.pairs.ends, goes, tree.birth[cell], tree.end[cell]))
-    target, divides, goes, births, ends = map(np.concatenate, zip(*columns, strict=True))
+        goes = (tree.child_count[cell] == 0) & (tree.end[cell] < tree.whole[1])
+        cycle = np.maximum(tree.cycle, tree.end - tree.birth)[cell]
+        columns.append(
+            (member.pairs.target, member.pairs.ends, goes, tree.birth[cell], tree.end[cell], cycle)
+        )
+    target, divides, goes, births, ends, cycle = map(np.concatenate, zip(*columns, strict=True))
+    divides[divides] = typical(target[divides], ends[divides], means(target, cycle, count)[target[divides]])
     birth, end = np.full(count, np.inf), np.full(count, -np.inf)
     np.minimum.at(birth, target, births)
     np.maximum.at(end, target, ends)
-    dies = np.bincount(target[goes], minlength=count) >= 0.75 * np.bincount(target, minlength=count).clip(1)
-    end[dies] = means(target[goes], ends[goes], count)[dies]
+    lost = np.bincount(target[goes], minlength=count) >= p.LOST_SHARE * np.bincount(
+        target, minlength=count
+    ).clip(1)
+    end[lost] = means(target[goes], ends[goes], count)[lost]
 
     levels = levels_of(parent)[1:]
     division = np.full(count, np.inf)  # failing a matched division, when a daughter is first seen
@@ -137,16 +148,19 @@ def _lifetimes(parent: Ints, members: Sequence[Placed]) -> tuple[Floats, Floats]
     return birth, end
 
 
-def elected(count: int, pairs: Sequence[Pairs], names: Sequence[Ints]) -> Ints:
+def _elected(count: int, pairs: Sequence[Pairs], names: Sequence[Ints]) -> Ints:
     """The template cells' names, by the vote of the cells that are matched to them."""
     # A track that runs through a missed division could bear either cell's name.
-    weights = [one.probability * ((np.bincount(one.cell)[one.cell] == 1) + 0.01) for one in pairs]
+    weights = [one.probability * ((np.bincount(one.cell)[one.cell] == 1) + p.LEAST_LISTED) for one in pairs]
     votes = [own[one.cell] for one, own in zip(pairs, names, strict=True)]
     return elect(count, *map(np.concatenate, ([one.target for one in pairs], votes, weights)))
 
 
 def graft(parent: Ints, members: Sequence[Placed]) -> tuple[Ints, list[Placed]]:
-    """The grown forest, and the pairs in it."""
+    """Add what the embryos have and the forest lacks: later and earlier stages, and missing branches.
+
+    Each place takes one embryo's branch. The next round matches the others to it, or prunes it again.
+    """
     child_count = child_counts(parent)
     donors = [_Donor(member, parent, child_count) for member in members]
     grown = parent.tolist()
@@ -192,10 +206,10 @@ class _Donor:
         same = ~unmatched & (first == self.last[tree.parent])
         self.loose = unmatched | (parent[first] < 0) & ~same
         loose, self.goes_on = child_counts(tree.parent, self.loose), child_counts(tree.parent, same) > 0
-        room = np.where(
+        vacant = np.where(
             child_count[last] == 0, loose == tree.child_count, tree.child_count > child_count[last]
         )
-        self.offers = np.flatnonzero(~unmatched & (loose > 0) & (self.goes_on | room))
+        self.offers = np.flatnonzero(~unmatched & (loose > 0) & (self.goes_on | vacant))
         self.roots = np.flatnonzero(unmatched & (tree.parent < 0))
         self.given: list[tuple[int, int]] = []  # its cells that became template cells, with those
         self.divided: list[int] = []  # its cells whose daughters were given

@@ -1,19 +1,18 @@
-"""Find the correspondence between live embryos: grow a template from one, and refine it against all."""
+"""Groupwise alignment of live embryos: grow a template from one, and refine it against all."""
 
-import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from embryodb.core.lineage import Ints
+from embryodb.core.progress import progress
 from embryodb.core.transforms import Warp
+from embryodb.pooling import parameters as p
 from embryodb.pooling.alignment import Alignment, improve, posed
 from embryodb.pooling.consensus import Placed, average, graft, prune, renumbered
-from embryodb.pooling.pose_search import LEAST_AGREEMENT, search
+from embryodb.pooling.pose_search import agreement, search
 from embryodb.pooling.tree import Pairs, Tree
-
-log = logging.getLogger("embryodb")
-MOST_ROUNDS = 5
 
 
 @dataclass
@@ -23,55 +22,52 @@ class Group:
     template: Tree
     members: dict[str, Alignment]
     refused: dict[str, float] = field(default_factory=dict)  # with their agreement; NaN if no stage is shared
-    settled: frozenset[str] = frozenset()  # earlier members, if the newcomers are too few to sway them
 
     def admit(self, trees: Mapping[str, Tree], names: Iterable[str], mirror: bool) -> None:
         """Search for each embryo's place, and take in those that agree with the template."""
-        for name in names:
-            found, agrees = search(trees[name], self.template, mirror)
-            if found and agrees >= LEAST_AGREEMENT:
+        for name in progress(names, "Searching for poses"):
+            found = search(trees[name], self.template, mirror)
+            agrees = agreement(found, self.template)[0]
+            if found and agrees >= p.LEAST_AGREEMENT:
                 self.members[name] = found
                 self.refused.pop(name, None)
             else:
                 self.refused[name] = agrees
 
     def rematch(self) -> None:
-        """Match the members anew, except settled ones for which the template has nothing new."""
-        for name, member in self.members.items():
-            if name not in self.settled or len(np.unique(member.pairs.cell)) < len(member.tree):
-                self.members[name] = improve(member, self.template)
+        for name in progress(self.members, "Matching embryos"):
+            self.members[name] = improve(self.members[name], self.template)
 
     def update(self, grow_beyond: float = np.inf) -> int:
         """Make the template anew from the members' pairs, and give its number of credible cells.
 
         If those are more than `grow_beyond`, it also takes on the branches that it lacks.
         """
-        parent, placed = prune(
-            self.template, [Placed(one.placed(), one.pairs) for one in self.members.values()]
-        )
+        parent, placed = prune(self.template, self.placed())
         credible = len(parent)
         if credible > grow_beyond:
             parent, placed = graft(parent, placed)
+        self.average(parent, placed)
+        return credible
+
+    def placed(self) -> list[Placed]:
+        return [Placed(one.placed(), one.pairs) for one in self.members.values()]
+
+    def average(self, parent: Ints, placed: Sequence[Placed]) -> None:
+        """Take the mean with this forest as the template, and these pairs as the members'."""
         self.template = average(parent, placed)
         for (name, member), new in zip(self.members.items(), placed, strict=True):
             self.members[name] = replace(member, pairs=new.pairs)
-        return credible
 
 
-def gather(trees: Mapping[str, Tree], mirror: bool = True, known: Group | None = None) -> Group:
-    """The largest group of embryos that agree. The order of `trees` makes no difference.
-
-    `known` is an earlier result, whose members have a pose and need no search.
-    """
+def gather(trees: Mapping[str, Tree], mirror: bool = True) -> Group:
+    """The largest group of embryos that agree. Their order and their names make no difference."""
     waiting = sorted(trees, key=lambda name: _merit(trees[name]), reverse=True)
     ranked, best = waiting, None
     while waiting and (best is None or len(best.members) < len(waiting)):
-        group = known or _seeded(trees[waiting[0]], waiting[0])
-        if known:
-            group.rematch()
-            group.settled = frozenset(group.members if 5 * len(group.members) >= 4 * len(trees) else ())
+        group = _seeded(trees[waiting[0]], waiting[0])
         _grow(group, trees, [name for name in waiting if name not in group.members], mirror)
-        waiting, known = [name for name in waiting if name not in group.members], None
+        waiting = [name for name in waiting if name not in group.members]
         best = group if best is None or len(group.members) > len(best.members) else best
     assert best is not None
     best.members = {name: best.members[name] for name in ranked if name in best.members}
@@ -90,15 +86,18 @@ def _merit(tree: Tree) -> tuple[float, ...]:
         (tree.child_count == 0) & (tree.end < tree.end.max())
     )
     divisions = np.count_nonzero(unbroken & (tree.child_count > 0))
-    return float(divisions - 3 * breaks), len(tree), float(tree.path.reshape(-1, 3).var(axis=0).sum())
+    return (
+        float(divisions - p.BREAK_DIVISIONS * breaks),
+        len(tree),
+        float(tree.path.reshape(-1, 3).var(axis=0).sum()),
+    )
 
 
 def _seeded(tree: Tree, name: str) -> Group:
     """A group of one. Its orphans stay out of the template, until another embryo shows where they belong."""
     span = tree.span
     cells = np.arange(len(tree))
-    root = tree.founders(-np.inf)
-    early = tree.birth[root] <= span[0] + 0.1 * tree.cycle[root]
+    early = tree.is_founder[tree.founders(-np.inf)]
     parent, placed = renumbered(tree.parent, early, [Placed(tree, Pairs.certain(tree, cells, cells))])
     seed = replace(posed(tree, Warp(span, span), np.eye(4)), pairs=placed[0].pairs)
     return Group(average(parent, placed), {name: seed})
@@ -108,9 +107,6 @@ def _grow(group: Group, trees: Mapping[str, Tree], waiting: list[str], mirror: b
     """Admit embryos in batches that double, so that later ones meet a better template at linear cost."""
     while waiting:
         size = max(2, len(group.members))
-        log.info(
-            "Searching for the poses of %d embryos; %d are pooled", len(waiting[:size]), len(group.members)
-        )
         before = len(group.members)
         group.admit(trees, waiting[:size], mirror)
         waiting = waiting[size:]
@@ -121,10 +117,9 @@ def _grow(group: Group, trees: Mapping[str, Tree], waiting: list[str], mirror: b
 def _refine(group: Group) -> None:
     """Match all members to their mean until it stops growing, and once more."""
     before = 0
-    for left in reversed(range(MOST_ROUNDS)):
-        limit = 1.002 * before if left else np.inf
+    for left in reversed(range(p.MOST_ROUNDS)):
+        limit = p.LEAST_GROWTH * before if left else np.inf
         before = group.update(limit)
-        log.info("Matching %d embryos to a tree of %d cells", len(group.members), len(group.template))
         group.rematch()
         if before <= limit:
             break

@@ -1,4 +1,4 @@
-"""Pool live embryos: mend their tracks, find the correspondence, fix the units, and average."""
+"""Pool live embryos: repair their tracks, find the correspondence, fix the units, and average."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -7,32 +7,31 @@ import numpy as np
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved
-from embryodb.core.lineage import Lineage
-from embryodb.core.options import require_choice
+from embryodb.core.lineage import Ints, Lineage, Texts
+from embryodb.core.progress import progress
 from embryodb.core.transforms import Warp
-from embryodb.pooling import time as clock
-from embryodb.pooling.alignment import principal_pose
+from embryodb.pooling import parameters as p
+from embryodb.pooling.alignment import Alignment, principal_pose
 from embryodb.pooling.canonical import Pooled, averaged, member_of, skeleton_of
-from embryodb.pooling.consensus import Placed, average
-from embryodb.pooling.earlier import Earlier
+from embryodb.pooling.consensus import renumbered
 from embryodb.pooling.groupwise import Group, gather
 from embryodb.pooling.names import completed, numbered
-from embryodb.pooling.pose_search import LEAST_AGREEMENT, search
+from embryodb.pooling.outliers import mean_size
+from embryodb.pooling.pose_search import agreement, search
 from embryodb.pooling.repair import repair
-from embryodb.pooling.tree import tree_of
-
-LEAST_TO_COMPARE = 2 / 3 * LEAST_AGREEMENT  # a mutant may be less like the others than a member must
+from embryodb.pooling.time import Clock, Method, Timing, by_count, by_factor, canonical_clock
+from embryodb.pooling.tree import Pairs, Tree, tree_of
+from embryodb.pooling.tree_matching import match
 
 
 @dataclass(frozen=True)
 class Options:
-    time: clock.Method = "divisions"
+    time: Method = "divisions"
     temperature_c: float | None = None
     q10: float | None = None
     mirror: bool = True
 
     def __post_init__(self) -> None:
-        require_choice("--time", self.time, clock.Method)
         if self.q10 is not None and not 1 <= self.q10 <= 100:
             raise EmbryoDBError(f"--q10 is a factor from 1 to 100, not {self.q10:g}.")
         if self.temperature_c is not None and not -5 <= self.temperature_c <= 60:
@@ -41,96 +40,136 @@ class Options:
 
 def pool_live(
     lineages: Mapping[str, Lineage],
-    timings: Mapping[str, clock.Timing] | None = None,
+    timings: Mapping[str, Timing] | None = None,
     options: Options = Options(),
     compare: Collection[str] = (),
-    earlier: Earlier | None = None,
 ) -> Pooled:
     """The canonical embryo of those `lineages` that are not in `compare`, and every one's map onto it."""
-    timings = timings or {name: clock.Timing(one.time_calibrated) for name, one in lineages.items()}
-    given = [one.cells.given_name for one in (*lineages.values(), *([earlier.lineage] if earlier else []))]
-    numbers, words = numbered(given)
-    repaired = {name: repair(lineage) for name, lineage in lineages.items()}
-    trees = {
-        name: tree_of(repaired[name].lineage, number[lineage.cell[repaired[name].lineage.nucleus]])
-        for (name, lineage), number in zip(lineages.items(), numbers, strict=False)
-    }
-    averaged_trees = {name: tree for name, tree in trees.items() if name not in compare}
-    known = earlier.group(trees, repaired, numbers[-1]) if earlier else None
-    group = gather(averaged_trees, options.mirror, known)
-    if len(group.members) == 1 < len(averaged_trees):
+    timings = timings or {name: Timing(one.time_calibrated) for name, one in lineages.items()}
+    numbers, words = numbered([lineage.cells.given_name for lineage in lineages.values()])
+    repaired, trees = {}, {}
+    for name, number in zip(progress(lineages, "Repairing tracks"), numbers, strict=True):
+        repaired[name] = one = repair(lineages[name])
+        trees[name] = tree_of(one.lineage, number[one.original.cell[one.lineage.nucleus]], one.errors)
+    own = {name: tree for name, tree in trees.items() if name not in compare}
+    group = gather(own, options.mirror)
+    if len(group.members) == 1 < len(own):
         raise EmbryoDBError(
-            f"No two of {listing(averaged_trees)} develop alike. Pool embryos of one species that share "
-            "some stages, and check their voxel sizes."
+            f"No two of {listing(own)} develop alike. Pool embryos of one species that share some stages, and "
+            "check their voxel sizes. Match a mutant with --compare."
         )
-    calibrated = {name for name in group.members if lineages[name].space == "stated"}
-    _settle_space(group, calibrated or group.members)
-    timed = _settle_time(group, [timings[name] for name in group.members], options)
-    setters = [[*group.members][index] for index in timed.setters]
+    names = [*group.members]
+    calibrated = [name for name in names if lineages[name].space == "stated"]
+    notes = {name: [note] for name, note in _settle_space(group, calibrated or names).items()}
+    clock = _settle_time(group, [timings[name] for name in names], options)
+    for name in (names[index] for index in clock.outliers):
+        notes.setdefault(name, []).append(
+            f"Its cycles are {1 / group.members[name].warp.rate:.3g} times as long as the others', and did not "
+            "count for time. Check its frame interval."
+        )
+    setters = [names[index] for index in clock.setters]
     step = float(np.median([np.median(np.diff(repaired[name].lineage.times)) for name in setters]))
+    _end_while_whole(group)
+    skeleton, cell_of = _skeleton(group, step, words)
+    skeleton = replace(
+        skeleton, time_calibrated=timings[setters[0]].calibrated, space="stated" if calibrated else "unknown"
+    )
 
-    skeleton, cell_of = skeleton_of(group.template, step)
-    by_cell = np.argsort(cell_of)
-    own = words[group.template.name][by_cell]
-    made = earlier.made_names(group, repaired)[by_cell] if earlier else np.full(len(own), None)
-    cells = replace(skeleton.cells, given_name=own, name=completed(skeleton.cells.parent, own, made, words))
-    skeleton = replace(skeleton, cells=cells, time_calibrated=timings[setters[0]].calibrated)
-    skeleton = replace(skeleton, space="stated" if calibrated else "unknown")
-    found = dict(group.members)
-    for name in compare:
-        alignment, group.refused[name] = search(trees[name], group.template, options.mirror)
-        if alignment and group.refused[name] >= LEAST_TO_COMPARE:
-            found[name] = alignment
-    fitted = {
-        name: member_of(repaired[name], alignment, group.template, skeleton, cell_of)
-        for name, alignment in found.items()
-    }
-    members = {name: fitted.pop(name) for name in group.members}
+    template = group.template
+    found = {name: (one, one.pairs) for name, one in group.members.items()}
+    for name in progress(compare, "Matching compared embryos"):
+        alignment = search(replace(trees[name], name_weight=p.NAME_WEIGHT), template, options.mirror)
+        group.refused[name], anchor = agreement(alignment, template)
+        if alignment and (anchor >= p.LEAST_AGREEMENT or group.refused[name] >= p.LEAST_COMPARED_AGREEMENT):
+            found[name] = alignment, _by_path(alignment, template)
+    fitted = {name: member_of(repaired[name], *found[name], template, skeleton, cell_of) for name in found}
+    members = {name: fitted.pop(name) for name in names}
     return Pooled(
         *averaged(skeleton, [member.observation for member in members.values()]),
         members=members,
         compared=fitted,
-        refused={name: _reason(group.refused[name]) for name in lineages if name not in found},
-        temperature_c=timed.temperature_c,
-        start_time=float(skeleton.times[0]) if timed.from_fertilisation else None,
+        refused={
+            name: _reason(group.refused[name], name in compare) for name in lineages if name not in found
+        },
+        notes=notes,
+        temperature_c=clock.temperature_c,
+        start_time=float(skeleton.times[0]) if clock.from_fertilisation else None,
     )
 
 
-def _reason(agreement: float) -> str:
+def _by_path(alignment: Alignment, template: Tree) -> Pairs:
+    """The pairs of an embryo whose names were followed, had they been hints."""
+    if alignment.tree.name.max() < 0:
+        return alignment.pairs
+    return match(replace(alignment.placed(alignment.deformed), name_weight=0), template)[0]
+
+
+def _reason(agreement: float, compared: bool) -> str:
     if np.isnan(agreement):
         return "It shares no stage with the others."
-    return f"Only {agreement:.0%} of its cells are like the others'. Is it another species, or mistracked?"
+    advice = "" if compared else " Match a mutant with --compare."
+    return f"Only {agreement:.0%} of its cells are like the others'. Is it another species, or mistracked?{advice}"
 
 
-def _settle_space(group: Group, setters: Collection[str]) -> None:
-    """Give the template the mean size of some members, the hand of most, and its own axes."""
-    members = group.members
-    size = float(np.mean([1 / members[name].scale for name in setters]))
+def _settle_space(group: Group, setters: Collection[str]) -> dict[str, str]:
+    """Give the template the mean size of some members, the chirality of most, and its own axes. Notes outliers."""
+    members, points = group.members, group.template.path.reshape(-1, 3)
+    size, notes = mean_size(
+        {name: 1 / members[name].scale for name in setters}, np.sqrt(points.var(axis=0).sum())
+    )
     flip = 2 * sum(member.mirrored for member in members.values()) > len(members)
-    matrix = principal_pose(group.template.path.reshape(-1, 3), size, flip)
+    matrix = principal_pose(points, size, flip)
     for name, one in members.items():
         members[name] = replace(one, rigid=moved(matrix, one.rigid), mirrored=one.mirrored != flip)
+    return notes
 
 
-def _settle_time(group: Group, timings: list[clock.Timing], options: Options) -> clock.Clock:
+def _settle_time(group: Group, timings: list[Timing], options: Options) -> Clock:
     """Put the members on the canonical clock, by the method asked for, and average them again."""
-    members = list(group.members.values())
-    timed = clock.canonical_clock([one.warp for one in members], timings, options.temperature_c, options.q10)
-    warps = [Warp(one.warp.time, timed.gauge(one.warp.target)) for one in members]
+    members, cycle = list(group.members.values()), float(np.median(group.template.cycle))
+    clock = canonical_clock([one.warp for one in members], timings, cycle, options.temperature_c, options.q10)
+    warps = [Warp(one.warp.time, clock.warp(one.warp.target)) for one in members]
+    usual = [index for index in range(len(members)) if index not in clock.outliers]
     if options.time == "temperature":
-        warps = [
-            clock.by_factor(warp, factor, timing, one.tree.end[one.tree.child_count > 0])
-            for warp, factor, timing, one in zip(warps, timed.factor, timings, members, strict=True)
-        ]
+        for index in usual:
+            tree = members[index].tree
+            warps[index] = by_factor(
+                warps[index], clock.factor[index], timings[index], tree.end[tree.child_count > 0]
+            )
     elif options.time == "count":
-        warps = clock.by_count([one.tree for one in members], warps, timed.setters) or []
-        if not warps:
+        trees, setters = [members[index].tree for index in usual], [*map(usual.index, clock.setters)]
+        if not (stretches := by_count(trees, [warps[index] for index in usual], setters)):
             raise EmbryoDBError(
                 "--time count needs a stage that all embryos show and grow from. Leave it out."
             )
-    origin = 0 if timed.from_fertilisation else min(warp.target[0] for warp in warps)
+        for index, stretch in zip(usual, stretches, strict=True):
+            warps[index] = stretch
+    origin = 0 if clock.from_fertilisation else min(warp.target[0] for warp in warps)
     for name, warp in zip(group.members, warps, strict=True):
         group.members[name] = replace(group.members[name], warp=Warp(warp.time, warp.target - origin))
-    placed = [Placed(one.placed(), one.pairs) for one in group.members.values()]
-    group.template = average(group.template.parent, placed)
-    return timed
+    group.average(group.template.parent, group.placed())
+    return clock
+
+
+def _end_while_whole(group: Group) -> None:
+    """Cut the template where it stops being a whole embryo, as when only a few clones are followed further."""
+    template, end = group.template, group.template.whole[1]
+    if end < template.end.max():
+        group.average(*renumbered(template.parent, template.birth <= end, group.placed()))
+        group.template = group.template.until(end)
+
+
+def _skeleton(group: Group, step: float, words: Texts) -> tuple[Lineage, Ints]:
+    """`skeleton_of` the template, with its names. A leaf is lost only if some embryo goes on without it."""
+    template = group.template
+    skeleton, cell_of = skeleton_of(template, step)
+    outlived = np.zeros(len(template), bool)
+    for one in group.placed():
+        ends = np.full(len(template), np.nan)
+        np.fmax.at(ends, one.pairs.target, one.tree.end[one.pairs.cell])
+        outlived |= np.maximum(ends, template.end) < one.tree.whole[1]
+    by_cell, cells = np.argsort(cell_of), skeleton.cells
+    given = words[template.name][by_cell]
+    fate = np.where((cells.fate == "loss") & ~outlived[by_cell], "end", cells.fate)
+    cells = replace(cells, fate=fate, given_name=given, name=completed(cells.parent, given, reserved=words))
+    return replace(skeleton, cells=cells), cell_of

@@ -1,13 +1,17 @@
 """Names: numbering the given ones, electing canonical cells' by vote, and making up the rest."""
 
-from collections.abc import Sequence
-from itertools import count
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, count
 
 import numpy as np
 
 from embryodb.core.correspondence import Matches
 from embryodb.core.graphs import greedy
 from embryodb.core.lineage import Cells, Floats, Ints, Texts
+
+MADE_UP = re.compile(r"F\d+|.+\.\d+")
 
 
 def numbered(each: Sequence[Texts]) -> tuple[list[Ints], Texts]:
@@ -33,30 +37,39 @@ def elect(cells: int, cell: Ints, name: Ints, weight: Floats) -> Ints:
     votes = np.bincount(choice, weight[named], len(choices)).astype(float)
     most = np.zeros(name.max(initial=0) + 1)
     np.maximum.at(most, name, votes)
-    serious = np.flatnonzero(votes >= 0.5 * most[name])
+    serious = np.flatnonzero(2 * votes >= most[name])
     won = serious[greedy(-votes[serious], cell[serious], ~name[serious])]
     elected = np.full(cells, -1)
     elected[cell[won]] = name[won]
     return elected
 
 
-def completed(parent: Ints, given: Texts, earlier: Texts, reserved: Texts) -> Texts:
+def completed(
+    parent: Ints, given: Texts, *, reserved: Iterable[str | None], earlier: Mapping[str, int] | None = None
+) -> Texts:
     """A different name for each cell of a forest in pre-order: roots are F1, F2; daughters of X are X.1, X.2.
 
-    A name that was made in an `earlier` pool stays, unless an ancestor has since been given one.
+    Args:
+        reserved: Names that people gave, which are never made up.
+        earlier: Every name that earlier pools gave, latest first, with its cell now or -1. A made-up one stays
+            on its cell, unless an ancestor has since been given a name, and never goes to another.
     """
     names, descends = given.copy(), np.zeros(len(parent) + 1, bool)
     taken = {name.casefold() for name in (*given, *reserved) if name}
-    promised = {name.casefold() for name in earlier if name}
+    promised, former = {name.casefold() for name in earlier or ()}, defaultdict(list)
+    for name, cell in (earlier or {}).items():
+        if MADE_UP.fullmatch(name):
+            former[cell].append(name)
     roots = count(1)
     for cell, mother in enumerate(parent.tolist()):
         descends[cell] = given[cell] is not None or descends[mother]
         if given[cell] is not None:
             continue
-        stem, name = "F" if mother < 0 else f"{names[mother]}.", earlier[cell]
-        if not name or name.casefold() in taken or (descends[mother] and not name.startswith(stem)):
-            made = (f"{stem}{number}" for number in (roots if mother < 0 else count(1)))
-            name = next(one for one in made if one.casefold() not in taken and one.casefold() not in promised)
+        stem = "F" if mother < 0 else f"{names[mother]}."
+        kept = (name for name in former[cell] if name.startswith(stem) or not descends[mother])
+        made = (f"{stem}{number}" for number in (roots if mother < 0 else count(1)))
+        fresh = (name for name in made if name.casefold() not in promised)
+        name = next(name for name in chain(kept, fresh) if name.casefold() not in taken)
         names[cell] = name
         taken.add(name.casefold())
     return names

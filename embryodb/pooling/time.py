@@ -1,4 +1,4 @@
-"""Fit monotone maps from one embryo's time to another's."""
+"""Time warps between embryos, and canonical time: the mean of their clocks, at one temperature."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,30 +9,32 @@ import numpy as np
 from embryodb.core.arrays import places
 from embryodb.core.lineage import Floats, Ints
 from embryodb.core.transforms import Warp
+from embryodb.pooling import parameters as p
+from embryodb.pooling.outliers import inliers
 from embryodb.pooling.tree import Tree
 
-KNOTS = 12
+Method = Literal["divisions", "temperature", "count"]
 
 
-def fit_warp(time: Floats, target: Floats, guess: Warp) -> Warp:
-    """A smooth, robust warp through corresponding times. Away from them it keeps the pace of `guess`."""
-    knots = np.linspace(guess.time[0], guess.time[-1], KNOTS)
-    fitted, step = guess(knots), knots[1] - knots[0]
+def fit_warp(time: Floats, target: Floats, start: Warp) -> Warp:
+    """A smooth, robust warp through corresponding times. Away from them it keeps the pace of `start`."""
+    knots = np.linspace(start.time[0], start.time[-1], p.WARP_KNOTS)
+    fitted, step = start(knots), knots[1] - knots[0]
     if len(time) < 3:
         return Warp(knots, fitted)
     # Both clocks are noisy, so a fit of one on the other would come out too flat. This one is halfway.
-    halfway = np.clip((time + guess.inverse(target)) / 2, knots[0], knots[-1])
-    basis, ahead = np.maximum(1 - np.abs(halfway[:, None] - knots) / step, 0), target - guess(time)
-    bend, slope = np.diff(np.eye(KNOTS), 2, axis=0), np.diff(np.eye(KNOTS), axis=0)
-    stiff, even, weight = 2 * bend.T @ bend, guess.rate * step, np.ones(len(time))
+    halfway = np.clip((time + start.inverse(target)) / 2, knots[0], knots[-1])
+    basis, ahead = np.maximum(1 - np.abs(halfway[:, None] - knots) / step, 0), target - start(time)
+    bend, slope = np.diff(np.eye(p.WARP_KNOTS), 2, axis=0), np.diff(np.eye(p.WARP_KNOTS), axis=0)
+    stiff, even, weight = p.WARP_STIFFNESS * bend.T @ bend, start.rate * step, np.ones(len(time))
     for _ in range(3):
         weighted = basis.T * weight
         change = np.linalg.solve(
             weighted @ basis + stiff + slope.T @ slope, weighted @ ahead - stiff @ fitted
         )
         error = (basis @ change - ahead) ** 2
-        weight = 1 / (1 + error / (9 * np.median(error) + 1e-6 * even**2))
-    rising = np.r_[0, np.maximum(np.diff(fitted + change), 0.1 * even).cumsum()]
+        weight = 1 / (1 + error / (p.CAUCHY_SCALE**2 * np.median(error) + (p.SIMULTANEOUS * even) ** 2))
+    rising = np.r_[0, np.maximum(np.diff(fitted + change), p.LEAST_WARP_RATE * even).cumsum()]
     return Warp(knots, rising - np.mean(rising - fitted - change))
 
 
@@ -60,10 +62,6 @@ def warp_through(times: Floats, targets: Floats, span: Floats) -> Warp | None:
     return fit_warp(times, targets, Warp(span, targets.mean() + rate * (span - times.mean())))
 
 
-Method = Literal["divisions", "temperature", "count"]
-USUAL_Q10 = 2.5
-
-
 @dataclass(frozen=True)
 class Timing:
     """What is known of one embryo's clock."""
@@ -75,37 +73,53 @@ class Timing:
 
 @dataclass(frozen=True)
 class Clock:
-    gauge: Warp  # from the template's time to canonical time
+    warp: Warp  # from the template's time to canonical time
     setters: list[int]  # the embryos whose clocks it is the mean of
+    outliers: list[int]  # those whose clocks would have counted, but are far from the others
     factor: Floats  # for every embryo, canonical minutes in one of its own, as far as temperature says
     temperature_c: float | None
     from_fertilisation: bool
 
 
 def canonical_clock(
-    warps: Sequence[Warp], timings: Sequence[Timing], temperature_c: float | None, q10: float | None
+    warps: Sequence[Warp],
+    timings: Sequence[Timing],
+    cycle: float,
+    temperature_c: float | None,
+    q10: float | None,
 ) -> Clock:
     """Each stretch of development takes the mean of its durations in the embryos that show it.
 
     Only the best-known clocks count: those in minutes with a temperature, else those in minutes, else all.
+
+    Args:
+        cycle: The length of a cell cycle in the template's time.
     """
-    grade = np.array([timing.calibrated * (1 + (timing.temperature_c is not None)) for timing in timings])
-    setters = np.flatnonzero(grade == grade.max()).tolist()
-    grid = np.linspace(min(warp.target[0] for warp in warps), max(warp.target[-1] for warp in warps), 41)
+    degrees = np.array([timing.temperature_c if timing.calibrated else None for timing in timings], float)
+    calibrated = np.array([timing.calibrated for timing in timings])
+    rivals = np.flatnonzero(calibrated == calibrated.max())
+    warmth = (
+        np.nan_to_num(degrees - np.nanmedian(degrees)) if np.isfinite(degrees).any() else np.zeros(len(warps))
+    )
+    cycles = cycle * (q10 or p.USUAL_Q10) ** (warmth / 10) / [warp.rate for warp in warps]
+    usual = inliers(cycles[rivals], p.TYPICAL_CYCLE)
+    setters, heated = rivals[usual], np.isfinite(degrees[rivals[usual]])
+    setters = setters[heated] if heated.any() else setters
+
+    bounds = np.array([warp.target[[0, -1]] for warp in warps])
+    grid = np.linspace(bounds.min(), bounds.max(), p.CLOCK_KNOTS)
     times = np.array([warps[index].inverse(grid) for index in setters])
-    spans = np.array([warps[index].target[[0, -1]] for index in setters])
-    filmed = np.diff(np.clip(grid, spans[:, :1], spans[:, 1:])) + 1e-9 * np.ptp(grid)
+    filmed = np.diff(np.clip(grid, bounds[setters, :1], bounds[setters, 1:])) + p.TINY * np.ptp(grid)
     durations = np.diff(times)
 
     factor = np.ones(len(warps))
-    if grade.max() == 2:
-        degrees = np.array([timings[index].temperature_c for index in setters], float)
-        temperature_c = float(np.median(degrees)) if temperature_c is None else temperature_c
-        if q10 is None and np.ptp(degrees) >= 2:
-            usual = np.average(np.log(durations), axis=0, weights=filmed)
-            slowness = np.average(np.log(durations) - usual, axis=1, weights=filmed)
-            q10 = float(np.exp(-10 * np.polyfit(degrees, slowness, 1)[0]))
-        factor[setters] = (q10 or USUAL_Q10) ** ((degrees - temperature_c) / 10)
+    if heated.any():
+        temperature_c = float(np.median(degrees[setters])) if temperature_c is None else temperature_c
+        if q10 is None and np.ptp(degrees[setters]) >= p.Q10_SPAN:
+            mean = np.average(np.log(durations), axis=0, weights=filmed)
+            slowness = np.average(np.log(durations) - mean, axis=1, weights=filmed)
+            q10 = float(np.exp(-10 * np.polyfit(degrees[setters], slowness, 1)[0]))
+        factor[setters] = (q10 or p.USUAL_Q10) ** ((degrees[setters] - temperature_c) / 10)
     else:
         temperature_c = None
     scale = factor[setters, None]
@@ -113,7 +127,8 @@ def canonical_clock(
     dated = np.array([timings[index].from_fertilisation for index in setters])
     if dated.any():
         elapsed += np.average((times * scale - elapsed)[dated, :-1], weights=filmed[dated])
-    return Clock(Warp(grid, elapsed), setters, factor, temperature_c, bool(dated.any()))
+    outliers = rivals[~usual].tolist()
+    return Clock(Warp(grid, elapsed), setters.tolist(), outliers, factor, temperature_c, bool(dated.any()))
 
 
 def by_factor(warp: Warp, factor: float, timing: Timing, divisions: Floats) -> Warp:

@@ -1,4 +1,4 @@
-"""An embryo reduced to what matching needs: each cell's mother, lifetime and a few places."""
+"""A lineage resampled for matching, at fixed phases of each cell's life, and pairs of two such trees' cells."""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -8,11 +8,11 @@ import numpy as np
 
 from embryodb.core.arrays import best_of, filled
 from embryodb.core.forest import child_counts, climb, end_children
-from embryodb.core.geometry import spacing_of
-from embryodb.core.lineage import Flags, Floats, Ints, Lineage
+from embryodb.core.lineage import Flags, Floats, Ints, Lineage, cycle_length
+from embryodb.core.neighbours import spacing
+from embryodb.pooling import parameters as p
 
-NEIGHBOUR = 3  # to which spacing is measured: the nearest is often a newborn sister, or a false detection
-SAMPLES = 6
+SAMPLES = p.PATH_SAMPLES
 PHASES = (np.arange(SAMPLES) + 0.5) / SAMPLES
 
 
@@ -25,6 +25,9 @@ class Tree:
     end: Floats  # its division, or when it is last seen
     path: Floats  # (cells, SAMPLES, 3): its places at `PHASES` of the time between
     name: Ints  # a number for its given name, or -1
+    dies: Flags  # its source says so
+    error_cost: float = p.LEAST_ERROR_COST  # of supposing that a link is wrong or a division missed
+    name_weight: float = 0.0  # of each name that a match follows; without it, names are hints
 
     def __len__(self) -> int:
         return len(self.parent)
@@ -43,6 +46,11 @@ class Tree:
     def child_count(self) -> Ints:
         """The number of daughters."""
         return child_counts(self.parent)
+
+    @cached_property
+    def is_founder(self) -> Flags:
+        """The roots that are there from the start, unlike the orphans of broken tracks."""
+        return (self.parent < 0) & (self.birth <= self.birth.min() + p.FOUNDER_START * self.cycle)
 
     @cached_property
     def daughters(self) -> Ints:
@@ -68,30 +76,27 @@ class Tree:
 
     @cached_property
     def cycle(self) -> Floats:
-        """The usual length of a cell cycle at the time of each cell. It is the unit of time in matching."""
-        whole = np.flatnonzero((self.parent >= 0) & (self.child_count > 0))
-        if len(whole) < 8:
-            return np.full(len(self), (self.end - self.birth).max() or 1.0)
-        parts = np.array_split(whole[np.argsort(self.birth[whole])], min(8, len(whole) // 8))
-        lengths = [np.median(self.end[part] - self.birth[part]) for part in parts]
-        return np.interp(self.birth, [np.median(self.birth[part]) for part in parts], lengths)
+        """The usual length of a cell cycle in the life of each cell."""
+        return cycle_length(self.parent, self.birth, self.end, (self.birth + self.end) / 2)
 
     @cached_property
     def _spacings(self) -> tuple[Floats, Floats]:
-        times = np.linspace(self.birth.min(), np.quantile(self.end, 0.9), 10)
-        found = np.array([spacing_of(self.at(self.alive(time), time), NEIGHBOUR) for time in times])
+        times = np.linspace(*self.whole, p.SPACING_TIMES + 1)[:-1]
+        found = np.array([spacing(self.at(self.alive(time), time)) for time in times])
         return times, np.minimum.accumulate(filled(times, times, found))
 
     def spacing(self, time: Floats) -> Floats:
-        """The usual distance between neighbours. It is the unit of length in matching."""
+        """The usual distance between neighbours."""
         return np.interp(time, *self._spacings)
 
     @cached_property
     def whole(self) -> tuple[float, float]:
-        """The time for which it shows the whole embryo: until it ends, or a fifth of its tracks have."""
+        """The time for which it shows the whole embryo: until it ends, or its cell count falls but by death."""
         times = np.sort(self.end)
-        count = np.searchsorted(np.sort(self.birth), times) - np.searchsorted(times, times)
-        return float(self.birth.min()), float(times[count >= 0.8 * count.max()][-1])
+        count = np.searchsorted(np.sort(self.birth), times) - np.searchsorted(
+            np.sort(self.end[~self.dies]), times
+        )
+        return float(self.birth.min()), float(times[count >= p.WHOLE_SHARE * count.max()][-1])
 
     def alive(self, time: float) -> Ints:
         return np.flatnonzero(
@@ -100,12 +105,18 @@ class Tree:
 
     def at(self, cell: Ints, time: Floats | float) -> Floats:
         """Where cells are; before or after its life a cell is where it began or ended."""
-        index = (time - self.birth[cell]) * (SAMPLES / (self.end[cell] - self.birth[cell] + 1e-9)) - 0.5
-        index = np.clip(index, 0, SAMPLES - 1.000001)
+        index = (time - self.birth[cell]) * (SAMPLES / (self.end[cell] - self.birth[cell] + p.TINY)) - 0.5
+        index = np.clip(index, 0, SAMPLES - 1 - p.TINY)
         below = index.astype(int)
         flat, row = self.path.reshape(-1, 3), cell * SAMPLES + below
         first = flat.take(row, axis=0)
         return first + (index - below)[..., None] * (flat.take(row + 1, axis=0) - first)
+
+    def until(self, time: float) -> Self:
+        """With every life cut off at a time. No cell may be born later."""
+        end = np.minimum(self.end, time)
+        path = self.at(np.arange(len(self))[:, None], phases(self.birth, end))
+        return replace(self, end=end, path=path, dies=self.dies & (self.end <= time))
 
     def founders(self, time: float) -> Ints:
         """Each cell's ancestor that lived at a time, or its root if that is later."""
@@ -116,28 +127,18 @@ def phases(start: Floats, stop: Floats) -> Floats:
     return start[:, None] + (stop - start)[:, None] * PHASES
 
 
-def tree_of(lineage: Lineage, name: Ints) -> Tree:
-    """`name` has a number for the name of each nucleus; a cell takes its commonest."""
-    cells, time = lineage.cells, lineage.time
-    birth, end = time[cells.first_row], time[cells.last_row]
-    born = np.flatnonzero(cells.parent >= 0)
-    following = lineage.times[np.minimum(np.searchsorted(lineage.times, end) + 1, len(lineage.times) - 1)]
-    end = np.where(cells.fate == "division", (end + following) / 2, end)
-    birth[born] = end[cells.parent[born]]
+def tree_of(lineage: Lineage, name: Ints, errors: int = 0) -> Tree:
+    """The tree of a lineage in which so many tracking errors were found.
+
+    Args:
+        name: A number for the name of each nucleus. A cell takes the one that it bears longest.
+    """
+    cells, (birth, end) = lineage.cells, lineage.lifetimes
     runs = np.flatnonzero((np.diff(lineage.cell, prepend=-1) != 0) | (np.diff(name, prepend=-2) != 0))
     longest = runs[best_of(lineage.cell[runs], np.diff(runs, append=len(name)) * (name[runs] >= 0))]
-    path = follow(lineage, lineage.position, np.arange(len(cells))[:, None], phases(birth, end))
-    return Tree(cells.parent, birth, end, path, name[longest])
-
-
-def follow(lineage: Lineage, values: Floats, cell: Ints, time: Floats) -> Floats:
-    """Interpolate (rows, k) values along cells' tracks, holding them before and after."""
-    first, last = lineage.cells.first_row[cell], lineage.cells.last_row[cell]
-    span = 2 * np.ptp(lineage.times) + 1
-    key = np.clip(time, lineage.time[first], lineage.time[last]) + span * cell
-    row = np.clip(np.interp(key, lineage.time + span * lineage.cell, np.arange(len(lineage))), first, last)
-    below = row.astype(int)
-    return values[below] + (row - below)[..., None] * (values[np.minimum(below + 1, last)] - values[below])
+    path = lineage.interpolate(lineage.position, np.arange(len(cells))[:, None], phases(birth, end))
+    cost = p.LEAST_ERROR_COST + max(np.log(p.MANY_ERRORS * len(cells) / (errors + 1)), 0)
+    return Tree(cells.parent, birth, end, path, name[longest], cells.fate == "death", cost)
 
 
 @dataclass(frozen=True)

@@ -1,52 +1,65 @@
-"""Score whole clones against each other, by dynamic programming over pairs of cells.
+"""Match the tree of an aligned embryo to a template's, by dynamic programming over pairs of cells.
 
-best(u, v) is the score of u against v, plus the better of the two ways to pair their daughters. Where a
-division was missed on either side, one cell may instead go on against a daughter of the other. Pairs are
-made from the roots down, and only the few nearest for each cell are followed, so their number grows with
-the number of cells and not with its square.
+    best(u, v) = path(u, v) + names(u, v) + max of
+        0                                                         if either does not divide,
+        axis - timing + best(u1, v1) + best(u2, v2)               over the two pairings of their daughters,
+        best(u, v1) - error_cost, or best(u1, v) - error_cost     if a division was missed, or is false.
+
+A pair hands its displacement and its pace down to its daughters, so a clone that has moved, or is fast or slow, pays
+for that once. Pairs are made from the roots down by beam search, so their number grows with the number of cells
+and not with its square. The roots are then assigned, and after them the clones that are left over.
 """
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
 from scipy.spatial import KDTree
 from scipy.special import expit
 
-from embryodb.core.arrays import best_of, ranks
+from embryodb.core.arrays import best_of, ranks, spans
 from embryodb.core.geometry import cosines, squares
 from embryodb.core.graphs import assigned
 from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.pooling import parameters as p
 from embryodb.pooling.tree import Pairs, Tree
 
-# Lengths are in neighbour spacings, times in cell cycles, and scores roughly in nats.
-GAIN = 3.0  # of two cells on the same path
-USUAL_DISTANCE = 0.55
-FARTHEST = 2.0  # pairs further apart than this are not followed
-FOLLOWED = 5  # nor more than this many for one cell
-USUAL_DELAY = 0.12
-OUTLASTS = 0.2  # a cell that goes on this long after the other divides may hide a division
-MISSED_DIVISION = 3.0
-OTHER_NAME = 2.0  # paid where given names first disagree; the descendants' names follow from that mistake
-DIRECTION = 2.0  # for sisters that part the same way
-INHERITED = 0.7  # the part of a mother's displacement that is expected of her daughters
-_PHASES = np.array([0.1, 0.5, 0.9])
+PHASES = np.array([0.1, 0.5, 0.9])  # of the time that two cells share, at which their paths are compared
 STOP, BOTH, ONLY_V, ONLY_U = range(4)  # how a pair goes on: which of its two cells divide
+ALWAYS = (-np.inf, np.inf)
 
 
-def choice_probability(value: Floats, other: Floats) -> Floats:
-    """The probability of the first of two options. A clone's cells err together, so a large one needs more lead."""
-    return expit((value - other) / np.sqrt(1 + np.abs(value) / GAIN))
+def path_score(squared_distance: Floats) -> Floats:
+    """gain - k log(1 + d²/s²): the log odds of a Student t density, as cells and trackers stray."""
+    return p.MATCH_GAIN - p.DISTANCE_TAIL * np.log1p(squared_distance / p.USUAL_DISTANCE**2)
+
+
+def timing_cost(log_ratio: Floats, pace: Floats) -> Floats:
+    """log(1 + r²/s²), where r is the log ratio of two cycles, less the clone's pace if that is nearer."""
+    return np.log1p(np.minimum(log_ratio**2, (log_ratio - pace) ** 2) / p.USUAL_CYCLE_RATIO**2)
+
+
+def inherited(square: Floats, usual_share: float, phenotype: float) -> Floats:
+    """The share of a deviation that daughters keep: the usual share of a small one, and all of a large one."""
+    return 1 - (1 - usual_share) / (1 + (square / phenotype**2) ** 2)
+
+
+def temperature(value: Floats) -> Floats:
+    """The lead that is worth odds of e. A clone's cells err together, so a large one needs more."""
+    return np.sqrt(1 + np.abs(value) / p.MATCH_GAIN)
 
 
 @dataclass
 class _Level:
-    """Pairs that are the same number of steps from their root pair."""
+    """Pairs of an embryo's cell u and a template's cell v, the same number of steps from their root pair."""
 
     u: Ints
     v: Ints
-    shift: Floats  # added to u's times, so that the last common division is simultaneous
-    offset: Floats  # from v's mother to u's, where they ended
-    trend: Floats  # how close the ancestors were, the nearest counting most
+    since: Floats  # (pairs, 2): the last division that they have in common, in u's time and in v's
+    pace: Floats  # the log of the factor by which u's cycles are expected to be longer
+    offset: Floats  # from v to where u is expected
+    merit: Floats  # the rank in the beam: how close the ancestors were, the nearest counting most
     misnamed: Flags  # the mothers' names disagree
     is_root: bool = False
     value: Floats = field(init=False)
@@ -75,92 +88,98 @@ class Clones:
 
 def match_clones(tree: Tree, template: Tree, u: Ints, v: Ints) -> Clones:
     """Match the clones of cells `u` of an aligned embryo with those of cells `v` of a template."""
-    zeros = np.zeros(len(u))
-    levels = [_Level(u, v, zeros, np.zeros((len(u), 3)), zeros, zeros.astype(bool), is_root=True)]
-    while len((below := _expand(tree, template, levels[-1])).u):
+    zeros, born = np.zeros(len(u)), np.minimum(template.birth, template.end - template.cycle)[v]
+    own = np.where(template.parent[v] < 0, born, np.minimum(born, tree.birth[u]))  # no later than it is seen
+    levels = [_Level(u, v, np.c_[own, born], zeros, np.zeros((len(u), 3)), zeros, zeros > 0, is_root=True)]
+    error_cost = min(tree.error_cost, template.error_cost)
+    while len((below := _expand(tree, template, levels[-1], error_cost)).u):
         levels.append(below)
     values: Floats = np.zeros(0)
     for level in reversed(levels):
-        values = _collect(level, values)
-    return _trace(tree, template, levels)
+        values = _collect(level, values, error_cost)
+    return _trace(tree, template, levels, error_cost)
 
 
-def _expand(tree: Tree, template: Tree, level: _Level) -> _Level:
+def _expand(tree: Tree, template: Tree, level: _Level, error_cost: float) -> _Level:
     """Score a level's pairs, and make the pairs that they lead to."""
-    u, v, shift = level.u, level.v, level.shift
+    u, v, (u_since, v_since), slowness = level.u, level.v, level.since.T, np.exp(level.pace)
     cycle = template.cycle[v]
-    start = np.maximum(tree.birth[u] + shift, template.birth[v])
-    delay = (tree.end[u] + shift - template.end[v]) / cycle
-    length = template.end[v] + np.minimum(delay, 0) * cycle - start
-    time = start[:, None] + np.maximum(length, 0)[:, None] * _PHASES
-    apart = tree.at(u[:, None], time - shift[:, None]) - template.at(v[:, None], time)
-    unit = template.spacing(time[:, 1:2]) ** 2
-    square = squares(apart - INHERITED * level.offset[:, None]) / unit
+    birth, end = (v_since + (time[u] - u_since) / slowness for time in (tree.birth, tree.end))
+    start, delay = np.maximum(birth, template.birth[v]), (end - template.end[v]) / cycle
+    length = np.maximum(np.minimum(end, template.end[v]) - start, 0)
+    time = start[:, None] + length[:, None] * PHASES
+    own_time = u_since[:, None] + (time - v_since[:, None]) * slowness[:, None]
+    apart = tree.at(u[:, None], own_time) - template.at(v[:, None], time)
+    unit = template.spacing(time[:, 1]) ** 2
+    square = squares(apart - level.offset[:, None]) / unit[:, None]
+    path = path_score(square).mean(axis=1)
     both_named = (tree.name[u] >= 0) & (template.name[v] >= 0)
     named = both_named & (tree.name[u] == template.name[v])
     misnamed = both_named & ~named
-    weight = np.clip(2 * length / cycle, 0.3, 1)
-    closeness = GAIN - 2 * np.log1p(square / USUAL_DISTANCE**2)  # a heavy tail: cells and trackers stray
-    level.value = weight * closeness.mean(axis=1) - OTHER_NAME * (misnamed & ~level.misnamed)
+    # A hint is paid for once, as the names of a misnamed cell's descendants follow from hers.
+    names = tree.name_weight * named - p.NAME_HINT * (misnamed & ~level.misnamed)
+    level.value = np.clip(2 * length / cycle, p.LEAST_OVERLAP_WEIGHT, 1) * path + names
 
-    trend = closeness.mean(axis=1) + GAIN * named + 0.5 * level.trend
-    near = ((square.min(axis=1) < FARTHEST**2) | named | level.is_root) & (ranks(u, trend) < FOLLOWED)
-    u_divides, v_divides = near & (tree.child_count[u] > 1), near & (template.child_count[v] > 1)
-    both = np.flatnonzero(u_divides & v_divides & ((np.abs(delay) < 1) | named))
-    only_v = np.flatnonzero(v_divides & (delay > OUTLASTS))
-    only_u = np.flatnonzero(u_divides & v_divides & (delay < -OUTLASTS))
+    merit = path + (p.MATCH_GAIN + tree.name_weight) * named + p.BEAM_MEMORY * level.merit
+    near = (square.min(axis=1) < p.BEAM_REACH**2) | named | level.is_root
+    followed = level.is_root | (ranks(u, merit) < np.where(near, p.BEAM_WIDTH, p.LEAST_BEAM_WIDTH))
+    u_divides, v_divides = tree.child_count[u] > 1, template.child_count[v] > 1
+    both = np.flatnonzero(followed & u_divides & v_divides)
+    only_v = np.flatnonzero(followed & near & v_divides & (delay > p.OUTLASTS))
+    only_u = np.flatnonzero(followed & near & u_divides & v_divides & (delay < -p.OUTLASTS))
     level.moves = [both, only_v, only_u]
 
+    ends = np.c_[tree.end[u[both]], template.end[v[both]]]
+    log_ratio = np.log(np.maximum(ends - level.since[both], p.GLIMPSE * cycle[both, None])) @ [1, -1]
+    axis = p.AXIS_CONCENTRATION * cosines(tree.division_axis[u[both]], template.division_axis[v[both]])
+    level.bonus = axis[:, None] * [1, -1] - timing_cost(log_ratio, level.pace[both])[:, None]
+    pace = log_ratio * inherited(log_ratio**2, 0, p.RETIMED) * (not level.is_root)  # whose birth is not seen
+    pace = pace.clip(-np.log(p.GREATEST_PACE), np.log(p.GREATEST_PACE))
+    parted = tree.path[u[both], -1] - template.path[v[both], -1]
+
     ours, theirs = tree.daughters[u[both]], template.daughters[v[both]]
-    cosine = cosines(tree.division_axis[u[both]], template.division_axis[v[both]])
-    late = np.log1p((delay[both] / USUAL_DELAY) ** 2)
-    level.bonus = DIRECTION * cosine[:, None] * [1, -1] - late[:, None]
-    together = template.end[v[both]] - tree.end[u[both]]
-    source = np.concatenate([both.repeat(4), only_v.repeat(2), only_u.repeat(2)])
+    single = np.concatenate([only_v, only_u]).repeat(2)
+    source = np.concatenate([both.repeat(4), single])
+    offset = np.concatenate([parted.repeat(4, axis=0), apart[single, -1]])
     return _Level(
         np.concatenate([ours[:, [0, 1, 0, 1]], u[only_v].repeat(2), tree.daughters[u[only_u]]], axis=None),
         np.concatenate(
             [theirs[:, [0, 1, 1, 0]], template.daughters[v[only_v]], v[only_u].repeat(2)], axis=None
         ),
-        np.concatenate([together.repeat(4), shift[only_v].repeat(2), shift[only_u].repeat(2)]),
-        apart[source, -1],
-        trend[source],
+        np.concatenate([ends.repeat(4, axis=0), level.since[single]]),
+        np.concatenate([pace.repeat(4), level.pace[single]]),
+        offset * inherited(squares(offset) / unit[source], p.INHERITED_OFFSET, p.DISPLACED)[:, None],
+        merit[source] + np.concatenate([level.bonus.repeat(2), np.full(len(single), -error_cost)]),
         misnamed[source],
     )
 
 
-def _collect(level: _Level, below: Floats) -> Floats:
-    """Add the best that each pair leads to. A daughter that fits badly is left for another place."""
+def _collect(level: _Level, below: Floats, error_cost: float) -> Floats:
+    """Add the best that each pair leads to. At the cost of an error, a daughter is left for another place."""
     both, only_v, only_u = level.moves
     paired, single = np.split(below, [4 * len(both)])
-    single = single.reshape(-1, 2) - MISSED_DIVISION
+    single = single.reshape(-1, 2) - error_cost
     level.best = np.full((len(level.u), 7), -np.inf)
-    level.best[:, 0], level.best[both, 0] = 0, -2 * GAIN - MISSED_DIVISION
-    level.best[both, 1:3] = np.maximum(paired, -GAIN).reshape(-1, 2, 2).sum(axis=2) + level.bonus
+    level.best[:, 0], level.best[both, 0] = 0, -3 * error_cost
+    level.best[both, 1:3] = np.maximum(paired, -error_cost).reshape(-1, 2, 2).sum(axis=2) + level.bonus
     level.best[only_v, 3:5], level.best[only_u, 5:7] = single[: len(only_v)], single[len(only_v) :]
     level.value += level.best.max(axis=1)
     return level.value
 
 
-def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
+def _trace(tree: Tree, template: Tree, levels: list[_Level], error_cost: float) -> Clones:
     """Follow the best moves down from every root pair."""
     count = len(levels[0].u)
     at = root = np.arange(count)
-    entry, alternative = (
-        np.full(count, STOP),
-        np.full(count, -1),
-    )  # `entry`: the move that led here; STOP at a root
-    probability, doubt = np.ones(count), np.zeros(count)
+    entry, other = np.full(count, STOP), np.full(count, -1)  # `entry`: the move that led here; STOP at a root
+    probability, other_probability = np.ones(count), np.zeros(count)
     parts, roots, claims = [], [], []
     for level, below in zip(levels, [*levels[1:], None], strict=True):
         u, v, move = level.u[at], level.v[at], level.best[at].argmax(axis=1)
         kind = (move + 1) // 2
         # A pair that was not followed may still divide together; its daughters then start afresh.
-        timely = np.abs(tree.end[u] + level.shift[at] - template.end[v]) < 0.5 * template.cycle[v]
-        ends = (kind == BOTH) | (kind == STOP) & timely & (tree.child_count[u] > 1) & (
-            template.child_count[v] > 1
-        )
-        parts.append(Pairs(u, v, entry == BOTH, ends, probability, alternative, doubt))
+        ends = (kind == BOTH) | (kind == STOP) & (tree.child_count[u] > 1) & (template.child_count[v] > 1)
+        parts.append(Pairs(u, v, entry == BOTH, ends, probability, other, other_probability))
         roots.append(root)
         is_first = np.where(entry == STOP, tree.parent[u] >= 0, entry != ONLY_U)
         is_last = np.where(kind == STOP, tree.child_count[u] > 0, kind != ONLY_U)
@@ -173,14 +192,13 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
         second = np.arange(len(source)) >= np.count_nonzero(kind)
         mother, entry, side = at[source], kind[source], (move[source] + 1) % 2
         at = level.first_below()[mother, entry] + np.where(entry == BOTH, 2 * side + second, side)
-        sure = choice_probability(level.best[mother, move[source]], level.best[mother, 2 * entry - side])
-        alternative = np.where(
-            entry != ONLY_U, template.daughters[level.v[mother]].sum(axis=1) - below.v[at], -1
-        )
-        root, probability, doubt = root[source], probability[source] * sure, probability[source] * (1 - sure)
-        fits = below.value[at] > -GAIN
-        at, root, entry, alternative, probability, doubt = (
-            column[fits] for column in (at, root, entry, alternative, probability, doubt)
+        value = level.best[mother, move[source]]
+        chance = expit((value - level.best[mother, 2 * entry - side]) / temperature(value))
+        other = np.where(entry != ONLY_U, template.daughters[level.v[mother]].sum(axis=1) - below.v[at], -1)
+        probability, other_probability = probability[source] * chance, probability[source] * (1 - chance)
+        fits = below.value[at] > -error_cost
+        at, root, entry, other, probability, other_probability = (
+            column[fits] for column in (at, root[source], entry, other, probability, other_probability)
         )
     order = np.argsort(root := np.concatenate(roots), kind="stable")
     return Clones(
@@ -188,71 +206,123 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level]) -> Clones:
     )
 
 
-EXPECTED = 5.0  # added for the cell that descent or a name points to
-NEAREST = 8  # template cells that are tried for each root
-
-Claims = dict[int, list[tuple[float, float]]]  # for template cells, the times for which they are taken
-
-
 def match(tree: Tree, template: Tree) -> tuple[Pairs, float]:
     """The pairs and their total score. The tree must be in the template's space and time."""
-    begins, slack = template.birth.min(), OUTLASTS * template.cycle[template.birth.argmin()]
-    done = (tree.end < begins - slack) | (tree.birth > template.end.max())
-    matched = np.zeros(len(tree), bool)
-    last = np.full(len(tree) + 1, -1)  # the template cell with which each cell divides
-    claims: Claims = {}
-    parts, total = [Pairs.none()], 0.0
+    found = _Matching(tree, template)
+    done = (tree.end < found.begins - found.slack) & (tree.parent >= 0) | (
+        tree.end < found.begins - tree.cycle
+    )
     # Each pass tries some cells as the roots of clones: first the earliest, then the daughters of those tried.
-    tops = ~done & ((tree.parent < 0) | (tree.birth < begins + slack))
-    while len(cells := np.flatnonzero(tops | ~done & done[tree.parent] & (tree.parent >= 0))):
-        taken = np.zeros(len(template), bool)
-        taken[[target for target, held in claims.items() if held[0] == (-np.inf, np.inf)]] = True
-        u, v = _candidates(tree, template, cells, ~taken, last[tree.parent[cells]])
-        done[cells], tops = True, np.zeros(len(tree), bool)
-        if not len(u):
-            continue
-        clones = match_clones(tree, template, u, v)
+    cells = np.flatnonzero(~done & ((tree.parent < 0) | (tree.birth < found.begins + found.slack)))
+    while len(cells):
+        found.place(cells, ~found.taken(wholly=True))
+        # A founder that has lost its neighbourhood to others tries the clones that are left.
+        found.place(cells[tree.is_founder[cells] & ~found.matched[cells]], ~found.taken(wholly=False))
+        done[cells] = True
+        done |= found.matched
+        cells = np.flatnonzero(~done & done[tree.parent] & (tree.parent >= 0))
+    return Pairs.joined(*found.parts), found.score
+
+
+class _Matching:
+    """The clones that have been placed so far."""
+
+    def __init__(self, tree: Tree, template: Tree) -> None:
+        self.tree, self.template = tree, template
+        self.begins, self.slack = template.birth.min(), p.OUTLASTS * template.cycle[template.birth.argmin()]
+        self.matched = np.zeros(len(tree), bool)
+        self.last = np.full(len(tree) + 1, -1)  # the template cell with which each cell divides
+        self.claims: dict[int, list[tuple[float, float]]] = {}  # the times for which template cells are taken
+        self.parts, self.score = [Pairs.none()], 0.0
+
+    def taken(self, wholly: bool) -> Flags:
+        """The template cells that are taken for all their lives, or else those above any that is taken at all."""
+        taken = np.zeros(len(self.template) + 1, bool)
+        cells = np.array([cell for cell, held in self.claims.items() if not wholly or held[0] == ALWAYS], int)
+        while len(cells := cells[~taken[cells] & (cells >= 0)]):
+            taken[cells] = True
+            cells = cells[:0] if wholly else self.template.parent[cells]
+        return taken[:-1]
+
+    def place(self, cells: Ints, free: Flags) -> None:
+        """Try cells as the roots of clones, on the free template cells."""
+        tree, template = self.tree, self.template
+        if not len(cells) or not len((options := _candidates(tree, template, cells, free, self.last))[0]):
+            return
+        u, v = options
+        clones, mother = match_clones(tree, template, u, v), self.last[tree.parent[u]]
         # A daughter that fits nowhere else is still her mother's daughter, however far she has strayed.
-        heir = (last[tree.parent[u]] >= 0) & (last[tree.parent[u]] == template.parent[v])
+        heir = (mother >= 0) & (mother == template.parent[v])
+        # To give her another mother is to suppose a tracking error.
+        adopted = (
+            (tree.birth[u] >= self.begins + self.slack) & (tree.parent[u] >= 0) & (template.parent[v] >= 0)
+        )
+        value = clones.value - adopted * (min(tree.error_cost, template.error_cost) - p.LEAST_ERROR_COST)
         expected = heir | (template.called(tree.name[u]) == v)
-        value = np.where(expected, np.maximum(clones.value, 0) + EXPECTED, clones.value)
+        value = np.where(expected, np.maximum(clones.value, 0) + p.HEIR_BONUS, value)
         value[_outbid(tree, template, u, v, value)] = 0
-        kept = _claim(clones, _order(u, v, value), matched, claims)
+        kept = self._claim(clones, _order(tree, template, u, v, value))
         pairs, root = clones.pairs.take(kept), clones.root[kept]
         is_root = np.diff(root, prepend=-1) != 0
-        chosen = root[is_root]
-        sure = _root_probability(u, value, chosen, pairs.target, v)[root]
-        parts.append(
+        chance = _root_probability(clones, u, v, value, kept, root[is_root])
+        self.parts.append(
             replace(
                 pairs,
                 starts=pairs.starts | is_root & heir[root],
-                probability=pairs.probability * sure,
-                alternative_probability=pairs.alternative_probability * sure,
+                probability=pairs.probability * chance,
+                alternative_probability=pairs.alternative_probability * chance,
             )
         )
-        total += float(clones.value[chosen].sum())
-        last[pairs.cell[pairs.ends]] = pairs.target[pairs.ends]
-        done |= matched
-    return Pairs.joined(*parts), total
+        self.score += float(clones.value[root[is_root]].sum())
+        self.last[pairs.cell[pairs.ends]] = pairs.target[pairs.ends]
+
+    def _claim(self, clones: Clones, order: Ints) -> Ints:
+        """Take clones in order, as far as their cells and targets are free, and give the pairs taken."""
+        bounds = np.searchsorted(clones.root, np.arange(len(clones.value) + 1)).tolist()
+        cell, target = clones.pairs.cell, clones.pairs.target
+        kept: list[int] = []
+
+        def is_free(one: int, other: int, claim: list[float]) -> bool:
+            held = self.claims.get(other, ())
+            return not self.matched[one] and all(claim[1] <= low or high <= claim[0] for low, high in held)
+
+        for root in order.tolist():
+            first, stop = bounds[root : root + 2]
+            if not is_free(cell[first], target[first], clones.claim[first]):
+                continue
+            each = list(
+                zip(*(column[first:stop].tolist() for column in (cell, target, clones.claim)), strict=True)
+            )
+            taken = [index for index, pair in enumerate(each) if is_free(*pair)]
+            if 2 * len(taken) >= len(each):  # or else its value came from cells that others have
+                for index in taken:
+                    self.claims.setdefault(each[index][1], []).append(tuple(each[index][2]))
+                    kept.append(first + index)
+                self.matched[cell[kept[-len(taken) :]]] = True
+        return np.sort(np.array(kept, int))
 
 
-def _candidates(tree: Tree, template: Tree, cells: Ints, free: Flags, mother: Ints) -> tuple[Ints, Ints]:
-    """For each cell, the free template cells near its start, its mother's match's daughters, and its namesake."""
-    slack = OUTLASTS * template.cycle
+def _candidates(tree: Tree, template: Tree, cells: Ints, free: Flags, last: Ints) -> tuple[Ints, Ints]:
+    """For each cell, the free template cells near its start, its mother's match's daughters, and its namesake.
+
+    A founder may be early or late, so it also tries the mothers and daughters of the nearest.
+    """
+    slack = p.OUTLASTS * template.cycle
     time = np.maximum(tree.birth[cells], template.birth.min())
     period = np.floor((time - time.min()) / np.median(slack))
-    heirs = np.where(mother[:, None] >= 0, template.daughters[mother], -1)
-    expected = np.column_stack([heirs, template.called(tree.name[cells])]).ravel()
-    found = [np.column_stack([cells.repeat(3), expected])[expected >= 0]]
+    near = np.full((len(cells), p.ROOT_CANDIDATES), -1)
     for these in (period == each for each in np.unique(period)):
         now = float(time[these].mean())
         there = np.flatnonzero(free & (template.birth - slack <= now) & (template.end + slack >= now))
         if len(there):
-            count = min(NEAREST, len(there))
-            near = KDTree(template.at(there, now)).query(tree.at(cells[these], now), count)[1]
-            found.append(np.column_stack([cells[these].repeat(count), there[near].ravel()]))
-    u, v = np.divmod(np.unique(np.concatenate(found) @ [len(template), 1]), len(template))
-    return u[free[v]], v[free[v]]
+            index = KDTree(template.at(there, now)).query(tree.at(cells[these], now), p.ROOT_CANDIDATES)[1]
+            near[these] = np.append(there, -1)[index]
+    nearest = np.where(tree.is_founder[cells, None], near[:, : p.ROOT_KIN], -1)
+    parent, daughters = np.append(template.parent, -1), np.vstack([template.daughters, [-1, -1]])
+    kin = parent[nearest], daughters[nearest].reshape(len(cells), -1)
+    v = np.column_stack([near, *kin, daughters[last[tree.parent[cells]]], template.called(tree.name[cells])])
+    u, v = np.divmod(np.unique((cells[:, None] * len(template) + v)[(v >= 0) & free[v]]), len(template))
+    return u, v
 
 
 def _outbid(tree: Tree, template: Tree, u: Ints, v: Ints, value: Floats) -> Flags:
@@ -267,45 +337,55 @@ def _outbid(tree: Tree, template: Tree, u: Ints, v: Ints, value: Floats) -> Flag
     return ~agrees & (value < np.bincount(mother, value[best], len(tree))[u])
 
 
-def _order(u: Ints, v: Ints, value: Floats) -> Ints:
+def _order(tree: Tree, template: Tree, u: Ints, v: Ints, value: Floats) -> Ints:
     """The root pairs worth having: those of the best assignment, then the rest, each by falling value."""
+    founders, others = (np.flatnonzero((value > 0) & (tree.is_founder[u] == kind)) for kind in (True, False))
+    best = np.zeros(len(u))
+    best[others] = assigned(value[others], u[others], v[others])
+    if len(founders):
+        best[founders] = _assign_founders(tree, template, u[founders], v[founders], value[founders])
     good = np.flatnonzero(value > 0)
-    return good[np.lexsort((-value[good], ~assigned(value[good], u[good], v[good])))]
+    return good[np.lexsort((-value[good], -best[good].round(1)))]
 
 
-def _claim(clones: Clones, order: Ints, matched: Flags, claims: Claims) -> Ints:
-    """Take clones in order, as far as their cells and targets are free. Updates `matched` and `claims`."""
-    bounds = np.searchsorted(clones.root, np.arange(len(clones.value) + 1)).tolist()
-    cell, target = clones.pairs.cell, clones.pairs.target
-    kept: list[int] = []
+def _assign_founders(tree: Tree, template: Tree, u: Ints, v: Ints, value: Floats) -> Floats:
+    """The linear relaxation of the best assignment in which no founder's target descends from another's.
 
-    def is_free(one: int, other: int, start: float, stop: float) -> bool:
-        return not matched[one] and all(stop <= low or high <= start for low, high in claims.get(other, ()))
-
-    for root in order.tolist():
-        first, stop = bounds[root : root + 2]
-        if matched[cell[first]] or not is_free(cell[first], target[first], *clones.claim[first]):
-            continue
-        members = (column[first:stop].tolist() for column in (cell, target, clones.claim))
-        before = len(kept)
-        for index, (one, other, claim) in enumerate(zip(*members, strict=True), start=first):
-            if is_free(one, other, *claim):
-                kept.append(index)
-                claims.setdefault(other, []).append(tuple(claim))
-        matched[cell[kept[before:]]] = True
-    return np.sort(np.array(kept, int))
+    The founders of a well-tracked embryo should share out all of it, so an option gains by the part that it covers:
+    1 for a cell of that time, a half for her daughter and 2 for her mother.
+    """
+    first = tree.birth.min()
+    cover = np.where(template.end[v] < first, 2, np.where(template.birth[v] > first, 1 / 2, 1))
+    gain = value + cover * p.COVER_WEIGHT * (tree.error_cost - p.LEAST_ERROR_COST)
+    ancestor = np.unique(v)
+    lines = []  # for each generation above the targets, which options take that ancestor
+    while (ancestor >= 0).any():
+        lines.append(_equal(ancestor, v))
+        ancestor = np.where(ancestor < 0, -1, template.parent[ancestor])
+    limits = sparse.vstack([_equal(np.unique(u), u), sum(lines)])
+    return linprog(-gain, limits, np.ones(limits.shape[0]), method="highs-ds").x
 
 
-def _root_probability(u: Ints, value: Floats, chosen: Ints, targets: Ints, v: Ints) -> Floats:
-    """For each root pair, the odds of its value against the cell's other options, as a probability.
+def _equal(rows: Ints, columns: Ints) -> sparse.csr_array:
+    """The sparse matrix of `rows[:, None] == columns`."""
+    order = np.argsort(columns)
+    row, index = spans(*(np.searchsorted(columns[order], rows, side) for side in ("left", "right")))
+    return sparse.csr_array((np.ones(len(row)), (row, order[index])), shape=(len(rows), len(columns)))
+
+
+def _root_probability(clones: Clones, u: Ints, v: Ints, value: Floats, kept: Ints, chosen: Ints) -> Floats:
+    """For each pair that is kept, the share of its root's options that have it too, weighted by their odds.
 
     An option that another clone took counts for less, by what that clone would lose.
     """
-    holder = np.zeros(v.max() + 1)
-    holder[targets[targets <= v.max()]] = np.inf
-    holder[v[chosen]] = value[chosen]
-    other = value - np.maximum(holder[v] - value, 0)
-    other[chosen] = 0
-    runner_up = np.zeros(u.max() + 1)
-    np.maximum.at(runner_up, u, other)
-    return choice_probability(value, runner_up[u])
+    cell, target = clones.pairs.cell, clones.pairs.target
+    holder, own = np.zeros(target.max() + 1), np.zeros(u.max() + 1)
+    holder[target[kept]] = np.inf
+    holder[v[chosen]] = own[u[chosen]] = value[chosen]
+    shared = np.isin(u << 32 | v, (u[clones.root] << 32 | target)[kept])  # its own clone has that target
+    lead = own[u] - value + np.where(shared, 0, np.maximum(holder[v] - value, 0))
+    odds = np.exp(-np.maximum(lead, 0) / temperature(own[u]))
+    total = np.bincount(u, odds) + np.exp(-own / temperature(own))  # the last is to match nothing
+    key = (np.unique(u, return_inverse=True)[1][clones.root] * (cell.max() + 1) + cell) * len(holder) + target
+    same = np.unique(key, return_inverse=True)[1]
+    return np.minimum(np.bincount(same, odds[clones.root])[same[kept]] / total[u[clones.root[kept]]], 1)

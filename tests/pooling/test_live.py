@@ -11,7 +11,6 @@ import embryodb
 from embryodb.cli import main
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts
-from embryodb.pooling import groupwise as group
 from embryodb.pooling.live import pool_live
 from embryodb.simulate import disguise, make_individual, make_species
 from testbed.pooling_trials import (
@@ -134,21 +133,20 @@ def test_order_and_names_of_specimens_do_not_matter(embryos):
     assert forward.position == pytest.approx(backward.position)
 
 
-def test_adding_an_embryo_searches_for_it_alone_and_keeps_names(atlas, embryos, monkeypatch):
-    own = disguised(embryos)
+def test_adding_an_embryo_keeps_names_and_gives_what_a_fresh_pool_does(atlas, embryos):
+    own = disguised(embryos[:4])
     last = dict([own.popitem()])
     embryodb.pool(store(atlas, own))
     query = "SELECT specimen, cell, name FROM cells WHERE specimen = 'e0' ORDER BY ALL"
-    before, searched, search = rows(atlas, query), [], group.search
-    monkeypatch.setattr(
-        group, "search", lambda tree, *rest: searched.append(len(tree)) or search(tree, *rest)
-    )
+    before = rows(atlas, query)
     embryodb.pool(store(atlas, last))
-    assert searched == [len(embryos[-1].cells)]
     assert {row for row in before if row[2]} <= set(rows(atlas, query))
     assert pair_score(landings(atlas, own | last)) == 1
-    at_once = pool_live({name: one.lineage for name, one in (own | last).items()})
-    assert len(at_once.lineage.cells) == len(canonical(atlas, "presence"))
+    fresh = store(atlas.with_name("fresh"), last | own)
+    embryodb.pool(fresh, "e3", "e1", "e2", "e0")
+    for table in ("nuclei", "matches", "canonical_cells"):
+        query = f"SELECT COLUMNS(lambda c: c NOT IN ('name', 'source_id')) FROM {table} ORDER BY ALL"
+        assert rows(atlas, query) == rows(fresh, query)
 
     embryodb.pool(atlas, "e0", "e1")
     assert rows(atlas, "SELECT DISTINCT specimen FROM matches ORDER BY ALL") == [("e0",), ("e1",)]

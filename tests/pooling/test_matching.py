@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from embryodb.core.indexing import build_lineage
 from embryodb.core.transforms import Warp
-from embryodb.pooling import tree_matching as clones
+from embryodb.pooling import parameters, tree_matching
 from embryodb.pooling.live import pool_live
 from embryodb.pooling.pose_search import search
 from embryodb.pooling.repair import repair
@@ -27,7 +27,7 @@ def as_set(pairs):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_search_finds_what_all_pairs_finds(embryos, seed):
     ours, theirs = (reference.tree(disguise(one, seed).lineage) for one in embryos[seed : seed + 2])
-    alignment, _ = search(ours, theirs)
+    alignment = search(ours, theirs)
     aligned = alignment.placed(alignment.deformed)
     for fast, plain in (
         (alignment.pairs, reference.all_pairs_search(ours, theirs)),
@@ -40,11 +40,13 @@ def test_the_search_finds_what_all_pairs_finds(embryos, seed):
 
 def test_pairs_scored_grow_with_the_cells_even_if_all_are_near(monkeypatch):
     tree = reference.tree(make_individual(make_species(0, cells=600, founders=4), frame_minutes=10).lineage)
-    heap, scored, expand = replace(tree, path=tree.path * 1e-3), [], clones._expand
-    monkeypatch.setattr(clones, "FARTHEST", np.inf)
-    monkeypatch.setattr(clones, "_expand", lambda *args: scored.append(len(args[-1].u)) or expand(*args))
+    heap, scored, expand = replace(tree, path=tree.path * 1e-3), [], tree_matching._expand
+    monkeypatch.setattr(parameters, "BEAM_REACH", np.inf)
+    monkeypatch.setattr(
+        tree_matching, "_expand", lambda *args: scored.append(len(args[2].u)) or expand(*args)
+    )
     roots = np.flatnonzero(tree.parent < 0)
-    clones.match_clones(heap, tree, roots, roots)
+    tree_matching.match_clones(heap, tree, roots, roots)
     assert len(tree) < sum(scored) < 100 * len(tree)
 
 

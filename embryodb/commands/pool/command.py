@@ -1,28 +1,37 @@
 """The `pool` command."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 
 from embryodb.atlas import AtlasLike, transaction
-from embryodb.commands.pool.writing import write_pool
+from embryodb.commands.pool.roles import settle_roles
+from embryodb.commands.pool.writing import MIRROR_NOTE, sources, write_pool
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Lineage
-from embryodb.core.options import several
+from embryodb.core.lineage import Floats, Lineage
+from embryodb.core.options import require_choice, several
+from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.pooling.canonical import CELL_VOLUME, Pooled
-from embryodb.pooling.earlier import Earlier
 from embryodb.pooling.fixed import pool_fixed
 from embryodb.pooling.live import Options, pool_live
+from embryodb.pooling.parameters import FEWEST_SHARED
 from embryodb.pooling.time import Method, Timing
-from embryodb.store.members import read_members
+from embryodb.spec import Key
+from embryodb.store.choices import remember, settle
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import Specimen, read_lineage, read_specimen
+from embryodb.store.transaction import Transaction
+
+Auto = Literal["auto"]
+THINNEST = 0.3  # of its extent in x and y: an embryo in voxels that is thinner in z has no cubic voxels
 
 
 @dataclass(frozen=True)
-class PoolReport:
+class PoolReport(Report):
     name: str
     cells: int
     frames: int
@@ -30,7 +39,17 @@ class PoolReport:
     compared: list[str]
     mirrored: list[str]
     refused: dict[str, str]  # with the reason
+    outliers: dict[str, str]  # members whose size, clock or cycles were kept out of the means, with a note
     name_conflicts: int
+
+    def records(self) -> list[Record]:
+        roles = {"member": self.members, "compared": self.compared, "left out": list(self.refused)}
+        notes = self.outliers | self.refused
+        return [
+            {"specimen": name, "role": role, "mirrored": name in self.mirrored, "note": notes.get(name)}
+            for role, names in roles.items()
+            for name in names
+        ]
 
     def __str__(self) -> str:
         lines = [
@@ -42,6 +61,7 @@ class PoolReport:
             f"{name} was mirrored, which fits clearly better. Is its z axis flipped?"
             for name in self.mirrored
         ]
+        lines += [f"{name} is an outlier. {note}" for name, note in self.outliers.items()]
         lines += [f"{name} was left out. {reason}" for name, reason in self.refused.items()]
         if self.name_conflicts:
             conflicts = counted(self.name_conflicts, "given name")
@@ -51,104 +71,127 @@ class PoolReport:
 
 def pool(
     atlas: AtlasLike,
-    *specimens: str,
+    *specimens: str | Sequence[str],
     name: str = "canonical",
-    compare: Sequence[str] = (),
-    time: Method = "divisions",
-    temperature: float | None = None,
-    q10: float | None = None,
-    mirror: bool = True,
+    compare: str | Sequence[str] = (),
+    time: Method | None = None,
+    temperature: float | Auto | None = None,
+    q10: float | Auto | None = None,
+    mirror: bool | None = None,
 ) -> PoolReport:
     """Find the same cells in several embryos, and average them into a canonical one.
 
-    Names are not needed. Those that are given are hints, and spread to the other embryos.
+    Names are not needed. Those that are given spread to the other embryos. Each specimen's role, and the options,
+    are remembered for the next pool of this name.
 
     Args:
-        specimens: Live ones, or fixed ones of one stage. By default, all live ones.
+        specimens: The members: live ones, or fixed ones of one stage. By default the earlier members, and every
+            live specimen that has no role yet.
         name: Of the canonical specimen. One that exists is replaced.
-        compare: A specimen to match but not to average, such as a mutant.
-        time: How clocks are matched: a warp through the divisions, or one factor for each embryo, from
-            its temperature or from the cells that it gains.
-        temperature: In °C, at which canonical time is stated. By default the embryos' median.
-        q10: How many times faster development is 10 °C warmer. By default it is fitted to the embryos if
-            they span 2 °C, and is otherwise 2.5.
-        mirror: Use, and report, an embryo's mirror image where that fits clearly better.
+        compare: A specimen to match but not to average, such as a mutant. Its given names are followed.
+        time: How clocks are matched: a warp through the divisions (the default), or one factor for each embryo,
+            from its temperature or from the cells that it gains.
+        temperature: In °C, at which canonical time is stated. `auto`, the default, is the embryos' median.
+        q10: How many times faster development is 10 °C warmer. With `auto`, the default, it is fitted to the
+            embryos if they span 2 °C, and is otherwise 2.5.
+        mirror: Use, and report, an embryo's mirror image where that fits clearly better. This is the default.
     """
-    specimens = tuple(each for one in specimens for each in several(one))
-    compare, options = several(compare), Options(time, temperature, q10, mirror)
-    parameters = {"name": name, "compare": compare, "time": time, "temperature": temperature, "q10": q10}
-    with transaction(atlas, "pool", {"specimens": specimens, **parameters, "mirror": mirror}) as run:
+    members, compare = several(specimens), several(compare)
+    if time is not None:
+        require_choice("--time", time, Method)
+    given = {"time": time, "temperature": temperature, "q10": q10, "mirror": mirror}
+    with transaction(atlas, "pool", {"specimens": members, "name": name, "compare": compare, **given}) as run:
         snapshot = run.snapshot
-        old = read_specimen(snapshot, name) if name in snapshot.specimens else Specimen(name, "canonical")
-        if old.kind != "canonical":
-            raise EmbryoDBError(f"{name!r} is a {old.kind} specimen. Give the canonical one another --name.")
-        about = _chosen(snapshot, specimens, compare)
-        lineages = {specimen: _read(snapshot, one) for specimen, one in about.items()}
-        if next(iter(about.values())).kind == "fixed":
-            if options != Options(mirror=mirror):
+        name = snapshot.specimen(name)
+        if name in snapshot.specimens and (kind := read_specimen(snapshot, name).kind) != "canonical":
+            raise EmbryoDBError(f"{name!r} is a {kind} specimen. Give the canonical one another --name.")
+        about, compared, skipped = settle_roles(run, name, members, compare)
+        options = Options(
+            settle(run, name, "time", time, "divisions"),
+            _number(run, name, "temperature", temperature),
+            _number(run, name, "q10", q10),
+            settle(run, name, "mirror", mirror, True),
+        )
+        if not run.is_current(
+            Key("cells", name), sources(name, *about), vars(options) | {"compare": compared}
+        ):
+            lineages = {specimen: _read(snapshot, one) for specimen, one in about.items()}
+            if next(iter(about.values())).kind == "live":
+                pooled = pool_live(lineages, _timings(about, compared, options), options, compared)
+            elif time in (None, "divisions") and {temperature, q10} <= {None, "auto"}:
+                pooled = pool_fixed(lineages, options.mirror, compared)
+            else:
                 raise EmbryoDBError(
                     "Fixed specimens have no clock. Leave out --time, --temperature and --q10."
                 )
-            pooled = pool_fixed(lineages, mirror, compare)
-        else:
-            timings = _timings(about, compare, options)
-            earlier = _earlier(snapshot, name, about.keys() - set(compare), mirror)
-            pooled = pool_live(lineages, timings, options, compare, earlier)
-        write_pool(run, _described(old, pooled, about), pooled, lineages)
-        conflicts = len(run.staged.read("name_conflicts", target=name, columns=["cell"]))
-    fitted = pooled.members | pooled.compared
+            write_pool(run, _described(name, pooled, about), pooled, lineages)
+        return _report(run.staged, name, list(about), compared, skipped)
+
+
+def _number(run: Transaction, name: str, option: str, given: float | Auto | None) -> float | None:
+    """A remembered option, which `auto` forgets."""
+    if given == "auto":
+        remember(run, name, option, None)
+        return None
+    if isinstance(given, str):
+        raise EmbryoDBError(f"--{option} is a number or auto, not {given!r}.")
+    return settle(run, name, option, None if given is None else float(given), None)
+
+
+def _report(
+    snapshot: Snapshot, name: str, chosen: list[str], compared: list[str], skipped: list[str]
+) -> PoolReport:
+    rows = [row for one in chosen for row in snapshot.read("registrations", one, target=name).to_pylist()]
+    fitted = [row["specimen"] for row in rows if row["status"] == "ok"]
+    notes = {row["specimen"]: (row["note"] or "").removeprefix(MIRROR_NOTE).strip() for row in rows}
     return PoolReport(
         name=name,
-        cells=len(pooled.lineage.cells),
-        frames=len(pooled.lineage.frames),
-        members=sorted(pooled.members),
-        compared=sorted(pooled.compared),
-        mirrored=sorted(specimen for specimen, member in fitted.items() if member.mirrored),
-        refused=pooled.refused,
-        name_conflicts=conflicts,
+        cells=snapshot.parts("cells", name)[0]["rows"],
+        frames=snapshot.parts("frames", name)[0]["rows"],
+        members=[one for one in fitted if one not in compared],
+        compared=[one for one in fitted if one in compared],
+        mirrored=[row["specimen"] for row in rows if row["mirrored"]],
+        refused={one: note for one, note in notes.items() if one not in fitted}
+        | dict.fromkeys(skipped, "It has no positions; `compare` can use its names."),
+        outliers={one: notes[one] for one in fitted if notes[one]},
+        name_conflicts=sum(part["rows"] for part in snapshot.parts("name_conflicts", target=name)),
     )
-
-
-def _chosen(snapshot: Snapshot, specimens: Sequence[str], compare: Sequence[str]) -> dict[str, Specimen]:
-    about = {name: read_specimen(snapshot, name) for name in (*(specimens or snapshot.specimens), *compare)}
-    if not specimens:
-        about = {name: one for name, one in about.items() if one.kind == "live" or name in compare}
-    if not about.keys() - set(compare):
-        raise EmbryoDBError(
-            f"{snapshot.root} has no live specimen to average. Import some, or name fixed specimens to pool."
-        )
-    kinds = {
-        kind: [name for name, one in about.items() if one.kind == kind]
-        for kind in ("live", "fixed", "canonical")
-    }
-    if kinds["canonical"]:
-        raise EmbryoDBError(f"{listing(kinds['canonical'])} is a pool already. Name its embryos instead.")
-    if kinds["live"] and kinds["fixed"]:
-        raise EmbryoDBError(
-            f"{listing(kinds['fixed'])} is fixed and {listing(kinds['live'])} is live. Pool the live ones, "
-            "and `register` the fixed ones to the result."
-        )
-    return about
 
 
 def _read(snapshot: Snapshot, about: Specimen) -> Lineage:
     """A specimen that can be pooled, with no more than pooling needs."""
     name = about.specimen
     lineage = read_lineage(snapshot, name, features=True)
-    if len(lineage) < 4:
+    if len(lineage) < FEWEST_SHARED:
         raise EmbryoDBError(
             f"{name} has {counted(len(lineage), 'nucleus', 'nuclei')}. Segment it, or leave it out."
         )
+    lineage.require_positions(name, "pool")
     if about.kind == "live" and len(lineage.cells) == len(lineage):
         raise EmbryoDBError(f"{name} has no tracks. Run `track` on it, or leave it out.")
     spread = lineage.position.std(axis=0)
-    if not about.space_calibrated and 0 < spread[2] < 0.3 * spread[:2].min():
+    if not about.space_calibrated and 0 < spread[2] < THINNEST * spread[:2].min():
         raise EmbryoDBError(
             f"{name} is in voxels, and so thin in z that they seem not to be cubes. "
             "Give their size with `annotate --voxel-size Z,Y,X`."
         )
-    features = {key: values for key, values in lineage.features.items() if key == CELL_VOLUME}
-    return replace(lineage, features=features, source_id=lineage.source_id if about.kind == "fixed" else None)
+    return replace(
+        lineage,
+        volume=_volumes(lineage),
+        features={key: values for key, values in lineage.features.items() if key == CELL_VOLUME},
+        source_id=lineage.source_id if about.kind == "fixed" else None,
+    )
+
+
+def _volumes(lineage: Lineage) -> Floats | None:
+    """The nuclei's measured volumes, or else those of balls of their radii, unless that is one setting for all."""
+    radii = lineage.features.get("radius")
+    if lineage.volume is not None or radii is None or not pa.types.is_floating(radii.type):
+        return lineage.volume
+    radius = radii.to_numpy(zero_copy_only=False)
+    if len(np.unique(radius[radius > 0])) < 2:
+        return None
+    return np.where(radius > 0, np.pi * radius**2 * (1 if lineage.is_flat else 4 / 3 * radius), np.nan)
 
 
 def _timings(about: Mapping[str, Specimen], compare: Sequence[str], options: Options) -> dict[str, Timing]:
@@ -169,23 +212,15 @@ def _timings(about: Mapping[str, Specimen], compare: Sequence[str], options: Opt
     return timings
 
 
-def _earlier(snapshot: Snapshot, name: str, pooled: Collection[str], mirror: bool) -> Earlier | None:
-    members = {
-        specimen: one
-        for specimen, one in read_members(snapshot, name).items()
-        if specimen in pooled and (mirror or not one.mirrored)
-    }
-    return Earlier(read_lineage(snapshot, name, renamed=False), members) if members else None
-
-
-def _described(old: Specimen, pooled: Pooled, about: Mapping[str, Specimen]) -> Specimen:
-    """The canonical specimen's row. It has what its members agree on, and keeps what a user added."""
-    members = [about[name] for name in pooled.members]
+def _described(name: str, pooled: Pooled, about: Mapping[str, Specimen]) -> Specimen:
+    """The canonical specimen's row, with what its members agree on."""
+    members = [about[one] for one in pooled.members]
     species = {one.species for one in members} - {None}
     stages = [one.stage for one in members if one.stage is not None and one.kind == "fixed"]
-    return replace(
-        old,
-        species=species.pop() if len(species) == 1 else old.species,
+    return Specimen(
+        name,
+        "canonical",
+        species=species.pop() if len(species) == 1 else None,
         temperature_c=pooled.temperature_c,
         start_time=pooled.start_time,
         stage=float(np.median(stages)) if stages else None,

@@ -8,29 +8,53 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.core.lineage import Floats, Lineage, Texts
+from embryodb.core.text import counted
 from embryodb.pooling.canonical import CELL_VOLUME, Member, Pooled, displacement
-from embryodb.pooling.names import conflicts
+from embryodb.pooling.names import completed, conflicts
+from embryodb.pooling.outliers import typical
 from embryodb.spec import Key
+from embryodb.store.anchors import earlier_names
+from embryodb.store.choices import choice_key
 from embryodb.store.specimens import Specimen, lineage_keys, read_lineage, write_lineage, write_specimen
 from embryodb.store.transaction import Transaction
 
 METHOD = "pool"
+MIRROR_NOTE = "Its mirror image fits clearly better, and was used."
+MAPPING_TABLES = (
+    "transforms",
+    "time_warps",
+    "matches",
+    "cell_names",
+    "members",
+    "member_cells",
+    "name_conflicts",
+)
 
 
 def write_pool(run: Transaction, about: Specimen, pooled: Pooled, lineages: Mapping[str, Lineage]) -> None:
     """Write the canonical specimen, and every specimen's map onto it."""
     name, lineage = about.specimen, pooled.lineage
-    # Curation finds a nucleus by its source id, which must therefore mean the same after the next pool.
-    names = pa.array(lineage.cells.name, pa.string()).take(lineage.cell)
-    ids = pc.binary_join_element_wise(names, pa.array(lineage.frame).cast(pa.string()), ":")
-    lineage = replace(lineage, nucleus=np.arange(len(lineage)), source_id=ids)
-    write_lineage(run, name, lineage, inputs=_sources(*pooled.members), named=True)
+    targets = {one: member.matches.best(len(lineages[one].cells)) for one, member in pooled.members.items()}
+    reserved = [given for one in targets for given in lineages[one].cells.given_name]
+    cells = lineage.cells
+    names = completed(
+        cells.parent, cells.given_name, reserved=reserved, earlier=earlier_names(run.snapshot, name, targets)
+    )
+    # A nucleus's source id means the same after the next pool, as far as the frames do.
+    frames = pa.array(lineage.frame).cast(pa.string())
+    ids = pc.binary_join_element_wise(pa.array(names, pa.string()).take(lineage.cell), frames, ":")
+    lineage = replace(
+        lineage, nucleus=np.arange(len(lineage)), source_id=ids, cells=replace(cells, name=names)
+    )
+    write_lineage(run, name, lineage, inputs=sources(name, *pooled.members), named=True, members=targets)
     inputs = [Key("cells", name)]
     write_specimen(run, about, inputs=inputs)
-    for table, columns in _statistics(pooled).items():
+    timing, outlying = _timing(pooled)
+    for table, columns in _statistics(pooled, timing).items():
         run.put(table, columns, specimen=name, inputs=inputs)
 
-    spread = read_lineage(run.staged, name).cells.name if run.snapshot.parts("curated_names", name) else None
+    if run.snapshot.parts("curated_names", name):
+        names = read_lineage(run.staged, name).cells.name
     for specimen, own in lineages.items():
         member = pooled.members.get(specimen) or pooled.compared.get(specimen)
         tables: dict[str, dict]
@@ -38,33 +62,70 @@ def write_pool(run: Transaction, about: Specimen, pooled: Pooled, lineages: Mapp
             refusal = {"status": ["failed"], "mirrored": [False], "note": [pooled.refused[specimen]]}
             tables = {"registrations": {**refusal, "method": [METHOD]}}
         else:
-            tables = _mapping(pooled, member, own, lineage.cells.name if spread is None else spread)
+            notes = [MIRROR_NOTE] * member.mirrored + pooled.notes.get(specimen, [])
+            if count := outlying.get(specimen):
+                notes.append(
+                    f"It has {counted(count, 'cycle')} too far from the others' to average; see deviations()."
+                )
+            tables = _mapping(pooled, member, own, names)
+            tables["registrations"]["note"] = [" ".join(notes) or None]
+            first, last = member.whole
             tables["members"] = {
                 "averaged": [specimen in pooled.members],
-                "first_time": [member.whole[0]],
-                "last_time": [member.whole[1]],
+                "first_time": [first],
+                "last_time": [last],
             }
-        sources = inputs + ([] if specimen in pooled.members else _sources(specimen))
+        own_inputs = inputs + ([] if specimen in pooled.members else sources(name, specimen))
+        for table in MAPPING_TABLES:
+            run.drop(table, specimen, target=name)
         for table, rows in tables.items():
-            run.put(table, rows, specimen=specimen, target=name, inputs=sources)
+            run.put(table, rows, specimen=specimen, target=name, inputs=own_inputs)
 
 
-def _sources(*specimens: str) -> list[Key]:
-    return lineage_keys(*specimens) + [Key("curated_names", specimen) for specimen in specimens]
+def sources(canonical: str, *specimens: str) -> list[Key]:
+    """All of these specimens that a pool depends on."""
+    own = [
+        key for one in specimens for key in (Key("curated_names", one), choice_key(one, "role", canonical))
+    ]
+    return lineage_keys(*specimens) + own
 
 
-def _statistics(pooled: Pooled) -> dict[str, dict[str, object]]:
-    lineage, members = pooled.lineage, pooled.members.values()
-    have = np.sum([member.has for member in members], axis=0)
-    presence = have / np.sum([member.has | member.could_show for member in members], axis=0).clip(1)
-    birth, division = np.array([(member.birth, member.division) for member in members]).swapaxes(0, 1)
-    cells: dict[str, object] = {"cell": np.arange(len(have)), "n_embryos": have, "presence": presence}
+def _timing(pooled: Pooled) -> tuple[dict[str, Floats], dict[str, int]]:
+    """The mean and SD of each cell's times, without the outlying ones, and each member's outlying cycles."""
+    lineage = pooled.lineage
+    birth, division = np.array(
+        [(member.birth, member.division) for member in pooled.members.values()]
+    ).swapaxes(0, 1)
+    cycle = np.maximum(
+        np.diff(lineage.lifetimes, axis=0)[0], lineage.cycle_length(np.mean(lineage.lifetimes, axis=0))
+    )
+    columns = {}
     for column, times in (
         ("birth_time", birth),
         ("division_time", division),
         ("cycle_length", division - birth),
     ):
-        cells[f"{column}_mean"], cells[f"{column}_sd"] = _mean_and_sd(times)
+        member, cell = np.nonzero(np.isfinite(times))
+        outlying = ~typical(cell, times[member, cell], cycle[cell])
+        known = np.ma.masked_invalid(times)
+        known[member[outlying], cell[outlying]] = np.ma.masked
+        columns[f"{column}_mean"] = known.mean(axis=0).filled(np.nan)
+        columns[f"{column}_sd"] = known.std(axis=0, ddof=1).filled(np.nan)
+    return columns, dict(
+        zip(pooled.members, np.bincount(member[outlying], minlength=len(birth)).tolist(), strict=True)
+    )
+
+
+def _statistics(pooled: Pooled, timing: Mapping[str, Floats]) -> dict[str, dict[str, object]]:
+    lineage, members = pooled.lineage, pooled.members.values()
+    have = np.sum([member.has for member in members], axis=0)
+    presence = have / np.sum([member.has | member.could_show for member in members], axis=0).clip(1)
+    cells: dict[str, object] = {
+        "cell": np.arange(len(have)),
+        "n_embryos": have,
+        "presence": presence,
+        **timing,
+    }
     positions = {
         "cell": lineage.cell,
         "frame": lineage.frame,
@@ -79,12 +140,6 @@ def _statistics(pooled: Pooled) -> dict[str, dict[str, object]]:
     return {"canonical_cells": cells, "canonical_positions": positions}
 
 
-def _mean_and_sd(values: Floats) -> tuple[Floats, Floats]:
-    """Of each column's known values; NaN where there are too few."""
-    known = np.ma.masked_invalid(values)
-    return known.mean(axis=0).filled(np.nan), known.std(axis=0, ddof=1).filled(np.nan)
-
-
 def _mapping(pooled: Pooled, member: Member, lineage: Lineage, names: Texts) -> dict[str, dict]:
     matches, square = member.matches, displacement(pooled, member)
     best, fixed = matches.rank == 1, member.warp is None
@@ -97,7 +152,6 @@ def _mapping(pooled: Pooled, member: Member, lineage: Lineage, names: Texts) -> 
             "matched_share": [best.sum() / len(lineage.cells)],
             "residual": [np.sqrt(np.ma.median(np.ma.masked_invalid(square)))],
             "method": [METHOD],
-            "note": ["Its mirror image fits clearly better, and was used." if member.mirrored else None],
         },
         "transforms": {
             "frame": lineage.frames,
@@ -125,6 +179,7 @@ def _mapping(pooled: Pooled, member: Member, lineage: Lineage, names: Texts) -> 
             "distance": np.sqrt(square[cells]),
         },
     }
+    matches = member.by_path
     if len(wrong := conflicts(lineage.cells, matches, pooled.lineage.cells)):
         tables["name_conflicts"] = {
             "cell": matches.cell[wrong],
