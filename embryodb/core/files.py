@@ -2,7 +2,17 @@
 
 import os
 import shutil
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+WINDOWS = sys.platform == "win32"
+PATIENCE = 10.0  # seconds that Windows may keep a file busy for another process
+
+Result = TypeVar("Result")
 
 
 def write_synced(path: Path, content: bytes | memoryview) -> None:
@@ -15,10 +25,20 @@ def write_synced(path: Path, content: bytes | memoryview) -> None:
 
 
 def sync(path: Path) -> None:
-    """Flush a file, or a folder's list of names, to the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    """Flush a file, or a folder's list of names, to the disk. Syncing a folder ends every durable write."""
+    folder = path.is_dir()
+    if WINDOWS and folder:  # it cannot be opened, and NTFS journals its names
+        return
+    descriptor = os.open(path, os.O_RDWR if WINDOWS else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        if (
+            sys.platform == "darwin" and folder
+        ):  # fsync leaves data in the drive's cache; this empties all of it
+            import fcntl
+
+            with suppress(OSError):  # network file systems lack it
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)
 
@@ -26,6 +46,16 @@ def sync(path: Path) -> None:
 def sync_tree(folder: Path) -> None:
     for path in (*folder.rglob("*"), folder):
         sync(path)
+
+
+def patiently(use: Callable[[], Result]) -> Result:
+    """Read or replace a file. Windows refuses either while another process is doing the other."""
+    deadline = time.monotonic() + PATIENCE
+    while WINDOWS and time.monotonic() < deadline:
+        with suppress(PermissionError):
+            return use()
+        time.sleep(PATIENCE / 1000)
+    return use()
 
 
 def delete(path: Path) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from embryodb.core.files import write_synced
 from embryodb.spec import Manifest, Part
-from embryodb.store.locks import hold
+from embryodb.store.locks import unless_held
 
 ABRIDGED_FROM = 2**15  # bytes on the disk
 DAMAGE = (
@@ -70,15 +70,13 @@ def abridge_before(root: Path, later: Manifest) -> None:
         or not snapshot_file(root, later["commit"]).exists()
     ):
         return
-    if handle := hold(path, wait=False):
-        with handle:
-            manifest = in_full(root, later["commit"] - 1)
-            tables = {
-                table: _ranges(parts, later["tables"].get(table, []))
-                for table, parts in manifest["tables"].items()
-            }
-            write_synced(draft, packed(json.dumps({**manifest, "abridged": True, "tables": tables}).encode()))
-            os.replace(draft, path)
+    manifest = in_full(root, later["commit"] - 1)
+    tables = {
+        table: _ranges(parts, later["tables"].get(table, [])) for table, parts in manifest["tables"].items()
+    }
+    write_synced(draft, packed(json.dumps({**manifest, "abridged": True, "tables": tables}).encode()))
+    if not unless_held(path, lambda: os.replace(draft, path)):
+        draft.unlink()
 
 
 def _ranges(parts: list[Part], later: list[Part]) -> list[Part | list[int]]:

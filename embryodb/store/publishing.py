@@ -5,10 +5,11 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.files import delete, sync, write_synced
+from embryodb.core.files import WINDOWS, delete, patiently, sync, write_synced
 from embryodb.spec import Manifest
 from embryodb.spec.manifest import empty_manifest
 from embryodb.store.history import is_abridged, kept_commits, packed, snapshot_file
@@ -18,6 +19,7 @@ from embryodb.store.snapshot import parts_of, read_manifest
 Script = Callable[[Manifest], str]  # gives the text of atlas.sql
 
 _OWN_NAMES = {"atlas.json", "atlas.sql", "images", "locks", "snapshots", "staging", "tables"}
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}  # what file browsers leave in a folder
 
 
 def read_head(root: Path) -> Manifest:
@@ -51,7 +53,7 @@ def publish(root: Path, manifest: Manifest, script: Script) -> None:
             write_synced(drafts[path], content)
         history.parent.mkdir(exist_ok=True)
         for path, draft in drafts.items():
-            os.replace(draft, path)
+            patiently(partial(os.replace, draft, path))
             sync(path.parent)
     finally:
         if drafts[root / "atlas.json"].exists():  # there was no commit
@@ -63,7 +65,7 @@ def publish(root: Path, manifest: Manifest, script: Script) -> None:
 def write_script(root: Path, text: str) -> None:
     """Write atlas.sql anew. Needs the commit lock."""
     write_synced(root / "locks" / "draft.sql", text.encode())
-    os.replace(root / "locks" / "draft.sql", root / "atlas.sql")
+    patiently(partial(os.replace, root / "locks" / "draft.sql", root / "atlas.sql"))
 
 
 def create(root: Path, script: Script) -> bool:
@@ -86,7 +88,7 @@ def create(root: Path, script: Script) -> bool:
 
 def _is_unused(root: Path) -> bool:
     """Empty, or an atlas that is being made right now, or whose making was cut short."""
-    names = {path.name for path in root.iterdir()}
+    names = {path.name for path in root.iterdir()} - _LITTER
     history = {path.name for path in root.glob("snapshots/*")} - {snapshot_file(root, 0).name}
     return (
         "atlas.json" in names
@@ -104,7 +106,10 @@ def discard_if_empty(root: Path, *, keep_folder: bool) -> None:
         (root / "atlas.sql").unlink(missing_ok=True)
         for name in sorted(_OWN_NAMES, key=lambda name: name == "locks"):
             shutil.rmtree(root / name, ignore_errors=True)
-        if not keep_folder and not any(root.iterdir()):
+    with suppress(OSError):  # another writer has come
+        if WINDOWS:  # which kept the lock's file while it was open
+            shutil.rmtree(root / "locks")
+        if not keep_folder:
             root.rmdir()
 
 

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.files import patiently
 from embryodb.core.names import composed, find_name
 from embryodb.spec import FORMAT_VERSION, IMAGES, Key, Manifest, Part
 from embryodb.spec.manifest import PART_PATH, TABLE_NAME, key_of
 from embryodb.store.history import DAMAGE, in_full, kept_commits, snapshot_file
-from embryodb.store.locks import hold
+from embryodb.store.locks import lease
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -188,12 +189,12 @@ def open_snapshot(atlas: str | os.PathLike[str], commit: int | None = None) -> S
     """The current snapshot of a local atlas, or an earlier one."""
     root = readable_path(Path(atlas).expanduser().resolve())
     manifest = read_manifest(root, commit)
-    while (lease := hold(snapshot_file(root, manifest["commit"]), shared=True)) is None:
+    while (held := lease(snapshot_file(root, manifest["commit"]))) is None:
         # Either `gc` took that snapshot just now, or the atlas was copied without its history.
         manifest, tried = read_manifest(root, commit), manifest
         if manifest["commit"] == tried["commit"]:
             break
-    return Snapshot(str(root), manifest, lease=lease)
+    return Snapshot(str(root), manifest, lease=held)
 
 
 def read_manifest(root: Path, commit: int | None = None) -> Manifest:
@@ -201,7 +202,7 @@ def read_manifest(root: Path, commit: int | None = None) -> Manifest:
     path = root / "atlas.json" if commit is None else snapshot_file(root, commit)
     if path.is_file():
         return parse_manifest(
-            lambda: json.loads(path.read_bytes()) if commit is None else in_full(root, commit), path
+            lambda: json.loads(patiently(path.read_bytes)) if commit is None else in_full(root, commit), path
         )
     if commit is None and any(kept_commits(root)):
         raise EmbryoDBError(

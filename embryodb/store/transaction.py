@@ -22,7 +22,7 @@ from embryodb.spec import FORMAT_VERSION, IMAGES, Key, Manifest, Part
 from embryodb.spec.manifest import key_of
 from embryodb.store import publishing
 from embryodb.store.commit import Changes, Commit, Pending, is_given, steps_kept, warn_of_retired
-from embryodb.store.locks import commit_lock, hold, run_lock
+from embryodb.store.locks import commit_lock, hold, release, run_lock
 from embryodb.store.parquet import Drafts, Rows, read_parts, same_rows
 from embryodb.store.snapshot import Snapshot, open_snapshot, read_manifest, readable_path, with_parts
 from embryodb.store.validation import broken_rules
@@ -292,8 +292,7 @@ class Transaction:
         path = run_lock(self.root, name)
         if (handle := hold(path, wait=False)) is None:
             raise ConflictError(f"Another run is doing the same work in {self.root}. Wait for it to end.")
-        self._held.enter_context(handle)
-        self._held.callback(path.unlink, missing_ok=True)
+        self._held.callback(release, path, handle)
 
     def _stage(self, key: Key, part: Part, inputs: Iterable[Key]) -> None:
         old = self.snapshot.by_key.get(key)

@@ -5,7 +5,6 @@ out strings and lists, and an interrupt waits for the function that is running.
 """
 
 import json
-import resource
 import sys
 from typing import Any
 
@@ -95,7 +94,9 @@ def run(snapshot: Snapshot, query: str) -> dict[str, Any]:
 
 
 def main(root: str, commit: str) -> None:
-    if sys.platform == "linux":  # macOS refuses this limit
+    if sys.platform == "linux":  # macOS refuses this limit, and Windows has none
+        import resource
+
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     try:
         result = run(open_snapshot(root, int(commit)), json.load(sys.stdin))

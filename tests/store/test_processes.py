@@ -1,19 +1,21 @@
 """Crashes, full disks, rival writers and lasting readers, with real processes."""
 
 import gc
-import resource
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import portalocker
 import pytest
 
 import embryodb
+from embryodb.store.locks import hold, runs_under_way
 from tests.toys import add, assert_valid, files_of, rows, toy_csv
 
 ROOT = Path(__file__).parents[2]
 COUNTS = "SELECT specimen, count(*) FROM nuclei GROUP BY ALL ORDER BY ALL"
+posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs fork, resource limits or mount")
 
 
 def start(*arguments, **options):
@@ -26,6 +28,7 @@ def command(*arguments, **options):
     return process.communicate()[0], process.returncode
 
 
+@posix
 @pytest.mark.parametrize(
     ("change", "how"), [("create", "kill"), ("replace", "kill"), ("replace", "full"), ("gc", "kill")]
 )
@@ -61,7 +64,10 @@ def test_a_failure_at_any_step_leaves_all_or_nothing(tmp_path, change, how):
     assert landed == sorted(landed) and landed[-1]
 
 
+@posix
 def test_a_write_that_the_system_cuts_short_changes_nothing(toy_atlas, tmp_path):
+    import resource
+
     before = files_of(toy_atlas)
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))  # noqa: E731
     output, status = command("import", toy_atlas, toy_csv(tmp_path / "c.csv"), preexec_fn=limit)
@@ -69,6 +75,7 @@ def test_a_write_that_the_system_cuts_short_changes_nothing(toy_atlas, tmp_path)
     assert files_of(toy_atlas) == before
 
 
+@posix
 def test_a_disk_that_really_fills(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
@@ -128,3 +135,23 @@ def test_a_reader_keeps_its_snapshot(toy_atlas, holder):
     embryodb.gc(toy_atlas, keep=0)
     assert not files & set(toy_atlas.glob("tables/nuclei/*"))
     assert rows(toy_atlas, COUNTS) == [("b", 12)]
+
+
+def test_a_killed_writer_leaves_no_lock(toy_atlas):
+    with start("tests.store.writer", "stall", toy_atlas, stdin=subprocess.PIPE) as writer:
+        assert writer.stdout.readline() == "ready\n"
+        assert hold(toy_atlas / "locks" / "commit", wait=False) is None and runs_under_way(toy_atlas)
+        writer.kill()
+    add(toy_atlas, "c")
+    embryodb.gc(toy_atlas, keep=0)
+    assert len(list(toy_atlas.glob("tables/nuclei/*"))) == 3
+
+
+def test_a_file_system_without_locks_can_be_read_and_not_changed(toy_atlas, monkeypatch):
+    def refuse(*_):
+        raise portalocker.LockException(1, "Function not implemented")
+
+    monkeypatch.setattr(portalocker, "lock", refuse)
+    assert rows(toy_atlas, COUNTS) == [("a", 12), ("b", 12)]
+    with pytest.raises(embryodb.EmbryoDBError, match="file system without locks"):
+        add(toy_atlas, "c")

@@ -11,8 +11,9 @@ import traceback
 import embryodb
 from embryodb.atlas import transaction
 from embryodb.core.indexing import build_lineage
-from embryodb.store.specimens import Specimen, write_specimen
-from tests.toys import add, random_links
+from embryodb.store.locks import commit_lock
+from embryodb.store.specimens import Specimen, write_lineage, write_specimen
+from tests.toys import add, random_links, toy
 
 CHANGES = {
     "create": lambda atlas: add(atlas, "new"),
@@ -80,6 +81,14 @@ def contend(atlas, name):
             pass
 
 
+def stall(atlas):
+    """Write files, take the commit lock, and wait to be killed."""
+    with transaction(atlas, "import", {}) as run, commit_lock(run.root):
+        write_lineage(run, "stalled", toy())
+        print("ready", flush=True)
+        sys.stdin.readline()
+
+
 if __name__ == "__main__":
     task, atlas, *rest = sys.argv[1:]
-    {"interrupt": interrupt_each_step, "contend": contend}[task](atlas, *rest)
+    {"interrupt": interrupt_each_step, "contend": contend, "stall": stall}[task](atlas, *rest)
