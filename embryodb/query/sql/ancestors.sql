@@ -1,4 +1,4 @@
--- The cells above a cell, from its root down to its mother.
+-- The rows of `cells` above a cell, from its root down to its mother. `cell` is a name or a number.
 CREATE OR REPLACE TEMP MACRO ancestors(specimen, cell) AS TABLE
 WITH low AS MATERIALIZED (FROM _cell(specimen, cell))
 FROM (

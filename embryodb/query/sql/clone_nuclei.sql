@@ -1,5 +1,6 @@
--- The nuclei of a cell and of all below it. A list of cells lets DuckDB skip row groups, where a range does not.
+-- The rows of `nuclei` for a cell (a name or a number) and for all below it.
 CREATE OR REPLACE TEMP MACRO clone_nuclei(specimen, cell) AS TABLE
+-- A list of cells lets DuckDB skip row groups, where a range does not.
 WITH top AS MATERIALIZED (FROM _cell(specimen, cell))
 FROM (
     SELECT n.* FROM _nuclei(specimen) n

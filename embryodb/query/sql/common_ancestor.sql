@@ -1,4 +1,5 @@
--- The last cell whose clone holds both cells, which may be one of them. No row if their roots differ.
+-- The row of `cells` for the last cell whose clone holds both `a` and `b` (names or numbers), which may be one of
+-- them. No row if their roots differ.
 CREATE OR REPLACE TEMP MACRO common_ancestor(specimen, a, b) AS TABLE
 WITH one AS (FROM _cell(specimen, a)), two AS (FROM _cell(specimen, b)),
 pair AS MATERIALIZED (

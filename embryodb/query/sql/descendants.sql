@@ -1,4 +1,4 @@
--- The cells below a cell.
+-- The rows of `cells` below a cell, without the cell itself. `cell` is a name or a number.
 CREATE OR REPLACE TEMP MACRO descendants(specimen, cell) AS TABLE
 WITH top AS MATERIALIZED (FROM _cell(specimen, cell))
 FROM (

@@ -1,4 +1,4 @@
--- The nuclei of the frame nearest to a time, with their cells' names.
+-- The rows of `nuclei` in the frame nearest to a time (minutes, or a text such as '16h'), with their cells' `name`.
 CREATE OR REPLACE TEMP MACRO nuclei_at(specimen, time) AS TABLE
 WITH moment AS MATERIALIZED (FROM _frame(specimen, time)), named AS (FROM _cells(specimen))
 FROM (
