@@ -14,7 +14,7 @@ from embryodb.comparison.differences import Contrast
 from embryodb.comparison.linear_model import Design, variance_prior
 from embryodb.comparison.multiple_testing import benjamini_hochberg
 from embryodb.core.lineage import Floats
-from embryodb.formats.tracks.names import sulston_mother, sulston_spelling
+from embryodb.core.nomenclature import mother_name, standard_name
 
 LAB_MINUTES, LAB_SDS = 5, 3
 NEVER = 100.0  # a factor that puts a division beyond the movie
@@ -23,7 +23,7 @@ NEVER = 100.0  # a factor that puts a division beyond the movie
 def contrast(treated: Sequence[Embryo], controls: Sequence[Embryo]) -> Contrast:
     embryos = [*treated, *controls]
     design = Design(np.arange(len(embryos)) < len(treated), np.zeros(len(embryos), int))
-    return Contrast(embryos, design, lambda name: sulston_mother(name) if sulston_spelling(name) else None)
+    return Contrast(embryos, design, lambda name: mother_name(name) if standard_name(name) else None)
 
 
 def clone_of(embryo: Embryo, top: str) -> list[str]:

@@ -13,7 +13,7 @@ from scipy import sparse
 from skimage.filters import threshold_otsu
 
 import embryodb
-from embryodb.formats.tracks.names import sulston_mother as mother
+from embryodb.core.nomenclature import mother_name as mother
 from testbed.data import data
 
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.nomenclature import name_key
 from embryodb.spec import TABLES, Key
 from embryodb.spec.manifest import key_of
 from embryodb.store.snapshot import Snapshot
@@ -40,8 +41,8 @@ def cells_named(names: np.ndarray, wanted: list[str | None]) -> Ints:
     """The cell of each wanted name, or -1 if none or several have it."""
     by_name: dict[str | None, int] = {None: -1}
     for cell, name in enumerate(names):
-        by_name[name] = -1 if name in by_name else cell
-    return np.array([by_name.get(name, -1) for name in wanted], np.int64)
+        by_name[key] = -1 if (key := name_key(name)) in by_name else cell
+    return np.array([by_name.get(name_key(name), -1) for name in wanted], np.int64)
 
 
 def middle_rows(lineage: Lineage) -> Ints:

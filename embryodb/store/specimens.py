@@ -15,6 +15,7 @@ from embryodb.core.indexing import Links, links_of, relink
 from embryodb.core.lineage import Cells, Contacts, Lineage, Texts
 from embryodb.spec import TABLES, Key
 from embryodb.store.anchors import Members, anchor_cells, anchored_keys, carry
+from embryodb.store.annotations import resolve_annotations
 from embryodb.store.choices import choice, remember
 from embryodb.store.curation import carry_canonical, resolve_names, retime_states, with_curated_links
 from embryodb.store.snapshot import Snapshot
@@ -170,6 +171,7 @@ def write_lineage(
         }
         transaction.put("uncurated_links", rows_before, specimen=specimen, inputs=[Key("cells", specimen)])
     resolve_names(transaction, specimen, lineage)
+    resolve_annotations(transaction, specimen, lineage)
     retime_states(transaction, specimen, lineage)
 
 

@@ -171,7 +171,12 @@ class Transaction:
     def amend(self, key: Key, rows: Rows) -> None:
         """Give a part other rows of the same meaning. It keeps its inputs, and what was derived from it stays."""
         table, specimen, gene, target, name = key
-        self.put(table, rows, specimen=specimen, gene=gene, target=target, name=name, same_content=True)
+        draft, old = self._changes.parts.get(key), self.snapshot.by_key.get(key)
+        if draft and not (old and old["id"] == draft["id"]):  # this run's own
+            self._drafts.forget([draft])
+            self._stage(key, self._drafts.table(key, rows), self._changes.inputs[key])
+        else:
+            self.put(table, rows, specimen=specimen, gene=gene, target=target, name=name, same_content=True)
 
     def workspace(self, purpose: str) -> Path:
         """A folder for long work. If the run is cut short, the next one with this purpose finds it as it was."""

@@ -17,7 +17,7 @@ from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Flags, Lineage, Texts
 from embryodb.core.names import find_name
-from embryodb.formats.tracks.names import sulston_mother, sulston_spelling
+from embryodb.core.nomenclature import mother_name, standard_name
 from embryodb.spec import Key
 from embryodb.store.choices import choice_key
 from embryodb.store.genes import VALUES
@@ -105,7 +105,7 @@ class Reader:
 
     def mother_of(self, name: str) -> str | None:
         """By the target's tree, or above it by a naming scheme, so that founders before a movie have clades."""
-        return self._mothers.get(name) or (sulston_mother(name) if sulston_spelling(name) == name else None)
+        return self._mothers.get(name) or (mother_name(name) if standard_name(name) == name else None)
 
     def inputs(self, specimen: str) -> list[Key]:
         parts = self.snapshot.parts("cell_names", specimen)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.commands.pool.orienting import orient
 from embryodb.core.lineage import Floats, Lineage, Texts
 from embryodb.core.text import counted
 from embryodb.pooling.canonical import CELL_VOLUME, Member, Pooled, displacement
@@ -80,6 +81,7 @@ def write_pool(run: Transaction, about: Specimen, pooled: Pooled, lineages: Mapp
             run.drop(table, specimen, target=name)
         for table, rows in tables.items():
             run.put(table, rows, specimen=specimen, target=name, inputs=own_inputs)
+    orient(run, name)
 
 
 def sources(canonical: str, *specimens: str) -> list[Key]:

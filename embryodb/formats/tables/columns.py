@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from embryodb.core.arrays import members, ranks
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Floats, Ints
+from embryodb.core.nomenclature import mother_name, standard_name
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables.table import Column, Table
 from embryodb.formats.tracks.links import rows_of
-from embryodb.formats.tracks.names import sulston_mother, sulston_spelling
 from embryodb.formats.units import VOXELS, micrometres, unit_word
 
 Space = Literal["stated", "assumed", "unknown"]
@@ -223,17 +223,17 @@ def link_by_track(tracks: Column, parents: Column | None, frame: Ints, notes: Co
     return np.where(untracked | unsure, -1, parent)
 
 
-def sulston_names(names: pa.Array) -> pa.Array:
+def standard_names(names: pa.Array) -> pa.Array:
     """The names, with Sulston's in their usual letter case."""
     coded = names.dictionary_encode()
-    usual = [sulston_spelling(name) or name for name in coded.dictionary.to_pylist()]
+    usual = [standard_name(name) or name for name in coded.dictionary.to_pylist()]
     return pa.array(usual, pa.string()).take(coded.indices)
 
 
 def mother_names(names: pa.Array) -> pa.Array:
     """The name of each name's mother, or null."""
     coded = names.dictionary_encode()
-    return pa.array(map(sulston_mother, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+    return pa.array(map(mother_name, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
 
 
 def link_by_name(

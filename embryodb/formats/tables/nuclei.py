@@ -24,7 +24,7 @@ from embryodb.formats.tables.numbers import without_missing
 from embryodb.formats.tables.table import Column, Table, read_table
 from embryodb.formats.tracks import outgoing
 from embryodb.formats.tracks.links import frame_minutes
-from embryodb.formats.tracks.names import mostly_sulston, without_placeholders
+from embryodb.formats.tracks.names import mostly_systematic, without_placeholders
 from embryodb.formats.units import minutes
 
 # Spellings, the surest first. Letter case, spaces, punctuation and units do not count.
@@ -157,7 +157,7 @@ def _links(
     elif not np.ptp(frame):
         return None, None
     elif names is not None and _are_sulston(names, frame):
-        return columns.link_by_name(columns.sulston_names(names), frame, position, notes)
+        return columns.link_by_name(columns.standard_names(names), frame, position, notes)
     else:
         notes["nuclei are unlinked: the table has no column parent_id or track_id"] += len(frame)
         return None, None
@@ -287,8 +287,8 @@ def _names(column: Column, frame: Ints, notes: Counter[str]) -> pa.Array:
 
 def _are_sulston(names: pa.Array, frame: Ints) -> bool:
     """Whether most names are Sulston's, and name cells: few of them are twice in a frame, as clones' are."""
-    nuclei = columns.joined(frame, columns.sulston_names(names)).drop_null()
-    return mostly_sulston(names) and len(nuclei.unique()) > (1 - REPEATED_NAMES) * len(nuclei)
+    nuclei = columns.joined(frame, columns.standard_names(names)).drop_null()
+    return mostly_systematic(names) and len(nuclei.unique()) > (1 - REPEATED_NAMES) * len(nuclei)
 
 
 def _only(column: Column | None, cure: str) -> str | None:

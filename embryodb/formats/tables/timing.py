@@ -12,11 +12,12 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.forest import child_counts, levels_of
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.nomenclature import mother_name
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables import columns
 from embryodb.formats.tables.numbers import MISSING, without_missing
 from embryodb.formats.tables.table import Column, Table
-from embryodb.formats.tracks.names import mostly_sulston, sulston_mother
+from embryodb.formats.tracks.names import mostly_systematic
 from embryodb.formats.units import minutes
 
 NAME = ("cell", "cell_name", "name", "lineage", "blastomere")
@@ -55,7 +56,7 @@ def name_column(table: Table) -> Column | None:
     if not column or not len(table) or column.values().type != pa.string():
         return None
     named_mothers = table.find(*NAME) and table.find(*MOTHER)
-    return column if named_mothers or mostly_sulston(column.text()) else None
+    return column if named_mothers or mostly_systematic(column.text()) else None
 
 
 def embryos_of(table: Table, options: ReadOptions) -> Iterator[Embryo]:
@@ -133,15 +134,15 @@ def count_in_minutes(values: Floats, options: ReadOptions, stated: bool = False)
 
 def _tree(named: Column, mothers: Column | None) -> tuple[list[str], Ints]:
     """The cells' names, then those of mothers that have no row, and each one's mother or -1."""
-    names = (named.text() if mothers else columns.sulston_names(named.text())).to_pylist()
+    names = (named.text() if mothers else columns.standard_names(named.text())).to_pylist()
     row: dict[str, int] = {}
     for index, name in enumerate(names):
         if row.setdefault(name, index) != index:
             named.refuse(index, "is there twice", "Keep one row for each cell, or add a column 'embryo'.")
-    above = without_missing(mothers.text()).to_pylist() if mothers else list(map(sulston_mother, names))
+    above = without_missing(mothers.text()).to_pylist() if mothers else list(map(mother_name, names))
     names += [name for name in dict.fromkeys(above) if name and name not in row]
     row = {name: index for index, name in enumerate(names)}
-    above += [None if mothers else sulston_mother(name) for name in names[len(above) :]]
+    above += [None if mothers else mother_name(name) for name in names[len(above) :]]
     parent = np.array([row.get(name or "", -1) for name in above])
     top = np.append(parent, -1)
     for _ in range(len(names).bit_length()):

@@ -226,7 +226,7 @@ def _table(table: Table, options: ReadOptions) -> Embryo:
         raise EmbryoDBError("this file has one reporter. Give one --gene, or --gene GENE=COLUMN.")
     features |= {gene: pa.array(table.need("blot").numbers(optional=True)) for gene in reported}
 
-    frame, names = time.integers(), columns.sulston_names(cell.filled().text())
+    frame, names = time.integers(), columns.standard_names(cell.filled().text())
     position = np.column_stack([axis.numbers() for axis in axes])
     rows: Ints = np.arange(len(table))
     summary = np.ptp(frame) > 0 and len(names) < ROWS_PER_CELL * len(names.unique())

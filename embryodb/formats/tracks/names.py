@@ -1,6 +1,5 @@
-"""Names of cells: which labels are names, and what Sulston's names in *C. elegans* say about mothers."""
+"""Which of a source's labels are names of cells."""
 
-import re
 from collections import Counter
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Lineage
+from embryodb.core.nomenclature import standard_name
 
 # What TrackMate, Mastodon, AceTree and ASTEC's converters write where nobody gave a name,
 # and how exports mark a guessed one.
@@ -48,22 +48,6 @@ def name_founders(lineage: Lineage, feature: str) -> Lineage:
     return replace(lineage, cells=cells, notes=lineage.notes + shared)
 
 
-_DAUGHTERS = {"P0": "AB P1", "P1": "EMS P2", "EMS": "MS E", "P2": "C P3", "P3": "D P4", "P4": "Z2 Z3"}
-_MOTHERS = {daughter: mother for mother, pair in _DAUGHTERS.items() for daughter in pair.split()}
-_NAME = re.compile(r"(P[0-4]|EMS|AB|MS|E|C|D|Z[23])([aplrdv]*)", re.IGNORECASE)
-
-
-def sulston_spelling(name: str) -> str | None:
-    """A Sulston name in its usual letter case, or None if this is none."""
-    found = _NAME.fullmatch(name)
-    return found[1].upper() + found[2].lower() if found else None
-
-
-def sulston_mother(name: str) -> str | None:
-    """The name of a cell's mother. AceTree also adds a letter to name the daughters of other cells."""
-    return _MOTHERS.get(name) or (name[:-1] if name.endswith(tuple("aplrdv")) else None)
-
-
-def mostly_sulston(names: pa.Array) -> bool:
+def mostly_systematic(names: pa.Array) -> bool:
     words = names.drop_null().unique().to_pylist()
-    return 2 * sum(sulston_spelling(word) is not None for word in words) > len(words)
+    return 2 * sum(standard_name(word) is not None for word in words) > len(words)

@@ -8,8 +8,8 @@ WITH asked AS (
     SELECT count(c.exact) AS n, min(c.exact) AS cell, max(c.exact) AS last, min(c.name) AS close,
         arg_min(c.subtree_end, c.exact) AS subtree_end, arg_min(c.root, c.exact) AS root
     FROM (
-        SELECT c.name, c.subtree_end, c.root, CASE WHEN _name IS NULL OR c.name = _name THEN c.cell END AS exact
-        FROM _cells(of_specimen) c, asked WHERE lower(c.name) = lower(asked._name) OR c.cell = asked._number
+        SELECT c.name, c.subtree_end, c.root, CASE WHEN _name IS NULL OR _name_key(c.name) = _name_key(_name) THEN c.cell END AS exact
+        FROM _cells(of_specimen) c, asked WHERE lower(_name_key(c.name)) = lower(_name_key(asked._name)) OR c.cell = asked._number
     ) c
 )
 SELECT meant.cell, meant.subtree_end, meant.root, coalesce(_fault, CASE

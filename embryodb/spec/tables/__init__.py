@@ -2,6 +2,7 @@
 
 from embryodb.spec.model import Table
 from embryodb.spec.tables import (
+    anatomy,
     comparison,
     curation,
     expression,
@@ -15,6 +16,17 @@ from embryodb.spec.tables import (
 
 TABLES: dict[str, Table] = {
     table.name: table
-    for topic in (lineage, curation, registration, pooling, expression, scrna, comparison, meshes, history)
+    for topic in (
+        lineage,
+        curation,
+        anatomy,
+        registration,
+        pooling,
+        expression,
+        scrna,
+        comparison,
+        meshes,
+        history,
+    )
     for table in topic.TABLES
 }

@@ -13,7 +13,7 @@ from embryodb.spec.model import (
     Table,
 )
 
-_WHICH = (
+WHICH_CELL = (
     Column("source_id", "VARCHAR", "A nucleus of the cell. Null in a canonical specimen.", nullable=True),
     Column(
         "cell_name",
@@ -36,7 +36,7 @@ CURATED_NAMES = Table(
     "curated_names",
     "Names for cells, which override those of the source.",
     "curation",
-    (SPECIMEN, *_WHICH, Column("name", "VARCHAR", "The name to give.")),
+    (SPECIMEN, *WHICH_CELL, Column("name", "VARCHAR", "The name to give.")),
     key=("specimen", "source_id", "cell_name"),
     rules=(_keyed("curated_names"),),
 )
@@ -61,7 +61,7 @@ CURATED_STATES = Table(
     (
         SPECIMEN,
         GENE,
-        *_WHICH,
+        *WHICH_CELL,
         Column(
             "time", "DOUBLE", "With `cell_name`: when. Null: all of the cell's life.", "min", nullable=True
         ),

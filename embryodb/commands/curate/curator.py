@@ -1,84 +1,44 @@
-"""The `curate` command: names, links and states that a biologist is sure of."""
+"""From the rows of a user's table to curation that is anchored in a specimen's cells."""
 
 import difflib
 import logging
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from embryodb.atlas import AtlasLike, transaction
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Ints, Lineage
 from embryodb.core.names import find_name
-from embryodb.core.text import counted
+from embryodb.core.nomenclature import standard_name
 from embryodb.formats.tables.numbers import without_missing
-from embryodb.formats.tables.table import Column, Table, read_table
+from embryodb.formats.tables.table import Column, Table
 from embryodb.formats.units import minutes, parse_minutes
 from embryodb.spec import TABLES, Key
 from embryodb.spec.manifest import key_of
+from embryodb.spec.tables.anatomy import SIDES
 from embryodb.store.anchors import cells_named, middle_rows, rows_of_source_ids, without_repeats
 from embryodb.store.curation import phase_of, resolve_names
 from embryodb.store.members import best_matches
-from embryodb.store.specimens import read_lineage, read_specimen, read_uncurated, write_lineage
+from embryodb.store.specimens import read_lineage, read_specimen
 from embryodb.store.transaction import Transaction
 
 Row = dict[str, Any]
 
-_ID = ("source_id", "id", "spot_id", "nucleus_id")
-_CELL = ("cell_name", "cell", "old_name", "current_name")
-_NEW_NAME = ("new_name", "name", "given_name")
-_SOURCE = ("source", "source_id", "parent_id", "parent", "from")
-_TARGET = ("target", "target_id", "id", "child", "to")
-_LINKED = ("linked", "link", "action", "state", "status", "keep")
+ID = ("source_id", "id", "spot_id", "nucleus_id")
+CELL = ("cell_name", "cell", "old_name", "current_name")
+LINEAGE = ("name", "lineage", "lineage_name")
+SIDE = ("side", "direction", "pole", "position", "axis")
+NEW_NAME = ("new_name", "name", "given_name")
+SOURCE = ("source", "source_id", "parent_id", "parent", "from")
+TARGET = ("target", "target_id", "id", "child", "to")
+LINKED = ("linked", "link", "action", "state", "status", "keep")
 _YES = {"1", "1.0", "true", "yes", "y", "on", "+", "pin", "pinned", "keep", "wahr", "vrai"}
 _NO = {"0", "0.0", "false", "no", "n", "off", "-", "forbid", "forbidden", "cut", "falsch", "faux"}
 
 
-def curate(
-    atlas: AtlasLike,
-    specimen: str,
-    *,
-    names: str | Path | None = None,
-    links: str | Path | None = None,
-    states: str | Path | None = None,
-    replace: bool = False,
-) -> str:
-    """Record names, links or expression states. They override what is inferred, and stay on their cells.
-
-    Names and links take effect at once. A row picks a cell by `source_id` (the id of one of its nuclei) or
-    by `cell` (its name or number).
-
-    Args:
-        specimen: The specimen that they are about.
-        names: A table of `source_id` or `cell`, and `name`.
-        links: A table of `source` and `target` ids, and `linked` (yes or no; by default yes).
-        states: A table of `source_id` or `cell`, `gene`, `state` (on or off), and optionally `time`.
-        replace: Forget the specimen's earlier rows of that kind. Otherwise the new rows are added to them.
-    """
-    if names is None and links is None and states is None:
-        raise EmbryoDBError("Give a table with --names, --links or --states.")
-    done = []
-    options = {"specimen": specimen, "names": names, "links": links, "states": states, "replace": replace}
-    with transaction(atlas, "curate", options) as run:
-        curator = _Curator(run, specimen, replace)
-        if names is not None:
-            count = curator.names(read_table(names, (*_ID, *_CELL, *_NEW_NAME)))
-            done.append(f"Recorded {counted(count, 'name')}. `pool` spreads them to the other embryos.")
-        if links is not None:
-            count = curator.links(read_table(links, (*_SOURCE, *_TARGET, *_LINKED)))
-            done.append(f"Recorded {counted(count, 'link')}. `track` keeps them.")
-        if states is not None:
-            count = curator.states(read_table(states, (*_ID, *_CELL, "gene", "state", "time")))
-            done.append(f"Recorded {counted(count, 'state')}. `express` applies them.")
-        if links is not None:  # last, since it renumbers the cells that the other tables may name
-            write_lineage(run, curator.specimen, read_uncurated(run.snapshot, specimen), same_nuclei=True)
-    return "\n".join(done) if run.changed else "That is what the atlas already says."
-
-
-class _Curator:
+class Curator:
     def __init__(self, run: Transaction, specimen: str, replace: bool) -> None:
         self.run, self.specimen, self.replace = run, run.snapshot.require(specimen), replace
         # A canonical specimen's ids change with each `pool`, so its rows hold the cells' stored names.
@@ -86,11 +46,12 @@ class _Curator:
         self.stored = read_lineage(run.snapshot, specimen, renamed=False)
         self.shown = read_lineage(run.snapshot, specimen)
         self.middle = middle_rows(self.stored)
+        self.left_out: list[str] = []  # annotated names that mean no cell
 
     def names(self, table: Table) -> int:
-        new = table.find(*_NEW_NAME) or table.need("name")
+        new = table.find(*NEW_NAME) or table.need("name")
         table = table.take(new.cells.is_valid().to_numpy(False))
-        new = table.need(*_NEW_NAME)
+        new = table.need(*NEW_NAME)
         names = new.text().to_pylist()
         # A row that was given before means the same cell again, though the name that picked it has since moved or gone.
         before = self.run.read(Key("curated_names", self.specimen))
@@ -108,6 +69,19 @@ class _Curator:
         rows = [
             {**self._key(row, word), "name": name} for (row, word), name in zip(picked, names, strict=True)
         ]
+        return self._name(rows)
+
+    def accept_conflicts(self) -> int:
+        """Give each cell the name of the canonical cell that the other embryos say it is."""
+        conflicts = self.run.snapshot.read("name_conflicts", self.specimen).to_pylist()
+        suggested = {row["cell"]: row["canonical_name"] for row in conflicts if row["probability"] > 0.5}
+        return self._name(
+            [{**self._key(self.middle[cell], None), "name": name} for cell, name in suggested.items()]
+        )
+
+    def _name(self, rows: list[Row]) -> int:
+        if not rows and not self.replace:
+            return 0
         self._merge("curated_names", rows)
         resolve_names(self.run, self.specimen, self.stored)
         self._lend_names()
@@ -147,13 +121,13 @@ class _Curator:
             raise EmbryoDBError(
                 f"{self.specimen} takes its links from its members. Curate those of a live specimen."
             )
-        ends = table.need(*_SOURCE), table.need(*_TARGET)
+        ends = table.need(*SOURCE), table.need(*TARGET)
         source, target = (self._rows(column.filled()) for column in ends)
         if len(late := np.flatnonzero(self.stored.frame[source] >= self.stored.frame[target])):
             ends[0].refuse(
                 int(late[0]), "is in no earlier frame than its target", "Put the earlier nucleus first."
             )
-        column = table.find(*_LINKED)
+        column = table.find(*LINKED)
         linked = _switches(column) if column else [True] * len(table)
         pairs = list(
             zip(*(self.stored.source_ids.take(rows).to_pylist() for rows in (source, target)), strict=True)
@@ -201,6 +175,69 @@ class _Curator:
             )
         return len(table)
 
+    def annotations(self, table: Table) -> int:
+        """From rows of a key and a value, or from a column for each key."""
+        candidates = list(filter(None, map(table.find, (*CELL, *LINEAGE))))
+        column = max(candidates, key=lambda one: sum(map(bool, _systematic(one))), default=None)
+        ids = table.find(*ID)
+        others = [
+            one for one in table.columns if one.header not in (column and column.header, ids and ids.header)
+        ]
+        if (key := table.find("key")) and (value := table.find("value")):
+            said = [
+                [pair] for pair in zip(key.filled().text().to_pylist(), value.text().to_pylist(), strict=True)
+            ]
+        else:
+            values = zip(*(one.text().to_pylist() for one in others), strict=True)
+            said = [list(zip((one.header for one in others), row, strict=True)) for row in values]
+        if not (said and (ids or column)):
+            raise EmbryoDBError(
+                f"{table.path}: it needs rows, a column 'cell' or 'source_id', and one such as 'tissue'."
+            )
+        names = _systematic(column) if column and not ids else [None] * len(table)
+        given = (ids or column).cells.is_valid().to_numpy(False)  # type: ignore[union-attr]
+        by_cell = [index for index in np.flatnonzero(given) if not names[index]]
+        if column and not ids:  # a table of a species' cells has some that this specimen lacks
+            words = column.ids().cast(pa.string()).to_pylist()
+            known = (
+                np.maximum(*(cells_named(one.cells.name, words) for one in (self.shown, self.stored))) >= 0
+            )
+            self.left_out = [
+                words[index] for index in by_cell if not (known[index] or words[index].isdecimal())
+            ]
+            by_cell = [index for index in by_cell if known[index] or words[index].isdecimal()]
+        picked = self._pick(table.take(by_cell), [self.shown, self.stored], cells=column) if by_cell else []
+        keys = {index: self._key(*pick) for index, pick in zip(by_cell, picked, strict=True)}
+        keys |= {index: {"name": name} for index, name in enumerate(names) if name}
+        rows = [
+            {**keys[index], "key": key, "value": value}
+            for index in sorted(keys)
+            for key, value in said[index]
+            if value
+        ]
+        self._merge("named_annotations", [row for row in rows if "name" in row])
+        self._merge("curated_annotations", [row for row in rows if "name" not in row])
+        return len(rows)
+
+    def axes(self, table: Table) -> int:
+        if not self.canonical or not self.run.snapshot.parts("members", target=self.specimen):
+            raise EmbryoDBError(
+                f"Axes are given to the result of `pool`, which {self.specimen} is not. Its members, and specimens "
+                "that are registered to it, then have them too."
+            )
+        column = table.need(*SIDE).filled()
+        sides = []
+        for index, word in enumerate(column.text().to_pylist()):
+            if not (meant := [side for side in SIDES if side.startswith(word.lower())]):
+                column.refuse(index, "is no side", f"Write one of {', '.join(SIDES)}.")
+            sides.append(meant[0])
+        picked = self._pick(table, [self.shown, self.stored])
+        self._merge(
+            "curated_axes",
+            [{**self._key(*pick), "side": side} for pick, side in zip(picked, sides, strict=True)],
+        )
+        return len(sides)
+
     def _genes(self, words: list[str]) -> list[str]:
         """In the atlas's spelling, with a warning of each that is new."""
         known, spelt = self.run.snapshot.genes, {}
@@ -238,9 +275,13 @@ class _Curator:
         namings: list[Lineage],
         used: Column | None = None,
         meant: Callable[[int, str | None], int] = lambda index, word: -1,
+        cells: Column | None = None,
     ) -> list[tuple[int, str | None]]:
         """For each row, the nucleus that it means, and the word for its cell if it gave no id."""
-        ids, cells = table.find(*_ID), table.drop(used).find(*_CELL, "name")
+        ids, cells = (
+            table.find(*ID),
+            table.need(cells.header) if cells else table.drop(used).find(*CELL, "name"),
+        )
         if not (ids or cells) or not len(table):
             raise EmbryoDBError(
                 f"{table.path}: it needs rows, and a column 'source_id' or 'cell' to say which cell."
@@ -257,7 +298,7 @@ class _Curator:
                 if cell < 0 and word and word.isdecimal() and int(word) < len(self.stored.cells):
                     cell = int(word)
                 if cell < 0:
-                    column = cells or table.need(*_ID)
+                    column = cells or table.need(*ID)
                     names = filter(None, self.shown.cells.name)
                     close = [name for name in names if word and name != word and name.lower() == word.lower()]
                     cure = f"Did you mean '{close[0]}'?" if close else "The table cells lists them."
@@ -291,7 +332,12 @@ class _Curator:
         earlier = earlier.drop_columns(list(TABLES[table].split))
         kept = [] if self.replace else [row for row in earlier.to_pylist() if not overridden(row)]
         merged = pa.Table.from_pylist([*kept, *rows], earlier.schema)
-        self.run.put(table, without_repeats(table, merged), specimen=self.specimen, gene=gene)
+        if len(merged) or len(earlier):
+            self.run.put(table, without_repeats(table, merged), specimen=self.specimen, gene=gene)
+
+
+def _systematic(column: Column) -> list[str | None]:
+    return [name and standard_name(name) for name in column.text().to_pylist()]
 
 
 def _switches(column: Column) -> list[bool]:
