@@ -26,4 +26,4 @@ hull AS (
     FROM inside r JOIN near n USING (embryo, id, other) GROUP BY ALL
 )
 SELECT *, sqrt(area) / spacing AS width,
-    1 / (1 + exp(-(1.32 + 2.61 * width - 2.91 * remoteness + 2.12 * sisters))) AS probability FROM faces;
+    1 / (1 + exp(-(1.61 + 2.49 * width - 3.27 * remoteness + 1.98 * sisters))) AS probability FROM faces;
