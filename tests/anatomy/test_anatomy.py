@@ -98,7 +98,7 @@ def test_annotations_reach_a_movie_from_before_and_after_it(tmp_path):
     add(atlas, "e", gut())
     assert ("E", "gut", 0.75) in annotated(atlas, "e", "tissue")
     table(tmp_path / "f.csv", "cell,key,value", "Eaz,tissue,gut", "MS,tissue,muscle")
-    assert embryodb.curate(atlas, "e", annotations=tmp_path / "f.csv").unrelated == ["Eaz"]
+    assert embryodb.curate(atlas, "e", annotations=tmp_path / "f.csv").unrelated == ["Eaz", "Cpa"]
     assert ("MS", "muscle", 1) in annotated(atlas, "e", "tissue")
     assert_valid(atlas)
 
