@@ -10,6 +10,7 @@ from embryodb.spec.tables import (
     lineage,
     meshes,
     pooling,
+    proofreading,
     registration,
     scrna,
 )
@@ -22,6 +23,7 @@ TABLES: dict[str, Table] = {
         anatomy,
         registration,
         pooling,
+        proofreading,
         expression,
         scrna,
         comparison,
