@@ -150,4 +150,4 @@ def speed_studies():
 
 
 if __name__ == "__main__":
-    main("importing", real_files, speed_tables, speed_studies)
+    main("importing", real_files, timing_tables, speed_tables, speed_studies)

@@ -109,12 +109,7 @@ class Format:
     @property
     def several(self) -> bool:
         """Whether a file of this format may hold several specimens."""
-        return self.reader in (
-            "tables.nuclei",
-            "tables.imaris",
-            "tables.dialects:read_mins",
-            "tracks.acetree:read_csv",
-        )
+        return self.reader.startswith("tables.") or self.reader == "tracks.acetree:read_csv"
 
     def read(self, path: Path, options: ReadOptions) -> Iterator[Embryo]:
         module, _, function = self.reader.partition(":")
@@ -214,7 +209,9 @@ def _unread(probe: Probe) -> str | None:
 def _is_imaris(probe: Probe) -> bool:
     if probe.path.is_dir():
         return bool(signatures.imaris_positions(probe.path))
-    return probe.has("Unit", "Category", "ID") and not probe.has("x", "y")
+    return (probe.has("Unit", "Category", "ID") or probe.has("Category", "Collection")) and not probe.has(
+        "x", "y"
+    )
 
 
 def _are_frames(names: list[str]) -> bool:

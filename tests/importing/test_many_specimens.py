@@ -66,6 +66,9 @@ def test_specimens_are_named_by_their_columns(atlas, save, header, options, spec
 
 def test_the_images_of_a_movie_are_one_specimen(save):
     assert len(read_lineage(save("ImageNumber,frame,x,y\n1,0,1,1\n1,0,2,2\n2,1,1,1\n2,1,2,2\n"))) == 4
+    wells = "".join(f"{'AB'[image // 2]},{image},{image % 2},{x},1\n" for image in range(4) for x in (1, 2))
+    assert [len(one.lineage) for one in read_embryos(save("well,ImageNumber,frame,x,y\n" + wells))] == [4, 4]
+    assert len(list(read_embryos(save("SAMPLE,frame,x,y\na,1,1,1\na,1,2,2\nb,1,1,1\n")))) == 2
 
 
 def test_a_fault_in_a_later_specimen_names_its_line_and_leaves_nothing(atlas, save):
@@ -123,6 +126,18 @@ def test_each_column_of_times_is_a_specimen_without_positions(atlas, save):
     assert cycles(embryodb.open(atlas).lineage("worm"))["E"] == 34
 
 
+def test_a_column_of_means_is_no_embryo(save):
+    text = by_cell({cell: f"{time}\t{time}\t{time}" for cell, time in DIVISIONS.items()}, "cell\ta\tb\tMean")
+    assert [one.name for one in read_embryos(save(text))] == ["a", "b"]
+
+
+def test_a_table_of_cells_may_hold_a_gene(save):
+    values = {cell: f"{time}\t{len(cell)}" for cell, time in DIVISIONS.items()}
+    lineage = read_lineage(save(by_cell(values, "cell\tdivision time\tGFP")), ReadOptions(columns=("GFP",)))
+    assert cycles(lineage) == CYCLES
+    assert set(lineage.features["GFP"].filter(lineage.cells.name[lineage.cell] == "MSa").to_pylist()) == {3}
+
+
 def test_a_long_table_names_mothers_and_its_measure(save):
     text = "embryo,cell,mother,cycle length (h),size\n" + "a,2D,1D,1,5\na,3D,2D,1.5,4\nb,2D,1D,2,3\n"
     a, b = read_embryos(save(text))
@@ -145,12 +160,14 @@ def test_a_doubtful_table_of_cells_is_refused(save, text, message):
 
 
 def test_a_summary_of_cells_fills_their_lives(save):
-    text = "cell,time,blot,x,y,z\nEMS,1,5,0,0,0\nE,4,6,1,0,0\nMS,4,7,2,0,0\nEa,9,8,3,0,0\nEp,9,9,4,0,0\n"
+    text = "cell,time,blot,x,y,z,size\nEMS,1,5,0,0,0,9\nE,4,6,1,0,0,7\nMS,4,7,2,0,0,7\n"
+    text += "Ea,9,8,3,0,0,5\nEp,9,9,4,0,0,5\n"
     lineage = read_lineage(save(text), ReadOptions(genes=("end-1",)))
     assert cycles(lineage) == {"E": 5}
     of_e = lineage.cells.name[lineage.cell] == "E"
     assert lineage.frame[of_e].tolist() == [4, 5, 6, 7, 8]
     assert set(np.asarray(lineage.features["end-1"])[of_e]) == {6}
+    assert set(np.asarray(lineage.features["radius"])[of_e]) == {3.5}
 
 
 def test_cells_with_one_name_are_kept_apart_by_position(save):

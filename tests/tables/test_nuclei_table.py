@@ -76,6 +76,7 @@ def test_a_broken_lineage_is_named_with_its_line(read, rows, message):
         ("1 30 4 8\n2 5 9 17\n", "need not be positions"),
         ("frame,x,y\n1700000000,1,1\n", "too large for a frame"),
         ("[" * 10_000, "it is JSON"),
+        ("frame,x,y,,\n#DIV/0!,1,1,\n0,1,1,\n", "line 2: '#DIV/0!'"),
         ("<svg/>", "root <svg>"),
         (b"MATLAB 5.0 MAT-file", "a MATLAB file"),
         ("frame,x,y" + ",c" * 6000 + "\n1,2,3" + ",4" * 6000, "6,003 columns"),

@@ -87,14 +87,15 @@ def _specimen_columns(table: Table, options: ReadOptions, frames: Column | None)
     if options.split_by and len(table):
         keys = [table.need(name).filled() for name in options.split_by]
         return keys, codes(*keys)
-    candidates = varying(SAMPLE if table.find(*EMBRYO) else SAMPLE + IMAGE)
-    if frames and not options.fixed:  # the images of a movie are its frames
-        candidates = [one for one in candidates if codes(one, frames).max() > codes(one).max()]
-    candidates = varying(EMBRYO) + [one for one in candidates if not is_unique(one.cells)]
+    images = [] if table.find(*EMBRYO) else varying(IMAGE)
+    candidates = varying(EMBRYO) + [one for one in varying(SAMPLE) + images if not is_unique(one.cells)]
     code: Ints = np.zeros(len(table), np.int64)
     keys = []
     for column in candidates + (varying(GROUP) if candidates else []):
-        if (finer := codes(*keys, column)).max() > code.max():
+        finer = codes(*keys, column)
+        if frames and column in images and not options.fixed and np.array_equal(finer, codes(*keys, frames)):
+            continue  # the images of a movie are its frames
+        if finer.max() > code.max():
             keys, code = [*keys, column.filled()], finer
     return keys, code
 
@@ -249,15 +250,15 @@ def link_by_name(
     repeated = np.unique(code[(before >= 0) & (frame[before] == frame) & ~unnamed])
     parent, first, last = _chains(_separate_twins(code, frame, position, repeated), frame)
     name = code[first]  # of each track; the first track of each name has the name's number
-    mother_name = look_up(mother_names(coded.dictionary), coded.dictionary)[name]
-    mother = mother_name.copy()
-    childless = ~np.isin(name, mother_name) & ~unnamed[first]
-    for shared in np.unique(name[np.isin(name, repeated) | np.isin(mother_name, repeated)]):
+    above = look_up(mother_names(coded.dictionary), coded.dictionary)[name]
+    mother = above.copy()
+    childless = ~np.isin(name, above) & ~unnamed[first]
+    for shared in np.unique(name[np.isin(name, repeated) | np.isin(above, repeated)]):
         own = np.flatnonzero(name == shared)
         mother[own] = -1
         for start in np.unique(frame[first[own]]):
             born = own[frame[first[own]] == start]
-            by_name = (name == mother_name[own[0]]) & (frame[last] < start)
+            by_name = (name == above[own[0]]) & (frame[last] < start)
             ending = frame[last] == start - 1
             options = np.flatnonzero(by_name & ending)
             if len(options) < len(born):

@@ -32,7 +32,7 @@ class _Stacked(Table):
         return f"{self.files[file]}, line {line}"
 
 
-def read_frames(path: Path, options: ReadOptions) -> Lineage:
+def read_frames(path: Path, options: ReadOptions) -> Iterator[Embryo]:
     """A folder with a table for each frame, whose number is the last one in the file's name."""
     if options.fixed or not path.is_dir():
         raise EmbryoDBError(f"{path}: a folder of tables is one movie. Unzip it, or give its files.")
@@ -56,7 +56,7 @@ def read_frames(path: Path, options: ReadOptions) -> Lineage:
         cells.append(pa.array(np.repeat(list(files), [len(table) for table in tables])))
     lines = np.concatenate([table.lines + LINES * number for number, table in enumerate(tables)])
     stacked = _Stacked(path, headers, cells, lines, first.separator, list(files.values()))
-    return lineage_of(stacked, options, "unknown")
+    return embryos_of(stacked, options, "unknown")
 
 
 def _files(folder: Path) -> dict[int, Path]:

@@ -24,6 +24,7 @@ TOP = 100  # the header is among this many lines
 MOST_CELLS = 500_000_000
 SEPARATORS = "\t;,| "  # of two that fit as well, the first wins: a comma may be a decimal mark
 WORDS = re.compile(r"\s*[^\d\t;,|][^\t;,|]*")  # a header holds no separator, unless a wrong one split it
+ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # in a spreadsheet's cell
 NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
@@ -55,7 +56,9 @@ def read_grid(path: Path, expected: set[str], optional_header: bool) -> Grid:
     top = list(islice(io.StringIO(text[: 2**21], newline=""), TOP))
     readings = [list(_split(path, top, mark)) for mark in SEPARATORS]
     start, page = _best(path, readings[:-1], expected)
-    if start.known < 2:  # or else spaces are within headers, as in "Centroid X"
+    if start.known < 2 and not (
+        start.known and len(start.row[1]) > 1
+    ):  # or else spaces are within headers, as in "Centroid X"
         start, page = _best(path, readings, expected)
     separator, (headers, skip) = SEPARATORS[page], _header(start, optional_header)
     below = [cells for line, cells in readings[page] if line > skip and cells]
@@ -172,7 +175,7 @@ def _is_cut(rows: list[Row]) -> bool:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return bool(cells) and cells[0].startswith(("#", "```"))
+    return bool(cells) and cells[0].startswith(("#", "```")) and not ERROR.fullmatch(cells[0])
 
 
 def _gather(path: Path, headers: list[str], rows: list[Row]) -> tuple[list[str], list[pa.Array], Ints]:

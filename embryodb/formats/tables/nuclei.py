@@ -25,7 +25,7 @@ from embryodb.formats.tables.table import Column, Table, read_table
 from embryodb.formats.tracks import outgoing
 from embryodb.formats.tracks.links import frame_minutes
 from embryodb.formats.tracks.names import mostly_systematic, without_placeholders
-from embryodb.formats.units import minutes
+from embryodb.formats.units import minutes, unit_word
 
 # Spellings, the surest first. Letter case, spaces, punctuation and units do not count.
 ID = ("id", "node_id", "spot_id", "nucleus_id", "nucleus", "object_id", "point_id", "label_id", "source_id")
@@ -46,7 +46,7 @@ REPEATED_NAMES = 0.1  # the largest share of rows that may repeat a name within 
 PLANE = ("slice", "plane")
 ARRAY_AXIS = ("centroid-{}", "axis-{}")  # scikit-image and napari number them in array order
 EXPECTED = [
-    *ID, *PARENT, *TRACK, *FRAME, *TIME, *NAME, *CELL,
+    *ID, *PARENT, *TRACK, *FRAME, *TIME, *NAME, *CELL, *cell_tables.EXPECTED,
     *(spelling.format(axis) for spelling in AXIS for axis in "xyz"),
     *(spelling.format(0) for spelling in ARRAY_AXIS),
 ]  # fmt: skip
@@ -114,7 +114,7 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
     if len(axes) == 2 and unstated == "assumed":
         notes["nuclei lie in one plane: the table has no column z"] += len(table)
     unit = table.find("unit", "units")
-    scale, space = columns.scale_of(axes, _only(unit, "Use one unit."), unstated)
+    scale, space = columns.scale_of(axes, _unit(unit), unstated)
     volume = table.find("volume", "nucleus_volume", "nuclear_volume")
     volumes = columns.volumes(volume, scale, space) if volume else None
     label, fate = _label(table, frame), table.find("dies", "death", "dead", "fate")
@@ -156,7 +156,7 @@ def _links(
         parent = columns.link_by_id(parents, ids)
     elif not np.ptp(frame):
         return None, None
-    elif names is not None and _are_sulston(names, frame):
+    elif names is not None and _are_systematic(names, frame):
         return columns.link_by_name(columns.standard_names(names), frame, position, notes)
     else:
         notes["nuclei are unlinked: the table has no column parent_id or track_id"] += len(frame)
@@ -285,18 +285,21 @@ def _names(column: Column, frame: Ints, notes: Counter[str]) -> pa.Array:
     return pc.if_else(number, text, without_placeholders(pc.if_else(number, None, text), notes))
 
 
-def _are_sulston(names: pa.Array, frame: Ints) -> bool:
-    """Whether most names are Sulston's, and name cells: few of them are twice in a frame, as clones' are."""
+def _are_systematic(names: pa.Array, frame: Ints) -> bool:
+    """Whether most names are systematic, and name cells: few of them are twice in a frame, as clones' are."""
     nuclei = columns.joined(frame, columns.standard_names(names)).drop_null()
     return mostly_systematic(names) and len(nuclei.unique()) > (1 - REPEATED_NAMES) * len(nuclei)
 
 
-def _only(column: Column | None, cure: str) -> str | None:
-    """The one value of a column that may not have two."""
-    values = column.text().drop_null().unique() if column else []
-    if column and len(values) > 1:
-        column.refuse(pc.index(column.text(), values[1]).as_py(), f"is not '{values[0]}', as above", cure)
-    return values[0].as_py() if len(values) else None
+def _unit(column: Column | None) -> str | None:
+    """The one unit in a column of units, however each row spells it."""
+    first, *others = (column and column.text().drop_null().unique().to_pylist()) or [None]
+    for other in others:
+        if column and unit_word(other) != unit_word(first):
+            column.refuse(
+                pc.index(column.text(), other).as_py(), f"is not '{first}', as above", "Use one unit."
+            )
+    return first
 
 
 def _label(table: Table, frame: Ints) -> Column | None:

@@ -161,7 +161,11 @@ class Table:
 
     def under(self, words: Sequence[str]) -> "Table":
         """The table without its first row, and with these words after its headers."""
-        headers = [f"{header} {word}".strip() for header, word in zip(self.headers, words, strict=True)]
+        pairs = zip(self.headers, words, strict=True)
+        headers = [
+            header if word.strip("()") == split_unit(header)[1] else f"{header} {word}".strip()
+            for header, word in pairs
+        ]
         return replace(self, headers=headers, cells=[cells[1:] for cells in self.cells], lines=self.lines[1:])
 
     def drop(self, *columns: "Column | None") -> "Table":

@@ -15,6 +15,7 @@ from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.nomenclature import mother_name
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables import columns
+from embryodb.formats.tables.headers import key
 from embryodb.formats.tables.numbers import MISSING, without_missing
 from embryodb.formats.tables.table import Column, Table
 from embryodb.formats.tracks.names import mostly_systematic
@@ -35,7 +36,21 @@ MEASURES = {
         "duration",
     ),
 }
+EXPECTED = (*NAME, *MEASURES["divisions"], *MEASURES["cycles"])
 UNNAMED = ("time", "value", "minutes", "min", "t", "length")  # headers that name no embryo
+SUMMARIES = {
+    "mean",
+    "average",
+    "avg",
+    "median",
+    "sd",
+    "std",
+    "stdev",
+    "sem",
+    "cv",
+    "n",
+    "generation",
+}  # nor do these
 DESCRIPTIONS = {"divisions": "division times", "cycles": "cycle lengths"}
 # To tell division times from cycle lengths. All are from 28 embryos of C. elegans, whole and cut short.
 RATIO, REGULAR = 2.5, 0.85  # at least this share of cycles are within this factor of their mothers'
@@ -43,9 +58,8 @@ SLOWING = 1.25  # a usual cycle over its mother's
 BETTER = 0.75  # the error of predicting values as division times, over that as cycle lengths, is below this
 ENOUGH = 30  # cells with a mother and a grandmother, for that comparison to suffice
 ELAPSED = 3.3  # with fewer, a division's time is below so many of its cell's cycles
-TICKS = (
-    10_000  # in a minute. Times are rounded to 10 ticks, and the frames around a division are 1 tick from it.
-)
+# Times are rounded to 10 ticks, and the frames around a division are 1 tick from it.
+TICKS = 10_000  # in a minute
 LONGEST = 10**8  # minutes
 MOST_NUCLEI = 1_000_000  # past this, a cell has only its first and last
 
@@ -82,31 +96,33 @@ def _read(table: Table, options: ReadOptions, measures: list[str] | None = None)
         rest = [table.need(*measures, *UNNAMED)]
         features = table.rest(named, mothers, *rest) | columns.measurements(table, options)
         kind = kind or next((k for k, words in MEASURES.items() if table.find(*words) is rest[0]), None)
-    rest = [
-        one
-        for one in rest
-        if one.header or not np.array_equal(np.diff(_minutes(one)), np.ones(len(table) - 1))
-    ]
+    rest = [one for one in rest if one.header or not _counts_rows(one)]
     timed = [one for one in rest if _is_numeric(one) and np.isfinite(_minutes(one)).any()]
+    timed = [one for one in timed if key(one.name) not in SUMMARIES] or timed
     if not timed:
         raise EmbryoDBError("this lists cells by name, but has no positions (x, y, z) and no times.")
     values = np.full((len(timed), len(names)), np.nan)
     values[:, : len(table)] = [_minutes(one) for one in timed]
-    shared = Counter({"columns hold no times, and were left out": len(rest) - len(timed)})
+    shared = Counter({"columns hold no embryo's times, and were left out": len(rest) - len(timed)})
     shared += count_in_minutes(values, options, any(minutes(one.unit) for one in timed))
     kind = kind or _kind(values, parent)
-    for column, own in zip(timed, values, strict=True):
+    for number, (column, own) in enumerate(zip(timed, values, strict=True), 1):
         notes = shared.copy()
         lineage = (_from_divisions if kind == "divisions" else _from_cycles)(names, parent, own, notes)
         row = np.asarray(lineage.features["row"])
         row = pa.array(row, mask=(row < 0) | (row >= len(table)))
         name = column.name if minutes(column.unit) else column.header
+        anonymous = measures or (name.lower() in ("", *UNNAMED) and len(timed) == 1)
         yield Embryo(
-            replace(lineage, features={key: values.take(row) for key, values in features.items()}),
-            name=None if measures or (name.lower() in ("", *UNNAMED) and len(timed) == 1) else name,
+            replace(lineage, features={header: cells.take(row) for header, cells in features.items()}),
+            name=None if anonymous else name or str(number),
             alone=len(timed) == 1,
             description=DESCRIPTIONS[kind],
         )
+
+
+def _counts_rows(column: Column) -> bool:
+    return _is_numeric(column) and bool((np.diff(column.numbers(optional=True)) == 1).all())
 
 
 def _is_numeric(column: Column) -> bool:
@@ -282,7 +298,7 @@ def lineage_of_cells(
         names=names.take(cell),
         new_cell=born,
         frame_times=dict(enumerate((ticks / TICKS).tolist())),
-        features={key: values.take(cell) for key, values in (features or {}).items()},
+        features={name: values.take(cell) for name, values in (features or {}).items()},
         notes=notes,
     )
 

@@ -225,6 +225,8 @@ def _table(table: Table, options: ReadOptions) -> Embryo:
     if len(reported) > 1:
         raise EmbryoDBError("this file has one reporter. Give one --gene, or --gene GENE=COLUMN.")
     features |= {gene: pa.array(table.need("blot").numbers(optional=True)) for gene in reported}
+    if size := table.find("size"):  # a diameter
+        features["radius"] = pa.array(size.numbers(optional=True) / 2)
 
     frame, names = time.integers(), columns.standard_names(cell.filled().text())
     position = np.column_stack([axis.numbers() for axis in axes])

@@ -43,10 +43,7 @@ HINTS = {"x": "display_horizontal", "y": "display_vertical", "z": "display_depth
 FRAMES = ("frame", "timepoint", "t", "time")  # names of a property that may number the frames
 WIDEST = 16  # a property with more values than this for each node is left out
 
-EXTRA, RELATED = (
-    "geff_extra",
-    "geff_related_objects",
-)  # columns of `specimens` that keep these metadata, as JSON
+EXTRA, RELATED = "geff_extra", "geff_related_objects"  # columns of `specimens` that keep these, as JSON
 OURS = "embryodb"  # the entry of `extra` that holds a specimen's other columns
 
 Axis = dict[str, Any]
@@ -112,9 +109,7 @@ class Graph:
         self.path, self.notes = path, Counter[str]()
         attributes: dict[str, Any] = dict(zarr.open_group(path, mode="r", use_consolidated=False).attrs)
         self.meta: dict[str, Any] = checked(_Metadata, attributes.get("geff", attributes), "geff")
-        self.scale: tuple[float, float, float] | None = (
-            None  # Z, Y, X that were applied, where they have no unit
-        )
+        self.scale: tuple[float, float, float] | None = None  # Z, Y, X, if applied without a unit
         self.stored = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
         self.unpacked = 0
         self.incomplete: set[str] = set()  # properties of which some chunks are not stored

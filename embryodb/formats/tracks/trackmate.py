@@ -38,12 +38,8 @@ MARKED = (
     "particle",
     "ImageData",
 )
-ORIGIN = (
-    "origin"  # an attribute of the model in our exports: the x, y and z that were taken from all positions
-)
-NO_IMAGE = (
-    "no_image.tif"  # MaMuT and Mastodon fail without a name, and show an empty image for a missing file
-)
+ORIGIN = "origin"  # an attribute of our exports' model: the x, y and z that were taken from all positions
+NO_IMAGE = "no_image.tif"  # MaMuT and Mastodon fail without a name, but not for a missing file
 
 
 def read(path: Path, options: ReadOptions) -> Lineage | Embryo:
