@@ -19,7 +19,8 @@ def compact(atlas: AtlasLike) -> str:
     """Pack small files into larger ones, which speeds up queries over many specimens. It deletes nothing."""
     before = after = 0
     with transaction(atlas, "compact", {}) as run:
-        for table in TABLES:
+        just_packed = [part["stage"] for part in run.snapshot.parts("runs")][-1:] == ["compact"]
+        for table in () if just_packed else TABLES:  # or it would pack its own row of `runs` for ever
             for files in _packs(run.snapshot, table):
                 if len(files) > 1:
                     run.pack(table, [part for parts in files for part in parts])

@@ -9,6 +9,9 @@ from embryodb.spec import IMAGES, TABLES, Key
 from embryodb.store.parquet import read_part
 from embryodb.store.specimens import check_name
 
+_NAMES = ("specimen", "target")  # of a key
+_NAMING = {*_NAMES, "source", "matched_to", "specimens", "controls"}  # columns of results
+
 
 def rename(atlas: AtlasLike, specimen: str, name: str) -> str:
     """Give a specimen another name. Its results, curation and role go with it, and nothing is retired.
@@ -37,20 +40,23 @@ def rename(atlas: AtlasLike, specimen: str, name: str) -> str:
         moves = {}
         for key, part in snapshot.by_key.items():
             columns = _naming_columns(key.table)
-            rows = None
             if key.table != IMAGES and (columns or respelt(key) != key):
-                stored = read_part(snapshot, part)
-                rows = stored
+                rows = stored = read_part(snapshot, part)
                 for column in columns:
-                    values = pc.if_else(pc.equal(stored[column], old), pa.scalar(new), stored[column])
-                    rows = rows.set_column(rows.column_names.index(column), column, values)
-                rows = None if respelt(key) == key and rows.equals(stored) else rows
-            moves[key] = rows
+                    rows = rows.set_column(
+                        rows.column_names.index(column), column, _renamed(rows[column], old, new)
+                    )
+                if respelt(key) != key or not rows.equals(stored):
+                    moves[key] = rows
         run.rekey(respelt, moves)
     return f"Renamed {old} to {new}."
 
 
-_NAMES = ("specimen", "target")
+def _renamed(values: pa.ChunkedArray, old: str, new: str) -> pa.Array:
+    if pa.types.is_list(values.type):
+        lists = values.combine_chunks()
+        return pa.ListArray.from_arrays(lists.offsets, _renamed(lists.values, old, new), values.type)
+    return pc.if_else(pc.equal(values, old), new, values)
 
 
 def _is_left_over(key: Key, name: str) -> bool:
@@ -64,7 +70,7 @@ def _naming_columns(table: str) -> list[str]:
     return [
         column.name
         for column in TABLES[table].columns
-        if column.name in {*_NAMES, "source"} - set(TABLES[table].split)
-        and column.type == "VARCHAR"
+        if column.name in _NAMING - set(TABLES[table].split)
+        and column.type.startswith("VARCHAR")
         and not column.values
     ]

@@ -240,8 +240,8 @@ class Transaction:
         for part in self._drafts.pack(self.snapshot, table, parts):
             self._changes.parts[key_of(table, part)] = part
 
-    def rekey(self, respelt: Callable[[Key], Key], rows: Mapping[Key, Rows | None]) -> None:
-        """Move every part to another key, with these rows where they are not None. Nothing is retired."""
+    def rekey(self, respelt: Callable[[Key], Key], rows: Mapping[Key, Rows]) -> None:
+        """Move every part to another key, some with other rows. Nothing is retired."""
         before, after = self.snapshot.by_key, {}
         for key, old in before.items():
             new = respelt(key)
@@ -315,7 +315,9 @@ class Transaction:
     def _steps(self, key: Key, earlier: dict[str, str]) -> dict[str, str]:
         if not self._deferred:
             return earlier
-        marks = self._deferred.marks if key.table == self._deferred.output.table else {}
+        marks = (
+            self._deferred.marks if key.table == self._deferred.output.table or self.stage == "curate" else {}
+        )
         return earlier | {self.stage: self._deferred.digest, **marks}
 
     def _keep_unchanged(self) -> bool:

@@ -99,7 +99,7 @@ def test_a_finished_study_is_left_alone(study):
         (lambda s: edit(s, "slide = 7", "slide = 8"), ["annotate stain1"]),
         (lambda s: edit(s, "[import]", '[express]\nparameters = "fixed"\n[import]'), LATER[3:]),
         (lambda s: shutil.move(s.parent / "live" / "e2.csv", s.parent), LATER),
-        (lambda s: edit(s, "[import]", '[register]\nseed = "0"\n[import]'), []),
+        (lambda s: edit(s, "[import]", '[pool]\nname = "canonical"\n[import]'), []),
         (lambda s: edit(s, '"live/*.csv"', '["live/e0.csv", "./**/e[12].csv"]'), []),
         (lambda s: edit(s, "own = {slide = 7}", ""), ["annotate stain1"]),
         (
@@ -160,6 +160,25 @@ def test_curation_is_applied_before_the_stage_that_uses_it(study):
     edit(study, "[import]", '[[curate]]\nspecimen = "canonical"\nstates = "states.csv"\n[import]')
     assert list(embryodb.run(study).done) == ["curate canonical --states", "express gene1"]
     assert rows(study.with_suffix(".atlas"), "FROM expression_states WHERE evidence = 'curated'")
+
+
+def test_annotations_axes_and_comparisons_are_steps(study):
+    atlas = study.with_suffix(".atlas")
+    (study.parent / "tissue.csv").write_text("cell,tissue\nF01,gut\nF02,skin")
+    (study.parent / "axes.csv").write_text("cell,side\nF01,anterior\nF02,posterior\nF03,dorsal\nF04,ventral")
+    sections = '[[curate]]\nspecimen = "canonical"\nannotations = "tissue.csv"\naxes = "axes.csv"\n'
+    sections += '[[compare]]\nby = "strain"\ncontrol = "wt"\n'
+    edit(study, "[import]", f"register = false\nexpress = false\n{sections}[import]")
+    embryodb.annotate(atlas, "e0", "e1", set="strain=wt")
+    embryodb.annotate(atlas, "e2", set="strain=mutant")
+    report = embryodb.run(study)
+    assert (len(report.done), report.failed) == (3, {}) and embryodb.run(study).done == {}
+    drop_last_row(study.parent / "tissue.csv")
+    embryodb.annotate(atlas, "e1", set="strain=mutant")
+    assert list(embryodb.run(study).done) == ["curate canonical --annotations", "compare strain"]
+    assert rows(atlas, "SELECT DISTINCT value FROM annotations") == [("gut",)]
+    embryodb.rename(atlas, "e1", "z")
+    assert rows(atlas, "SELECT list_sort(specimens), controls FROM comparisons") == [(["e2", "z"], ["e0"])]
 
 
 def test_a_row_that_leaves_a_curated_file_goes_unless_others_were_given_by_hand(study):
@@ -261,7 +280,7 @@ def test_a_specimen_from_elsewhere_is_not_replaced(study):
         ('[[specimen]]\nfile = "a.csv"\n[pool]\nq10 = true', "q10: True should be a valid number"),
         ('[[specimen]]\nfile = "a.csv"\n[register]\nlandmarks = 3', "landmarks: 3 is no local path"),
         ('[[specimen]]\nfile = "a.csv"\nspecies = ["a"]', r"species: \['a'\] is not one text or number"),
-        ('[[specimen]]\nfile = "a.csv"\n[[curate]]\nspecimen = "a"', "has no `names`, `links` or `states`"),
+        ('[[specimen]]\nfile = "a.csv"\n[[curate]]\nspecimen = "a"', "has no `names`, `links`"),
         (
             '[[specimen]]\nfile = "a.csv"\n' + '[[curate]]\nspecimen = "a"\nnames = "n"\n' * 2,
             "2 files of names",

@@ -94,9 +94,11 @@ def _path(value: object, where: str) -> Path:
 
 
 def _check_curation(entries: list[Options], where: str) -> None:
-    kinds = ("names", "links", "states")
+    kinds = ("names", "links", "states", "annotations", "axes")
     if not all(entry.keys() & kinds for entry in entries):
-        raise EmbryoDBError(f"{where}: it has no `names`, `links` or `states`. Add one.")
+        raise EmbryoDBError(
+            f"{where}: it has no `names`, `links`, `states`, `annotations` or `axes`. Add one."
+        )
     given = Counter((kind, entry["specimen"]) for entry in entries for kind in kinds if kind in entry)
     for (kind, specimen), count in given.items():
         if count > 1:
@@ -164,7 +166,7 @@ def _stage_options(stage: str, given: object, folder: Path, where: str) -> Optio
     parameters = {
         name: parameter
         for name, parameter in inspect.signature(getattr(embryodb, stage), eval_str=True).parameters.items()
-        if name not in ("atlas", "scheduler")
+        if name not in ("atlas", "scheduler", "accept_conflicts")
         and (parameter.kind != parameter.VAR_POSITIONAL or stage == "pool")
     }
     options = _known(given, parameters, where)

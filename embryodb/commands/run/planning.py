@@ -45,6 +45,10 @@ class Planner:
             lambda: self._curate("names"),
             *[self._pool] * ("pool" in on),
             lambda: self._curate("names", canonical=True),
+            lambda: self._curate("axes", canonical=True),
+            lambda: self._curate("axes"),  # which is refused, with the reason
+            lambda: self._curate("annotations"),
+            lambda: self._curate("annotations", canonical=True),
             *[self._register] * ("register" in on),
             lambda: self._curate("states"),
             lambda: self._curate("states", canonical=True),
@@ -249,13 +253,14 @@ class Planner:
         for entry in self.study.repeated["curate"]:
             name = str(entry["specimen"])
             if kind in entry and (name == self.canonical) == canonical and name not in self.failed:
-                key = Key(f"curated_{kind}", name)
+                step = Step(
+                    "curate", f"{name} --{kind}", Key(f"curated_{kind}", name), (name,), {kind: entry[kind]}
+                )
                 # While all earlier rows came from the study, a row that has left its file is to go.
-                steps = [part.get("steps", {}) for part in self.snapshot.parts(key.table, name)]
+                steps = [part.get("steps", {}) for part in step.outputs(self.snapshot)]
                 alone = entry.get("replace") or all("curate" in one and one.get("alone") for one in steps)
                 marks = {"alone": "yes" if alone else ""}
-                options, basis = {kind: entry[kind]}, (entry.get("replace"),)
-                yield Step("curate", f"{name} --{kind}", key, (name,), options, basis, marks, bool(alone))
+                yield replace(step, basis=(entry.get("replace"),), marks=marks, replace=bool(alone))
 
     def _pool(self) -> Iterator[Step]:
         if members := self._members():

@@ -35,6 +35,8 @@ class Step:
         table, specimen, gene, target, name = self.output
         if self.stage == "import":  # a file may hold many specimens
             return [part for part in snapshot.parts(table) if entry_of(part) == specimen]
+        if table == "curated_annotations":  # or those by systematic name
+            return snapshot.parts(table, specimen) + snapshot.parts("named_annotations", specimen)
         return snapshot.parts(table, specimen, gene=gene, target=target, name=name)
 
 
@@ -99,15 +101,9 @@ class Forecast:
         if step.stage == "annotate":
             if step.options.keys() & {"temperature", "stage", "start_time"}:
                 self.relabelled.add(specimen)
-        elif step.stage in (
-            "forget",
-            "map-scrna",
-            "compare",
-        ):  # a forgotten option changes its own step's digest
-            pass
         elif step.stage == "express" or "states" in step.options:
             self.restated.add(specimen)
-        else:
+        elif step.stage not in ("forget", "map-scrna", "compare") and "annotations" not in step.options:
             self.rebuilt.add(specimen)
 
     def changes_for(self, stage: str) -> set[str]:
