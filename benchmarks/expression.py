@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from embryodb.expression.doubt import question_of
+from embryodb.expression.normalise import normalise
+from embryodb.expression.tree import Tree
 
 import embryodb
 from benchmarks import expression_epic as epic
 from benchmarks.harness import fastest, main, measure
 from embryodb.expression.design import expected_drops
-from embryodb.expression.doubt import question_of
-from embryodb.expression.normalise import normalise
 from embryodb.expression.states import Curated, fit_gene, fixed_matrices, learned_states
-from embryodb.expression.tree import Tree
 from embryodb.simulate import make_individual, make_species
 from testbed import expression_cases as cases
 from testbed import expression_stains as hard

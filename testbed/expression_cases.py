@@ -5,8 +5,8 @@ import numpy as np
 from embryodb.atlas import transaction
 from embryodb.commands.values import store_values
 from embryodb.core.indexing import build_lineage
-from embryodb.expression.evidence import Placement, observe
-from embryodb.expression.normalise import normalise
+from embryodb.expression.background import score_values
+from embryodb.expression.evidence import Measurement, Placement
 from embryodb.simulate.genes import signal
 from embryodb.store.specimens import Specimen, lineage_keys, write_lineage, write_specimen
 
@@ -52,9 +52,9 @@ def stain(lineage, on, frame, random, wrong=0.1):
 
 
 def as_source(lineage, rows, values, matched, probability=0.9):
-    score = normalise(values, lineage.position[rows], lineage.frame[rows])
+    scores = score_values(values, lineage.position[rows], lineage.frame[rows])
     placement = Placement(np.arange(len(rows)), matched, np.full(len(rows), probability))
-    return observe("stain", "stain", score, placement, stage=lineage.time[rows[0]])
+    return Measurement("stain", "stain", scores, placement, lineage.time[rows[0]]).source()
 
 
 def write_movie(atlas, lineage, genes=(), name="movie"):

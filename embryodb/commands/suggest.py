@@ -1,6 +1,6 @@
 """The `suggest` command."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,11 +9,13 @@ import numpy as np
 from embryodb.atlas import AtlasLike, open
 from embryodb.commands.express.reading import Reader, default_target, genes_on
 from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.names import find_name
 from embryodb.core.options import several
-from embryodb.core.text import aligned
+from embryodb.core.report import Record, Report
 from embryodb.expression.design import expected_drops
-from embryodb.expression.doubt import weigh
 from embryodb.expression.states import fit_gene
+from embryodb.expression.ubiquity import readings_of
+from embryodb.store.genes import is_expressed
 from embryodb.store.snapshot import Snapshot
 
 
@@ -25,15 +27,13 @@ class Suggestion(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Suggestions:
+class Suggestions(Report):
     target: str
     gene: str
     ranked: list[Suggestion]  # the best first
 
-    def __str__(self) -> str:
-        return aligned(
-            ("rank", *Suggestion._fields), [(rank, *row) for rank, row in enumerate(self.ranked, 1)]
-        )
+    def records(self) -> Iterator[Record]:
+        return ({"rank": rank, **row._asdict()} for rank, row in enumerate(self.ranked, 1))
 
 
 def suggest(
@@ -41,7 +41,7 @@ def suggest(
     *,
     gene: str,
     on: str | None = None,
-    control: Sequence[str] = (),
+    control: str | Sequence[str] = (),
     top: int = 10,
     seed: int = 0,
 ) -> Suggestions:
@@ -50,22 +50,24 @@ def suggest(
     Args:
         gene: The gene, which has at least one stain, reporter or curated state.
         on: The specimen whose times are ranked. By default, the one that the gene was inferred on or is matched to.
-        control: A blank stain, as for `express`.
+        control: A blank specimen, besides those that `express` remembers. May be repeated.
         top: How many times to list.
         seed: For the simulated stains.
     """
     if top < 1 or seed < 0:
         raise EmbryoDBError("Give a --top of 1 or more, and a --seed of 0 or more.")
     snapshot = open(atlas).snapshot
-    reader = Reader(snapshot, on or _target(snapshot, gene), several(control))
+    reader = Reader(
+        snapshot, on or _target(snapshot, find_name(gene, snapshot.genes) or gene), several(control)
+    )
     [gene], lineage, tree = reader.genes([gene]), reader.lineage, reader.tree
     found = reader.read(gene)
-    sources = weigh(lineage, tree.cycle, found.measured, found.control).likeliest
-    moments, drops = expected_drops(tree, fit_gene(lineage, tree, sources, found.curated), seed)
-    cells = np.bincount(tree.moment)
+    sources = readings_of(lineage, tree.cycle, found.measured).likeliest
+    frames, drops = expected_drops(tree, fit_gene(lineage, tree, sources, found.curated), seed)
+    cells = np.bincount(tree.frame_index)
     ranked = [
         Suggestion(float(tree.times[at]), int(lineage.frames[at]), int(cells[at]), round(float(drop), 3))
-        for drop, at in sorted(zip(drops, moments, strict=True), reverse=True)
+        for drop, at in sorted(zip(drops, frames, strict=True), reverse=True)
     ]
     return Suggestions(reader.name, gene, ranked[:top])
 
@@ -77,9 +79,9 @@ def _target(snapshot: Snapshot, gene: str) -> str:
         for name in snapshot.specimens
         if any(part["rows"] > 1 for part in snapshot.parts("frames", name))
     ]
-    usable = [name for name in movies if gene.lower() in genes_on(snapshot, name)]
+    usable = [name for name in movies if gene in genes_on(snapshot, name)]
     targets = {part["target"] for part in snapshot.parts("matches")}
-    inferred = [name for name in usable if snapshot.parts("expression_spans", name, gene=gene)]
+    inferred = [name for name in usable if is_expressed(snapshot, name, gene)]
     choices = inferred or [name for name in usable if name in targets] or usable
     if len(choices) > 1:
         raise EmbryoDBError(

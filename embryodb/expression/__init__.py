@@ -1,1 +1,1 @@
-"""From measured intensities to expression states on a lineage tree."""
+"""Gene expression: measured values to scores, and scores to states and levels on a lineage."""

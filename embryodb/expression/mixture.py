@@ -1,33 +1,37 @@
-"""A stain as background alone, and as background with signal above it.
+"""One set of nuclei as a mixture of background and signal, fitted by EM from several starts.
 
-Background is normal on the scale `log(value + shift)`: skewed for a small shift, and even for a large one. It
-slopes across the field, bleaches, and fades with depth along one curve. The signal's height above it is lognormal.
-Several shifts and starting splits are fitted at once by EM, one to a row of each array.
+A nucleus that is on lies `h` SDs above its background, where `h` has any distribution over the grid `HEIGHTS`.
+Each start ends in a candidate with a cost: minus the log of its posterior probability, up to a constant.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
-from embryodb.core.lineage import Floats, Ints
-from embryodb.expression.pattern import ACROSS, DEPTH, PLAIN, SPAN, TIME, coherence
+from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.expression import parameters as p
+from embryodb.expression.likelihoods import (
+    TINY,
+    Background,
+    Counts,
+    Intensities,
+    Reference,
+    fade,
+    normal_density,
+    total,
+)
 
-SEPARATION = 3.0  # the signal's least median height, in SDs of the background
-RISE, TILT = 1.5, 12.0  # the most that a background grows over a movie, and slopes across the field
-ROUGH = 0.06  # how far it strays from its fitted fade, as a share of that fade
-DARK = 0.2  # the share of its level below which it seldom falls
-STIFFNESS = np.array([1e-9, 6, 6, 1, 2])  # slopes shrink as if this many nuclei had none
-
-# The candidates: a shift, as a share of the bright level; the share of background that EM starts from, where 1 is
-# background alone; and whether the background is held at zero, as subtraction leaves it.
-_CANDIDATES = [
-    *product((0.002, 0.3, 30), (0.02, 0.15, 0.5, 0.9, 1), [False]),
-    (30, 0.02, True),
-    (30, 0.5, True),
-]
-SHIFT, START, AT_ZERO = (np.array(column)[:, None] for column in zip(*_CANDIDATES, strict=True))
-ALONE = START[:, 0] == 1
+HEIGHTS = np.array(
+    [*p.DARK_HEIGHTS, *p.DIM_HEIGHTS, *p.LEAST_HEIGHT * (1 + p.HEIGHT_STEP) ** np.arange(p.HEIGHT_COUNT)]
+)
+DARK, BRIGHT = HEIGHTS < 0, HEIGHTS >= p.LEAST_HEIGHT
+BIN = p.HEIGHT_STEP / 3  # densities are tabulated in bins of this width in asinh(z)
+SCALE = np.arange(np.arcsinh(2 * HEIGHTS[0]), np.arcsinh(HEIGHTS[-1]), BIN)
+WIDTHS = np.hypot(1, np.where(DARK, p.DARK_STEP, p.HEIGHT_STEP) * HEIGHTS)[:, None]
+KERNELS = normal_density((np.sinh(SCALE) - HEIGHTS[:, None]) / WIDTHS) / WIDTHS  # each height's density of z
+KERNELS[DARK] *= p.DARK_DISCOUNT
+MEDIAN_DEVIATION = 0.6745  # of a standard normal
 
 
 @dataclass(frozen=True)
@@ -35,127 +39,170 @@ class Sample:
     """The nuclei that a fit looks at."""
 
     values: Floats
-    design: Floats
-    near: Ints
-    independent: int  # how many they count for: a cell is like itself a frame later
-    grain: float  # the least noise: that of rounding, if the values are whole numbers
-    subtracted: bool  # whether values reach zero, as raw light does not
+    depth: Floats  # standardised
+    near: Ints | None  # each one's neighbours in its frame
+    independent: float  # how many they count for: a cell is like itself a frame later
+    whole: bool  # whether all values are whole numbers
 
     @property
-    def bright(self) -> float:
-        return float(np.quantile(np.abs(self.values), 0.99)) or 1.0
+    def zeros_apart(self) -> bool:
+        """Whether there are zeros that may not be measurements. Counts run down to theirs."""
+        return bool(self.values.min() == 0 < self.values.max() and not (self.whole and 1 in self.values))
 
 
 @dataclass(frozen=True)
-class Fit:
-    shift: float
-    centre: Floats  # coefficients of the design: for the background, on its scale
-    noise: Floats  # for the log of its SD
-    signal: Floats  # and for the log of the signal's height
-    on: Floats  # each sampled nucleus's chance of being signal
-    cost: float  # minus the log of the fit's posterior probability, up to a constant
+class Candidate:
+    background: Background
+    heights: Floats  # the weight of each of HEIGHTS
+    dimming: float  # of the signal's log, per SD of depth
+    cost: float
+    cost_if_signal: float  # if what it takes for background is signal too
 
-    def level(self, design: Floats, sds: float = 0) -> Floats:
-        """The background in the values' unit, or so many SDs above it."""
-        return np.exp(self.centre @ design + sds * np.exp(self.noise @ design[:PLAIN])) - self.shift
-
-    def height(self, design: Floats) -> Floats:
-        return np.exp(self.signal @ design[:PLAIN])
-
-
-def fit_stain(sample: Sample) -> tuple[Fit, Fit]:
-    """The best fits without signal and with it."""
-    values, design, plain, count = sample.values, sample.design, sample.design[:PLAIN], len(sample.values)
-    shift = SHIFT * sample.bright - 1.5 * min(0, values.min())
-    scaled, products = np.log(values + shift), (design[:, None] * design).reshape(-1, count).T
-    on = (np.argsort(np.argsort(values)) >= np.maximum(START * count, 1).astype(int)) * 1.0
-    off, noise = 1 - on, np.zeros((len(on), PLAIN))
-    for _ in range(15):
-        shape = np.exp(noise @ plain)
-        centre = _background(scaled, design, products, off / shape**2, shift)
-        middle = centre @ design
-        squares = _total(off * ((scaled - middle) / shape) ** 2) + 0.04 * scaled.var(1, keepdims=True) + 1e-24
-        sd = np.sqrt(squares / (_total(off) + 1e-9) + ROUGH**2 * middle.var(1, keepdims=True))
-        sd = np.maximum(sd, sample.grain / np.exp(middle).mean(1, keepdims=True))
-        z, level, width = (
-            (scaled - middle) / (sd * shape),
-            np.exp(middle) - shift,
-            sd * shape * np.exp(middle),
+    def score(self, values: Floats, depth: Floats) -> Floats:
+        """The probability that each nucleus is on, from even odds."""
+        z, derivative, density = (one[0] for one in self.background.evaluate(values, depth))
+        gain, weights = np.exp(self.dimming * depth), self.heights
+        at = np.arcsinh(z * gain)
+        on = (
+            np.interp(at, SCALE, weights[BRIGHT] @ KERNELS[BRIGHT] / weights[BRIGHT].sum())
+            * gain
+            * (values != 0)
         )
+        off = density / derivative + np.interp(at, SCALE, p.DIM_AS_OFF * weights[~BRIGHT] @ KERNELS[~BRIGHT])
+        score = on / (on + off + _stray(z.clip(max=HEIGHTS[-1])) + TINY)
+        return np.where(self.background.masked[0] & (values == 0), 1 / 2, score)
 
-        on, logs = on * (z > 0), np.log(np.maximum(values - level, 1e-3 * width))
-        normal = (on[:, None] * plain) @ plain.T + np.diag(2 * STIFFNESS)
-        signal = np.linalg.solve(normal, ((on * logs) @ plain.T)[..., None])[..., 0]
-        expected = np.maximum(signal @ plain, np.log(SEPARATION * width - np.minimum(level, 0)))
-        spread = np.sqrt((_total(on * (logs - expected) ** 2) + 0.2) / (_total(on) + 3))
 
-        # Neighbours foretell a state, as far as they have done so. Otherwise only fades would gain from position.
-        alike, share = 0.9 * coherence(on, sample.near)[:, None], (_total(on) + 0.5) / (count + 1)
-        prior = ~ALONE[:, None] * ((1 - alike) * share + alike * on[:, sample.near].mean(2))
-        (core, tail), unit = _bell(z), (1 - prior) / (sd * shape * (values + shift))
-        lit = prior * (z > 0) * np.add(*_bell((logs - expected) / spread)) / (spread * np.exp(logs))
-        density = unit * (core + tail) + lit
-        on, off = lit / density, unit * (core + 0.1 * tail) / density
-        # One Newton step for the noise's dependence on time and depth.
-        excess, axes = off * (np.minimum(z**2, 9) - 1), plain[TIME:].T
-        noise[:, TIME:] += (excess @ axes - 50 * noise[:, TIME:]) / (3 * off @ axes**2 + 50)
-        noise = noise.clip(-0.3, 0.3)
-    noise[:, :1] = np.log(sd)
+def fit(sample: Sample, prior: Reference | None = None) -> list[Candidate]:
+    """The candidates of every family that the values allow."""
+    counts = sample.whole and 0 <= sample.values.min() <= p.MOST_COUNTS
+    families = [Intensities, Counts] if counts else [Intensities]
+    return [one for family in families for one in _fit_family(sample, prior, *_starts(family, sample, prior))]
 
-    cost = -sample.independent * np.log(density).mean(1)
-    blank = np.where(ALONE, cost, np.inf).argmin()
-    if (values < DARK * level[blank]).any():
-        cost += _unlike_zero(sample, level, width, float(coherence(z[blank].clip(-3, 3), sample.near)))
-    tilt = np.log(np.maximum(np.exp(centre[:, :1] + centre[:, ACROSS] @ design[ACROSS]) - shift, width))
-    cost += sample.independent * np.maximum(SPAN * tilt.std(1) - np.log(TILT), 0)
-    # Signal pays for its parameters, and more if it is fainter than most stains are.
-    faint = (on * (np.exp(expected) < np.max([1.5 * level, -3 * level, 5 * width], 0))).sum(1) / (
-        on.sum(1) + 1e-9
+
+def coherence(values: Floats, weight: Floats, near: Ints | None) -> Floats:
+    """The share of each row's weighted variance that neighbours have in common, less what luck could give."""
+    if near is None:
+        return np.zeros(len(values))
+    count, pairs = total(weight) + TINY, total(weight * weight[:, near].mean(2)) + TINY
+    rest = weight * (values - total(weight * values) / count)
+    found = total(rest * rest[:, near].mean(2)) / pairs / (total(rest**2) / count + TINY)
+    return (found - 2 * np.sqrt(2 / near.shape[1] / pairs)).clip(0, 1)[:, 0]
+
+
+def _starts(
+    family: type[Intensities | Counts], sample: Sample, prior: Reference | None
+) -> tuple[Background, Floats, Flags]:
+    """The first backgrounds, the nuclei that each starts with, and the heights that it may use."""
+    values, subtracted = sample.values, sample.values.min() < 0
+    shapes = p.COUNT_VARIATIONS if family is Counts else p.POWERS[-1:] if subtracted else p.POWERS
+    masks = sorted({False, sample.zeros_apart and family is Intensities})
+    starts = []  # masked, pinned, with signal, level, noise, and the highest member
+    for mask, share in product(masks, p.REFERENCE_SHARES if prior else p.START_SHARES):
+        usable = np.sort(values[values > 0] if mask else values)
+        chosen = usable[: 1 + int(share * (len(usable) - 1))]
+        middle, few = np.median(chosen), len(chosen) < p.FEWEST_MEMBERS
+        least = (np.quantile(usable, p.BRIGHT) - middle) / HEIGHTS[-1] * p.LEAST_HEIGHT + p.LEAST_NOISE
+        sd = max(chosen.std(), few * p.START_NOISE * abs(middle), least)
+        starts.append((mask, False, share < 1, middle, sd, chosen[-1]))
+    if prior:
+        known = prior.level, prior.noise, prior.level + 2 * prior.noise
+        starts += [(masks[-1], pin, True, *known) for pin in (False, True)]
+    elif subtracted:
+        sd = np.median(-values[values < 0]) / MEDIAN_DEVIATION
+        starts.append((False, True, True, 0.0, sd, sd))
+    columns = zip(*((shape, *start) for start in starts for shape in shapes), strict=True)
+    shape, masked, pinned, mixed, level, noise, top = (np.array(column)[:, None] for column in columns)
+    zero = np.zeros_like(shape)
+    start = family(shape, masked, pinned, zero + sample.whole, zero, zero, zero, zero + 1, zero, zero)
+    start = replace(
+        start, centre=start.transform(level), sd=start.transform(level + noise) - start.transform(level)
     )
-    cost += ~ALONE * (1 + 1.5 * np.log(sample.independent) + 6 * faint)
-    cost[AT_ZERO[:, 0] & (not sample.subtracted)] = np.inf
-
-    def best(kind: np.ndarray) -> Fit:
-        row = np.where(kind, cost, np.inf).argmin()
-        return Fit(shift[row, 0], centre[row], noise[row], signal[row], on[row], cost[row])
-
-    return best(ALONE), best(~ALONE)
+    members = (values <= top) & ~(masked & (values == 0)) & ~(pinned & (values < level - 2 * noise))
+    return start, members * 1.0, mixed & (BRIGHT | DARK & subtracted | ~DARK & pinned)
 
 
-def _unlike_zero(sample: Sample, level: Floats, width: Floats, patterned: float) -> Floats:
-    """What a bright background costs where some nuclei are nearly dark. Noise has no pattern, and genes do."""
-    each = 2 * patterned * np.quantile(level, 0.95, axis=1).clip(0) / sample.bright
-    if np.mean(sample.values < 0) > 0.02:
-        each += 0.3 * (np.quantile(level / width, 0.9, axis=1) - 3).clip(0)
-    clear = (np.median(level / width, axis=1) - 2 * sample.subtracted).clip(0, 1)
-    return sample.independent * each + 3 * clear * (sample.values < DARK * level).any(1)
+def _fit_family(
+    sample: Sample, prior: Reference | None, start: Background, off: Floats, allowed: Flags
+) -> list[Candidate]:
+    values, depth, rows = sample.values, sample.depth, np.arange(len(off))[:, None]
+    used, mixed, fades = ~(start.masked & (values == 0)), allowed[:, -1:], fade(p.FADE_BENDS[:, None], depth)
+    edges = np.quantile(depth, np.arange(1, p.DEPTH_LAYERS) / p.DEPTH_LAYERS)
+    layers = np.eye(p.DEPTH_LAYERS)[np.searchsorted(edges, depth)]
+    heights = even = (allowed | BRIGHT) / total(allowed | BRIGHT)
+    on, completed = mixed * (used - off), Background.completed(start, values, values)
+    for _ in range(p.EM_STEPS):
+        background = start.refit(*completed, off, fades, prior)
+        z, derivative, core = background.evaluate(values, depth)
+        weight = on * (z > 1) * ~start.pinned
+        across = depth - total(weight * depth) / (total(weight) + TINY)
+        dimming = -total(weight * across * np.log(z.clip(1))) / (total(weight * across**2) + p.FADE_SHRINKAGE)
+        dimming = dimming.clip(-p.MOST_DIMMING, p.MOST_DIMMING)
+        gain = np.exp(dimming * depth)
+        place = (np.arcsinh(z * gain) - SCALE[0]) / BIN + 1 / 2
+        bins = place.clip(0, len(SCALE) - 1).astype(int) + rows * len(SCALE)
+        seen = np.bincount(bins.ravel(), on.ravel(), len(off) * len(SCALE)).reshape(len(off), -1)
+        members = heights * (seen / (heights @ KERNELS + TINY) @ KERNELS.T)
+        heights = (members + p.HEIGHT_WEIGHT * even) / (total(members) + p.HEIGHT_WEIGHT)
+        # The share that is on may vary with depth, or else only a fade would gain from it.
+        share = mixed * (total(on) + 1 / 2) / (total(used) + 1)
+        share = (on @ layers + p.LAYER_WEIGHT * share) / (used @ layers + p.LAYER_WEIGHT) @ layers.T
+        lit = (
+            share
+            * (heights @ KERNELS).take(bins)
+            * gain
+            * derivative
+            * ((values != 0) & (place < len(SCALE)))
+        )
+        density = lit + (1 - share) * (core + _stray(z) * np.where(values == 0, 1, derivative)) + TINY
+        on, off = used * lit / density, used * (1 - share) * core / density
+        completed = background.completed(values, z)
+
+    # cost = misfit + complexity + implausibility, the last of the background as such.
+    count, dark, free = used.sum(1), off.sum(1) + TINY, ~start.pinned[:, 0]
+    zeros, weight = 1 - count / len(values), sample.independent / len(values)
+    misfit = -(used * np.log(density)).mean(1) - zeros * np.log(zeros + TINY) - (1 - zeros) * np.log1p(-zeros)
+    overlap = free * (on * off).sum(1) / (np.minimum(on.sum(1), dark) + 1)
+    complexity = p.MIXTURE_COST + p.HEIGHT_COST * np.log1p(weight * members).sum(1) + p.OVERLAP_COST * overlap
+    complexity += (free | (prior is None)) * p.SHARE_COST * np.log(count / (dark + 1)).clip(0)
+    complexity += (prior is None) * p.FEW_COST / np.maximum(dark, 1)
+    complexity += p.NEGATIVE_COST * (on * (values < 0) * (z > 0)).mean(1)
+    either, as_background = _implausibility(sample, prior, background, z, used - on, off)
+    cost = sample.independent * misfit + mixed[:, 0] * complexity + either
+    as_background += (zeros / p.MASKED_SHARE + np.log(p.MASKED_SHARE)).clip(0)
+
+    no_edge = np.where(on.sum(1) < 1, 1, (overlap / p.NO_EDGE).clip(0, 1) * (1 - 2 * dark / count).clip(0))
+    chance = p.TWO_LEVELS + (p.UBIQUITOUS - p.TWO_LEVELS) * no_edge
+    # Signal is clear of zero, but for the zeros that counts have by chance.
+    level = np.median(background.level(depth)[0], axis=1, keepdims=True)
+    at_zero = p.ZERO_COST * (used * (values <= start.masked * p.NEAR_ZERO * level)).sum(1) / (dark + 1)
+    if isinstance(start, Counts):
+        at_zero = p.ZERO_COUNT_COST * np.exp(-level[:, 0])
+    elif sample.whole and values.min() == 0 and not sample.zeros_apart:
+        cost += p.ROUNDED_COST
+    as_signal = np.log(1 / chance - 1) + at_zero
+    columns = zip(heights, dimming[:, 0], cost + as_background, cost + as_signal, strict=True)
+    return [Candidate(background.row(row), *found) for row, found in enumerate(columns)]
 
 
-def _background(scaled: Floats, design: Floats, products: Floats, weight: Floats, shift: Floats) -> Floats:
-    """Each row's coefficients, by least squares with the one fade that fits best."""
-    size, rows = len(design), np.arange(len(scaled))
-    terms = np.array([[*range(DEPTH), fade] for fade in range(DEPTH, size)])
-    normal = (weight @ products).reshape(-1, size, size)[:, terms[..., None], terms[:, None]] + np.diag(
-        STIFFNESS
-    )
-    mean = _total(weight * scaled) / (_total(weight) + 1e-300)
-    moments = ((weight * (scaled - mean)) @ design.T)[:, terms]
-    found = np.linalg.solve(normal, moments[..., None])[..., 0]
-    best = (found * moments).sum(2).argmax(1)
-    found, normal = found[rows, best], normal[rows, best]
-    excess = np.maximum(found[:, TIME] - np.log(RISE) / SPAN * np.abs(1 - shift / np.exp(mean))[:, 0], 0)
-    found[:, TIME] -= excess
-    found[:, 0] += mean[:, 0] + excess * normal[:, 0, TIME] / normal[:, 0, 0]
-    centre = np.zeros((len(rows), size))
-    centre[rows[:, None], terms[best]] = found
-    return np.where(AT_ZERO, np.log(shift) * (np.arange(size) == 0), centre)
+def _implausibility(
+    sample: Sample, prior: Reference | None, background: Background, z: Floats, not_on: Floats, off: Floats
+) -> tuple[Floats, Floats]:
+    """The prior cost of each candidate's lowest population: whatever it is, and further if it is background."""
+    values, (level, noise), dark = sample.values, background.level(sample.depth), off.sum(1) + TINY
+    if prior:  # which bounds the level; the noise may grow, but slowly
+        growth = np.log(np.median(noise, axis=1) / prior.noise).clip(0)
+        return (growth / p.NOISE_GROWTH) ** 2 / 2, np.zeros(len(z))
+    alike = coherence(z.clip(-p.STRAY_WIDTH, p.STRAY_WIDTH), not_on, sample.near)
+    clear = (off * level / noise).sum(1) / dark  # SDs above zero
+    patches = np.sqrt(alike * clear.clip(0, 1)) / np.maximum(clear, 1)  # their SD, as a share of the level
+    patchy = ((patches - p.PATCH_SD).clip(0) / p.PATCH_SPREAD) ** 2 / 2
+    # Zeros alone as the background are the same reading as masked zeros and a ubiquitous gene.
+    twice = sample.zeros_apart & ((off * (values != 0)).sum(1) < np.minimum(2, dark / 2))
+    offset = (values.min() < 0) * np.quantile(level / noise, p.COVERAGE, axis=1).clip(0) ** 2
+    return np.where(twice, np.inf, patchy), offset * (p.OFFSET_COST + p.PATTERNED_OFFSET_COST * alike)
 
 
-def _total(values: Floats) -> Floats:
-    return values.sum(1, keepdims=True)
-
-
-def _bell(z: Floats) -> tuple[Floats, Floats]:
-    """A normal density, up to a constant, and a thin heavy tail for stray values."""
-    square = z * z
-    return np.exp(-0.5 * np.minimum(square, 200)), 1e-3 / (1 + square)
+def _stray(z: Floats) -> Floats:
+    """The density of background values that no model foresees, such as debris and poor masks."""
+    return p.STRAY_SHARE / (np.pi * p.STRAY_WIDTH * (1 + (z / p.STRAY_WIDTH) ** 2))

@@ -1,4 +1,4 @@
-"""Compare the replicates of a gene, and decide which to believe."""
+"""Compare the replicates of a gene, and decide which to use."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,17 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from embryodb.core.lineage import Floats, Lineage
-from embryodb.expression.evidence import SEEN, Source
-
-MARGIN = 0.4  # in cell cycles: how far from its own time a stain is still evidence for a stage
-SAME_STAGE = 0.25  # in cell cycles: stains this close are replicates, unless their stages were declared
-AGREE = 0.4  # the least agreement of two replicates
-TOLERATED = 0.04  # share of cells that may differ even where chance predicts that none do
-FEWEST = 5  # shared cells, for a comparison
+from embryodb.expression import parameters as p
+from embryodb.expression.evidence import Source
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Replicate:
     """A row of `expression_sources`."""
 
     source: str
@@ -35,32 +30,32 @@ class Verdict:
         return self.status in ("confirmed", "unconfirmed")
 
 
-def judge(target: Lineage, sources: Sequence[Source], cycle: float) -> list[Verdict]:
+def compare_replicates(target: Lineage, sources: Sequence[Source], cycle: float) -> list[Replicate]:
     """Compare stains of one stage with each other, and reporters with each other. Each has rows that it saw."""
     times = [target.time[source.seen] for source in sources]
-    stages = _stages(sources, [float(np.median(time)) for time in times], SAME_STAGE * cycle)
-    verdicts = {}
+    stages = _stages(sources, [float(np.median(time)) for time in times], p.SAME_STAGE * cycle)
+    replicates = {}
     for stage in set(stages):
         members = [index for index, other in enumerate(stages) if other == stage]
-        calls = np.array([_calls(target, sources[index]) for index in members])
-        agreement = agreements(calls)
+        calls, levels = np.array([_by_cell(target, sources[index]) for index in members]).swapaxes(0, 1)
+        agreement = np.fmax(agreements(calls), shared_variance(levels))
         for index, call, pairs, status in zip(members, calls, agreement, consensus(agreement), strict=True):
             source, time = sources[index], times[index]
             if source.own and status != "confirmed":
                 status = "unconfirmed"  # no other embryo overrules what the target itself shows
-            verdicts[index] = Verdict(
+            replicates[index] = Replicate(
                 source=source.specimen,
                 kind=source.kind,
                 stage=stage,
                 first_time=float(time.min() if source.kind == "reporter" else np.median(time)),
                 last_time=float(time.max() if source.kind == "reporter" else np.median(time)),
-                margin=MARGIN * cycle,
+                margin=p.MARGIN * cycle,
                 n_cells=int(np.isfinite(call).sum()),
                 share_on=float(np.nanmean(call)),
                 agreement=None if np.isnan(pairs).all() else float(np.nanmedian(pairs)),
                 status=status,
             )
-    return [verdicts[index] for index in range(len(sources))]
+    return [replicates[index] for index in range(len(sources))]
 
 
 def agreements(calls: Floats) -> Floats:
@@ -70,15 +65,32 @@ def agreements(calls: Floats) -> Floats:
     """
     seen, on = np.isfinite(calls) * 1.0, np.nan_to_num(calls)
     shared = seen @ seen.T
-    shared[(shared < FEWEST) | np.eye(len(calls), dtype=bool)] = np.nan
+    shared[(shared < p.FEWEST_SHARED) | np.eye(len(calls), dtype=bool)] = np.nan
     share, both = on @ seen.T / shared, on @ on.T / shared
     differ, by_chance = share + share.T - 2 * both, share + share.T - 2 * share * share.T
-    return 1 - differ / (by_chance + TOLERATED)
+    return 1 - differ / (by_chance + p.TOLERATED)
+
+
+def shared_variance(levels: Floats) -> Floats:
+    """The squared correlation of each two rows, less what luck could give, or NaN unless that is positive.
+
+    Replicates of a graded gene may agree in it and not in their states, if one is the noisier.
+    """
+    seen, values = np.isfinite(levels) * 1.0, np.nan_to_num(levels)
+    shared = seen @ seen.T
+    shared[(shared < p.FEWEST_SHARED) | np.eye(len(levels), dtype=bool)] = np.nan
+    mean = values @ seen.T / shared
+    variance = values**2 @ seen.T / shared - mean**2
+    variance[variance <= p.LEAST_NOISE * mean**2] = np.nan
+    beyond = (values @ values.T / shared - mean * mean.T) / np.sqrt(variance * variance.T) - 2 / np.sqrt(
+        shared
+    )
+    return np.where(beyond > 0, beyond**2, np.nan)
 
 
 def consensus(agreement: Floats) -> list[str]:
     """Each replicate's status. A consensus is more than half of them, joined by chains of agreement."""
-    compared, joined = np.isfinite(agreement), (agreement >= AGREE) | np.eye(len(agreement), dtype=bool)
+    compared, joined = np.isfinite(agreement), (agreement >= p.AGREE) | np.eye(len(agreement), dtype=bool)
     for _ in range(len(agreement).bit_length()):
         joined = joined @ joined
     confirmed = 2 * (joined & compared).sum(1) >= np.maximum(compared.sum(1), 1)
@@ -108,9 +120,11 @@ def _stages(sources: Sequence[Source], times: list[float], margin: float) -> lis
     return [stages.get(index) for index in range(len(sources))]
 
 
-def _calls(target: Lineage, source: Source) -> Floats:
-    """For each cell of the target, 1 if the source has it mostly on, 0 if off, and NaN if it did not see it."""
-    seen = source.mass >= SEEN
-    cell = target.cell[source.rows[seen]]
-    mass, on = (np.bincount(cell, values[seen], len(target.cells)) for values in (source.mass, source.on))
-    return np.where(mass > 0, 2 * source.share * on > mass, np.nan)
+def _by_cell(target: Lineage, source: Source) -> tuple[Floats, Floats]:
+    """For each cell of the target: 1 if the source has it mostly on and 0 if off, and its mean signal; or NaN."""
+    found, count, seen = source.candidates, len(target.cells), source.mass >= p.SEEN
+    cell = target.cell[source.rows]
+    mass, on = (np.bincount(cell, seen * values, count) for values in (source.mass, source.on))
+    mass = np.where(mass > 0, mass, np.nan)
+    signal = np.bincount(cell[found.slot], seen[found.slot] * found.probability * found.signal, count)
+    return np.where(mass > 0, 2 * source.share * on > mass, np.nan), signal / mass

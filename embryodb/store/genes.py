@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Flags, Floats, Ints, Lineage
+from embryodb.core.names import find_name
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.snapshot import Snapshot
 
@@ -45,11 +46,13 @@ class StoredLevels:
 def measured_genes(snapshot: Snapshot, specimen: str, wanted: Sequence[str] = ()) -> list[str]:
     """The specimen's genes, or those of them that are asked for, as the atlas spells them."""
     parts = snapshot.parts(VALUES, specimen) + snapshot.parts(STATES, specimen)
-    known = {part["gene"].lower(): part["gene"] for part in parts}
-    if missing := [gene for gene in wanted if gene.lower() not in known]:
-        has = listing(known.values(), 20) or "none"
-        raise EmbryoDBError(f"{specimen} has no gene {listing(missing)}. It has: {has}.")
-    return [known[gene] for gene in dict.fromkeys(map(str.lower, wanted)) or sorted(known)]
+    known = sorted({part["gene"] for part in parts}, key=lambda gene: (gene.casefold(), gene))
+    found = [find_name(gene, snapshot.genes) or gene for gene in wanted]
+    if missing := [gene for gene in found if gene not in known]:
+        raise EmbryoDBError(
+            f"{specimen} has no gene {listing(missing)}. It has: {listing(known, 20) or 'none'}."
+        )
+    return list(dict.fromkeys(found)) or known
 
 
 def is_expressed(snapshot: Snapshot, specimen: str, gene: str) -> bool:

@@ -122,6 +122,9 @@ def test_replicates_are_judged_and_reported(built, atlas):
 
 def test_no_consensus_gives_no_confident_states(atlas):
     assert set(states(atlas, "torn").probability) == {0.5}
+    assert states(atlas, "torn").state.isna().all()
+    assert not read_states(atlas.snapshot, "movie", MOVIE, "torn").known.any()
+    assert atlas.sql("FROM expression_levels WHERE gene = 'torn'").empty
     half = states(atlas, "half torn")
     assert half.probability[half.frame == 17].between(0.25, 0.75).all()
     assert half.probability[half.frame == 6].max() > 0.95
@@ -225,6 +228,17 @@ def test_a_gene_against_size_and_shape(atlas):
             for macro in ("expressing", "expression_variance", "expression_morphology")
         ),
         ("onsets('movie', 'x')", "no states for gene 'x'"),
+        *(
+            (query, "replicates have no consensus")
+            for query in (
+                "expressing('movie', 'half torn', '17h')",
+                "onsets('movie', 'torn')",
+                "coexpression('movie', ['own', 'torn'], '17h')",
+                "expression_variance('movie', 'torn', '17h')",
+                "expression_origin('movie', 'half torn', '6h', '17h')",
+            )
+        ),
+        ("expression_variance('movie', 'torn', 360, measure := 'level')", "no levels|no consensus"),
         ("onsets('film', 'own')", "no specimen 'film'"),
         ("coexpression('movie', ['own', 'x'], 360)", "no states for gene 'x'"),
         ("coexpression('movie', ['own'], '99h')", "outside the movie"),
@@ -278,7 +292,10 @@ def test_curated_states_are_kept_and_the_lost_ones_reported(copy, tmp_path):
     embryodb.curate(copy, "movie", states=file)
     assert len(states(copy, "Pax6")) == 0
     names = np.where(NAMES == "c11", "other", NAMES)
-    cases.write_movie(copy, replace(MOVIE, cells=replace(MOVIE.cells, given_name=names, name=names)))
+    moved = MOVIE.position + 500 * (MOVIE.cell == 11)[:, None]
+    cases.write_movie(
+        copy, replace(MOVIE, position=moved, cells=replace(MOVIE.cells, given_name=names, name=names))
+    )
     for _ in range(2):
         report = embryodb.express(copy, on="movie", gene=["pax6", "new"])
         found = states(copy, "Pax6").query("evidence == 'curated'")
@@ -296,6 +313,41 @@ def test_states_are_retired_with_their_evidence_alone(copy):
     embryodb.remove(copy, "late 0")
     left = copy.sql("SELECT DISTINCT gene FROM expression_states UNION SELECT gene FROM gene_coverage")
     assert set(left.gene) == {"Pax6", "own", "torn", "half torn"}
+
+
+def test_an_unchanged_rerun_commits_nothing(copy):
+    before = copy.snapshot.manifest["commit"]
+    embryodb.express(copy, on="movie")
+    assert embryodb.open(copy.snapshot.root).snapshot.manifest["commit"] == before
+
+
+def test_a_compared_specimen_does_not_vote(copy):
+    embryodb.annotate(copy, "torn 1", role="compared")
+    assert states(copy, "torn").empty
+    assert "compared with the target, so not used: torn 1" in str(
+        embryodb.express(copy, on="movie", gene="torn")
+    )
+    assert np.mean((states(copy, "torn").state == (FOUNDER < 8))[MOVIE.frame == 17]) > 0.95
+
+
+def test_states_curated_on_a_stain_count(copy, tmp_path):
+    (file := tmp_path / "states.csv").write_text(
+        "source_id,gene,state\n" + "".join(f"{row},late,on\n{row},by hand,{row % 2}\n" for row in range(160))
+    )
+    embryodb.curate(copy, "late 0", states=file)
+    embryodb.express(copy, on="movie", gene=["late", "by hand"])
+    assert states(copy, "late").state[MOVIE.frame == 17].all()
+    assert set(states(copy, "by hand").evidence[MOVIE.frame == 17]) == {"observed"}
+
+
+def test_genes_that_differ_in_case_are_two(tmp_path):
+    cases.write_movie(tmp_path, MOVIE, [("dl", ON * 1.0), ("Dl", ~ON * 1.0)])
+    assert [found.gene for found in embryodb.express(tmp_path).genes] == ["Dl", "dl"]
+    atlas = embryodb.open(tmp_path)
+    assert (states(atlas, "dl").state + states(atlas, "Dl").state == 1).all()
+    assert [found.gene for found in embryodb.express(tmp_path, gene="dl").genes] == ["dl"]
+    with pytest.raises(embryodb.EmbryoDBError, match="exact spelling"):
+        embryodb.express(tmp_path, gene="DL")
 
 
 def test_suggest_prefers_times_without_stains(built, atlas, capsys):

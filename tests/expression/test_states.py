@@ -5,10 +5,10 @@ import pytest
 
 from embryodb.core.indexing import build_lineage
 from embryodb.expression.design import expected_drops
-from embryodb.expression.evidence import Placement, observe, place_movie
+from embryodb.expression.evidence import Curated, Placement, observe, place_movie
+from embryodb.expression.hmm import Tree
 from embryodb.expression.replicates import agreements, consensus
-from embryodb.expression.states import Curated, fit_gene, fixed_states, learned_states
-from embryodb.expression.tree import Tree
+from embryodb.expression.states import fit_gene, fixed_states, learned_states
 from embryodb.spec.tables.expression import EVIDENCE
 from testbed import expression_cases as cases
 
@@ -102,7 +102,7 @@ def test_a_movie_covers_its_match_from_birth_to_division_but_not_past_its_own_en
         return build_lineage(frame=frame, parent=parent, position=np.zeros((len(frame), 3)))
 
     target, short = movie(5, 10), movie(3, 7)
-    placed = place_movie(target, short, short.time, np.arange(2), np.arange(2), np.ones(2))
+    placed = place_movie(target, short, short.times, np.arange(2), np.arange(2), np.ones(2))
     assert target.frame[placed.target].tolist() == [0, 1, 2, 3, 4, 5, 6]
     assert short.frame[placed.source].tolist() == [0, 1, 2, 2, 2, 5, 6]
 
@@ -132,6 +132,6 @@ def test_consensus(patterns, expected):
 def test_the_best_time_to_stain_is_where_the_gene_came_on():
     on = cases.switch_on(MOVIE, cases.wave(MOVIE, 7, 12, 0.7, np.random.default_rng(0)))
     sources = [exact_stain(MOVIE, on, MOVIE.rows_at(frame)) for frame in (0, 6, 13, 19)]
-    moments, drops = expected_drops(Tree.of(MOVIE), infer(MOVIE, sources)[0])
-    assert 7 <= moments[drops.argmax()] <= 12
+    frames, drops = expected_drops(Tree.of(MOVIE), infer(MOVIE, sources)[0])
+    assert 7 <= frames[drops.argmax()] <= 12
     assert drops[0] < drops.max() / 5

@@ -6,13 +6,17 @@ WITH wanted AS MATERIALIZED (
     UNION ALL SELECT NULL, 'Give coexpression a list of genes, such as [''pax6'', ''otx''].'
     WHERE coalesce(len(try_cast(genes AS VARCHAR[])), 0) = 0
 ), now AS MATERIALIZED (FROM nuclei_at(specimen, time)),
-spans AS (FROM _stored_expression_spans(specimen))
-FROM (
-    SELECT n.specimen, n.cell, n.name, n.nucleus, n.frame, n.time,
-        list(s.gene ORDER BY s.gene) FILTER (s.state = 1) AS genes_on, min(s.state) = 1 AS all_on,
-        product(s.probability) AS probability
+spans AS (FROM _stored_expression_spans(specimen)),
+states AS MATERIALIZED (
+    SELECT n.specimen, n.cell, n.name, n.nucleus, n.frame, n.time, s.gene, s.state, s.probability, s.evidence
     FROM now n JOIN spans s ON s.cell = n.cell AND n.frame BETWEEN s.first_frame AND s.last_frame
     WHERE s.gene IN (SELECT _gene FROM wanted)
-    GROUP BY ALL HAVING max(s.state) = 1
+), unknown AS (SELECT _dispute_fault(s) AS fault FROM states s GROUP BY s.gene)
+FROM (
+    SELECT s.specimen, s.cell, s.name, s.nucleus, s.frame, s.time,
+        list(s.gene ORDER BY s.gene) FILTER (s.state = 1) AS genes_on, min(s.state) = 1 AS all_on,
+        product(s.probability) AS probability
+    FROM states s GROUP BY ALL HAVING max(s.state) = 1
     UNION ALL BY NAME FROM _refuse('wanted')
+    UNION ALL BY NAME FROM _refuse('unknown')
 ) found ORDER BY found.cell OFFSET 0;

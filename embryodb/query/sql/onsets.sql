@@ -3,6 +3,7 @@
 CREATE OR REPLACE TEMP MACRO onsets(specimen, gene) AS TABLE
 WITH asked AS (SELECT _gene_fault(specimen, gene) AS fault),
 spans AS MATERIALIZED (FROM _stored_expression_spans(specimen, gene)),
+unknown AS (SELECT _dispute_fault(s) AS fault FROM spans s),
 sources AS (FROM _stored_expression_sources(specimen, gene)),
 named AS MATERIALIZED (FROM _cells(specimen)),
 clock AS (FROM _stored_frames(specimen)),
@@ -33,4 +34,5 @@ FROM (
         CASE WHEN NOT b.from_start THEN brackets.earliest END AS earliest, brackets.latest
     FROM begun b JOIN clones ON clones.cell = b.cell LEFT JOIN brackets ON brackets.frame = b.frame
     UNION ALL BY NAME FROM _refuse('asked')
+    UNION ALL BY NAME FROM _refuse('unknown')
 ) found ORDER BY found.time, found.cell OFFSET 0;

@@ -17,7 +17,6 @@ from embryodb.spec.model import (
 )
 
 EVIDENCE = ("prior", "inferred", "observed", "curated")
-ENRICHMENT = "enrichment_"  # with a gene, the feature that holds its mean in each nucleus over that around it
 
 EXPRESSION_VALUES = Table(
     "expression_values",
@@ -28,7 +27,16 @@ EXPRESSION_VALUES = Table(
         GENE,
         NUCLEUS,
         Column("value", "FLOAT", "In the source's units."),
-        Column("score", "DOUBLE", "Near 0 for background and near 1 for signal.", bounds=UNIT_INTERVAL),
+        Column("score", "DOUBLE", "The probability that it is on, from even odds.", bounds=UNIT_INTERVAL),
+        Column("background", "FLOAT", "The specimen's lowest population, here.", nullable=True, since=2),
+        Column(
+            "ubiquity",
+            "DOUBLE",
+            "The probability that that population is signal too. The same in all of a part's rows.",
+            nullable=True,
+            bounds=UNIT_INTERVAL,
+            since=2,
+        ),
     ),
     key=("specimen", "gene", "nucleus"),
     split=("specimen", "gene"),

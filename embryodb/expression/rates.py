@@ -1,4 +1,4 @@
-"""A gene that switches on and off in continuous time, and its parameters by EM."""
+"""A gene that switches on and off in continuous time, and its rates by EM (Baum-Welch)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,22 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from embryodb.core.lineage import Floats, Ints
+from embryodb.expression import parameters as p
 from embryodb.expression.evidence import Source
-from embryodb.expression.tree import Tree, ratio_of
-
-USUAL_RATES = np.array([0.06, 0.03])  # on and off, per cell cycle, where the data say nothing
-USUAL_TRUST, LEAST_TRUST = 0.95, 0.75  # with no floor, EM can explain a whole stain away as wrong matches
-FIRST_RATE = 0.25  # where EM starts: from the usual rates, it never finds a gene that comes and goes
-RATE_WEIGHT, TRUST_WEIGHT = 0.25, 20.0  # of those two, in switches and in matches
-LOOKS = 8  # independent looks that a live reporter gives at a cell in one cycle, at any frame rate
-REPORTER_TRUST, OWN_TRUST = 0.95, 0.999
+from embryodb.expression.hmm import Tree, ratio_of
 
 
 @dataclass(frozen=True)
 class Model:
     edges: Floats  # times that bound the periods, from the movie's start to its end
     rates: Floats  # for each period, of switching on and off
-    start: float  # the chance of being on at the movie's start
+    start: float  # the probability of being on at the movie's start
     trust: float  # the share of stain matches that are as right as they claim to be
 
     def matrices(self, tree: Tree) -> Floats:
@@ -38,29 +32,31 @@ def reporter_evidence(tree: Tree, reporters: Sequence[Source]) -> Floats:
     """Each node's log likelihood ratio. A frame counts for the time that it stands for."""
     total = np.zeros(len(tree))
     for source in reporters:
-        moment, weight = tree.moment[source.rows], np.ones(len(tree.times))
-        if len(measured := np.flatnonzero(np.bincount(moment))) > 1:
-            weight[measured] = np.minimum(np.gradient(tree.times[measured]) * LOOKS / tree.cycle, 1)
-        total[source.rows] += source.log_ratio(OWN_TRUST if source.own else REPORTER_TRUST) * weight[moment]
+        frame_index, weight = tree.frame_index[source.rows], np.ones(len(tree.times))
+        if len(measured := np.flatnonzero(np.bincount(frame_index))) > 1:
+            weight[measured] = np.minimum(np.gradient(tree.times[measured]) * p.LOOKS / tree.cycle, 1)
+        total[source.rows] += source.log_ratio(p.REPORTER_TRUST) * weight[frame_index]
     return total
 
 
-def learn(tree: Tree, steady: Floats, stains: Sequence[Source], edges: Floats, moments: Ints) -> Model:
-    """Maximise the posterior of the parameters, on a coarse tree that keeps `moments` and so the evidence.
+def fit_rates(tree: Tree, reported: Floats, stains: Sequence[Source], edges: Floats, frames: Ints) -> Model:
+    """Maximise the posterior of the parameters, on a coarse tree that keeps `frames` and so the evidence.
 
     Args:
-        steady: Each node's log likelihood ratio from all but the `stains`.
+        reported: Each node's log likelihood ratio from all but the `stains`.
         edges: The times that bound the periods, each of which has rates of its own.
     """
-    coarse, node = tree.coarsen(moments)
-    fixed = ratio_of(np.bincount(node, steady))
+    coarse, node = tree.coarsen(frames)
+    fixed = ratio_of(np.bincount(node, reported))
     nodes = [node[stain.rows] for stain in stains]
-    usual = USUAL_RATES / tree.cycle
+    usual = p.USUAL_RATES / tree.cycle
     inner = coarse.step_from >= 0
     lapse = (coarse.times[coarse.step_to] - coarse.times[coarse.step_from])[inner]
     period = np.searchsorted(edges[1:], coarse.times[coarse.step_to[inner]])
-    model = Model(edges, np.full((len(edges) - 1, 2), FIRST_RATE / tree.cycle), 0.2, USUAL_TRUST)
-    for _ in range(60):
+    model = Model(
+        edges, np.full((len(edges) - 1, 2), p.FIRST_RATE / tree.cycle), p.USUAL_START, p.USUAL_TRUST
+    )
+    for _ in range(p.RATE_STEPS):
         ratio = fixed.copy()
         likelihoods = [stain.likelihoods(model.trust) for stain in stains]
         for where, (off, on) in zip(nodes, likelihoods, strict=True):
@@ -72,17 +68,19 @@ def learn(tree: Tree, steady: Floats, stains: Sequence[Source], edges: Floats, m
         np.add.at(switches, period, expected[0])
         np.add.at(dwell, period, expected[1])
         roots = posterior.pairs[~inner & (coarse.step_to == 0), 0].sum(0)
-        right, wrong = TRUST_WEIGHT * USUAL_TRUST, TRUST_WEIGHT * (1 - USUAL_TRUST)
+        right, wrong = p.TRUST_WEIGHT * p.USUAL_TRUST, p.TRUST_WEIGHT * (1 - p.USUAL_TRUST)
         for stain, where, (off, on) in zip(stains, nodes, likelihoods, strict=True):
+            if stain.own:
+                continue
             chance = posterior.probability[where]
             if_off, if_on = (1 - chance) / off, chance / on
             right += model.trust * float(if_off @ stain.off + if_on @ stain.on)
             wrong += (1 - model.trust) * float((if_off + if_on) @ stain.mass)
-        rates = (switches + RATE_WEIGHT) / (dwell + RATE_WEIGHT / usual)
-        trust = max(right / (right + wrong), LEAST_TRUST)
-        model, old = Model(edges, rates, (roots[1] + 0.2) / (roots.sum() + 1), trust), model
+        rates = (switches + p.RATE_WEIGHT) / (dwell + p.RATE_WEIGHT / usual)
+        trust = max(right / (right + wrong), p.LEAST_TRUST)
+        model, old = Model(edges, rates, (roots[1] + p.USUAL_START) / (roots.sum() + 1), trust), model
         change = np.append(model.rates / old.rates, (1 - model.trust) / (1 - old.trust))
-        if np.abs(change - 1).max() < 0.01:
+        if np.abs(change - 1).max() < p.RATE_TOLERANCE:
             break
     return model
 

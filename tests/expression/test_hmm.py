@@ -7,8 +7,8 @@ import pytest
 from scipy.linalg import expm
 
 from embryodb.core.indexing import build_lineage
-from embryodb.expression.model import Model, expected_paths
-from embryodb.expression.tree import Tree
+from embryodb.expression.hmm import Tree
+from embryodb.expression.rates import Model, expected_paths
 from testbed.expression_cases import binary_tree
 
 
@@ -65,7 +65,7 @@ def test_samples_follow_the_posterior():
 @pytest.mark.parametrize("seed", range(10))
 def test_a_coarse_tree_gives_the_same_posterior(seed):
     tree, model, ratio = random_case(seed, 60)
-    ratio[tree.moment % 4 > 0] = 1
+    ratio[tree.frame_index % 4 > 0] = 1
     coarse, node = tree.coarsen(np.arange(0, len(tree.times), 4))
     kept = np.flatnonzero(np.diff(node, append=-1))
     fine = tree.posterior(model.matrices(tree), ratio).probability

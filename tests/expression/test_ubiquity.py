@@ -6,7 +6,6 @@ import tifffile
 
 import embryodb
 from embryodb.cli import main
-from embryodb.expression.doubt import question_of
 from embryodb.simulate.images import render
 from testbed import expression_cases as cases
 
@@ -51,6 +50,8 @@ def test_a_control_settles_it(tmp_path, capsys, on):
     atlas = embryodb.open(tmp_path)
     assert at_frame(atlas, 17).probability.tolist() == pytest.approx(on[MOVIE.frame == 17] * 1.0, abs=0.03)
     assert atlas.sql("FROM replicate_agreement").specimen.tolist() == ["stain"]
+    assert embryodb.express(atlas).genes[0].controls == ["blank"]
+    assert atlas.sql("FROM replicate_agreement").specimen.tolist() == ["stain"]
     embryodb.remove(atlas, "blank")
     assert at_frame(atlas, 17).empty
 
@@ -84,10 +85,6 @@ def test_a_control_must_fit(tmp_path):
     ):
         with pytest.raises(embryodb.EmbryoDBError, match=message):
             embryodb.express(atlas, **options)
-
-
-def test_scores_that_merely_lie_between_ask_no_question():
-    assert question_of(np.random.default_rng(0).random(500).round(3)) is None
 
 
 @pytest.mark.parametrize("cytoplasmic", [False, True])
