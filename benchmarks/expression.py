@@ -8,88 +8,137 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from embryodb.expression.doubt import question_of
-from embryodb.expression.normalise import normalise
-from embryodb.expression.tree import Tree
 
 import embryodb
-from benchmarks import expression_epic as epic
+from benchmarks import expression_levels as murray
 from benchmarks.harness import fastest, main, measure
+from embryodb.core.indexing import build_lineage
+from embryodb.expression.background import Control, score_values
 from embryodb.expression.design import expected_drops
-from embryodb.expression.states import Curated, fit_gene, fixed_matrices, learned_states
+from embryodb.expression.evidence import Curated, Measurement
+from embryodb.expression.hmm import Tree
+from embryodb.expression.parameters import SETTLED
+from embryodb.expression.states import fit_gene, fixed_matrices, learned_states
 from embryodb.simulate import make_individual, make_species
 from testbed import expression_cases as cases
 from testbed import expression_stains as hard
-from testbed.data import data
+from testbed import expression_trials as trials
 
 SEED = 11
-HELD_OUT = range(3000, 3040)  # seeds of hard stains that the model was not developed on
+HELD_OUT = range(3000, 3040)  # seeds of simulated stains that the model was not developed on
 
 
-def reporters():
-    bright, _, pooled = epic.movies()
-    yield from against_movies(bright, pooled)
+def real_states():
+    yield (
+        "method",
+        "as",
+        "clear nuclei",
+        "balanced accuracy",
+        "bright nuclei found",
+        "blank, % on",
+        "on in both the cut and the whole movie",
+        "movies where that is under 0.9",
+    )
+    methods = {"express": (), "baseline": (trials.baseline_reporter, trials.baseline_stains)}
+    for method, ways in methods.items():
+        found = pd.DataFrame([trials.trial(file, *ways) for file in trials.epic(tuning=False)]).astype(float)
+        sums, cut = found.sum(), found[found.either > 0]
+        agreement = sums.both / sums.either, f"{(cut.both < 0.9 * cut.either).sum()} of {len(cut)}"
+        for kind in ("live", "stains"):
+            yield (
+                method,
+                kind,
+                int(sums[f"{kind} bright"] + sums[f"{kind} dark"]),
+                trials.balanced_accuracy(found, kind),
+                sums[f"{kind} found"] / sums[f"{kind} bright"],
+                100 * found[found.blank > 0][f"{kind} share"].max(),
+                *(agreement if kind == "live" else ("", "")),
+            )
 
 
-def unseen_reporters():
-    yield from against_movies(*epic.unseen())
+def levels():
+    yield (
+        "levels from",
+        "cells",
+        "correlation",
+        "lowest",
+        "highest",
+        "within the 90% interval",
+        "lowest",
+        "highest",
+    )
+    found = {}
+    for stained, *pooled, predicted in murray.rotations():
+        with tempfile.TemporaryDirectory() as folder:
+            atlas = murray.build(Path(folder), stained, *pooled)
+            embryodb.express(atlas)
+            ways = {
+                "three unnamed stains": murray.expressed(atlas, "stained"),
+                "three unnamed stains, baseline": murray.baseline(atlas),
+                "two live reporters": murray.expressed(atlas, "live"),
+                "two live reporters, mean under their true names": murray.named_mean(pooled),
+            }
+        for way, level in ways.items():
+            found.setdefault(way, []).append(murray.against(level, murray.by_cell(predicted)))
+    for way, rows in found.items():
+        cells, *scores = np.transpose(rows)
+        summaries = [summary(score) for score in scores for summary in (np.mean, np.min, np.max)]
+        yield way, int(cells.mean()), *("" if np.isnan(one) else one for one in summaries)
 
 
-def against_movies(tested, pooled):
-    yield "cells", "method", "clear cells", "errors", "balanced accuracy", "mean over reporters", "worst"
-    with tempfile.TemporaryDirectory() as folder:
-        atlas, truth = epic.build(Path(folder), tested, pooled)
-        found = {"express": epic.calls(atlas)}
-        epic.rescore_by_range(atlas)
-        found["fixed parameters, min-max scores"] = epic.calls(atlas, parameters="fixed")
-    for cells, chosen in (("alive in a stained frame", truth[truth.stained]), ("whole movie", truth)):
-        for method, calls in found.items():
-            yield cells, method, *epic.accuracy(calls, chosen)
+def kinds_of_value():
+    from skimage.filters import threshold_otsu
+
+    yield (
+        "values",
+        "wrong, %",
+        "baseline wrong, %",
+        "blanks on, %",
+        "calibration error",
+        "the same, with a control",
+    )
+    for kind in hard.VALUES:
+        columns = []
+        for seed in HELD_OUT:
+            one = hard.of_kind(kind, seed)
+            stain = build_lineage(frame=one.frame, position=one.position)
+            control = Control.of(hard.of_kind(kind, seed, blank=True).values, one.position)
+            stated = [
+                trials.probabilities(
+                    stain,
+                    [
+                        Measurement(
+                            "s",
+                            "stain",
+                            score_values(one.values, one.position, one.frame, control=given),
+                            None,
+                        )
+                    ],
+                )
+                for given in (None, control)
+            ]
+            measured = (one.values != 0) | ("masked" not in kind)
+            otsu, is_blank = one.values > threshold_otsu(one.values), np.full(len(stain), not one.level.any())
+            columns.append(np.array([one.level, otsu, is_blank, *stated])[:, measured])
+        on, otsu, is_blank, *stated = np.hstack(columns)
+        called = stated[0] > 0.5
+        shares = np.mean(called != on), np.mean(otsu != on), called[is_blank > 0].mean()
+        yield kind, *(100 * share for share in shares), *(calibration_error(one, on) for one in stated)
 
 
-def controls():
-    _, dark, pooled = epic.movies()
-    yield "controls as", "cells", "cells ever on", "worst control, % on"
-    ask = """SELECT count(DISTINCT cell), count(DISTINCT cell) FILTER (state = 1) FROM expression_states
-        WHERE specimen = ? AND evidence <> 'prior' GROUP BY gene"""
-    with tempfile.TemporaryDirectory() as folder:
-        atlas, _ = epic.build(Path(folder), dark, pooled)
-        for number, file in enumerate(dark):
-            embryodb.import_(atlas, file, name=f"dark{number}", gene=[f"live{number}"], **epic.UNITS)
-        embryodb.pool(atlas, "dark0", "dark1", "dark2", name="controls")
-        for kind, target in (("stains", "canonical"), ("live reporters", "controls")):
-            embryodb.express(atlas, on=target)
-            cells, on = embryodb.open(atlas).sql(ask, [target]).to_numpy().T
-            yield kind, cells.sum(), on.sum(), 100 * (on / cells).max()
+def calibration_error(stated, right):
+    """The mean gap between stated probability and frequency, over ten bins."""
+    return np.abs(np.bincount(np.minimum(stated * 10, 9).astype(int), stated - right)).sum() / len(stated)
 
 
 def hard_stains():
     yield "stain", "nuclei wrong, %", "confidently wrong, %", "stains with over 5% wrong", "stains in doubt"
     for kind in hard.KINDS:
         made = [hard.make(kind, seed) for seed in HELD_OUT]
-        scores = [normalise(one.values, one.position, one.frame).round(3) for one in made]
-        errors = np.array([one.errors(score) for one, score in zip(made, scores, strict=True)])
-        doubts = sum(question_of(score) is not None for score in scores)
-        yield kind, *(100 * errors.mean(0)), int((errors[:, 0] > 0.05).sum()), doubts
-
-
-def fly():
-    from skimage.filters import threshold_otsu
-
-    genes = pd.read_csv(data("scrna", "bdtnp", "dge.txt.gz"), sep="\t")
-    position = np.loadtxt(data("scrna", "bdtnp", "geometry.txt"), skiprows=1, max_rows=len(genes))
-    on = genes.apply(lambda values: normalise(values, position, np.zeros(len(genes))) > 0.5)
-    by_otsu = genes > genes.apply(lambda values: threshold_otsu(values.to_numpy()))
-    yield "genes", "nuclei on, %", "on by Otsu's threshold, %", "agreement, %", "worst gene's agreement, %"
-    for name, chosen in (("all 84", genes.columns), *((gene, [gene]) for gene in ("prd", "eve", "sna"))):
-        same = (on == by_otsu)[chosen].mean()
-        yield (
-            name,
-            *(
-                100
-                * np.array([on[chosen].values.mean(), by_otsu[chosen].values.mean(), same.mean(), same.min()])
-            ),
-        )
+        scores = [score_values(one.values, one.position, one.frame) for one in made]
+        errors = np.array([one.errors(found.score()) for one, found in zip(made, scores, strict=True)])
+        unsure = sum(SETTLED < found.ubiquity < 1 - SETTLED for found in scores)
+        yield kind, *(100 * errors.mean(0)).round(2), int((errors[:, 0] > 0.05).sum()), unsure
 
 
 def origins():
@@ -134,7 +183,7 @@ def origins():
             truly_on, right, said = np.concatenate(answers, axis=1)
             right, said = right[truly_on == 1], said[truly_on == 1]
             cells = sum(on[movie.frame == late].sum() for on in truths.values())
-            error = np.abs(np.bincount(np.minimum(said * 10, 9).astype(int), said - right)).sum() / len(said)
+            error = calibration_error(said, right)
             yield (
                 kind,
                 replicates,
@@ -161,8 +210,8 @@ def suggestions():
 
         frames = [0, last, *frames]
         for _ in range(suggested):
-            moments, drops = expected_drops(tree, fit())
-            frames.append(moments[drops.argmax()])
+            candidates, drops = expected_drops(tree, fit())
+            frames.append(candidates[drops.argmax()])
         chance = learned_states(tree, fit(), Curated()).probability
         return 100 * np.mean((chance > 0.5) != on), np.mean((chance - on) ** 2)
 
@@ -244,11 +293,10 @@ def speed_express():
 if __name__ == "__main__":
     main(
         "expression",
-        reporters,
-        unseen_reporters,
-        controls,
+        real_states,
+        levels,
+        kinds_of_value,
         hard_stains,
-        fly,
         origins,
         suggestions,
         speed_pass,

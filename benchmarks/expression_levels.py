@@ -40,6 +40,11 @@ def by_cell(file):
     return pd.read_csv(file).groupby("cell").blot.mean()
 
 
+def named_mean(files):
+    """What a user with every cell named would compute."""
+    return pd.concat(map(by_cell, files), axis=1).dropna().mean(axis=1).to_frame("level")
+
+
 def expressed(atlas, gene):
     return (
         embryodb.open(atlas)

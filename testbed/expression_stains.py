@@ -156,3 +156,28 @@ GENES = (
 )
 UNDECIDABLE = ("everywhere", "a ramp along z")  # a blank could give the same numbers
 KINDS = BLANKS + GENES + UNDECIDABLE
+
+
+def _masked(r, on):
+    values = r.normal(100 + r.uniform(150, 900) * on, 12 + 40 * on)
+    return np.where(r.random(len(on)) < r.uniform(0.01, 0.06), 0, values)
+
+
+# From states to values. Signal ranges from hardly above the background to far above it.
+VALUES = {
+    "intensities": lambda r, on: r.normal(100, 10, len(on)) + on * r.lognormal(r.uniform(4, 7), 0.3, len(on)),
+    "subtracted": lambda r, on: r.normal(0, 10, len(on)) + on * r.lognormal(r.uniform(3.7, 7), 0.3, len(on)),
+    "intensities with masked zeros": _masked,
+    "counts": lambda r, on: r.poisson(r.uniform(0.3, 3) + on * r.uniform(8, 40)) * 1.0,
+    "ordered scores": lambda r, on: on * r.choice([1, 2, 3], len(on), p=r.dirichlet([8, 6, 4])) * 1.0,
+}
+
+
+def of_kind(kind, seed, blank=False):
+    """Scattered states and values of a kind in `VALUES`, of which one in five is a blank; or its `blank` control."""
+    random = np.random.default_rng([seed, *kind.encode()])
+    on = random.random(random.integers(80, 400)) < random.uniform(0.03, 0.7) * (seed % 5 > 0)
+    position, frame = ball(random, len(on)), np.zeros(len(on), int)
+    if blank:  # the same settings, which are drawn first, and other noise
+        on = np.zeros(2 * len(on), bool)
+    return Stain(VALUES[kind](random, on)[-len(frame) :], position, frame, on[-len(frame) :] * 1.0)
