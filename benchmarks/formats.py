@@ -6,6 +6,7 @@ import sys
 import tempfile
 from functools import cache
 from pathlib import Path
+from subprocess import CalledProcessError
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,7 @@ WORK = Path(SCRATCH.name)
 COMMAND = (sys.executable, "-m", "embryodb")
 READERS = {"geff": ("geff", "traccuracy"), "trackmate": ("pycellin", "lineagetree"), "ctc": ("traccuracy",)}
 READERS |= {"csv": ("traccuracy",), "parquet": ("traccuracy",)}
+FAILED = "did not run"
 EXPORTED = (
     "trackmate_xml/Celegans-5pc-17timepoints.xml",
     "trackmate_xml/Ecoli_growth_on_agar_pad_with_fusions.xml",
@@ -38,9 +40,13 @@ EDGE_FEATURES += [f"EDGE_{axis}_LOCATION" for axis in "XYZ"]
 
 
 def peer(reader, path, *flags):
+    """A peer's run, or None if it cannot be installed or fails."""
     trackers = "lineagetree", "pycellin", "geff", "traccuracy", "typer", "lxml"
-    python = peer_python("biopython") if reader == "biopython" else peer_python(*trackers)
-    return measure(python, "-W", "ignore", ROOT / "benchmarks" / "formats_peers.py", reader, path, *flags)
+    try:
+        python = peer_python("biopython") if reader == "biopython" else peer_python(*trackers)
+        return measure(python, "-W", "ignore", ROOT / "benchmarks" / "formats_peers.py", reader, path, *flags)
+    except CalledProcessError:
+        return None
 
 
 def real_files():
@@ -78,7 +84,13 @@ def read_back():
             for reader in readers:
                 if reader == "lineagetree" and lineage.extra_links is not None:
                     continue  # it refuses merges
-                yield specimen, format, reader, *_compared(lineage, out, peer(reader, out, "--graph").result)
+                run = peer(reader, out, "--graph")
+                yield (
+                    specimen,
+                    format,
+                    reader,
+                    *(_compared(lineage, out, run.result) if run else [FAILED] * 6),
+                )
 
 
 def read_back_newick():
@@ -89,8 +101,10 @@ def read_back_newick():
     true = [
         [name, [names[child] for child in lineage.cells.children(cell)]] for cell, name in enumerate(names)
     ]
-    found = peer("biopython", WORK / "Pm07.nwk").result
-    yield "Pm07", len(true), len(found), sum(cell in true for cell in found)
+    if run := peer("biopython", WORK / "Pm07.nwk"):
+        yield "Pm07", len(true), len(run.result), sum(cell in true for cell in run.result)
+    else:
+        yield "Pm07", len(true), FAILED, FAILED
 
 
 def _compared(lineage, out, found):
@@ -175,6 +189,9 @@ def _race(spots, readers):
         "`embryodb import`": ours,
         **{reader: peer(reader, path) for reader in readers},
     }.items():
+        if not run:
+            yield f"{spots:,}", name, *[FAILED] * 5
+            continue
         ratios = run.seconds / ours.seconds, run.megabytes / ours.megabytes
         yield f"{spots:,}", name, run.seconds, run.cpu_seconds, round(run.megabytes), *ratios
 

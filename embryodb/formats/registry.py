@@ -1,9 +1,9 @@
 """Which reader takes a file, told from its content and its name.
 
 A reader is a function of a path and `ReadOptions` that gives a `Lineage`, or an `Embryo` for each specimen
-in the file. It goes
-through `build_lineage`, converts the units that the file states to micrometres and minutes (see `units`),
-and counts in `notes` whatever it left out or changed. It applies no calibration that the user gives.
+in the file. It goes through `build_lineage`, converts the units that the file states to micrometres and
+minutes (see `units`), and counts in `notes` whatever it left out or changed. It applies no calibration that
+the user gives.
 """
 
 import re
