@@ -1,5 +1,6 @@
 """Writes that survive a crash."""
 
+import filecmp
 import os
 import shutil
 import sys
@@ -46,6 +47,14 @@ def sync(path: Path) -> None:
 def sync_tree(folder: Path) -> None:
     for path in (*folder.rglob("*"), folder):
         sync(path)
+
+
+def same_tree(one: Path, other: Path) -> bool:
+    """Whether two folders have the same files, byte for byte."""
+    names, others = (
+        {path.relative_to(top) for path in top.rglob("*") if path.is_file()} for top in (one, other)
+    )
+    return names == others and all(filecmp.cmp(one / name, other / name, shallow=False) for name in names)
 
 
 def patiently(use: Callable[[], Result]) -> Result:

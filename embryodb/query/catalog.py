@@ -18,7 +18,7 @@ from unicodedata import normalize
 
 from embryodb.core.names import composed
 from embryodb.spec import TABLES, Manifest
-from embryodb.store.scan import column_list, column_value, no_rows
+from embryodb.store.snapshot import column_list, column_value, no_rows
 
 _SQL = Path(__file__).with_name("sql")
 

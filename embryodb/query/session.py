@@ -11,8 +11,7 @@ import duckdb
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.query.catalog import PREAMBLE, Catalog
-from embryodb.store.scan import connect
-from embryodb.store.snapshot import Snapshot
+from embryodb.store.snapshot import Snapshot, connect
 
 Parameters = Sequence[object] | Mapping[str, object] | None
 

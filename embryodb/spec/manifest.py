@@ -15,6 +15,7 @@ PART_PATH = re.compile(r"tables/[a-z][a-z0-9_]*/\w[\w.-]*\.parquet|images/\w[\w.
 
 MANIFEST_RULES = {
     "schema": "atlas.json follows its JSON Schema.",
+    "newest": "atlas.json is not older than the newest snapshot.",
     "unique": "No two parts have the same id, or the same key.",
     "current": "A part's `inputs` are in the snapshot, and its `absent` keys are not.",
     "file": "Each listed file is in the atlas and can be read.",

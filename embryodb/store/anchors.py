@@ -40,8 +40,8 @@ def rows_of_source_ids(lineage: Lineage, source_ids: pa.ChunkedArray) -> Ints:
 def cells_named(names: np.ndarray, wanted: list[str | None]) -> Ints:
     """The cell of each wanted name, or -1 if none or several have it."""
     by_name: dict[str | None, int] = {None: -1}
-    for cell, name in enumerate(names):
-        by_name[key] = -1 if (key := name_key(name)) in by_name else cell
+    for cell, key in enumerate(map(name_key, names)):
+        by_name[key] = -1 if key in by_name else cell
     return np.array([by_name.get(name_key(name), -1) for name in wanted], np.int64)
 
 

@@ -40,7 +40,7 @@ class Changes:
                 parts[key] = {**parts[key], "absent": absent}
         return parts, {key: part for key, part in gone.items() if part.get("inputs")} | _retire(parts)
 
-    def keep_unchanged(self, before: Parts, stage: str, same_rows: Callable[[Part, Part], bool]) -> None:
+    def keep_unchanged(self, before: Parts, stage: str, same: Callable[[Part, Part], bool]) -> None:
         """Take back the writing of parts whose rows and inputs are as before, so that they retire nothing.
 
         Parts are kept or replaced in groups, because a result often lists one part of a group for all of it.
@@ -48,21 +48,23 @@ class Changes:
         groups = defaultdict(list)
         for key in self.parts:
             groups[key if is_given(key) else key[1:4]].append(key)
-        same = {
+        unchanged = {
             group: keys
             for group, keys in groups.items()
             if all(self._has_same_inputs(before, key) for key in keys)
-            and all((new := self.parts[key]) and same_rows(before[key], new) for key in keys)
+            and all((new := self.parts[key]) and same(before[key], new) for key in keys)
         }
         while True:
-            kept = {key for keys in same.values() for key in keys}
+            kept = {key for keys in unchanged.values() for key in keys}
             renewed = {
                 key for key in self.parts.keys() - kept if _id(self.parts[key]) != _id(before.get(key))
             }
-            stale = [g for g, keys in same.items() if any(renewed & set(self.inputs[key]) for key in keys)]
+            stale = [
+                g for g, keys in unchanged.items() if any(renewed & set(self.inputs[key]) for key in keys)
+            ]
             if not stale:
                 break
-            same = {group: keys for group, keys in same.items() if group not in stale}
+            unchanged = {group: keys for group, keys in unchanged.items() if group not in stale}
 
         # What this stage derived from them last time, and has not written now, goes as if they were new.
         ids = {before[key]["id"] for key in kept}

@@ -198,7 +198,7 @@ def with_curated_links(lineage: Lineage, curated: pa.Table) -> Lineage:
 
 def curated_rows(snapshot: Snapshot, specimen: str, lineage: Lineage) -> Ints:
     """The rows that curated names, links and states are about."""
-    found = [np.empty(0, np.int64)]
+    found: list[Ints] = [np.empty(0, np.int64)]
     for table in ("curated_names", "curated_links", "curated_states"):
         curated = snapshot.read(table, specimen)
         found += [rows_of_source_ids(lineage, curated[column]) for column in id_columns(table)]

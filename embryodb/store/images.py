@@ -187,7 +187,7 @@ def restate_calibrations(transaction: Transaction, specimen: str) -> None:
 
     snapshot = transaction.staged
     for name in ("image", "nuclei", "cells"):
-        if "path" not in (part := snapshot.by_key.get(image_key(specimen, name), {})):
+        if not (part := snapshot.by_key.get(image_key(specimen, name))) or "path" not in part:
             continue
         with staging(transaction, specimen, purpose=transaction.run) as folder:
             try:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.files import delete, sync, sync_tree, write_synced
+from embryodb.core.files import delete, same_tree, sync, sync_tree, write_synced
 from embryodb.spec import FORMAT_VERSION, TABLES, Key, Part
 from embryodb.spec.arrow import arrow_schema
 from embryodb.store.snapshot import Parts, Snapshot
@@ -129,9 +129,12 @@ def _damaged(snapshot: Snapshot, part: Part, cause: object) -> EmbryoDBError:
     )
 
 
-def same_rows(snapshot: Snapshot, old: Part, new: Part) -> bool:
-    """Whether two parts hold the same table. A damaged one is the same as no other."""
-    if "rows" not in new or old["rows"] != new["rows"]:
+def is_same(snapshot: Snapshot, old: Part, new: Part) -> bool:
+    """Whether two parts hold the same table or image. A damaged or linked one is the same as no other."""
+    if "rows" not in new:
+        stored = "path" in old and "path" in new and old.get("attributes") == new.get("attributes")
+        return stored and same_tree(Path(snapshot.locate(old)), Path(snapshot.locate(new)))
+    if old["rows"] != new["rows"]:
         return False
     try:
         verify(snapshot, old)

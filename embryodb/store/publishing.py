@@ -23,10 +23,10 @@ _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}  # what file browsers leave 
 
 
 def read_head(root: Path) -> Manifest:
-    """The current manifest, for one who will write or delete. Needs the commit lock."""
-    head = read_manifest(root)
-    cut_short = (root / "locks" / "draft.json").exists()  # a writer died between its two renames
-    if (newest := max(kept_commits(root), default=0)) > head["commit"] + cut_short:
+    """The current manifest, if it is the newest. The order of the steps makes this true even during a commit."""
+    newest = max(kept_commits(root), default=0)
+    cut_short = (root / "locks" / "draft.json").exists()  # a writer is, or died, between its two renames
+    if newest > (head := read_manifest(root))["commit"] + cut_short:
         raise EmbryoDBError(
             f"{root}: atlas.json is at commit {head['commit']}, but the snapshots go on to {newest}, so it seems "
             "to be an old copy. `embryodb restore` returns to the last sound snapshot."

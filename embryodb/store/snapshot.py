@@ -3,16 +3,19 @@
 import difflib
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+import duckdb
+
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.files import patiently
 from embryodb.core.names import composed, find_name
-from embryodb.spec import FORMAT_VERSION, IMAGES, Key, Manifest, Part
+from embryodb.spec import FORMAT_VERSION, IMAGES, Column, Key, Manifest, Part, Table
 from embryodb.spec.manifest import PART_PATH, TABLE_NAME, key_of
 from embryodb.store.history import DAMAGE, in_full, kept_commits, snapshot_file
 from embryodb.store.locks import lease
@@ -241,3 +244,30 @@ def parse_manifest(load: Callable[[], Manifest], where: object) -> Manifest:
             f"{where} is damaged: {cause}. `embryodb restore` returns to the last sound snapshot."
         ) from error
     return manifest
+
+
+def connect(snapshot: Snapshot) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(config={"python_enable_replacements": False})
+    connection.execute("SET parquet_metadata_cache = true")
+    if snapshot.remote_tables:
+        connection.register_filesystem(snapshot.remote_tables)
+    return connection
+
+
+def literal_path(path: str) -> str:
+    """DuckDB reads paths as globs; this one matches itself alone."""
+    return re.sub(r"([\[*?])", r"[\1]", path)
+
+
+def column_value(column: Column, version: int, alias: str = "") -> str:
+    """A column of a file of some format version, which may be too old to have it."""
+    return f"NULL::{column.type}" if column.since > version else f'{alias}"{column.name}"'
+
+
+def column_list(table: Table, version: int) -> str:
+    return ", ".join(f'{column_value(column, version)} AS "{column.name}"' for column in table.columns)
+
+
+def no_rows(table: Table) -> str:
+    typed = ", ".join(f'NULL::{column.type} AS "{column.name}"' for column in table.columns)
+    return f"SELECT {typed} WHERE false"

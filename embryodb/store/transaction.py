@@ -23,7 +23,7 @@ from embryodb.spec.manifest import key_of
 from embryodb.store import publishing
 from embryodb.store.commit import Changes, Commit, Pending, is_given, steps_kept, warn_of_retired
 from embryodb.store.locks import commit_lock, hold, release, run_lock
-from embryodb.store.parquet import Drafts, Rows, read_parts, same_rows
+from embryodb.store.parquet import Drafts, Rows, is_same, read_parts
 from embryodb.store.snapshot import Snapshot, open_snapshot, read_manifest, readable_path, with_parts
 from embryodb.store.validation import broken_rules
 
@@ -323,7 +323,7 @@ class Transaction:
     def _keep_unchanged(self) -> bool:
         """Tells whether any change is left."""
         written = dict(self._changes.parts)
-        self._changes.keep_unchanged(self.snapshot.by_key, self.stage, partial(same_rows, self.snapshot))
+        self._changes.keep_unchanged(self.snapshot.by_key, self.stage, partial(is_same, self.snapshot))
         self._drafts.forget(
             written[key] for key in written if self._changes.parts.get(key) is not written[key]
         )

@@ -20,8 +20,8 @@ from embryodb.spec.manifest import MANIFEST_RULES, key_of
 from embryodb.spec.rules import rules_of
 from embryodb.store.history import DAMAGE
 from embryodb.store.parquet import fingerprint
-from embryodb.store.scan import column_list, connect, literal_path, no_rows
-from embryodb.store.snapshot import Snapshot, with_parts
+from embryodb.store.publishing import read_head
+from embryodb.store.snapshot import Snapshot, column_list, connect, literal_path, no_rows, with_parts
 
 BATCH_ROWS = 4_000_000
 ROWS_SHOWN = 10
@@ -191,6 +191,11 @@ def _manifest_findings(snapshot: Snapshot) -> Iterator[Finding]:
     except ValidationError as error:
         for fault in error.errors():
             yield "schema", {"at": ".".join(map(str, fault["loc"])), "fault": fault["msg"]}
+    try:
+        if not snapshot.filesystem:
+            read_head(Path(snapshot.root))
+    except EmbryoDBError as error:
+        yield "newest", {"fault": str(error).removeprefix(f"{snapshot.root}: ")}
     groups = (*manifest["tables"].items(), (IMAGES, manifest["images"]))
     listed = [(table, part) for table, parts in groups for part in parts]
     ids = Counter(part["id"] for _, part in listed)

@@ -13,8 +13,7 @@ import duckdb
 from embryodb.core.errors import EmbryoDBError
 from embryodb.query.catalog import Catalog
 from embryodb.query.session import Session, user_errors
-from embryodb.store.scan import literal_path
-from embryodb.store.snapshot import Snapshot, open_snapshot
+from embryodb.store.snapshot import Snapshot, literal_path, open_snapshot
 
 MEMORY = 2 * 10**9  # bytes
 MOST_ROWS = 2_000_000

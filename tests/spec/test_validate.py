@@ -40,6 +40,7 @@ class Vandal:
 
 CASES = [
     ("schema", lambda v: v.part("cells").pop("stage")),
+    ("newest", lambda v: v.manifest.update(commit=1)),
     ("unique", lambda v: v.manifest["tables"]["cells"].append(v.part("cells"))),
     ("current", lambda v: v.part("cells").update(inputs=["gone"])),
     ("file", lambda v: v.file("nuclei").unlink()),

@@ -2,7 +2,9 @@
 
 import json
 
+import numpy as np
 import pytest
+import tifffile
 
 import embryodb
 from embryodb import EmbryoDBError
@@ -61,6 +63,20 @@ def test_the_same_rows_make_no_commit_and_retire_nothing(toy_atlas, packed):
     with transaction(toy_atlas, "register", {}) as run:
         put_match(run, "a", "b")
     assert files_of(toy_atlas) == before
+
+
+def test_the_same_image_again_makes_no_commit(tmp_path):
+    def commit_after_import(brightness):
+        tifffile.imwrite(file := tmp_path / "e.tif", labels * brightness, photometric="minisblack")
+        embryodb.import_(
+            tmp_path / "x", file, fixed=True, labels=tmp_path / "l.tif", voxel_size=1, replace=True
+        )
+        return snapshot(tmp_path / "x").manifest["commit"]
+
+    labels = np.arange(4, dtype="u2").repeat(60).reshape(5, 6, 8)
+    tifffile.imwrite(tmp_path / "l.tif", labels, photometric="minisblack")
+    assert [commit_after_import(brightness) for brightness in (1, 1, 2)] == [1, 1, 2]
+    assert_valid(tmp_path / "x")
 
 
 def test_only_what_differs_is_replaced(toy_atlas):

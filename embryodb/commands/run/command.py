@@ -101,8 +101,8 @@ def run(study: str | Path, *, dry_run: bool = False, scheduler: str | None = Non
             if not dry_run:
                 planner.checksums.save()
     warn_of_retired([stage for stage in PIPELINE if stage in retired])
-    if planner.strays:
-        names = listing(planner.strays)
+    if planner.unlisted:
+        names = listing(planner.unlisted)
         report.notes.append(f"In the atlas but not in the study: {names}. `embryodb remove` takes them out.")
     if "register" in described.once and planner.lacks_target:
         report.notes.append(
@@ -113,7 +113,7 @@ def run(study: str | Path, *, dry_run: bool = False, scheduler: str | None = Non
 
 def _refuse_lost_pattern(planner: Planner) -> None:
     """A mistyped pattern, or a drive that is not mounted, must not pass for the removal of its specimens."""
-    lost = list(filter(planner.was_imported, planner.strays))
+    lost = list(filter(planner.was_imported, planner.unlisted))
     for sample in planner.study.samples if lost else ():
         if glob.has_magic(sample.specimen) and not sample.file.exists():
             raise EmbryoDBError(

@@ -84,7 +84,7 @@ class Planner:
             self.failed.add(step.subject)
 
     @property
-    def strays(self) -> list[str]:
+    def unlisted(self) -> list[str]:
         """The atlas's specimens that the study does not have."""
         listed = {
             self.canonical,
@@ -194,7 +194,7 @@ class Planner:
                 yield Step("annotate", name, key, (name,), options, marks=_marks(_labels(sample)))
 
     def _withdraw(self) -> Iterator[Step]:
-        for name in filter(self.was_imported, self.strays):
+        for name in filter(self.was_imported, self.unlisted):
             if any(
                 "register" in part.get("steps", {}) for part in self.snapshot.parts("registrations", name)
             ):
