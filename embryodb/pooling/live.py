@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved
@@ -81,6 +82,8 @@ def pool_live(
         alignment = search(replace(trees[name], name_weight=p.NAME_WEIGHT), template, options.mirror)
         group.refused[name], anchor = agreement(alignment, template)
         if alignment and (anchor >= p.LEAST_AGREEMENT or group.refused[name] >= p.LEAST_COMPARED_AGREEMENT):
+            chance = expit((max(anchor, group.refused[name]) - p.LEAST_AGREEMENT) / p.AGREEMENT_WIDTH)
+            alignment = replace(alignment, probability=alignment.probability * chance)
             found[name] = alignment, _by_path(alignment, template)
     fitted = {name: member_of(repaired[name], *found[name], template, skeleton, cell_of) for name in found}
     members = {name: fitted.pop(name) for name in names}

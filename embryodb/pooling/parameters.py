@@ -55,6 +55,10 @@ BEAM_REACH = 2.3  # what counts as near (t)
 BEAM_MEMORY = 0.8  # the weight of the mothers' rank in their daughters' (t)
 ROOT_CANDIDATES = 8  # template cells that are tried for each root
 ROOT_KIN = 3  # of those, the nearest whose mothers and daughters a founder tries too (t)
+FOUNDER_DELAY = 1.5  # how early or late a founder may be, once the others are placed
+NORMAL_FIT = (
+    0.6  # of the median founder's score for each cell: a founder with less is placed after the others (t)
+)
 COVER_WEIGHT = 2.0  # error costs, for each cell that no founder covers (t)
 
 # Alignment
@@ -87,6 +91,7 @@ UNSEEN_WEIGHT, ALL_UNSEEN_WEIGHT = 0.05, 5.0  # cells of other stages, which are
 ANCHOR_PRIOR = 10.0  # cells that are taken to disagree, so that a few early ones anchor nothing (t)
 LEAST_AGREEMENT = 0.6  # of a member. Embryos of one species reach about 0.9, and others about 0.25 (t)
 LEAST_COMPARED_AGREEMENT = 0.4  # of a compared embryo that has no anchor (t)
+AGREEMENT_WIDTH = 0.04  # a rise in agreement that multiplies the odds of a pose by e (t)
 GOOD_AGREEMENT = 0.85  # no other pose is then sought (t)
 
 # Consensus

@@ -19,6 +19,7 @@ from scipy.spatial import KDTree
 from scipy.special import expit
 
 from embryodb.core.arrays import best_of, ranks, spans
+from embryodb.core.forest import climb
 from embryodb.core.geometry import cosines, squares
 from embryodb.core.graphs import assigned
 from embryodb.core.lineage import Flags, Floats, Ints
@@ -216,8 +217,10 @@ def match(tree: Tree, template: Tree) -> tuple[Pairs, float]:
     cells = np.flatnonzero(~done & ((tree.parent < 0) | (tree.birth < found.begins + found.slack)))
     while len(cells):
         found.place(cells, ~found.taken(wholly=True))
-        # A founder that has lost its neighbourhood to others tries the clones that are left.
-        found.place(cells[tree.is_founder[cells] & ~found.matched[cells]], ~found.taken(wholly=False))
+        # The founders that look normal anchor the embryo. The rest share out what is left, however far or late.
+        found.place(
+            cells[found.is_founder[cells] & ~found.matched[cells]], ~found.taken(wholly=False), rest=True
+        )
         done[cells] = True
         done |= found.matched
         cells = np.flatnonzero(~done & done[tree.parent] & (tree.parent >= 0))
@@ -230,6 +233,9 @@ class _Matching:
     def __init__(self, tree: Tree, template: Tree) -> None:
         self.tree, self.template = tree, template
         self.begins, self.slack = template.birth.min(), p.OUTLASTS * template.cycle[template.birth.argmin()]
+        self.is_founder = tree.is_founder & (
+            tree.birth.min() >= self.begins - self.slack
+        )  # if the template shows it
         self.matched = np.zeros(len(tree), bool)
         self.last = np.full(len(tree) + 1, -1)  # the template cell with which each cell divides
         self.claims: dict[int, list[tuple[float, float]]] = {}  # the times for which template cells are taken
@@ -244,12 +250,14 @@ class _Matching:
             cells = cells[:0] if wholly else self.template.parent[cells]
         return taken[:-1]
 
-    def place(self, cells: Ints, free: Flags) -> None:
+    def place(self, cells: Ints, free: Flags, rest: bool = False) -> None:
         """Try cells as the roots of clones, on the free template cells."""
         tree, template = self.tree, self.template
-        if not len(cells) or not len((options := _candidates(tree, template, cells, free, self.last))[0]):
+        if not len(cells):
             return
-        u, v = options
+        u, v = self._candidates(cells, free, rest)
+        if not len(u):
+            return
         clones, mother = match_clones(tree, template, u, v), self.last[tree.parent[u]]
         # A daughter that fits nowhere else is still her mother's daughter, however far she has strayed.
         heir = (mother >= 0) & (mother == template.parent[v])
@@ -260,6 +268,11 @@ class _Matching:
         value = clones.value - adopted * (min(tree.error_cost, template.error_cost) - p.LEAST_ERROR_COST)
         expected = heir | (template.called(tree.name[u]) == v)
         value = np.where(expected, np.maximum(clones.value, 0) + p.HEIR_BONUS, value)
+        if (founder := self.is_founder[u]).any():
+            fit = clones.value / np.bincount(clones.root)
+            usual = np.median(fit[founder][best_of(u[founder], value[founder])])
+            normal = rest | expected | (fit >= p.NORMAL_FIT * usual)
+            value = np.where(founder, normal * (value + _cover(tree, template, clones, u)), value)
         value[_outbid(tree, template, u, v, value)] = 0
         kept = self._claim(clones, _order(tree, template, u, v, value))
         pairs, root = clones.pairs.take(kept), clones.root[kept]
@@ -275,6 +288,23 @@ class _Matching:
         )
         self.score += float(clones.value[root[is_root]].sum())
         self.last[pairs.cell[pairs.ends]] = pairs.target[pairs.ends]
+
+    def _candidates(self, cells: Ints, free: Flags, rest: bool) -> tuple[Ints, Ints]:
+        """For each cell, the free template cells near its start, its mother's match's daughters, and its namesake.
+
+        A founder may be early or late, so it also tries the mothers and daughters of the nearest.
+        """
+        tree, template = self.tree, self.template
+        parent, daughters = np.append(template.parent, -1), np.vstack([template.daughters, [-1, -1]])
+        near = _nearest(tree, template, cells, free, p.FOUNDER_DELAY if rest else p.OUTLASTS)
+        if rest:  # the first cells of the vacant clones
+            vacant = free & ~np.append(free, False)[template.parent]
+            near = np.c_[_nearest(tree, template, cells, vacant, p.FOUNDER_DELAY), near]
+        nearest = np.where(self.is_founder[cells, None], near[:, : p.ROOT_KIN], -1)
+        kin = parent[nearest], daughters[nearest].reshape(len(cells), -1)
+        expected = daughters[self.last[tree.parent[cells]]], template.called(tree.name[cells])
+        v = np.column_stack([near, *kin, *expected])
+        return np.divmod(np.unique((cells[:, None] * len(template) + v)[(v >= 0) & free[v]]), len(template))
 
     def _claim(self, clones: Clones, order: Ints) -> Ints:
         """Take clones in order, as far as their cells and targets are free, and give the pairs taken."""
@@ -302,27 +332,19 @@ class _Matching:
         return np.sort(np.array(kept, int))
 
 
-def _candidates(tree: Tree, template: Tree, cells: Ints, free: Flags, last: Ints) -> tuple[Ints, Ints]:
-    """For each cell, the free template cells near its start, its mother's match's daughters, and its namesake.
-
-    A founder may be early or late, so it also tries the mothers and daughters of the nearest.
-    """
-    slack = p.OUTLASTS * template.cycle
+def _nearest(tree: Tree, template: Tree, cells: Ints, among: Flags, delay: float) -> Ints:
+    """For each cell, the template cells nearest its start, of those that live within some cycles of it; or -1."""
+    slack = delay * template.cycle
     time = np.maximum(tree.birth[cells], template.birth.min())
     period = np.floor((time - time.min()) / np.median(slack))
     near = np.full((len(cells), p.ROOT_CANDIDATES), -1)
     for these in (period == each for each in np.unique(period)):
         now = float(time[these].mean())
-        there = np.flatnonzero(free & (template.birth - slack <= now) & (template.end + slack >= now))
+        there = np.flatnonzero(among & (template.birth - slack <= now) & (template.end + slack >= now))
         if len(there):
             index = KDTree(template.at(there, now)).query(tree.at(cells[these], now), p.ROOT_CANDIDATES)[1]
             near[these] = np.append(there, -1)[index]
-    nearest = np.where(tree.is_founder[cells, None], near[:, : p.ROOT_KIN], -1)
-    parent, daughters = np.append(template.parent, -1), np.vstack([template.daughters, [-1, -1]])
-    kin = parent[nearest], daughters[nearest].reshape(len(cells), -1)
-    v = np.column_stack([near, *kin, daughters[last[tree.parent[cells]]], template.called(tree.name[cells])])
-    u, v = np.divmod(np.unique((cells[:, None] * len(template) + v)[(v >= 0) & free[v]]), len(template))
-    return u, v
+    return near
 
 
 def _outbid(tree: Tree, template: Tree, u: Ints, v: Ints, value: Floats) -> Flags:
@@ -343,27 +365,32 @@ def _order(tree: Tree, template: Tree, u: Ints, v: Ints, value: Floats) -> Ints:
     best = np.zeros(len(u))
     best[others] = assigned(value[others], u[others], v[others])
     if len(founders):
-        best[founders] = _assign_founders(tree, template, u[founders], v[founders], value[founders])
+        best[founders] = _assign_founders(template, u[founders], v[founders], value[founders])
     good = np.flatnonzero(value > 0)
     return good[np.lexsort((-value[good], -best[good].round(1)))]
 
 
-def _assign_founders(tree: Tree, template: Tree, u: Ints, v: Ints, value: Floats) -> Floats:
-    """The linear relaxation of the best assignment in which no founder's target descends from another's.
+def _cover(tree: Tree, template: Tree, clones: Clones, u: Ints) -> Floats:
+    """The gain for the part of the embryo that each option accounts for, since all of it should have a founder.
 
-    The founders of a well-tracked embryo should share out all of it, so an option gains by the part that it covers:
-    1 for a cell of that time, a half for her daughter and 2 for her mother.
+    The part is 1 for a cell of the movie's start, 2 for her ancestors, and halves with each generation after her.
     """
-    first = tree.birth.min()
-    cover = np.where(template.end[v] < first, 2, np.where(template.birth[v] > first, 1 / 2, 1))
-    gain = value + cover * p.COVER_WEIGHT * (tree.error_cost - p.LEAST_ERROR_COST)
+    first, own, v = tree.birth.min(), clones.pairs.cell == u[clones.root], np.zeros(len(u), int)
+    v[clones.root[own]] = clones.pairs.target[own]  # the last, if it runs through a division
+    later = climb(np.where(template.birth > first, template.parent, -1))[1]
+    part = np.where(template.end[v] < first, 2, 1 / 2 ** later[v])
+    return part * p.COVER_WEIGHT * (tree.error_cost - p.LEAST_ERROR_COST)
+
+
+def _assign_founders(template: Tree, u: Ints, v: Ints, value: Floats) -> Floats:
+    """The linear relaxation of the best assignment in which no founder's target descends from another's."""
     ancestor = np.unique(v)
     lines = []  # for each generation above the targets, which options take that ancestor
     while (ancestor >= 0).any():
         lines.append(_equal(ancestor, v))
         ancestor = np.where(ancestor < 0, -1, template.parent[ancestor])
     limits = sparse.vstack([_equal(np.unique(u), u), sum(lines)])
-    return linprog(-gain, limits, np.ones(limits.shape[0]), method="highs-ds").x
+    return linprog(-value, limits, np.ones(limits.shape[0]), method="highs-ds").x
 
 
 def _equal(rows: Ints, columns: Ints) -> sparse.csr_array:
