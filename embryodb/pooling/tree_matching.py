@@ -269,9 +269,9 @@ class _Matching:
         expected = heir | (template.called(tree.name[u]) == v)
         value = np.where(expected, np.maximum(clones.value, 0) + p.HEIR_BONUS, value)
         if (founder := self.is_founder[u]).any():
-            fit = clones.value / np.bincount(clones.root)
-            usual = np.median(fit[founder][best_of(u[founder], value[founder])])
-            normal = rest | expected | (fit >= p.NORMAL_FIT * usual)
+            size = np.bincount(clones.root)
+            usual = np.median((clones.value / size)[founder][best_of(u[founder], value[founder])])
+            normal = expected | (clones.value > (0 if rest else p.NORMAL_FIT * max(usual, 0) * (size - 1)))
             value = np.where(founder, normal * (value + _cover(tree, template, clones, u)), value)
         value[_outbid(tree, template, u, v, value)] = 0
         kept = self._claim(clones, _order(tree, template, u, v, value))
