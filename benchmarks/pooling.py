@@ -13,8 +13,10 @@ import numpy as np
 import embryodb
 from benchmarks.harness import fastest, main, measure
 from embryodb.core.arrays import means
+from embryodb.core.correspondence import Matches
 from embryodb.core.geometry import cosines
 from embryodb.pooling.alignment import posed, refit
+from embryodb.pooling.live import pool_live
 from embryodb.pooling.names import numbered
 from embryodb.pooling.pose_search import search
 from embryodb.pooling.time import warp_by_count
@@ -22,17 +24,20 @@ from embryodb.pooling.tree import Pairs, tree_of
 from embryodb.simulate import make_individual, make_species
 from testbed import pooling_reference as reference
 from testbed.data import data
+from testbed.pooling_phenotypes import displaced, dividing_once_more, identification, retimed
 from testbed.pooling_trials import (
     NOISY,
     between,
     disguised,
     landings,
     pair_score,
+    part,
     real,
     store,
     true_names,
 )
 
+CLONES = "E", "MS", "C", "ABa", "ABpl", "ABar", "ABp"
 SCRATCH = tempfile.TemporaryDirectory()
 
 
@@ -185,6 +190,72 @@ def harder():
         yield label, pair_score(landed), len(report.refused), len(report.mirrored)
 
 
+def perturbed():
+    """(kind, lineage) for 17 EPIC embryos that nothing else here uses, each with another clone and stage in turn."""
+    paths, rng = sorted(data("lineage", "celegans_epic").glob("*.gz"))[3::4], np.random.default_rng(0)
+    kinds = {
+        "none": lambda one, clone, turn: one,
+        "twice as fast": lambda one, clone, turn: retimed(one, clone, 0.5, carried=turn % 2),
+        "twice as slow": lambda one, clone, turn: retimed(one, clone, 2, carried=turn % 2),
+        "displaced by 0.4 to 1 radius": lambda one, clone, turn: displaced(
+            one, clone, rng.uniform(0.4, 1), rng, frames=(1, 15)[turn % 2]
+        ),
+    }
+    for turn, path in enumerate(paths):
+        clone, first, last = CLONES[turn % len(CLONES)], (1, 1, 28)[turn % 3], (190, 350)[turn // 2 % 2]
+        whole = between(real(path), first, 999)
+        movie = between(whole, first, last)
+        for kind, change in kinds.items():
+            changed = change(whole, clone, turn)
+            yield kind, part(changed, changed.frame <= movie.frames[-1])
+        yield "dividing once more", dividing_once_more(movie, clone, rng)
+
+
+def greedy_identification(one, wild):
+    """As `identification`, by the greedy baseline from the true roots, against one named embryo."""
+    names, ours, theirs = (
+        true_names(one),
+        *(reference.tree(each, repaired=False) for each in (one.lineage, wild)),
+    )
+    targets = {name: cell for cell, name in enumerate(wild.cells.given_name)}
+    roots = [
+        (cell, targets[names[cell]]) for cell in np.flatnonzero(ours.parent < 0) if names[cell] in targets
+    ]
+    pairs = reference.greedy_match(ours, theirs, roots)
+    return identification(names, Matches(pairs.cell, pairs.target, pairs.probability), wild)
+
+
+def phenotypes():
+    yield (
+        "Phenotype", "Embryos", "Identified", "In the worst embryo", "Off by a generation", "Mean probability",
+        "Right at 0.9 or more", "Greedy, given the roots",
+    )  # fmt: skip
+    wild = {f"wild{index}": between(one, 1, 350) for index, one in enumerate(whole_worms()[3:13])}
+    lit1 = real(data("lineage", "celegans_murray", "CD20140203_sys-1_lit-1i_L1.csv"), (0.087, 0.087, 0.5))
+    cases = [*perturbed(), ("lit-1 RNAi, to 190 cells", between(lit1, 1, 190)), ("lit-1 RNAi, all", lit1)]
+    hidden = disguised([lineage for _, lineage in cases])
+    pooled = pool_live(wild | {name: one.lineage for name, one in hidden.items()}, compare=list(hidden))
+    found, greedy = defaultdict(list), defaultdict(list)
+    for (kind, _), (name, one) in zip(cases, hidden.items(), strict=True):
+        member = pooled.compared.get(name)
+        found[kind].append(identification(true_names(one), member and member.matches, pooled.lineage))
+        greedy[kind].append(greedy_identification(one, wild["wild0"]))
+    for kind, each in found.items():
+        right, off, probability = np.vstack(each).T
+        worst, sure = min(one[:, 0].mean() for one in each), right[probability >= 0.9].mean()
+        baseline = np.vstack(greedy[kind])[:, 0].mean()
+        yield (
+            kind,
+            len(each),
+            right.mean(),
+            worst,
+            f"{off.sum():.0f} of {len(off)}",
+            probability.mean(),
+            sure,
+            baseline,
+        )
+
+
 def speed_pool():
     yield "Embryos", "Nuclei", "Seconds", "Peak MB"
     large = make_species(0, cells=10_000)
@@ -210,6 +281,7 @@ def speed_use():
     yield "`embryodb.pool` of 19", fastest(lambda: embryodb.pool(atlas), 1)
     store(atlas, last)
     yield "again, with one more", fastest(lambda: embryodb.pool(atlas), 1)
+    yield "again, unchanged", fastest(lambda: embryodb.pool(atlas), 1)
     for query in ("FROM stereotypy('canonical')", "FROM deviations('e0')"):
         yield f"`{query}`", fastest(lambda query=query: embryodb.open(atlas).sql(query, output="arrow"))
 
@@ -233,4 +305,14 @@ def speed_search():
 
 
 if __name__ == "__main__":
-    main("pooling", accuracy, given_names, unequal_sisters, harder, speed_pool, speed_use, speed_search)
+    main(
+        "pooling",
+        accuracy,
+        given_names,
+        unequal_sisters,
+        harder,
+        phenotypes,
+        speed_pool,
+        speed_use,
+        speed_search,
+    )

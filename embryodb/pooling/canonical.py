@@ -125,9 +125,9 @@ def _usual_contacts(count: int, each: Sequence[Contacts]) -> Contacts | None:
     return Contacts(rows[usual], means(pair, np.concatenate(areas), len(pairs))[usual])
 
 
-def displacement(pooled: Pooled, member: Member) -> Floats:
+def displacement(lineage: Lineage, member: Member) -> Floats:
     """For each canonical cell, the mean squared distance of a specimen's cell from it; NaN if not seen."""
-    seen, lineage = member.observation, pooled.lineage
+    seen = member.observation
     return means(
         lineage.cell[seen.rows], squares(seen.position - lineage.position[seen.rows]), len(lineage.cells)
     )

@@ -12,16 +12,16 @@ from embryodb.core.lineage import Ints, Lineage, Texts
 from embryodb.core.progress import progress
 from embryodb.core.transforms import Warp
 from embryodb.pooling import parameters as p
-from embryodb.pooling.alignment import Alignment, principal_pose
-from embryodb.pooling.canonical import Pooled, averaged, member_of, skeleton_of
+from embryodb.pooling.alignment import principal_pose
+from embryodb.pooling.canonical import Member, Pooled, averaged, member_of, skeleton_of
 from embryodb.pooling.consensus import renumbered
 from embryodb.pooling.groupwise import Group, gather
 from embryodb.pooling.names import completed, numbered
 from embryodb.pooling.outliers import mean_size
 from embryodb.pooling.pose_search import agreement, search
-from embryodb.pooling.repair import repair
+from embryodb.pooling.repair import Repaired, repair
 from embryodb.pooling.time import Clock, Method, Timing, by_count, by_factor, canonical_clock
-from embryodb.pooling.tree import Pairs, Tree, tree_of
+from embryodb.pooling.tree import Tree, tree_of
 from embryodb.pooling.tree_matching import match
 
 
@@ -50,8 +50,7 @@ def pool_live(
     numbers, words = numbered([lineage.cells.given_name for lineage in lineages.values()])
     repaired, trees = {}, {}
     for name, number in zip(progress(lineages, "Repairing tracks"), numbers, strict=True):
-        repaired[name] = one = repair(lineages[name])
-        trees[name] = tree_of(one.lineage, number[one.original.cell[one.lineage.nucleus]], one.errors)
+        repaired[name], trees[name] = _prepared(lineages[name], number)
     own = {name: tree for name, tree in trees.items() if name not in compare}
     group = gather(own, options.mirror)
     if len(group.members) == 1 < len(own):
@@ -76,41 +75,61 @@ def pool_live(
         skeleton, time_calibrated=timings[setters[0]].calibrated, space="stated" if calibrated else "unknown"
     )
 
-    template = group.template
-    found = {name: (one, one.pairs) for name, one in group.members.items()}
+    members = {
+        name: member_of(repaired[name], one, one.pairs, group.template, skeleton, cell_of)
+        for name, one in group.members.items()
+    }
+    advice = " Match a mutant with --compare."
+    others: dict[str, Member | str] = {
+        name: _reason(group.refused[name], advice) for name in own if name not in members
+    }
     for name in progress(compare, "Matching compared embryos"):
-        alignment = search(replace(trees[name], name_weight=p.NAME_WEIGHT), template, options.mirror)
-        group.refused[name], anchor = agreement(alignment, template)
-        if alignment and (anchor >= p.LEAST_AGREEMENT or group.refused[name] >= p.LEAST_COMPARED_AGREEMENT):
-            chance = expit((max(anchor, group.refused[name]) - p.LEAST_AGREEMENT) / p.AGREEMENT_WIDTH)
-            alignment = replace(alignment, probability=alignment.probability * chance)
-            found[name] = alignment, _by_path(alignment, template)
-    fitted = {name: member_of(repaired[name], *found[name], template, skeleton, cell_of) for name in found}
-    members = {name: fitted.pop(name) for name in names}
+        others[name] = _compared(
+            repaired[name], trees[name], group.template, skeleton, cell_of, options.mirror
+        )
     return Pooled(
         *averaged(skeleton, [member.observation for member in members.values()]),
         members=members,
-        compared=fitted,
-        refused={
-            name: _reason(group.refused[name], name in compare) for name in lineages if name not in found
-        },
+        compared={name: one for name, one in others.items() if isinstance(one, Member)},
+        refused={name: one for name, one in others.items() if isinstance(one, str)},
         notes=notes,
         temperature_c=clock.temperature_c,
         start_time=float(skeleton.times[0]) if clock.from_fertilisation else None,
     )
 
 
-def _by_path(alignment: Alignment, template: Tree) -> Pairs:
-    """The pairs of an embryo whose names were followed, had they been hints."""
-    if alignment.tree.name.max() < 0:
-        return alignment.pairs
-    return match(replace(alignment.placed(alignment.deformed), name_weight=0), template)[0]
+def match_to_canonical(lineage: Lineage, canonical: Lineage, mirror: bool = True) -> Member | str:
+    """A movie's map onto a canonical embryo that it is not averaged into, or why it has none."""
+    (own, theirs), _ = numbered([lineage.cells.given_name, canonical.cells.given_name])
+    template = tree_of(canonical, theirs[canonical.cell])
+    return _compared(*_prepared(lineage, own), template, canonical, np.arange(len(template)), mirror)
 
 
-def _reason(agreement: float, compared: bool) -> str:
+def _prepared(lineage: Lineage, name: Ints) -> tuple[Repaired, Tree]:
+    """The repaired tracks and their tree, from a number for each cell's name."""
+    repaired = repair(lineage)
+    return repaired, tree_of(repaired.lineage, name[lineage.cell[repaired.lineage.nucleus]], repaired.errors)
+
+
+def _compared(
+    repaired: Repaired, tree: Tree, template: Tree, canonical: Lineage, cell_of: Ints, mirror: bool
+) -> Member | str:
+    """Match an embryo that may have a phenotype: its names are followed, and a normal beginning is enough."""
+    alignment = search(replace(tree, name_weight=p.NAME_WEIGHT), template, mirror)
+    overall, anchor = agreement(alignment, template)
+    if not alignment or not (anchor >= p.LEAST_AGREEMENT or overall >= p.LEAST_COMPARED_AGREEMENT):
+        return _reason(overall)
+    by_path = alignment.pairs
+    if tree.name.max() >= 0:
+        by_path = match(replace(alignment.placed(alignment.deformed), name_weight=0), template)[0]
+    chance = expit((max(anchor, overall) - p.LEAST_AGREEMENT) / p.AGREEMENT_WIDTH)
+    alignment = replace(alignment, probability=alignment.probability * chance)
+    return member_of(repaired, alignment, by_path, template, canonical, cell_of)
+
+
+def _reason(agreement: float, advice: str = "") -> str:
     if np.isnan(agreement):
         return "It shares no stage with the others."
-    advice = "" if compared else " Match a mutant with --compare."
     return f"Only {agreement:.0%} of its cells are like the others'. Is it another species, or mistracked?{advice}"
 
 

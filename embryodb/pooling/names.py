@@ -10,6 +10,7 @@ import numpy as np
 from embryodb.core.correspondence import Matches
 from embryodb.core.graphs import greedy
 from embryodb.core.lineage import Cells, Floats, Ints, Texts
+from embryodb.core.nomenclature import name_key
 
 MADE_UP = re.compile(r"F\d+|.+\.\d+")
 
@@ -17,14 +18,17 @@ MADE_UP = re.compile(r"F\d+|.+\.\d+")
 def numbered(each: Sequence[Texts]) -> tuple[list[Ints], Texts]:
     """A number for each name, or -1, and the names by number, ending in None for -1.
 
-    Letter case is ignored, unless some embryo has two names that differ in nothing else.
+    The spellings of one of Conklin's names are one name. Letter case is ignored,
+    unless some embryo has two names that differ in nothing else.
     """
     used = [set(names.tolist()) - {None} for names in each]
-    fold = str.casefold if all(len({name.casefold() for name in one}) == len(one) for one in used) else str
+    keys = {name: str(name_key(name)) for one in used for name in one}
+    if all(len({keys[name].casefold() for name in one}) == len({keys[name] for name in one}) for one in used):
+        keys = {name: key.casefold() for name, key in keys.items()}
     spellings, uses = np.unique(np.array([name for one in used for name in one], object), return_counts=True)
-    usual = {fold(name): name for name in spellings[np.argsort(uses, kind="stable")]}
+    usual = {keys[name]: name for name in spellings[np.argsort(uses, kind="stable")]}
     number = {key: index for index, key in enumerate(sorted(usual))}
-    lookup = {name: number[fold(name)] for name in spellings} | {None: -1}
+    lookup = {name: number[keys[name]] for name in spellings} | {None: -1}
     words = np.array([*(usual[key] for key in number), None], object)
     return [np.array([lookup[name] for name in names.tolist()], int) for names in each], words
 

@@ -89,7 +89,7 @@ def test_no_embryo_need_span_all_stages(species):
     assert len(pooled.lineage.cells) == pytest.approx(len(species.name), abs=12)
 
 
-def test_tracking_errors_are_mended_and_make_no_cells(atlas, species):
+def test_tracking_errors_are_repaired_and_make_no_cells(atlas, species):
     made = [make_individual(species, seed, frame_minutes=2).lineage for seed in range(6)]
     assert pooled_score(atlas, disguised(made, **NOISY)) > 0.97
     assert len(canonical(atlas, "presence")) == len(pool_live(numbered(made)).lineage.cells)
@@ -282,10 +282,10 @@ def test_swapped_sisters_are_listed_and_bend_nothing(atlas, embryos, whole_clone
         hit = name[:4] in ("F02a", "F02p") and (whole_clones or len(name) == 4)
         return f"F02{'ap'[name[3] == 'a']}{name[4:]}" if hit else name
 
+    straight = pool_live(numbered(embryos[:3])).lineage
     for wrong in range(3):
         own = numbered(renamed(one, swap) if index == wrong else one for index, one in enumerate(embryos[:3]))
-        deformed, straight = (pool_live(each).lineage for each in (own, numbered(embryos[:3])))
-        assert deformed.position == pytest.approx(straight.position, abs=0.05)
+        assert pool_live(own).lineage.position == pytest.approx(straight.position, abs=0.05)
     report = embryodb.pool(store(atlas, own))
     listed = rows(atlas, "SELECT specimen, given_name, canonical_name FROM name_conflicts")
     assert {("e2", "F02a", "F02p"), ("e2", "F02p", "F02a")} <= set(listed)

@@ -58,7 +58,7 @@ def links_in_original(one):
 
 
 @pytest.mark.parametrize("damage", [{}, {"cut": 0.02}, {"swap": 0.02}, {"missing": 0.02, "spurious": 0.02}])
-def test_mending_restores_links(species, damage):
+def test_repair_restores_links(species, damage):
     lineage = make_individual(species, frame_minutes=2).lineage
     source, parent = links_in_original(disguise(lineage, turn=90, drift=2, **damage))
     kept = np.isin(np.arange(len(lineage)), source)
@@ -69,7 +69,7 @@ def test_mending_restores_links(species, damage):
     assert np.mean(source < 0) < 0.002
 
 
-def test_an_orphan_beyond_mending_finds_its_place(embryos):
+def test_an_orphan_beyond_repair_finds_its_place(embryos):
     whole = embryos[0]
     cell = int(np.argmax(np.diff(whole.cells.start) * (whole.cells.generation == 1)))
     first = whole.cells.start[cell]
@@ -108,7 +108,7 @@ def test_a_warp_rises_whatever_the_data(seed):
     assert (np.diff(fit_warp(time, target, Warp(span, span)).target) > 0).all()
 
 
-def test_a_warp_follows_a_curve_and_ignores_strays():
+def test_a_warp_follows_a_curve_and_ignores_outliers():
     time, span = np.linspace(0, 100, 200), np.array([0.0, 100])
     target = time + time**2 / 200
     warp = Warp(span, span)

@@ -1,6 +1,6 @@
 """Stage the tables of a pool."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from embryodb.pooling.outliers import typical
 from embryodb.spec import Key
 from embryodb.store.anchors import earlier_names
 from embryodb.store.choices import choice_key
+from embryodb.store.curated_matches import apply_curated_matches
 from embryodb.store.specimens import Specimen, lineage_keys, read_lineage, write_lineage, write_specimen
 from embryodb.store.transaction import Transaction
 
@@ -57,30 +58,22 @@ def write_pool(run: Transaction, about: Specimen, pooled: Pooled, lineages: Mapp
     if run.snapshot.parts("curated_names", name):
         names = read_lineage(run.staged, name).cells.name
     for specimen, own in lineages.items():
-        member = pooled.members.get(specimen) or pooled.compared.get(specimen)
-        tables: dict[str, dict]
-        if member is None:
-            refusal = {"status": ["failed"], "mirrored": [False], "note": [pooled.refused[specimen]]}
-            tables = {"registrations": {**refusal, "method": [METHOD]}}
-        else:
-            notes = [MIRROR_NOTE] * member.mirrored + pooled.notes.get(specimen, [])
-            if count := outlying.get(specimen):
-                notes.append(
-                    f"It has {counted(count, 'cycle')} too far from the others' to average; see deviations()."
-                )
-            tables = _mapping(pooled, member, own, names)
-            tables["registrations"]["note"] = [" ".join(notes) or None]
-            first, last = member.whole
-            tables["members"] = {
-                "averaged": [specimen in pooled.members],
-                "first_time": [first],
-                "last_time": [last],
-            }
+        notes = pooled.notes.get(specimen, [])
+        if count := outlying.get(specimen):
+            notes = [
+                *notes,
+                f"It has {counted(count, 'cycle')} too far from the others' to average; see deviations().",
+            ]
+        member = pooled.members.get(specimen) or pooled.compared.get(specimen) or pooled.refused[specimen]
+        tables = mapping_tables(
+            pooled.lineage, member, own, names, notes, averaged=specimen in pooled.members
+        )
         own_inputs = inputs + ([] if specimen in pooled.members else sources(name, specimen))
         for table in MAPPING_TABLES:
             run.drop(table, specimen, target=name)
         for table, rows in tables.items():
             run.put(table, rows, specimen=specimen, target=name, inputs=own_inputs)
+        apply_curated_matches(run, specimen, name)
     orient(run, name)
 
 
@@ -142,19 +135,38 @@ def _statistics(pooled: Pooled, timing: Mapping[str, Floats]) -> dict[str, dict[
     return {"canonical_cells": cells, "canonical_positions": positions}
 
 
-def _mapping(pooled: Pooled, member: Member, lineage: Lineage, names: Texts) -> dict[str, dict]:
-    matches, square = member.matches, displacement(pooled, member)
+def mapping_tables(
+    canonical: Lineage,
+    member: Member | str,
+    lineage: Lineage,
+    names: Texts,
+    notes: Sequence[str] = (),
+    *,
+    averaged: bool = False,
+) -> dict[str, dict]:
+    """The columns, by table, of a specimen's map onto a canonical one, or of the reason that it has none.
+
+    Args:
+        names: Of the canonical cells, which their matches take.
+    """
+    if isinstance(member, str):
+        return {
+            "registrations": {"status": ["failed"], "mirrored": [False], "note": [member], "method": [METHOD]}
+        }
+    matches, square = member.matches, displacement(canonical, member)
     best, fixed = matches.rank == 1, member.warp is None
     cells = np.flatnonzero(member.has | member.could_show)
     tables: dict[str, dict] = {
         "registrations": {
             "status": ["ok"],
             "mirrored": [member.mirrored],
-            "target_time": [float(pooled.lineage.times[0]) if fixed else None],
+            "target_time": [float(canonical.times[0]) if fixed else None],
             "matched_share": [best.sum() / len(lineage.cells)],
             "residual": [np.sqrt(np.ma.median(np.ma.masked_invalid(square)))],
             "method": [METHOD],
+            "note": [" ".join([MIRROR_NOTE] * member.mirrored + [*notes]) or None],
         },
+        "members": {"averaged": [averaged], "first_time": [member.whole[0]], "last_time": [member.whole[1]]},
         "transforms": {
             "frame": lineage.frames,
             "matrix": pa.FixedSizeListArray.from_arrays(member.matrices.ravel(), 16),
@@ -182,7 +194,7 @@ def _mapping(pooled: Pooled, member: Member, lineage: Lineage, names: Texts) -> 
         },
     }
     matches = member.by_path
-    if len(wrong := conflicts(lineage.cells, matches, pooled.lineage.cells)):
+    if len(wrong := conflicts(lineage.cells, matches, canonical.cells)):
         tables["name_conflicts"] = {
             "cell": matches.cell[wrong],
             "given_name": lineage.cells.given_name[matches.cell[wrong]],

@@ -1,4 +1,5 @@
--- One embryo's cells, the most unusual first. Each is measured against the spread of the other members, which
+-- One pooled or compared embryo's cells, the most unusual first: their `status` (present, missing or extra), `distance` from
+-- the canonical path, `division_delay` and `cycle_change`. Each is measured against the spread of the other members, which
 -- is drawn towards that of all cells, as few embryos give a poor estimate. `deviation` is in standard deviations:
 -- the larger of `position_z` and `timing_z`. An extra cell, or a missing one that all others have, counts as 5.
 CREATE OR REPLACE TEMP MACRO deviations(specimen, canonical := 'canonical') AS TABLE

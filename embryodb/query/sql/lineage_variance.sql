@@ -1,4 +1,6 @@
--- The variance of position in one frame, in square micrometres, within and between founder lineages.
+-- The variance of position in the frame nearest `time`, in square micrometres: `within` and `between` the founders' clones,
+-- their `total`, and the `between_share`, with `n_cells` and `n_lineages`. `founders` lists cells by name or number; by default
+-- they are the first generation that has four clones, as in `plot variance`.
 CREATE OR REPLACE TEMP MACRO lineage_variance(specimen, time, founders := NULL) AS TABLE
 WITH asked AS (SELECT specimen::VARCHAR AS _specimen),
 moment AS MATERIALIZED (FROM _frame(specimen, time)),

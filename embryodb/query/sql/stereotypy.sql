@@ -1,5 +1,7 @@
--- Variance between the embryos of a canonical specimen. A row of level 'cell' covers the cell's life, in which
--- an embryo counts 1 if it has the cell. A row of level 'lineage' covers a founder's clone in one frame.
+-- Variance between the embryos of a canonical specimen: `position_variance` (µm², summed over the axes),
+-- `division_time_variance` (min²), and `cell_count_mean` and `cell_count_variance`. A row of `level` 'cell' covers the cell's
+-- life, in which an embryo counts 1 if it has the cell. A row of level 'lineage' covers a founder's clone in one frame.
+-- `founders` is as in `lineage_variance`.
 CREATE OR REPLACE TEMP MACRO stereotypy(canonical, founders := NULL) AS TABLE
 WITH asked AS MATERIALIZED (
     SELECT canonical::VARCHAR AS _specimen, coalesce(
