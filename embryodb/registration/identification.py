@@ -183,14 +183,11 @@ class Search:
 
     def posterior(self, chiralities: Sequence[bool]) -> Posterior | None:
         """The poses and stages that fit, if any."""
-        rough = self._rough_fits(chiralities, 0)
-        short = self._shortlist(rough)
-        if (
-            short.related(short.fits[0].log_ratio) < tuned.WHOLE
-            or short.fits[0].log_ratio < tuned.WHOLE_RATIO
-        ):
-            rough += [fit for hidden in tuned.HIDDEN_SHARES for fit in self._rough_fits(chiralities, hidden)]
-            short = self._shortlist(rough)
+        short = self._shortlist(chiralities, [0])
+        if short.contrast < tuned.WHOLE:
+            partial = self._shortlist(chiralities, tuned.HIDDEN_SHARES)
+            if partial.related() > 0.5 and self._score(partial.fits[0]) > self._score(short.fits[0]):
+                short = partial
         if short.related() < 0.5:
             return None
 
@@ -274,16 +271,15 @@ class Search:
         wanted = np.quantile(times, (np.arange(many) + 0.5) / many, method="nearest").tolist()
         return sorted({target.nearest(time) for time in (*wanted, self.stage) if time is not None})
 
-    def _shortlist(self, rough: list[Fit]) -> Shortlist:
-        """Carry on the best few, and one from the middle as a control."""
-        fits = self._distinct(rough)
+    def _shortlist(self, chiralities: Sequence[bool], hidden: Sequence[float]) -> Shortlist:
+        """Carry on the best few rough fits, and one from the middle as a control."""
+        fits = self._distinct(fit for share in hidden for fit in self._rough_fits(chiralities, share))
         control = fits[max(len(fits) // 2, min(tuned.KEPT, len(fits) - 1))]
         bar = self._score(fits[0]) - tuned.KEPT_MARGIN * self.root
         fits = [*fits[:3], *(fit for fit in fits[3 : tuned.KEPT] if self._score(fit) > bar), control]
         fits = self._distinct(fit.run([0, 0], settle=1) for fit in dict.fromkeys(fits))
-        return Shortlist(
-            fits, fits[0].log_ratio - control.log_ratio, fits[0].evidence - fits[:3][-1].evidence
-        )
+        lead = fits[0].evidence - fits[:3][-1].evidence - any(hidden) * tuned.CUT_LEAD * self.root
+        return Shortlist(fits, fits[0].log_ratio - control.log_ratio, lead)
 
     def _climbed(self, fit: Fit) -> Fit:
         """Hill climbing: try the other components, with and without a cut, and frames in ever smaller steps."""

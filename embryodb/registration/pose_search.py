@@ -3,6 +3,7 @@
 With both clouds whitened, any affine map between them is close to a rotation, however the specimen was
 squashed or its voxels scaled. Thousands of rotations are scored by looking up the template's density. A partial
 stack is whitened like the visible part of the template, so each rotation is tried with cuts in all directions.
+The best are then improved as affine maps.
 """
 
 from functools import cache, partial
@@ -14,7 +15,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
 from embryodb.core.geometry import affine, even_directions
-from embryodb.core.lineage import Floats
+from embryodb.core.lineage import Floats, Ints
 from embryodb.core.point_cloud import PointCloud
 from embryodb.core.transforms import pair_moments, procrustes, search_rotations
 from embryodb.registration import parameters as tuned
@@ -44,7 +45,25 @@ class Shape:
             counts.astype(np.float32), width * VOXELS_PER_SD, mode="constant", truncate=3
         )
         self.log_density = np.log(tuned.DENSITY_FLOOR + density * float(counts.sum() / (density**2).sum()))
-        self.parts = cache(self._parts)
+        self.parts, self._step = cache(self._parts), tuned.ASCENT_RATE * width**2 * VOXELS_PER_SD
+
+    def ascended(self, maps: Floats, white: Floats) -> tuple[Floats, Floats]:
+        """Affine maps of whitened points after gradient ascent on the log density, and its sum for each.
+
+        They keep their volume, or they would shrink into the densest part.
+        """
+        points, volume = np.c_[white, np.ones(len(white))], np.linalg.det(maps)
+        values, strides = self.log_density.ravel(), GRID ** np.array([2, 1, 0])
+
+        def voxels() -> Ints:
+            return np.clip(points @ maps[:, :3].mT * VOXELS_PER_SD + GRID / 2, 1, GRID - 2).astype(int) @ strides
+
+        for _ in range(tuned.ASCENT_STEPS):
+            at = voxels()[..., None]
+            gradient = (values[at + strides] - values[at - strides]) / 2
+            maps[:, :3] += self._step * gradient.mT @ points / len(points)
+            maps[:, :3, :3] *= np.cbrt(volume / np.linalg.det(maps))[:, None, None]
+        return maps, values[voxels()].sum(axis=1, dtype=float)
 
     def _parts(self, hidden: float) -> tuple[Floats, Floats]:
         """For cuts that hide a share of the cells: matrices that unwhiten what is left, and the planes."""
@@ -86,16 +105,17 @@ def starting_poses(points: Floats, shape: Shape, mirror: bool, count: int, hidde
             rotations = tried[np.arange(len(tried)), best]
         return rotations
 
-    starts, results = ((many, tuned.DISTINCT_ANGLE) for many in (3 * count, count))
-    rotations, scores = search_rotations(
-        score, refine, grid=tuned.ROTATIONS, starts=starts, results=results, mirror=mirror
-    )
+    starts, results = ((many * count, tuned.DISTINCT_ANGLE) for many in tuned.POSE_EXCESS)
+    rotations = search_rotations(score, refine, grid=tuned.ROTATIONS, starts=starts, results=results, mirror=mirror)[0]
+    best = by_cut(rotations).argmax(axis=1)
+    maps, scores = shape.ascended(parts[best] @ affine(rotations, np.zeros(3)), white)
+    poses = shape.unwhiten @ maps @ whiten
+    scores -= [strain(pose) for pose in poses]
     found = []
-    for rotation, value, best in zip(rotations, scores, by_cut(rotations).argmax(axis=1), strict=True):
-        pose = shape.unwhiten @ parts[best] @ affine(rotation, np.zeros(3)) @ whiten
-        plane = planes[best] @ np.linalg.inv(shape.unwhiten)
-        cut = tuned.CUT_SLOPE * plane / np.linalg.norm(plane[:3]) @ pose if hidden else None
-        found.append(Start(float(value), pose, cut))
+    for index in np.argsort(-scores, kind="stable")[:count]:
+        plane = planes[best[index]] @ np.linalg.inv(shape.unwhiten)
+        cut = tuned.CUT_SLOPE * plane / np.linalg.norm(plane[:3]) @ poses[index] if hidden else None
+        found.append(Start(float(scores[index]), poses[index], cut))
     return found
 
 
