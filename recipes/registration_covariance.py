@@ -22,9 +22,9 @@ from testbed import registration_trials as trials
 
 PATCH = 110  # neighbouring cells of a specimen that make a case
 FREEDOM = 10  # of the Student's t that gives each case its own scale, as a fit does
-MISNAMED = 25  # the squared Mahalanobis distance from which a cell is left out of the fit
+MISNAMED = 20  # the squared Mahalanobis distance from which a cell is left out of the fit
 AFFINE_SD = 0.3
-ROUNDS, STEP = 8, 0.7
+ROUNDS, STEP = 6, 0.7
 COUNTS = (50, 100, 140, 180, 260, 330)
 
 
@@ -151,7 +151,7 @@ def report(cases):
     for number, (term, pair) in enumerate(zip(tuned.COVARIANCE, weights, strict=True)):
         own = slice(2 * number, 2 * number + 2)
         worth = pair @ np.linalg.pinv(variance[own, own]) @ pair / 2
-        print(f"    {term}: ({pair[0]:.2g}, {pair[1]:.2g}),  # {worth:.0f} nats")
+        print(f"    {term}: ({round(pair[0], 4):.2g}, {round(pair[1], 4):.2g}),  # {worth:.0f} nats")
 
 
 if __name__ == "__main__":

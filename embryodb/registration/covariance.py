@@ -104,7 +104,6 @@ def independent_covariance(template: Template, weights: Weights) -> Floats:
         around = sum(part[:, None, None] * own[other] for part, other in zip(share.T, near.T, strict=True))
         rough = blocks(own - around)
         structures |= {
-            "members": blocks(own),
             "roughness": rough,
             "roughness around": np.einsum("mk,mkab->mab", share, rough[near]),
         }

@@ -28,14 +28,14 @@ TIMING_ALONE = 0.085  # cycles: the SD of a division's time between two embryos
 TIMING_TAIL = 0.1, 2.2  # the share of divisions that are far off their time, and by what factor of the SD
 STAGES_BLENDED = 3  # of the summary, whose covariances a template averages
 # Where one embryo's cell is over a stretch of time says more about another's than where it is just now.
-LAGS = (-0.7, -0.45, -0.25, -0.12, -0.04, 0.04, 0.12, 0.25, 0.5)  # cycles; all count alike
-SMOOTHING = 0.85  # how far a single embryo's positions move towards that average
-VELOCITY_LAG = 0.05  # cycles either way
+LAGS = tuple(step / 8 for step in range(-4, 5))  # cycles; all count alike
+SMOOTHING = 0.75  # how far a single embryo's positions move towards that average
+VELOCITY_LAG = 0.1  # cycles either way
 LOCAL_SPACING_RANGE = 0.5, 3.0
 
 # The covariance
 HALF_RELIABLE = 6  # members at which the weights are midway between their two columns
-KIN_GENERATIONS = 4
+KIN_GENERATIONS = 6
 LENGTHS = {"touching": 0.85, "near": 1.3, "middle": 2.2, "far": 3.5}  # SDs of Gaussian kernels
 CLONE_LENGTH = 2.6  # of the exponential kernel that limits a clone's common movement
 LARGE_LENGTH, LARGE_RATIO = 5.2, 2.5  # the first of the large kernels, and each one's ratio to the last
@@ -46,31 +46,26 @@ LEAST_VARIANCE = 1e-4  # squared spacings
 POSE_SD = 0.08  # how far a starting pose may be out, as a strain
 # (structure, kernel): the weight with no members, and with very many. From recipes/registration_covariance.py.
 COVARIANCE = {
-    ("isotropic", "self"): (0.026, 0.001),
-    ("isotropic", "sisters"): (0.012, 0.001),
-    ("isotropic", "clone"): (0.017, 0.001),
-    ("isotropic", "near"): (0.002, 0.001),
-    ("isotropic", "middle"): (0.009, 0.005),
-    ("isotropic", "large"): (0.033, 0.02),
-    ("flow", "touching"): (0.009, 0.001),
-    ("flow", "near"): (0.002, 0.001),
-    ("flow", "middle"): (0.015, 0.008),
-    ("members", "self"): (0, 0.03),
-    ("members", "all"): (0, 0.05),
-    ("members", "touching"): (0, 0.02),
-    ("members", "near"): (0, 0.2),
-    ("members", "far"): (0, 0.08),
-    ("members", "kin"): (0, 0.18),
-    ("members", "clone"): (0, 0.02),
-    ("members", "sisters"): (0, 0.12),
-    ("roughness", "self"): (0, 0.12),
-    ("roughness around", "self"): (0, 0.12),
-    ("velocity", "all"): (0.2, 0.2),
-    ("velocity", "kin"): (0.2, 0.2),
-    ("velocity", "sisters"): (0.05, 0.05),
-    ("movement", "clone"): (0.07, 0.01),
-    ("movement", "near"): (0.035, 0.01),
-    ("smoothing", "all"): (0.1, 0.1),
+    ("isotropic", "self"): (0.017, 0.001),
+    ("isotropic", "sisters"): (0.0042, 0),
+    ("isotropic", "clone"): (0.02, 0),
+    ("isotropic", "kin"): (0.004, 0.001),
+    ("isotropic", "large"): (0.002, 0.002),
+    ("flow", "touching"): (0.012, 0),
+    ("flow", "middle"): (0.024, 0.005),
+    ("flow", "far"): (0.004, 0.004),
+    ("members", "all"): (0, 0.075),
+    ("members", "near"): (0, 0.21),
+    ("members", "middle"): (0, 0.4),
+    ("members", "kin"): (0, 0.55),
+    ("roughness", "self"): (0, 0.34),
+    ("roughness around", "self"): (0, 0.11),
+    ("velocity", "all"): (0.028, 1.3),
+    ("velocity", "near"): (0, 0.3),
+    ("velocity", "sisters"): (0.12, 0),
+    ("movement", "all"): (0.073, 0.11),
+    ("movement", "clone"): (0.14, 0),
+    ("movement", "near"): (0.06, 0),
 }
 
 # Starting poses

@@ -126,7 +126,6 @@ class Target:
             later, earlier = (self._at(cell, now + side * tuned.VELOCITY_LAG * cycle) for side in (1, -1))
             factors |= {
                 "velocity": (later - earlier)[None] / 2,
-                "smoothing": smoothing[None],
                 "movement": (movement - smoothing) / np.sqrt(len(movement)),
             }
 
