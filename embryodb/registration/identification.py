@@ -58,7 +58,7 @@ class Models:
         self.target = target
         self.rough, self.full, self.shape = cache(self._rough), lru_cache(2)(self._full), cache(Shape)
 
-    def _rough(self, index: int, component: int) -> Model:
+    def _rough(self, index: int, component: int | None) -> Model:
         return Model(self.target.template(index, component), tuned.ROUGH_ANCHORS, tuned.ROUGH_RANK)
 
     def _full(self, template: Template) -> Model:
@@ -233,11 +233,9 @@ class Search:
 
     def _rough_fits(self, chiralities: Sequence[bool], hidden: float) -> list[Fit]:
         """From the best starts, supposing that a share of the embryo lies beyond the stack."""
-        target, steps = self.models.target, int(np.clip(self.root / tuned.NUCLEI_PER_STEP, *tuned.STEP_RANGE))
+        steps = int(np.clip(self.root / tuned.NUCLEI_PER_STEP, *tuned.STEP_RANGE))
         stages = self._stages(len(self.cloud) / (1 - hidden))
-        models = [
-            self.models.rough(index, component) for index in stages for component in target.components(index)
-        ]
+        models = [self.models.rough(index, None) for index in stages]
         fits = [fit for mirror in chiralities for fit in self._starts(models, mirror, hidden)]
         return [fit.run(np.linspace(tuned.FIRST_BLUR, 0, steps)) for fit in fits]
 

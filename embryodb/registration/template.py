@@ -23,7 +23,7 @@ class Template:
     """
 
     index: int  # into the target's frames
-    component: int  # of the summary's mixture
+    component: int | None  # of the summary's mixture; None for all members alike
     cell: Ints
     mother: Ints  # the mother's place among the candidates, or -1
     subtree_end: Ints  # the place after its last descendant
@@ -83,12 +83,12 @@ class Target:
         miss = np.abs(np.abs(away) - cycles * self.cycle[index])
         return {int(self.usable[side][miss[side].argmin()]) for side in (away < 0, away > 0) if side.any()}
 
-    def components(self, index: int) -> list[int]:
-        """The mixture's components that were filmed at a frame."""
+    def components(self, index: int) -> list[int | None]:
+        """None, for all members alike, and the mixture's components if several were filmed at a frame."""
         if self.summary is None:
-            return [0]
-        stage = np.abs(self.summary.times - self.lineage.times[index]).argmin()
-        return np.flatnonzero(self.summary.sizes[stage]).tolist() or [0]
+            return [None]
+        sizes = self.summary.sizes[np.abs(self.summary.times - self.lineage.times[index]).argmin()]
+        return [None, *np.flatnonzero(sizes).tolist()] if np.count_nonzero(sizes) > 1 else [None]
 
     def rows(self, cell: Ints, index: int) -> Ints:
         """The nuclei of cells in a frame or, if they are not alive then, the nearest in time."""
@@ -102,7 +102,7 @@ class Target:
         rows = self.lineage.contacts.rows if self.lineage.contacts else np.zeros((0, 2), int)
         return rows[self.lineage.frame_index[rows[:, 0]] == index]
 
-    def template(self, index: int, component: int = 0) -> Template:
+    def template(self, index: int, component: int | None = None) -> Template:
         lineage, cells = self.lineage, self.lineage.cells
         now, cycle = lineage.times[index], self.cycle[index]
         born, ended = self._lives(index)
@@ -166,7 +166,7 @@ class Target:
         return np.where(cells.parent < 0, birth <= now, ended[cells.parent]), ended
 
     def _from_members(
-        self, cell: Ints, index: int, component: int
+        self, cell: Ints, index: int, component: int | None
     ) -> tuple[Floats, float, dict[str, Floats]]:
         """A component's offset from the canonical positions, the number of members, and their factors."""
         summary, now = self.summary, self.lineage.times[index]
@@ -178,10 +178,10 @@ class Target:
         below, part = divmod(np.interp(now, summary.times, np.arange(len(summary.times))), 1)
         before, after = (summary.means[summary.rows(cell, int(below) + step)] for step in (0, 1))
         means = ((1 - part) * before + part * after).swapaxes(0, 1)
-        own = np.arange(len(sizes)) == component
+        own = component is None or np.arange(len(sizes)) == component
         # The other components' members count too, but all together only like a few more of its own.
         for_mean, weight = (
-            np.where(own, 1, min(prior / sizes.sum(), 1))
+            np.where(own, np.ones(len(sizes)), min(prior / sizes.sum(), 1))
             for prior in (tuned.MEAN_PRIOR, tuned.COVARIANCE_PRIOR)
         )
         offset = np.average(means, axis=0, weights=for_mean * sizes)

@@ -14,6 +14,7 @@ from embryodb.registration.identification import Failure, Registration
 from embryodb.registration.parameters import LEAST_PROBABILITY
 from embryodb.registration.summary import Member, Summary, summarise
 from embryodb.registration.template import Target
+from embryodb.store.curated_matches import apply_curated_matches
 from embryodb.store.members import read_members
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import lineage_keys, read_lineage
@@ -128,6 +129,7 @@ def write_registration(
             run.put(table, tables[table], specimen=name, target=to, inputs=lineage_keys(name, to))
         else:
             run.drop(table, name, target=to)
+    apply_curated_matches(run, name, to)
     return outcome
 
 
