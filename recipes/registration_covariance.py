@@ -85,7 +85,7 @@ def left_out(case, weights):
 
 def fitted(cases, weights):
     """By average-information REML, among weights that are not negative. Also gives the information matrix."""
-    free = weights.ravel() > 0
+    free = (weights.ravel() > 0) & np.repeat([kernel != "large" for _, kernel in tuned.COVARIANCE], 2)
     kept = [np.repeat(left_out(case, weights)[0] < MISNAMED, 3) for case in cases]
     for _ in range(ROUNDS):
         gradient, information = np.zeros(weights.size), np.eye(weights.size)
@@ -145,10 +145,11 @@ def tuning_cases(pools):
 
 def report(cases):
     present = np.array(list(tuned.COVARIANCE.values()), float)
-    folds = [fitted(cases[1 - fold :: 2], present)[0] for fold in (0, 1)]
+    fold = np.random.default_rng(0).permutation(len(cases)) % 2
+    folds = [fitted([cases[at] for at in np.flatnonzero(fold != held)], present)[0] for held in (0, 1)]
     weights, information = fitted(cases, np.mean(folds, axis=0))
     print("Present:", scores(cases, [present] * len(cases)))
-    print("Cross-validated:", scores(cases, [folds[number % 2] for number in range(len(cases))]))
+    print("Cross-validated:", scores(cases, [folds[held] for held in fold]))
     used = weights.ravel() > 0
     variance = np.zeros(information.shape)
     variance[np.ix_(used, used)] = np.linalg.inv(information[np.ix_(used, used)])

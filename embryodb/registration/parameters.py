@@ -11,10 +11,8 @@ STRAIN_PRIOR = 0.1  # cells' worth of belief that an aligned member needs no aff
 MOST_COMPONENTS = 4
 FEWEST_IN_COMPONENT = 2  # members
 COMPONENT_COST = 0.3  # what a component must take off the sum of the members' log squared errors
-MEAN_PRIOR, COVARIANCE_PRIOR = (
-    3.0,
-    6.0,
-)  # what all other members are worth, in a component's mean and covariance
+# How many members of its own all the others are worth to a component, for its mean and for its covariance
+MEAN_PRIOR, COVARIANCE_PRIOR = 2.0, 4.0
 TIMING = 0.05  # cycles: the usual SD of a division's time between members
 TIMING_PRIOR = 6  # members that this is worth, against a cell's own SD
 TIMING_OUTLIER = 0.3  # cycles: a division that is further off counts as this far
@@ -44,28 +42,28 @@ LARGEST_BEND = 1.5  # radii of the embryo
 ROUGHNESS_NEIGHBOURS, ROUGHNESS_LENGTH = 16, 0.8
 LEAST_VARIANCE = 1e-4  # squared spacings
 POSE_SD = 0.08  # how far a starting pose may be out, as a strain
-# (structure, kernel): the weight with no members, and with very many. From recipes/registration_covariance.py.
+# (structure, kernel): the weight with no members, and with very many. Fitted by recipes/registration_covariance.py,
+# except for the large kernels, which reach beyond the patches that it fits.
 COVARIANCE = {
-    ("isotropic", "self"): (0.017, 0.001),
-    ("isotropic", "sisters"): (0.0042, 0),
-    ("isotropic", "clone"): (0.02, 0),
-    ("isotropic", "kin"): (0.004, 0.001),
-    ("isotropic", "large"): (0.002, 0.002),
-    ("flow", "touching"): (0.012, 0),
-    ("flow", "middle"): (0.024, 0.005),
-    ("flow", "far"): (0.004, 0.004),
-    ("members", "all"): (0, 0.075),
-    ("members", "near"): (0, 0.21),
-    ("members", "middle"): (0, 0.4),
-    ("members", "kin"): (0, 0.55),
+    ("isotropic", "large"): (0.02, 0.005),
+    ("isotropic", "self"): (0.017, 0),
+    ("isotropic", "sisters"): (0.0045, 0),
+    ("isotropic", "clone"): (0.017, 0),
+    ("isotropic", "kin"): (0.0037, 0.0026),
+    ("flow", "touching"): (0.013, 0),
+    ("flow", "middle"): (0.021, 0.0068),
+    ("members", "all"): (0, 0.061),
+    ("members", "near"): (0, 0.25),
+    ("members", "middle"): (0, 0.43),
+    ("members", "kin"): (0, 0.58),
     ("roughness", "self"): (0, 0.34),
-    ("roughness around", "self"): (0, 0.11),
-    ("velocity", "all"): (0.028, 1.3),
-    ("velocity", "near"): (0, 0.3),
+    ("roughness around", "self"): (0, 0.13),
+    ("velocity", "all"): (0.031, 1.1),
+    ("velocity", "near"): (0, 0.29),
     ("velocity", "sisters"): (0.12, 0),
-    ("movement", "all"): (0.073, 0.11),
-    ("movement", "clone"): (0.14, 0),
-    ("movement", "near"): (0.06, 0),
+    ("movement", "all"): (0.066, 0.24),
+    ("movement", "clone"): (0.16, 0),
+    ("movement", "near"): (0.059, 0),
 }
 
 # Starting poses

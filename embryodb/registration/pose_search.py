@@ -56,7 +56,9 @@ class Shape:
         values, strides = self.log_density.ravel(), GRID ** np.array([2, 1, 0])
 
         def voxels() -> Ints:
-            return np.clip(points @ maps[:, :3].mT * VOXELS_PER_SD + GRID / 2, 1, GRID - 2).astype(int) @ strides
+            return (
+                np.clip(points @ maps[:, :3].mT * VOXELS_PER_SD + GRID / 2, 1, GRID - 2).astype(int) @ strides
+            )
 
         for _ in range(tuned.ASCENT_STEPS):
             at = voxels()[..., None]
@@ -106,7 +108,9 @@ def starting_poses(points: Floats, shape: Shape, mirror: bool, count: int, hidde
         return rotations
 
     starts, results = ((many * count, tuned.DISTINCT_ANGLE) for many in tuned.POSE_EXCESS)
-    rotations = search_rotations(score, refine, grid=tuned.ROTATIONS, starts=starts, results=results, mirror=mirror)[0]
+    rotations = search_rotations(
+        score, refine, grid=tuned.ROTATIONS, starts=starts, results=results, mirror=mirror
+    )[0]
     best = by_cut(rotations).argmax(axis=1)
     maps, scores = shape.ascended(parts[best] @ affine(rotations, np.zeros(3)), white)
     poses = shape.unwhiten @ maps @ whiten
