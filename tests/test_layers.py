@@ -76,7 +76,7 @@ def package_of(module):
 
 def test_imports_by_string_are_seen():
     assert "embryodb.core.files" in set(named_in('import_module("embryodb.core.files")'))
-    assert "embryodb.core.files" in set(named_in('WRITER = "store.files:write"'))
+    assert "embryodb.core.files" in set(named_in('WRITER = "core.files:write"'))
 
 
 def test_no_module_imports_from_a_higher_layer(imports):

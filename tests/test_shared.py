@@ -5,7 +5,6 @@ from typing import Literal
 import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 from embryodb import EmbryoDBError
@@ -72,9 +71,6 @@ def test_forests(seed):
 
 
 def test_sizes():
-    points = np.random.default_rng(0).normal(size=(30, 3))
-    assert geometry.spacing_of(points, 3) == pytest.approx(np.median(np.sort(cdist(points, points))[:, 3]))
-    assert np.isnan([geometry.spacing_of(points[:1]), geometry.spacing_of(0 * points)]).all()
     assert [geometry.radius_of(36 * np.pi), geometry.radius_of(9 * np.pi, flat=True)] == pytest.approx([3, 3])
 
 

@@ -4,6 +4,7 @@ import difflib
 import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,8 @@ def main(words: Sequence[str] | None = None) -> int:
         print(_overview())
         return 0
     try:
+        if odd := [word for word in words if re.search("[\ud800-\udfff]", word)]:
+            raise EmbryoDBError(f"{odd[0]!r} is not UTF-8. Rename it.")
         command = _command(words)
         with _logging():
             function = getattr(embryodb, COMMANDS[command][0])

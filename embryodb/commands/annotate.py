@@ -11,6 +11,7 @@ from embryodb.commands.import_.calibration import in_micrometres, in_minutes
 from embryodb.commands.import_.sample import Sample, own_column, parse, with_columns
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.options import require_choice, several
+from embryodb.core.report import Message
 from embryodb.store.choices import Role, all_choices, choice, remember
 from embryodb.store.images import restate_calibrations
 from embryodb.store.specimens import (
@@ -39,7 +40,7 @@ def annotate(
     rescale: bool = False,
     role: Role | Literal[""] | None = None,
     set: str | Sequence[str] = (),
-) -> str:
+) -> Message:
     """Correct specimens' metadata. A new temperature, stage or calibration retires what was derived from them.
 
     What is said here outlasts `import --replace`, and for a canonical specimen a new `pool`.
@@ -79,7 +80,7 @@ def annotate(
             _annotate(run, about, given, own, rescale)
             if role is not None:
                 _give_role(run, about, role)
-    return f"Annotated {listing(names)}." if run.changed else "That is what the atlas already says."
+    return Message(f"Annotated {listing(names)}." if run.changed else "That is what the atlas already says.")
 
 
 def _annotate(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pyarrow.parquet as pq
 
 from embryodb.atlas import AtlasLike, transaction
+from embryodb.core.report import Message
 from embryodb.spec import TABLES, Part
 from embryodb.store.parquet import verify
 from embryodb.store.snapshot import Snapshot
@@ -15,7 +16,7 @@ PACK_ROWS = 500_000
 PACK_BYTES = 8_000_000
 
 
-def compact(atlas: AtlasLike) -> str:
+def compact(atlas: AtlasLike) -> Message:
     """Pack small files into larger ones, which speeds up queries over many specimens. It deletes nothing."""
     before = after = 0
     with transaction(atlas, "compact", {}) as run:
@@ -26,8 +27,10 @@ def compact(atlas: AtlasLike) -> str:
                     run.pack(table, [part for parts in files for part in parts])
                     before, after = before + len(files), after + 1
     if not before:
-        return "There is nothing to pack."
-    return f"Packed {before:,} files into {after:,}. `embryodb gc` deletes those that no kept snapshot needs."
+        return Message("There is nothing to pack.")
+    return Message(
+        f"Packed {before:,} files into {after:,}. `embryodb gc` deletes those that no kept snapshot needs."
+    )
 
 
 def _packs(snapshot: Snapshot, table: str) -> Iterator[list[list[Part]]]:

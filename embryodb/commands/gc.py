@@ -2,12 +2,13 @@
 
 from embryodb.atlas import AtlasLike, folder_of
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.report import Message
 from embryodb.core.text import bytes_text, counted
 from embryodb.query.catalog import script
 from embryodb.store.publishing import collect
 
 
-def gc(atlas: AtlasLike, *, keep: int = 10) -> str:
+def gc(atlas: AtlasLike, *, keep: int = 10) -> Message:
     """Delete old snapshots, and the files that no kept snapshot, open reader or running command needs.
 
     It never deletes a linked image. It also writes atlas.sql anew.
@@ -18,4 +19,6 @@ def gc(atlas: AtlasLike, *, keep: int = 10) -> str:
     if keep < 0:
         raise EmbryoDBError(f"--keep is {keep}. Give a number of snapshots, 0 or more.")
     snapshots, files, freed = collect(folder_of(atlas), max(keep, 1), script)
-    return f"Deleted {counted(snapshots, 'snapshot')} and {counted(files, 'file')}, which freed {bytes_text(freed)}."
+    return Message(
+        f"Deleted {counted(snapshots, 'snapshot')} and {counted(files, 'file')}, which freed {bytes_text(freed)}."
+    )

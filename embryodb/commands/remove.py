@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.options import several
+from embryodb.core.report import Message
 from embryodb.store.choices import all_choices
 from embryodb.store.commit import is_given
 from embryodb.store.specimens import carry_curation
 from embryodb.store.transaction import Transaction
 
 
-def remove(atlas: AtlasLike, *specimens: str | Sequence[str], curation: bool = False) -> str:
+def remove(atlas: AtlasLike, *specimens: str | Sequence[str], curation: bool = False) -> Message:
     """Remove specimens with their roles, and retire what was derived from them. `undo` brings them back.
 
     Args:
@@ -24,7 +25,7 @@ def remove(atlas: AtlasLike, *specimens: str | Sequence[str], curation: bool = F
     with transaction(atlas, "remove", {"specimens": names, "curation": curation}) as run:
         for name in dict.fromkeys(map(run.snapshot.specimen, names)):
             _remove(run, name, curation)
-    return f"Removed {listing(names)}."
+    return Message(f"Removed {listing(names)}.")
 
 
 def _remove(run: Transaction, name: str, curation: bool) -> None:

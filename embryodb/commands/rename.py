@@ -5,6 +5,7 @@ import pyarrow.compute as pc
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.report import Message
 from embryodb.spec import IMAGES, TABLES, Key
 from embryodb.store.parquet import read_part
 from embryodb.store.specimens import check_name
@@ -13,7 +14,7 @@ _NAMES = ("specimen", "target")  # of a key
 _NAMING = {*_NAMES, "source", "matched_to", "specimens", "controls"}  # columns of results
 
 
-def rename(atlas: AtlasLike, specimen: str, name: str) -> str:
+def rename(atlas: AtlasLike, specimen: str, name: str) -> Message:
     """Give a specimen another name. Its results, curation and role go with it, and nothing is retired.
 
     Args:
@@ -49,7 +50,7 @@ def rename(atlas: AtlasLike, specimen: str, name: str) -> str:
                 if respelt(key) != key or not rows.equals(stored):
                     moves[key] = rows
         run.rekey(respelt, moves)
-    return f"Renamed {old} to {new}."
+    return Message(f"Renamed {old} to {new}.")
 
 
 def _renamed(values: pa.ChunkedArray, old: str, new: str) -> pa.Array:

@@ -64,6 +64,10 @@ def resample(
             raise EmbryoDBError(f"{specimen} is not registered to {to}. Run `embryodb register` first.")
         transforms, correlation = {row["frame"]: Transform.from_row(row) for row in rows}, None
         grid = _grid(snapshot, to, image, enlargement(next(iter(transforms.values()))), voxel_size)
+        inputs = [image_key(specimen), Key("transforms", specimen, target=to)]
+        options = {"voxel_size": voxel_size, "refine": refine, "seed": seed}
+        if changes.is_current(image_key(specimen, "resampled", to), [*inputs, image_key(to)], options):
+            return Resampled(specimen, to, str(stored_image(snapshot, specimen, "resampled", to)), None)
         if refine:
             refined = _refined(snapshot, specimen, to, transforms, seed)
             transforms = {frame: one.transform for frame, one in refined.items()}
@@ -77,7 +81,6 @@ def resample(
         purpose = repr((snapshot.by_key[image_key(specimen)]["id"], grid.origin, rows))
         with staging(changes, specimen, warped, purpose=purpose) as folder:
             write_ome_zarr(folder / "resampled", warped)
-            inputs = [image_key(specimen), Key("transforms", specimen, target=to)]
             changes.put_image(
                 folder / "resampled", specimen=specimen, name="resampled", target=to, inputs=inputs
             )

@@ -8,6 +8,7 @@ from pathlib import Path
 from embryodb import __version__
 from embryodb.atlas import Atlas, AtlasLike, folder_of
 from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.report import Message
 from embryodb.query.catalog import script
 from embryodb.spec import IMAGES, Key, Manifest
 from embryodb.store.commit import Pending
@@ -19,7 +20,7 @@ from embryodb.store.snapshot import Snapshot, read_manifest, with_parts
 from embryodb.store.validation import image_fault
 
 
-def restore(atlas: AtlasLike) -> str:
+def restore(atlas: AtlasLike) -> Message:
     """Return to the last snapshot whose files are all sound, in a new commit. It deletes nothing.
 
     It also mends an atlas whose atlas.json is lost, damaged or an old copy.
@@ -31,7 +32,7 @@ def restore(atlas: AtlasLike) -> str:
         report = _restore(root)
     if isinstance(atlas, Atlas):
         atlas.refresh()
-    return report
+    return Message(report)
 
 
 def _restore(root: Path) -> str:

@@ -25,7 +25,7 @@ from embryodb.segmentation.segmenter import Method, Segmenter, choose_detector
 from embryodb.segmentation.tiles import Job
 from embryodb.store.images import attributes_of, image_key, put_masks, staging, stored_image, stored_levels
 from embryodb.store.snapshot import Snapshot
-from embryodb.store.specimens import write_lineage
+from embryodb.store.specimens import read_lineage, write_lineage
 from embryodb.store.transaction import Transaction
 
 
@@ -86,7 +86,7 @@ def segment(
         slices: Segment a volume with a 2D model: along three axes, or in planes that an ILP joins.
         oversegment: Cut wherever there is doubt, and leave `track` to join the pieces.
         tile: The longest side of a tile, in voxels. Smaller ones take less memory.
-        replace: Replace nuclei that were imported or curated, and so retire what rests on them.
+        replace: Replace nuclei that were imported, and so retire what rests on them. Curation follows its nuclei.
         scheduler: The address of a Dask cluster whose workers can reach the atlas.
     """
     asked, channel = several(specimens), several(channel)
@@ -112,8 +112,14 @@ def segment(
             raise EmbryoDBError(f"{seeds} holds the seeds of one specimen. Name that one.")
         for name in names:
             image = stored_image(snapshot, name)
-            if not replace and (reason := _worth_keeping(snapshot, name)):
-                raise EmbryoDBError(f"{name} has {reason}. Give --replace to segment it all the same.")
+            if (
+                not replace
+                and _has_nuclei(snapshot, name)
+                and "oversegmented" not in attributes_of(snapshot, name)
+            ):
+                raise EmbryoDBError(
+                    f"{name} has nuclei that were imported. Give --replace to segment it all the same."
+                )
             detector = choose_detector(
                 image.flat, model, method, clustering, slices, augment, oversegment, bool(seeds)
             )
@@ -124,7 +130,7 @@ def segment(
             segmenter = Segmenter(detector, size, diameter, oversegment)
             jobs[name] = Job(segmenter, image, overview, channels, Path(), places, tile)
         with on_cluster(scheduler), ExitStack() as folders:  # all are kept until all are done
-            found = {name: _write(run, folders, name, job) for name, job in jobs.items()}
+            found = {name: _segmented(run, folders, name, job) for name, job in jobs.items()}
     by = str(model or "the bundled model")
     classical = "the classical detector"
     if method == "auto":
@@ -151,15 +157,6 @@ def _waiting(snapshot: Snapshot) -> list[str]:
     if not (names := [name for name in names if not _has_nuclei(snapshot, name)]):
         raise EmbryoDBError(f"{snapshot.root} has no image without nuclei. Import one, or name a specimen.")
     return names
-
-
-def _worth_keeping(snapshot: Snapshot, specimen: str) -> str | None:
-    """What people gave, and new labels would destroy or point elsewhere."""
-    if _has_nuclei(snapshot, specimen) and "oversegmented" not in attributes_of(snapshot, specimen):
-        return "nuclei that were imported"
-    if any(snapshot.parts(f"curated_{kind}", specimen) for kind in ("names", "links", "states")):
-        return "curation that refers to its present labels"
-    return None
 
 
 def _channels(
@@ -193,10 +190,13 @@ def read_seeds(path: Path, image: Image) -> np.ndarray:
     return places
 
 
-def _write(run: Transaction, folders: ExitStack, specimen: str, job: Job) -> Lineage:
+def _segmented(run: Transaction, folders: ExitStack, specimen: str, job: Job) -> Lineage:
     image, said = job.image, attributes_of(run.snapshot, specimen)
     seeds = None if job.seeds is None else job.seeds.tolist()
     purpose = repr((__version__, job.segmenter, job.channels, seeds, job.side))
+    inputs = [image_key(specimen), image_key(specimen, "cells")]
+    if run.is_current(image_key(specimen, "nuclei"), inputs, {"job": purpose}):
+        return read_lineage(run.snapshot, specimen)
     folder = folders.enter_context(staging(run, specimen, image, purpose=purpose))
     frames = replace(job, folder=folder / "tiles").run()
     counts = [len(frame.confidence) for frame in frames]

@@ -2,11 +2,12 @@
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.report import Message
 from embryodb.store.parquet import readable_runs
 from embryodb.store.snapshot import open_snapshot
 
 
-def undo(atlas: AtlasLike, *, to: int | None = None) -> str:
+def undo(atlas: AtlasLike, *, to: int | None = None) -> Message:
     """Take back the latest change, in a new commit. Run it again to go further back.
 
     Args:
@@ -24,4 +25,4 @@ def undo(atlas: AtlasLike, *, to: int | None = None) -> str:
         following = [row for row in readable_runs(run.snapshot) if row["commit"] == to + 1]
     earlier.close()
     before = "".join(f", before {row['stage']} {listing(row['specimens'], 3)}".rstrip() for row in following)
-    return f"The atlas is as it was after commit {to}{before}. To take that back: undo --to {head}"
+    return Message(f"The atlas is as it was after commit {to}{before}. To take that back: undo --to {head}")

@@ -26,15 +26,6 @@ def radius_of(volume: Floats | float, flat: bool = False) -> Floats:
     return np.sqrt(volume / np.pi) if flat else np.cbrt(3 * volume / (4 * np.pi))
 
 
-def spacing_of(points: Floats, neighbour: int = 1) -> float:
-    """The median distance from a point to its nearest, or so-manyth, neighbour; NaN if that is 0 or none."""
-    if len(points) < 2:
-        return np.nan
-    sample = points[:: len(points) // 500 + 1]
-    distance = scipy.spatial.KDTree(points).query(sample, [min(neighbour + 1, len(points))])[0]
-    return float(np.median(distance)) or np.nan
-
-
 def affine(linear: Floats, shift: Floats) -> Floats:
     """The matrices of (..., 3, 3) linear maps, each followed by its shift."""
     matrices = np.zeros((*linear.shape[:-2], 4, 4))

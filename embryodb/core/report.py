@@ -44,3 +44,12 @@ class Report:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"
+
+
+class Message(Report, str):
+    """The report of a command that has only a sentence or two to say."""
+
+    __str__ = str.__str__
+
+    def records(self) -> list[Record]:
+        return [{"message": line} for line in self.splitlines()]

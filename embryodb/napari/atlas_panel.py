@@ -95,7 +95,9 @@ class AtlasPanel(Panel):
         self._run(partial(save_masks, labels=edits.data.copy(), replace=self._consent()))
 
     def _register(self) -> None:
-        options = {"to": self.target.currentText(), "mirror": self.mirror.currentText()}
+        options: dict[str, Any] = {"to": self.target.currentText()}
+        if (mirror := self.mirror.currentText()) != "auto":  # else what was said before holds
+            options["mirror"] = mirror
         self._run(lambda atlas, specimen: embryodb.register(atlas, specimen, **options))
 
     def _run(self, stage: Callable[[Atlas, str], object] | None = None) -> None:

@@ -58,6 +58,9 @@ def test_a_movie_gets_masks_and_nuclei_and_can_be_done_again(movie):
         assert masks[frame, round(2 * y), round(2 * x)] == label and 0.5 < confidence <= 1
     with pytest.raises(embryodb.EmbryoDBError, match="no image without nuclei"):
         embryodb.segment(movie)
+    commit = embryodb.open(movie).snapshot.manifest["commit"]
+    assert embryodb.segment(movie, ["movie"]).table.nuclei.tolist() == [COUNTS[0][1] + COUNTS[1][1]]
+    assert embryodb.open(movie).snapshot.manifest["commit"] == commit
     embryodb.segment(movie, "movie", diameter=8, oversegment=True)
     assert counts(movie) == COUNTS
     assert_valid(movie)
