@@ -1,6 +1,7 @@
 """Damage is found and can be left behind, and is never copied."""
 
 import shutil
+import sys
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -103,6 +104,7 @@ def test_gc_needs_no_free_space(toy_atlas, monkeypatch):
     assert_valid(toy_atlas)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such paths")
 def test_a_path_that_is_not_utf8_is_refused(toy_atlas, tmp_path):
     with pytest.raises(EmbryoDBError, match="is not UTF-8"):
         add(tmp_path / "caf\udce9", "a")
