@@ -20,7 +20,7 @@ from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.measure.channels import find_channel
 from embryodb.measure.nuclei import measure_movie
-from embryodb.segmentation.detectors import Clustering, Learned, Slices
+from embryodb.segmentation.detectors import Clustering, LabelFunction, Learned, Slices
 from embryodb.segmentation.segmenter import Method, Segmenter, choose_detector
 from embryodb.segmentation.tiles import Job
 from embryodb.store.images import attributes_of, image_key, put_masks, staging, stored_image, stored_levels
@@ -56,7 +56,7 @@ class Segmented(Report):
 def segment(
     atlas: AtlasLike,
     *specimens: str | Sequence[str],
-    model: Path | None = None,
+    model: Path | LabelFunction | None = None,
     method: Method = "auto",
     diameter: float | None = None,
     channel: str | Sequence[str] = (),
@@ -75,7 +75,8 @@ def segment(
 
     Args:
         specimens: By default all that have an image and no nuclei.
-        model: A file from `train segment`. By default a bundled model of nuclei.
+        model: A file from `train segment`. By default a bundled model of nuclei. From Python, also any function
+            from pixels to labels.
         method: `auto` is a network where torch is installed, and else the classical detector.
         diameter: Of a typical object, in micrometres, or in pixels if the image is not calibrated. By default
             it is measured in each frame, or is that of the model's training images.
@@ -121,7 +122,15 @@ def segment(
                     f"{name} has nuclei that were imported. Give --replace to segment it all the same."
                 )
             detector = choose_detector(
-                image.flat, model, method, clustering, slices, augment, oversegment, bool(seeds)
+                image.flat,
+                model,
+                method,
+                clustering,
+                slices,
+                augment,
+                oversegment,
+                bool(seeds),
+                len(channel) or 1,
             )
             size = tuple(image.spacing.tolist()) if image.calibrated else None
             channels = _channels(snapshot, name, image, channel, detector.design.channels)
@@ -131,7 +140,7 @@ def segment(
             jobs[name] = Job(segmenter, image, overview, channels, Path(), places, tile)
         with on_cluster(scheduler), ExitStack() as folders:  # all are kept until all are done
             found = {name: _segmented(run, folders, name, job) for name, job in jobs.items()}
-    by = str(model or "the bundled model")
+    by = "your function" if callable(model) else str(model or "the bundled model")
     classical = "the classical detector"
     if method == "auto":
         classical += ", as torch is missing. For the more accurate network, `pip install 'embryodb[learn]'`."
@@ -140,7 +149,7 @@ def segment(
             name: Outcome(
                 len(lineage),
                 len(lineage.frames),
-                by if isinstance(jobs[name].segmenter.detector, Learned) else classical,
+                by if model or isinstance(jobs[name].segmenter.detector, Learned) else classical,
                 [f"{count:,} {note}" for note, count in lineage.notes.items() if count > 0],
             )
             for name, lineage in found.items()

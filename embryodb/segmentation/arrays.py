@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
-from embryodb.segmentation.detectors import Clustering, Slices
+from embryodb.segmentation.detectors import Clustering, LabelFunction, Slices
 from embryodb.segmentation.object_size import estimate_scale
 from embryodb.segmentation.segmenter import Labelled, Method, Segmenter, choose_detector
 from embryodb.segmentation.tiles import Job, Tiling
@@ -23,7 +23,7 @@ def segment_image(
     pixels: ArrayLike,
     *,
     voxel_size: Sequence[float] | None = None,
-    model: "Path | Model | None" = None,
+    model: "Path | Model | LabelFunction | None" = None,
     method: Method = "auto",
     diameter: float | None = None,
     augment: bool = False,
@@ -48,7 +48,9 @@ def segment_image(
     if voxel_size is not None and (len(voxel_size) not in (len(shape), 3) or not min(voxel_size) > 0):
         raise EmbryoDBError(f"The voxel size {voxel_size} needs a positive length for each axis.")
     flat, seeded = volume.shape[1] == 1, seeds is not None
-    detector = choose_detector(flat, model, method, clustering, slices, augment, oversegment, seeded)
+    detector = choose_detector(
+        flat, model, method, clustering, slices, augment, oversegment, seeded, len(volume)
+    )
     if len(volume) != detector.design.channels:
         raise EmbryoDBError(f"The model takes {detector.design.channels} channels, not {len(volume)}.")
     places = None

@@ -1,15 +1,20 @@
 """What finds objects on the working grid: a network with its clustering, or the classical detector."""
 
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from secrets import token_hex
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import expit, logit, softmax
 
+from embryodb.core.errors import EmbryoDBError
 from embryodb.core.graphs import components
+from embryodb.measure.regions import whole_labels
 from embryodb.segmentation.design import BACKGROUND, INNER, Design
 from embryodb.segmentation.embeddings import Embedding, by_proposals, by_seeds
 from embryodb.segmentation.metrics import overlaps
@@ -29,6 +34,9 @@ if TYPE_CHECKING:
 
 Clustering = Literal["greedy", "multicut", "proposals"]
 Slices = Literal["axes", "ilp"]
+LabelFunction = Callable[[np.ndarray], ArrayLike]
+
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class Detection(NamedTuple):
@@ -43,6 +51,35 @@ class Detector(Protocol):
 
     def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Detection:
         """From normalised C, Z, Y, X and perhaps the flat indices of one pixel in each object."""
+
+
+@dataclass(frozen=True)
+class External:
+    """Another program's model. It gets raw pixels on their own grid, from one thread at a time."""
+
+    function: LabelFunction
+    dimensions: int
+    channels: int = 1
+    token: str = field(default_factory=token_hex)  # what a function does is unknown, so no two runs are alike
+
+    @property
+    def design(self) -> Design:
+        return Design(self.dimensions, channels=self.channels, smallest=1, confidence=0)
+
+    def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Detection:
+        shape = pixels.shape[-self.dimensions :]
+        with _ONE_AT_A_TIME:
+            labels = np.asarray(
+                self.function(pixels.reshape((*[self.channels] * (self.channels > 1), *shape)))
+            )
+        if labels.shape != shape:
+            raise EmbryoDBError(
+                f"The model gave {labels.shape} for pixels of shape {shape}. It must give their labels."
+            )
+        labels = labels.reshape(pixels.shape[1:])
+        numbered, inside = np.zeros(labels.shape, np.int32), labels != 0
+        numbered[inside] = 1 + np.unique(whole_labels(labels[inside]), return_inverse=True)[1]
+        return Detection(numbered, inside, np.ones(inside.sum()))
 
 
 def usual_slices(design: Design, flat: bool) -> Slices | None:

@@ -9,7 +9,15 @@ import numpy as np
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.intensity import normalised
 from embryodb.core.options import has_torch, require_choice, require_torch
-from embryodb.segmentation.detectors import Clustering, Detector, Learned, Slices, usual_slices
+from embryodb.segmentation.detectors import (
+    Clustering,
+    Detector,
+    External,
+    LabelFunction,
+    Learned,
+    Slices,
+    usual_slices,
+)
 from embryodb.segmentation.parameters import FEATURE_DISTANCE, OVERSEGMENT_SHARE, USUAL_CONFIDENCE
 from embryodb.segmentation.resizing import resized, resized_labels
 
@@ -66,6 +74,9 @@ class Segmenter:
         Args:
             seeds: A voxel in each object, as Z, Y, X. There will be no other objects.
         """
+        if isinstance(self.detector, External):
+            labels = self.detector(pixels, seeds).labels
+            return Labelled(labels, np.ones(labels.max() + 1))
         size = np.array(pixels.shape[1:])
         shape = tuple(np.rint(size * scale.zoom).clip(1).astype(int).tolist())
         if seeds is not None:
@@ -92,13 +103,14 @@ class Segmenter:
 
 def choose_detector(
     flat: bool,
-    model: "Path | Model | None" = None,
+    model: "Path | Model | LabelFunction | None" = None,
     method: Method = "auto",
     clustering: Clustering = "greedy",
     slices: Slices | None = None,
     augment: bool = False,
     oversegment: bool = False,
     seeded: bool = False,
+    channels: int = 1,
 ) -> Detector:
     """The detector that the options of `segment` ask for, refusing those that do not go together."""
     require_choice("--method", method, Method)
@@ -115,6 +127,10 @@ def choose_detector(
         raise EmbryoDBError("--seeds goes with none of --clustering, --slices ilp and --oversegment.")
     if method == "classical" and learned:
         raise EmbryoDBError(f"{learned} is for networks. Leave it out, or --method classical.")
+    if callable(model):
+        if seeded or oversegment or clustering != "greedy" or slices or augment:
+            raise EmbryoDBError("A function does its own clustering. Leave out the options of our networks.")
+        return External(model, 2 if flat else 3, channels)
     if method == "classical" or (method == "auto" and not learned and not has_torch()):
         from embryodb.segmentation.classical import Classical
 

@@ -151,3 +151,17 @@ def test_a_mistake_leaves_the_atlas_as_it_was(movie, tmp_path, capsys, words, me
     assert main(["segment", movie, *words.split()]) == 1
     assert re.search(message, capsys.readouterr().err)
     assert (tmp_path / movie / "atlas.json").read_text() == before
+
+
+@pytest.mark.parametrize("tile", [None, 24])
+def test_any_function_from_pixels_to_labels_is_a_model(tmp_path, tile):
+    tifffile.imwrite(tmp_path / "e.tif", (pixels := 100 + LABELS[0].astype(np.uint16)))
+    embryodb.import_(atlas := tmp_path / "a", tmp_path / "e.tif")
+    for most in (pixels.max(), 103):
+        embryodb.segment(
+            atlas, "e", model=lambda tile, most=most: (tile - 100) * (tile <= most) * 7.0, tile=tile
+        )
+        found = embryodb.open_image(atlas, "e", "nuclei").values[0, 0, 0]
+        assert (accuracy(LABELS[0] * (pixels <= most), found) == 1).all()
+    with pytest.raises(embryodb.EmbryoDBError, match="must give their labels"):
+        embryodb.segment_image(pixels, model=lambda tile: tile[0])
