@@ -107,9 +107,12 @@ def score_values(
 
 
 def positive(value: Floats) -> Flags:
-    """Whether each value is clear of zero. As many positive values as there are negative ones are noise."""
-    noise, others = int((value < 0).sum()), value[value > 0]
-    return value > (np.partition(others, noise - 1)[noise - 1] if 0 < noise <= len(others) else 0)
+    """Whether each value is clear of zero. The negative ones show how wide the noise is, and how common."""
+    negative, others = value[value < 0], value[value > 0]
+    if not len(negative) or not len(others):
+        return value > 0
+    noise = min(p.NOISE_COUNT * len(negative), len(others)) - 1
+    return value > min(-p.NOISE_REACH * np.median(negative), np.partition(others, noise)[noise])
 
 
 def _windows(rows: Ints, frame: Ints) -> list[Ints]:

@@ -119,7 +119,7 @@ def _starts(
         start, centre=start.transform(level), sd=start.transform(level + noise) - start.transform(level)
     )
     members = (values <= top) & ~(masked & (values == 0)) & ~(pinned & (values < level - 2 * noise))
-    return start, members * 1.0, mixed & (BRIGHT | DARK & subtracted | ~DARK & pinned)
+    return start, members * 1.0, mixed & (BRIGHT | DARK & subtracted | ~DARK & (pinned | (family is Counts)))
 
 
 def _fit_family(
@@ -171,11 +171,11 @@ def _fit_family(
     cost = sample.independent * misfit + mixed[:, 0] * complexity + either
     as_background += (zeros / p.MASKED_SHARE + np.log(p.MASKED_SHARE)).clip(0)
 
-    no_edge = np.where(on.sum(1) < 1, 1, (overlap / p.NO_EDGE).clip(0, 1) * (1 - 2 * dark / count).clip(0))
+    no_edge = np.where(on.sum(1) < 1, 1, (overlap / p.NO_EDGE).clip(0, 1) * np.interp(dark / count, p.PLATEAU, (1, 0)))
     chance = p.TWO_LEVELS + (p.UBIQUITOUS - p.TWO_LEVELS) * no_edge
     # Signal is clear of zero, but for the zeros that counts have by chance.
     level = np.median(background.level(depth)[0], axis=1, keepdims=True)
-    at_zero = p.ZERO_COST * (used * (values <= start.masked * p.NEAR_ZERO * level)).sum(1) / (dark + 1)
+    at_zero = p.ZERO_COST * (np.where(start.masked, off, used) * (values <= start.masked * p.NEAR_ZERO * level)).sum(1) / (dark + 1)
     if isinstance(start, Counts):
         at_zero = p.ZERO_COUNT_COST * np.exp(-level[:, 0])
     elif sample.whole and values.min() == 0 and not sample.zeros_apart:
@@ -192,7 +192,8 @@ def _implausibility(
     values, (level, noise), dark = sample.values, background.level(sample.depth), off.sum(1) + TINY
     if prior:  # which bounds the level; the noise may grow, but slowly
         growth = np.log(np.median(noise, axis=1) / prior.noise).clip(0)
-        return (growth / p.NOISE_GROWTH) ** 2 / 2, np.zeros(len(z))
+        held = (background.centre >= background.transform(prior.highest)) & ~background.pinned
+        return (growth / p.NOISE_GROWTH) ** 2 / 2 + p.BOUND_COST * held[:, 0], np.zeros(len(z))
     alike = coherence(z.clip(-p.STRAY_WIDTH, p.STRAY_WIDTH), not_on, sample.near)
     clear = (off * level / noise).sum(1) / dark  # SDs above zero
     patches = np.sqrt(alike * clear.clip(0, 1)) / np.maximum(clear, 1)  # their SD, as a share of the level

@@ -27,7 +27,7 @@ PATTERNED_OFFSET_COST = 20.0  # more, times the coherence of neighbours; tuned
 MOST_LIFT = 2.0  # SDs by which a background below zero is raised towards it, for scoring
 
 # The signal: heights over the background, in its SDs.
-LEAST_HEIGHT, HEIGHT_STEP, HEIGHT_COUNT = 4.0, 0.12, 64  # a geometric grid; tuned
+LEAST_HEIGHT, HEIGHT_STEP, HEIGHT_COUNT = 4.3, 0.12, 64  # a geometric grid; tuned
 DIM_HEIGHTS = (2.0, 3.0)  # signal that cannot be told from noise in a single nucleus
 DIM_AS_OFF = 0.3  # the weight with which those count against a nucleus's being on; tuned
 DARK_HEIGHTS, DARK_STEP = (-50, -25, -12, -6, -3.5), 0.3  # where a bright neighbour's light was subtracted
@@ -45,17 +45,19 @@ NEGATIVE_COST = 100.0  # times the share of nuclei that have a negative value an
 # That the lowest population is signal too.
 UBIQUITOUS = 0.35  # the probability if it is the only one, or runs on into the signal without an edge
 TWO_LEVELS = 0.01  # and if a distinct signal lies above it
+PLATEAU = (0.25, 0.75)  # shares of the nuclei, between which a population without an edge comes to be a background
 NO_EDGE = 0.05  # the overlap from which there is no edge
 ZERO_COST = 300.0  # times its share of values that are not positive...
 NEAR_ZERO = 0.1  # ...or, beside masked zeros, below this share of its level
 ZERO_COUNT_COST = 20.0  # for counts: times the share of zeros that its mean implies
+NOISE_REACH, NOISE_COUNT = 3.7, 7  # noise ends at these multiples of the negative values' median or number; tuned
 SETTLED = 0.1  # a probability this near to 0 or 1 leaves no question
 # The log odds that a nucleus's mean over its surroundings' adds. A blank's cytoplasm may outshine its nuclei too.
 SURROUNDINGS = {0.4: 2.5, 0.6: 1.0, 0.75: 0.0, 0.85: 0.0, 0.93: -1.5, 1.08: -1.5, 1.25: 0.0, 1.6: 5.0}
 REPLICATE_ODDS = 50.0  # that a replicate adds if it agrees with one reading only
 LEAST_UBIQUITY = 1e-4  # without a control, as no model is exact
 SUBTRACTED_ODDS = 2e5  # that other stains add if their backgrounds were subtracted
-SUBTRACTED_SHARE, OFFSET_SHARE = 0.3, 0.2  # negative values of a background that lies at zero, and above it
+SUBTRACTED_SHARE, CENTRED_SHARE = 0.15, 0.35  # negative values from which a background is subtracted, and at 0
 BACKGROUND_SPREADS = np.array(
     [0.15, 0.5, 1.5]
 )  # SDs of the log, by which a gene's stains' backgrounds may differ
@@ -73,6 +75,7 @@ REFERENCE_WEIGHT = 10.0  # nuclei that a reference's noise counts for
 NOISE_GROWTH = 0.1  # the SD of the log by which noise grows from one window to the next; tuned
 LEAST_GROWTH, MOST_GROWTH = 0.25, 0.5  # the shares of its level by which a background may rise...
 GROWTH_SDS, DRIFT_SDS = 8.0, 0.5  # ...the SDs that it rises between those bounds, and those that any may
+BOUND_COST = 15.0  # of a background that would rise further than that; tuned
 MOST_BLEACHING = 3.0  # the factor by which it may fall from one window to the next
 CONTROL_TOP, CONTROL_MARGIN = 0.99, 0.25  # a control's range ends at this quantile, and this share beyond
 WINDOW_NUCLEI, WINDOW_GROWTH = 300, 0.3  # a window's least nuclei, and its least share of all before it
@@ -118,9 +121,9 @@ FAINT = 0.1  # evidence with less influence on a nucleus leaves it to the prior
 FIXED_TRANSITIONS = ((0.8, 0.2), (0.2, 0.8))  # per frame, from Lalit's dissertation
 
 # Levels. They diffuse on the scale asinh(level / knee).
-KNEE = 0.2  # as a share of the bright level; tuned
+KNEE = 0.1  # as a share of the bright level
 BRIGHT = 0.99  # the quantile that is the bright level
-ON_DIFFUSION, OFF_DIFFUSION = 0.3, 0.002  # variances per cell cycle; tuned
+ON_DIFFUSION, OFF_DIFFUSION = 0.2, 0.005  # variances per cell cycle
 GAIN_SPREAD = 0.5  # the SD of the log by which backgrounds differ at equal brightness
 GAIN_STEPS = 5
 USUAL_SPREAD, SPREAD_WEIGHT = 0.35, 4.0  # between embryos, as a share of the level; its prior's embryos

@@ -77,8 +77,8 @@ def _by_backgrounds(asked: Scores, sure: Sequence[Scores]) -> float:
     others = [one for one in sure if one is not asked]
     if not (dark := [values for one in others if len(values := _lowest(one)) >= p.FEWEST_MEMBERS]):
         return 1.0
-    subtracted = [np.mean(values < 0) > p.SUBTRACTED_SHARE for values in dark]
-    if np.mean(subtracted) >= 1 / 2 and np.mean(own < 0) < p.OFFSET_SHARE:
+    subtracted, negative = max(np.mean(values < 0) for values in dark) > p.SUBTRACTED_SHARE, np.mean(own < 0)
+    if subtracted and negative < p.CENTRED_SHARE and (negative or asked.ubiquity > p.SETTLED):
         return p.SUBTRACTED_ODDS  # a blank would lie around zero too
     tops = np.array([np.quantile(values, p.COVERAGE) for values in (*dark, own)])
     if asked.ubiquity < p.SETTLED or (tops <= 0).any():
