@@ -198,10 +198,11 @@ def _implausibility(
     clear = (off * level / noise).sum(1) / dark  # SDs above zero
     patches = np.sqrt(alike * clear.clip(0, 1)) / np.maximum(clear, 1)  # their SD, as a share of the level
     patchy = ((patches - p.PATCH_SD).clip(0) / p.PATCH_SPREAD) ** 2 / 2
+    wide = (values.min() > 0) * (np.log(p.WIDEST * clear.clip(TINY)).clip(max=0) / p.WIDEST_SPREAD) ** 2 / 2
     # Zeros alone as the background are the same reading as masked zeros and a ubiquitous gene.
     twice = sample.zeros_apart & ((off * (values != 0)).sum(1) < np.minimum(2, dark / 2))
     offset = (values.min() < 0) * np.quantile(level / noise, p.COVERAGE, axis=1).clip(0) ** 2
-    return np.where(twice, np.inf, patchy), offset * (p.OFFSET_COST + p.PATTERNED_OFFSET_COST * alike)
+    return np.where(twice, np.inf, patchy + wide), offset * (p.OFFSET_COST + p.PATTERNED_OFFSET_COST * alike)
 
 
 def _stray(z: Floats) -> Floats:

@@ -22,6 +22,7 @@ DEPTH_RANGE = 3.0  # SDs
 STRAY_SHARE, STRAY_WIDTH = 0.003, 3.0  # of a Cauchy tail for debris and poor masks; its width in SDs
 MASKED_SHARE = 0.05  # the usual share of zeros where they stand for nuclei outside a mask
 PATCH_SD, PATCH_SPREAD = 0.25, 0.05  # autofluorescence varies in patches by up to this share, give or take
+WIDEST, WIDEST_SPREAD = 1.5, 0.3  # the most noise of raw light, as a share of its level; the SD of that bound's log
 OFFSET_COST = 0.3  # per squared SD that a subtracted background lies above 0; tuned
 PATTERNED_OFFSET_COST = 20.0  # more, times the coherence of neighbours; tuned
 MOST_LIFT = 2.0  # SDs by which a background below zero is raised towards it, for scoring
@@ -39,7 +40,7 @@ MIXTURE_COST = 3.0  # of having signal at all; tuned
 HEIGHT_COST = 0.3  # per height, times the log of its nuclei; tuned
 OVERLAP_COST = 20.0  # times the overlap of background and signal, as a share of the smaller; tuned
 SHARE_COST = 2.0  # times the log of one over the background's share of the nuclei; tuned
-FEW_COST = 12.0  # over the background's nuclei, since a few always fit themselves; tuned
+FEW_COST = 8.0  # over the background's nuclei, since a few always fit themselves; tuned
 NEGATIVE_COST = 100.0  # times the share of nuclei that have a negative value and yet are signal
 
 # That the lowest population is signal too.

@@ -390,3 +390,22 @@ def test_the_example_answers_for_each_gene_with_two_stages(built, monkeypatch, c
     printed = capsys.readouterr().out
     assert printed.count(" in movie") == 1
     assert re.search(r"inherited +40 +10 .*\n +new +3\d", printed)
+
+
+def test_values_of_version_1_are_scored_anew(v1):
+    atlas = embryodb.open(v1)
+    target, gene = atlas.sql("SELECT target, gene FROM gene_coverage").values[0]
+    assert atlas.sql("FROM expression_levels").empty
+    embryodb.express(v1, on=target, gene=gene)
+    assert len(embryodb.open(v1).sql("FROM expression_levels")) == len(states_of(v1, target, gene)) > 0
+
+
+def states_of(atlas, specimen, gene):
+    return embryodb.open(atlas).sql("FROM expression_states WHERE specimen = ? AND gene = ?", [specimen, gene])
+
+
+def test_a_specimen_without_positions_gets_states(tmp_path):
+    bare = build_lineage(frame=MOVIE.frame, parent=MOVIE.predecessor, position=None)
+    cases.write_movie(tmp_path, bare, [("g", np.random.default_rng(0).normal(100 + 500 * ON, 10))])
+    embryodb.express(tmp_path)
+    assert states(embryodb.open(tmp_path), "g").state.tolist() == ON.tolist()

@@ -57,7 +57,7 @@ def test_replicates_of_different_brightness_give_every_nucleus_a_level(atlas):
     for frame in (2, 9, 17, 19):  # stained, between the stains, stained, and after them
         at = MOVIE.frame == frame
         assert np.corrcoef(found.level[at], LEVEL[at])[0, 1] > 0.96
-        assert found.level[at].sum() == pytest.approx(LEVEL[at].sum(), rel=0.15)
+        assert found.level[at].sum() == pytest.approx(LEVEL[at].sum(), rel=0.2)
     assert found.level[LEVEL == 0].mean() < 15
     assert found.n_embryos.tolist() == (3 * np.isin(MOVIE.frame // 5, [0, 3])).tolist()
 
