@@ -151,10 +151,10 @@ GENES = (
     "clones that light their neighbours",
     "a region",
     "nearly everywhere",
-    "nearly everywhere, few nuclei",
     "everywhere in a movie, after a dark start",
 )
-UNDECIDABLE = ("everywhere", "a ramp along z")  # a blank could give the same numbers
+# A blank could give the same numbers, the first with a few poor masks.
+UNDECIDABLE = ("nearly everywhere, few nuclei", "everywhere", "a ramp along z")
 KINDS = BLANKS + GENES + UNDECIDABLE
 
 

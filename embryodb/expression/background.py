@@ -181,10 +181,11 @@ def _beyond_spill(height: Floats, noise: Floats, position: Floats, frame: Ints) 
     def light(frames: list[Ints]) -> Floats:
         return np.append(height, 0)[neighbours_by_frame(position, frames, p.SPILL_NEIGHBOURS)[1]].mean(1)
 
-    frames = _frames(frame)
-    floor = max(np.quantile(height[frames[-1]], min(p.SPILL_BOUNDS)), 0)  # a level that all have is no spill
-    around, own = light(frames[-1:]) - floor, height - floor
-    dark = (around > p.SPILL_LIGHT * noise) & (own < p.MOST_SPILL * around)
+    around, own = light((frames := _frames(frame))[-1:])[frames[-1]], height[frames[-1]]
+    alone = around <= np.quantile(around, min(p.SPILL_BOUNDS))
+    floor = max(np.median(own[alone]), 0)  # what nuclei have without bright neighbours is no spill
+    around, own = around - floor, own - floor
+    dark = (around > p.SPILL_LIGHT * noise[frames[-1]]) & (own < p.MOST_SPILL * around)
     if dark.sum() < p.FEWEST_MEMBERS:
         return 1.0
     bounds = np.quantile(own[dark] / around[dark], list(p.SPILL_BOUNDS)) * list(p.SPILL_BOUNDS.values())

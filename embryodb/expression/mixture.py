@@ -165,17 +165,23 @@ def _fit_family(
     overlap = free * (on * off).sum(1) / (np.minimum(on.sum(1), dark) + 1)
     complexity = p.MIXTURE_COST + p.HEIGHT_COST * np.log1p(weight * members).sum(1) + p.OVERLAP_COST * overlap
     complexity += (free | (prior is None)) * p.SHARE_COST * np.log(count / (dark + 1)).clip(0)
-    complexity += (prior is None) * p.FEW_COST / np.maximum(dark, 1)
+    mean, square = (members @ np.log(np.abs(HEIGHTS)) ** power / (members.sum(1) + TINY) for power in (1, 2))
+    uneven = np.interp(np.sqrt(np.abs(square - mean**2)), p.EVEN_SIGNAL, (0, 1))
+    complexity += (prior is None) * p.FEW_COST * uneven / np.maximum(dark, 1)
     complexity += p.NEGATIVE_COST * (on * (values < 0) * (z > 0)).mean(1)
     either, as_background = _implausibility(sample, prior, background, z, used - on, off)
     cost = sample.independent * misfit + mixed[:, 0] * complexity + either
     as_background += (zeros / p.MASKED_SHARE + np.log(p.MASKED_SHARE)).clip(0)
 
-    no_edge = np.where(on.sum(1) < 1, 1, (overlap / p.NO_EDGE).clip(0, 1) * np.interp(dark / count, p.PLATEAU, (1, 0)))
+    no_edge = np.where(on.sum(1) < 1, 1, (overlap / p.NO_EDGE).clip(0, 1) ** 2)
     chance = p.TWO_LEVELS + (p.UBIQUITOUS - p.TWO_LEVELS) * no_edge
     # Signal is clear of zero, but for the zeros that counts have by chance.
     level = np.median(background.level(depth)[0], axis=1, keepdims=True)
-    at_zero = p.ZERO_COST * (np.where(start.masked, off, used) * (values <= start.masked * p.NEAR_ZERO * level)).sum(1) / (dark + 1)
+    at_zero = (
+        p.ZERO_COST
+        * (np.where(start.masked, off, used) * (values <= start.masked * p.NEAR_ZERO * level)).sum(1)
+        / (dark + 1)
+    )
     if isinstance(start, Counts):
         at_zero = p.ZERO_COUNT_COST * np.exp(-level[:, 0])
     elif sample.whole and values.min() == 0 and not sample.zeros_apart:
@@ -201,7 +207,10 @@ def _implausibility(
     wide = (values.min() > 0) * (np.log(p.WIDEST * clear.clip(TINY)).clip(max=0) / p.WIDEST_SPREAD) ** 2 / 2
     # Zeros alone as the background are the same reading as masked zeros and a ubiquitous gene.
     twice = sample.zeros_apart & ((off * (values != 0)).sum(1) < np.minimum(2, dark / 2))
-    offset = (values.min() < 0) * np.quantile(level / noise, p.COVERAGE, axis=1).clip(0) ** 2
+    offset = (
+        min(np.mean(values < 0) / p.FEW_NEGATIVE, 1)
+        * np.quantile(level / noise, p.COVERAGE, axis=1).clip(0) ** 2
+    )
     return np.where(twice, np.inf, patchy + wide), offset * (p.OFFSET_COST + p.PATTERNED_OFFSET_COST * alike)
 
 

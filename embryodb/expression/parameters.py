@@ -22,9 +22,13 @@ DEPTH_RANGE = 3.0  # SDs
 STRAY_SHARE, STRAY_WIDTH = 0.003, 3.0  # of a Cauchy tail for debris and poor masks; its width in SDs
 MASKED_SHARE = 0.05  # the usual share of zeros where they stand for nuclei outside a mask
 PATCH_SD, PATCH_SPREAD = 0.25, 0.05  # autofluorescence varies in patches by up to this share, give or take
-WIDEST, WIDEST_SPREAD = 1.5, 0.3  # the most noise of raw light, as a share of its level; the SD of that bound's log
+WIDEST, WIDEST_SPREAD = (
+    1.5,
+    0.3,
+)  # the most noise of raw light, as a share of its level; the SD of that bound's log
 OFFSET_COST = 0.3  # per squared SD that a subtracted background lies above 0; tuned
 PATTERNED_OFFSET_COST = 20.0  # more, times the coherence of neighbours; tuned
+FEW_NEGATIVE = 0.02  # the share of negative values from which those costs count in full
 MOST_LIFT = 2.0  # SDs by which a background below zero is raised towards it, for scoring
 
 # The signal: heights over the background, in its SDs.
@@ -41,24 +45,33 @@ HEIGHT_COST = 0.3  # per height, times the log of its nuclei; tuned
 OVERLAP_COST = 20.0  # times the overlap of background and signal, as a share of the smaller; tuned
 SHARE_COST = 2.0  # times the log of one over the background's share of the nuclei; tuned
 FEW_COST = 8.0  # over the background's nuclei, since a few always fit themselves; tuned
+EVEN_SIGNAL = (
+    0.25,
+    0.5,
+)  # SDs of the log height between which that cost sets in: an even signal stands apart
 NEGATIVE_COST = 100.0  # times the share of nuclei that have a negative value and yet are signal
 
 # That the lowest population is signal too.
 UBIQUITOUS = 0.35  # the probability if it is the only one, or runs on into the signal without an edge
 TWO_LEVELS = 0.01  # and if a distinct signal lies above it
-PLATEAU = (0.25, 0.75)  # shares of the nuclei, between which a population without an edge comes to be a background
-NO_EDGE = 0.05  # the overlap from which there is no edge
+NO_EDGE = 0.1  # the overlap from which there is no edge
 ZERO_COST = 300.0  # times its share of values that are not positive...
 NEAR_ZERO = 0.1  # ...or, beside masked zeros, below this share of its level
 ZERO_COUNT_COST = 20.0  # for counts: times the share of zeros that its mean implies
-NOISE_REACH, NOISE_COUNT = 3.7, 7  # noise ends at these multiples of the negative values' median or number; tuned
+NOISE_REACH, NOISE_COUNT = (
+    3.7,
+    7,
+)  # noise ends at these multiples of the negative values' median or number; tuned
 SETTLED = 0.1  # a probability this near to 0 or 1 leaves no question
 # The log odds that a nucleus's mean over its surroundings' adds. A blank's cytoplasm may outshine its nuclei too.
 SURROUNDINGS = {0.4: 2.5, 0.6: 1.0, 0.75: 0.0, 0.85: 0.0, 0.93: -1.5, 1.08: -1.5, 1.25: 0.0, 1.6: 5.0}
 REPLICATE_ODDS = 50.0  # that a replicate adds if it agrees with one reading only
 LEAST_UBIQUITY = 1e-4  # without a control, as no model is exact
 SUBTRACTED_ODDS = 2e5  # that other stains add if their backgrounds were subtracted
-SUBTRACTED_SHARE, CENTRED_SHARE = 0.15, 0.35  # negative values from which a background is subtracted, and at 0
+SUBTRACTED_SHARE, CENTRED_SHARE = (
+    0.15,
+    0.35,
+)  # negative values from which a background is subtracted, and at 0
 BACKGROUND_SPREADS = np.array(
     [0.15, 0.5, 1.5]
 )  # SDs of the log, by which a gene's stains' backgrounds may differ

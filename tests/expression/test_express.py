@@ -401,7 +401,9 @@ def test_values_of_version_1_are_scored_anew(v1):
 
 
 def states_of(atlas, specimen, gene):
-    return embryodb.open(atlas).sql("FROM expression_states WHERE specimen = ? AND gene = ?", [specimen, gene])
+    return embryodb.open(atlas).sql(
+        "FROM expression_states WHERE specimen = ? AND gene = ?", [specimen, gene]
+    )
 
 
 def test_a_specimen_without_positions_gets_states(tmp_path):
