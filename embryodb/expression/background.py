@@ -176,22 +176,21 @@ def _beyond_control(value: Floats, background: Floats, control: Control) -> Floa
 
 
 def _beyond_spill(height: Floats, noise: Floats, position: Floats, frame: Ints) -> Floats | float:
-    """The probability that each height exceeds what its neighbours spill, as the last frame's dark nuclei show."""
+    """The probability that each height exceeds the light of its neighbours, if the last frame shows that it spills."""
 
-    def light(frames: list[Ints]) -> Floats:
-        return np.append(height, 0)[neighbours_by_frame(position, frames, p.SPILL_NEIGHBOURS)[1]].mean(1)
+    def brightest(frames: list[Ints]) -> Floats:
+        return np.append(height, 0)[neighbours_by_frame(position, frames, p.SPILL_NEIGHBOURS)[1]].max(1)
 
-    around, own = light((frames := _frames(frame))[-1:])[frames[-1]], height[frames[-1]]
-    alone = around <= np.quantile(around, min(p.SPILL_BOUNDS))
-    floor = max(np.median(own[alone]), 0)  # what nuclei have without bright neighbours is no spill
+    last = (frames := _frames(frame))[-1]
+    around, own, sd = brightest([last])[last], height[last], float(np.median(noise))
+    floor = max(np.median(own[around <= np.quantile(around, p.ALONE)]), 0)  # which is no spill
     around, own = around - floor, own - floor
-    dark = (around > p.SPILL_LIGHT * noise[frames[-1]]) & (own < p.MOST_SPILL * around)
-    if dark.sum() < p.FEWEST_MEMBERS:
+    dark = (around > max(p.SPILL_LIGHT * sd, around.max() / 4)) & (own < p.MOST_SPILL * around)
+    if dark.sum() < p.FEWEST_MEMBERS or np.quantile(own[dark], 1 / 4) < sd / 2:
         return 1.0
-    bounds = np.quantile(own[dark] / around[dark], list(p.SPILL_BOUNDS)) * list(p.SPILL_BOUNDS.values())
-    if (share := min(p.MOST_SPILL, *bounds)) < p.LEAST_SPILL:
-        return 1.0
-    return scipy.special.expit(p.STEEPNESS * (height / np.maximum(share * light(frames), noise) - 1))
+    share = min(p.SPILL_REACH * np.median(own[dark] / around[dark]), p.MOST_SPILL)
+    light = np.maximum(brightest(frames), p.FAR_SPILL * np.quantile(height, p.BRIGHT))
+    return scipy.special.expit(p.STEEPNESS * (height / np.maximum(share * light, sd) - 1))
 
 
 def _frames(frame: Ints) -> list[Ints]:

@@ -97,8 +97,12 @@ WINDOW_NUCLEI, WINDOW_GROWTH = 300, 0.3  # a window's least nuclei, and its leas
 # Light from neighbouring nuclei.
 SPILL_NEIGHBOURS = 8
 SPILL_LIGHT = 10.0  # SDs: neighbours that are this bright show whether their light spills
-LEAST_SPILL, MOST_SPILL = 0.05, 0.6  # shares of the neighbours' mean height
-SPILL_BOUNDS = {0.1: 15.0, 0.5: 4.0}  # the most spill is at most these multiples of its quantiles; tuned
+ALONE = 0.1  # the share of nuclei, those with the dimmest neighbours, that are taken to have no spill
+SPILL_REACH, MOST_SPILL = (
+    10.0,
+    0.3,
+)  # spill reaches this multiple of its median, up to this share of the brightest
+FAR_SPILL = 0.2  # all nuclei have neighbours of at least this share of the bright level
 STEEPNESS = 8.0  # log odds per unit of the ratio to the most spill or autofluorescence
 
 # Fitting.
