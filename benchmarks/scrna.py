@@ -1,27 +1,111 @@
-"""Accuracy and cost of `map-scrna`, beside novoSpaRc and moscot."""
+"""Accuracy and cost of `map-scrna`, beside novoSpaRc, moscot and Tangram."""
 
+import json
+import subprocess
 import sys
+import tempfile
 import time
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 
 import embryodb
 from benchmarks.harness import ROOT, fastest, main, measure, peer_python
 from testbed import scrna_cases as cases
+from testbed import scrna_worm as worms
 
 MARKERS = (2, 4, 8, 16)
 DRAWS = range(100, 105)  # the method was developed on draws below 100
-PEERS = {"novosparc": ("novosparc==0.4.4", "novosparc"), "moscot": ("moscot==0.5.2", "h5ad")}
+PEERS = {  # requirements, the export that it reads, and the settings that are searched
+    "novosparc": (
+        ["novosparc==0.4.4"],
+        "novosparc",
+        [
+            {"alpha": a, "epsilon": e}
+            for a, e in ((0.5, 0.005), (0.8, 0.005), (0.8, 0.02), (1, 0.01), (1, 0.04))
+        ],
+    ),
+    "moscot": (
+        ["moscot==0.5.2"],
+        "h5ad",
+        [
+            {"alpha": a, "epsilon": e, "tau": t}
+            for a, e, t in ((0.5, 0.01, 1), (0.2, 0.03, 0.9), (0, 0.01, 1), (0, 0.04, 1), (0, 0.04, 0.9))
+        ],
+    ),
+    "tangram": (
+        ["tangram-sc==1.0.4", "torch==2.13.0"],
+        "h5ad",
+        [{"epochs": n, "density": d} for n, d in ((1000, 1), (200, 1), (60, 1), (200, 0.1), (30, 1))],
+    ),
+}
 
 
-def peer(name, case):
-    """A peer's score on the exported specimen, and its measured process."""
-    requirement, export = PEERS[name]
-    with case.imported() as folder:
-        embryodb.export(folder / "study.atlas", "embryo", folder / "exported", format=export)
-        files = (folder / file for file in ("exported", "counts.h5ad", "out.npy"))
-        run = measure(peer_python(requirement), ROOT / "benchmarks" / "scrna_peers.py", name, *files)
-        return case.score(np.load(folder / "out.npy")), run
+def plans(peer, jobs):
+    """A peer's plan for each exported specimen, counts and settings; and its measured process."""
+    with tempfile.TemporaryDirectory() as folder:
+        outs = [f"{folder}/{number}.npy" for number in range(len(jobs))]
+        listed = [
+            (str(specimen), str(counts), out, how)
+            for (specimen, counts, how), out in zip(jobs, outs, strict=True)
+        ]
+        Path(folder, "jobs.json").write_text(json.dumps(listed))
+        script = ROOT / "benchmarks" / "scrna_peers.py"
+        run = measure(peer_python(*PEERS[peer][0]), script, peer, f"{folder}/jobs.json")
+        return [np.nan_to_num(np.load(out).astype(float)) + 1e-300 for out in outs], run
+
+
+def searched(peer, tuning, tests):
+    """The peer's scores on the test cases, and the settings that did best on the tuning case."""
+    _, kind, grid = PEERS[peer]
+    grid = [{**settings, "log": True} for settings in grid] + [{**grid[0], "log": False}]
+
+    def scores(pairs):
+        found, _ = plans(peer, [(case.exported(kind), case.counts, settings) for case, settings in pairs])
+        return [case.score_plan(plan) for (case, _), plan in zip(pairs, found, strict=True)]
+
+    best = grid[np.sum(scores([(tuning, settings) for settings in grid]), axis=1).argmax()]
+    return scores([(case, best) for case in tests]), ", ".join(
+        f"{name} {value}" for name, value in best.items()
+    )
+
+
+def _worm_cases(stack, draws):
+    tracked = [stack.enter_context(worms.tracked(draw, count)) for count in (16, 45) for draw in draws]
+    return [worms.pooled(ROOT / ".peers" / "scrna"), *tracked]
+
+
+def _by_markers(scores):
+    groups = (scores[:1], *np.split(np.array(scores[1:]), 2))
+    return ["{:.2f}, {:.2f}".format(*np.mean(group, axis=0)) for group in groups]
+
+
+def worm():
+    yield "Method", "EPIC reporters", "16 factors", "45 factors"
+    with ExitStack() as stack:
+        tests = _worm_cases(stack, range(100, 110))
+        for name, plan in (
+            ("Plain transport", worms.plain_transport),
+            ("Smoothed transport", worms.smoothed_transport),
+        ):
+            yield name, *_by_markers([case.score_plan(plan(case)) for case in tests])
+        yield "**embryodb**", *_by_markers([case.mapped() for case in tests])
+
+
+def peers():
+    yield "Method", "EPIC reporters", "16 factors", "45 factors", "Settings"
+    with ExitStack() as stack:
+        tuning, tests = stack.enter_context(worms.tracked(0, 24, "tuning")), _worm_cases(stack, DRAWS[:3])
+        yield "**embryodb**", *_by_markers([case.mapped() for case in tests]), "defaults"
+        for peer, (requirements, *_) in PEERS.items():
+            name = requirements[0].replace("==", " ")
+            try:
+                scores, settings = searched(peer, tuning, tests)
+            except subprocess.CalledProcessError:
+                yield name, "", "", "", "could not be run"
+            else:
+                yield name, *_by_markers(scores), settings
 
 
 def means(score, draws=DRAWS, markers=MARKERS):
@@ -45,35 +129,21 @@ def fly():
     scores, reported = means(lambda *draw: cases.fly(*draw).mapped())
     yield "**embryodb**", *scores
     yield "its reported leave-one-marker-out r", *reported
-    yield "embryodb, 10 further draws", *means(lambda *draw: cases.fly(*draw).mapped()[0], range(105, 115))
     yield "oracle that knows the positions", *means(lambda *draw: oracle(cases.fly(*draw)))
 
 
 def harder():
     makers = {
-        "fly, noisy": lambda draw, count: cases.noisy(cases.fly(draw, count), draw),
-        "fly, no head": lambda draw, count: cases.headless(cases.fly(draw, count)),
-        "worm": cases.worm,
-        "worm, noisy": lambda draw, count: cases.noisy(cases.worm(draw, count), draw, copies=3),
+        "noisy": lambda draw, count: cases.noisy(cases.fly(draw, count), draw),
+        "no head": lambda draw, count: cases.headless(cases.fly(draw, count)),
     }
-    options = {"fly, no head": {"unbalanced": False}, "worm": {"lineage_weight": 0}}
-    markers = MARKERS[1:]
-    yield "Data", "Method", *(f"{count} markers" for count in markers)
+    yield "Data", "Method", *(f"{count} markers" for count in MARKERS[1:])
     for name, make in makers.items():
-        scorers = {"30 nearest cells": baseline, "embryodb": lambda case: case.mapped()[0]}
-        for option, value in options.get(name, {}).items():
-            scorers[f"embryodb, `{option}={value}`"] = lambda case, o={option: value}: case.mapped(**o)[0]
-        for method, score in scorers.items():
-            yield name, method, *means(lambda *draw, s=score, m=make: s(m(*draw)), DRAWS[:3], markers)
-
-
-def methods():
-    case = cases.fly(DRAWS[0], 8)
-    yield "Method", "Score"
-    yield "embryodb", case.mapped()[0]
-    yield "embryodb `--method gromov`", case.mapped(method="gromov")[0]
-    yield "novoSpaRc 0.4.4 on `export --format novosparc`", peer("novosparc", case)[0]
-    yield "moscot 0.5.2 on `export --format h5ad`", peer("moscot", case)[0]
+        for method, score in {
+            "30 nearest cells": baseline,
+            "embryodb": lambda case: case.mapped()[0],
+        }.items():
+            yield name, method, *means(lambda *draw, s=score, m=make: s(m(*draw)), DRAWS[:3], MARKERS[1:])
 
 
 def command(folder):
@@ -91,17 +161,24 @@ def command(folder):
 
 def speed():
     yield "Markers", "Tool", "Score", "CPU s in Python", "CPU s, whole process", "MB"
-    for count in (2, 16):
-        case = cases.fly(DRAWS[0], count)
-        with case.imported() as folder:
-            run = min((command(folder) for _ in range(2)), key=lambda run: run.cpu_seconds)
-            for _ in range(2):  # the first call imports
-                began = time.process_time()
-                embryodb.map_scrna(folder / "study.atlas", folder / "counts.h5ad", on="embryo")
-            seconds = time.process_time() - began
-            yield count, "embryodb", case.score(case.imputed(folder)), seconds, run.cpu_seconds, run.megabytes
-        score, run = peer("novosparc", case)
-        yield count, "novoSpaRc", score, run.result, run.cpu_seconds, run.megabytes
+    case = cases.fly(DRAWS[0], count := 16)
+    with case.imported() as folder:
+        atlas, counts = folder / "study.atlas", folder / "counts.h5ad"
+        run = command(folder)
+        for seed in (1, 2):  # the first call imports
+            began = time.process_time()
+            embryodb.map_scrna(atlas, counts, on="embryo", seed=seed)
+        seconds = time.process_time() - began
+        yield count, "embryodb", case.score(case.imputed(folder)), seconds, run.cpu_seconds, run.megabytes
+        embryodb.export(atlas, "embryo", folder / "exported", format="novosparc")
+        settings = {"alpha": 0.5, "epsilon": 0.005, "log": False}
+        try:
+            (plan,), run = plans("novosparc", [(folder / "exported", counts, settings)])
+        except subprocess.CalledProcessError:
+            yield count, "novoSpaRc could not be run", "", "", "", ""
+        else:
+            score = case.score(plan @ case.sequenced.to_numpy())
+            yield count, "novoSpaRc", score, run.result[0], run.cpu_seconds, run.megabytes
 
 
 def speed_large():
@@ -129,4 +206,4 @@ def speed_large():
 
 
 if __name__ == "__main__":
-    main("scrna", fly, harder, methods, speed, speed_large)
+    main("scrna", worm, peers, fly, harder, speed, speed_large)

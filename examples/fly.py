@@ -2,7 +2,7 @@
 
     python examples/fly.py FOLDER_WITH_DGE_AND_GEOMETRY fly.atlas
 
-Half of the nuclei stand for an imaged embryo. The other half, without their positions, stand for sequenced cells.
+Half of the nuclei stand for an imaged embryo. The other half, without their positions, stand in for sequenced cells.
 """
 
 import sys

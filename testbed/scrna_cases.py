@@ -1,4 +1,4 @@
-"""Specimens and sequenced cells made from data in which every gene is known in every cell."""
+"""The fly blastoderm, whose imaged nuclei stand in for both a specimen and sequenced cells."""
 
 import tempfile
 from contextlib import contextmanager
@@ -13,7 +13,6 @@ from scipy import sparse
 from skimage.filters import threshold_otsu
 
 import embryodb
-from embryodb.core.nomenclature import mother_name as mother
 from testbed.data import data
 
 
@@ -87,41 +86,9 @@ def fly(draw, markers, imaged=1500):
     return Case(nuclei, truth, stained, sequenced, position[rest])
 
 
-@cache
-def _worm():
-    """Tracks of one nucleus for each cell that has reporter data and for each of its ancestors."""
-    folder = data("lineage")
-    genes = pd.read_csv(folder / "celegans_tf_atlas" / "UMAP_matrix.txt", sep="\t", index_col=0).drop(
-        columns="fate"
-    )
-    late = pd.read_csv(
-        folder / "celegans_wormguides/nuclei/t341-nuclei.gz", header=None, skipinitialspace=True
-    )
-    position = late[late[1] > 0].drop_duplicates(9).set_index(9).loc[genes.index, [5, 6, 7]] * 0.1625
-    ancestors = {}
-    for cell in genes.index:
-        line = [cell]
-        while above := mother(line[-1]):
-            line.append(above)
-        ancestors |= {name: frame for frame, name in enumerate(reversed(line[1:]))}
-    frames = ancestors | dict.fromkeys(genes.index, max(ancestors.values()) + 1)
-    ids = {name: number for number, name in enumerate(frames)}
-    rows = [(ids[name], ids.get(mother(name), -1), frame) for name, frame in frames.items()]
-    nuclei = pd.DataFrame(rows, columns=["id", "parent_id", "frame"])
-    nuclei[list("xyz")] = np.vstack([np.zeros((len(ancestors), 3)), position])
-    return nuclei, genes.loc[:, genes.mean().between(0.05, 0.95)].reset_index(drop=True)
-
-
-def worm(draw, markers):
-    random = np.random.default_rng([draw, markers])
-    nuclei, genes = _worm()
-    chosen = genes[random.permutation(genes.columns)[:markers]]
-    return Case(nuclei, genes, chosen, genes.iloc[random.permutation(len(genes))].reset_index(drop=True))
-
-
-def noisy(case, draw, copies=1):
+def noisy(case, draw):
     """Poisson counts with a mean of 5 at full expression, depths that vary by 30%, and 30% dropout."""
-    random, level = np.random.default_rng(draw), np.repeat(case.sequenced.to_numpy(), copies, axis=0)
+    random, level = np.random.default_rng(draw), case.sequenced.to_numpy()
     counts = random.poisson(5 * level * random.lognormal(0, 0.3, (len(level), 1)))
     counts *= random.random(level.shape) > 0.3
     return replace(case, sequenced=pd.DataFrame(counts, columns=case.sequenced.columns))

@@ -1,1 +1,1 @@
-"""Couple sequenced cells to an imaged specimen, and impute the genes that were not stained."""
+"""Map sequenced cells onto a lineage by optimal transport. `mapping.map_cells` is the entry point."""

@@ -1,57 +1,42 @@
-"""Entropic fused Gromov-Wasserstein transport, as in novoSpaRc (Nitzan et al. 2019), on POT."""
+"""Entropic fused Gromov-Wasserstein transport between neighbour graphs, as in novoSpaRc (Nitzan et al. 2019)."""
 
 from collections.abc import Iterator
 
 import numpy as np
-import ot
 from scipy.sparse.csgraph import shortest_path
 
-from embryodb.core.lineage import Floats, Ints
-from embryodb.scrna.arrays import averaging, neighbours, squared_distances
-from embryodb.scrna.problem import Outline, Problem
-
-NEIGHBOURS = 5
-STRUCTURE = 0.5  # the weight of the geometry against the markers
-ENTROPY = 5e-3
+from embryodb.core.lineage import Floats
+from embryodb.scrna import parameters as p
+from embryodb.scrna.matrices import averaging, neighbours, squared_distances
+from embryodb.scrna.transport import FieldSolver, Problem, sinkhorn
 
 
-class GromovSolver:
-    def __init__(self, full: Problem, outline: Outline, random: np.random.Generator) -> None:
-        self.full, self.outline = full, outline
-
-    def solve(self, markers: Ints) -> Iterator[tuple[float, Floats]]:
-        """One arrangement, as sites by profiles; each row sums to 1."""
+class GromovSolver(FieldSolver):
+    def solve(self, markers: Floats) -> Iterator[tuple[float, Floats]]:
         yield 1.0, _plan(self.full, markers)
 
-    def sketch(self, markers: Ints) -> Floats:
-        """Sites by the outline's groups, with less effort."""
-        return _plan(self.outline.problem, markers)[self.outline.region]
+    def sketch(self, markers: Floats) -> Floats:
+        return _plan(self.small, markers)[self.region]
 
 
-def _plan(problem: Problem, markers: Ints) -> Floats:
-    states, ratios = problem.factors(markers)
-    cost = -(states @ ratios.T).astype(float)
-    a, b = (mass / mass.sum(dtype=float) for mass in (problem.site_mass, problem.profile_mass))
-    plan = ot.gromov.entropic_fused_gromov_wasserstein(
-        (cost - cost.min()) / (np.ptp(cost) or 1),
-        _hops(problem.distance),
-        _hops(squared_distances(problem.components, problem.components)),
-        a,
-        b,
-        alpha=STRUCTURE,
-        epsilon=ENTROPY,
-        symmetric=True,
-        max_iter=20,
-        tol=1e-6,
-        warmstart=True,
-        numItermax=100,
-        warn=False,
-    )
-    return (plan / plan.sum(axis=1, keepdims=True)).astype(np.float32)
+def _plan(problem: Problem, markers: Floats) -> Floats:
+    """Peyré et al.'s (2016) iteration: each step is the entropic transport of the loss's gradient."""
+    a, b = problem.site_mass, problem.profile_mass
+    imaged, sequenced = problem.marker_factors(markers)
+    agreement = imaged @ sequenced.T
+    fixed = (1 - p.GROMOV_STRUCTURE) / p.GROMOV_ENTROPY * agreement / (np.ptp(agreement) or 1)
+    fixed += problem.site_age @ problem.profile_age.T + np.log(b)
+    sites, profiles = _hops(problem.distance), _hops(squared_distances(problem.embedding, problem.embedding))
+    plan, potential = np.tile(b, (len(a), 1)), np.zeros_like(b)
+    for _ in range(p.GROMOV_STEPS):
+        structure = 4 * p.GROMOV_STRUCTURE / p.GROMOV_ENTROPY * (sites * a) @ plan @ profiles
+        u, kernel, v = sinkhorn(fixed + structure + potential, a, b, 1, potential, p.GROMOV_STEPS)
+        plan = u[:, None] * kernel * v
+    return plan
 
 
 def _hops(distance: Floats) -> Floats:
     """Path lengths in the graph of nearest neighbours, scaled to at most 1."""
-    near, _ = neighbours(distance, NEIGHBOURS)
+    near, _ = neighbours(distance, p.GROMOV_NEIGHBOURS)
     hops = shortest_path(averaging(near, np.ones(near.shape), len(near)), directed=False, unweighted=True)
-    return np.minimum(hops / hops[np.isfinite(hops)].max(), 1)
+    return np.minimum(hops / hops[np.isfinite(hops)].max(), 1).astype(np.float32)

@@ -1,155 +1,255 @@
-"""From counts, positions and markers to a sparse coupling, with its accuracy on markers left out."""
+"""From counts and sites to a sparse coupling and a posterior, with their accuracy on markers left out."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from embryodb.core.geometry import squares
-from embryodb.core.lineage import Floats, Ints
-from embryodb.scrna.arrays import averaging, blocks, correlation, smallest, squared_distances
-from embryodb.scrna.balance import balance
-from embryodb.scrna.field import FieldSolver
-from embryodb.scrna.geometry import CLOSE, Embryo, Geometry, fit_geometry, smoother
-from embryodb.scrna.markers import Levels
-from embryodb.scrna.problem import outline
+from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.scrna import parameters as p
+from embryodb.scrna.gromov import GromovSolver
+from embryodb.scrna.matrices import (
+    TINY,
+    averaging,
+    blocks,
+    correlation,
+    group_means,
+    smallest,
+    squared_distances,
+    unit_rows,
+)
 from embryodb.scrna.profiles import Profiles, make_profiles
-
-if TYPE_CHECKING:
-    from embryodb.scrna.gromov import GromovSolver
+from embryodb.scrna.sites import Geometry, Sites, fit_geometry, reach
+from embryodb.scrna.transport import FieldSolver, Problem
 
 Method = Literal["field", "gromov"]
-
-MOST_SITES = 4000  # further cells take after the nearest of these
-MOST_PROFILES = 2000
-MOST_PARTNERS = 96  # of one cell, in the coupling
-MOST_FOLDS = 16
 
 
 @dataclass(frozen=True)
 class Mapping:
-    coupling: sparse.csr_array  # cells by profiles; each row sums to 1
+    """Rows of its matrices sum to 1. "Cells" are the sites that are present at the stage."""
+
     profiles: Profiles
-    geometry: Geometry
-    unbalanced: bool
+    coupling: sparse.csr_array  # cells by profiles: what each cell's expression is the mean of
+    votes: sparse.csr_array  # the same, with every sequenced cell counted once however well it fits
+    posterior: sparse.csr_array  # profiles by sites
+    lineage_weight: float
+    unbalanced: bool  # whether some population of sequenced cells was left without a partner
     resemblance: Floats  # per cell, 0 to 1: near 0 where no sequenced cells have its markers
     certainty: (
         Floats  # per cell, 0 to 1: near 0 where another arrangement fits too, and gives it other values
     )
     accuracy: Floats  # per marker: Pearson's r between it and its imputation without it; NaN if it is alone
+    weights: Floats  # per marker
 
     @property
     def support(self) -> Floats:
-        return self.resemblance * self.certainty
+        return self.resemblance * self.certainty * confidence(self.accuracy)
 
     def impute(self, counts: sparse.csr_array) -> Floats:
         """Cells by genes."""
         return self.coupling @ (self.profiles.means @ counts).toarray()
 
+    def label_shares(self, label: Ints, known: Flags) -> sparse.csr_array:
+        """Cells by labels, from each sequenced cell's label number. Labels that are not `known` carry nothing.
+
+        The noisier the counts, the more a mixture mirrors how often each type was captured. That is divided out.
+        It is also more diffuse than the evidence warrants, and is sharpened.
+        """
+        noise = 1 - self.profiles.reliability
+        has = sparse.csr_array(
+            ((known * np.bincount(label) ** -noise)[label], (np.arange(len(label)), label))
+        )
+        shares = (self.votes @ (group_means(self.profiles.group) @ has)).power(1 + p.LABEL_SHARPNESS * noise)
+        return sparse.csr_array(shares / (shares.sum(axis=1)[:, None] + TINY**2))
+
+
+def confidence(accuracy: Floats) -> float:
+    """The probability, from even odds, that markers with these cross-validated r are no accident. 1 for a lone one.
+
+    With few markers, those that are left predict little even of a good mapping, so less is expected and concluded.
+    """
+    count = int(np.isfinite(accuracy).sum())
+    if not count:
+        return 1.0
+    useful = p.USEFUL_R * (count - 1) / (count - 1 + p.FEW_MARKERS)
+    return float(expit((np.nanmean(accuracy) - useful / 2) * useful * count / p.CHANCE_SD**2))
+
 
 def map_cells(
-    embryo: Embryo,
-    stained: Floats,
+    sites: Sites,
     counts: sparse.csr_array,
     marker_columns: Ints,
     *,
+    age: Floats | None = None,
+    batch: Ints | None = None,
+    embedding: Floats | None = None,
     method: Method = "field",
     unbalanced: bool | None = None,
     lineage_weight: float | None = None,
-    most_profiles: int = MOST_PROFILES,
+    most_profiles: int = p.MOST_PROFILES,
     seed: int = 0,
 ) -> Mapping:
-    """Couple sequenced cells to an embryo's cells.
+    """Couple sequenced cells to sites.
 
     Args:
-        embryo: The imaged cells.
-        stained: Imaged cells by markers, from 0 to 1; NaN where unknown.
         counts: Sequenced cells by genes, as float32.
-        marker_columns: Where each marker is in `counts`.
+        marker_columns: Where each of the sites' markers is in `counts`.
+        age: Of each sequenced cell, in cell cycles after the stage; NaN where unknown.
+        batch: Of each sequenced cell, numbered from 0.
+        embedding: Of the sequenced cells, in place of principal components.
     """
     random = np.random.default_rng(seed)
-    profiles = make_profiles(counts, most_profiles, random)
-    levels = (profiles.means @ counts[:, marker_columns]).toarray()
-    sites = np.sort(random.permutation(len(stained))[:MOST_SITES])
-    geometry = fit_geometry(embryo, sites, stained, lineage_weight)
-    sides = balance(stained, geometry, Levels(levels, profiles), profiles, unbalanced)
-    problem, markers = sides.problem, np.arange(len(marker_columns))
+    if age is not None:  # a cell that is older than every site still descends from one
+        age = age.clip(sites.life.min() - 2 * p.AGE_ERROR, sites.life.max() + 2 * p.AGE_ERROR)
+    stated = None if age is None else np.nan_to_num(age).astype(np.float32) / p.AGE_ERROR
+    profiles = make_profiles(counts, marker_columns, most_profiles, random, embedding, batch, stated)
+    parts = np.split(np.arange(len(sites.position)), [sites.present])
+    chosen = np.sort(np.concatenate([random.permutation(part) for part in parts])[: p.MOST_SITES])
+    some = sites.take(chosen)
+    geometry = fit_geometry(some, lineage_weight)
+    problem = _problem(some, geometry, profiles, age, unbalanced is False)
 
-    blur = _blur(geometry, profiles.reliability)
     with threadpool_limits(1):  # these products are small, and threads would mostly wait
-        small = outline(problem, random)
-        solver = _solver(method)(problem, small, random)
-        plan, certainty = _averaged(solver.solve(markers), profiles.components)
-        accuracy = np.full(len(markers), np.nan)
-        for fold in range(min(len(markers), MOST_FOLDS) if len(markers) > 1 else 0):
-            out = markers[fold::MOST_FOLDS]
-            predicted = solver.sketch(np.delete(markers, out)) @ (small.means @ levels[:, out])
-            accuracy[out] = correlation(blur(predicted), stained[sites][:, out])
+        solver = (FieldSolver if method == "field" else GromovSolver)(problem, random)
+        weights, shed = np.ones(len(marker_columns), np.float32), False
+        if unbalanced is not False:
+            matched, gain = solver.matched_share(weights)
+            if shed := bool(unbalanced or gain > p.LEAST_GAIN + p.CHANCE_GAIN / len(weights)):
+                mass = matched * profiles.mass
+                solver.pose(problem := replace(problem, profile_mass=mass / mass.sum()))
+        levels = (profiles.means @ counts[:, marker_columns]).toarray()
+        accuracy = _cross_validated(solver, geometry, levels, some.markers)
+        weights = _marker_weights(solver, some.markers)
+        plan, certainty = _averaged(solver.solve(weights), profiles.embedding)
 
-    plan, resemblance = blur(plan), sides.resemblance
-    if len(sites) == len(stained):
-        coupling = _strongest(plan)
-    else:
-        lend = _nearest_sites(geometry, np.nan_to_num(stained).astype(np.float32))
-        coupling = sparse.vstack([_strongest(lend[rows] @ plan) for rows in blocks(*lend.shape)], "csr")
-        resemblance, certainty = (lend @ resemblance).clip(0, 1), (lend @ certainty).clip(0, 1)
-    return Mapping(coupling, profiles, geometry, sides.unbalanced, resemblance, certainty, accuracy)
+    imaged, sequenced = problem.marker_factors(weights)
+    fit = (unit_rows(imaged) * (plan @ sequenced)).sum(axis=1)
+    resemblance = np.exp(-((np.minimum(fit - np.median(fit), 0) / p.MISFIT) ** 4))
+    plans = (plan, _balanced(plan, problem))
+    plan, votes = (geometry.blurred(one, profiles.reliability, imaged) for one in plans)
+    posterior = _posterior(votes, problem, confidence(accuracy))
+    parts = (posterior.data, chosen[posterior.indices], posterior.indptr)
+    lend = _nearest_sites(sites, some, geometry.lineage_weight)
+    return Mapping(
+        profiles,
+        _strongest(lend, plan),
+        _strongest(lend, votes),
+        sparse.csr_array(parts, shape=(posterior.shape[0], len(sites.position))),
+        geometry.lineage_weight,
+        shed,
+        (lend @ resemblance).clip(0, 1),
+        (lend @ certainty).clip(0, 1),
+        accuracy,
+        weights,
+    )
 
 
-def _averaged(arrangements: Iterable[tuple[float, Floats]], components: Floats) -> tuple[Floats, Floats]:
-    """The mean plan, and for each site how far the arrangements agree on its expression."""
+def _problem(
+    sites: Sites, geometry: Geometry, profiles: Profiles, age: Floats | None, balanced: bool
+) -> Problem:
+    age = np.full(len(profiles.group), np.nan) if age is None else age
+    means, known = group_means(profiles.group), ~np.isnan(age)
+    # -(time - age)^2 / 2, in units of the error, as a sum of three products. An unknown age adds nothing.
+    time, stated = sites.life.mean(axis=1) / p.AGE_ERROR, np.nan_to_num(age) / p.AGE_ERROR
+    return Problem(
+        geometry.distance,
+        geometry.near,
+        sites.mass(means @ np.nan_to_num(age), profiles.mass),
+        geometry.marker_features(sites.markers),
+        np.column_stack([time, -(time**2) / 2, np.ones_like(time)]).astype(np.float32),
+        profiles.mass,
+        profiles.markers,
+        means @ np.column_stack([stated, known, -(stated**2) / 2]).astype(np.float32),
+        profiles.embedding,
+        profiles.diffusion,
+        profiles.reliability,
+        geometry.smoothness,
+        balanced,
+    )
+
+
+def _cross_validated(solver: FieldSolver, geometry: Geometry, levels: Floats, stained: Floats) -> Floats:
+    """Each marker's correlation with its imputation from the others."""
+    count = stained.shape[1]
+    accuracy = np.full(count, np.nan)
+    for fold in range(min(count, p.MOST_FOLDS) if count > 1 else 0):
+        out = np.arange(count) % p.MOST_FOLDS == fold
+        predicted = solver.sketch((~out).astype(np.float32)) @ (solver.means @ levels[:, out])
+        predicted = geometry.blurred(predicted, solver.full.reliability, solver.full.site_markers[:, ~out])
+        accuracy[out] = correlation(predicted, stained[:, out])
+    return accuracy
+
+
+def _marker_weights(solver: FieldSolver, stained: Floats) -> Floats:
+    """Less than 1 for markers that a first mapping through all of them reproduces worse than the median one."""
+    mapped = solver.sketch(np.ones(stained.shape[1], np.float32)) @ solver.halfway.profile_markers
+    agreement = correlation(mapped, stained).clip(p.LEAST_WEIGHT)
+    return (np.minimum(agreement / np.median(agreement), 1) ** p.DISAGREEMENT).astype(np.float32)
+
+
+def _balanced(plan: Floats, problem: Problem) -> Floats:
+    """The plan, scaled towards using each profile in proportion to its mass."""
+    for _ in range(p.BALANCING_SWEEPS):
+        plan = plan * (problem.profile_mass / (problem.site_mass @ plan))
+        plan /= plan.sum(axis=1, keepdims=True)
+    return plan
+
+
+def _posterior(plan: Floats, problem: Problem, trust: float) -> sparse.csr_array:
+    """Profiles by sites. Smoothing over mothers and daughters has blurred the ages, so they are applied again."""
+    ages = problem.profile_age @ problem.site_age.T
+    prior = problem.site_mass * np.exp(ages - ages.max(axis=1, keepdims=True))
+    ratio = trust * plan / (problem.site_mass @ plan) + (1 - trust)
+    return _strongest(sparse.eye_array(len(prior), dtype=np.float32, format="csr"), prior * ratio.T)
+
+
+def _averaged(arrangements: Iterable[tuple[float, Floats]], embedding: Floats) -> tuple[Floats, Floats]:
+    """The mean plan by the arrangements' odds, and for each site how far they agree on its expression.
+
+    Agreement is judged by flatter odds, so that a rival lowers it before it changes the mean.
+    """
     mean: Floats = np.zeros((1, 1), np.float32)
-    beliefs, fields = [], []
-    for belief, plan in arrangements:
-        mean = mean + belief * plan
-        beliefs.append(belief)
-        fields.append(plan @ components)
-    between = beliefs @ squares(fields - np.tensordot(beliefs, fields, 1))
-    across_sites = beliefs @ np.var(fields, axis=1).sum(axis=1)
-    return mean, np.clip(1 - 2 * between / (across_sites + 1e-12), 0, 1)
+    odds, fields = [], []
+    for chance, plan in arrangements:
+        mean = mean + chance * plan
+        odds.append(chance)
+        fields.append(plan @ embedding)
+    probabilities = np.power(odds, p.RIVALRY_POWER) / np.power(odds, p.RIVALRY_POWER).sum()
+    between = probabilities @ np.square(fields - np.tensordot(probabilities, fields, 1)).sum(axis=2)
+    across_sites = probabilities @ np.var(fields, axis=1).sum(axis=1)
+    return mean, np.clip(1 - 2 * between / (across_sites + TINY), 0, 1)
 
 
-def _solver(method: Method) -> "type[FieldSolver | GromovSolver]":
-    if method == "field":
-        return FieldSolver
-    from embryodb.scrna.gromov import GromovSolver  # POT is slow to load
-
-    return GromovSolver
-
-
-def _blur(geometry: Geometry, reliability: float) -> Callable[[Floats], Floats]:
-    """Mixes each site with close ones: more where markers are smooth and where counts are noisy."""
-    amount = 1.3 * geometry.coherence**2 / max(reliability, 0.1)
-    steps = int(amount / 0.7) + 1
-    around = smoother(geometry.near, CLOSE)
-    stay = sparse.eye_array(len(geometry.sites), dtype=np.float32, format="csr")
-    step = stay + amount / steps * (around - stay)
-
-    def blur(values: Floats) -> Floats:
-        for _ in range(steps):
-            values = step @ values
-        return values
-
-    return blur
+def _strongest(left: sparse.csr_array, plan: Floats) -> sparse.csr_array:
+    """The largest entries in each row of `left @ plan`, made to sum to 1."""
+    count, pieces = max(p.FEWEST_PARTNERS, p.COUPLING_ENTRIES // left.shape[0]), []
+    plan = np.ascontiguousarray(plan)
+    for rows in blocks(left.shape[0], plan.shape[1]):
+        columns, weights = smallest(-(left[rows] @ plan), count)
+        weights = np.where(weights < p.LEAST_WEIGHT * weights[:, :1], weights, 0)
+        pieces.append(averaging(columns, weights, plan.shape[1]))
+        pieces[-1].eliminate_zeros()
+    return sparse.vstack(pieces, "csr")
 
 
-def _strongest(plan: Floats) -> sparse.csr_array:
-    """Each row's largest entries, made to sum to 1 again."""
-    columns, weights = smallest(-plan, MOST_PARTNERS)
-    coupling = averaging(columns, np.where(weights < weights[:, :1] / 200, weights, 0), plan.shape[1])
-    coupling.eliminate_zeros()
-    return coupling
-
-
-def _nearest_sites(geometry: Geometry, on: Floats) -> sparse.csr_array:
-    """Cells by sites: the mean of the few sites that are nearest in place and in markers."""
-    cells, sites = np.arange(len(on)), geometry.sites
-    found = [
-        smallest(geometry.to_sites(cells[rows]) + squared_distances(on[rows], on[sites]), 3)
-        for rows in blocks(len(cells), len(sites))
-    ]
+def _nearest_sites(sites: Sites, some: Sites, lineage_weight: float) -> sparse.csr_array:
+    """Present cells by `some` sites: itself if it is one, else the few that are nearest in place and in markers."""
+    if some.present == sites.present:
+        return sparse.eye_array(sites.present, len(some.position), dtype=np.float32, format="csr")
+    found = []
+    for rows in blocks(sites.present, some.present):
+        cells = sites.take(np.arange(rows.start, rows.stop))
+        space = cells.in_space(some)
+        distance = (1 - lineage_weight) / reach(space) * space
+        if lineage_weight:
+            tree = cells.in_lineage(some)
+            distance += lineage_weight / reach(tree) * tree
+        distance += squared_distances(np.nan_to_num(cells.markers), np.nan_to_num(some.markers))
+        found.append(smallest(distance, p.LENDERS))
     columns, distance = (np.concatenate(part) for part in zip(*found, strict=True))
-    return averaging(columns, 1 / (distance + 0.02), len(sites))
+    return averaging(columns, 1 / (distance + p.LEAST_WEIGHT), some.present)

@@ -1,14 +1,16 @@
-"""The sequenced side: cells reduced to a bounded number of profiles, and their place in expression space."""
+"""The sequenced side: an embedding of the cells, metacells ("profiles") and denoised markers."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import eigh
+from scipy.linalg import eigh, solve
 from scipy.sparse.linalg import eigsh
 
 from embryodb.core.lineage import Floats, Ints
-from embryodb.scrna.arrays import (
+from embryodb.scrna import parameters as p
+from embryodb.scrna.matrices import (
+    TINY,
     averaging,
     blocks,
     correlation,
@@ -16,14 +18,8 @@ from embryodb.scrna.arrays import (
     k_means,
     neighbours,
     squared_distances,
+    unit_rows,
 )
-
-VARIABLE_GENES = 2000
-SAMPLE = 10_000  # cells from which genes and components are chosen
-COMPONENTS = 30
-DIFFUSION_COMPONENTS = 12
-NEIGHBOURS = 12
-FEWEST_GENES = 30  # whose total tells the depth of sequencing
 
 
 @dataclass(frozen=True)
@@ -32,9 +28,9 @@ class Profiles:
 
     group: Ints  # the profile of each sequenced cell
     means: sparse.csr_array  # profiles by cells; `means @ counts` is expression at an even depth
-    components: Floats  # principal components, scaled by how far each stands above the noise
+    embedding: Floats  # directions from the mean cell, of length 1
     diffusion: Floats  # coordinates along the graph of similar profiles
-    graph: sparse.csr_array  # takes the mean of each profile's neighbours
+    markers: Floats  # denoised, with their variance stabilised
     reliability: float  # the share of a typical gene's variance that neighbours explain
 
     @property
@@ -42,51 +38,93 @@ class Profiles:
         return (np.bincount(self.group) / len(self.group)).astype(np.float32)
 
 
-def make_profiles(counts: sparse.csr_array, most: int, random: np.random.Generator) -> Profiles:
-    """Summarise a matrix of cells by genes as at most `most` profiles."""
-    depth = _depth(counts)
-    sample = np.sort(random.permutation(counts.shape[0])[:SAMPLE])
-    sampled = _stabilised(counts[sample], depth[sample])
-    genes = _variable_genes(sampled)
-    dense = sampled[:, genes].toarray()
-    loadings = _loadings(dense)
-    scores = np.concatenate(
-        [
-            _stabilised(counts[rows], depth[rows])[:, genes] @ loadings
-            for rows in blocks(counts.shape[0], counts.nnz // counts.shape[0])
-        ]
-    )
-    scores -= scores.mean(axis=0)
+def make_profiles(
+    counts: sparse.csr_array,
+    markers: Ints,
+    most: int,
+    random: np.random.Generator,
+    embedding: Floats | None = None,
+    batch: Ints | None = None,
+    age: Floats | None = None,
+) -> Profiles:
+    """Summarise a matrix of cells by genes as at most `most` profiles.
 
-    group = k_means(scores, most, random)
+    Args:
+        markers: The columns to denoise.
+        embedding: Of the cells, in place of principal components.
+        batch: Of each cell, numbered from 0.
+        age: Of each cell, in units of its error. Cells of different ages are kept in different profiles.
+    """
+    depth = _depth(counts)
+    sample = np.sort(random.permutation(counts.shape[0])[: p.SAMPLE])
+    sampled = _compressed(counts[sample], depth[sample])
+    genes = np.union1d(_variable_genes(sampled), markers)
+    loadings, regression = _fit(sampled[:, genes], np.searchsorted(genes, markers))
+    pieces = blocks(counts.shape[0], counts.nnz // counts.shape[0])
+    levels = sparse.vstack([_compressed(counts[rows][:, genes], depth[rows]) for rows in pieces], "csr")
+    scores, predicted = (_centred(_unit_length(levels) @ matrix) for matrix in (loadings, regression))
+    if embedding is not None:
+        scores = _centred(embedding.astype(np.float32))
+    measured = levels[:, np.searchsorted(genes, markers)].toarray()
+    predicted += measured.mean(axis=0)
+    if batch is not None:
+        scores, measured, predicted = _without_batches([scores, measured, predicted], batch, random)
+
+    directions = unit_rows(scores)
+    group = k_means(directions if age is None else np.column_stack([directions, age]), most, random)
     means = group_means(group)
-    components = means @ scores
-    near, _ = neighbours(squared_distances(components, components), min(NEIGHBOURS, len(components) // 8 + 1))
+    centres = unit_rows(means @ scores)
+    near, _ = neighbours(squared_distances(centres, centres), min(p.NEIGHBOURS, len(centres) // 8 + 1))
     graph = averaging(near, np.ones(near.shape), len(near))
 
+    probe = levels[:, :: len(genes) // p.PROBE_GENES + 1]
+    explained = correlation((graph @ (means @ probe).toarray())[group[sample]], probe[sample].toarray())
+    reliability = min(float(np.mean(explained.clip(0) ** 2)), p.MOST_RELIABILITY)
+    denoised = _denoised(means @ measured, means @ predicted, graph, reliability)
     # Depth that neighbours share is taken to be biology, and the rest to be technique.
-    usual = (graph @ (means @ depth))[group]
-    even = sparse.csr_array(means * (usual / depth).astype(np.float32))
-    probe = (even @ counts[:, genes[:: len(genes) // 100 + 1]]).toarray()
-    reliability = float(np.mean(correlation(graph @ probe, probe).clip(0) ** 2))
-    return Profiles(group, even, components, _diffusion(graph), graph, reliability)
+    even = sparse.csr_array(means * ((graph @ (means @ depth))[group] / depth).astype(np.float32))
+    return Profiles(group, even, centres, _diffusion(graph), denoised, reliability)
+
+
+def _centred(values: Floats) -> Floats:
+    return values - values.mean(axis=0)
+
+
+def _denoised(measured: Floats, predicted: Floats, graph: sparse.csr_array, reliability: float) -> Floats:
+    """Markers that borrow from other genes and similar cells, the more the noisier the counts.
+
+    In sparse counts a trace of a gene says almost as much as plenty, so their root is taken. In clean values it is
+    background, and the first root is undone.
+    """
+    borrowed = p.REGRESSION_SHARE * predicted + (1 - p.REGRESSION_SHARE) * (graph @ (graph @ measured))
+    least = measured.min(axis=0)
+    level = reliability * (measured - least) + (1 - reliability) * (borrowed - least).clip(0)
+    power = np.float32(np.interp(reliability, p.MARKER_POWER_AT, p.MARKER_POWER))
+    return ((level / (level.max() + TINY)) ** power).astype(np.float32)
 
 
 def _depth(counts: sparse.csr_array) -> Floats:
     """Each cell's total, relative to the median, if these are raw counts; else ones."""
     some = counts.data[:: len(counts.data) // 100_000 + 1]
     raw = some.min() >= 0 and some.max() > 1 and (some == np.rint(some)).all()
-    if not raw or counts.shape[1] < FEWEST_GENES:
+    if not raw or counts.shape[1] < p.FEWEST_GENES:
         return np.ones(counts.shape[0], np.float32)
     totals = np.maximum(counts @ np.ones(counts.shape[1], np.float32), 1)
     return totals / np.median(totals)
 
 
-def _stabilised(counts: sparse.csr_array, depth: Floats) -> sparse.csr_array:
-    """Square roots at an even depth, which level the noise of counts whatever their unit."""
+def _compressed(counts: sparse.csr_array, depth: Floats) -> sparse.csr_array:
+    """A root of the values at an even depth, whatever their unit. Detection then counts for more than level."""
     values = counts.data / np.repeat(depth, np.diff(counts.indptr))
-    roots = np.copysign(np.sqrt(np.abs(values)), values)
+    roots = np.copysign(np.abs(values) ** np.float32(p.POWER), values)
     return sparse.csr_array((roots, counts.indices, counts.indptr), shape=counts.shape)
+
+
+def _unit_length(values: sparse.csr_array) -> sparse.csr_array:
+    """Cells at one depth of detection, if there are genes enough to tell it."""
+    if values.shape[1] < p.FEWEST_GENES:
+        return values
+    return sparse.diags_array((values.power(2).sum(axis=1) + TINY) ** -0.5, format="csr") @ values
 
 
 def _variable_genes(values: sparse.csr_array) -> Ints:
@@ -94,27 +132,51 @@ def _variable_genes(values: sparse.csr_array) -> Ints:
     cells, genes = values.shape
     mean = np.bincount(values.indices, values.data, genes) / cells
     variance = np.bincount(values.indices, values.data**2, genes) / cells - mean**2
-    varying = np.flatnonzero(variance > 1e-6 * mean**2)
-    if len(varying) <= VARIABLE_GENES:
+    varying = np.flatnonzero(variance > np.finfo(np.float32).resolution * mean**2)
+    if len(varying) <= p.VARIABLE_GENES:
         return varying if len(varying) else np.arange(1)
     ranked = varying[np.argsort(mean[varying])]
-    excess = [variance[peers] / np.median(variance[peers]) for peers in np.array_split(ranked, 20)]
-    return np.sort(ranked[np.argsort(-np.concatenate(excess))[:VARIABLE_GENES]])
+    excess = [
+        variance[peers] / np.median(variance[peers]) for peers in np.array_split(ranked, p.ABUNDANCE_BINS)
+    ]
+    return np.sort(ranked[np.argsort(-np.concatenate(excess))[: p.VARIABLE_GENES]])
 
 
-def _loadings(values: Floats) -> Floats:
-    """Genes by components. The first component has unit variance, and those near the noise next to none."""
+def _fit(levels: sparse.csr_array, markers: Ints) -> tuple[Floats, Floats]:
+    """Genes by principal components, and genes by markers: the ridge regression of each on all other genes.
+
+    Both apply to cells of unit length. Components near the noise are shrunk to next to nothing.
+    """
+    values = _centred(_unit_length(levels).toarray())
     spread = values.std(axis=0)
-    spread = np.maximum(spread, np.median(spread) / 2 + 1e-12)  # a gene seen in a few cells is no signal
-    scaled = (values - values.mean(axis=0)) / spread
-    genes = scaled.shape[1]
-    wanted = (max(0, genes - COMPONENTS - 1), genes - 1)
-    variance, axes = eigh(scaled.T @ scaled / len(scaled), subset_by_index=wanted)
-    variance = np.maximum(variance[::-1], 1e-9)
-    noise = variance[-1] if genes > COMPONENTS else 0
-    gain = variance**-0.25 * (1 - noise / variance) ** 2
-    gain /= gain[0] * np.sqrt(variance[0]) + 1e-12
-    return (axes[:, ::-1] * gain / spread[:, None])[:, :COMPONENTS].astype(np.float32)
+    scale = ((spread + p.SCALE_FLOOR * spread.mean() + TINY) ** -p.GENE_SCALING)[:, None]
+    values *= scale.T
+    covariance, genes = values.T @ values, len(scale)
+    covariance /= covariance.diagonal().mean() + TINY
+
+    variance, axes = eigh(covariance, subset_by_index=(max(0, genes - p.COMPONENTS - 1), genes - 1))
+    variance = np.maximum(variance, TINY)
+    noise = variance[0] if genes > p.COMPONENTS else 0
+    loadings = axes * variance**-p.WHITENING * (1 - noise / variance)
+
+    identity = np.eye(genes, dtype=np.float32)
+    precision = solve(covariance + p.RIDGE * identity, identity[:, markers], assume_a="pos")
+    regression = identity[:, markers] - precision / precision[markers].diagonal()
+    regression *= levels[:, markers].toarray().std(axis=0) / (values[:, markers].std(axis=0) + TINY)
+    return (loadings[:, ::-1] * scale).astype(np.float32), (regression * scale).astype(np.float32)
+
+
+def _without_batches(tables: list[Floats], batch: Ints, random: np.random.Generator) -> list[Floats]:
+    """Tables of cells, less each batch's offset: first in all cells, then within clusters of the first table."""
+    values, widths = np.hstack(tables), np.cumsum([table.shape[1] for table in tables])
+    cluster: Ints = np.zeros(len(batch), int)
+    for _ in range(p.BATCH_ROUNDS + 1):
+        pair = np.unique(cluster * (batch.max() + 1) + batch, return_inverse=True)[1]
+        size = np.bincount(pair)[pair, None].astype(np.float32)
+        offset = (group_means(pair) @ values)[pair] - (group_means(cluster) @ values)[cluster]
+        values -= offset * size / (size + p.BATCH_SHRINKAGE)
+        cluster = k_means(unit_rows(values[:, : widths[0]]), p.BATCH_CLUSTERS, random)
+    return np.hsplit(values, widths[:-1])
 
 
 def _diffusion(graph: sparse.csr_array) -> Floats:
@@ -126,10 +188,14 @@ def _diffusion(graph: sparse.csr_array) -> Floats:
     if size < 100:
         rate, modes = eigh(walk.toarray())
     else:
-        rate, modes = eigsh(walk, DIFFUSION_COMPONENTS + 1, which="LA", tol=1e-3, v0=np.cos(np.arange(size)))
-    rate, modes = rate[::-1][: DIFFUSION_COMPONENTS + 1], modes[:, ::-1][:, : DIFFUSION_COMPONENTS + 1]
+        rate, modes = eigsh(
+            walk, p.DIFFUSION_COMPONENTS + 1, which="LA", tol=p.DIFFUSION_DAMPING, v0=np.cos(np.arange(size))
+        )
+    rate, modes = rate[::-1][: p.DIFFUSION_COMPONENTS + 1], modes[:, ::-1][:, : p.DIFFUSION_COMPONENTS + 1]
     # The constant mode says nothing. In a graph of several pieces it is mixed into the others.
     steady = 1 / scale / np.linalg.norm(1 / scale)
-    modes = (modes - np.outer(steady, steady @ modes)) * scale[:, None] / np.sqrt(1.001 - rate)
+    modes = (
+        (modes - np.outer(steady, steady @ modes)) * scale[:, None] / np.sqrt(1 + p.DIFFUSION_DAMPING - rate)
+    )
     left, strength, _ = np.linalg.svd(modes - modes.mean(axis=0), full_matrices=False)
-    return (left * strength / strength[0] * np.sqrt(size))[:, :DIFFUSION_COMPONENTS].astype(np.float32)
+    return (left * strength / strength[0] * np.sqrt(size))[:, : p.DIFFUSION_COMPONENTS].astype(np.float32)

@@ -1,4 +1,6 @@
+import runpy
 import shutil
+from pathlib import Path
 
 import anndata
 import numpy as np
@@ -10,10 +12,10 @@ from embryodb import EmbryoDBError
 from embryodb.atlas import transaction
 from embryodb.commands.values import store_values
 from embryodb.formats.counts.files import read_counts
-from embryodb.scrna.geometry import Embryo
 from embryodb.scrna.mapping import map_cells
+from embryodb.scrna.sites import Sites
 from embryodb.simulate import make_genes, make_individual, make_species
-from testbed import scrna_cases
+from testbed import scrna_cases, scrna_worm
 from tests.scrna.sheets import GENES, MARKERS, add_sheet, imputed, run, tissue
 from tests.toys import add, assert_valid
 
@@ -48,7 +50,7 @@ def test_sql_gives_the_imputation_in_the_units_of_the_counts(study):
     lineage = embryodb.open(folder / "a.atlas").lineage("sheet")
     counts = read_counts(folder / "counts.csv").matrix
     stained = (truth[MARKERS] > 0.4).to_numpy(np.float32)
-    mapping = map_cells(Embryo.at(lineage, np.arange(150)), stained, counts, np.arange(5))
+    mapping = map_cells(Sites.fixed(lineage.position, stained), counts, np.arange(5))
     np.testing.assert_allclose(found, mapping.impute(counts), atol=0.005)
     assert set(sql(folder / "a.atlas", "FROM expression_scores")["gene"]) == set(MARKERS)
     assert_valid(folder / "a.atlas")
@@ -102,6 +104,10 @@ def test_useless_markers_are_named_and_genes_that_differ_in_case_stay_apart(atla
         (lambda c: c, {"label": "type"}, "no column 'type'"),
         (lambda c: c, {"lineage_weight": 0.5}, "No two cells of sheet are related"),
         (lambda c: c, {"lineage_weight": 2}, "from 0 to 1"),
+        (lambda c: c, {"span": "-3"}, "a duration of 0 or more"),
+        (lambda c: c, {"span": "long"}, "long is not a time"),
+        (lambda c: c.assign(age=960), {"age": "age"}, "has one frame"),
+        (lambda c: c, {"embedding": "pca"}, "has no embedding 'pca'"),
         (lambda c: c, {"layer": "raw"}, "has no layers"),
         (lambda c: c, {"gene_names": "symbol"}, "neither a file nor a column"),
     ],
@@ -170,7 +176,7 @@ def test_each_stage_is_kept_and_can_be_followed_along_the_lineage(pooled):
     times = list(sql(pooled, "FROM frames WHERE specimen = 'canonical'")["time"][-3:-1])
     for time in times:
         embryodb.map_scrna(pooled, pooled.with_name("c.csv"), on="canonical", time=time)
-    assert set(sql(pooled, "FROM scrna_markers")["basis"]) == {"states"}
+    assert set(sql(pooled, "FROM scrna_markers")["basis"]) <= {"states", "levels"}
     both = sql(
         pooled,
         """FROM imputed_expression i JOIN expression_states s USING (specimen, cell, frame)
@@ -194,6 +200,10 @@ def test_states_that_rest_on_the_prior_are_no_markers(pooled, tmp_path):
         spans = editing.snapshot.read("expression_spans", "canonical", gene="gene2").to_pydict()
         spans["evidence"] = ["prior"] * len(spans["cell"])
         editing.put("expression_spans", spans, specimen="canonical", gene="gene2")
+    embryodb.export(atlas, "canonical", tmp_path / "all.h5ad")
+    unknown = anndata.read_h5ad(tmp_path / "all.h5ad")[:, "gene2"]
+    assert (unknown.X == 0.5).all() and np.isnan(unknown.layers["state"]).all()
+    assert not unknown.layers["known"].any()
     time = sql(atlas, "FROM frames WHERE specimen = 'canonical'")["time"].iloc[-2]
     report = embryodb.map_scrna(atlas, pooled.with_name("c.csv"), on="canonical", time=time)
     assert "gene2" not in report.accuracy and "near that time: gene2" in str(report)
@@ -203,15 +213,19 @@ def test_h5ad_of_a_canonical_specimen_agrees_with_sql(pooled, tmp_path):
     embryodb.export(pooled, "canonical", tmp_path / "all.h5ad")
     cells = anndata.read_h5ad(tmp_path / "all.h5ad")
     states = sql(pooled, "FROM expression_states WHERE specimen = 'canonical'")
+    known = cells.layers["known"]
     for column, layer in {"state": None, "probability": "probability"}.items():
         wanted = states.pivot(index="nucleus", columns="gene", values=column).loc[cells.obs["nucleus"]]
-        np.testing.assert_allclose(cells.to_df(layer), wanted, atol=1e-6)
+        np.testing.assert_allclose(
+            cells.to_df(layer).to_numpy()[known], wanted.to_numpy(float)[known], atol=1e-6
+        )
     spread = cells.obs[["cell", "frame"]].merge(sql(pooled, "FROM canonical_positions"))
     np.testing.assert_allclose(cells.obsm["covariance"][:, [0, 3, 8]], spread[["cov_xx", "cov_xy", "cov_zz"]])
     embryodb.export(pooled, "canonical", tmp_path / "one.h5ad", time=100, gene=["GENE2"])
     one = anndata.read_h5ad(tmp_path / "one.h5ad")
     assert one.obs["frame"].nunique() == 1
-    np.testing.assert_array_equal(one.X, cells[one.obs_names, "gene2"].X)
+    assert list(one.obs_names) == list(one.obs["name"])
+    np.testing.assert_array_equal(one.X, cells[one.obs["nucleus"].astype(str).to_numpy(), "gene2"].X)
 
 
 @pytest.mark.parametrize("markers, least", [(2, 0.6), (4, 0.78), (8, 0.85), (16, 0.91)])
@@ -219,6 +233,125 @@ def test_the_fly(data, markers, least):
     assert scrna_cases.fly(0, markers).mapped()[0] > least
 
 
-def test_the_worm(data):
-    case = scrna_cases.worm(0, 8)
-    assert case.mapped()[0] > case.score(case.nearest()) + 0.15
+def test_real_sequenced_cells_beat_the_baseline(data):
+    with scrna_worm.tracked(0, 16, "tuning") as case:
+        labels, genes = np.subtract(case.mapped(), case.score_plan(scrna_worm.smoothed_transport(case)))
+    assert labels > 0.05 and genes > 0.03
+
+
+def test_an_unchanged_rerun_does_nothing_and_changed_counts_do(atlas):
+    counts, head = atlas.with_name("counts.csv"), atlas / "atlas.json"
+    before = head.read_bytes()
+    report = embryodb.map_scrna(atlas, counts, on="sheet", label="side")
+    assert head.read_bytes() == before and list(report.table["marker"]) == MARKERS
+    counts.write_text(counts.read_text().replace("right", "far"))
+    assert embryodb.map_scrna(atlas, counts, on="sheet", label="side") == report
+    assert "far" in set(sql(atlas, "FROM imputed_labels")["label"])
+
+
+def test_a_label_does_not_influence_the_mapping(atlas):
+    before = imputed(atlas)
+    embryodb.map_scrna(atlas, atlas.with_name("counts.csv"), on="sheet")
+    pd.testing.assert_frame_equal(imputed(atlas), before)
+
+
+def test_the_posterior_is_near_where_each_cell_was_and_is_exported(study, tmp_path):
+    atlas = study[0] / "a.atlas"
+    found = sql(atlas, "FROM scrna_positions JOIN nuclei USING (specimen, cell)")
+    np.testing.assert_allclose(found.groupby("barcode")["probability"].sum(), np.ones(200), atol=1e-4)
+    best = found.query("rank == 1").set_index("barcode").loc[[str(cell) for cell in range(200)]]
+    assert np.median(np.linalg.norm(best[["x", "y"]] - tissue(200, 2)[0][:, :2], axis=1)) < 7
+    embryodb.export(atlas, "sheet", tmp_path / "p.h5ad", format="posterior")
+    file = anndata.read_h5ad(tmp_path / "p.h5ad")
+    wanted = found.pivot(index="barcode", columns="cell", values="probability").fillna(0)
+    np.testing.assert_allclose(file.X.toarray(), wanted.loc[file.obs_names, file.var["cell"]])
+    np.testing.assert_allclose(file.obs["probability"], best["probability"])
+
+
+def test_a_mapping_no_better_than_chance_says_so_first(tmp_path):
+    add_sheet(atlas := tmp_path / "a.atlas", markers=GENES[:12])
+    tissue(200, 2)[1].set_axis(GENES[20:] + GENES[:20], axis=1).to_csv(tmp_path / "c.csv")
+    assert str(embryodb.map_scrna(atlas, tmp_path / "c.csv", on="sheet")).startswith(
+        "This mapping is no better"
+    )
+    assert sql(atlas, "FROM imputed_expression")["support"].max() < 0.3
+
+
+def test_genes_that_differ_in_case_are_two_markers_and_unknown_values_are_no_nan(tmp_path):
+    position, truth = tissue(60, 1)
+    names = {"g0": "Dl", "g1": "dl"}
+    table = pd.DataFrame(position, columns=list("xyz")).join((truth[["g0", "g1"]] > 0.4) * 1.0)
+    table.loc[:9, "g1"] = np.nan
+    table.rename(columns=names).to_csv(tmp_path / "s.csv", index=False)
+    embryodb.import_(atlas := tmp_path / "a.atlas", tmp_path / "s.csv", fixed=True, gene=["Dl", "dl"])
+    embryodb.export(atlas, "s", tmp_path / "s.h5ad")
+    cells = anndata.read_h5ad(tmp_path / "s.h5ad")[:, ["Dl", "dl"]]
+    np.testing.assert_array_equal(cells.layers["value"], table[["g0", "g1"]])
+    assert np.isfinite(cells.X).all() and list(cells.var["n_known"]) == [60, 50]
+    for dropped, markers in (([], ["Dl", "dl"]), (["g1"], ["Dl"])):
+        tissue(80, 2)[1].drop(columns=dropped).rename(columns=names).to_csv(tmp_path / "c.csv")
+        assert sorted(embryodb.map_scrna(atlas, tmp_path / "c.csv", on="s").accuracy) == markers
+    embryodb.export(atlas, "s", tmp_path / "i.h5ad", format="imputed", gene="DL")
+    assert list(anndata.read_h5ad(tmp_path / "i.h5ad").var_names) == ["Dl"]
+
+
+def test_ages_place_cells_in_their_generation(tmp_path):
+    """Eight founders divide twice. Genes tell the founder, and nothing tells the generation but the age."""
+    random, rows = np.random.default_rng(0), []
+    code = (random.permutation(np.arange(1, 63))[:8, None] >> np.arange(6)) & 1
+    for frame in range(9):
+        for number in range(8 << frame // 3):
+            founder, mother = number >> frame // 3, number >> (frame % 3 == 0)
+            parent = 100 * (frame - 1) + mother if frame else -1
+            rows.append((100 * frame + number, parent, frame, *random.random(3) * 50, *code[founder]))
+    pd.DataFrame(rows, columns=["id", "parent_id", "frame", *"xyz", *GENES[:6]]).to_csv(
+        tmp_path / "m.csv", index=False
+    )
+    embryodb.import_(atlas := tmp_path / "a.atlas", tmp_path / "m.csv", gene=GENES[:6], frame_minutes=20)
+    founder, generation = np.arange(120) % 8, np.arange(120) % 3
+    counts = random.poisson(np.hstack([code, np.eye(8)])[founder] * 8) + 0.0
+    ages = pd.DataFrame({"age": np.array(["20", "80 min", "2h20m"])[generation]}, np.arange(120).astype(str))
+    file = anndata.AnnData(counts, ages, pd.DataFrame(index=GENES[:14]), obsm={"X_own": np.eye(8)[founder]})
+    file.write_h5ad(tmp_path / "c.h5ad")
+    assert embryodb.map_scrna(atlas, tmp_path / "c.h5ad", on="m", age="age", embedding="own").time == 80
+    found = sql(atlas, "FROM scrna_positions JOIN cells USING (specimen, cell)")
+    right = found["generation"] == generation[found["barcode"].astype(int)]
+    assert (found["probability"] * right).groupby(found["barcode"]).sum().mean() > 0.7
+    clades = sql(atlas, "FROM scrna_clades('m', at_least := 0.55) ORDER BY barcode::INT")
+    roots = sql(atlas, "FROM cells c JOIN nuclei n ON n.cell = c.root AND n.frame = 0 ORDER BY c.cell")
+    assert (roots["nucleus"].to_numpy()[clades["cell"]] == founder).mean() > 0.9
+    assert len(sql(atlas, "FROM imputed_expression")) == 16 * 14
+    file.obs["age"] = "3 days"
+    file.write_h5ad(tmp_path / "c.h5ad")
+    with pytest.raises(EmbryoDBError, match="no cell's age is near that"):
+        embryodb.map_scrna(atlas, tmp_path / "c.h5ad", on="m", age="age")
+
+
+@pytest.mark.parametrize("key", ["tissue", "homologue"])
+def test_annotations_stand_in_for_markers_that_were_not_measured(tmp_path, key):
+    """Scattered cells of four types. Every second cell is unstained, and is the homologue of the one before."""
+    kind, names = np.arange(80) // 2 % 4, [f"c{number}" for number in range(80)]
+    code = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0]], float)
+    table = pd.DataFrame(np.hstack([tissue(80, 0)[0], code[kind]]), columns=[*"xyz", *GENES[:3]])
+    table.loc[41::2, GENES[:3]] = np.nan
+    table.assign(name=names).to_csv(tmp_path / "s.csv", index_label="id")
+    embryodb.import_(atlas := tmp_path / "a.atlas", tmp_path / "s.csv", fixed=True, gene=GENES[:3])
+    values = kind if key == "tissue" else [names[number ^ 1] for number in range(80)]
+    pd.DataFrame({"name": names, key: values}).to_csv(tmp_path / "n.csv", index=False)
+    counts = np.hstack([code, np.eye(4)])[kind] + 0.1 * np.random.default_rng(0).random((80, 7))
+    pd.DataFrame(counts, columns=GENES[:7]).to_csv(tmp_path / "c.csv")
+
+    def right():
+        embryodb.map_scrna(atlas, tmp_path / "c.csv", on="s")
+        return (imputed(atlas)[GENES[3:7]].to_numpy().argmax(axis=1) == kind)[41::2].mean()
+
+    assert right() < 0.6
+    embryodb.curate(atlas, "s", annotations=tmp_path / "n.csv")
+    assert sql(atlas, "FROM imputed_expression").empty and right() > 0.85
+
+
+def test_the_worked_example(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", str(data), str(tmp_path / "a.atlas")])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "sequenced_worm.py"))
+    query = "FROM imputed_clones('worm', 'hlh-1') WHERE n_cells >= 8 ORDER BY mean DESC LIMIT 3"
+    assert sql(tmp_path / "a.atlas", query)["name"].str.match("C|D|MS").all()

@@ -10,7 +10,7 @@ from scipy.io import mmwrite
 
 from embryodb import EmbryoDBError
 from embryodb.formats.counts.files import read_counts
-from embryodb.formats.counts.matrix import select, tidied, with_gene_names, with_metadata
+from embryodb.formats.counts.matrix import best_named, select, tidied, with_gene_names, with_metadata
 
 TABLE = pd.DataFrame([[1, 0, 2.5], [0, 3, 0], [4, 0, 5], [0, 0, 6]], list("abcd"), ["eve", "Kr", "sna"])
 OBS = pd.DataFrame(
@@ -59,6 +59,8 @@ def test_layers_and_raw(tmp_path):
     whole.raw = whole.copy()
     whole[:, :1].copy().write_h5ad(path)
     assert_is_table(read_counts(path, layer="raw"))
+    assert_is_table(read_counts(path, genes=["eve", "sna"]))
+    assert list(read_counts(path, genes=["eve"]).genes) == ["eve"]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -78,12 +80,82 @@ def test_10x_folder_without_its_antibodies(tmp_path, prefix):
     (tmp_path / f"{prefix}features.tsv.gz").write_bytes(gzip.compress("".join(features).encode()))
     with pytest.raises(EmbryoDBError, match=f"needs {prefix}barcodes.tsv"):
         read_counts(tmp_path)
-    (tmp_path / f"{prefix}barcodes.tsv").write_text("a\nb\nc\n")
-    with pytest.raises(EmbryoDBError, match="list 4 genes and 3 cells"):
+    (tmp_path / f"{prefix}barcodes.tsv").write_text("a\nb\n")
+    with pytest.raises(EmbryoDBError, match="list 4 genes and 2 cells"):
         read_counts(tmp_path)
     (tmp_path / f"{prefix}barcodes.tsv").write_text("a\nb\nc\nd\n")
     assert_is_table(read_counts(tmp_path))
     assert_is_table(read_counts(tmp_path / f"{prefix}matrix.mtx.gz"))
+
+
+IDS, NAMES, CELLS = "i1\ni2\ni3\n", "eve\nKr\nsna\n", "a\nb\nc\nd\n"
+
+
+@pytest.mark.parametrize(
+    "matrix, by_cell, files",
+    [
+        (
+            "matrix.mtx",
+            False,
+            {"genes.tsv": NAMES, "barcodes.tsv": CELLS, "._matrix.mtx": "", "._genes.tsv": ""},
+        ),
+        ("GSM1_a-matrix.mtx", False, {"GSE9_features.tsv": NAMES, "GSM1_a-barcodes.tsv": CELLS}),
+        (
+            "cells_x_genes.mtx",
+            True,
+            {
+                "cells_x_genes.genes.txt": IDS,
+                "cells_x_genes.genes.names.txt": NAMES,
+                "cells_x_genes.barcodes.txt": CELLS,
+            },
+        ),
+        ("quants_mat.mtx", True, {"quants_mat_cols.txt": NAMES, "quants_mat_rows.txt": CELLS}),
+        ("E-1.mtx", False, {"E-1.mtx_rows": NAMES, "E-1.mtx_cols": CELLS}),
+        (
+            "count_matrix.mtx",
+            True,
+            {
+                "all_genes.csv": "gene_id,gene_name\n1,eve\n2,Kr\n3,sna\n",
+                "cell_metadata.csv": "bc_wells\n" + CELLS,
+            },
+        ),
+    ],
+)
+def test_matrix_market_files_by_other_names(tmp_path, matrix, by_cell, files):
+    with (tmp_path / matrix).open("wb") as file:
+        mmwrite(file, sparse.coo_array((TABLE if by_cell else TABLE.T).to_numpy()))
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    for path in (tmp_path, tmp_path / matrix):
+        assert_is_table(best_named(read_counts(path, genes=["eve"]), ["eve"]))
+
+
+def test_a_matrix_never_takes_another_samples_barcodes(tmp_path):
+    for sample in ("s1", "s10"):
+        mmwrite(tmp_path / f"{sample}_matrix.mtx", sparse.coo_array(TABLE.T.to_numpy()))
+    (tmp_path / "features.tsv").write_text(NAMES)
+    (tmp_path / "s10_barcodes.tsv").write_text(CELLS.upper())
+    with pytest.raises(EmbryoDBError, match=r"needs s1_barcodes\.tsv"):
+        read_counts(tmp_path / "s1_matrix.mtx")
+    (tmp_path / "s1_barcodes.tsv").write_text(CELLS)
+    assert_is_table(read_counts(tmp_path / "s1_matrix.mtx"))
+
+
+@pytest.mark.parametrize(
+    "title, leading",
+    [
+        ("", {"gene_id": ["i1", "i2", "i3"], "symbol": TABLE.columns}),
+        ("", {"Entrez ID": [7, 8, 9], "name": TABLE.columns, "biotype": "coding"}),
+        (
+            '# Program:featureCounts v2.0.1; Command:"featureCounts" "-a" "genes.gtf"\n',
+            {"Geneid": TABLE.columns, "Chr": [2, 2, 3], "Start": 5, "End": 90, "Strand": "+", "Length": 86},
+        ),
+    ],
+)
+def test_columns_that_describe_genes_are_no_cells(tmp_path, title, leading):
+    table = pd.DataFrame(leading, TABLE.columns).join(TABLE.T)
+    (tmp_path / "c.txt").write_text(title + table.to_csv(sep="\t", index=False))
+    assert_is_table(best_named(read_counts(tmp_path / "c.txt", genes=["eve"]), ["eve"]))
 
 
 @pytest.mark.parametrize("names", [("features/id", "features/name"), ("genes", "gene_names")])

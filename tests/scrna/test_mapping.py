@@ -6,21 +6,25 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from embryodb.core.indexing import build_lineage
-from embryodb.scrna import field, mapping
-from embryodb.scrna.arrays import correlation, k_means, neighbours, squared_distances
-from embryodb.scrna.geometry import Embryo
-from embryodb.scrna.mapping import map_cells
-from embryodb.scrna.markers import evidence
-from embryodb.scrna.problem import Problem
+from embryodb.scrna import parameters
+from embryodb.scrna.mapping import confidence, map_cells
+from embryodb.scrna.matrices import correlation, k_means, neighbours, squared_distances
 from embryodb.scrna.profiles import make_profiles
+from embryodb.scrna.sites import Sites, sites_of, stretch
+from embryodb.scrna.transport import sinkhorn
 from tests.scrna.sheets import tissue
 from tests.toys import random_links
 
 
-def mapped(embryo, stained, counts, **options):
-    """The mapping through the first genes, and its imputation."""
-    counts = sparse.csr_array(np.asarray(counts, np.float32))
-    found = map_cells(embryo, np.asarray(stained, float), counts, np.arange(stained.shape[1]), **options)
+def mapped(place, stained, counts, **options):
+    """The mapping through the first genes onto positions or a lineage's last frame, and its imputation."""
+    counts, stained = sparse.csr_array(np.asarray(counts, np.float32)), np.asarray(stained, np.float32)
+    if isinstance(place, np.ndarray):
+        sites = Sites.fixed(place, stained)
+    else:
+        rows, time = place.rows_at(place.frames[-1]), place.times[-1]
+        sites = sites_of(place, rows, len(rows), stained, time, time)
+    found = map_cells(sites, counts, np.arange(stained.shape[1]), **options)
     return found, found.impute(counts)
 
 
@@ -28,7 +32,7 @@ def sheet_score(markers=4, change=lambda counts: counts, hide=0.0, **options):
     position, truth = tissue(300, 1)
     stained = (truth.to_numpy()[:, :markers] > 0.4).astype(float)
     stained[np.random.default_rng(0).random(stained.shape) < hide] = np.nan
-    found, imputed = mapped(Embryo(position), stained, change(tissue(400, 2)[1].to_numpy()), **options)
+    found, imputed = mapped(position, stained, change(tissue(400, 2)[1].to_numpy()), **options)
     return np.median(correlation(imputed, truth.to_numpy())[markers:]), found
 
 
@@ -60,7 +64,7 @@ def test_the_unit_of_expression_does_not_matter():
 
 
 def test_cells_beyond_the_sites_take_after_their_neighbours(monkeypatch):
-    monkeypatch.setattr(mapping, "MOST_SITES", 150)
+    monkeypatch.setattr(parameters, "MOST_SITES", 150)
     score, found = sheet_score()
     assert score > 0.88
     assert found.coupling.shape[0] == len(found.support) == 300
@@ -71,7 +75,7 @@ def test_reported_accuracy_exposes_a_marker_that_the_others_cannot_predict():
     counts, stained = tissue(400, 2)[1].to_numpy(copy=True), truth.to_numpy()[:, :8] > 0.4
     random = np.random.default_rng(0)
     counts[:, 0], stained[:, 0] = random.permutation(counts[:, 0]), random.permutation(stained[:, 0])
-    accuracy = mapped(Embryo(position), stained, counts)[0].accuracy
+    accuracy = mapped(position, stained, counts)[0].accuracy
     assert abs(accuracy[0]) < 0.2
     assert np.median(accuracy[1:]) > 0.7
 
@@ -86,7 +90,7 @@ def cell_types(kinds, seed):
 @pytest.mark.parametrize("unbalanced", [None, True])
 def test_unbalanced_transport_sheds_a_type_that_the_specimen_lacks(unbalanced):
     kinds = np.arange(120) % 3
-    embryo, stained = Embryo(tissue(120, 0)[0]), cell_types(kinds, 0)[:, :4] > 0.5
+    embryo, stained = tissue(120, 0)[0], cell_types(kinds, 0)[:, :4] > 0.5
     counts = cell_types(np.append(kinds, [3] * 80), 1)
     forced, free = (mapped(embryo, stained, counts, unbalanced=flag)[1] for flag in (False, unbalanced))
     assert free[:, 7].mean() < 0.08 < 0.25 < forced[:, 7].mean()
@@ -97,7 +101,7 @@ def test_unbalanced_transport_sheds_a_type_that_the_specimen_lacks(unbalanced):
 def test_a_type_that_was_not_sequenced_has_no_support(unbalanced):
     kinds = np.arange(120) % 4
     stained, counts = cell_types(kinds, 0)[:, :4] > 0.5, cell_types(np.arange(150) % 3, 1)
-    found, _ = mapped(Embryo(tissue(120, 0)[0]), stained, counts, unbalanced=unbalanced)
+    found, _ = mapped(tissue(120, 0)[0], stained, counts, unbalanced=unbalanced)
     assert found.support[kinds == 3].max() < 0.3
     assert np.median(found.support[kinds < 3]) > 0.9
 
@@ -106,13 +110,12 @@ def test_lineage_is_chosen_where_expression_follows_it():
     random, nodes = np.random.default_rng(0), np.arange(255)
     frame = np.log2(nodes + 1).astype(int)
     lineage = build_lineage(frame=frame, position=random.random((255, 3)), parent=(nodes - 1) // 2)
-    embryo = Embryo.at(lineage, lineage.rows_at(7))
     truth = sum(np.repeat(random.random((count, 30)), 128 // count, axis=0) for count in (2, 4, 8, 16))
     stained = truth[:, :3] > np.median(truth[:, :3], axis=0)
     (found, both), (_, space) = (
-        mapped(embryo, stained, random.permutation(truth), lineage_weight=weight) for weight in (None, 0)
+        mapped(lineage, stained, random.permutation(truth), lineage_weight=weight) for weight in (None, 0)
     )
-    assert found.geometry.lineage_weight >= 0.5
+    assert found.lineage_weight >= 0.5
     assert np.median(correlation(both, truth)) > np.median(correlation(space, truth)) + 0.03
 
 
@@ -128,26 +131,67 @@ def test_any_input_gives_a_mixture_for_each_cell(cells, sequenced, genes, seed):
     stained[:2] = np.array([[0], [1]])
     options = {"unbalanced": seed % 2 == 0, "most_profiles": random.choice([4, 2000])}
     with np.errstate(all="raise", under="ignore"):
-        found, imputed = mapped(Embryo(position), stained, counts, **options)
-    np.testing.assert_allclose(found.coupling.sum(axis=1), 1, atol=1e-5)
+        found, imputed = mapped(position, stained, counts, **options)
+    for matrix in (found.coupling, found.posterior):
+        np.testing.assert_allclose(matrix.sum(axis=1), 1, atol=1e-5)
     assert (found.coupling.data > 0).all() and np.isfinite(imputed).all()
     assert ((found.support >= 0) & (found.support <= 1)).all()
 
 
-def test_the_plan_for_a_flat_field_is_the_entropic_transport_of_the_marker_cost():
+@pytest.mark.parametrize("rigidity", [0.5, 1])
+def test_sinkhorn_in_several_calls_is_the_plain_scaling_algorithm(rigidity):
     random = np.random.default_rng(0)
-    states, ratios = evidence(random.random((7, 2)), random.uniform(0.1, 0.9, (9, 2)))
-    a, b = (random.dirichlet(np.full(size, 5)).astype(np.float32) for size in (7, 9))
-    features = random.normal(size=(9, 2)).astype(np.float32)
-    problem = Problem(None, None, a, states, features, features, b, ratios)
-    tuning = field.Tuning(sharpness=1, floor=1, marker_weight=2, rigidity=1, sweeps=200)
-    flat = np.zeros((7, 2), np.float32)
-    plan, _ = field._alternate(problem, np.arange(2), features, flat, [np.eye(7)], tuning)
-    slow = np.exp(2 * np.einsum("igs,jgs->ij", states, ratios))
+    gain, (a, b) = random.normal(size=(7, 9)), (random.dirichlet(np.full(size, 5)) for size in (7, 9))
+    potential = np.zeros(9)
+    for _ in range(5):
+        u, kernel, v = sinkhorn(gain + np.log(b) + potential, a, b, rigidity, potential, 20)
+    slow, columns = np.exp(gain) * np.outer(a, b), np.ones(9)
     for _ in range(200):
-        slow *= b / slow.sum(axis=0)
-        slow *= (a / slow.sum(axis=1))[:, None]
-    np.testing.assert_allclose(plan * a[:, None], slow, atol=1e-5)
+        rows = a / (slow @ columns)
+        columns = (b / (rows @ slow)) ** rigidity
+    np.testing.assert_allclose((a * u)[:, None] * kernel * v, rows[:, None] * slow * columns, atol=1e-8)
+
+
+def test_a_marker_that_is_another_gene_counts_less():
+    position, truth = tissue(300, 1)
+    counts, stained = tissue(400, 2)[1].to_numpy(), truth.to_numpy()[:, :10] > 0.4
+    stained[:, 0] = stained[np.argsort(position[:, 0])[::-1][np.argsort(np.argsort(position[:, 0]))], 0]
+    found, imputed = mapped(position, stained, counts)
+    assert found.weights[0] < 0.5 < found.weights[1:].min()
+    assert np.median(correlation(imputed, truth.to_numpy())[10:]) > 0.9
+
+
+def test_markers_of_other_genes_give_no_support():
+    position, truth = tissue(300, 1)
+    found, _ = mapped(position, truth.to_numpy()[:, 20:32] > 0.4, tissue(400, 2)[1])
+    assert found.support.max() < 0.3
+
+
+def test_few_markers_cannot_condemn_a_mapping_but_many_can():
+    assert confidence(np.zeros(2)) > 0.4 and confidence(np.zeros(13)) < 0.01
+    assert confidence(np.full(13, 0.3)) > 0.99 and confidence(np.array([np.nan])) == 1
+
+
+def test_a_batch_effect_is_removed():
+    position, truth = tissue(300, 1)
+    counts, batch = tissue(400, 2)[1].to_numpy(), np.arange(400) % 2
+    counts = counts + batch[:, None] * np.random.default_rng(0).random(40)
+    scores = [
+        np.median(
+            correlation(mapped(position, truth.to_numpy()[:, :6] > 0.4, counts, **given)[1], truth.to_numpy())
+        )
+        for given in ({}, {"batch": batch})
+    ]
+    assert scores[1] > max(0.85, scores[0] + 0.05)
+
+
+def test_a_stretch_has_each_cell_that_lives_in_it_once():
+    lineage = build_lineage(**random_links(0))
+    present, (birth, end) = lineage.rows_at(6), lineage.lifetimes
+    time = lineage.time[present[0]]
+    rows, wanted = stretch(lineage, present, time / 2, time + 1), (birth < time + 1) & (end > time / 2)
+    assert sorted(lineage.cell[rows]) == list(np.flatnonzero(wanted)) and len(rows) > len(present)
+    assert list(rows[: len(present)]) == list(stretch(lineage, present, time, time)) == list(present)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -160,8 +204,8 @@ def test_lineage_distance_counts_the_divisions_between_cells(seed):
 
     lines = [line(cell) for cell in lineage.cell[rows]]
     slow = [[len(a ^ b) if a & b else 2 * max(map(len, lines)) for b in lines] for a in lines]
-    everyone = np.arange(len(rows))
-    np.testing.assert_array_equal(Embryo.at(lineage, rows).in_lineage(everyone, everyone), np.square(slow))
+    sites = sites_of(lineage, rows, len(rows), np.zeros((len(rows), 1)), 8, 8)
+    np.testing.assert_array_equal(sites.in_lineage(sites), slow)
 
 
 def test_neighbours_are_the_nearest_others_even_among_equal_points():
@@ -186,12 +230,12 @@ def test_k_means_never_joins_far_clusters():
 
 
 def test_of_many_genes_the_variable_ones_place_the_cells(monkeypatch):
-    monkeypatch.setattr("embryodb.scrna.profiles.VARIABLE_GENES", 60)
+    monkeypatch.setattr(parameters, "VARIABLE_GENES", 60)
     random, kind = np.random.default_rng(0), np.arange(200) % 2
     rate = np.tile(random.uniform(0.5, 5, 1000), (200, 1))
     rate[:, -20:] *= 2 * kind[:, None]
     counts = sparse.csr_array(random.poisson(rate).astype(np.float32))
-    first = make_profiles(counts, 200, random).components[:, :1]
+    first = make_profiles(counts, np.arange(1), 200, random).embedding[:, :1]
     assert abs(correlation(first, kind[:, None].astype(float))[0]) > 0.95
 
 
@@ -202,7 +246,7 @@ def test_an_axis_along_which_no_marker_varies_is_doubted(seed):
 
     position, truth = tissue(300, 2 * seed + 1)
     stained, counts = with_bands(position, truth)[:, :3] > 0.5, with_bands(*tissue(400, 2 * seed + 2))
-    found, _ = mapped(Embryo(position), stained, counts)
+    found, _ = mapped(position, stained, counts)
     from_midline = abs(position[:, 1] - 25)
     assert np.median(found.support[from_midline > 15]) < 0.5 < np.median(found.support[from_midline < 5])
 
@@ -217,7 +261,7 @@ def test_a_tissue_that_the_specimen_lacks_is_found_from_graded_markers():
     position, truth = (np.asarray(one)[position[:, 0] > 28] for one in (position, truth))
     counts = tissue(800, 2)[1]
     (found, free), (_, forced) = (
-        mapped(Embryo(position), truth[:, :12] > 0.4, counts, unbalanced=flag) for flag in (None, False)
+        mapped(position, truth[:, :12] > 0.4, counts, unbalanced=flag) for flag in (None, False)
     )
     scores = [np.median(correlation(imputed, truth)[12:]) for imputed in (forced, free)]
-    assert found.unbalanced and scores[1] > max(0.93, scores[0] + 0.02)
+    assert found.unbalanced and scores[1] > 0.97 and 1 - scores[1] < 0.7 * (1 - scores[0])

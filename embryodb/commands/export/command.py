@@ -63,6 +63,7 @@ EXPORTS = {
     "gltf": Export("commands.import_meshes:export_meshes", (".glb", ".gltf")),
     "h5ad": Export("commands.export.expression:write_h5ad", (".h5ad",)),
     "imputed": Export("commands.export.expression:write_imputed"),
+    "posterior": Export("commands.export.expression:write_posterior"),
     "novosparc": Export("commands.export.expression:write_novosparc", folder=True),
 }
 
@@ -98,8 +99,8 @@ def export(
         specimen: Its name.
         out: A new file or folder. Nothing that exists is replaced.
         format: geff, trackmate, mamut, ctc, napari, csv, parquet or newick for the lineage; labels or image
-            for pixels, as TIFF or, if OUT ends in .zarr, OME-Zarr; gltf for meshes; h5ad, imputed or novosparc
-            for expression. By default, what the suffix of OUT says.
+            for pixels, as TIFF or, if OUT ends in .zarr, OME-Zarr; gltf for meshes; h5ad, imputed, posterior or
+            novosparc for expression. By default, what the suffix of OUT says.
         time: For expression and meshes, the moment to write, such as 16h.
         gene: A gene to write, in a format that holds genes. By default all. Meshes are coloured by it.
     """

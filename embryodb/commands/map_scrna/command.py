@@ -1,34 +1,48 @@
 """The `map-scrna` command."""
 
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.map_scrna import stored
-from embryodb.commands.map_scrna.stains import read_stains, rows_at, stain_keys
-from embryodb.core.errors import EmbryoDBError
+from embryodb.commands.map_scrna.markers import (
+    marker_keys,
+    read_markers,
+    read_traits,
+    rows_at,
+    usable_markers,
+)
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.lineage import Floats, Ints, Lineage, Texts
 from embryodb.core.options import require_choice, several
+from embryodb.core.report import Record, Report
 from embryodb.core.text import aligned, counted
 from embryodb.formats.counts import matrix as sequenced
 from embryodb.formats.counts.files import read_counts
 from embryodb.formats.counts.matrix import Counts
-from embryodb.scrna.geometry import Embryo
-from embryodb.scrna.mapping import MOST_PROFILES, Mapping, Method, map_cells
-from embryodb.scrna.shared import usable_markers
+from embryodb.query.session import Session, user_errors
+from embryodb.scrna.mapping import Mapping, Method, confidence, map_cells
+from embryodb.scrna.parameters import MOST_PROFILES, SPAN
+from embryodb.scrna.sites import sites_of, stretch
 from embryodb.spec import Key
 from embryodb.store.genes import measured_genes
+from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import lineage_keys, read_lineage
+from embryodb.store.transaction import Transaction
 
 FEWEST_CELLS = 4
-LOW_SUPPORT, LOW_CERTAINTY = 0.3, 0.5
+BLANKS = ("", "na", "nan")  # in a column of ages
+LOW_SUPPORT, LOW_CERTAINTY, LOW_CONFIDENCE = 0.3, 0.5, 0.3  # below which the report warns
 
 
 @dataclass(frozen=True)
-class MappingReport:
+class MappingReport(Report):
     specimen: str
     time: float
     cells: int
@@ -36,12 +50,17 @@ class MappingReport:
     genes: int
     lineage_weight: float
     accuracy: dict[str, float | None]  # of each marker, imputed from the others
+    weights: dict[str, float]  # of each marker
+    confidence: float | None  # the probability that the markers agree better than by chance
     notes: list[str]
 
     @property
     def median_accuracy(self) -> float | None:
         known = [r for r in self.accuracy.values() if r is not None]
         return float(np.median(known)) if known else None
+
+    def records(self) -> Iterable[Record]:
+        return [{"marker": gene, "r": r, "weight": self.weights[gene]} for gene, r in self.accuracy.items()]
 
     def __str__(self) -> str:
         lines = [
@@ -50,13 +69,19 @@ class MappingReport:
             f"with a lineage weight of {self.lineage_weight:g}.",
             f"imputed_expression now has {counted(self.genes, 'gene')} there.",
         ]
+        if self.confidence is not None and self.confidence < LOW_CONFIDENCE:
+            warning = "This mapping is no better than chance: the markers do not predict each other"
+            lines.insert(
+                0, f"{warning}, so `support` is low. Check the stage, the cells and the genes' names."
+            )
         if self.median_accuracy is None:
             lines.append("Leave-one-marker-out accuracy is unknown, as there is only one marker.")
         else:
             lines.append(f"Leave-one-marker-out accuracy (Pearson's r): median {self.median_accuracy:.2f}")
-            lines.append(
-                aligned(["marker", "r"], [(g, round(r or 0.0, 2)) for g, r in self.accuracy.items()])
-            )
+            rows = [
+                (gene, round(r or 0, 2), round(self.weights[gene], 2)) for gene, r in self.accuracy.items()
+            ]
+            lines.append(aligned(["marker", "r", "weight"], rows))
         return "\n".join(lines + self.notes)
 
 
@@ -66,33 +91,44 @@ def map_scrna(
     *,
     on: str,
     time: str | float | None = None,
-    select: Sequence[str] = (),
-    label: Sequence[str] = (),
+    span: str | float | None = None,
+    age: str | None = None,
+    batch: str | None = None,
+    embedding: str | None = None,
+    select: str | Sequence[str] = (),
+    label: str | Sequence[str] = (),
     metadata: Path | None = None,
     gene_names: str | Path | None = None,
     layer: str | None = None,
-    marker: Sequence[str] = (),
+    marker: str | Sequence[str] = (),
     method: Method = "field",
     unbalanced: bool | None = None,
     average: bool = False,
     lineage_weight: float | None = None,
     seed: int = 0,
 ) -> MappingReport:
-    """Couple sequenced cells to a specimen's cells at one stage, and impute the genes that were not stained.
+    """Place sequenced cells on a specimen's lineage, and impute at one stage the genes that were not stained.
 
     Args:
-        counts: An h5ad file, a 10x matrix (its folder, .mtx or .h5), or a table of cells by genes.
+        counts: An h5ad file, a Matrix Market file or its folder, a 10x .h5 file, or a table of cells and genes.
         on: The specimen, which must share some genes with the counts.
-        time: The stage, such as 16h. Not needed if the genes were observed in one frame only.
+        time: The stage to impute, such as 16h. By default the median --age, or else the one frame in which
+            the genes were observed.
+        span: How long before and after the stage the sequenced cells may have lived, such as 1h. By default half
+            a cell cycle, or as far as their ages reach.
+        age: A column of the cells' metadata with their ages on the specimen's clock: minutes, or such as 16h.
+        batch: A column of the cells' metadata, whose effect is removed before cells are compared.
+        embedding: A matrix in an h5ad file's obsm, such as X_scvi, to use in place of principal components.
         select: COLUMN=VALUE, to use only such cells. Repeat it for further values or columns.
         label: A column of the cells' metadata, such as cell type, to carry onto the specimen.
-        metadata: A table of cell ids and further columns, for --select and --label.
-        gene_names: A column of the genes' metadata, or a table of ids and names, that names the genes.
-        layer: The matrix of an h5ad file: a layer or raw. By default X.
+        metadata: A table of cell ids and further columns, for the options that name a column.
+        gene_names: A column of the genes' metadata, or a table of ids and names, that names the genes. By default
+            the column that has the most markers.
+        layer: The matrix of an h5ad file: a layer or raw. By default X, or raw if that has more markers.
         marker: A gene to map through. By default all that both sides have.
         method: field fits a smooth field of expression; gromov is novoSpaRc's fused Gromov-Wasserstein.
-        unbalanced: Let cell types that one side lacks go without a partner. By default only if the
-            markers show that there are some.
+        unbalanced: Leave out sequenced populations that the specimen lacks. By default only if the markers show
+            that there are some. If false, every sequenced cell is used equally.
         average: First reduce the sequenced cells, by k-means, to as many as the specimen has.
         lineage_weight: From 0, for space alone, to 1, for lineage alone. By default what suits the markers.
         seed: For the random starts.
@@ -111,112 +147,201 @@ def map_scrna(
             raise EmbryoDBError(
                 f"{on} has no genes to map through. Import it with --gene, or run express on it."
             )
-        rows = rows_at(snapshot, on, lineage, time, genes)
-        data = _load(Path(counts).expanduser(), genes, select, label, metadata, gene_names, layer)
-        if min(len(rows), len(data.cells)) < FEWEST_CELLS:
+        lineage.require_positions(on, "map-scrna")
+        present = None if age and time is None else rows_at(snapshot, on, lineage, time, genes)
+        columns = [*label, *filter(None, (age, batch)), *(one.partition("=")[0].strip() for one in select)]
+        data = _load(Path(counts).expanduser(), genes, select, columns, metadata, gene_names, layer)
+        ages = _ages(snapshot, on, lineage, data.annotation(age), age) if age else None
+        if present is None:
+            present = lineage.rows_near(float(np.nanmedian(ages)))  # type: ignore[arg-type]
+        if min(len(present), len(data.cells)) < FEWEST_CELLS:
             raise EmbryoDBError(
-                f"{on} has {counted(len(rows), 'cell')} at that time, and {counts} gives {len(data.cells)} "
+                f"{on} has {counted(len(present), 'cell')} at that time, and {counts} gives {len(data.cells)} "
                 f"with counts. Each side needs {FEWEST_CELLS}: choose another stage."
             )
-        labels = {name: data.annotation(name) for name in label}
-        embryo = Embryo.at(lineage, rows)
-        if lineage_weight and embryo.ancestry is None:
+        frame, stage = int(lineage.frame[present[0]]), float(lineage.time[present[0]])
+        window = _window(snapshot, lineage, stage, span, ages)
+        rows = stretch(lineage, present, *window)
+        stained, basis = read_markers(snapshot, on, lineage, rows, genes)
+        shared, notes = usable_markers(on, genes, stained, data)
+        used = [genes.index(gene) for gene in shared]
+        sites = sites_of(lineage, rows, len(present), stained[:, used], *window)
+        sites = replace(sites, traits=read_traits(snapshot, on, lineage.cell[rows]))
+        if lineage_weight and sites.ancestry is None:
             raise EmbryoDBError(f"No two cells of {on} are related at that time. Leave out --lineage-weight.")
-        stains = read_stains(snapshot, on, lineage, rows, genes)
-        columns, notes = usable_markers(on, genes, stains.markers, data)
-        used = [genes.index(gene) for gene in columns]
 
-        logging.getLogger("embryodb").info("Mapping %s onto %s", counted(len(data.cells), "cell"), on)
-        mapping = map_cells(
-            embryo,
-            stains.markers[:, used],
-            data.matrix,
-            np.array(list(columns.values())),
-            method=method,
-            unbalanced=unbalanced,
-            lineage_weight=lineage_weight,
-            most_profiles=min(len(rows), 2 * MOST_PROFILES) if average else MOST_PROFILES,
-            seed=seed,
-        )
-        notes += _doubts(mapping)
-        frame, minutes = int(lineage.frame[rows[0]]), float(lineage.time[rows[0]])
-        accuracy = {
-            gene: None if np.isnan(r) else float(r) for gene, r in zip(columns, mapping.accuracy, strict=True)
+        labels = {name: data.annotation(name) for name in label}
+        options: dict[str, Any] = {
+            "age": None if ages is None else (ages - stage) / lineage.cycle_length(stage),
+            "batch": np.unique(data.annotation(batch), return_inverse=True)[1] if batch else None,
+            "embedding": data.embedding(embedding) if embedding else None,
+            "method": method,
+            "unbalanced": unbalanced,
+            "lineage_weight": lineage_weight,
+            "most_profiles": min(len(present), 2 * MOST_PROFILES) if average else MOST_PROFILES,
+            "seed": seed,
         }
-        weight = mapping.geometry.lineage_weight
-        report = MappingReport(
-            on, minutes, len(rows), len(data.cells), len(data.genes), weight, accuracy, notes
-        )
-
-        names = data.genes.copy()
-        names[list(columns.values())] = list(columns)
-        where = {"time": lineage.time[rows], "cell": lineage.cell[rows]}
-        tables = {
-            "scrna_mappings": _summary(report, mapping, data, method),
-            "scrna_markers": {
-                "gene": list(columns),
-                "basis": ["states" if stains.expressed[index] else "scores" for index in used],
-                "accuracy": mapping.accuracy,
-            },
-            "scrna_cells": stored.cell_columns(mapping, data.cells),
-            "scrna_coupling": {**where, "nucleus": lineage.nucleus[rows], **stored.coupling_columns(mapping)},
-            "scrna_genes": stored.gene_columns(mapping, data.matrix, names),
-        }
-        if labels:
-            tables["imputed_labels"] = stored.label_columns(mapping, labels, where)
-        run.drop("imputed_labels", on, name=str(frame))
-        inputs = lineage_keys(on) + [
-            key for i in used for key in stain_keys(on, genes[i], stains.expressed[i])
-        ]
-        for table, values in tables.items():
-            frames = np.full(len(next(iter(values.values()))), frame)
-            run.put(table, {**values, "frame": frames}, specimen=on, name=str(frame), inputs=inputs)
-            inputs = [Key("scrna_mappings", on, name=str(frame))]
-    return report
+        key = Key("scrna_mappings", on, name=str(frame))
+        inputs = lineage_keys(on) + [key for i in used for key in marker_keys(on, genes[i], basis[i])]
+        inputs.append(Key("annotations", on))
+        traits = () if sites.traits is None else sparse.find(sites.traits)
+        digest = _digest(data, [window, *traits, *shared, *labels, *labels.values(), *options.values()])
+        if not run.is_current(key, inputs, {"sequenced": digest}):
+            mapping = map_cells(sites, data.matrix, np.array(list(shared.values())), **options)
+            tables = _tables(mapping, data, lineage, rows, shared, labels)
+            tables["scrna_mappings"]["method"] = [method]
+            tables["scrna_markers"]["basis"] = [basis[index] for index in used]
+            run.drop("imputed_labels", on, name=key.name)
+            for table, values in tables.items():
+                frames = np.full(len(next(iter(values.values()))), frame)
+                sources = inputs if table == key.table else [key]
+                run.put(table, {**values, "frame": frames}, specimen=on, name=key.name, inputs=sources)
+        return _report(run, key, stage, len(data.genes), [*data.notes, *notes])
 
 
 def _load(
     path: Path,
     genes: list[str],
     select: list[str],
-    label: list[str],
+    annotations: list[str],
     metadata: Path | None,
     gene_names: str | Path | None,
     layer: str | None,
 ) -> Counts:
-    annotations = [*label, *(condition.partition("=")[0].strip() for condition in select)]
     data = read_counts(path, layer=layer, genes=genes, annotations=annotations)
     if metadata is not None:
         data = sequenced.with_metadata(data, Path(metadata), annotations)
     if select:
         data = sequenced.select(data, select)
-    if gene_names is not None:
-        data = sequenced.with_gene_names(data, str(gene_names))
-    return sequenced.tidied(data)
+    if gene_names is None:
+        return sequenced.tidied(sequenced.best_named(data, genes))
+    return sequenced.tidied(sequenced.with_gene_names(data, str(gene_names)))
 
 
-def _doubts(mapping: Mapping) -> list[str]:
-    notes = []
-    if mapping.unbalanced:
-        notes.append("Transport was unbalanced: cells without a partner could be left out.")
-    if poor := int((mapping.resemblance < LOW_SUPPORT).sum()):
+def _minutes(snapshot: Snapshot, texts: Sequence[str], option: str) -> Floats:
+    """Times as SQL reads them; NaN for a blank or NA."""
+    with user_errors():
+        query = "SELECT minutes(text) FROM unnest($texts::VARCHAR[]) given(text)"
+        found = np.array(Session(snapshot).relation(query, {"texts": list(texts)}).fetchall(), float).ravel()
+    known = np.isfinite(found)
+    if bad := [
+        text for text, good in zip(texts, known, strict=True) if not good and text.lower() not in BLANKS
+    ]:
+        raise EmbryoDBError(f"{option}: {listing(bad)} is not a time. Give minutes, or such as 16h.")
+    return np.where(known, found, np.nan)
+
+
+def _ages(snapshot: Snapshot, specimen: str, lineage: Lineage, texts: Texts, column: str) -> Floats:
+    if len(lineage.frames) == 1:
+        raise EmbryoDBError(f"{specimen} has one frame, so --age cannot apply. Choose cells with --select.")
+    distinct, which = np.unique(texts, return_inverse=True)
+    ages = _minutes(snapshot, distinct.tolist(), f"--age {column}")[which]
+    first, last = lineage.times[[0, -1]]
+    cycle = lineage.cycle_length([first, last])
+    if not ((ages >= first - cycle[0]) & (ages <= last + cycle[1])).any():
+        raise EmbryoDBError(
+            f"{specimen} runs from time {first:g} to {last:g}, and no cell's {column} is near that: they have "
+            f"{listing(distinct)}. Give ages with their unit, or set the specimen's clock with annotate --start-time."
+        )
+    return ages
+
+
+def _window(
+    snapshot: Snapshot, lineage: Lineage, stage: float, span: str | float | None, ages: Floats | None
+) -> tuple[float, float]:
+    """The times between which the sequenced cells may have lived."""
+    if span is None:
+        reach, stated = (
+            SPAN * float(lineage.cycle_length(stage)),
+            np.append([] if ages is None else ages, stage),
+        )
+        return min(stage - reach, np.nanmin(stated)), max(stage + reach, np.nanmax(stated))
+    if not (reach := _minutes(snapshot, [str(span)], "--span")[0]) >= 0:
+        raise EmbryoDBError(f"--span must be a duration of 0 or more, not {span!r}.")
+    return stage - reach, stage + reach
+
+
+def _digest(data: Counts, more: Sequence[object]) -> str:
+    """Of the counts as they were read, which may have come from several files, and of further arrays or values."""
+    digest, matrix = hashlib.sha256(), data.matrix
+    for part in (data.path.name, data.cells, data.genes, matrix.data, matrix.indices, matrix.indptr, *more):
+        if isinstance(part, np.ndarray) and part.dtype != object:
+            digest.update(np.ascontiguousarray(part).data)
+        else:
+            digest.update(repr(part.tolist() if isinstance(part, np.ndarray) else part).encode())
+    return digest.hexdigest()
+
+
+def _tables(
+    mapping: Mapping,
+    data: Counts,
+    lineage: Lineage,
+    rows: Ints,
+    shared: dict[str, int],
+    labels: dict[str, Texts],
+) -> dict[str, stored.Columns]:
+    present, count = rows[: mapping.coupling.shape[0]], mapping.coupling.shape[1]
+    numbers, where = np.arange(count) + 1, {"time": lineage.time[present], "cell": lineage.cell[present]}
+    names = data.genes.copy()
+    names[list(shared.values())] = list(shared)
+    profiles, weights = stored.lists(mapping.coupling, numbers)
+    cells, probabilities = stored.lists(mapping.posterior, lineage.cell[rows])
+    tables: dict[str, stored.Columns] = {
+        "scrna_mappings": {
+            "source": [data.path.name],
+            "n_sequenced": [len(data.cells)],
+            "n_profiles": [count],
+            "unbalanced": [mapping.unbalanced],
+            "lineage_weight": [mapping.lineage_weight],
+            "accuracy": [float(np.median(mapping.accuracy)) if len(shared) > 1 else None],
+            "confidence": [confidence(mapping.accuracy) if len(shared) > 1 else None],
+        },
+        "scrna_markers": {"gene": list(shared), "accuracy": mapping.accuracy, "weight": mapping.weights},
+        "scrna_cells": {
+            "number": np.arange(len(data.cells)),
+            "barcode": data.cells,
+            "profile": numbers[mapping.profiles.group],
+        },
+        "scrna_coupling": {
+            **where,
+            "nucleus": lineage.nucleus[present],
+            "support": mapping.support,
+            "certainty": mapping.certainty,
+            "profiles": profiles,
+            "weights": weights,
+        },
+        "scrna_posteriors": {"profile": numbers, "cells": cells, "probabilities": probabilities},
+        "scrna_genes": stored.gene_columns(mapping, data.matrix, names),
+    }
+    return tables | ({"imputed_labels": stored.label_columns(mapping, labels, where)} if labels else {})
+
+
+def _report(run: Transaction, key: Key, stage: float, genes: int, notes: list[str]) -> MappingReport:
+    """From the stored rows, so that a run which had nothing to do says the same."""
+    (about,) = run.read(key).to_pylist()
+    markers = run.read(key._replace(table="scrna_markers")).to_pylist()
+    coupling = run.read(key._replace(table="scrna_coupling"))
+    support, certainty = (coupling[name].to_numpy() for name in ("support", "certainty"))
+    if about["unbalanced"]:
+        notes.append("Transport was unbalanced: sequenced cells without a partner were left out.")
+    if poor := int((support < LOW_SUPPORT * certainty * (about["confidence"] or 1)).sum()):
         notes.append(f"Few sequenced cells resemble {counted(poor, 'cell')}: see the column `support`.")
-    if unsure := int((mapping.certainty < LOW_CERTAINTY).sum()):
+    if unsure := int((certainty < LOW_CERTAINTY).sum()):
         notes.append(
             "The markers fit more than one arrangement, such as a mirror image. These differ in "
             f"{counted(unsure, 'cell')}, whose values are a mean, with low `support`. "
             "Stain a gene that varies along another axis."
         )
-    return notes
-
-
-def _summary(report: MappingReport, mapping: Mapping, data: Counts, method: Method) -> stored.Columns:
-    return {
-        "source": [data.path.name],
-        "method": [method],
-        "n_sequenced": [report.sequenced],
-        "n_profiles": [mapping.coupling.shape[1]],
-        "unbalanced": [mapping.unbalanced],
-        "lineage_weight": [report.lineage_weight],
-        "accuracy": [report.median_accuracy],
-    }
+    accuracy, weights = ({row["gene"]: row[name] for row in markers} for name in ("accuracy", "weight"))
+    return MappingReport(
+        about["specimen"],
+        stage,
+        len(coupling),
+        about["n_sequenced"],
+        genes,
+        round(about["lineage_weight"], 6),
+        accuracy,
+        weights,
+        about["confidence"],
+        notes,
+    )

@@ -7,28 +7,29 @@ import pyarrow as pa
 from scipy import sparse
 
 from embryodb.core.arrays import places
-from embryodb.core.lineage import Floats, Texts
-from embryodb.scrna.arrays import blocks, group_means
-from embryodb.scrna.mapping import Mapping
+from embryodb.core.lineage import Floats, Ints, Texts
+from embryodb.scrna.mapping import Mapping, confidence
+from embryodb.scrna.matrices import blocks
 from embryodb.spec.tables.scrna import TOP_LEVEL
 
-LEAST_SHARE = 0.01  # of a label
+LEAST_SHARE = 0.01  # of a label that is not a cell's likeliest
 
 Columns = dict[str, Any]
 
 
-def cell_columns(mapping: Mapping, barcodes: Texts) -> Columns:
-    return {"number": np.arange(len(barcodes)), "barcode": barcodes, "profile": mapping.profiles.group + 1}
+def lists(matrix: sparse.csr_array, numbers: Ints) -> tuple[pa.Array, pa.Array]:
+    """Each row's columns, by these numbers, and its values. The largest are first."""
+    order = np.lexsort((-matrix.data, np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))))
+    starts = matrix.indptr.astype(np.int32)
+    columns, values = numbers[matrix.indices[order]].astype(np.int32), matrix.data[order]
+    return pa.ListArray.from_arrays(starts, columns), pa.ListArray.from_arrays(starts, values)
 
 
-def coupling_columns(mapping: Mapping) -> Columns:
-    coupling = mapping.coupling.sorted_indices()
-    starts = coupling.indptr.astype(np.int32)
-    return {
-        "support": mapping.support,
-        "profiles": pa.ListArray.from_arrays(starts, coupling.indices + 1),
-        "weights": pa.ListArray.from_arrays(starts, coupling.data),
-    }
+def matrix(columns: pa.ChunkedArray, values: pa.ChunkedArray, width: int, first: int) -> sparse.csr_array:
+    """The reverse of `lists`, for columns that are numbered from `first`."""
+    numbers, weights = columns.combine_chunks(), values.combine_chunks()
+    parts = (weights.flatten().to_numpy(), numbers.flatten().to_numpy() - first, weights.offsets.to_numpy())
+    return sparse.csr_array(tuple(map(np.array, parts)), shape=(len(numbers), width))
 
 
 def gene_columns(mapping: Mapping, counts: sparse.csr_array, genes: Texts) -> Columns:
@@ -45,28 +46,26 @@ def gene_columns(mapping: Mapping, counts: sparse.csr_array, genes: Texts) -> Co
     values *= TOP_LEVEL
     levels = np.rint(values, out=values).astype(np.int16)[order]
     starts = np.arange(len(genes) + 1, dtype=np.int32) * levels.shape[1]
-    lists = pa.ListArray.from_arrays(starts, levels.ravel())
-    return {"gene": genes[order], "low": low[order], "high": high[order], "levels": lists}
+    by_gene = pa.ListArray.from_arrays(starts, levels.ravel())
+    return {"gene": genes[order], "low": low[order], "high": high[order], "levels": by_gene}
 
 
 def imputed(coupling: pa.Table, genes: pa.Table) -> Floats:
     """Cells by genes, from the stored rows of one mapping. The view `imputed_expression` gives the same."""
     levels = genes["levels"].combine_chunks().flatten().to_numpy().reshape(len(genes), -1)
     low, high = (genes[end].to_numpy() for end in ("low", "high"))
-    profiles, weights = (coupling[name].combine_chunks() for name in ("profiles", "weights"))
-    parts = (weights.flatten().to_numpy(), profiles.flatten().to_numpy() - 1, weights.offsets.to_numpy())
-    mixture = sparse.csr_array(parts, shape=(len(coupling), levels.shape[1]))
+    mixture = matrix(coupling["profiles"], coupling["weights"], levels.shape[1], 1)
     return low + (high - low) * (mixture @ (levels.T / np.float32(TOP_LEVEL)) ** 2)
 
 
 def label_columns(mapping: Mapping, annotations: dict[str, Texts], by_cell: dict[str, np.ndarray]) -> Columns:
     """Each cell's labels with their probabilities, beside its entries of `by_cell`. Blanks carry nothing."""
-    pieces = []
+    pieces, trust = [], mapping.resemblance * confidence(mapping.accuracy)
     for annotation, labels in annotations.items():
         names, code = np.unique(labels, return_inverse=True)
-        has = sparse.csr_array(((labels != "").astype(np.float32), (np.arange(len(code)), code)))
-        shares = (mapping.coupling @ (group_means(mapping.profiles.group) @ has)).tocoo()
-        kept = np.flatnonzero(shares.data >= LEAST_SHARE)
+        shares = mapping.label_shares(code, names != "").tocoo()
+        least = np.minimum(shares.max(axis=1).toarray(), LEAST_SHARE)
+        kept = np.flatnonzero((shares.data >= least[shares.row]) & (shares.data > 0))
         kept = kept[np.lexsort((-shares.data[kept], shares.row[kept]))]
         rows = shares.row[kept]
         pieces.append(
@@ -75,7 +74,7 @@ def label_columns(mapping: Mapping, annotations: dict[str, Texts], by_cell: dict
                 "annotation": np.full(len(rows), annotation, object),
                 "label": names[shares.col[kept]],
                 "rank": places(rows) + 1,
-                "probability": np.minimum(shares.data[kept] * mapping.resemblance[rows], 1),
+                "probability": np.minimum(shares.data[kept] * trust[rows], 1),
             }
         )
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}

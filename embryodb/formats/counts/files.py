@@ -1,4 +1,4 @@
-"""Read sequenced cells from h5ad, 10x Genomics matrices and tables."""
+"""Read sequenced cells from h5ad, Matrix Market files and tables."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -6,17 +6,40 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Texts
-from embryodb.formats.counts.matrix import Counts, from_10x, texts
-from embryodb.formats.damage import reading
-from embryodb.formats.tables.files import decode, read_bytes
+from embryodb.formats.counts.matrix import Counts, found_among, texts
+from embryodb.formats.counts.matrix_market import read_matrix_market
+from embryodb.formats.tables.files import read_bytes
 from embryodb.formats.tables.headers import key
 from embryodb.formats.tables.numbers import to_numbers
 from embryodb.formats.tables.table import Column, Table, read_table
 
 CELL_IDS = {"", "id", "cell", "cells", "cellid", "cellname", "barcode", "barcodes", "index", "unnamed0"}
-GENE_IDS = {"gene", "genes", "geneid", "genename", "symbol", "genesymbol", "transcript", "transcriptid"}
+GENE_IDS = {
+    "gene",
+    "genes",
+    "geneid",
+    "genename",
+    "symbol",
+    "genesymbol",
+    "transcript",
+    "transcriptid",
+    "entrezid",
+}
+# Columns that describe genes and may hold numbers: featureCounts', and those of common annotations
+GENE_FACTS = {
+    "chr",
+    "chrom",
+    "chromosome",
+    "start",
+    "end",
+    "strand",
+    "length",
+    "genelength",
+    "entrez",
+}
+LEADING_COLUMNS = 10  # among which genes' names are looked for
 
 
 def read_counts(
@@ -26,64 +49,37 @@ def read_counts(
 
     Args:
         layer: The matrix of an h5ad file, if not X.
-        genes: Some that it should have. They tell which way round a table is.
+        genes: Some that it should have. They tell which way round a table is, and whether `raw` is needed.
         annotations: Columns of a table that are no genes even if they hold numbers.
     """
     head = b"" if path.is_dir() else read_bytes(path, 16)
     if head.startswith(b"\x89HDF"):
         from embryodb.formats.counts.hdf5 import read_hdf5
 
-        return read_hdf5(path, layer)
+        return read_hdf5(path, layer, genes)
     if layer is not None:
         raise EmbryoDBError(f"{path} has no layers, as it is not h5ad. Leave out --layer.")
     if path.is_dir() or head.startswith(b"%%MatrixMarket"):
-        return _read_10x(path)
+        return read_matrix_market(path, genes)
     return _read_table(path, genes, annotations)
-
-
-def _read_10x(path: Path) -> Counts:
-    from scipy.io import mmread
-
-    found = sorted(path.glob("*matrix.mtx*")) if path.is_dir() else [path]
-    if len(found) != 1:
-        raise EmbryoDBError(
-            f"{path} holds {listing(file.name for file in found) or 'no matrix.mtx'}. "
-            "Give one 10x matrix, an h5ad file or a table."
-        )
-    barcodes, features = _beside(found[0], "barcodes"), _beside(found[0], "features", "genes")
-    with reading(found[0], "a Matrix Market file"):
-        matrix = sparse.coo_array(mmread(found[0]))
-        matrix.data = matrix.data.astype(np.float32)
-    if matrix.shape != (len(features[0]), len(barcodes[0])):
-        raise EmbryoDBError(
-            f"{found[0]} has {matrix.shape[0]} rows and {matrix.shape[1]} columns, but the files beside it list "
-            f"{len(features[0])} genes and {len(barcodes[0])} cells. Use the three files of one run, without headers."
-        )
-    return from_10x(path, matrix.T.tocsr(), barcodes[0], *features[:3])
-
-
-def _beside(matrix: Path, *kinds: str) -> list[Texts]:
-    """The columns of the list that goes with a matrix. It has the same prefix, such as a sample's name."""
-    prefix = matrix.name.partition("matrix.mtx")[0] if "matrix.mtx" in matrix.name else ""
-    paths = (matrix.with_name(f"{prefix}{kind}.tsv{end}") for kind in kinds for end in ("", ".gz"))
-    if not (path := next(filter(Path.is_file, paths), None)):
-        raise EmbryoDBError(f"{matrix} needs {prefix}{kinds[0]}.tsv or {prefix}{kinds[0]}.tsv.gz beside it.")
-    rows = [line.split("\t") for line in decode(read_bytes(path)).splitlines() if line]
-    return [np.array(column, object) for column in zip(*rows, strict=False)] or [np.empty(0, object)]
 
 
 def _read_table(path: Path, genes: Sequence[str], annotations: Sequence[str]) -> Counts:
     table = read_table(path, (GENE_IDS | CELL_IDS) - {""})
     if not any(table.headers) or not len(table):
         raise EmbryoDBError(f"{path} needs a header that names the genes, and below it a row for each cell.")
-    first, wanted = table.columns[0], {gene.lower() for gene in genes}
-    in_rows = wanted.intersection(name.lower() for name in texts(first))
-    in_header = wanted.intersection(header.lower() for header in table.headers)
-    if len(in_rows) > len(in_header) or (key(first.header) in GENE_IDS and not in_header):
-        cells, _ = _split(table.columns[1:], table, ())
-        return Counts(path, _matrix(cells, table).T.tocsr(), _headers(cells), texts(first.filled()))
+    first = table.columns[0]
+    in_header = found_among(table.headers, genes)
+    in_rows = max(found_among(texts(column), genes) for column in table.columns[:LEADING_COLUMNS])
+    if in_rows > in_header or (key(first.header) in GENE_IDS and not in_header):
+        described = [column.header for column in table.columns if key(column.header) in GENE_IDS | GENE_FACTS]
+        cells, other = _split(table.columns[1:], table, described)
+        about = {column.header: texts(column).copy for column in other if column.header}
+        return Counts(
+            path, _matrix(cells, table).T.tocsr(), _headers(cells), texts(first.filled()), {}, about
+        )
 
-    levels, other = _split(table.columns, table, annotations, wanted)
+    levels, other = _split(table.columns, table, annotations, {gene.lower() for gene in genes})
     named = [column for column in other if key(column.header) in CELL_IDS] or [first] * _is_text(first)
     ids = texts(named[0]) if named else np.array([str(row + 1) for row in range(len(table))], object)
     about = {column.header: texts(column).copy for column in other if column.header}

@@ -3,6 +3,7 @@
 Only the one matrix and the columns that are asked for are read, and a dense matrix a block at a time.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Texts
-from embryodb.formats.counts.matrix import Columns, Counts, from_10x, named
+from embryodb.core.lineage import Floats, Texts
+from embryodb.formats.counts.matrix import Columns, Counts, found_among, from_10x, named
 from embryodb.formats.damage import reading
 
 KIND = "h5ad or 10x HDF5"
@@ -20,10 +21,10 @@ MOST_VALUES = 2**31 - 1  # that are stored, in a sparse matrix
 MOST_NAMES = 50_000_000  # of cells or genes
 
 
-def read_hdf5(path: Path, layer: str | None) -> Counts:
+def read_hdf5(path: Path, layer: str | None, genes: Sequence[str]) -> Counts:
     with reading(path, KIND), h5py.File(path) as file:
         if "obs" in file:
-            return _read_h5ad(path, file, layer)
+            return _read_h5ad(path, file, layer, genes)
         groups = [group for group in file.values() if isinstance(group, h5py.Group) and "barcodes" in group]
         if len(groups) != 1 or layer is not None:
             raise EmbryoDBError("this is neither h5ad nor a 10x matrix of one genome. Save it as h5ad.")
@@ -34,15 +35,18 @@ def read_hdf5(path: Path, layer: str | None) -> Counts:
         return from_10x(path, _sparse(group, (len(cells), len(features[0])), False), cells, *features)
 
 
-def _read_h5ad(path: Path, file: h5py.File, layer: str | None) -> Counts:
+def _read_h5ad(path: Path, file: h5py.File, layer: str | None, wanted: Sequence[str]) -> Counts:
     places = {"X": "X", "raw": "raw/X"} | {name: f"layers/{name}" for name in file.get("layers", ())}
     places = {name: place for name, place in places.items() if place in file and _holds(file[place])}
     if (chosen := named(layer or "X", list(places))) is None:
         cure = f"Give --layer with one of: {listing(places)}." if places else "Save it with its counts."
         raise EmbryoDBError(f"it has no matrix {layer or 'X'}. {cure}")
-    obs, var = file["obs"], file["raw/var" if places[chosen] == "raw/X" else "var"]
-    if not isinstance(obs, h5py.Group):
+    if not isinstance(obs := file["obs"], h5py.Group):
         raise EmbryoDBError("it is from before anndata 0.7. Open it with anndata and save it again.")
+    notes: tuple[str, ...] = ()
+    if layer is None and "raw" in places and _found(file["raw/var"], wanted) > _found(file["var"], wanted):
+        chosen, notes = "raw", ("The matrix raw was read, as it has markers that X lacks.",)
+    var = file["raw/var" if places[chosen] == "raw/X" else "var"]
     cells, genes = (_texts(table[table.attrs["_index"]]) for table in (obs, var))
     stored, shape = file[places[chosen]], (len(cells), len(genes))
     if isinstance(stored, h5py.Group):
@@ -53,7 +57,24 @@ def _read_h5ad(path: Path, file: h5py.File, layer: str | None) -> Counts:
         step, dense = 2**23 // max(shape[1], 1) + 1, stored.astype(np.float32)
         rows = range(0, max(shape[0], 1), step)
         matrix = sparse.vstack([sparse.csr_array(dense[row : row + step]) for row in rows], "csr")
-    return Counts(path, matrix, cells, genes, _columns(path, obs), _columns(path, var))
+    embeddings = {
+        name: partial(_embedding, path, name)
+        for name, values in file.get("obsm", {}).items()
+        if isinstance(values, h5py.Dataset) and values.ndim == 2 and len(values) == len(cells)
+    }
+    return Counts(path, matrix, cells, genes, _columns(path, obs), _columns(path, var), embeddings, notes)
+
+
+def _found(var: h5py.Group, genes: Sequence[str]) -> int:
+    """The most of these genes that one column names."""
+    return max(
+        found_among(_texts(var[name]), genes) for name in (var.attrs["_index"], *var.attrs["column-order"])
+    )
+
+
+def _embedding(path: Path, name: str) -> Floats:
+    with reading(path, KIND), h5py.File(path) as file:
+        return file["obsm"][name].astype(np.float32)[:]
 
 
 def _holds(element: h5py.Dataset | h5py.Group) -> bool:

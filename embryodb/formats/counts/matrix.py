@@ -1,14 +1,16 @@
 """Sequenced cells: a matrix of cells by genes, with what is known of each cell and gene."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Ints, Texts
+from embryodb.core.lineage import Floats, Ints, Texts
 from embryodb.formats.tables.table import Column, read_table
 
 # Columns are read when asked for. An empty text stands for a missing value.
@@ -23,6 +25,8 @@ class Counts:
     genes: Texts
     about_cells: Columns = field(default_factory=dict)
     about_genes: Columns = field(default_factory=dict)
+    embeddings: Mapping[str, Callable[[], Floats]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # what a reader chose for the user
 
     def annotation(self, name: str) -> Texts:
         """One column of the cells' metadata."""
@@ -30,6 +34,22 @@ class Counts:
             has = f"They have: {listing(self.about_cells, 20)}." if self.about_cells else "Give --metadata."
             raise EmbryoDBError(f"{self.path}: its cells have no column {name!r}. {has}")
         return self.about_cells[found]()
+
+    def embedding(self, name: str) -> Floats:
+        """Cells by coordinates, from an h5ad file's `obsm`. Its prefix `X_` may be left out."""
+        if (found := named(name, list(self.embeddings)) or named(f"X_{name}", list(self.embeddings))) is None:
+            has = (
+                f"It has: {listing(self.embeddings)}."
+                if self.embeddings
+                else "Save one in an h5ad file's obsm."
+            )
+            raise EmbryoDBError(f"{self.path} has no embedding {name!r}. {has}")
+        values = self.embeddings[found]()
+        if not np.isfinite(values).all():
+            raise EmbryoDBError(
+                f"{self.path}: {found} lacks values for some cells. Leave them out with --select."
+            )
+        return values
 
     def take(self, rows: Ints) -> "Counts":
         """Some cells, in ascending order. The counts are not copied if those left out have none."""
@@ -39,8 +59,8 @@ class Counts:
             matrix = sparse.csr_array(parts, shape=(len(rows), len(self.genes)))
         else:
             matrix = self.matrix[rows]
-        about = {name: _picking(read, rows) for name, read in self.about_cells.items()}
-        return replace(self, matrix=matrix, cells=self.cells[rows], about_cells=about)
+        about, embeddings = _picking(self.about_cells, rows), _picking(self.embeddings, rows)
+        return replace(self, matrix=matrix, cells=self.cells[rows], about_cells=about, embeddings=embeddings)
 
 
 def from_10x(
@@ -58,8 +78,22 @@ def from_10x(
     return Counts(path, matrix, cells, names, about_genes={"id": ids.copy})
 
 
-def _picking(read: Callable[[], Texts], rows: Ints) -> Callable[[], Texts]:
-    return lambda: read()[rows]
+def _picking(readers: Mapping[str, Callable[[], Any]], rows: Ints) -> dict[str, Callable[[], Any]]:
+    return {name: partial(lambda read: read()[rows], read) for name, read in readers.items()}
+
+
+def found_among(names: Iterable[str], genes: Iterable[str]) -> int:
+    """How many of the genes are among the names, whatever their letter case."""
+    return len({gene.lower() for gene in genes}.intersection(map(str.lower, names)))
+
+
+def best_named(counts: Counts, genes: Sequence[str]) -> Counts:
+    """With the genes named by another column of their metadata, if that has more of these genes."""
+    found = {column: found_among(read(), genes) for column, read in counts.about_genes.items()}
+    if max(found.values(), default=0) <= found_among(counts.genes, genes):
+        return counts
+    column = max(found, key=found.__getitem__)
+    return replace(with_gene_names(counts, column), notes=(*counts.notes, f"Genes are named by {column}."))
 
 
 def named(name: str, names: Sequence[str]) -> str | None:

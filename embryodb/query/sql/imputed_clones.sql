@@ -1,13 +1,14 @@
 -- A sequenced gene along the lineage: for each mapped time, its mean over the descendants of each earlier cell.
+-- Columns: specimen, cell, name, generation, time, gene, n_cells, mean, least, greatest.
 CREATE OR REPLACE TEMP MACRO imputed_clones(specimen, gene) AS TABLE
 WITH asked AS (SELECT specimen::VARCHAR AS _specimen, gene::VARCHAR AS _gene, _specimen_fault(specimen) AS _fault),
 spelled AS MATERIALIZED (
-    SELECT arg_max(g.gene, g.gene = _gene) AS spelling
+    SELECT CASE WHEN count(DISTINCT g.gene) = 1 THEN min(g.gene) ELSE min(g.gene) FILTER (g.gene = _gene) END AS spelling
     FROM _stored_scrna_genes(specimen) g, asked WHERE lower(g.gene) = lower(_gene)
 ),
 checked AS MATERIALIZED (
     SELECT coalesce(_fault, CASE WHEN spelling IS NULL THEN concat(
-        'No gene ''', _gene, ''' is imputed in ''', _specimen, '''. Check its name, or run embryodb map-scrna.'
+        'No gene ''', _gene, ''' is imputed in ''', _specimen, '''. Check its name and letter case, or run embryodb map-scrna.'
     ) END) AS fault
     FROM asked, spelled
 ),

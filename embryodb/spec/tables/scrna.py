@@ -36,9 +36,19 @@ SCRNA_MAPPINGS = Table(
         Column("method", "VARCHAR", "How it was coupled.", values=("field", "gromov")),
         Column("n_sequenced", "INTEGER", "The sequenced cells that were used.", bounds=NOT_NEGATIVE),
         Column("n_profiles", "INTEGER", "The profiles that they were grouped into.", bounds=NOT_NEGATIVE),
-        Column("unbalanced", "BOOLEAN", "Whether cells could go without a partner."),
+        Column(
+            "unbalanced", "BOOLEAN", "Whether a population of sequenced cells was left without a partner."
+        ),
         Column("lineage_weight", "FLOAT", "Of lineage distance, against space.", bounds=UNIT_INTERVAL),
         Column("accuracy", "FLOAT", f"The median of {_ACCURACY}.", nullable=True, bounds=(-1, 1)),
+        Column(
+            "confidence",
+            "FLOAT",
+            "The probability that the markers agree better than by chance. Null for a lone marker.",
+            nullable=True,
+            bounds=UNIT_INTERVAL,
+            since=2,
+        ),
     ),
     key=("specimen", "frame"),
     references=(OF_FRAME,),
@@ -52,8 +62,9 @@ SCRNA_MARKERS = Table(
         SPECIMEN,
         FRAME,
         _GENE,
-        Column("basis", "VARCHAR", "What was used of the specimen.", values=("states", "scores")),
+        Column("basis", "VARCHAR", "What was used of the specimen.", values=("states", "scores", "levels")),
         Column("accuracy", "FLOAT", f"{_ACCURACY}. Null for a lone marker.", nullable=True, bounds=(-1, 1)),
+        Column("weight", "FLOAT", "Below 1 where the two sides disagree.", "", True, UNIT_INTERVAL, since=2),
     ),
     key=("specimen", "frame", "gene"),
     references=(_OF_MAPPING,),
@@ -92,6 +103,14 @@ SCRNA_COUPLING = Table(
         ),
         Column("profiles", "INTEGER[]", "Their numbers, from 1."),
         Column("weights", "FLOAT[]", "The share of each."),
+        Column(
+            "certainty",
+            "FLOAT",
+            "The factor of `support` that is low where rival arrangements differ.",
+            nullable=True,
+            bounds=UNIT_INTERVAL,
+            since=2,
+        ),
     ),
     key=("specimen", "frame", "cell"),
     references=(_OF_MAPPING, OF_CELL, OF_NUCLEUS),
@@ -103,6 +122,30 @@ SCRNA_COUPLING = Table(
             WHERE (len(c.profiles) = len(c.weights) AND abs(list_sum(c.weights) - 1) < 1e-3
                 AND list_min(c.weights) > 0 AND list_min(c.profiles) >= 1
                 AND list_max(c.profiles) <= m.n_profiles) IS NOT true""",
+        ),
+    ),
+)
+
+SCRNA_POSTERIORS = Table(
+    "scrna_posteriors",
+    "Where in the lineage each profile's sequenced cells come from.",
+    "derived",
+    (
+        SPECIMEN,
+        FRAME,
+        Column("profile", "INTEGER", "Its number, from 1.", bounds=(1, None)),
+        Column("cells", "INTEGER[]", "Cells of the specimen, in any frame, the likeliest first."),
+        Column("probabilities", "FLOAT[]", "That of each."),
+    ),
+    key=("specimen", "frame", "profile"),
+    references=(_OF_MAPPING,),
+    rules=(
+        Rule(
+            "posterior_sums_to_one",
+            "Each cell has a probability; these are positive and sum to 1.",
+            """SELECT specimen, frame, profile FROM scrna_posteriors
+            WHERE (len(cells) = len(probabilities) AND abs(list_sum(probabilities) - 1) < 1e-3
+                AND list_min(probabilities) > 0) IS NOT true""",
         ),
     ),
 )
@@ -133,7 +176,7 @@ SCRNA_GENES = Table(
 
 IMPUTED_LABELS = Table(
     "imputed_labels",
-    "Labels of the sequenced cells, such as cell type, carried onto the specimen. Shares below 1% are left out.",
+    "Labels of the sequenced cells, such as cell type, carried onto the specimen. Unlikely ones are left out.",
     "derived",
     (
         SPECIMEN,
@@ -144,11 +187,19 @@ IMPUTED_LABELS = Table(
         Column("label", "VARCHAR", "One of its values."),
         Column("rank", "INTEGER", "1 for the cell's likeliest label.", bounds=(1, None)),
         Column(
-            "probability", "FLOAT", "Its share of the cell's mixture, times `support`.", bounds=UNIT_INTERVAL
+            "probability", "FLOAT", "Lower where the cell is unlike any sequenced one.", bounds=UNIT_INTERVAL
         ),
     ),
     key=("specimen", "frame", "cell", "annotation", "label"),
     references=(_OF_MAPPING, OF_CELL),
 )
 
-TABLES = (SCRNA_MAPPINGS, SCRNA_MARKERS, SCRNA_CELLS, SCRNA_COUPLING, SCRNA_GENES, IMPUTED_LABELS)
+TABLES = (
+    SCRNA_MAPPINGS,
+    SCRNA_MARKERS,
+    SCRNA_CELLS,
+    SCRNA_COUPLING,
+    SCRNA_POSTERIORS,
+    SCRNA_GENES,
+    IMPUTED_LABELS,
+)

@@ -7,6 +7,8 @@ from scipy import sparse
 
 from embryodb.core.lineage import Floats, Ints
 
+TINY = 1e-12  # keeps a divisor from 0
+
 Neighbours = tuple[Ints, Floats]  # for each point, others and their distances, nearest first
 
 
@@ -76,3 +78,8 @@ def correlation(a: Floats, b: Floats) -> Floats:
     count = np.maximum(known.sum(axis=0), 1)
     a, b = (np.where(known, x - np.where(known, x, 0).sum(axis=0, dtype=float) / count, 0) for x in (a, b))
     return np.clip((a * b).sum(axis=0) / np.sqrt((a * a).sum(axis=0) * (b * b).sum(axis=0) + 1e-60), -1, 1)
+
+
+def unit_rows(values: Floats) -> Floats:
+    """Rows scaled to length 1, so that their products are cosines. Rows of zeros stay so."""
+    return values / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), TINY)
