@@ -4,7 +4,7 @@ from benchmarks import gaps, study
 from embryodb.cli.commands import COMMANDS
 
 ON_THEIR_OWN_PAGES = {"import", "segment", "track", "pool", "register", "express", "map-scrna", "train match"}
-ON_THEIR_OWN_PAGES |= {"view", "sql", "info", "validate", "demo", "run"}
+ON_THEIR_OWN_PAGES |= {"compare", "view", "sql", "info", "validate", "demo", "run"}
 
 
 def test_every_command_is_timed():

@@ -41,11 +41,16 @@ from .commands.validate import validate as validate
 from .commands.view import view as view
 from .core.errors import ConflictError as ConflictError
 from .core.errors import EmbryoDBError as EmbryoDBError
-from .plotting.overlay import plot_overlay as plot_overlay
-from .plotting.quality import plot_registration as plot_registration
+from .plotting.comparison import plot_cell as plot_cell
+from .plotting.comparison import plot_displacement as plot_displacement
+from .plotting.comparison import plot_effects as plot_effects
+from .plotting.comparison import plot_trees as plot_trees
+from .plotting.comparison import plot_volcano as plot_volcano
+from .plotting.matching import plot_overlay as plot_overlay
+from .plotting.matching import plot_registration as plot_registration
+from .plotting.matching import plot_warps as plot_warps
 from .plotting.tree import plot_tree as plot_tree
 from .plotting.variance import plot_variance as plot_variance
-from .plotting.warps import plot_warps as plot_warps
 from .segmentation.arrays import segment_image as segment_image
 
 __version__: str

@@ -44,8 +44,13 @@ def retimed(embryo: Embryo, factors: Mapping[str, float]) -> Embryo:
         delay[name] = late + (end[cell] - birth[cell]) * (factors.get(name, 1) - 1) * divided[cell]
         birth[cell] += late
         end[cell] += delay[name]
-    kept = birth < last
-    cells = embryo.cells | {"birth": birth, "end": end.clip(max=last), "divided": divided & (end < last)}
+    return cut_at(replace(embryo, cells=embryo.cells | {"birth": birth, "end": end}), last)
+
+
+def cut_at(embryo: Embryo, last: float) -> Embryo:
+    """With the times that a movie would give if it ended then."""
+    kept, end = embryo.cells["birth"] < last, embryo.cells["end"]
+    cells = embryo.cells | {"end": end.clip(max=last), "divided": embryo.cells["divided"] & (end < last)}
     return replace(
         embryo,
         names=embryo.names[kept],

@@ -11,6 +11,8 @@ from embryodb.core.geometry import squares
 from embryodb.core.lineage import Flags, Floats
 
 FEWEST_CELLS = 8  # twice as many as an affine map fits exactly
+THINNEST = 0.02  # of an embryo's size
+TINY = 1e-9
 STEPS = 3  # of reweighting
 OUTLYING = 4.0  # median squared residuals, at which a cell's weight has halved
 
@@ -38,7 +40,7 @@ def align(
     stage, stage_of_division = (np.searchsorted(edges, time, "right") for time in (middle, times[1]))
     moved, turned = np.full_like(position, np.nan), np.full_like(axis, np.nan)
     for _ in range(parameters.ALIGNMENT_ROUNDS):
-        whole = _affine(position, reference, np.zeros((len(position), 4, 3)), size * 1e-6)
+        whole = _affine(position, reference, np.zeros((len(position), 4, 3)), size)
         for one in range(len(edges) + 1):
             cells, dividing = stage == one, stage_of_division == one
             maps = _affine(position[:, cells], reference[cells], np.nan_to_num(whole), size)
@@ -51,7 +53,7 @@ def align(
     centre = known.mean(axis=0)
     frame = np.linalg.eigh((known - centre).T @ (known - centre))[1][:, ::-1]
     frame[:, 2] *= np.linalg.det(frame)
-    scale = size / np.sqrt(squares(known - centre).mean())  # regression shrinks
+    scale = size / np.sqrt(squares(known - centre).mean())  # to the controls' usual size
     length = np.sqrt(squares(turned))[..., None]
     return (moved - centre) @ frame * scale, turned @ frame / np.where(length > 0, length, np.nan)
 
@@ -61,11 +63,28 @@ def _affine(points: Floats, reference: Floats, prior: Floats, size: float | Floa
     known = np.isfinite(points[..., 0] + reference[:, 0])
     source = np.concatenate([np.nan_to_num(points), np.ones((*known.shape, 1))], axis=2)
     target, weight = np.nan_to_num(reference), known * 1.0
-    ridge = parameters.ALIGNMENT_RIDGE * np.diag([size**2, size**2, size**2, 1e-6])
+    ridge = parameters.ALIGNMENT_RIDGE * np.diag([size**2, size**2, size**2, TINY])
     for _ in range(STEPS):
         weighted = (source * weight[..., None]).transpose(0, 2, 1)
         maps = np.linalg.solve(weighted @ source + ridge, weighted @ target + ridge @ prior)
         square = np.where(known, squares(source @ maps - target), np.nan)
-        weight = np.nan_to_num(1 / (1 + (square / (OUTLYING * median(square, 1)[:, None] + 1e-12)) ** 2))
+        weight = np.nan_to_num(1 / (1 + (square / (OUTLYING * median(square, 1)[:, None] + TINY)) ** 2))
+    # Regression shrinks an embryo that fits badly, which would point all its displacements inwards.
+    share = weight / weight.sum(axis=1, keepdims=True).clip(TINY)
+    (centre, root), (goal, goal_root) = (_moments(one, share, size) for one in (source @ maps, target[None]))
+    stretch = np.linalg.solve(root, goal_root)
+    maps[:, 3:] -= centre
+    maps = maps @ stretch
+    maps[:, 3:] += goal
     maps[known.sum(axis=1) < FEWEST_CELLS] = np.nan
     return maps
+
+
+def _moments(points: Floats, share: Floats, size: float | Floats) -> tuple[Floats, Floats]:
+    """Each embryo's weighted centre, and the square root of its covariance, which a flat one has too."""
+    centre = share[:, None] @ points
+    values, vectors = np.linalg.eigh(
+        ((points - centre) * share[..., None]).transpose(0, 2, 1) @ (points - centre)
+    )
+    roots = np.sqrt(values.clip(0) + (THINNEST * size) ** 2)
+    return centre, vectors * roots[:, None] @ vectors.transpose(0, 2, 1)

@@ -20,6 +20,7 @@ from embryodb.comparison.linear_model import (
 )
 from embryodb.comparison.multiple_testing import benjamini_hochberg, simes, stagewise_q, strongest_clade
 from embryodb.comparison.timing import Timing, first_known
+from embryodb.core.forest import levels_of
 from embryodb.core.geometry import squares
 from embryodb.core.lineage import Flags, Floats, Texts
 
@@ -98,12 +99,16 @@ class Contrast:
     def mean_tree(self, group: Flags) -> MeanTree:
         cohort, pace = self.cohort, 2 ** np.nan_to_num(mean(self.timing.log_pace[group]))
         birth, end = (times[group] / pace for times in self.timing.clock)
-        seen, divided = cohort.seen[group], cohort.divided[group]
-        failed = np.isfinite(self._present[group]) & ~seen & (self._present[group] == 0)
-        end = first_known(median(np.where(divided, end, np.nan)), median(end))
-        shown = seen.sum(axis=0) >= failed.sum(axis=0).clip(1)
-        died = 2 * cohort.died[group].sum(axis=0) > seen.sum(axis=0)
-        return MeanTree(shown, median(birth), end, died, mean(self._aligned[0][group]))
+        seen, divided, died = (
+            flags[group].sum(axis=0) for flags in (cohort.seen, cohort.divided, cohort.died)
+        )
+        end = np.where(2 * divided >= seen, median(np.where(cohort.divided[group], end, np.nan)), median(end))
+        # A cell is typical if half of the embryos that show her mother, or any of her descendants, show her.
+        rare = (cohort.parent >= 0) & (2 * seen < seen[cohort.parent])
+        for cells in levels_of(cohort.parent)[1:]:
+            rare[cells] |= rare[cohort.parent[cells]]
+        shown = ~rare & (seen > 0) & (2 * seen >= (cohort.clade_sums(cohort.seen[group]) > 0).sum(axis=0))
+        return MeanTree(shown, median(birth), end, 2 * died > seen, mean(self._aligned[0][group]))
 
     def adjusted(self, found: Sequence[Tests]) -> list[Tests]:
         """With q: embryos' rows are one family for each measure, as are clades', weighted by size, and cells'."""
@@ -144,10 +149,15 @@ class Contrast:
         pace = timing.log_pace[:, None]
         yield self._whole("pace", [WHOLE], 2**pace, pace)
         log = np.where(both, timing.log_cycles(), np.nan)
+        # A cycle that was filled in removes a bias, but does not count as a replicate.
+        counts = np.array([design.counts(np.isfinite(one)) for one in (log, timing.cycles + 0 * log)])
+        within = np.array([self.cohort.clade_sums(one) for one in counts])
+        widening = [np.sqrt(one[0] / one[1].clip(1)).max(axis=0).clip(1) for one in (counts, within)]
         estimate = moderated_test(log[..., None], design, np.nan_to_num(mean(log)))
-        yield self._tests("cell", "cycle_length", timing.cycles, estimate)
+        yield self._tests("cell", "cycle_length", timing.cycles, estimate.widened(widening[0]))
         clades, _, size = self._means(log)
-        yield self._clades("cycle_length", 2**clades, clades, size, design)
+        estimate = self._clade_test(clades, size, design).widened(widening[1])
+        yield self._tests("clade", "cycle_length", 2**clades, estimate, size=size)
 
     def _presence(self) -> Iterator[Tests]:
         design = self._design("presence", self._present)
@@ -169,7 +179,8 @@ class Contrast:
         )
         shares, share, size = self._means(present)
         # Most clades are whole in every control, so their variance says nothing of how rare a loss is.
-        clades = self._clades("presence", shares, shares, size, design, resolution=0.5 / size.clip(1))
+        estimate = self._clade_test(shares, size, design, resolution=0.5 / size.clip(1))
+        clades = self._tests("clade", "presence", shares, estimate, size=size)
         rarity = np.ones(len(p))
         for top in np.flatnonzero(self.cohort.clade_sums(p[None] < 1)[0]):
             rarity[top] = simes(p[top : self.cohort.subtree_end[top]])
@@ -208,9 +219,9 @@ class Contrast:
         estimate = moderated_test(scale(levels)[..., None], design, np.nan_to_num(scale(mean(levels))))
         yield self._tests("cell", "expression", levels, estimate, gene)
         clades, whole, size = self._means(levels, _cofactor(levels))
-        yield replace(
-            self._clades("expression", clades, scale(clades), size, design, scale(mean(clades))), gene=gene
-        )
+        tested = np.where(self._testable(size), scale(clades), np.nan)[..., None]
+        estimate = moderated_test(tested, design, np.nan_to_num(scale(mean(clades))))
+        yield self._tests("clade", "expression", clades, estimate, gene, size)
         yield self._whole("expression", [WHOLE], whole, scale(whole), gene)
 
     def _census(self) -> Iterator[Tests]:
@@ -315,20 +326,11 @@ class Contrast:
         divides = cohort.subtree_end > np.arange(len(size)) + 1
         return (size > 1) | (divides & (cohort.generation <= parameters.FOUNDER_GENERATIONS))
 
-    def _clades(
-        self,
-        measure: str,
-        values: Floats,
-        scaled: Floats,
-        size: Floats,
-        design: Design,
-        covariate: Floats | None = None,
-        resolution: Floats | float = TINY,
-    ) -> Tests:
-        scaled = np.where(self._testable(size), scaled, np.nan)[..., None]
-        covariate = np.log(size.clip(1)) if covariate is None else np.nan_to_num(covariate)
-        estimate = moderated_test(scaled, design, covariate, resolution=resolution)
-        return replace(self._tests("clade", measure, values, estimate), size=size)
+    def _clade_test(
+        self, values: Floats, size: Floats, design: Design, resolution: Floats | float = TINY
+    ) -> Estimate:
+        values = np.where(self._testable(size), values, np.nan)[..., None]
+        return moderated_test(values, design, np.log(size.clip(1)), resolution=resolution)
 
     def _whole(
         self, measure: str, names: list[str], values: Floats, scaled: Floats, gene: str | None = None
@@ -337,7 +339,13 @@ class Contrast:
         return replace(self._tests("embryo", measure, values, estimate, gene), names=np.array(names, object))
 
     def _tests(
-        self, level: str, measure: str, values: Floats, estimate: Estimate, gene: str | None = None
+        self,
+        level: str,
+        measure: str,
+        values: Floats,
+        estimate: Estimate,
+        gene: str | None = None,
+        size: Floats | None = None,
     ) -> Tests:
         effect, margin = estimate.effect[:, 0].round(12), estimate.margin
         return Tests(
@@ -350,6 +358,7 @@ class Contrast:
             effect + margin,
             estimate.p,
             gene,
+            size,
         )
 
 

@@ -3,7 +3,7 @@
 Values are (embryos, features, dimensions), with NaN where an embryo says nothing. Each batch has its own baseline.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -50,6 +50,9 @@ class Estimate:
     @property
     def p(self) -> Floats:
         return np.asarray(special.fdtrc(self.rank, self.df, squares(self.effect) / self.error**2 / self.rank))
+
+    def widened(self, factor: Floats) -> "Estimate":
+        return replace(self, error=self.error * factor)
 
     @property
     def margin(self) -> Floats:

@@ -35,6 +35,13 @@ class Timing:
         for _ in range(2):
             pace = biweight_location(median(log[control] + pace[control, None]) - log)
             pace -= mean(pace[control])
+        # A changed clone that is lost in one embryo's noise stands out in the group's mean, and is then left out too.
+        level = log + pace[:, None]
+        noise = MAD_TO_SD * median(abs(level[control] - mean(level[control])).ravel())
+        if noise > 0 and control.sum() > 1:
+            error = noise * np.sqrt((1 / control.sum() + 1 / self.treated.sum()) / (1 - 1 / control.sum()))
+            gap = mean(level[control]) - mean(level[self.treated])
+            pace[self.treated] += biweight_location(gap[None], error)[0]
         return pace
 
     @cached_property
@@ -149,12 +156,12 @@ def first_known(*choices: Floats) -> Floats:
     )
 
 
-def biweight_location(values: Floats) -> Floats:
+def biweight_location(values: Floats, sd: Floats | None = None) -> Floats:
     """Tukey's robust mean of each row, which a minority that lies far off does not move at all."""
     centre = median(values, 1)
     for _ in range(STEPS):
         residual = values - centre[:, None]
-        reach = parameters.BIWEIGHT * MAD_TO_SD * median(abs(residual), 1)[:, None]
+        reach = parameters.BIWEIGHT * (MAD_TO_SD * median(abs(residual), 1)[:, None] if sd is None else sd)
         weight = (1 - (residual / np.where(reach > 0, reach, np.nan)) ** 2).clip(0) ** 2
         centre = centre + np.nan_to_num(mean(weight * residual, 1) / mean(weight, 1))
     return centre

@@ -9,7 +9,7 @@ from embryodb.atlas import Atlas, AtlasLike, open
 from embryodb.commands.open_image import open_image
 from embryodb.commands.transform_points import transform_points
 from embryodb.core.lineage import Floats, Lineage
-from embryodb.plotting.measures import founders_of, gene_levels
+from embryodb.plotting.subjects import founders_of, gene_levels
 from embryodb.store.genes import measured_genes
 from embryodb.store.images import attributes_of, open_labels, stored_levels
 from embryodb.store.specimens import Specimen, read_lineage, read_specimen

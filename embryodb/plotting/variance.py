@@ -8,9 +8,16 @@ import numpy as np
 from embryodb.atlas import AtlasLike, open
 from embryodb.core.options import several
 from embryodb.core.text import counted
-from embryodb.plotting.measures import Measure, founders_of, gene_levels
-from embryodb.plotting.paper import BLUE, PAGE, RED, Canvas, Size, drawing, literal
-from embryodb.plotting.subjects import cell_name, length_unit, read_movie, time_label
+from embryodb.plotting.style import BLUE, PAGE, RED, Canvas, Size, drawing, literal
+from embryodb.plotting.subjects import (
+    Measure,
+    cell_name,
+    founders_of,
+    gene_levels,
+    length_unit,
+    read_movie,
+    time_label,
+)
 from embryodb.viewer.tree import variance_over_time
 
 COLUMNS = 3
@@ -32,9 +39,13 @@ def plot_variance(
     """
     snapshot = open(atlas).snapshot
     about, lineage = read_movie(snapshot, specimen)
-    founders = founders_of(snapshot, about.specimen, lineage, several(founder), strays=True)
+    founders = founders_of(snapshot, about.specimen, lineage, several(founder), all_roots=True)
     founded = founders[lineage.cell] >= 0
     panels = [("Position", f"Variance ({length_unit(about)}²)", lineage.position)]
+    if not lineage.has_positions and several(gene):
+        panels = []
+    else:
+        lineage.require_positions(about.specimen, "plot variance")
     for one in several(gene):
         levels = gene_levels(snapshot, about.specimen, lineage, one, measure)
         panels.append((literal(levels.gene), f"Variance of {levels.measure}", levels.values))

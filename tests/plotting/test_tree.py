@@ -119,3 +119,56 @@ def test_uncalibrated_units_are_not_passed_off(toy_atlas):
     add(toy_atlas, "raw", replace(toy(), times=np.arange(5.0)), space_calibrated=False, time_calibrated=False)
     assert embryodb.plot_tree(toy_atlas, "raw").axes[0].get_ylabel() == "Time (frames)"
     assert embryodb.plot_variance(toy_atlas, "raw").axes[0].get_ylabel() == "Variance (voxels²)"
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT name, (name = 'Ap')::INTEGER AS value FROM cells WHERE specimen = 'a' AND name <> 'B'",
+        "SELECT specimen, cell, (name = 'Ap') ::INTEGER * 2.5 FROM cells WHERE name <> 'B'",
+        "SELECT specimen, nucleus, (name = 'Ap')::DOUBLE FROM nuclei NATURAL JOIN cells WHERE name <> 'B'",
+    ],
+)
+def test_a_query_colours_the_tree_by_name_cell_or_nucleus(toy_atlas, query):
+    found = strokes(embryodb.plot_tree(toy_atlas, "a", query=query))
+    expected = {(2, 3, 30, 120): RAMP[-1], (4, 4, 0, 60): UNMEASURED, (2, 2, 0, 30): RAMP[0]}
+    assert all(found[place] == pytest.approx(to_rgb(colour)) for place, colour in expected.items())
+
+
+def test_a_query_of_text_gets_a_key_and_a_bad_one_its_cure(toy_atlas):
+    axes = embryodb.plot_tree(toy_atlas, "a", query="SELECT specimen, cell, fate FROM cells").axes[0]
+    assert {"division", "end"} <= {text.get_text() for text in axes.get_legend().texts}
+    for query, cure in (
+        ("SELECT fate FROM cells", "nucleus, cell or name"),
+        ("SELECT cell, fate FROM cells", "several rows for one cell"),
+        ("SELECT 'Q' AS name, 1", "for no name of a"),
+    ):
+        with pytest.raises(embryodb.EmbryoDBError, match=cure):
+            embryodb.plot_tree(toy_atlas, "a", query=query)
+
+
+def test_levels_colour_the_tree(toy_atlas):
+    lineage = toy()
+    knots = {
+        "cell": lineage.cell,
+        "frame": lineage.frame,
+        "level": 50.0 * (lineage.cells.name[lineage.cell] == "Ap"),
+    }
+    put_scores(toy_atlas, "a", lineage, np.zeros(len(lineage)))
+    with transaction(toy_atlas, "express", {}) as run:
+        ones = dict.fromkeys(("se", "spread", "n_embryos"), np.ones(len(lineage), int))
+        run.put("expression_knots", knots | ones, specimen="a", gene="g")
+    found = strokes(embryodb.plot_tree(toy_atlas, "a", gene="g", measure="level"))
+    assert found[2, 3, 30, 120] == pytest.approx(to_rgb(RAMP[-1]))
+
+
+def test_a_founder_with_a_small_clone_is_named_beside_a_large_one(tmp_path):
+    names, parent = ["P", "Q", "E"], [-1, 0, 0]
+    for cell, name in enumerate(names):
+        if name != "P" and len(name) < (8 if name[0] == "Q" else 2):
+            names += [name + "a", name + "p"]
+            parent += [cell, cell]
+    frame = [len(name) - (name == "P") for name in names]
+    add(tmp_path / "a.atlas", "a", build_lineage(frame=frame, position=None, parent=parent, names=names))
+    figure = embryodb.plot_tree(tmp_path / "a.atlas", size=(90, 60))
+    assert {"P", "Q", "E"} <= {text.get_text() for text in figure.axes[0].texts}
