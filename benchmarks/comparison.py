@@ -15,8 +15,8 @@ from scipy import stats
 import embryodb
 from benchmarks.harness import main, measure
 from embryodb.comparison.cohort import measure_embryo
+from embryodb.core.nomenclature import mother_name
 from embryodb.formats import read_embryos
-from embryodb.formats.tracks.names import sulston_mother
 from embryodb.store.specimens import read_lineage
 from testbed.comparison_trials import clone_of, contrast, retimed, scores, transformed
 from testbed.data import data
@@ -215,7 +215,7 @@ def in_pandas(mutant, controls):
 
     def cycles(file):
         frames = pd.read_csv(file).groupby("cell").time.agg(["min", "max"])
-        mothers = frames.index.map(sulston_mother)
+        mothers = frames.index.map(mother_name)
         whole = mothers.isin(frames.index) & frames.index.isin(mothers)
         return 1.5 * (frames["max"] - frames["min"] + 1)[whole]
 

@@ -16,7 +16,9 @@ import embryodb
 folder, path = Path(sys.argv[1]), Path(sys.argv[2])
 voxel_size = (0.5, 0.087, 0.087)
 embryodb.import_(path, sorted(folder.glob("wild_type/CD*")), voxel_size=voxel_size, set="strain=wild type")
-embryodb.import_(path, sorted(folder.glob("CD*")), voxel_size=voxel_size, frame_minutes=1.5, set="strain=lit-1")
+embryodb.import_(
+    path, sorted(folder.glob("CD*")), voxel_size=voxel_size, frame_minutes=1.5, set="strain=lit-1"
+)
 print(embryodb.compare(path, by="strain", control="wild type"))
 
 atlas = embryodb.open(path)

@@ -18,20 +18,21 @@ OUTLYING = 4.0  # median squared residuals, at which a cell's weight has halved
 
 
 def align(
-    position: Floats, axis: Floats, times: tuple[Floats, Floats], control: Flags
+    position: Floats, axis: Floats, times: tuple[Floats, Floats], control: Flags, space: Floats | None = None
 ) -> tuple[Floats, Floats]:
     """Positions and unit division axes in the controls' mean space, along its principal axes.
 
     Args:
         position: (embryos, cells, 3), with NaN where unknown; `axis` likewise.
         times: When each cell is usually born, and when it ends.
+        space: Each cell's place in a canonical embryo, whose axes are then kept instead.
     """
     counts = np.isfinite(position[..., 0]).sum(axis=1) * control
     if counts.max() < FEWEST_CELLS:
         return np.full_like(position, np.nan), np.full_like(axis, np.nan)
     position = position - mean(position, 1)[:, None]
     size = median(np.sqrt(mean(squares(position[control]), 1)))
-    middle, reference = (times[0] + times[1]) / 2, position[counts.argmax()]
+    middle, reference = (times[0] + times[1]) / 2, position[counts.argmax()] if space is None else space
     ranked = np.sort(middle[np.isfinite(reference[:, 0])])
     ends = parameters.FIRST_STAGE * 2 ** np.arange(
         np.log2(max(len(ranked) / parameters.FIRST_STAGE / 1.5, 1))
@@ -47,15 +48,15 @@ def align(
             moved[:, cells] = position[:, cells] @ maps[:, :3] + maps[:, 3:]
             turned[:, dividing] = axis[:, dividing] @ maps[:, :3]
         reference = mean(moved[control])
-    known = reference[np.isfinite(reference[:, 0])]
-    if not len(known):
+    length = np.sqrt(squares(turned))[..., None]
+    known, turned = reference[np.isfinite(reference[:, 0])], turned / np.where(length > 0, length, np.nan)
+    if space is not None or not len(known):
         return moved, turned
     centre = known.mean(axis=0)
     frame = np.linalg.eigh((known - centre).T @ (known - centre))[1][:, ::-1]
     frame[:, 2] *= np.linalg.det(frame)
     scale = size / np.sqrt(squares(known - centre).mean())  # to the controls' usual size
-    length = np.sqrt(squares(turned))[..., None]
-    return (moved - centre) @ frame * scale, turned @ frame / np.where(length > 0, length, np.nan)
+    return (moved - centre) @ frame * scale, turned @ frame
 
 
 def _affine(points: Floats, reference: Floats, prior: Floats, size: float | Floats) -> Floats:

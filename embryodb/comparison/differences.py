@@ -1,6 +1,6 @@
 """One condition against its controls: every measure, for the embryo, each clade and each cell."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -61,6 +61,7 @@ class Contrast:
     Args:
         mother_of: What a cell's name says of its mother.
         staged: Fixed embryos are of one stage, so a cell that one of them lacks is missing.
+        space: Each cell's place in a canonical embryo, for positions to be given along its axes.
     """
 
     def __init__(
@@ -70,9 +71,13 @@ class Contrast:
         mother_of: Callable[[str], str | None] = lambda _: None,
         *,
         staged: bool = False,
+        space: Mapping[str, Floats] | None = None,
     ) -> None:
         self.embryos, self.treated, self._batches, self._staged = embryos, design.treated, design, staged
         self.cohort = Cohort.of(embryos, mother_of)
+        self._space = (
+            np.array([space.get(name, [np.nan] * 3) for name in self.cohort.names]) if space else None
+        )
         self.timing = Timing(self.cohort, self.treated)
         self.identified = bool(np.logical_and(*design.counts(self.cohort.seen)).any())
         self.confounded: list[str] = []  # the measures for which batches could not be allowed for
@@ -81,7 +86,7 @@ class Contrast:
         found = [*self._census()]
         if self.identified:
             position, axis = self._aligned
-            flat = not (abs(position[..., 2]) > TINY).any()
+            flat = not (abs(self.cohort.position[..., 2]) > 0).any()
             found += [*self.cycle_lengths(), *self._presence()]
             found += self._vectors("position", position, 3 - flat, lambda length: length)
             found += self._vectors("division_axis", axis, 2 - flat, _degrees)
@@ -274,7 +279,9 @@ class Contrast:
     @cached_property
     def _aligned(self) -> tuple[Floats, Floats]:
         cohort = self.cohort
-        return align(self.timing.averaged(cohort.position), cohort.axis, self._usual_times, ~self.treated)
+        return align(
+            self.timing.averaged(cohort.position), cohort.axis, self._usual_times, ~self.treated, self._space
+        )
 
     def _design(self, measure: str, values: Floats) -> Design:
         """With batches, unless they leave nothing to compare."""

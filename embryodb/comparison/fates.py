@@ -18,6 +18,7 @@ from embryodb.core.lineage import Flags, Floats, Ints
 
 Profile = tuple[str, Floats]  # a key of FATE_EVIDENCE, and (embryos, cells) values
 
+FLAT = 1e-6  # of the greatest variance, below which an embryo has no depth along an axis
 # The priors, for each half of a clone.
 _OTHER, _PARTIAL = np.log(parameters.FATE_OTHER_CHANGE) / 2, np.sqrt(parameters.FATE_PARTIAL)
 
@@ -32,8 +33,12 @@ class FateChange:
 
 def movement_profiles(position: Floats, parent: Ints, control: Flags) -> list[Profile]:
     """How far each cell lies from her mother, and how much deeper: what does not depend on where a clone is."""
-    spread = np.sqrt(mean(mean(position[control]) ** 2))  # along the principal axes
-    radius = np.sqrt(squares(position / np.where(spread > 1e-6 * spread[0], spread, np.inf)))
+    usual = mean(position[control])
+    centre = mean(usual)
+    covariance = np.nan_to_num(mean((usual - centre)[:, None] * (usual - centre)[..., None]))
+    radius = np.sqrt(
+        ((position - centre) @ np.linalg.pinv(covariance, FLAT) * (position - centre)).sum(axis=2).clip(0)
+    )
     rootless = np.where(parent < 0, np.nan, 0)
     step = np.sqrt(squares(position - position[:, parent]))
     return [("movement", step + rootless), ("movement", radius - radius[:, parent] + rootless)]

@@ -31,7 +31,7 @@ from embryodb.plotting.style import (
     literal,
     points_of,
 )
-from embryodb.plotting.subjects import length_unit, the_only
+from embryodb.plotting.subjects import axis_names, length_unit, the_only
 from embryodb.plotting.tree import (
     COLOUR_BAR,
     LEGENDS,
@@ -133,6 +133,12 @@ class _Result:
     def title(self) -> str:
         return f"{self.design['condition']} against {self.design['control']}"
 
+    @property
+    def axes(self) -> tuple[str, str, str]:
+        if not (target := self.design["matched_to"]):
+            return "Long axis", "Middle axis", "Short axis"
+        return axis_names(self.snapshot, target)
+
     def heading(self, test: Row) -> str:
         return literal(f"{test['gene']} in " * bool(test["gene"]) + self.title, 60)
 
@@ -142,13 +148,9 @@ class _Result:
 
     def label(self, text: str) -> str:
         about = read_specimen(self.snapshot, self.design["controls"][0])
-        timed = (
-            read_specimen(self.snapshot, self.design["matched_to"]) if self._is_stain(about.kind) else about
-        )
-        return text.format(time="min" if timed.time_calibrated else "frames", length=length_unit(timed))
-
-    def _is_stain(self, kind: str) -> bool:
-        return kind == "fixed" and bool(self.design["matched_to"])
+        target = read_specimen(self.snapshot, self.design["matched_to"] or about.specimen)
+        timed = (target if about.kind == "fixed" else about).time_calibrated
+        return text.format(time="min" if timed else "frames", length=length_unit(target))
 
 
 def plot_effects(
@@ -432,7 +434,7 @@ def plot_displacement(
                     axes.quiver(
                         *start[cells, :count].T, *step[cells, :count].T, color=colour, **ARROWS[count]
                     )
-        labels = [result.label(f"{name} axis ({{length}})") for name in ("Long", "Middle", "Short")]
+        labels = [result.label(f"{name} ({{length}})") for name in result.axes]
         above.update_datalim(points[:, :2])
         above.set(aspect="equal", xlabel=labels[0], ylabel=labels[1])
         _style_3d(space, points, labels)

@@ -25,7 +25,7 @@ from embryodb.plotting.style import (
     literal,
     points_of,
 )
-from embryodb.plotting.subjects import length_unit, target_of, the_only, time_label
+from embryodb.plotting.subjects import axis_names, length_unit, target_of, the_only, time_label
 from embryodb.registration.transforms import Transform
 from embryodb.store.members import best_matches, read_warp
 from embryodb.store.snapshot import Snapshot
@@ -146,6 +146,7 @@ def plot_overlay(
     unit, title = length_unit(about), f"{literal(specimen)} on {literal(to, 24)}"
     if len(snapshot.read("frames", to)) > 1:
         title += f" at {stages[specimen]:.4g} {'min' if about.time_calibrated else 'frames'}"
+    names = axis_names(snapshot, to)
     low, high = np.percentile(np.vstack([overlay.target, overlay.moved]), [0, 100], axis=0)
     reach = 0.54 * np.array([high[0] - low[0], *[(high - low)[1:].max()] * 2])  # one scale for both views
     limits, views = (low + high)[:, None] / 2 + np.outer(reach, [-1, 1]), 2 if high[2] > low[2] else 1
@@ -155,7 +156,9 @@ def plot_overlay(
             _draw_view(
                 axes, overlay, [0, up], np.clip(6 * points_of(canvas)[0] / len(overlay.moved), 0.3, 14)
             )
-            axes.set(xlabel=f"x ({unit})", ylabel=f"{'xyz'[up]} ({unit})", xlim=limits[0], ylim=limits[up])
+            axes.set(
+                xlabel=f"{names[0]} ({unit})", ylabel=f"{names[up]} ({unit})", xlim=limits[0], ylim=limits[up]
+            )
         sides[0].set_title(title)
         distance = np.linalg.norm(overlay.ties[:, 0] - overlay.ties[:, 1], axis=1)
         grade = overlay.grade[overlay.grade < 3]

@@ -74,6 +74,10 @@ def length_unit(about: Specimen) -> str:
     return "µm" if about.space_calibrated else "voxels"
 
 
+def axis_names(snapshot: Snapshot, specimen: str) -> tuple[str, str, str]:
+    return ("A-P", "L-R", "V-D") if snapshot.parts("curated_axes", specimen) else ("x", "y", "z")
+
+
 def cell_name(lineage: Lineage, cell: int) -> str:
     return lineage.cells.name[cell] or f"cell {cell}"
 

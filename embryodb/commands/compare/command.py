@@ -81,7 +81,9 @@ def compare(
             strata = [f"{one.kind} {batches.get(one.specimen, '')}" for one in members]
             design = Design(np.arange(len(members)) < len(group), np.unique(strata, return_inverse=True)[1])
             measured = [embryos[one.specimen] for one in members]
-            contrast = Contrast(measured, design, reader.mother_of, staged=not reader.lent_names)
+            contrast = Contrast(
+                measured, design, reader.mother_of, staged=not reader.lent_names, space=reader.space
+            )
             for table, rows in _results(labels, contrast, members, reader):
                 tables[table].append(rows)
             row = {

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +15,9 @@ from embryodb.comparison.cohort import WHOLE, Embryo, measure_embryo
 from embryodb.core.arrays import means
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved
-from embryodb.core.lineage import Flags, Lineage, Texts
+from embryodb.core.lineage import Flags, Floats, Lineage, Texts
 from embryodb.core.names import find_name
-from embryodb.core.nomenclature import mother_name, standard_name
+from embryodb.core.nomenclature import mother_name, name_key, standard_name
 from embryodb.spec import Key
 from embryodb.store.choices import choice_key
 from embryodb.store.genes import VALUES
@@ -79,6 +79,9 @@ class Reader:
     genes: Sequence[str]  # none for all
     type_columns: Sequence[str]  # none for those that look like cell types
     lent_names: bool = False  # whether a fixed embryo had its names from a match
+    _spellings: dict[str | None, str | None] = field(
+        default_factory=dict
+    )  # the first that was read, by name and key
 
     @cached_property
     def target(self) -> Lineage | None:
@@ -105,7 +108,23 @@ class Reader:
 
     def mother_of(self, name: str) -> str | None:
         """By the target's tree, or above it by a naming scheme, so that founders before a movie have clades."""
-        return self._mothers.get(name) or (mother_name(name) if standard_name(name) == name else None)
+        systematic = standard_name(name) == name_key(name)
+        return self._mothers.get(name) or (self._spelled(mother_name(name)) if systematic else None)
+
+    def _spelled(self, name: str | None) -> str | None:
+        if name not in self._spellings:
+            self._spellings[name] = self._spellings.setdefault(name_key(name), name)
+        return self._spellings[name]
+
+    @cached_property
+    def _mid_life(self) -> Floats:
+        assert self.target
+        return means(self.target.cell, self.target.position, len(self.target.cells))
+
+    @cached_property
+    def space(self) -> dict[str, Floats] | None:
+        """The mean position of each of the target's cells."""
+        return dict(zip(self.target_names, self._mid_life, strict=False)) if self.target else None
 
     def inputs(self, specimen: str) -> list[Key]:
         parts = self.snapshot.parts("cell_names", specimen)
@@ -124,15 +143,13 @@ class Reader:
         name, fixed = about.specimen, about.kind == "fixed"
         lineage = read_lineage(self.snapshot, name, features=fixed or bool(self.type_columns))
         levels = {gene: read_signal(self.snapshot, name, lineage, gene) for gene in self._genes(name)}
-        names, types = lineage.cells.name, self._types(lineage)
+        names, types = np.array([*map(self._spelled, lineage.cells.name)], object), self._types(lineage)
         if fixed and 2 * len(labels := set(names) - {None}) <= names.astype(bool).sum():  # names of kinds
             types |= {label: (names == label)[lineage.cell] for label in labels}
             names = np.full(len(names), None)
         if self.on:
             lineage, names = self._matched(name, lineage, fixed)
-        self.lent_names |= fixed and bool(
-            (names != lineage.cells.given_name)[names.astype(bool)].any() or self.on
-        )
+        self.lent_names |= fixed and bool(self.on or (lineage.cells.name != lineage.cells.given_name).any())
         return measure_embryo(lineage, names, levels, types)
 
     def _genes(self, specimen: str) -> list[str]:
@@ -148,7 +165,7 @@ class Reader:
         if fixed and lineage.has_positions:
             matrix = self.snapshot.read("transforms", name, target=self.on)["matrix"][0].as_py()
             rows = target.rows_in(partner.clip(0), best["target_frame"])
-            drift = means(target.cell, target.position, len(target.cells))[partner] - target.position[rows]
+            drift = self._mid_life[partner] - target.position[rows]
             position = moved(np.reshape(matrix, (4, 4)), lineage.position) + drift[lineage.cell]
             lineage = replace(lineage, position=position)
         return lineage, self.target_names[partner]

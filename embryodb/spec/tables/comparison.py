@@ -137,7 +137,13 @@ COMPARED_CELLS = Table(
         Column("end_time", "DOUBLE", "Median of its division, or when it is last seen.", "min"),
         Column("dies", "BOOLEAN", "Whether it dies in most embryos."),
         *(
-            Column(axis, "DOUBLE", "Mean position, along the controls' principal axes.", "µm", nullable=True)
+            Column(
+                axis,
+                "DOUBLE",
+                "Mean position, along the axes of `matched_to`, or else the controls' principal ones.",
+                "µm",
+                nullable=True,
+            )
             for axis in "xyz"
         ),
     ),
