@@ -105,17 +105,26 @@ def _ratio(top: Floats, bottom: Floats) -> Floats:
 
 
 def welch_test(values: Floats, design: Design) -> Estimate:
-    """Of (embryos, features) values that have nothing in common. A lone embryo borrows the other group's variance."""
-    fit = _Fit(np.nan_to_num(values)[..., None], np.isfinite(values) * 1.0, design)
+    """Of (embryos, features) values that have nothing in common: Welch's test, or Student's where that is less sure.
+
+    A few embryos can agree by chance, and one has no variance at all.
+    """
+    known = np.isfinite(values)
+    fit = _Fit(np.nan_to_num(values)[..., None], known * 1.0, design)
     groups = design.strata.sum(axis=1)
-    df = groups @ fit.free
-    variance = _ratio(groups @ (fit.square * (fit.free > 0)), df)
-    lone = df < 1 - TINY
-    pooled = _ratio((variance * df).sum(axis=0), df.sum(axis=0))
-    parts = np.maximum(np.where(lone.any(axis=0), pooled, variance), TINY**2) * (groups @ fit.influence)
+    df, total = groups @ fit.free, (groups @ (fit.square * (fit.free > 0))).clip(TINY**2)
+    parts = _ratio(total, df) * (groups @ fit.influence)
     satterthwaite = _ratio(parts.sum(axis=0) ** 2, _ratio(parts**2, df).sum(axis=0))
-    df = np.where(lone.any(axis=0), df.sum(axis=0), satterthwaite)
-    return fit.estimate(np.sqrt(parts.sum(axis=0)), np.where(df > TINY, df, np.nan))
+    welch = np.sqrt(parts.sum(axis=0)), np.where((df > 1 - TINY).all(axis=0), satterthwaite, np.nan)
+    pooled_df = np.where(df.any(axis=0), df.sum(axis=0), np.nan)
+    student = np.sqrt(_ratio(total.sum(axis=0) / pooled_df, fit.information)), pooled_df
+    error, df = np.where(fit.estimate(*welch).p > fit.estimate(*student).p, welch, student)
+    return fit.estimate(error, np.minimum(df, _tail_df(design, known, parameters.TAIL_DF[1], 1)))
+
+
+def _tail_df(design: Design, known: Flags, df: float, rank: int) -> Floats:
+    """Of an effect. Only errors in all of the smaller group's n embryos can fake one, so tails thin n times as fast."""
+    return np.minimum(*design.counts(known)).clip(1) * (df + rank) - rank
 
 
 def moderated_test(
@@ -146,20 +155,17 @@ def moderated_test(
         return current.effect, (tail_df + rank) * deviance
 
     (effect, deviance), (_, null_deviance) = robust(False), robust(True)
-    # Only errors in all of the smaller group's n embryos can fake an effect, so tails thin n times as fast.
-    n = np.minimum(*design.counts(known)).clip(1)
-    effect_df = n * (tail_df + rank) - rank
+    effect_df = _tail_df(design, known, tail_df, rank)
     statistic = effect_df * np.expm1((null_deviance - deviance).clip(TINY) / (effect_df + rank))
     # The error is the one that gives this statistic, so that the interval and p agree. It is never less than a plain
     # mean's, along the effect's own direction. For one embryo the fitted tails already hold all such allowances.
-    size, averaged = np.sqrt(squares(effect)), 1 - 1 / n
+    size, averaged = np.sqrt(squares(effect)), 1 - 1 / np.minimum(*design.counts(known)).clip(1)
     along = (weight * np.einsum("efd,fd->ef", fit.residual, effect) ** 2).sum(axis=0)
     anisotropy = rank * _ratio(along, size**2 * (weight * fit.square).sum(axis=0))
     allowance = np.maximum(anisotropy.clip(1) / scale, 1) ** averaged
     least = np.sqrt(_ratio(scale * variance * allowance, fit.information))
     error = np.clip(size / np.sqrt(statistic), least, least + size)
-    df = 1 / (1 / effect_df + averaged / variance_df)
-    return fit.estimate(error, np.minimum(df, variance_df), rank, effect)
+    return fit.estimate(error, np.minimum(effect_df, variance_df), rank, effect)
 
 
 def _error_model(

@@ -38,5 +38,7 @@ def stagewise_q(p: Floats, weight: Floats, clade: Ints, clade_q: Floats) -> Floa
     screened, share = np.full(len(p), np.nan), parameters.SCREENING_SHARE
     for top in np.flatnonzero(clade_q < share):
         inside = np.flatnonzero(clade == top)
-        screened[inside] = np.maximum(benjamini_hochberg(p[inside], weight[inside]), clade_q[top])
-    return np.fmin(benjamini_hochberg(p, weight) / (1 - share), screened / share).clip(max=1)
+        screened[inside] = np.maximum(
+            benjamini_hochberg(p[inside], weight[inside]) / (1 - share), clade_q[top] / share
+        )
+    return np.fmin(benjamini_hochberg(p, weight) / (1 - share), screened).clip(max=1)

@@ -19,12 +19,14 @@ def design(n, controls, batch=None):
 
 
 @pytest.mark.parametrize("n", [1, 2, 5])
-def test_welch_is_scipys_and_one_embryo_is_students(n):
+def test_whole_embryos_get_the_less_sure_of_scipys_two_tests(n):
     values = np.random.default_rng(n).normal(size=(n + 6, 4)) * np.arange(1, n + 7)[:, None]
     values[-1, 0] = np.nan
     found = welch_test(values, design(n, 6))
     for column, one in enumerate(values.T):
-        expected = stats.ttest_ind(one[:n], one[n:][np.isfinite(one[n:])], equal_var=n == 1)
+        groups = one[:n], one[n:][np.isfinite(one[n:])]
+        both = [stats.ttest_ind(*groups, equal_var=equal) for equal in {True, n == 1}]
+        expected = max(both, key=lambda test: test.pvalue)
         assert found.p[column] == pytest.approx(expected.pvalue)
         assert found.effect[column, 0] + found.margin[column] == pytest.approx(
             expected.confidence_interval().high
@@ -97,7 +99,7 @@ def test_cells_are_tested_within_a_clade_only_if_it_differs():
     assert clade.tolist() == [0, 1, 1, 1, 0, -1]
     p, clade = np.r_[0.01, 0.01, 0.01, np.ones(97)], np.r_[0, 0, np.ones(98, int)]
     assert stagewise_q(p, np.ones(100), clade, np.array([0.002, 0.9]))[:3] == pytest.approx(
-        [0.02, 0.02, 2 / 3]
+        [0.01 / 0.6, 0.01 / 0.6, 1 / 3 / 0.6]
     )
 
 
