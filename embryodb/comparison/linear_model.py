@@ -49,7 +49,9 @@ class Estimate:
 
     @property
     def p(self) -> Floats:
-        return np.asarray(special.fdtrc(self.rank, self.df, squares(self.effect) / self.error**2 / self.rank))
+        return np.asarray(
+            special.fdtrc(self.rank, self.df, squares(self.effect) / self.error.clip(TINY) ** 2 / self.rank)
+        )
 
     def widened(self, factor: Floats) -> "Estimate":
         return replace(self, error=self.error * factor)
