@@ -265,24 +265,27 @@ def _fates(rows):
 
 
 def briggsae():
-    yield "Measure", "Clades of q < 0.05", "Cells of q < 0.05", "Strongest cells (effect)"
-    atlas = _atlas("briggsae")
-    controls = sorted(data("lineage", "celegans_epic").glob("CD2009*"))
-    embryodb.import_(atlas, controls, voxel_size=EPIC, species="elegans")
-    embryodb.import_(
-        atlas, sorted(data("lineage", "cbriggsae").glob("CD*")), voxel_size=EPIC, species="briggsae"
-    )
-    result = embryodb.compare(atlas, by="species", control="elegans")
-    for name, rows in result.table.groupby("measure"):
-        clades, cells = (rows[rows.level == level] for level in ("clade", "cell"))
-        best = cells[cells.q < 0.05].nsmallest(4, "p") if len(cells) else rows
-        shares = (f"{(one.q < 0.05).sum()} of {len(one)}" if len(one) else "" for one in (clades, cells))
-        yield (
-            name,
-            *shares,
-            ", ".join(f"{one.name} ({one.effect:+.2f}, q {one.q:.1g})" for one in best.itertuples()),
+    yield "Embryo", "Measure", "Clades of q < 0.05", "Cells of q < 0.05", "Strongest (effect, q)"
+    atlas, controls = _atlas("briggsae"), sorted(data("lineage", "celegans_epic").glob("CD2009*"))
+    embryodb.import_(atlas, controls, voxel_size=EPIC, set="group=elegans")
+    for name, pattern in (("pha-4", "*PHA-4*"), ("hlh-1", "*hlh1*")):
+        embryodb.import_(
+            atlas, [*data("lineage", "cbriggsae").glob(pattern)], voxel_size=EPIC, set=f"group={name}"
         )
-    yield "fate changes", "", "", _fates(result.fate_changes.to_pandas().query("probability > 0.5"))
+    result = embryodb.compare(atlas, by="group", control="elegans")
+    likely = result.fate_changes.to_pandas().query("probability > 0.5")
+    for embryo, tests in result.table.groupby("condition"):
+        for name, rows in tests.groupby("measure"):
+            clades, cells = (rows[rows.level == level] for level in ("clade", "cell"))
+            best = cells[cells.q < 0.05].nsmallest(3, "p") if len(cells) else rows
+            shares = (f"{(one.q < 0.05).sum()} of {len(one)}" if len(one) else "" for one in (clades, cells))
+            yield (
+                embryo,
+                name,
+                *shares,
+                ", ".join(f"{one.name} ({one.effect:+.2f}, {one.q:.1g})" for one in best.itertuples()),
+            )
+        yield embryo, "fate changes", "", "", _fates(likely[likely.condition == embryo])
 
 
 def speed():

@@ -9,6 +9,7 @@ The figure is written beside the atlas.
 import sys
 from pathlib import Path
 
+import matplotlib
 from matplotlib.figure import Figure
 
 import embryodb
@@ -34,6 +35,7 @@ for title, query in {
 }.items():
     print(f"\n{title}\n{atlas.sql(query).to_string(index=False)}")
 
+matplotlib.rcParams["font.sans-serif"] = ["Arial", "Liberation Sans", "DejaVu Sans"]
 page = Figure((7.1, 8.6), layout="constrained")
 top, middle, bottom = page.subfigures(3)
 left, right = bottom.subfigures(1, 2)

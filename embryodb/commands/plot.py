@@ -11,8 +11,6 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.options import require_choice
 from embryodb.core.report import Report
 from embryodb.plotting.comparison import (
-    Compared,
-    Level,
     plot_cell,
     plot_displacement,
     plot_effects,
@@ -20,6 +18,7 @@ from embryodb.plotting.comparison import (
     plot_volcano,
 )
 from embryodb.plotting.matching import plot_overlay, plot_registration, plot_warps
+from embryodb.plotting.results import Compared, Level
 from embryodb.plotting.subjects import Measure
 from embryodb.plotting.tree import plot_tree
 from embryodb.plotting.variance import plot_variance

@@ -55,13 +55,13 @@ def measure_embryo(
     vague = parameters.VAGUE * lineage.cycle_length(birth)
     born = (cells.parent >= 0) & (birth > start + vague) & (lineage.time[cells.first_row] < birth + vague)
     traced_until = np.nan if fixed else float(np.quantile(end[~divided], 1 - parameters.TRACED_SHARE))
-    # A track that stops while nearly all others go on is how most files record a death.
-    vanished = (cells.fate == "loss") & (end < traced_until) & (traced_until >= lineage.time.max())
-    courses = (lineage.position, *levels.values())
-    summary = all(
-        np.array_equal(one[cells.first_row], one[cells.last_row], equal_nan=True) for one in courses
-    )
-    kept, labels = np.flatnonzero(named), np.append(names, None)
+    # A track that stops well before nearly all others is how most files record a death.
+    early = end + parameters.VAGUE * lineage.cycle_length(end) < traced_until
+    vanished = (cells.fate == "loss") & early & (traced_until >= lineage.time.max())
+    # A table with one row for each cell gives tracks that never move, or have only their ends.
+    still = np.array_equal(lineage.position[cells.first_row], lineage.position[cells.last_row])
+    summary = still or np.diff(cells.start).max() <= 2
+    kept, labels = np.flatnonzero(named), np.array([*names, None])
     columns = {
         "birth": birth,
         "end": end,

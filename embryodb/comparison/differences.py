@@ -8,6 +8,7 @@ import numpy as np
 
 from embryodb.comparison import parameters
 from embryodb.comparison.alignment import align
+from embryodb.comparison.clades import Scale, clade_means, cofactor_of, log_like
 from embryodb.comparison.cohort import WHOLE, Cohort, Embryo, mean, median
 from embryodb.comparison.fates import FateChange, fate_changes, movement_profiles
 from embryodb.comparison.linear_model import (
@@ -24,8 +25,6 @@ from embryodb.core.forest import levels_of
 from embryodb.core.geometry import squares
 from embryodb.core.lineage import Flags, Floats, Texts
 
-Scale = Callable[[Floats], Floats]
-
 
 @dataclass(frozen=True)
 class Tests:
@@ -41,6 +40,7 @@ class Tests:
     p: Floats
     gene: str | None = None
     size: Floats | None = None  # of each clade, in measured cells
+    interest: Floats | float = 1.0  # a weight that does not depend on which embryos are treated
     q: Floats | None = None
 
 
@@ -97,7 +97,7 @@ class Contrast:
         if not self.identified:
             return []
         profiles = [("timing", np.log2(self.timing.cycles))]
-        profiles += [("expression", _log_like(levels)(levels)) for levels in self._levels.values()]
+        profiles += [("expression", log_like(levels)(levels)) for levels in self._levels.values()]
         profiles += movement_profiles(self._aligned[0], self.cohort.parent, ~self.treated)
         return fate_changes(self.cohort, profiles, self.treated)
 
@@ -145,7 +145,10 @@ class Contrast:
         """Tests that few embryos inform have little power and most of the tracing errors, so they count for less."""
         counts = [self._batches.counts(np.isfinite(tests.values)) for tests in family]
         information = [n * n_control / (n + n_control).clip(1) for n, n_control in counts]
-        return np.hstack([[], *((one / one.max(initial=TINY)) ** 2 for one in information)]).clip(TINY)
+        shares = [(one / one.max(initial=TINY)) ** 2 for one in information]
+        return np.hstack(
+            [[], *(share * tests.interest for share, tests in zip(shares, family, strict=True))]
+        ).clip(TINY)
 
     def cycle_lengths(self) -> Iterator[Tests]:
         timing, design = self.timing, self._design("cycle_length", self.timing.cycles)
@@ -160,7 +163,7 @@ class Contrast:
         widening = [np.sqrt(one[0] / one[1].clip(1)).max(axis=0).clip(1) for one in (counts, within)]
         estimate = moderated_test(log[..., None], design, np.nan_to_num(mean(log)))
         yield self._tests("cell", "cycle_length", timing.cycles, estimate.widened(widening[0]))
-        clades, _, size = self._means(log)
+        clades, _, size = clade_means(self.cohort, design, log)
         estimate = self._clade_test(clades, size, design).widened(widening[1])
         yield self._tests("clade", "cycle_length", 2**clades, estimate, size=size)
 
@@ -182,7 +185,7 @@ class Contrast:
             np.maximum(high, effect),
             p,
         )
-        shares, share, size = self._means(present)
+        shares, share, size = clade_means(self.cohort, design, present)
         # Most clades are whole in every control, so their variance says nothing of how rare a loss is.
         estimate = self._clade_test(shares, size, design, resolution=0.5 / size.clip(1))
         clades = self._tests("clade", "presence", shares, estimate, size=size)
@@ -201,16 +204,16 @@ class Contrast:
         if not (both := (n > 0) & (n_control > 0)).any():
             return
         vectors = np.where(both[:, None], vectors - mean(vectors[control]), np.nan)
-        clades, _, size = self._means(vectors)
+        clades, _, size = clade_means(self.cohort, design, vectors)
         for level, values, covariate in (
             ("cell", vectors, np.nan_to_num(self._usual_times[0])),
             ("clade", np.where(self._testable(size)[:, None], clades, np.nan), np.log(size.clip(1))),
         ):
             estimate = moderated_test(values, design, covariate, rank=rank)
             length, margin = np.sqrt(squares(estimate.effect)), estimate.margin
-            effects = (unit(one) for one in (length, (length - margin).clip(0), length + margin))
+            effect, low, high = map(unit, (length, (length - margin).clip(0), length + margin))
             distance = unit(np.sqrt(squares(values - mean(values[control]))))
-            yield Tests(level, measure, self.cohort.names, distance, *effects, estimate.p, size=size)  # type: ignore[arg-type, misc]
+            yield Tests(level, measure, self.cohort.names, distance, effect, low, high, estimate.p, size=size)
         # A control is nearer to a mean that it is part of.
         fair = np.where(n_control >= parameters.FEWEST_CONTROLS, n_control, np.nan)
         scatter = mean(unit(np.sqrt(squares(vectors) / (1 + np.where(control, -1, 1)[:, None] / fair))), 1)[
@@ -220,13 +223,25 @@ class Contrast:
 
     def _expression(self, gene: str) -> Iterator[Tests]:
         levels = self._levels[gene]
-        design, scale = self._design("expression", levels), _log_like(levels)
+        design, scale = self._design("expression", levels), log_like(levels)
         estimate = moderated_test(scale(levels)[..., None], design, np.nan_to_num(scale(mean(levels))))
-        yield self._tests("cell", "expression", levels, estimate, gene)
-        clades, whole, size = self._means(levels, _cofactor(levels))
+        cofactor = cofactor_of(levels)
+
+        def interest(values: Floats) -> Floats:
+            """Where a gene is off in every embryo there is little to find (independent filtering)."""
+            return (np.fmax.reduce(values, initial=0) / (parameters.EXPRESSED * cofactor)).clip(
+                parameters.LEAST_INTEREST, 1
+            )
+
+        yield replace(
+            self._tests("cell", "expression", levels, estimate, gene), interest=interest(levels) ** 2
+        )
+        clades, whole, size = clade_means(self.cohort, design, levels, cofactor)
         tested = np.where(self._testable(size), scale(clades), np.nan)[..., None]
         estimate = moderated_test(tested, design, np.nan_to_num(scale(mean(clades))))
-        yield self._tests("clade", "expression", clades, estimate, gene, size)
+        yield replace(
+            self._tests("clade", "expression", clades, estimate, gene, size), interest=interest(clades) ** 2
+        )
         yield self._whole("expression", [WHOLE], whole, scale(whole), gene)
 
     def _census(self) -> Iterator[Tests]:
@@ -247,7 +262,7 @@ class Contrast:
             levels = np.array(
                 [[one.levels.get(gene, {}).get(name, np.nan) for name in names] for one in censuses]
             )
-            yield self._whole("expression", names, levels, _log_like(levels)(levels), gene)
+            yield self._whole("expression", names, levels, log_like(levels)(levels), gene)
         if not self.identified:
             cycle = np.array([[census.cycle] for census in censuses])
             pace = mean(np.log2(cycle[~self.treated])) - np.log2(cycle)
@@ -285,47 +300,12 @@ class Contrast:
 
     def _design(self, measure: str, values: Floats) -> Design:
         """With batches, unless they leave nothing to compare."""
-        measured = np.isfinite(values).any(axis=1)
+        measured = np.isfinite(values).sum(axis=1) > 0
         if not self._batches.is_confounded(measured):
             return self._batches
         if measured[self.treated].any() and measured[~self.treated].any() and measure not in self.confounded:
             self.confounded.append(measure)
         return Design(self.treated, np.zeros(len(measured), int))
-
-    def _means(self, values: Floats, cofactor: float | None = None) -> tuple[Floats, Floats, Floats]:
-        """Each embryo's mean over each clade and over all cells, and the number of measured cells in each clade.
-
-        A cell counts in full if half of each group shows it. In the cells that it lacks, an embryo is taken to lie
-        as far from the usual as in the rest: by a difference or, given a cofactor, by a ratio. A ratio needs cells
-        with enough of the signal, since those in which a gene is off say nothing of the others.
-        """
-        known, usual = np.isfinite(values), mean(values)[None]
-        counts = self._batches.counts(known)
-        weight = np.minimum(*(count / max(count.max(), 1) for count in counts))
-        weight = np.minimum(2 * weight, 1)[None]
-
-        def average(values: Floats, weight: Floats) -> Floats:
-            mass, total = (
-                np.concatenate([self.cohort.clade_sums(one), one.sum(axis=1, keepdims=True)], axis=1)
-                for one in (weight, weight * np.nan_to_num(values))
-            )
-            return total / np.where(mass > TINY, mass, np.nan)
-
-        own, expected, whole = (
-            average(values, known * weight),
-            average(usual, known * weight),
-            average(usual, weight),
-        )
-        if cofactor:
-            own, expected, whole = (np.arcsinh(one / cofactor) for one in (own, expected, whole))
-            shown = average(known * 1.0, weight * np.hypot(np.nan_to_num(usual), cofactor))
-            found = np.where(
-                shown >= parameters.LEAST_SIGNAL, cofactor * np.sinh(own - expected + whole), np.nan
-            )
-        else:
-            found = own - expected + whole
-        size = self.cohort.clade_sums(weight.reshape(1, values.shape[1], -1)[..., 0] > 0)[0]
-        return found[:, :-1], found[:, -1:], size
 
     def _testable(self, size: Floats) -> Flags:
         """A clade of one measured cell repeats that cell's test, and only a founder's is wanted anyway."""
@@ -376,18 +356,3 @@ def _joined(family: Sequence[Tests], field: str) -> Floats:
 def _degrees(chord: Floats) -> Floats:
     """The angle between two unit vectors that lie this far apart."""
     return np.degrees(2 * np.arcsin(np.minimum(chord / 2, 1)))
-
-
-def _cofactor(levels: Floats) -> float:
-    """The level below which a ratio means nothing. Negative levels show how large the noise is."""
-    known = levels[np.isfinite(levels)]
-    if not known.any():
-        return 1.0
-    noise = np.sqrt(np.nan_to_num(mean(known[known < 0] ** 2)))
-    return float(max(2 * noise, parameters.LEAST_COFACTOR * np.quantile(abs(known[known != 0]), 0.99)))
-
-
-def _log_like(levels: Floats) -> Scale:
-    """The inverse hyperbolic sine: log2 for levels well above the cofactor, and linear through zero."""
-    cofactor = _cofactor(levels)
-    return lambda values: np.arcsinh(values / cofactor) / np.log(2)

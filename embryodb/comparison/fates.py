@@ -50,18 +50,13 @@ def fate_changes(cohort: Cohort, profiles: Sequence[Profile], treated: Flags) ->
     sides = members[:, 1:3]
     means = [_Means.of(kind, values, treated) for kind, values in profiles]
     means = [one for one in means if one.noise > 0 and one.spread > 0]
-    measured = np.any([np.isfinite(one.treated + one.control) for one in means], axis=0)
-    clones = (
-        np.flatnonzero(
-            (sides >= 0).all(axis=1)
-            & (measured[members].sum(axis=1)[sides].min(axis=1) >= parameters.FEWEST_FATE_CELLS)
-        )
-        if means
-        else []
-    )
-    found = []
-    for clone in clones:
-        others, prior = _candidates(cohort, clone, np.asarray(clones))
+    if not means:
+        return []
+    measured = np.isfinite([one.treated + one.control for one in means]).sum(axis=0) > 0
+    fewest = measured[members].sum(axis=1)[sides].min(axis=1) * (sides.min(axis=1) >= 0)
+    clones, found = np.flatnonzero(fewest >= parameters.FEWEST_FATE_CELLS), []
+    for clone in clones.tolist():
+        others, prior = _candidates(cohort, clone, clones)
         if not len(others):
             continue
         halves = {kind: np.zeros((2, len(others))) for kind, _ in profiles}

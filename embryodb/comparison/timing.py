@@ -8,7 +8,7 @@ from scipy import special
 
 from embryodb.comparison import parameters
 from embryodb.comparison.cohort import Cohort, mean, median
-from embryodb.core.forest import levels_of
+from embryodb.core.forest import child_counts, levels_of
 from embryodb.core.lineage import Flags, Floats
 
 MAD_TO_SD = 1.4826
@@ -31,7 +31,8 @@ class Timing:
     def log_pace(self) -> Floats:
         """Of each embryo, over the controls': the ratio of cycle lengths that most of its cells share."""
         log = np.log2(np.where(self.complete, self.cohort.end - self.cohort.birth, np.nan))
-        control, pace = ~self.treated, np.zeros(len(log))
+        control = ~self.treated
+        pace: Floats = np.zeros(len(log))
         for _ in range(2):
             pace = biweight_location(median(log[control] + pace[control, None]) - log)
             pace -= mean(pace[control])
@@ -78,7 +79,7 @@ class Timing:
         filled, (low, high) = log.copy(), parameters.CENSORED_RANGE
         for group in (self.treated, ~self.treated):
             cells = np.flatnonzero(cut[group].any(axis=0) & self.complete.any(axis=0))
-            block = np.ix_(group, cells)
+            block = np.flatnonzero(group)[:, None], cells
             seen, centre = log[block], first_known(median(log[block]), np.log2(self.usual_cycle[cells]))
             reach = (bound[block] - centre) / spread
             near = np.where((reach > low) & (reach < high), bound[block], np.nan)
@@ -94,6 +95,7 @@ class Timing:
         present = np.where(seen & np.isfinite(cohort.traced_until)[:, None], 1.0, np.nan)
         due, watched_until, slowing = (np.full(seen.shape, start) for start in (np.nan, np.nan, 1.0))
         orphaned = cohort.clade_sums(seen) > 0  # a descendant of it is there
+        daughters = np.array([child_counts(cohort.parent, row) for row in seen])
         for cells in levels_of(cohort.parent)[1:]:
             mother = cohort.parent[cells]
             cycle = self.usual_cycle[mother] * slowing[:, mother] / self.pace
@@ -106,7 +108,9 @@ class Timing:
                 np.maximum(cohort.end[:, mother], cohort.traced_until[:, None]), watched_until[:, mother]
             )
             unnamed = cohort.unnamed_daughters[:, mother]
-            watched_until[:, cells] = np.where(unnamed, np.nan, until)
+            # Daughters are named by the division's axis, so a mother may have both of hers under other names.
+            renamed = (daughters[:, mother] >= 2) & ~seen[:, cells]
+            watched_until[:, cells] = np.where(unnamed | renamed, np.nan, until)
             overdue = due[:, cells] + (parameters.OVERDUE - 1) * cycle <= watched_until[:, cells]
             present[:, cells] = np.select([unnamed, overdue & ~orphaned[:, cells]], [1, 0], present[:, cells])
         lifespan = median(np.where(cohort.died, self.duration, np.nan))

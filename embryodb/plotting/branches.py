@@ -124,7 +124,7 @@ def draw_names(axes: Axes, tree: Tree, founders: Ints, *, leaves: bool = True) -
             labels = [literal(name, 16) for name in cells.name[tips]]
             axes.set_xticks(tree.x[tips], labels, rotation=90, fontsize=min(FONT, tree.pitch))
             axes.tick_params(axis="x", length=0, pad=1)
-    mothers = np.append(cells.name, None)[cells.parent]
+    mothers = np.array([*cells.name, None])[cells.parent]
     dividing = named[cells.fate[named] == "division"]
     new = [cell for cell in dividing if mothers[cell] and not cells.name[cell].startswith(mothers[cell])]
     wanted = [

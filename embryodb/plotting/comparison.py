@@ -1,23 +1,20 @@
 """The figures of a comparison: effects on the tree, two trees, a volcano, one cell, and displacements."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, Self, get_args
+from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from embryodb.atlas import AtlasLike, open
+from embryodb.atlas import AtlasLike
 from embryodb.comparison.parameters import SIGNIFICANT
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.forest import levels_of
-from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.names import find_name
-from embryodb.core.options import require_choice, several
+from embryodb.core.options import several
 from embryodb.plotting.branches import FONT, LETTER, Tree, draw_names
+from embryodb.plotting.results import Compared, Level, Result, Row, by_cell, typical_lineage
 from embryodb.plotting.style import (
     BLUE,
     GREY,
@@ -31,7 +28,6 @@ from embryodb.plotting.style import (
     literal,
     points_of,
 )
-from embryodb.plotting.subjects import axis_names, length_unit, the_only
 from embryodb.plotting.tree import (
     COLOUR_BAR,
     LEGENDS,
@@ -42,14 +38,8 @@ from embryodb.plotting.tree import (
     limits_of,
     shown_cells,
 )
-from embryodb.store.snapshot import Snapshot
-from embryodb.store.specimens import read_specimen
 from embryodb.viewer.palettes import CATEGORIES
 from embryodb.viewer.tree import founders, usual_depth
-
-Compared = Literal["cycle_length", "position", "division_axis", "presence", "expression", "pace"]
-Level = Literal["cell", "clade", "embryo"]
-Row = dict[str, Any]
 
 # The axis of a value, and that of an effect.
 LABELS = {
@@ -67,90 +57,7 @@ ARROWS: dict[int, Row] = {  # by the number of dimensions
     3: {"linewidth": 0.7, "arrow_length_ratio": 0.2},
 }
 MOST_NAMED = 12  # points of a volcano
-LEAST_LIFE = 0.01  # of the whole time: the stub of a cell whose birth alone is known
 MOST_FOUNDERS = len(CATEGORIES)
-
-
-@dataclass(frozen=True)
-class _Result:
-    """One condition of one stored comparison."""
-
-    snapshot: Snapshot
-    design: Row
-
-    @classmethod
-    def of(cls, atlas: AtlasLike, condition: str | None, comparison: str | None) -> Self:
-        snapshot = open(atlas).snapshot
-        rows = snapshot.read("comparisons").to_pylist()
-        if not rows:
-            raise EmbryoDBError(f"{snapshot.root} has no comparison. Run `embryodb compare`.")
-        for column, asked in (("condition", condition), ("comparison", comparison)):
-            if asked is not None:
-                known = sorted({row[column] for row in rows})
-                if not (found := find_name(asked, known)):
-                    raise EmbryoDBError(f"There is no {column} {asked!r}. There are: {listing(known, 10)}.")
-                rows = [row for row in rows if row[column] == found]
-        for column in ("comparison", "condition"):
-            the_only(sorted({row[column] for row in rows}), column, snapshot)
-        return cls(snapshot, rows[0])
-
-    def rows(self, table: str, **equal: object) -> list[Row]:
-        found = self.snapshot.read(table, name=self.design["comparison"])
-        for column, value in (equal | {"condition": self.design["condition"]}).items():
-            found = found.filter(pc.field(column) == value)
-        return list(found.to_pylist())
-
-    def tests(self, level: Level | None, measure: Compared | None, gene: str | Sequence[str]) -> list[Row]:
-        """The rows of one level, measure and gene: by default, the first of each that there is."""
-        rows, genes = self.rows("differences"), several(gene)
-        if len(genes) > 1:
-            raise EmbryoDBError("This figure shows one gene. Give --gene once.")
-        measure = measure or ("expression" if genes else None)
-        for column, asked, choices in (("measure", measure, Compared), ("level", level, Level)):
-            known = [one for one in get_args(choices) if any(row[column] == one for row in rows)]
-            if asked:
-                require_choice(f"--{column}", asked, choices)
-            if not known or asked not in (None, *known):
-                raise EmbryoDBError(
-                    f"{self.title} has no tests of that {column}. It has: {listing(known, 6)}."
-                )
-            rows = [row for row in rows if row[column] == (asked or known[0])]
-        if rows[0]["measure"] != "expression":
-            return rows
-        known = sorted({row["gene"] for row in rows})
-        if not (found := find_name(genes[0], known) if genes else the_only(known, "gene", self.snapshot)):
-            raise EmbryoDBError(f"{self.title} has no tests of {genes[0]}. It has: {listing(known, 20)}.")
-        return [row for row in rows if row["gene"] == found]
-
-    def cells(self, *, is_control: bool) -> dict[str, Row]:
-        if not (rows := self.rows("compared_cells", is_control=is_control)):
-            raise EmbryoDBError(
-                f"{self.title} has no identified cells. The figures volcano and cell need none."
-            )
-        return {row["name"]: row for row in rows}
-
-    @property
-    def title(self) -> str:
-        return f"{self.design['condition']} against {self.design['control']}"
-
-    @property
-    def axes(self) -> tuple[str, str, str]:
-        if not (target := self.design["matched_to"]):
-            return "Long axis", "Middle axis", "Short axis"
-        return axis_names(self.snapshot, target)
-
-    def heading(self, test: Row) -> str:
-        return literal(f"{test['gene']} in " * bool(test["gene"]) + self.title, 60)
-
-    def group(self, *, is_control: bool) -> str:
-        name, members = ("control", "controls") if is_control else ("condition", "specimens")
-        return f"{literal(self.design[name], 24)} (n = {len(self.design[members])})"
-
-    def label(self, text: str) -> str:
-        about = read_specimen(self.snapshot, self.design["controls"][0])
-        target = read_specimen(self.snapshot, self.design["matched_to"] or about.specimen)
-        timed = (target if about.kind == "fixed" else about).time_calibrated
-        return text.format(time="min" if timed else "frames", length=length_unit(target))
 
 
 def plot_effects(
@@ -169,7 +76,7 @@ def plot_effects(
 
     The options are those of `plot`, and `into` is a figure or subfigure to draw on.
     """
-    result = _Result.of(atlas, condition, comparison)
+    result = Result.of(atlas, condition, comparison)
     control, treated = result.cells(is_control=True), result.cells(is_control=False)
     tests = {row["name"]: row for row in result.tests(level, measure, gene)}
     first = next(iter(tests.values()))
@@ -180,8 +87,8 @@ def plot_effects(
     for name in tests:  # the tested cells and their ancestors
         while name in rows and name not in kept:
             kept[name], name = rows[name], rows[name]["mother"]
-    lineage = _typical_lineage(kept or rows)
-    effect, q = (_column(tests, lineage, key) for key in ("effect", "q"))
+    lineage = typical_lineage(kept or rows)
+    effect, q = (by_cell(tests, lineage, key) for key in ("effect", "q"))
     with drawing(into, size, (PAGE, 85)) as canvas:
         axes, (width, height) = canvas.subplots(), points_of(canvas)
         tree = _tree(lineage, clone, (width - MARGIN - COLOUR_BAR, 0.9 * height - 20))
@@ -216,10 +123,10 @@ def plot_trees(
 
     The options are those of `plot`, and `into` is a figure or subfigure to draw on.
     """
-    result = _Result.of(atlas, condition, comparison)
-    lineages = [_typical_lineage(result.cells(is_control=flag)) for flag in (True, False)]
+    result = Result.of(atlas, condition, comparison)
+    lineages = [typical_lineage(result.cells(is_control=flag)) for flag in (True, False)]
     tests = {row["name"]: row for row in result.tests("cell", "expression", gene)} if several(gene) else {}
-    levels = [_column(tests, *pair) for pair in zip(lineages, ("mean_control", "mean"), strict=True)]
+    levels = [by_cell(tests, *pair) for pair in zip(lineages, ("mean_control", "mean"), strict=True)]
     tops = _clone_cells(lineages[0], clone)
     tops = lineages[0].cells.name[tops if len(tops) > 1 else _founders(lineages[0], *tops)].tolist()
     with drawing(into, size, (PAGE, 85)) as canvas:
@@ -262,7 +169,7 @@ def plot_volcano(
 
     The options are those of `plot`, and `into` is a figure or subfigure to draw on.
     """
-    result = _Result.of(atlas, condition, comparison)
+    result = Result.of(atlas, condition, comparison)
     if not (tests := [row for row in result.tests(level, measure, gene) if row["p"] is not None]):
         raise EmbryoDBError(f"{result.title} has no p-values, as neither group has two embryos.")
     effect, p, q = (np.array([row[key] for row in tests]) for key in ("effect", "p", "q"))
@@ -328,7 +235,7 @@ def plot_cell(
 
     The options are those of `plot`, and `into` is a figure or subfigure to draw on.
     """
-    result = _Result.of(atlas, condition, comparison)
+    result = Result.of(atlas, condition, comparison)
     tests = {row["name"]: row for row in result.tests(level, measure, gene)}
     ranked = sorted(tests, key=lambda name: (tests[name]["p"] is None, tests[name]["p"] or 0))
     names = [find_name(str(name), tests) or str(name) for name in several(cell)] or ranked[:4]
@@ -389,16 +296,16 @@ def plot_displacement(
 
     The options are those of `plot`, and `into` is a figure or subfigure to draw on.
     """
-    result = _Result.of(atlas, condition, comparison)
+    result = Result.of(atlas, condition, comparison)
     control, treated = result.cells(is_control=True), result.cells(is_control=False)
     tests, lineage = (
         {row["name"]: row for row in result.tests("cell", "position", ())},
-        _typical_lineage(control),
+        typical_lineage(control),
     )
     start, end = (
-        np.column_stack([_column(rows, lineage, axis) for axis in "xyz"]) for rows in (control, treated)
+        np.column_stack([by_cell(rows, lineage, axis) for axis in "xyz"]) for rows in (control, treated)
     )
-    birth, death = (_column(control, lineage, key) for key in ("birth_time", "end_time"))
+    birth, death = (by_cell(control, lineage, key) for key in ("birth_time", "end_time"))
     placed = np.isfinite(start + end).all(axis=1)
     if time is None:  # when most cells are there
         births = np.sort(birth[placed])
@@ -412,10 +319,10 @@ def plot_displacement(
         )
     tops = _clone_cells(lineage, clone)
     tops = lineage.cells.name[tops or _founders(lineage)].tolist()
-    category, moved = _clone_index(lineage, tops), alive & (_column(tests, lineage, "q") < SIGNIFICANT)
+    category, moved = _clone_index(lineage, tops), alive & (by_cell(tests, lineage, "q") < SIGNIFICANT)
     moved &= (category >= 0) | (not several(clone))
     arrows = moved & (
-        np.argsort(np.argsort(np.where(moved, _column(tests, lineage, "p"), np.inf))) < MOST_ARROWS
+        np.argsort(np.argsort(np.where(moved, by_cell(tests, lineage, "p"), np.inf))) < MOST_ARROWS
     )
     points = np.vstack([start[alive], end[arrows]])
     with drawing(into, size, (PAGE, 80)) as canvas:
@@ -454,7 +361,7 @@ def _style_3d(axes: Any, points: Floats, labels: Sequence[str]) -> None:
     """With one scale for all axes."""
     centre, reach = (points.min(axis=0) + points.max(axis=0)) / 2, np.ptp(points, axis=0)
     reach = reach.clip(reach.max() / 20)
-    axes.set_box_aspect(reach)
+    axes.set_box_aspect(tuple(reach))
     axes.view_init(22, -62)
     axes.grid(False)
     for name, middle, size, label in zip("xyz", centre, reach, labels, strict=True):
@@ -464,34 +371,6 @@ def _style_3d(axes: Any, points: Floats, labels: Sequence[str]) -> None:
         axis.set_tick_params(pad=-2)
         axis.get_major_locator().set_params(nbins=4)
         axis.labelpad = -4
-
-
-def _typical_lineage(rows: dict[str, Row]) -> Lineage:
-    """A nucleus at each cell's birth and one at its end. Medians may disagree, so daughters are kept after mothers."""
-    names = sorted(rows)
-    number = {name: cell for cell, name in enumerate(names)}
-    parent = np.array([number.get(rows[name]["mother"], -1) for name in names])
-    birth, end = (np.array([rows[name][key] for name in names]) for key in ("birth_time", "end_time"))
-    if not (least := LEAST_LIFE * (end.max() - birth.min())):
-        birth, end, least = birth * 0, end * 0 + 1, LEAST_LIFE
-    for cells in levels_of(parent):
-        birth[cells] = np.where(parent[cells] < 0, birth[cells], end[parent[cells]] + least / 100)
-        end[cells] = np.maximum(end[cells], birth[cells] + least)
-    times, frame = np.unique(np.r_[birth, end], return_inverse=True)
-    count = len(names)
-    return build_lineage(
-        frame=frame,
-        position=None,
-        parent=np.r_[np.where(parent < 0, -1, parent + count), :count],
-        names=names * 2,
-        new_cell=np.arange(2 * count) < count,
-        dies=[False] * count + [rows[name]["dies"] for name in names],
-        frame_times=dict(enumerate(times)),
-    )
-
-
-def _column(rows: dict[str, Row], lineage: Lineage, key: str) -> Floats:
-    return np.array([rows.get(name, {}).get(key) for name in lineage.cells.name], float)
 
 
 def _clone_cells(lineage: Lineage, clone: str | Sequence[str]) -> list[int]:

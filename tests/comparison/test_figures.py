@@ -51,6 +51,7 @@ def test_the_volcano_and_the_cell_show_the_tables(compared):
 
 def test_arrows_are_the_planted_displacement(compared):
     space, _ = embryodb.plot_displacement(compared, clone="Kp").axes
+    assert np.ptp(space.get_xlim()) > 20
     (arrows,) = space.collections
     shafts = np.array(arrows._segments3d[: len(arrows._segments3d) // 3])
     assert np.linalg.norm(shafts[:, 0] - shafts[:, 1], axis=1) == pytest.approx(6, abs=1.5)

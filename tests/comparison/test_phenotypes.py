@@ -1,3 +1,6 @@
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -69,6 +72,17 @@ def test_missing_dead_and_extra_cells(controls):
         "cell", "presence"
     ]
     assert gained["Kaaa"][0] == 1 and "Kaaa" in called(gained)
+
+
+def test_daughters_named_by_another_axis_are_not_missing(controls):
+    def renamed(names):
+        return np.array(
+            [name and re.sub("^Kaa", "Kal", re.sub("^Kap", "Kar", name)) for name in names], object
+        )
+
+    others = [replace(one, names=renamed(one.names), mothers=renamed(one.mothers)) for one in controls[:3]]
+    cells = results(others, controls[3:])["cell", "presence"]
+    assert not called(cells) and "Ka" in cells and not {"Kaa", "Kal"} & set(cells)
 
 
 def test_a_displaced_clone_and_a_turned_division_in_any_pose(controls):

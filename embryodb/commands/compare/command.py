@@ -77,7 +77,8 @@ def compare(
 
         tables, controls = defaultdict(list), groups.pop(control)
         for condition, group in progress(groups.items(), "Comparing conditions"):
-            members, labels = [*group, *controls], {"comparison": name, "condition": condition}
+            members = [*group, *controls]
+            labels: dict[str, object] = {"comparison": name, "condition": condition}
             strata = [f"{one.kind} {batches.get(one.specimen, '')}" for one in members]
             design = Design(np.arange(len(members)) < len(group), np.unique(strata, return_inverse=True)[1])
             measured = [embryos[one.specimen] for one in members]

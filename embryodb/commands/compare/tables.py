@@ -62,7 +62,7 @@ def fate_rows(labels: dict[str, object], contrast: Contrast) -> pa.Table:
 
 def tree_rows(labels: dict[str, object], contrast: Contrast, tree: MeanTree) -> pa.Table:
     cohort, shown = contrast.cohort, tree.shown
-    mothers = np.append(np.where(shown, cohort.names, None), None)[cohort.parent]
+    mothers = np.array([cohort.names[one] if one >= 0 and shown[one] else None for one in cohort.parent])
     columns = {"name": cohort.names, "mother": mothers, "birth_time": tree.birth, "end_time": tree.end}
     columns |= {"dies": tree.died, **dict(zip("xyz", tree.position.T, strict=True))}
     return table_of(
