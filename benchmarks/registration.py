@@ -8,24 +8,39 @@ from dataclasses import replace
 from functools import cache
 from itertools import pairwise, product
 from pathlib import Path
+from subprocess import CalledProcessError
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 import embryodb
-from benchmarks.harness import ROOT, fastest, main, measure, peer_python
+from benchmarks.harness import ROOT, main, measure, peer_python
 from embryodb.formats import ReadOptions, read_lineage
 from embryodb.simulate import disguise, fix, make_individual, make_species
 from testbed.data import data
 from testbed.pooling_trials import between, real, store
-from testbed.registration_trials import cloud, registered, still, sure, with_contacts
+from testbed.registration_trials import (
+    ascidians,
+    cloud,
+    epic,
+    larvae,
+    murray,
+    partial_stack,
+    pooled_atlas,
+    registered,
+    still,
+    sure,
+    with_contacts,
+)
 
 SCRATCH = tempfile.TemporaryDirectory()
+COMMAND = sys.executable, "-m", "embryodb", "register"
 STAGES = (100, 180, 330)
-SPOILT = {"missing": 0.1, "spurious": 0.05}
-SURE = "Given 0.9 or more", "Of those, right"
-DAMAGE = ({}, SPOILT, {"squash": 0.2})
+CORRUPTED = {"missing": 0.1, "spurious": 0.05}
+SURE = "Given 0.9 or more", "Of those, correct"
+BY_STAGE = *(f"{count} cells" for count in STAGES), *SURE, "Failed or mirrored"
+DAMAGE = ({}, CORRUPTED, {"squash": 0.2})
 BY_DAMAGE = "Specimens", "Clean", "10% missing, 5% spurious", "20% squashed", *SURE, "Failed or mirrored"
 LIBRARIES = (
     *("numpy==2.1.3", "scipy==1.14.1", "scikit-learn==1.5.2", "joblib==1.4.2", "threadpoolctl"),
@@ -42,17 +57,8 @@ def new_atlas(lineages):
 
 
 @cache
-def epic(first, last):
-    """In a fixed random order: 20 to pool, 20 that the method was tuned on, and 29 held out."""
-    paths = sorted(data("lineage", "celegans_epic").glob("*.gz"))
-    return [real(paths[number]) for number in np.random.default_rng(0).permutation(len(paths))[first:last]]
-
-
-@cache
 def worm_atlas():
-    atlas = new_atlas({f"worm {number}": lineage for number, lineage in enumerate(epic(0, 20))})
-    embryodb.pool(atlas)
-    return atlas
+    return pooled_atlas(Path(SCRATCH.name, "worms.atlas"), epic(0, 20))
 
 
 def stills(embryos, count, **disguises):
@@ -60,8 +66,8 @@ def stills(embryos, count, **disguises):
 
 
 @cache
-def onto_canonical(count, **disguises):
-    return registered(worm_atlas(), stills(epic(40, 69), count, **disguises), "canonical")
+def onto_canonical(count, first=29, **disguises):
+    return registered(worm_atlas(), stills(epic(40, 69)[:first], count, **disguises), "canonical")
 
 
 def live_pairs(count):
@@ -71,7 +77,7 @@ def live_pairs(count):
 
 @cache
 def onto_live(count):
-    return [registered(worm_atlas(), [one], f"worm {target}")[0] for one, target in live_pairs(count)]
+    return [registered(worm_atlas(), [one], f"embryo {target:03}")[0] for one, target in live_pairs(count)]
 
 
 def mean_share(scored):
@@ -89,7 +95,7 @@ def summary(stages):
 
 
 def by_peer(peer, pairs):
-    """Its mean share of right names, and its CPU time for a pair."""
+    """Its mean share of right names, and its CPU time for a pair; or that it could not be run."""
     targets = [epic(0, 20)[target] for _, target in pairs]
     frames = [
         still(target, len(one.source), 0) or still(target, 300, 0)
@@ -104,9 +110,11 @@ def by_peer(peer, pairs):
             for each in (one, frame)
         ),
     )
-    found = measure(
-        peer_python(*PEERS[peer]), ROOT / "benchmarks" / "registration_peers.py", peer, path
-    ).result
+    try:
+        script = ROOT / "benchmarks" / "registration_peers.py"
+        found = measure(peer_python(*PEERS[peer]), script, peer, path).result
+    except CalledProcessError:
+        return "could not start", ""
     shares = [
         np.mean((frame.true_name[partner] == one.true_name) & (np.array(partner) >= 0))
         for (one, _), frame, partner in zip(pairs, frames, found["partners"], strict=True)
@@ -114,43 +122,74 @@ def by_peer(peer, pairs):
     return float(np.mean(shares)), found["cpu"]
 
 
+@cache
+def by_pycpd(count):
+    return by_peer("pycpd", live_pairs(count))
+
+
 def worms():
-    yield "Onto", *(f"{count} cells" for count in STAGES), *SURE, "Failed or mirrored"
+    yield "Onto", *BY_STAGE
     yield "A canonical embryo of 20", *summary([onto_canonical(count) for count in STAGES])
     yield (
         "The same, the median specimen",
         *(median_share(onto_canonical(count)) for count in STAGES),
         *[""] * 3,
     )
-    for label, disguises in (("10% missing, 5% spurious", SPOILT), ("20% squashed", {"squash": 0.2})):
-        yield f"The same, {label}", *summary([onto_canonical(count, **disguises) for count in STAGES])
+    yield "One live embryo", *summary([onto_live(count) for count in STAGES])
+    yield "The same, the median specimen", *(median_share(onto_live(count)) for count in STAGES), *[""] * 3
+    yield "The same pairs, by pycpd", *(by_pycpd(count)[0] for count in STAGES), *[""] * 3
+
+
+def damaged():
+    yield "The first 10, onto the canonical embryo", *BY_STAGE
+    yield "Clean", *summary([onto_canonical(count)[:10] for count in STAGES])
+    for label, disguises in zip(BY_DAMAGE[2:], DAMAGE[1:], strict=False):
+        yield label, *summary([onto_canonical(count, 10, **disguises) for count in STAGES])
+
+
+def labs():
+    yield "Specimens", "Pool", *BY_STAGE
     folder = data("lineage")
-    labs = {
+    others = {
         "Du and Bao": [
             real(path, (0.254, 0.254, 1)) for path in sorted((folder / "celegans_du_bao").iterdir())
         ],
         "WormGUIDES, uncompressed": [real(folder / "celegans_wormguides" / "nuclei", 0.1625)],
+        "Murray": murray(),
     }
-    for lab, embryos in labs.items():
+    for lab, embryos in others.items():
         stages = [registered(worm_atlas(), stills(embryos, count), "canonical") for count in STAGES]
-        yield f"The same, from {lab}", *summary(stages)
-    yield "One live embryo", *summary([onto_live(count) for count in STAGES])
-    yield "The same, the median specimen", *(median_share(onto_live(count)) for count in STAGES), *[""] * 3
-    yield (
-        "One live embryo, by pycpd (the first 10)",
-        *(by_peer("pycpd", live_pairs(count)[:10])[0] for count in STAGES),
-        "",
-        "",
-        "",
-    )
+        yield lab, "20 EPIC", *summary(stages)
+    each = []
+    for number, embryo in enumerate(murray()):
+        members = epic(0, 20) + [other for other in murray() if other is not embryo]
+        atlas = pooled_atlas(Path(SCRATCH.name, f"two labs {number}.atlas"), members)
+        each.append(registered(atlas, [still(embryo, count, number) for count in STAGES], "canonical"))
+    yield "Murray", "20 EPIC and the other 3", *summary(list(zip(*each, strict=True)))
+
+
+def partial_stacks():
+    yield "Of 190 nuclei, missing", "Accuracy", "The median specimen", *SURE, "Failed or mirrored"
+    rng = np.random.default_rng(0)
+    whole = [(one, embryo) for seed, embryo in enumerate(epic(40, 69)) if (one := still(embryo, 190, seed))]
+    for label, share, direction in (
+        ("The deepest 20%", 0.2, lambda: [0, 0, 1]),
+        ("The deepest 40%", 0.4, lambda: [0, 0, 1]),
+        ("40% in a random direction", 0.4, lambda: rng.normal(size=3)),
+    ):
+        scored = registered(
+            worm_atlas(), [partial_stack(*pair, share, direction()) for pair in whole], "canonical"
+        )
+        accuracy, *rest = summary([scored])
+        yield label, accuracy, median_share(scored), *rest
 
 
 def peers():
-    yield "100 cells onto one live embryo, the first 3 pairs", "Right", "CPU seconds for a pair"
+    yield "100 cells onto one live embryo, the first 3 pairs", "Accuracy", "CPU seconds for a pair"
     pairs, atlas = live_pairs(100)[:3], worm_atlas()
-    registered(atlas, [pairs[0][0]], "worm 0")  # compiles, if need be
+    registered(atlas, [pairs[0][0]], "embryo 000")  # compiles, if need be
     began = time.process_time()
-    scored = [registered(atlas, [one], f"worm {target}")[0] for one, target in pairs]
+    scored = [registered(atlas, [one], f"embryo {target:03}")[0] for one, target in pairs]
     yield "embryodb, with storing and scoring", mean_share(scored), (time.process_time() - began) / len(pairs)
     yield "pycpd 2.0.0", *by_peer("pycpd", pairs)
     yield "PlatyMatch 0.0.3", *by_peer("platymatch", pairs)
@@ -160,8 +199,8 @@ def calibration():
     edges = (0.02, 0.5, 0.7, 0.9, 0.99, 1)
     yield "Probability given", *(f"{low} to {high}" for low, high in pairwise(edges))
     for label, onto in (
-        ("Right, onto canonical", onto_canonical),
-        ("Right, onto one live embryo", onto_live),
+        ("Correct, onto canonical", onto_canonical),
+        ("Correct, onto one live embryo", onto_live),
     ):
         scored = [one for count in STAGES for one in onto(count)]
         right, given = (
@@ -170,23 +209,10 @@ def calibration():
         yield label, *(float(right[(given > low) & (given <= high)].mean()) for low, high in pairwise(edges))
 
 
-@cache
-def larvae(folder):
-    """Positions and names of the 558 nuclei alone."""
-    found = []
-    for path in sorted(data("lineage", "celegans_l1", folder).iterdir()):
-        larva = read_lineage(path)
-        names = pd.Series(larva.cells.name[larva.cell]).str.upper()
-        kept = ~names.str.fullmatch(r"F\d+", na=True).to_numpy(bool)
-        found.append(cloud(larva.position[kept], names=names[kept]))
-    return found
-
-
 def l1_larvae():
     yield BY_DAMAGE
-    atlas = new_atlas({f"larva {number}": larva for number, larva in enumerate(larvae("train100"))})
-    embryodb.pool(atlas, *embryodb.open(atlas).specimens)
-    held_out = [stills(larvae("test1")[20 : 35 if kind else 70], 558, **kind) for kind in DAMAGE]
+    atlas = pooled_atlas(Path(SCRATCH.name, "larvae.atlas"), larvae("train100"))
+    held_out = [stills(larvae("test1")[20 : 25 if kind else 40], 558, **kind) for kind in DAMAGE]
     yield (
         "L1 larvae onto 100 pooled",
         *summary([registered(atlas, hidden, "canonical") for hidden in held_out]),
@@ -195,17 +221,15 @@ def l1_larvae():
 
 def phallusia():
     yield BY_DAMAGE
-    ascidians = {
-        path.stem: real(path, 0.3) for path in sorted(data("lineage", "phallusia_astec").glob("*.mastodon"))
-    }
-    atlas = new_atlas(ascidians)
-    for name in ascidians:
-        embryodb.pool(atlas, *(other for other in ascidians if other != name), name=f"without {name}")
+    named = {f"ascidian {number}": lineage for number, lineage in enumerate(ascidians())}
+    atlas = new_atlas(named)
+    for name in named:
+        embryodb.pool(atlas, *(other for other in named if other != name), name=f"without {name}")
     for count in (110, 200, 320):
         scored = [
             [
                 one
-                for name, lineage in ascidians.items()
+                for name, lineage in named.items()
                 if (hidden := stills([lineage], count, **kind))
                 for one in registered(atlas, hidden, f"without {name}")
             ]
@@ -215,7 +239,7 @@ def phallusia():
 
 
 def spiralians():
-    yield "Simulated spiralians", "Right", *SURE, "Reported as mirrored", "Warned of a rival pose"
+    yield "Simulated spiralians", "Accuracy", *SURE, "Reported as mirrored", "Warned of a rival pose"
     for label, mirror in (("As they are", False), ("Mirror images", True)):
         scored = []
         for seed in range(6):
@@ -235,19 +259,15 @@ def spiralians():
 def refusals():
     yield "Specimens", "Onto", "Failed", "Matches given 0.9 or more"
     rng = np.random.default_rng(5)
-    ascidians = [
-        real(path, 0.3) for path in sorted(data("lineage", "phallusia_astec").glob("*.mastodon"))[:3]
-    ]
     others = [make_individual(make_species(seed, cells=400), seed).lineage for seed in range(20, 23)]
     noise = [cloud(rng.uniform(size=(count, 3)) * [5, 3, 2]) for count in STAGES * 2]
     kinds = {
-        "*Phallusia*": [one for count in STAGES for one in stills(ascidians, count)],
+        "*Phallusia*": [one for count in STAGES for one in stills(ascidians()[:3], count)],
         "Simulated species": [one for count in STAGES for one in stills(others, count)],
         "Random points": [disguise(each) for each in noise],
     }
-    trials = [
-        (label, hidden, worm_atlas(), to) for label, hidden in kinds.items() for to in ("canonical", "worm 0")
-    ]
+    trials = [(label, hidden, worm_atlas(), "canonical") for label, hidden in kinds.items()]
+    trials.append(("*Phallusia*", kinds["*Phallusia*"], worm_atlas(), "embryo 000"))
     alike = new_atlas({"another of the same shape": make_individual(make_species(30, cells=400), 0).lineage})
     trials.append(("Simulated species", kinds["Simulated species"], alike, "another of the same shape"))
     for label, hidden, atlas, to in trials:
@@ -268,7 +288,7 @@ def jittered(hidden, share, seed):
 
 
 def contacts():
-    yield "180 cells onto one live embryo", "Jitter", "Right", *SURE
+    yield "180 cells onto one live embryo", "Jitter", "Accuracy", *SURE
     shares, scored = (0.05, 0.12), []
     for seed, (target, embryo) in enumerate(zip(epic(0, 10), epic(40, 50), strict=True)):
         atlas = new_atlas({"live": with_contacts(between(target, 50, 400))})
@@ -300,7 +320,7 @@ def intramodal():
     yield "`pool` of 12 unnamed larvae: nuclei on their name's cell", pooled_unnamed(hidden)
     yield "`pool` of 12 unnamed embryos of 180 cells", pooled_unnamed(stills(epic(40, 52), 180))
     yield (
-        "Larva onto one larva: right",
+        "Larva onto one larva: accuracy",
         mean_share(registered(new_atlas({"one": larvae("train100")[99]}), hidden[:8], "one")),
     )
     paths = sorted(data("lineage", "platynereis_platymatch").glob("*.csv"))
@@ -322,41 +342,37 @@ def intramodal():
 
 
 def speed():
-    yield "Job", "Seconds", "CPU seconds", "Peak MB", "Right"
-    atlas, pairs = worm_atlas(), live_pairs(330)[:6]
-    names = [f"still {number}" for number in range(len(pairs))]
-    store(atlas, {name: one.lineage for name, (one, _) in zip(names, pairs, strict=True)})
-    embryodb.register(atlas, names[0], to="worm 0")  # compiles, if need be
+    yield "Job", "CPU seconds"
+    atlas, seeds = worm_atlas(), iter(range(1, 100))
+    for count in (100, 330):
+        pairs = live_pairs(count)[:6]
+        names = [f"still {number}" for number in range(len(pairs))]
+        store(atlas, {name: one.lineage for name, (one, _) in zip(names, pairs, strict=True)})
+        embryodb.register(atlas, names[0], to="embryo 000")  # compiles, if need be
+        for label, calls in {
+            "canonical, each of a batch of 6": [(names, "canonical")],
+            "canonical, alone": [(name, "canonical") for name in names],
+            "one live embryo": [
+                (name, f"embryo {to:03}") for name, (_, to) in zip(names, pairs, strict=True)
+            ],
+        }.items():
+            began, seed = time.process_time(), next(seeds)  # with the same seed, nothing would be done again
+            for batch, to in calls:
+                embryodb.register(atlas, batch, to=to, seed=seed)
+            yield f"{count} cells onto {label}", (time.process_time() - began) / len(names)
+        yield f"{count} cells by pycpd, onto one live embryo", by_pycpd(count)[1]
+    done = measure(*COMMAND, atlas, "still 0", "--to", "canonical", "--seed", 0)
+    yield "The command, 330 cells onto canonical", done.cpu_seconds
 
-    def in_python(label, calls):
-        wall, cpu = time.perf_counter(), time.process_time()
-        for batch, to in calls:
-            embryodb.register(atlas, *batch, to=to)
-        return (
-            label,
-            (time.perf_counter() - wall) / len(names),
-            (time.process_time() - cpu) / len(names),
-            "",
-            "",
-        )
 
-    yield in_python("Python, 330 cells onto canonical, each of a batch of 6", [(names, "canonical")])
-    yield in_python("Python, 330 cells onto canonical, alone", [([name], "canonical") for name in names])
-    live = [([name], f"worm {to}") for name, (_, to) in zip(names, pairs, strict=True)]
-    yield in_python("Python, 330 cells onto one live embryo", live)
-    yield "pycpd on the same pairs, handed the target frame", "", by_peer("pycpd", pairs)[1], "", ""
-    command = sys.executable, "-m", "embryodb", "register"
-    done = measure(*command, atlas, "still 0", "--to", "canonical")
-    yield "Command, 330 cells onto canonical", done.seconds, done.cpu_seconds, round(done.megabytes), ""
-    opened = embryodb.open(atlas)
-    yield "SQL, all best matches", fastest(lambda: opened.sql("FROM matches WHERE rank = 1")), "", "", ""
-
+def large():
+    yield "Job", "Seconds", "CPU seconds", "Peak MB", "Accuracy"
     larva = read_lineage(
         data("lineage", "platynereis_platybrowser", "nuclei_default.tsv.gz"), ReadOptions(fixed=True)
     )
-    copy = disguise(cloud(larva.position), 2, scale=1.2, squash=0.1, warp=0.05, **SPOILT)
+    copy = disguise(cloud(larva.position), 2, scale=1.2, squash=0.1, warp=0.05, **CORRUPTED)
     atlas = new_atlas({"larva": cloud(larva.position), "copy": copy.lineage})
-    done = measure(*command, atlas, "copy", "--to", "larva")
+    done = measure(*COMMAND, atlas, "copy", "--to", "larva")
     best = embryodb.open(atlas).sql("FROM matches WHERE rank = 1")
     right = float(np.sum(copy.source[best.cell] == best.target_cell) / np.sum(copy.source >= 0))
     yield (
@@ -373,6 +389,9 @@ if __name__ == "__main__":
     main(
         "registration",
         worms,
+        damaged,
+        labs,
+        partial_stacks,
         peers,
         calibration,
         l1_larvae,
@@ -382,4 +401,5 @@ if __name__ == "__main__":
         contacts,
         intramodal,
         speed,
+        large,
     )

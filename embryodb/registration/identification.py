@@ -184,8 +184,10 @@ class Search:
     def posterior(self, chiralities: Sequence[bool]) -> Posterior | None:
         """The poses and stages that fit, if any."""
         short = self._shortlist(chiralities, [0])
-        if short.contrast < tuned.WHOLE:
-            partial = self._shortlist(chiralities, tuned.HIDDEN_SHARES)
+        for hidden in tuned.HIDDEN_SHARES:
+            if short.contrast > tuned.SETTLED_CONTRAST or short.lead > tuned.SETTLED_LEAD * self.root:
+                break
+            partial = self._shortlist(chiralities, hidden)
             if partial.related() > 0.5 and self._score(partial.fits[0]) > self._score(short.fits[0]):
                 short = partial
         if short.related() < 0.5:
@@ -240,7 +242,7 @@ class Search:
         return [fit.run(np.linspace(tuned.FIRST_BLUR, 0, steps)) for fit in fits]
 
     def _starts(self, models: list[Model], mirror: bool, hidden: float) -> list[Fit]:
-        cloud, count = self.cloud, tuned.CUT_STARTS if hidden else tuned.STARTS
+        cloud, count = self.cloud, tuned.STARTS
         found = [
             (start, model)
             for model in models

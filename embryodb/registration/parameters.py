@@ -67,19 +67,20 @@ COVARIANCE = {
 }
 
 # Starting poses
-ROTATIONS = 3000
+ROTATIONS = 2500
 DISTINCT_ANGLE = 25  # degrees between poses
-REFINING_ANGLES = (8, 8, 5, 3)  # degrees, of the steps that improve one
-POSE_EXCESS = 4, 2  # rotations that take those steps, and that then ascend the density, for each pose wanted
-ASCENT_STEPS, ASCENT_RATE = 8, 3.0  # a rate of 1 would be mean shift
+REFINING_ANGLES = (7, 4)  # degrees, of the steps that improve one
+POSE_EXCESS = 6  # rotations that take those steps and then ascend the density, for each pose wanted
+ASCENT_STEPS, ASCENT_RATE = 12, 3.0  # a rate of 1 would be mean shift
 POSE_SAMPLE = 600  # nuclei; more say no more about the shape
 STRAY = 14  # the squared Mahalanobis distance beyond which a nucleus is left out of a cloud's moments
-DENSITY_WIDTH = 1.15  # the kernel's SD in whitened units, times the cube root of the number of cells
+DENSITY_WIDTH = 1.0  # the kernel's SD in whitened units, times the cube root of the number of cells
 LEAST_DENSITY_WIDTH = 0.13
 DENSITY_FLOOR = 0.3  # of the density at a typical cell
+JACOBIAN_SHARE = 0.7  # of a cut's change of volume that counts; the floor flattens the density likewise
 STRAIN_WEIGHT, STRAIN_SCALE = 6, 0.15  # nats; and the anisotropy from which the prior flattens
-HIDDEN_SHARES = (0.2, 0.4)  # of the embryo, that the starts for a partial stack leave out
-CUT_DIRECTIONS = 32
+HIDDEN_SHARES = (0.2, 0.4), (0.3, 0.55)  # of the embryo, in the first and second search for a partial stack
+CUT_DIRECTIONS = 64
 CUT_SLOPE = 4.0  # log odds of being visible for each spacing of depth, at a start
 
 # Expectation propagation
@@ -105,8 +106,7 @@ ROUGH_ANCHORS, ROUGH_RANK = 64, 80  # of the models that the search uses
 ANCHORS_PER_MEMBER, ANCHOR_RANGE = 6, (260, 600)  # of a full model
 MOST_ANCHOR_PAIRS, FEWEST_ANCHORS = 3e6, 50  # anchors times cells, which bounds its memory
 STARTS = 6  # poses of each chirality
-CUT_STARTS = 6  # and for each hidden share, of a partial stack
-WHOLE = 0.6  # nats a nucleus: where the best pose leads a wrong one by less, partial stacks are tried too
+SETTLED_CONTRAST, SETTLED_LEAD = 1.0, 6.0  # as CONTRAST and LEAD: with either, the search for a pose ends
 CUT_LEAD = 1.5  # added to LEAD for a partial stack, which has many more ways to fit by chance
 KEPT = 8  # the most rough fits that are carried on: four turns of a spiralian, and their mirror images
 KEPT_MARGIN = 6  # nats behind the best, for each root of the number of nuclei

@@ -90,12 +90,13 @@ def starting_poses(points: Floats, shape: Shape, mirror: bool, count: int, hidde
     outer = (shape.unwhiten @ parts)[:, :3, :3]
     stretch = (outer.mT @ outer).reshape(-1, 9)
     determinant = np.linalg.det(outer) * np.linalg.det(whiten)
+    jacobian = tuned.JACOBIAN_SHARE * len(white) * np.log(np.linalg.det(parts) / (1 - hidden))
     score_in = partial(density_scores, white, parts[:, :3] * VOXELS_PER_SD, shape.log_density)
 
     def by_cut(rotations: Floats) -> Floats:
         turned = rotations @ whiten[:3, :3]
         squared_norm = (turned @ turned.mT).reshape(-1, 9) @ stretch.T
-        return score_in(np.ascontiguousarray(rotations)) - _strain(squared_norm, determinant)
+        return score_in(np.ascontiguousarray(rotations)) + jacobian - _strain(squared_norm, determinant)
 
     def score(rotations: Floats) -> Floats:
         return by_cut(rotations).max(axis=1)
@@ -107,14 +108,14 @@ def starting_poses(points: Floats, shape: Shape, mirror: bool, count: int, hidde
             rotations = tried[np.arange(len(tried)), best]
         return rotations
 
-    starts, results = ((many * count, tuned.DISTINCT_ANGLE) for many in tuned.POSE_EXCESS)
+    kept = tuned.POSE_EXCESS * count, tuned.DISTINCT_ANGLE
     rotations = search_rotations(
-        score, refine, grid=tuned.ROTATIONS, starts=starts, results=results, mirror=mirror
+        score, refine, grid=tuned.ROTATIONS, starts=kept, results=kept, mirror=mirror
     )[0]
     best = by_cut(rotations).argmax(axis=1)
     maps, scores = shape.ascended(parts[best] @ affine(rotations, np.zeros(3)), white)
     poses = shape.unwhiten @ maps @ whiten
-    scores -= [strain(pose) for pose in poses]
+    scores += jacobian[best] - [strain(pose) for pose in poses]
     found = []
     for index in np.argsort(-scores, kind="stable")[:count]:
         plane = planes[best[index]] @ np.linalg.inv(shape.unwhiten)
