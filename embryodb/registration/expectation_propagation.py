@@ -233,7 +233,9 @@ class Fit:
         else:
             plane = np.linalg.solve(self.pose.T, cut)
             self.visible = expit(expected @ plane[:3] + plane[3])
-        self._volume = float(self._volumes @ self.visible) + 1
+        # The nuclei take up their share of the embryo, even if a wild cut would leave them less.
+        filled = min(len(self.points) / template.weight.sum(), 1) * self._volumes.sum()
+        self._volume = float(max(self._volumes @ self.visible, filled))
         if near is None:
             near = self.landmarks.widen(self.predictive.candidates(self.points, expected, template.weight))
         # A nucleus is visible whatever cell it is, so the cut bears only on the cells that have none.
@@ -255,7 +257,9 @@ class Fit:
         unmatched_prior = tuned.PRIOR_NUCLEI / 2 * (np.log1p(-hyper.missing) - hyper.spurious)
         visibility = 0.0
         if hyper.cut is not None:
-            visibility = log_expit(self.cloud.position @ hyper.cut[:3] + hyper.cut[3]).sum() - tuned.CUT_COST
+            visibility = log_expit(
+                self.cloud.position @ hyper.cut[:3] + hyper.cut[3]
+            ).sum() - tuned.CUT_COST * np.sqrt(count)
         total = self.matching.log_z + clutter + unmatched_prior + visibility
         total -= deformation_cost + strain(self.pose)
         self.evidence = float(total + count * np.linalg.slogdet(self.pose)[1])

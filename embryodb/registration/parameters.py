@@ -99,7 +99,7 @@ OWN_SCALE_RANGE, JOINT_SCALE_RANGE, MISSING_RANGE = (0.1, 6.0), (0.2, 30.0), (0.
 STRAYED = 0.8  # without members, the share of left-over cells and nuclei that belong together after all
 CUT_PRECISION = 0.1  # of the Gaussian prior on a cut's slope, in log odds for each spacing
 CUT_OFFSET_PRECISION = 0.1  # of that on its offset, as a share of the same
-CUT_COST = 8.0  # nats: the prior against a cut, and the Occam factor of its plane
+CUT_COST = 1.0  # nats for each root of the number of nuclei: what a cut must gain, beyond the noise
 
 # The search over poses, stages and components
 ROUGH_ANCHORS, ROUGH_RANK = 64, 80  # of the models that the search uses

@@ -100,7 +100,7 @@ def summarise(canonical: Lineage, members: Sequence[Member]) -> Summary:
     cell, stage = spans(first, stop)
     offsets, weights, filmed = _offsets(canonical, members, times, cell, stage)
 
-    component = _components(offsets, weights > 0)
+    component = _components(offsets, weights)
     belongs = np.eye(component.max() + 1)[component]
     mass = weights.T @ belongs
     totals = np.einsum("nc,nra->rca", belongs, weights[..., None] * offsets, optimize=True)
@@ -179,17 +179,17 @@ def _offsets(
     return offsets * (weights > 0)[..., None], weights, filmed
 
 
-def _components(offsets: Floats, known: Flags) -> Ints:
+def _components(offsets: Floats, weights: Floats) -> Ints:
     """Each member's component, the largest being 0.
 
     The clusters of a dendrogram are split off while that predicts the members better, each left out in turn.
     """
-    count, seen = len(offsets), known.astype(float)
+    count, seen = len(offsets), (weights > 0).astype(float)
     component = np.zeros(count, int)
     if count < 2 * tuned.FEWEST_IN_COMPONENT:
         return component
-    centred = offsets - offsets.sum(axis=0) / seen.sum(axis=0).clip(1)[:, None]
-    flat = (centred * seen[..., None]).reshape(count, -1)
+    mean = (weights[..., None] * offsets).sum(axis=0) / weights.sum(axis=0).clip(EPSILON)[:, None]
+    flat = ((offsets - mean) * np.sqrt(weights)[..., None]).reshape(count, -1)
     gram = flat @ flat.T / (seen @ seen.T).clip(1) + EPSILON * np.eye(count)
     cosine = gram / np.sqrt(np.outer(gram.diagonal(), gram.diagonal()))
     tree = hierarchy.linkage(squareform((1 - cosine).clip(0), checks=False), "average")

@@ -254,6 +254,16 @@ def test_a_stack_that_does_not_reach_through_the_embryo(atlas, share, direction)
     )
 
 
+def test_a_long_noisy_animal_is_not_taken_for_a_part_of_itself(tmp_path):
+    rng = np.random.default_rng(0)
+    points, names = rng.uniform(size=(200, 3)) * [40, 2.5, 2], list(map(str, range(200)))
+    atlas = store(tmp_path / "a.atlas", {"target": cloud(points, names=names)})
+    (found,) = registered(
+        atlas, [disguise(cloud(points + rng.normal(0, 0.2, (200, 3)), names=names))], "target"
+    )
+    assert found.share > 0.75 and "partial" not in (found.outcome.note or "")
+
+
 def test_a_published_method_gets_probabilities_and_a_handedness(atlas):
     (found,) = registered(atlas, [fix(embryo(7), 90, 3, mirror=True)], "live 0", method="shape-context")
     assert found.outcome.mirrored and found.share > 0.6 and sure([found])[1] >= 0.97
