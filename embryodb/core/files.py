@@ -30,7 +30,12 @@ def sync(path: Path) -> None:
     folder = path.is_dir()
     if WINDOWS and folder:  # it cannot be opened, and NTFS journals its names
         return
-    descriptor = os.open(path, os.O_RDWR if WINDOWS else os.O_RDONLY)
+    if (
+        sys.platform == "win32"
+    ):  # it syncs only what is open to write, and in text mode would cut off a last Ctrl-Z
+        descriptor = os.open(path, os.O_RDWR | os.O_BINARY)
+    else:
+        descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
         if (

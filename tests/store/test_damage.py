@@ -9,6 +9,7 @@ import pytest
 
 import embryodb
 from embryodb import EmbryoDBError
+from embryodb.core.files import sync_tree
 from embryodb.store import publishing
 from tests.toys import add, assert_valid, files_of, rows, toy
 
@@ -110,3 +111,11 @@ def test_a_path_that_is_not_utf8_is_refused(toy_atlas, tmp_path):
         add(tmp_path / "caf\udce9", "a")
     with pytest.raises(EmbryoDBError, match="is not UTF-8"):
         embryodb.info(shutil.copytree(toy_atlas, tmp_path / "th\udce9"))
+
+
+def test_syncing_changes_no_byte(tmp_path):
+    for last in range(256):
+        (tmp_path / str(last)).write_bytes(bytes([13, 10, last]))
+    before = files_of(tmp_path)
+    sync_tree(tmp_path)
+    assert files_of(tmp_path) == before
