@@ -84,7 +84,7 @@ def _by_markers(scores):
 def worm():
     yield "Method", "EPIC reporters", "16 factors", "45 factors"
     with ExitStack() as stack:
-        tests = _worm_cases(stack, range(100, 110))
+        tests = _worm_cases(stack, DRAWS)
         for name, plan in (
             ("Plain transport", worms.plain_transport),
             ("Smoothed transport", worms.smoothed_transport),

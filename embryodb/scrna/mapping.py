@@ -35,7 +35,8 @@ class Mapping:
 
     profiles: Profiles
     coupling: sparse.csr_array  # cells by profiles: what each cell's expression is the mean of
-    votes: sparse.csr_array  # the same, with every sequenced cell counted once however well it fits
+    votes: Floats  # sites by profiles, with every sequenced cell counted once however well it fits
+    lend: sparse.csr_array  # cells by those sites
     posterior: sparse.csr_array  # profiles by sites
     lineage_weight: float
     unbalanced: bool  # whether some population of sequenced cells was left without a partner
@@ -64,7 +65,8 @@ class Mapping:
         has = sparse.csr_array(
             ((known * np.bincount(label) ** -noise)[label], (np.arange(len(label)), label))
         )
-        shares = (self.votes @ (group_means(self.profiles.group) @ has)).power(1 + p.LABEL_SHARPNESS * noise)
+        shares = self.lend @ sparse.csr_array(self.votes @ (group_means(self.profiles.group) @ has))
+        shares = shares.power(1 + p.LABEL_SHARPNESS * noise)
         return sparse.csr_array(shares / (shares.sum(axis=1)[:, None] + TINY**2))
 
 
@@ -133,13 +135,14 @@ def map_cells(
     plans = (plan, _balanced(plan, problem))
     plan, votes = (geometry.blurred(one, profiles.reliability, imaged) for one in plans)
     posterior = _posterior(votes, problem, confidence(accuracy))
-    parts = (posterior.data, chosen[posterior.indices], posterior.indptr)
+    entries = (posterior.data, chosen[posterior.indices], posterior.indptr)
     lend = _nearest_sites(sites, some, geometry.lineage_weight)
     return Mapping(
         profiles,
         _strongest(lend, plan),
-        _strongest(lend, votes),
-        sparse.csr_array(parts, shape=(posterior.shape[0], len(sites.position))),
+        votes,
+        lend,
+        sparse.csr_array(entries, shape=(posterior.shape[0], len(sites.position))),
         geometry.lineage_weight,
         shed,
         (lend @ resemblance).clip(0, 1),

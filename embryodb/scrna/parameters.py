@@ -15,8 +15,8 @@ ABUNDANCE_BINS = 20  # within which genes' variances are compared; the same cust
 PROBE_GENES = 200  # on which reliability is measured
 COARSE_SIZE = 200  # regions, and groups of profiles, of the coarse problem
 MOST_NEIGHBOURS = 90  # of a site
-MOST_FOLDS = 16  # of markers, in cross-validation
-COUPLING_ENTRIES = 400_000  # that are stored of the coupling or the posterior, ...
+MOST_FOLDS = 8  # of markers, in cross-validation
+COUPLING_ENTRIES = 250_000  # that are stored of the coupling or the posterior, ...
 FEWEST_PARTNERS = 96  # ... unless that leaves a row fewer than these
 LEAST_WEIGHT = 0.005  # of a stored entry, as a share of its row's largest
 LENDERS = 3  # sites that a cell beyond MOST_SITES takes after
@@ -35,6 +35,7 @@ RIDGE = 3.0  # of a marker's regression on the other genes, in mean variances of
 REGRESSION_SHARE = 0.75  # of what a marker borrows; the rest is from neighbours
 MARKER_POWER = (0.5, 3.0)  # of denoised markers, at these two ...
 MARKER_POWER_AT = (0.3, 0.9)  # ... reliabilities
+LEAST_RELIABILITY = 0.2  # that of the noisiest tuning data
 MOST_RELIABILITY = 0.95  # keeps the transport from freezing
 
 # Batches, after Harmony (Korsunsky et al. 2019). Not tuned.

@@ -31,7 +31,9 @@ class Profiles:
     embedding: Floats  # directions from the mean cell, of length 1
     diffusion: Floats  # coordinates along the graph of similar profiles
     markers: Floats  # denoised, with their variance stabilised
-    reliability: float  # the share of a typical gene's variance that neighbours explain
+    reliability: (
+        float  # the share of a typical gene's or marker's variance that neighbouring profiles explain
+    )
 
     @property
     def mass(self) -> Floats:
@@ -77,9 +79,11 @@ def make_profiles(
     near, _ = neighbours(squared_distances(centres, centres), min(p.NEIGHBOURS, len(centres) // 8 + 1))
     graph = averaging(near, np.ones(near.shape), len(near))
 
-    probe = levels[:, :: len(genes) // p.PROBE_GENES + 1]
-    explained = correlation((graph @ (means @ probe).toarray())[group[sample]], probe[sample].toarray())
-    reliability = min(float(np.mean(explained.clip(0) ** 2)), p.MOST_RELIABILITY)
+    probes = ((means @ levels[:, :: len(genes) // p.PROBE_GENES + 1]).toarray(), means @ measured)
+    of_genes, of_markers = (correlation(graph @ probe, probe).clip(0) ** 2 for probe in probes)
+    # Among thousands of genes the typical one is mostly noise, however well the markers are measured.
+    explained = max(of_genes.mean(), np.quantile(of_markers, 1 / 4))
+    reliability = float(np.clip(explained, p.LEAST_RELIABILITY, p.MOST_RELIABILITY))
     denoised = _denoised(means @ measured, means @ predicted, graph, reliability)
     # Depth that neighbours share is taken to be biology, and the rest to be technique.
     even = sparse.csr_array(means * ((graph @ (means @ depth))[group] / depth).astype(np.float32))

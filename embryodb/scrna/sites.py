@@ -55,7 +55,9 @@ class Sites:
 
     def mass(self, age: Floats, age_mass: Floats) -> Floats:
         """The share of the sequenced cells that each site should have, by the chance that it lives at their ages."""
-        birth, end = (ndtr((self.life[:, [side]] - age) / p.AGE_ERROR) @ age_mass for side in (0, 1))
+        age, same = np.unique(age, return_inverse=True)
+        share = np.bincount(same, age_mass)
+        birth, end = (ndtr((self.life[:, [side]] - age) / p.AGE_ERROR) @ share for side in (0, 1))
         mass = end - birth + p.LEAST_SITE_MASS * (end - birth).mean() + TINY
         return (mass / mass.sum()).astype(np.float32)
 
@@ -108,7 +110,7 @@ class Geometry:
 
         As in a bilateral filter, a neighbour counts less the more its marker `features` differ, if counts are clean.
         """
-        amount = p.BLUR * float(np.mean(self.coherence**2)) ** 2 / max(reliability, 1 - p.MOST_RELIABILITY)
+        amount = p.BLUR * float(np.mean(self.coherence**2)) ** 2 / reliability
         steps, pairs = int(amount / p.BLUR_STEP) + 1, self.around.tocoo()
         features = features / np.sqrt(np.square(features).sum(axis=1).mean() + TINY)
         unlike = np.square(features[pairs.row] - features[pairs.col]).sum(axis=1)

@@ -98,6 +98,8 @@ def read_markers(
 
 def read_traits(snapshot: Snapshot, specimen: str, cells: Ints) -> sparse.csr_array | None:
     """These cells by their annotations, if they have any. A cell and its `homologue` have one in common."""
+    if not snapshot.parts("annotations"):
+        return None
     query = """SELECT cell, share * probability, dense_rank() OVER (ORDER BY key,
             if(key = 'homologue', list_sort([name, value]), [value])) - 1
         FROM cell_annotations WHERE specimen = $specimen ORDER BY ALL"""
