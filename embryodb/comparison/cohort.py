@@ -52,12 +52,13 @@ def measure_embryo(
     names, repeated = _distinct(names, birth, end)
     named, divided = names.astype(bool), cells.fate == "division"
     start, fixed = lineage.time.min(), len(lineage.frames) == 1
-    vague = parameters.VAGUE * lineage.cycle_length(birth)
+    vague, vague_end = parameters.VAGUE * lineage.cycle_length([birth, end])
     born = (cells.parent >= 0) & (birth > start + vague) & (lineage.time[cells.first_row] < birth + vague)
     traced_until = np.nan if fixed else float(np.quantile(end[~divided], 1 - parameters.TRACED_SHARE))
     # A track that stops well before nearly all others is how most files record a death.
-    early = end + parameters.VAGUE * lineage.cycle_length(end) < traced_until
-    vanished = (cells.fate == "loss") & early & (traced_until >= lineage.time.max())
+    vanished = (
+        (cells.fate == "loss") & (end + vague_end < traced_until) & (traced_until >= lineage.time.max())
+    )
     # A table with one row for each cell gives tracks that never move, or have only their ends.
     still = np.array_equal(lineage.position[cells.first_row], lineage.position[cells.last_row])
     summary = still or np.diff(cells.start).max() <= 2

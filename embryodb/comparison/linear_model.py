@@ -167,7 +167,8 @@ def moderated_test(
     allowance = np.maximum(anisotropy.clip(1) / scale, 1) ** averaged
     least = np.sqrt(_ratio(scale * variance * allowance, fit.information))
     error = np.clip(size / np.sqrt(statistic), least, least + size)
-    return fit.estimate(error, np.minimum(effect_df, variance_df), rank, effect)
+    df = 1 / (1 / effect_df + averaged / variance_df)
+    return fit.estimate(error, np.minimum(df, variance_df), rank, effect)
 
 
 def _error_model(

@@ -15,7 +15,7 @@ TAIL_DF = (1.5, 6.0)  # that of the errors' t distribution. Tuned: a few embryos
 TAIL_EMBRYOS = 10  # the weight of the upper value, since heavy tails come from a few odd embryos
 TAIL_QUANTILES = (0.9, 0.998)  # of the studentised residuals, which the t distribution is made to share
 IRLS_STEPS = 6
-SCREENING_SHARE = 0.4  # of the false discovery rate, spent on finding clades that differ as a whole. Tuned
+SCREENING_SHARE = 0.5  # of the false discovery rate, spent on finding clades that differ as a whole. Tuned
 
 # Measuring cells.
 PHASES = 8  # the steps of a cell's life at which running means are kept

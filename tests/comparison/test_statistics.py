@@ -99,7 +99,7 @@ def test_cells_are_tested_within_a_clade_only_if_it_differs():
     assert clade.tolist() == [0, 1, 1, 1, 0, -1]
     p, clade = np.r_[0.01, 0.01, 0.01, np.ones(97)], np.r_[0, 0, np.ones(98, int)]
     assert stagewise_q(p, np.ones(100), clade, np.array([0.002, 0.9]))[:3] == pytest.approx(
-        [0.01 / 0.6, 0.01 / 0.6, 1 / 3 / 0.6]
+        [0.02, 0.02, 2 / 3]
     )
 
 
