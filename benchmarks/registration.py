@@ -66,8 +66,8 @@ def stills(embryos, count, **disguises):
 
 
 @cache
-def onto_canonical(count, first=29, **disguises):
-    return registered(worm_atlas(), stills(epic(40, 69)[:first], count, **disguises), "canonical")
+def onto_canonical(count, **disguises):
+    return registered(worm_atlas(), stills(epic(40, 69), count, **disguises), "canonical")
 
 
 def live_pairs(count):
@@ -135,16 +135,19 @@ def worms():
         *(median_share(onto_canonical(count)) for count in STAGES),
         *[""] * 3,
     )
+
+
+def live():
+    yield "Onto", *BY_STAGE
     yield "One live embryo", *summary([onto_live(count) for count in STAGES])
     yield "The same, the median specimen", *(median_share(onto_live(count)) for count in STAGES), *[""] * 3
     yield "The same pairs, by pycpd", *(by_pycpd(count)[0] for count in STAGES), *[""] * 3
 
 
 def damaged():
-    yield "The first 10, onto the canonical embryo", *BY_STAGE
-    yield "Clean", *summary([onto_canonical(count)[:10] for count in STAGES])
+    yield "Onto the canonical embryo", *BY_STAGE
     for label, disguises in zip(BY_DAMAGE[2:], DAMAGE[1:], strict=False):
-        yield label, *summary([onto_canonical(count, 10, **disguises) for count in STAGES])
+        yield label, *summary([onto_canonical(count, **disguises) for count in STAGES])
 
 
 def labs():
@@ -212,7 +215,7 @@ def calibration():
 def l1_larvae():
     yield BY_DAMAGE
     atlas = pooled_atlas(Path(SCRATCH.name, "larvae.atlas"), larvae("train100"))
-    held_out = [stills(larvae("test1")[20 : 25 if kind else 40], 558, **kind) for kind in DAMAGE]
+    held_out = [stills(larvae("test1")[20 : 35 if kind else 70], 558, **kind) for kind in DAMAGE]
     yield (
         "L1 larvae onto 100 pooled",
         *summary([registered(atlas, hidden, "canonical") for hidden in held_out]),
@@ -366,7 +369,7 @@ def speed():
 
 
 def large():
-    yield "Job", "Seconds", "CPU seconds", "Peak MB", "Accuracy"
+    yield "Job", "CPU seconds", "Peak MB", "Accuracy"
     larva = read_lineage(
         data("lineage", "platynereis_platybrowser", "nuclei_default.tsv.gz"), ReadOptions(fixed=True)
     )
@@ -377,7 +380,6 @@ def large():
     right = float(np.sum(copy.source[best.cell] == best.target_cell) / np.sum(copy.source >= 0))
     yield (
         f"Command, {len(larva):,} nuclei from a warped copy",
-        done.seconds,
         done.cpu_seconds,
         round(done.megabytes),
         right,
@@ -389,6 +391,7 @@ if __name__ == "__main__":
     main(
         "registration",
         worms,
+        live,
         damaged,
         labs,
         partial_stacks,

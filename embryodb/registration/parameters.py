@@ -134,9 +134,7 @@ GOOD_UNMIRRORED, MIRROR_HANDICAP = 0.6, 3.5  # nats a nucleus; the most tempered
 SAME_POSE, SAME_POSE_RANGE = 0.175, (0.52, 1.05)  # spacings for each cube root of the count, and its limits
 
 # MCMC
-TEMPERATURE = (
-    1.35  # at which matchings are counted; above 1, as no model knows all the ways that embryos differ
-)
+TEMPERATURE = 1.35  # at which matchings are counted; above 1, as no model knows all variation
 HOTTEST, ROUNDS = 2.0, 20  # a cycle anneals from this temperature for so many rounds, then counts as many
 BURN_IN_CYCLES, CYCLES = 4, 8  # before and after the refit
 HEAVY_TAIL = 20  # the squared Mahalanobis distance from which errors are far commoner than a Gaussian's
@@ -166,9 +164,7 @@ DECISIVENESS = 3  # log odds for each unit of those margins
 OLDER, YOUNGER = 1.1, 0.72  # times the target's most and first cells: the specimen is outside the movie
 AT_THE_END = 0.1  # a frame is at an end of the movie if its count is within this share of the end's
 STAGE_CONFLICT, LAST_STAGE = 0.45, 0.18  # cycles from the declared stage, and from the movie's end
-LEAST_AGREEMENT = (
-    0.25  # the share of the default's matches that a published method must find, or be remarked on
-)
+LEAST_AGREEMENT = 0.25  # a published method that finds less of the default's matches is remarked on
 NOTABLE_RIVAL = 0.05  # the probability of a pose that the report mentions
 
 # Common labels for unnamed clouds
