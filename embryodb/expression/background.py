@@ -101,7 +101,7 @@ def score_values(
     elif enrichment is not None and scipy.special.expit(log_odds) > p.SETTLED:
         ratios = enrichment[(above < 1 / 2) & (enrichment > 0)]  # signal lies in nuclei or around them
         log_odds += (
-            np.interp(np.median(ratios), *zip(*p.SURROUNDINGS.items(), strict=True)) if len(ratios) else 0
+            np.interp(np.median(ratios), [*p.SURROUNDINGS], [*p.SURROUNDINGS.values()]) if len(ratios) else 0
         )
     return Scores(value, background, above, float(scipy.special.expit(log_odds)))
 
@@ -183,7 +183,7 @@ def _beyond_spill(height: Floats, noise: Floats, position: Floats, frame: Ints) 
 
     last = (frames := _frames(frame))[-1]
     around, own, sd = brightest([last])[last], height[last], float(np.median(noise))
-    floor = max(np.median(own[around <= np.quantile(around, p.ALONE)]), 0)  # which is no spill
+    floor = np.median(own[around <= np.quantile(around, p.ALONE)]).clip(0)  # which is no spill
     around, own = around - floor, own - floor
     dark = (around > max(p.SPILL_LIGHT * sd, around.max() / 4)) & (own < p.MOST_SPILL * around)
     if dark.sum() < p.FEWEST_MEMBERS or np.quantile(own[dark], 1 / 4) < sd / 2:

@@ -119,6 +119,8 @@ def observe(
     """Carry scores, with NaN where there is none, onto the target. Without a placement they are its own."""
     # A stain errs by swapping cells. A reporter errs by being early, late or dim, which favours neither state.
     share = float(np.clip(np.nanmean(score), p.LEAST_SHARE, 1 - p.LEAST_SHARE)) if kind == "stain" else 1 / 2
+    source: Ints
+    probability: Floats
     if placement is None:
         source = rows = np.flatnonzero(~np.isnan(score))
         slot, probability = np.arange(len(rows)), np.ones(len(rows))

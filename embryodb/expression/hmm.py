@@ -39,8 +39,8 @@ class Tree:
     @classmethod
     def of(cls, lineage: Lineage) -> Self:
         """One node for each row."""
-        cycle = min(np.ptp(lineage.times) / 4, float(lineage.cycle_length(np.median(lineage.time))))
-        return cls._link(lineage.predecessor, lineage.frame_index, lineage.times, float(cycle or 1))
+        cycle = min(float(np.ptp(lineage.times)) / 4, float(lineage.cycle_length(np.median(lineage.time))))
+        return cls._link(lineage.predecessor, lineage.frame_index, lineage.times, cycle or 1.0)
 
     @classmethod
     def _link(cls, parent: Ints, frame_index: Ints, times: Floats, cycle: float) -> Self:

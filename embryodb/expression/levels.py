@@ -143,7 +143,7 @@ def _observe(target: Lineage, sources: Sequence[Source], on: Floats, trust: floa
 
 def _consensus(group: _Observations, value: Floats) -> tuple[Floats, Floats]:
     """For each observation, the mean of those that share it, and their total weight."""
-    mass = np.bincount(group.shared, group.weight)[group.shared]
+    mass = 1.0 * np.bincount(group.shared, group.weight)[group.shared]
     return np.bincount(group.shared, group.weight * value)[group.shared] / mass, mass
 
 

@@ -163,7 +163,7 @@ def normal_density(z: Floats) -> Floats:
     return np.exp(-np.minimum(z * z, 1000) / 2) / np.sqrt(2 * np.pi)
 
 
-def total(values: Floats) -> Floats:
+def total(values: Floats | Flags) -> Floats:
     return values.sum(1, keepdims=True)
 
 

@@ -91,13 +91,13 @@ def coherence(values: Floats, weight: Floats, near: Ints | None) -> Floats:
 
 
 def _starts(
-    family: type[Intensities | Counts], sample: Sample, prior: Reference | None
+    family: type[Background], sample: Sample, prior: Reference | None
 ) -> tuple[Background, Floats, Flags]:
     """The first backgrounds, the nuclei that each starts with, and the heights that it may use."""
     values, subtracted = sample.values, sample.values.min() < 0
     shapes = p.COUNT_VARIATIONS if family is Counts else p.POWERS[-1:] if subtracted else p.POWERS
     masks = sorted({False, sample.zeros_apart and family is Intensities})
-    starts = []  # masked, pinned, with signal, level, noise, and the highest member
+    starts: list[tuple] = []  # masked, pinned, with signal, level, noise, and the highest member
     for mask, share in product(masks, p.REFERENCE_SHARES if prior else p.START_SHARES):
         usable = np.sort(values[values > 0] if mask else values)
         chosen = usable[: 1 + int(share * (len(usable) - 1))]
