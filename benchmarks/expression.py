@@ -266,7 +266,7 @@ def speed_express():
         "one gene's expression_states, ms": "expression_states WHERE gene = 'g1'",
     }
     yield "nuclei", "genes", "command, s", "peak MB", "one gene in Python, s", "bytes a state", *questions
-    for founders, genes in ((4, 10), (36, 10)):
+    for founders, genes in ((4, 10), (36, 10), (36, 100)):
         movie, random = cases.binary_tree(founders, 10, 27), np.random.default_rng(0)
         stains = {}
         for gene in range(genes):
