@@ -5,6 +5,8 @@ import threading
 from contextlib import contextmanager
 
 import embryodb
+from embryodb.atlas import folder_of
+from embryodb.commands.view.editor import Editor
 from embryodb.viewer.server import Server
 from embryodb.viewer.site import Site
 
@@ -21,8 +23,9 @@ def chromium():
 
 
 @contextmanager
-def serving(atlas):
-    with Server(Site(embryodb.open(atlas).snapshot, served=True)) as server:
+def serving(atlas, edit=False):
+    site = Site(embryodb.open(atlas).snapshot, served=True, editable=edit)
+    with Server(site, actions=Editor(folder_of(atlas)).actions if edit else {}) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
             yield server

@@ -16,7 +16,7 @@ TABLE = "curated_matches"
 
 
 def partner_of(snapshot: Snapshot, target: str, lineage: Lineage, cell: int) -> str | None:
-    """How a cell of a target is written down. A canonical specimen's ids change with each `pool`, and its names do not."""
+    """How a target's cell is written down. Each `pool` changes a canonical specimen's ids, but not its names."""
     if read_specimen(snapshot, target).kind == "canonical":
         return stored_names(snapshot, target)[cell]
     return lineage.source_ids[middle_rows(lineage)[cell]].as_py()

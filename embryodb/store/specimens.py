@@ -17,6 +17,7 @@ from embryodb.spec import TABLES, Key
 from embryodb.store.anchors import Members, anchor_cells, anchored_keys, carry
 from embryodb.store.annotations import resolve_annotations
 from embryodb.store.choices import choice, remember
+from embryodb.store.curated_nuclei import with_curated_nuclei
 from embryodb.store.curation import carry_canonical, resolve_names, retime_states, with_curated_links
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.transaction import Transaction
@@ -108,6 +109,7 @@ def write_lineage(
         carry_canonical(transaction, specimen, lineage, members)
         anchor_cells(transaction, specimen, lineage.cells.name, members)
     elif not (named or same_nuclei):
+        lineage = with_curated_nuclei(transaction, specimen, lineage)
         carry_curation(transaction, specimen, lineage)
     uncurated, lineage = (
         lineage,

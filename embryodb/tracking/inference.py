@@ -35,6 +35,8 @@ class Solution:
     parent: Ints
     probability: Floats  # of the link from the parent
     optimality_gap: float
+    events: Events
+    marginals: Floats  # of the events
 
 
 def find_tracks(
@@ -55,13 +57,7 @@ def find_tracks(
     appearance_term = AppearanceTerm(appearance, nuclei.frame) if appearance else None
     for number in progress(range(p.MOST_ROUNDS), "Linking"):
         networks, context = model.rounds[min(number, len(model.rounds) - 1)], Context(nuclei, links)
-        candidates, kept = candidate_links(context, settings.gap), None
-        if relatives.size:
-            candidates = unique_edges(np.hstack([candidates, relatives]))
-            kept = np.isin(edge_keys(candidates), edge_keys(relatives))
-        events = candidate_events(context, candidates, networks, kept).including(constraints.pins)
-        score = network_scores(context, events, networks).clip(-p.SCORE_LIMIT, p.SCORE_LIMIT)
-        score += constraints.log_prior(events, relatives)
+        events, score = scored_events(context, networks, constraints, settings.gap, relatives)
         probability = marginals(events, score)
         if appearance_term:
             probability = marginals(events, score + appearance_term(links, events, probability))
@@ -74,7 +70,20 @@ def find_tracks(
     pinned = constraints.parent >= 0
     parent = np.where(pinned, constraints.parent, events.parents(chosen))
     calibrated = expit(logit(events.link_probability(probability, parent)) / p.TEMPERATURE)
-    return Solution(parent, np.where(pinned, 1, calibrated), gap)
+    return Solution(parent, np.where(pinned, 1, calibrated), gap, events, probability)
+
+
+def scored_events(
+    context: Context, networks: Networks, constraints: Constraints, gap: int, relatives: Ints
+) -> tuple[Events, Floats]:
+    """The candidate events under a link estimate, and their scores."""
+    candidates, kept = candidate_links(context, gap), None
+    if relatives.size:
+        candidates = unique_edges(np.hstack([candidates, relatives]))
+        kept = np.isin(edge_keys(candidates), edge_keys(relatives))
+    events = candidate_events(context, candidates, networks, kept).including(constraints.pins)
+    score = network_scores(context, events, networks).clip(-p.SCORE_LIMIT, p.SCORE_LIMIT)
+    return events, score + constraints.log_prior(events, relatives)
 
 
 def network_scores(context: Context, events: Events, networks: Networks) -> Floats:

@@ -76,6 +76,15 @@ WINDOW, LOOKAHEAD = (
     1000,
 )  # variables that are decided at a time, and later ones that are solved with them
 
+# Proofreading. The sizes keep a local solution within a second.
+LOCAL_NUCLEI, LOCAL_FRAMES = 2500, 5  # the budget of a local solution, and the fewest frames on either side
+FREE_NEIGHBOURS, FREE_FRAMES = 10, 2  # of an edit, whose links are solved again
+LEAST_ALTERNATIVE, MOST_ALTERNATIVES = 1e-3, 6  # the probability and number of those that are offered
+LEAST_ERROR = 0.003  # the probability from which a link is listed
+POOL_FACTOR = 10  # doubtful links that are considered for each row of the list
+ALTERNATIVE_SHARE = 0.7  # of wrong links, about the share whose likeliest alternative is the right one
+ODDS_LIMIT = 12  # log odds, as a feature
+
 # Appearance.
 RIDGE, FEWEST_EVENTS, MOST_EVENTS = 3.0, 5, 100_000  # of the logistic regression
 CLOSE_COMPETITOR, COMPETITOR_POWER = (

@@ -1,5 +1,6 @@
 """What the page can load of one specimen. A frame's files are numbered by its place in the movie."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
@@ -7,24 +8,32 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from embryodb.core.arrays import means
 from embryodb.core.geometry import scale_of
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Floats, Ints
 from embryodb.registration.transforms import Transform
-from embryodb.store.genes import STATES, VALUES, read_states, read_values
-from embryodb.store.images import attributes_of, stored_levels
+from embryodb.store.genes import STATES, VALUES, has_levels
+from embryodb.store.images import attributes_of, open_labels, stored_levels
 from embryodb.store.members import best_matches, read_variation, read_warp
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
 from embryodb.viewer import tree
 from embryodb.viewer.meshes import drawn_radii, frame_meshes
 from embryodb.viewer.packing import Lengths
-from embryodb.viewer.slices import greys, grid_of, sliced_level
-from embryodb.viewer.tree import DEPTHS, founder_of, variance_over_time
+from embryodb.viewer.slices import Tiles, greys, grid_of, sliced_level
+from embryodb.viewer.values import (
+    annotation_content,
+    difference_tests,
+    gene_content,
+    level_content,
+    stereotypy,
+    variances,
+)
 
 SAMPLE = 100_000  # nuclei; of a fuller frame, the page at first loads and draws about this many
 MESH_VERTICES = 80_000  # of one frame
 OBLIQUE = Rotation.from_euler("YX", [25, -18], degrees=True).as_matrix()  # so that all three slices show
+FROM_THE_LEFT = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])  # anterior to the left, and dorsal up
+POSE_FRAMES = 12  # whose nuclei, with their radii, must fit in the picture
 
 Content = dict[str, Any]
 
@@ -39,6 +48,7 @@ class SpecimenContent:
             kind: sorted((part["gene"] for part in snapshot.parts(table, name)), key=str.lower)
             for kind, table in (("inferred", STATES), ("measured", VALUES))
         }
+        self.genes["levels"] = [gene for gene in self.genes["inferred"] if has_levels(snapshot, name, gene)]
         nuclei, cells = (bool(stored_levels(snapshot, name, masks)) for masks in ("nuclei", "cells"))
         shapes = {"nuclei": nuclei or cells or snapshot.parts("meshes", name), "cells": nuclei and cells}
         self.meshes = [shape for shape, there in shapes.items() if there]
@@ -48,11 +58,14 @@ class SpecimenContent:
     def files(self) -> dict[str, Callable[[], object]]:
         """Each file's name, and the way to make its content."""
         files: dict[str, Callable[[], object]] = {"specimen": self._specimen}
-        for kind, genes in self.genes.items():
-            for number, gene in enumerate(genes):
-                files[f"{kind}-{number}"] = partial(
-                    gene_content, self.snapshot, self.name, self.lineage, gene, kind == "inferred"
-                )
+        subject = self.snapshot, self.name, self.lineage
+        for kind in ("inferred", "measured"):
+            for number, gene in enumerate(self.genes[kind]):
+                files[f"{kind}-{number}"] = partial(gene_content, *subject, gene, kind == "inferred")
+        for number, gene in enumerate(self.genes["levels"]):
+            files[f"levels-{number}"] = partial(level_content, *subject, gene)
+        for kind, contents in (("annotations", self._annotations), ("differences", self._differences)):
+            files |= {f"{kind}-{number}": one.copy for number, one in enumerate(contents.values())}
         for target, number in self.targets.items():
             files[f"matches-{number}"] = partial(self._matches, target)
         files["variance"] = partial(variances, self.lineage, self.lineage.position)
@@ -65,6 +78,41 @@ class SpecimenContent:
             for channel in range(self.images[0].shape[1] if self.images else 0):
                 files[f"image-{index}-{channel}"] = partial(self._pixels, index, channel)
         return files
+
+    def tile(self, name: str) -> Content | None:
+        """A piece of a plane at full resolution, which only a server has."""
+        asked = re.fullmatch(r"tile" + r"-([0-9]{1,9})" * 6, name)
+        if not (asked and self.images) or (index := int(asked[1])) >= len(self.rows):
+            return None
+        labels = None if self.lineage.label is None else self.lineage.label[self.rows[index]]
+        return self._tiles.read(int(self.lineage.frames[index]), labels, *map(int, asked.groups()[1:]))
+
+    def place(self, row: int) -> Content:
+        """How the page finds a nucleus."""
+        lineage = self.lineage
+        return {
+            "row": int(row),
+            "nucleus": str(lineage.nucleus[row]),  # which may be too large for JavaScript's numbers
+            "cell": int(lineage.cell[row]),
+            "index": int(lineage.frame_index[row]),
+            "position": np.nan_to_num(lineage.position[row]).tolist(),
+        }
+
+    @cached_property
+    def _tiles(self) -> Tiles:
+        return Tiles(self.images, open_labels(self.snapshot, self.name))
+
+    @cached_property
+    def _annotations(self) -> dict[str, Content]:
+        return annotation_content(self.snapshot, self.name, self.lineage)
+
+    @cached_property
+    def _differences(self) -> dict[str, Content]:
+        return difference_tests(self.snapshot, self.lineage)
+
+    @cached_property
+    def _is_anatomical(self) -> bool:
+        return any(part["rows"] for part in self.snapshot.parts("curated_axes", self.name))
 
     def _is_sampled(self, index: int) -> bool:
         return len(self.rows[index]) > 1.5 * SAMPLE
@@ -81,7 +129,12 @@ class SpecimenContent:
             "counts": list(map(len, self.rows)),
             "sampled": list(map(self._is_sampled, range(len(self.rows)))),
             "pose": self._pose,
+            "flat": self.images[0].flat if self.images else lineage.is_flat,
+            "placed": lineage.has_positions,
+            "anatomical": self._is_anatomical,
             "genes": self.genes,
+            "annotations": list(self._annotations),
+            "differences": list(self._differences),
             "meshes": self.meshes,
             "image": self._image() if self.images else None,
             "depth": tree.usual_depth(cells),
@@ -108,22 +161,35 @@ class SpecimenContent:
     @cached_property
     def _pose(self) -> Content:
         """The box to show, and the turn of the camera: towards the image, or else with the long axis level."""
-        axes, margin = np.diag([1.0, -1, -1]), 0.0
+        axes, radii = np.diag([1.0, -1, -1]), np.zeros(1)
         if self.images:
             image = self.images[0]
             corners = np.array(list(np.ndindex(2, 2, 2))) * image.shape[2:]
             points = (image.offset + corners * image.spacing)[:, ::-1]
             axes = axes if image.flat else axes @ OBLIQUE
-        else:
-            points = self.lineage.position[:: len(self.lineage) // 50_000 + 1]
-            margin = float(np.median(drawn_radii(self.lineage, max(self.rows, key=len))))
-            if len(points) > 3 and not self.lineage.is_flat:
+        elif not self.lineage.has_positions:
+            points, radii = np.zeros((1, 3)), np.ones(1)
+        else:  # the first frames have the largest nuclei
+            steps = np.unique(np.geomspace(1, len(self.rows), POSE_FRAMES).astype(int) - 1)
+            sizes = [
+                np.median(drawn_radii(self.lineage, self.rows[at])) if len(self.rows[at]) else 0
+                for at in steps
+            ]
+            sample = slice(None, None, len(self.lineage) // 50_000 + 1)
+            points, radii = (
+                self.lineage.position[sample],
+                np.interp(self.lineage.frame_index[sample], steps, sizes),
+            )
+            if self._is_anatomical:
+                axes = FROM_THE_LEFT
+            elif len(points) > 3 and not self.lineage.is_flat:
                 axes = np.linalg.eigh(np.cov(points.T))[1][:, ::-1]
                 axes[:, 2] = np.cross(axes[:, 0], axes[:, 1])
-        low, high = np.quantile(points @ axes, [0.0002, 0.9998], axis=0)
+        low = np.quantile(points @ axes - radii[:, None], 0.0002, axis=0, method="lower")
+        high = np.quantile(points @ axes + radii[:, None], 0.9998, axis=0, method="higher")
         return {
             "centre": (axes @ (low + high) / 2).tolist(),
-            "size": (high - low + 4 * margin).tolist(),
+            "size": (high - low).tolist(),
             "turn": Rotation.from_matrix(axes).as_quat().tolist(),
         }
 
@@ -132,6 +198,8 @@ class SpecimenContent:
 
     def _frame(self, index: int, sample: bool = False) -> Content:
         rows, frame = self.rows[index], int(self.lineage.frames[index])
+        if not self.lineage.has_positions:
+            rows = rows[:0]
         if sample:  # by cell, so that the same ones show in the next frame
             chance = np.random.default_rng(0).random(len(self.lineage.cells))
             rows = rows[chance[self.lineage.cell[rows]] < SAMPLE / len(rows)]
@@ -141,6 +209,9 @@ class SpecimenContent:
             "cell": self.lineage.cell[rows],
             "position": self._rounded(position),
             "radius": self._rounded(radius),
+            "unmasked": np.flatnonzero(self.lineage.label[rows] == 0)
+            if self.lineage.label is not None
+            else [],
             "moved": {},
         }
         for target, number in self.targets.items():
@@ -163,14 +234,22 @@ class SpecimenContent:
         }
 
     def _matches(self, target: str) -> Content:
-        """Each cell's best match with its probability, and each frame's time in the target."""
+        """Each cell's best match with its probability, all candidates, and each frame's time in the target."""
         best = best_matches(self.snapshot, self.name, target)
         if warp := read_warp(self.snapshot, self.name, target):
             times = warp(self.lineage.times).tolist()
         else:
             outcome = self.snapshot.read("registrations", self.name, target=target)
             times = outcome["target_time"].fill_null(0).to_pylist()
-        return {"cell": best["target_cell"], "probability": best["probability"], "times": times}
+        table = self.snapshot.read("matches", self.name, target=target)
+        table = table.sort_by([("cell", "ascending"), ("rank", "ascending")])
+        candidates = {name: table[name].to_numpy() for name in ("cell", "target_cell", "probability")}
+        return {
+            "cell": best["target_cell"],
+            "probability": best["probability"],
+            "times": times,
+            "all": candidates,
+        }
 
     def _meshes(self, index: int, of: str) -> Content:
         """One mesh for the frame. `owner` is a vertex's place in the frame, or -1, -2 and so on in scenery."""
@@ -189,18 +268,10 @@ class SpecimenContent:
 
     def _image(self) -> Content:
         nuclei = attributes_of(self.snapshot, self.name).get("nuclei_channel", 0)
-        return grid_of(sliced_level(self.images)) | {"nuclei": nuclei}
+        return grid_of(sliced_level(self.images)) | {"nuclei": nuclei, "finest": grid_of(self.images[0])}
 
     def _pixels(self, index: int, channel: int) -> np.ndarray:
         return greys(sliced_level(self.images).volume(int(self.lineage.frames[index]), channel))
-
-
-UNKNOWN = 255  # in place of a percentage
-
-
-def variances(lineage: Lineage, values: Floats) -> list[tuple[Floats, Floats]]:
-    """Within and between lineages in each frame, for the founders of each depth."""
-    return [variance_over_time(lineage, values, founder_of(lineage.cells, depth)) for depth in DEPTHS]
 
 
 def ellipsoid_axes(covariance: Floats) -> Floats:
@@ -208,25 +279,3 @@ def ellipsoid_axes(covariance: Floats) -> Floats:
     values, vectors = np.linalg.eigh(np.nan_to_num(covariance))
     lengths = np.sqrt(np.maximum(values, values[:, 2:].clip(0) / 100))
     return (vectors * np.linalg.det(vectors)[:, None, None] * lengths[:, None]).transpose(0, 2, 1)
-
-
-def gene_content(snapshot: Snapshot, specimen: str, lineage: Lineage, gene: str, inferred: bool) -> dict:
-    """A gene's probability and states, or else its measured score. Levels are percentages by row."""
-    if inferred:
-        states = read_states(snapshot, specimen, lineage, gene)
-        levels, more = states.probability, {"state": states.state, "evidence": states.evidence}
-    else:
-        levels, more = read_values(snapshot, specimen, lineage, gene, "score"), {}
-    percent = np.nan_to_num(np.round(levels * 100), nan=UNKNOWN).astype(np.uint8)
-    return {"percent": percent, "variance": variances(lineage, levels), **more}
-
-
-def stereotypy(snapshot: Snapshot, specimen: str, lineage: Lineage, covariance: Floats) -> dict[str, Floats]:
-    """For each canonical cell, the SD between embryos of its position and of its division, and its presence."""
-    table = snapshot.read("canonical_cells", specimen).sort_by("cell")
-    variance = means(lineage.cell, np.trace(covariance, axis1=1, axis2=2), len(lineage.cells))
-    return {
-        "spread": np.sqrt(variance),
-        "timing": table["division_time_sd"].to_numpy(),
-        "presence": table["presence"].to_numpy(),
-    }

@@ -19,5 +19,8 @@ GENES = ("#D4D7DC", "#D55E00", "#0072B2", "#CC79A7", "#009E73", "#F0E442", "#56B
 # Even steps along viridis, by van der Walt and Smith, for amounts.
 AMOUNTS = ("#440154", "#472D7B", "#3B528B", "#2C728E", "#21918C", "#28AE80", "#5EC962", "#ADDC30", "#FDE725")
 
+# From less through none to more, after Brewer's "RdBu".
+EFFECTS = ("#2166AC", "#67A9CF", "#E6E6E6", "#EF8A62", "#B2182B")
+
 NEUTRAL = "#8A919C"  # a cell that is in no category
 MISSING = "#EDE0BC"  # nothing is known

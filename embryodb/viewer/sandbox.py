@@ -6,6 +6,7 @@ out strings and lists, and an interrupt waits for the function that is running.
 
 import json
 import sys
+from contextlib import suppress
 from typing import Any
 
 import duckdb
@@ -19,6 +20,7 @@ MEMORY = 2 * 10**9  # bytes
 MOST_ROWS = 2_000_000
 SHOWN_ROWS, SHOWN_LETTERS = 50, 200
 KEYS = ("specimen", "nucleus", "cell", "name", "frame")
+NUMBERED = ("nucleus", "cell")  # the keys that mean another thing in each specimen
 HARMLESS = {"range", "generate_series", "unnest"}  # other table functions may write, as `enable_logging` does
 READING = {"SELECT_NODE", "SET_OPERATION_NODE", "CTE_NODE", "RECURSIVE_CTE_NODE"}
 NUMBERS = ("int", "integer", "float", "double", "decimal")
@@ -44,8 +46,8 @@ def locked_session(snapshot: Snapshot) -> Session:
     return session
 
 
-def check(connection: duckdb.DuckDBPyConnection, query: str, macros: list[str]) -> None:
-    """Refuse all but one SELECT that only reads. A SELECT can hold an INSERT, so every node counts."""
+def check(connection: duckdb.DuckDBPyConnection, query: str, macros: list[str]) -> dict[str, Any]:
+    """Parse one SELECT that only reads, and refuse all else. A SELECT can hold an INSERT, so every node counts."""
 
     def check_node(node: dict[str, Any]) -> dict[str, Any]:
         kind = str(node.get("type"))
@@ -62,14 +64,56 @@ def check(connection: duckdb.DuckDBPyConnection, query: str, macros: list[str]) 
         raise EmbryoDBError(parsed["error_message"])
     if len(parsed.get("statements", ())) != 1:
         raise EmbryoDBError("Give exactly one SELECT.")
+    return parsed
+
+
+def with_specimen(
+    session: Session, query: str, parsed: dict[str, Any], specimens: list[str]
+) -> duckdb.DuckDBPyRelation:
+    """A query's result, with the `specimen` of its cell or nucleus numbers added if it lacks one and that is certain.
+
+    It is if the atlas has one specimen, if the numbers' table has that column, or if they come straight from a
+    macro of one specimen.
+    """
+    result, select = session.relation(query), parsed["statements"][0]["node"]
+    columns = {name.lower() for name in result.columns}
+    if "specimen" in columns or not (key := next((key for key in NUMBERED if key in columns), None)):
+        return result
+    plain = [
+        one
+        for one in select.get("select_list", ())
+        if one["class"] == "STAR" or (one["class"] == "COLUMN_REF" and one["column_names"][-1].lower() == key)
+    ]
+    grouped = (
+        select.get("aggregate_handling") == "FORCE_AGGREGATES"
+    )  # GROUP BY ALL, which a column would change
+    if plain and not grouped and (number := plain[0])["class"] == "COLUMN_REF":
+        select["select_list"].append(
+            number | {"alias": "", "column_names": [*number["column_names"][:-1], "specimen"]}
+        )
+        [(text,)] = session.connection.execute(
+            "SELECT json_deserialize_sql(?::JSON)", [json.dumps(parsed)]
+        ).fetchall()
+        with suppress(EmbryoDBError):
+            return session.relation(text)
+    source = select.get("from_table", {})
+    if plain and source.get("type") == "TABLE_FUNCTION" and (arguments := source["function"]["children"]):
+        specimens = [
+            name for name in specimens if name == arguments[0].get("value", {}).get("value")
+        ] or specimens
+    return _of(result, specimens[0]) if len(specimens) == 1 else result
+
+
+def _of(result: duckdb.DuckDBPyRelation, specimen: str) -> duckdb.DuckDBPyRelation:
+    return result.select(duckdb.StarExpression(), duckdb.ConstantExpression(specimen).alias("specimen"))
 
 
 def run(snapshot: Snapshot, query: str) -> dict[str, Any]:
     """The first rows as text, and in full the columns that say which cells to colour, and by what."""
     session = locked_session(snapshot)
     with user_errors():
-        check(session.connection, query, Catalog(snapshot.manifest).public)
-        session.relation(query).limit(MOST_ROWS + 1).create("_answer")
+        parsed = check(session.connection, query, Catalog(snapshot.manifest).public)
+        with_specimen(session, query, parsed, snapshot.specimens).limit(MOST_ROWS + 1).create("_answer")
         result = session.connection.table("_answer")
         [(count,)] = result.count("*").fetchall()
         if count > MOST_ROWS:

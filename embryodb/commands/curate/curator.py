@@ -3,6 +3,7 @@
 import difflib
 import logging
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,12 @@ class Curator:
         # A canonical specimen's ids change with each `pool`, so its rows hold the cells' stored names.
         self.canonical = read_specimen(run.snapshot, specimen).kind == "canonical"
         self.stored = read_lineage(run.snapshot, specimen, renamed=False)
-        self.shown = read_lineage(run.snapshot, specimen)
         self.middle = middle_rows(self.stored)
         self.left_out: list[str] = []  # annotated names that mean no cell
+
+    @cached_property
+    def shown(self) -> Lineage:
+        return read_lineage(self.run.snapshot, self.specimen)
 
     def names(self, table: Table) -> int:
         new = table.find(*NEW_NAME) or table.need("name")
@@ -67,22 +71,22 @@ class Curator:
         )
         _no_contradiction(table, [int(self.stored.cell[row]) for row, _ in picked], names)
         rows = [
-            {**self._key(row, word), "name": name} for (row, word), name in zip(picked, names, strict=True)
+            {**self.key(row, word), "name": name} for (row, word), name in zip(picked, names, strict=True)
         ]
-        return self._name(rows)
+        return self.record_names(rows)
 
     def accept_conflicts(self) -> int:
         """Give each cell the name of the canonical cell that the other embryos say it is."""
         conflicts = self.run.snapshot.read("name_conflicts", self.specimen).to_pylist()
         suggested = {row["cell"]: row["canonical_name"] for row in conflicts if row["probability"] > 0.5}
-        return self._name(
-            [{**self._key(self.middle[cell], None), "name": name} for cell, name in suggested.items()]
+        return self.record_names(
+            [{**self.key(self.middle[cell], None), "name": name} for cell, name in suggested.items()]
         )
 
-    def _name(self, rows: list[Row]) -> int:
+    def record_names(self, rows: list[Row]) -> int:
         if not rows and not self.replace:
             return 0
-        self._merge("curated_names", rows)
+        self.merge("curated_names", rows)
         resolve_names(self.run, self.specimen, self.stored)
         self._lend_names()
         return len(rows)
@@ -139,7 +143,7 @@ class Curator:
         )  # a nucleus has one parent
         rows = [{"source": a, "target": b, "linked": on} for (a, b), on in zip(pairs, linked, strict=True)]
         pinned = {row["target"] for row in rows if row["linked"]}
-        self._merge("curated_links", rows, overridden=lambda row: row["linked"] and row["target"] in pinned)
+        self.merge("curated_links", rows, overridden=lambda row: row["linked"] and row["target"] in pinned)
         return len(rows)
 
     def states(self, table: Table) -> int:
@@ -160,7 +164,7 @@ class Curator:
                         index, f"is outside that cell's life, from {first:g} to {last:g} min"
                     )
                 row = life.start + int(np.abs(self.shown.time[life] - time).argmin())
-            key = self._key(row, word)
+            key = self.key(row, word)
             timed = key["cell_name"] is not None and (time is not None or word is None)
             key["time"] = float(self.shown.time[row]) if timed else None
             key["phase"] = float(phase_of(self.shown, row)) if timed and self.canonical else None
@@ -170,7 +174,7 @@ class Curator:
         if self.replace:
             self.run.drop("curated_states", self.specimen)
         for gene in dict.fromkeys(genes):
-            self._merge(
+            self.merge(
                 "curated_states", [{**key, "state": on} for _, of, key, on in rows if of == gene], gene
             )
         return len(table)
@@ -207,7 +211,7 @@ class Curator:
             ]
             by_cell = [index for index in by_cell if known[index] or words[index].isdecimal()]
         picked = self._pick(table.take(by_cell), [self.shown, self.stored], cells=column) if by_cell else []
-        keys = {index: self._key(*pick) for index, pick in zip(by_cell, picked, strict=True)}
+        keys = {index: self.key(*pick) for index, pick in zip(by_cell, picked, strict=True)}
         keys |= {index: {"name": name} for index, name in enumerate(names) if name}
         rows = [
             {**keys[index], "key": key, "value": value}
@@ -215,8 +219,8 @@ class Curator:
             for key, value in said[index]
             if value
         ]
-        self._merge("named_annotations", [row for row in rows if "name" in row])
-        self._merge("curated_annotations", [row for row in rows if "name" not in row])
+        self.merge("named_annotations", [row for row in rows if "name" in row])
+        self.merge("curated_annotations", [row for row in rows if "name" not in row])
         return len(rows)
 
     def axes(self, table: Table) -> int:
@@ -232,9 +236,9 @@ class Curator:
                 column.refuse(index, "is no side", f"Write one of {', '.join(SIDES)}.")
             sides.append(meant[0])
         picked = self._pick(table, [self.shown, self.stored])
-        self._merge(
+        self.merge(
             "curated_axes",
-            [{**self._key(*pick), "side": side} for pick, side in zip(picked, sides, strict=True)],
+            [{**self.key(*pick), "side": side} for pick, side in zip(picked, sides, strict=True)],
         )
         return len(sides)
 
@@ -249,7 +253,7 @@ class Curator:
             logging.getLogger("embryodb").warning("%s is a new gene in this atlas.%s", gene, cure)
         return [spelt[word] for word in words]
 
-    def _key(self, row: int, word: str | None) -> Row:
+    def key(self, row: int, word: str | None) -> Row:
         if not self.canonical:
             return {"source_id": self.stored.source_ids[row].as_py(), "cell_name": word}
         name = self.stored.cells.name[cell := self.stored.cell[row]]
@@ -320,20 +324,23 @@ class Curator:
             for row, text in enumerate(without_missing(column.text()).to_pylist())
         ]
 
-    def _merge(
+    def merge(
         self,
         table: str,
         rows: list[Row],
         gene: str | None = None,
+        target: str | None = None,
         overridden: Callable[[Row], bool] = lambda row: False,
     ) -> None:
         """Store rows after the earlier ones, less those that they override."""
-        earlier = self.run.read(Key(table, self.specimen, gene))
+        earlier = self.run.read(Key(table, self.specimen, gene, target))
         earlier = earlier.drop_columns(list(TABLES[table].split))
         kept = [] if self.replace else [row for row in earlier.to_pylist() if not overridden(row)]
         merged = pa.Table.from_pylist([*kept, *rows], earlier.schema)
         if len(merged) or len(earlier):
-            self.run.put(table, without_repeats(table, merged), specimen=self.specimen, gene=gene)
+            self.run.put(
+                table, without_repeats(table, merged), specimen=self.specimen, gene=gene, target=target
+            )
 
 
 def _systematic(column: Column) -> list[str | None]:

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.forest import child_counts
@@ -55,6 +56,10 @@ class TrackingInput:
         return np.append(np.argsort(self.order), -1)
 
     def detections(self) -> Detections:
+        return Detections.of(*self.measurements())
+
+    def measurements(self) -> tuple[Floats, Floats, Floats | None]:
+        """Times, positions and volumes."""
         lineage, order = self.lineage, self.order
         time, position = lineage.time[order], lineage.position[order]
         if lineage.space == "unknown" and (factor := estimate_anisotropy(time, position)) != 1:
@@ -64,7 +69,7 @@ class TrackingInput:
                 factor,
             )
             position = position * (1, 1, factor)
-        return Detections.of(time, position, None if lineage.volume is None else lineage.volume[order])
+        return time, position, None if lineage.volume is None else lineage.volume[order]
 
     def constraints(self, snapshot: Snapshot) -> Constraints:
         """Imported links, families and deaths, and the curated links, which override them."""
@@ -152,13 +157,18 @@ def read_input(snapshot: Snapshot, specimen: str, *, links: bool = True) -> Trac
     if not len(lineage) or not np.ptp(lineage.frame):
         raise EmbryoDBError(f"{specimen} has nuclei in fewer than two frames. Run `segment`, or import more.")
     lineage.require_positions(specimen, "tracking")
+    return input_of(snapshot, specimen, lineage, links=links)
+
+
+def input_of(snapshot: Snapshot, specimen: str, lineage: Lineage, *, links: bool = True) -> TrackingInput:
+    """From the specimen's lineage without its curated links."""
     parent, features = lineage.predecessor, lineage.features
     if was_tracked(snapshot, specimen):
         found = lineage.link_probability is not None and np.isfinite(lineage.link_probability)
         parent, names = np.where(found, -1, parent), features.get(NAME, pa.nulls(len(lineage), pa.string()))
         if PARENT in features:
-            linked = features[PARENT].is_valid().to_numpy(zero_copy_only=False)
-            parent[linked] = lineage.rows_of(features[PARENT].drop_null().to_numpy())
+            imported = pc.index_in(features[PARENT], pa.array(lineage.nucleus)).fill_null(-1).to_numpy()
+            parent = np.where(imported < 0, parent, imported)  # a proofreader may have deleted that nucleus
     else:
         names = pa.array(lineage.cells.given_name, pa.string()).take(lineage.cell)
     if not links:

@@ -1,6 +1,6 @@
 """What a specimen's masks add to tracking: shapes, overlaps, samples of voxels, and mending."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from embryodb.core.options import require_torch
 from embryodb.measure.blockwise import measure_frames, typical_radius
 from embryodb.measure.channels import find_channel
 from embryodb.measure.nuclei import Measured, measure_movie
+from embryodb.measure.regions import Regions
 from embryodb.store.curation import curated_rows
 from embryodb.store.images import (
     attributes_of,
@@ -47,19 +48,28 @@ def by_frame(subject: TrackingInput) -> Iterator[tuple[int, Ints]]:
         yield int(lineage.frame[some[0]]), some
 
 
-def in_order(subject: TrackingInput) -> Ints:
-    """Takes what is sorted by frame and label to the tracker's order."""
-    return np.lexsort((np.asarray(subject.lineage.label), subject.lineage.frame)).argsort()[subject.order]
+def in_order(subject: TrackingInput, found: Sequence[Regions]) -> Ints:
+    """Takes what is sorted by frame and label to the tracker's order, from the regions of every frame.
+
+    A nucleus that a proofreader added has no mask, so it borrows the next one.
+    """
+    frame = np.repeat(np.arange(len(found)), list(map(len, found)))
+    keys = edge_keys(np.stack([frame, np.concatenate([one.label for one in found]).astype(np.int64)]))
+    return np.searchsorted(keys, edge_keys(_ids(subject.lineage))).clip(max=len(keys) - 1)[subject.order]
+
+
+def read_regions(masks: Image) -> list[Regions]:
+    return measure_frames(masks, masks, range(masks.shape[0]), [])
 
 
 def read_shapes(subject: TrackingInput, masks: Image) -> tuple[Detections, Ellipsoids]:
     """The detections have the overlaps of packed masks. Those of separate ones say no more than positions and sizes."""
-    found = measure_frames(masks, masks, range(masks.shape[0]), [])
+    found = read_regions(masks)
     volume, position, covariance = (
         np.concatenate([getattr(one, name) for one in found]) for name in ("volume", "position", "covariance")
     )
     shapes = Ellipsoids.of_voxels(volume, position, covariance, masks.spacing[::-1], masks.flat)[
-        in_order(subject)
+        in_order(subject, found)
     ]
     nuclei, radius = subject.detections(), typical_radius(masks, found)
     if radius < PACKED * nuclei.unit * np.median(nuclei.spacing):
@@ -73,9 +83,9 @@ def read_shapes(subject: TrackingInput, masks: Image) -> tuple[Detections, Ellip
         for box in masks.boxes():
             first, skipped = np.divmod([-along.start for along in box], stride)
             block = masks.read(frame, 0, box)[tuple(map(slice, skipped, [None] * 3, stride))]
-            labels[tuple(map(slice, -first, block.shape - first))] = np.append(0, subject.index[rows] + 1)[
-                np.searchsorted(label[rows], block, "right")
-            ]
+            at = np.searchsorted(label[rows], block).clip(max=len(rows) - 1)
+            known = (label[rows][at] == block) & (block > 0)  # a deleted nucleus leaves its mask behind
+            labels[tuple(map(slice, -first, block.shape - first))] = (subject.index[rows] + 1)[at] * known
         return labels
 
     extent = np.ptp(position, axis=0) / (masks.spacing * stride)[::-1]
@@ -93,12 +103,10 @@ def read_voxel_samples(
     channel = find_channel(
         image.channels, str(attributes_of(snapshot, subject.specimen)["nuclei_channel"]), "track"
     )
-    frames, backbone = (
-        [frame for frame, _ in by_frame(subject)],
-        Model.bundled(2 if image.flat else 3).predict,
-    )
+    found, backbone = read_regions(masks), Model.bundled(2 if image.flat else 3).predict
+    frames = [frame for frame, regions in enumerate(found) if len(regions)]
     points = sample_voxels(image, channel, masks, frames, backbone)
-    return VoxelSamples.of(points[in_order(subject)], nuclei)
+    return VoxelSamples.of(points[in_order(subject, found)], nuclei)
 
 
 def mend(

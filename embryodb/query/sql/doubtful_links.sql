@@ -1,10 +1,12 @@
 -- The links to check first, least likely first. `source` and `target` are source ids, as `curate --links` takes them.
--- One row for each link with a `probability` below 0.9: its `kind` (move, gap or division), and the `cell`, `frame`, `time` and
+-- One row for each link with a `probability` below 0.9 that is not pinned: its `kind` (move, gap or division), and the `cell`, `frame`, `time` and
 -- position of its later nucleus. `source_nucleus` and `target_nucleus` join `nuclei`.
 CREATE OR REPLACE TEMP VIEW doubtful_links AS
 WITH doubted AS MATERIALIZED (
     SELECT n.*, c.first_frame = n.frame AS born, CASE WHEN born THEN c.parent ELSE n.cell END AS source_cell
     FROM _stored_nuclei() n JOIN _stored_cells() c ON c.specimen = n.specimen AND c.cell = n.cell
+    ANTI JOIN _stored_curated_links() k
+        ON k.linked AND k.specimen = n.specimen AND k.target = coalesce(n.source_id, n.nucleus::VARCHAR)
     WHERE n.link_probability < 0.9
 ), clock AS (
     SELECT f.specimen, f.frame, lag(f.frame) OVER (PARTITION BY f.specimen ORDER BY f.frame) AS previous FROM _stored_frames() f

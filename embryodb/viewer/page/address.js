@@ -1,16 +1,24 @@
 // The whole view, kept after the # of the address. What is not set there has a default.
 "use strict";
 
+// Settings that change by degrees. A change of any other is a step that Back returns from.
+const GRADUAL = new Set("frame camera tree size gain x y z at field black white trail".split(" "));
+
 const view = {
   settings: new URLSearchParams(),
 
   readAddress() {
+    clearTimeout(this.timer);
     this.settings = new URLSearchParams(location.hash.slice(1));
+  },
+
+  get address() {
+    return `#${String(this.settings).replaceAll("%2C", ",")}`;
   },
 
   /** Browsers refuse to change the address very often, so a drag or a movie is written now and then. */
   writeAddress() {
-    const write = () => history.replaceState(null, "", `#${String(this.settings).replaceAll("%2C", ",")}`);
+    const write = () => history.replaceState(null, "", this.address);
     clearTimeout(this.timer);
     this.burst = Date.now() - this.written < 300 ? this.burst + 1 : 0;
     this.written = Date.now();
@@ -18,13 +26,19 @@ const view = {
     else this.timer = setTimeout(write, 300);
   },
 
-  /** Change some settings. A list is several values, and null is the default. */
-  set(changes) {
+  /** Change some settings, as a `step` or not. A list is several values, and null is the default. */
+  set(changes, step = false) {
+    const before = this.address;
+    const steady = () => String([...this.settings].filter(([key]) => !GRADUAL.has(key)).sort());
+    const was = steady();
     for (const [key, value] of Object.entries(changes)) {
       this.settings.delete(key);
       for (const one of [value ?? []].flat()) this.settings.append(key, one);
     }
-    this.writeAddress();
+    if (!step || steady() === was) return this.writeAddress();
+    clearTimeout(this.timer);
+    history.replaceState(null, "", before);
+    history.pushState(null, "", this.address);
   },
 
   text(key) {

@@ -1,7 +1,12 @@
-// What is written on the 3D picture, and the picture as a PNG.
+// What is written on the 3D picture.
 "use strict";
 
-const PNG_SCALE = 3;
+const MOST_LABELS = 400;
+const SIDES = [
+  ["A", "P"],
+  ["L", "R"],
+  ["V", "D"],
+]; // at the two ends of anatomical x, y and z
 
 function swatch(colour) {
   const made = element("i");
@@ -9,31 +14,40 @@ function swatch(colour) {
   return made;
 }
 
-function showLegend({ legend: { title, note, entries, ramp, low, high }, shape }) {
+/** It lists only the colours that are in the picture. */
+function showLegend({ legend: { title, note, entries, ramp, low, high, blended }, shape, sides }) {
   const row = (...children) => element("div", { className: "inline" }, ...children);
   const text = (words) => element("span", {}, words);
   const steps = ramp?.filter((_, at) => at % 2).map(swatch);
   const amounts = ramp
     ? [row(text(figure(low)), element("div", { className: "ramp" }, ...steps), text(figure(high)))]
     : [];
-  const notes = [note, shape === "ellipsoids" && "Ellipsoids reach one SD between embryos; a dot has none"];
+  const any = (flag) => sides.some((side) => side[flag]);
+  const used = entries.filter(([colour]) => blended?.includes(colour) || sides.some((side) => side.used?.has(colour)));
+  const notes = [
+    note,
+    any("faded") && "Other cells are faded",
+    any("rare") && `Cells that under ${100 * USUALLY_PRESENT}% of embryos have are glass`,
+    shape === "ellipsoids" && "Ellipsoids reach one SD between embryos; a dot has none",
+  ];
   $("legend").replaceChildren(
     element("b", {}, title),
     element(
       "div",
       { className: "entries" },
       ...amounts,
-      ...entries.map(([colour, name]) => row(swatch(colour), text(name))),
+      ...used.map(([colour, name]) => row(swatch(colour), text(name))),
     ),
     ...notes.filter(Boolean).map((words) => element("small", {}, words)),
   );
+  $("legend").hidden = !any("count");
 }
 
 function showCaptions(moment) {
   const captions = moment.sides.map((side) => {
     const { specimen, index, matches, count, clock } = side;
     const facts = side.absent
-      ? ["not filmed or registered at this time"]
+      ? [specimen.placed ? "not filmed or registered at this time" : "a lineage without positions"]
       : [
           specimen.kind === "fixed" ? "fixed" : specimen.times.length > 1 && specimen.time(index),
           (side.sampled ? `${figure(count)} of ` : "") + counted(specimen.counts[index], "nucleus", "nuclei"),
@@ -41,9 +55,26 @@ function showCaptions(moment) {
           isBackdrop(side, moment) && `as glass, with ${counted(moment.matchCount, "match", "matches")}`,
           side === moment.other && !moment.aligned && "not aligned",
         ];
-    return element("div", {}, element("b", {}, specimen.name), element("span", {}, facts.filter(Boolean).join(" · ")));
+    const line = (parts) =>
+      element("div", { className: "facts" }, ...parts.filter(Boolean).map((part) => element("span", {}, part)));
+    const words = [element("b", {}, specimen.name), line(facts), line(side.count ? litCounts(side, moment) : [])];
+    return element("div", {}, element("div", { className: "plate" }, ...words));
   });
   $("captions").replaceChildren(...captions);
+}
+
+/** Says what is lit up in a side. */
+function litCounts(side, moment) {
+  const { main, clones, group } = moment;
+  const count = (test) => counted(side.frame.cell.filter(test).length, "cell");
+  const said = clones.map((top) => {
+    const { end, first } = main.specimen.cells;
+    const name = main.specimen.label(top);
+    const line = side !== main ? `Matched to ${name}` : main.index < first[top] ? `Ancestor of ${name}` : name;
+    const divided = side === main && main.frame.cell.some((cell) => cell > top && cell < end[top]);
+    return `${line}${divided ? " clone" : ""}: ${count((cell) => inLineOf(top, side, cell, moment))}`;
+  });
+  return [...said, ...(group ? [`${group}: ${count((cell) => inGroup(side, cell, moment))}`] : [])];
 }
 
 /** There is no bar for two specimens in different units. */
@@ -57,34 +88,56 @@ function showScale(pixel, sides) {
     element("span", {}, `${figure(length)} ${aligned ? reference.lengthUnit : [...units][0]}`),
     bar,
   );
-  $("scale").hidden = !aligned && units.size !== 1;
+  $("scale").hidden = (!aligned && units.size !== 1) || sides.every((side) => side.absent);
 }
 
-/** The captions, legend and scale bar are painted from the page's own elements, so the two cannot differ. */
-function savePicture(stage, name) {
-  stage.draw(PNG_SCALE);
-  const picture = element("canvas", { width: stage.canvas.width, height: stage.canvas.height });
-  const pen = picture.getContext("2d");
-  pen.drawImage(stage.canvas, 0, 0);
-  stage.draw();
-  const corner = stage.canvas.getBoundingClientRect();
-  pen.scale(PNG_SCALE, PNG_SCALE);
-  pen.translate(-corner.x, -corner.y);
-  pen.textBaseline = "middle";
-  for (const part of $("figure").querySelectorAll("i, b, span, small")) {
-    const [style, box] = [getComputedStyle(part), part.getBoundingClientRect()];
-    if (!box.width) continue;
-    pen.fillStyle = style.backgroundColor;
-    pen.beginPath();
-    pen.roundRect(box.x, box.y, box.width + 0.3, box.height, parseFloat(style.borderRadius));
-    pen.fill();
-    pen.fillStyle = style.color;
-    pen.font = `${style.fontWeight} ${style.fontSize} ${style.fontFamily}`;
-    pen.fillText(part.textContent, box.x, box.y + box.height / 2, box.width);
-  }
-  picture.toBlob((blob) => {
-    const href = URL.createObjectURL(blob);
-    element("a", { href, download: `${name}.png` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+/** Names and anatomical axes, on a canvas of their own over the embryo. */
+function showMarks({ panes, canvas, camera: { turn } }, pixelRatio) {
+  const pen = penOf($("marks"), pixelRatio);
+  const [width, height] = [canvas.clientWidth / panes.length, canvas.clientHeight];
+  const taken = [];
+  panes.forEach(({ sides, camera, anatomical }, pane) => {
+    const labels = sides.flatMap((side) =>
+      labelsOf(side, page.moment).map(([at, text]) => {
+        const { x, y, z } = new THREE.Vector3().fromArray(side.position, 3 * at).project(camera);
+        return {
+          text,
+          depth: z,
+          seen: Math.max(x * x, y * y) < 1,
+          x: (pane + (1 + x) / 2) * width,
+          y: ((1 - y) / 2) * height,
+        };
+      }),
+    );
+    const nearestFirst = labels.filter(({ seen }) => seen).sort((a, b) => a.depth - b.depth);
+    for (const { text, x, y } of nearestFirst.slice(0, MOST_LABELS)) write(pen, text, x, y + 4, { align: 0.5, taken });
+    if (anatomical) drawAxes(pen, turn, (pane + 1) * width - 48, height - 100);
+  });
+}
+
+/** Places in the frame, with their words: the candidates of the chosen cell, and names if they are asked for. */
+function labelsOf(side, moment) {
+  if (!side.count) return [];
+  const named = (at) => side.specimen.names.has(side.frame.cell[at]) && side.tints[at][3] > FADED;
+  const all = view.text("labels") && moment.shape !== "none" ? range(0, side.count).filter(named) : [];
+  return [...(side.partners ?? []), ...all.map((at) => [at, side.specimen.label(side.frame.cell[at])])];
+}
+
+function drawAxes(pen, turn, x, y) {
+  Object.assign(pen, { fillStyle: "#ffffffe0", strokeStyle: "#5f6875", lineWidth: 1 });
+  pen.beginPath();
+  pen.arc(x, y, 38, 0, 2 * Math.PI);
+  pen.fill();
+  SIDES.forEach((ends, axis) => {
+    const along = new THREE.Vector3().setComponent(axis, 1).applyQuaternion(turn.clone().invert());
+    if (Math.abs(along.z) > 0.95) return; // it points at the eye
+    pen.strokeStyle = "#5f6875";
+    pen.lineWidth = 1;
+    pen.stroke(new Path2D(`M${x - 20 * along.x} ${y + 20 * along.y}l${40 * along.x} ${-40 * along.y}`));
+    const out = 28 / Math.max(Math.hypot(along.x, along.y), 0.75);
+    ends.forEach((name, end) => {
+      const reach = end ? out : -out;
+      write(pen, name, x + reach * along.x, y - reach * along.y + 4, { align: 0.5, font: "bold 11px" });
+    });
   });
 }

@@ -14,7 +14,8 @@ const NAMES = {
   ellipsoids: "Uncertainty ellipsoids",
 };
 const TURNS = { XY: [1, 0, 0, 0], XZ: [1, 0, 0, 1], YZ: [1, 1, 1, 1] }; // as quaternions
-const OWN_SETTINGS = ["frame", "cell", "camera", "tree", "depth", "x", "y", "z", "channel"]; // of one specimen
+const OWN_SETTINGS = "frame cell also camera tree depth x y z channel at field".split(" "); // of one specimen
+const lastSlots = new Map(); // of each gene that was ticked, so that it gets its colour back
 const FRAME_MILLISECONDS = 80;
 
 /** A list with nothing to choose is hidden. */
@@ -27,13 +28,10 @@ function fill(id, options, chosen) {
 }
 
 function showControls(moment) {
-  const {
-    atlas,
-    main: { specimen, index },
-    other,
-    slices,
-  } = moment;
-  const specimens = atlas.specimens.map(({ name }) => [name, name]);
+  const { atlas, main, other, timed, slices } = moment;
+  const { specimen } = main;
+  const plain = (names = []) => names.map((name) => [name, name]);
+  const specimens = plain(atlas.specimens.map(({ name }) => name));
   const named = (keys) => keys.map((key) => [key, NAMES[key]]);
   fill("specimen", specimens, specimen.name);
   fill("other", [["", "Nothing"], ...specimens.toSpliced(specimen.number, 1)], other?.specimen.name ?? "");
@@ -50,29 +48,45 @@ function showControls(moment) {
   );
   fill("shape", named(moment.shapes), moment.shape);
   showGenes(moment);
+  fill("key", plain(moment.keys), moment.key);
+  fill("group", [["", "None"], ...plain(moment.groups)], moment.group ?? "");
+  fill("test", plain(moment.tests), moment.test);
+  $("labels").checked = Boolean(view.text("labels"));
+  $("labels").parentElement.hidden = !moment.sides.some((side) => side.specimen.names.size);
+  $("trail").value = view.number("trail", 0);
   fill("surface", named(SURFACES), moment.surface);
   $("size").value = view.number("size", 1);
   $("size").parentElement.hidden = moment.shape !== "spheres";
   $("all").checked = Boolean(view.text("all"));
   $("all").parentElement.hidden = !moment.sides.some((side) => side.specimen.sampled[side.index]);
-  $("timeline").hidden = specimen.frames.length < 2;
-  $("history").hidden = specimen.frames.length < 2 || !specimen.size;
-  $("frame").max = specimen.frames.length - 1;
-  if (!page.stale) $("frame").value = index;
-  $("time").value = `${specimen.time(index)} · frame ${specimen.frames[index]}`;
+  const { frames } = timed.specimen;
+  $("timeline").hidden = $("movie").hidden = $("trail").parentElement.hidden = frames.length < 2;
+  $("frame").max = frames.length - 1;
+  if (!page.stale) $("frame").value = timed.index;
+  $("time").value = `${timed.specimen.time(timed.index)} · frame ${frames[timed.index]}`;
+  arrange(moment);
   $("slices").hidden = !slices;
   if (!slices) return;
-  fill(
-    "channel",
-    slices.channels.map((name, at) => [at, name]),
-    slices.channel,
-  );
+  fill("channel", [...slices.channels.entries()], slices.channel);
   $("gain").value = slices.gain;
   [..."xyz"].forEach((axis, at) => {
     const [plane, size] = [slices.planes[at], slices.shape[at]];
     $(`show-${axis}`).checked = plane >= 0;
     Object.assign($(axis), { max: size - 1, value: plane >= 0 ? plane : size >> 1 });
   });
+}
+
+/** The image view takes the middle, and the embryo then goes above the tree. */
+function arrange({ planes, main: { specimen } }) {
+  const [movie, home] = [specimen.frames.length > 1, planes ? $("history") : $("middle")];
+  if ($("stage").parentElement !== home) home.prepend($("stage"));
+  $("show-planes").checked = planes;
+  $("planes").hidden = !planes;
+  $("pedigree").hidden = !movie || !specimen.size;
+  $("history").hidden = $("pedigree").hidden && !planes;
+  $("planes").classList.toggle("still", !movie);
+  $("planes").classList.toggle("flat", specimen.flat);
+  for (const { figure, lag, axis } of page.planes.panels) figure.hidden = lag ? !movie : axis < 2 && specimen.flat;
 }
 
 function showGenes({ geneNames, genes, colouring }) {
@@ -86,23 +100,56 @@ function showGenes({ geneNames, genes, colouring }) {
     box.checked = COLOURINGS[colouring].genes && genes.includes(box.value);
 }
 
-function watchControls() {
+/** Another specimen, at the same stage if the two have a common time. */
+async function showSpecimen(name) {
+  const { atlas, timed, main, other } = page.moment;
   const reset = Object.fromEntries(OWN_SETTINGS.map((key) => [key, null]));
-  $("specimen").onchange = ({ target }) => change({ ...reset, specimen: target.value });
-  $("other").onchange = ({ target }) =>
-    change({ other: target.value || null, compare: null, frame: null, camera: null });
-  for (const id of ["compare", "colour", "depth", "shape", "surface", "channel"])
-    $(id).onchange = () => change({ [id]: $(id).value });
-  for (const id of ["size", "gain", "x", "y", "z"]) $(id).oninput = () => change({ [id]: $(id).value });
+  const number = atlas.specimens.findIndex((entry) => entry.name === name);
+  if (number < 0) throw new Error(`The page has no specimen ${name}.`);
+  const pair = [timed.specimen, await Specimen.open(atlas, number)];
+  const reference = await commonTarget(atlas, pair);
+  const [from, to] = reference ? await Promise.all(pair.map((one) => makeSide(one, reference))) : [];
+  const frame = to?.clock.length > 1 ? pair[1].frames[nearest(to.clock, from.clock[timed.index])] : null;
+  const swapped = other?.specimen.name === name && { other: main.specimen.name };
+  const lacks = (gene) => gene && !pair[1].geneNames.includes(gene);
+  const gene = other ? page.moment.slots : view.settings.getAll("gene").map((one) => (lacks(one) ? "" : one));
+  await change({ ...reset, ...swapped, specimen: name, frame, group: null, gene: gene.some(Boolean) ? gene : null });
+}
+
+/** A stain brings its own time. Otherwise the time stays. */
+async function compareWith(name) {
+  const { atlas, main, timed } = page.moment;
+  const number = atlas.specimens.findIndex((entry) => entry.name === name);
+  const stained = number >= 0 && (await Specimen.open(atlas, number)).kind === "fixed";
+  const frame = stained || timed !== main || main.clock.length < 2 ? null : main.specimen.frames[main.index];
+  await change({ other: name || null, compare: null, camera: null, frame });
+}
+
+function watchControls() {
+  $("specimen").onchange = ({ target }) => busy(() => showSpecimen(target.value));
+  $("other").onchange = ({ target }) => busy(() => compareWith(target.value));
+  for (const id of ["compare", "colour", "depth", "shape", "surface", "channel", "group", "test"])
+    $(id).onchange = () => change({ [id]: $(id).value || null });
+  $("key").onchange = ({ target }) => change({ key: target.value, group: null });
+  $("plane-channel").onchange = ({ target }) => change({ channel: target.value });
+  for (const id of ["size", "gain", "x", "y", "z", "trail", "black", "white"])
+    $(id).oninput = () => change({ [id]: $(id).value });
   for (const axis of "xyz")
     $(`show-${axis}`).onchange = ({ target }) => change({ [axis]: target.checked ? $(axis).value : -1 });
+  $("show-planes").onchange = ({ target }) => change({ planes: Number(target.checked) });
+  $("labels").onchange = ({ target }) => change({ labels: target.checked ? 1 : null });
   $("all").onchange = ({ target }) => change({ all: target.checked ? 1 : null });
   $("frame").oninput = ({ target }) => goTo(target.valueAsNumber);
   $("genes").onchange = ({ target }) => toggleGene(target.value, target.checked);
-  $("search").oninput = suggestNames;
-  $("search").onchange = search;
+  $("search").oninput = ({ inputType }) =>
+    inputType && inputType !== "insertReplacementText" ? suggestNames() : search();
+  $("search").onkeydown = ({ key, shiftKey }) => {
+    if (key === "Enter") search(shiftKey);
+  };
   $("play").onclick = play;
-  $("save").onclick = () => savePicture(page.stage, page.moment.main.specimen.name);
+  $("save").onclick = savePicture;
+  $("save-tree").onclick = saveTree;
+  $("movie").onclick = () => busy(saveMovie);
   for (const button of $("turns").children) {
     const turn = TURNS[button.textContent];
     button.onclick = () =>
@@ -110,18 +157,29 @@ function watchControls() {
         ? page.stage.move({ turn: new THREE.Quaternion(...turn).normalize() })
         : change({ camera: null, tree: null });
   }
-  document.onkeydown = ({ key, target }) => {
-    const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
-    if (key === "Escape") choose(-1);
-    else if (step && !target.matches("input, select, textarea")) goTo(page.moment.main.index + step);
+  document.onkeydown = (event) => {
+    const [step, plane] = [{ ArrowLeft: -1, ArrowRight: 1 }[event.key], { ArrowUp: -1, ArrowDown: 1 }[event.key]];
+    if (event.key === "Escape") return void (review.picking ? tell("") : choose(-1));
+    if (event.altKey || event.metaKey || event.target.matches("input:not([type=checkbox]), select, textarea")) return;
+    if (step) goTo(page.moment.timed.index + step);
+    if (!plane || !page.moment.planes) return;
+    event.preventDefault();
+    page.planes.step(2, plane);
   };
 }
 
-/** A fourth gene takes the place of the first. */
+/** A gene takes the colour that it had, or else the first that is free. A fourth takes the place of the first. */
 function toggleGene(name, on) {
-  const { colouring, genes } = page.moment;
+  const { colouring, slots } = page.moment;
   const shown = COLOURINGS[colouring].genes;
-  const gene = [...(shown ? genes : []).filter((one) => one !== name), ...(on ? [name] : [])].slice(-MOST_GENES);
+  const gene = range(0, MOST_GENES).map((at) => (shown && colouring !== "level" && slots[at]) || "");
+  gene.forEach((one, at) => one && lastSlots.set(one, at));
+  const promised = new Set(lastSlots.values());
+  const free = [lastSlots.get(name), ...gene.keys()].filter((at) => gene[at] === "");
+  const unpromised = free.find((at) => at === lastSlots.get(name) || !promised.has(at));
+  if (on) gene[unpromised ?? free[0] ?? 0] = name;
+  else gene[gene.indexOf(name)] = "";
+  while (gene.at(-1) === "") gene.pop();
   change({ gene, colour: !gene.length ? null : shown ? colouring : "state" });
 }
 
@@ -132,22 +190,24 @@ function suggestNames() {
   $("names").replaceChildren(...shortest.map((name) => new Option(name)));
 }
 
-function search() {
+/** With Shift, it is a further clone. */
+function search(also = false) {
   const [{ specimen }, text] = [page.moment.main, $("search").value];
   const cell = specimen.find(text);
   if (cell < 0 && text) tell(`${specimen.name} has no cell ${text}.`);
-  else choose(cell);
+  else if (also) chooseAlso(cell);
+  else visit(cell);
 }
 
 /** Start or stop the movie. Each frame waits for the one before. */
 async function play() {
   const run = (page.playing = page.playing ? null : Symbol());
-  const last = () => page.moment.main.specimen.frames.length - 1;
+  const last = () => page.moment.timed.specimen.frames.length - 1;
   $("play").textContent = run ? "Pause" : "Play";
-  if (run && page.moment.main.index === last()) await goTo(0);
+  if (run && page.moment.timed.index === last()) await goTo(0);
   while (run && page.playing === run) {
-    const { index } = page.moment.main;
-    await Promise.all([goTo(index + 1), new Promise((resolve) => setTimeout(resolve, FRAME_MILLISECONDS))]);
-    if (page.playing === run && [last(), index].includes(page.moment.main.index)) play();
+    const { index } = page.moment.timed;
+    await Promise.all([goTo(index + 1), sleep(FRAME_MILLISECONDS)]);
+    if (page.playing === run && [last(), index].includes(page.moment.timed.index)) play();
   }
 }

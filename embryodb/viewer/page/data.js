@@ -1,8 +1,9 @@
 // Loads what `packing.py` wrote.
 "use strict";
 
-const KEPT_FILES = 64;
+const KEPT_FILES = 160;
 const ARRAYS = { uint8: Uint8Array, int8: Int8Array, int32: Int32Array, float32: Float32Array };
+const STOPPED = "The server does not answer. If `embryodb view` was stopped, start it again and open its new address.";
 const loaded = new Map();
 
 /** Each data file calls this. */
@@ -10,12 +11,13 @@ function received(packed) {
   document.currentScript.packed = packed;
 }
 
-/** A file of `data/`. Those that were used last are kept. */
-function load(name) {
-  const file = loaded.get(name) ?? runScript(`data/${name}.js`).then(unpack);
-  loaded.delete(name);
-  loaded.set(name, file);
-  file.catch(() => loaded.delete(name));
+/** A file of `data/`, perhaps as it was at a commit. Those that were used last are kept. */
+function load(name, commit) {
+  const path = `${name}.js${commit ? `?commit=${commit}` : ""}`;
+  const file = loaded.get(path) ?? runScript(`data/${path}`).then(unpack);
+  loaded.delete(path);
+  loaded.set(path, file);
+  file.catch(() => loaded.delete(path));
   if (loaded.size > KEPT_FILES) loaded.delete(loaded.keys().next().value);
   return file;
 }
@@ -24,16 +26,25 @@ function runScript(src) {
   const script = element("script", { src });
   return new Promise((resolve, reject) => {
     script.onload = () => resolve(script.packed);
-    script.onerror = () =>
-      reject(new Error(`${src} cannot be loaded. If the page is served, see what embryodb printed.`));
+    script.onerror = () => whyNot(src).then(reject, reject);
     document.head.append(script);
   }).finally(() => script.remove());
 }
 
-async function post(action, name, body) {
-  const reply = await fetch(`${action}?${new URLSearchParams({ name })}`, { method: "POST", body });
+/** A script's error has no cause, so a server is asked for that. */
+async function whyNot(src) {
+  if (page.atlas?.served) await fetchText(src);
+  return new Error(`${src} cannot be loaded.`);
+}
+
+async function fetchText(address, options) {
+  const reply = await fetch(address, options).catch(() => Promise.reject(new Error(STOPPED)));
   if (!reply.ok) throw new Error(await reply.text());
-  return unpack(await reply.text());
+  return reply.text();
+}
+
+async function post(action, options, body) {
+  return unpack(await fetchText(`${action}?${new URLSearchParams(options)}`, { method: "POST", body }));
 }
 
 async function unpack(packed) {

@@ -37,6 +37,16 @@ const MATERIALS = {
   solid: cellMaterial(false),
   glass: cellMaterial(true),
   match: new THREE.LineBasicMaterial({ color: 0x1f2530 }),
+  trail: new THREE.ShaderMaterial({
+    vertexShader: `
+      attribute vec4 tint;
+      varying vec3 shade;
+      void main() {
+        shade = tint.rgb;
+        gl_Position = projectionMatrix * modelViewMatrix * vec4(position, 1);
+      }`,
+    fragmentShader: "varying vec3 shade; void main() { gl_FragColor = vec4(shade, 1); }",
+  }),
   slice: new THREE.ShaderMaterial({
     side: THREE.DoubleSide,
     uniforms: { gain: { value: 1 }, pixels: { value: null } },

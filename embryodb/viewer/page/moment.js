@@ -2,6 +2,7 @@
 "use strict";
 
 const SURFACES = ["mixed", "solid", "glass"];
+const LONGEST_TRAIL = 30; // frames
 const MESHED_NUCLEI = 1000; // with more in a frame, spheres are the default
 
 async function loadMoment(atlas) {
@@ -11,7 +12,8 @@ async function loadMoment(atlas) {
     atlas.specimens.findIndex((entry) => entry.canonical),
   );
   const [first, second] = ["specimen", "other"].map((key) => names.indexOf(view.text(key)));
-  if (first < 0 && view.text("specimen")) tell(`There is no specimen ${view.text("specimen")}.`);
+  for (const name of [view.text("specimen"), view.text("other")])
+    if (name && !names.includes(name)) tell(`There is no specimen ${name}.`);
   const numbers = new Set([first < 0 ? usual : first, second].filter((number) => number >= 0));
   const specimens = await Promise.all([...numbers].map((number) => Specimen.open(atlas, number)));
   const reference = await commonTarget(atlas, specimens);
@@ -24,11 +26,12 @@ async function loadMoment(atlas) {
 
   chooseFrames(moment);
   chooseShape(moment);
-  moment.cell = main.specimen.find(view.text("cell"));
+  chooseCells(moment);
+  moment.planes = main.specimen.placed && view.number("planes", Number(atlas.editable && !main.specimen.canonical)) > 0;
   moment.depth = Math.round(
     view.number("depth", (other && reference ? reference : founderSource(main, moment)).depth, 0, 3),
   );
-  await Promise.all([...sides.map((side) => loadFrame(side, moment)), loadSlices(moment)]);
+  await Promise.all([...sides.map((side) => loadFrame(side, moment)), loadSlices(moment), loadGroup(moment)]);
   return moment;
 }
 
@@ -41,9 +44,55 @@ async function commonTarget(atlas, specimens) {
 
 async function makeSide(specimen, reference) {
   const matches = reference && reference !== specimen ? await specimen.load(`matches-${reference.number}`) : null;
-  /** The reference's cell that one of this specimen's is, or -1. */
-  const common = (cell) => (!matches ? cell : matches.probability[cell] >= SURE ? matches.cell[cell] : -1);
-  return { specimen, matches, common, clock: matches?.times ?? specimen.times };
+  /** The reference's cell that one of this specimen's most likely is, or -1; and the same only if that is sure. */
+  const best = (cell) => (matches ? matches.cell[cell] : cell);
+  const common = (cell) => (!matches || matches.probability[cell] >= SURE ? best(cell) : -1);
+  /** Pairs of a cell of the reference and its probability, likeliest first. */
+  const candidates = (cell) => {
+    const { cell: own, target_cell: target, probability } = matches?.all ?? { cell: [] };
+    return own.includes(cell)
+      ? range(own.indexOf(cell), own.lastIndexOf(cell) + 1).map((at) => [target[at], probability[at]])
+      : [];
+  };
+  return { specimen, matches, best, common, candidates, clock: matches?.times ?? specimen.times };
+}
+
+/** The main specimen's cell that is matched to one of the other side, or else to a relative of it; or -1. */
+function counterpart(side, cell, { main, reference }) {
+  const common = reference ? side.best(cell) : -1;
+  if (!main.matches || common < 0) return common;
+  const own = [...main.frame.cell].sort((a, b) => main.matches.probability[b] - main.matches.probability[a]);
+  return (
+    own.find((one) => main.best(one) === common) ?? own.find((one) => reference.related(main.best(one), common)) ?? -1
+  );
+}
+
+/** `cell` is the chosen one, or -1, and `clones` has any further ones after it. */
+function chooseCells(moment) {
+  const { specimen } = moment.main;
+  const keys = [view.text("cell"), ...view.settings.getAll("also")].filter(Boolean);
+  for (const key of keys) if (specimen.find(key) < 0) tell(`${specimen.name} has no cell ${key}.`);
+  moment.clones = [...new Set(keys.map((key) => specimen.find(key)))].filter((cell) => cell >= 0);
+  moment.cell = moment.clones[0] ?? -1;
+}
+
+/** The mean of some positions of the frame, over a cell's line or only its own nucleus; or null. */
+function centreOfClone({ specimen, frame }, cell, position, alone = false) {
+  const own = [...frame.cell.keys()].filter((at) =>
+    alone ? frame.cell[at] === cell : specimen.related(frame.cell[at], cell),
+  );
+  if (!own.length || !position) return null;
+  return [0, 1, 2].map((axis) => own.reduce((sum, at) => sum + position[3 * at + axis], 0) / own.length);
+}
+
+/** Adds the annotation's `key` and the value that is the lit `group`, and to each side its `annotation`. */
+async function loadGroup(moment) {
+  moment.keys = [...new Set(moment.sides.flatMap(({ specimen }) => specimen.annotations))];
+  moment.key = view.choice("key", moment.keys.includes("tissue") ? ["tissue", ...moment.keys] : moment.keys);
+  for (const side of moment.sides) side.annotation = await side.specimen.listed("annotations", moment.key);
+  moment.groups = [...new Set(moment.sides.flatMap((side) => side.annotation?.values ?? []))];
+  moment.group = view.choice("group", [null, ...moment.groups]);
+  if (view.text("group") && !moment.group) tell(`No cell has the annotation ${view.text("group")}.`);
 }
 
 /** The specimen whose founders colour a side. A stain has no lineage, and two embryos should look alike. */
@@ -51,19 +100,21 @@ function founderSource({ specimen, matches }, { aligned, reference }) {
   return matches && (aligned || specimen.kind === "fixed") ? reference : specimen;
 }
 
-/** The other side shows its frame nearest in common time. It is absent if its movie does not reach that far. */
-function chooseFrames({ main, other, aligned }) {
-  const { frames, counts } = main.specimen;
+/**
+ * The timeline drives the `timed` side, which is the main one unless that is a stain and the other a movie. The
+ * rest shows its frame nearest in common time, and is absent if its movie does not reach that far.
+ */
+function chooseFrames(moment) {
+  const { sides, main, aligned } = moment;
+  const timed = (moment.timed = sides.find((side) => side.clock.length > 1) ?? main);
+  const other = sides.find((side) => side !== timed);
+  const { frames, counts } = timed.specimen;
   const stained = other?.specimen.kind === "fixed" && aligned;
-  const usual = stained
-    ? nearest(main.clock, other.clock[0])
-    : nearest(
-        counts,
-        counts.reduce((a, b) => Math.max(a, b)),
-      );
-  main.index = nearest(frames, view.number("frame", frames[usual]));
+  const fullest = counts.reduce((a, b) => Math.max(a, b));
+  const usual = stained ? nearest(timed.clock, other.clock[0]) : counts.indexOf(fullest);
+  timed.index = nearest(frames, view.number("frame", frames[usual]));
   if (!other) return;
-  const [now, { clock }] = [main.clock[main.index], other];
+  const [now, { clock }] = [timed.clock[timed.index], other];
   other.index = nearest(clock, now);
   const step = (clock.at(-1) - clock[0]) / (clock.length - 1);
   other.absent = clock.length > 1 && (now < clock[0] - step || now > clock.at(-1) + step);
@@ -89,20 +140,24 @@ async function loadFrame(side, { aligned, reference, shape, cell, layout }) {
     specimen.load(`${side.sampled ? "sample" : "frame"}-${index}`),
     meshed && specimen.load(`${shape}-${index}`),
   ]);
-  const placed =
-    aligned && side.matches ? side.frame.moved[reference.number] : { position: side.frame.position, scale: 1 };
-  side.absent ||= !placed;
-  Object.assign(side, placed, { count: side.absent ? 0 : side.frame.cell.length });
+  const placed = (frame) =>
+    aligned && side.matches ? frame.moved[reference.number] : { position: frame.position, scale: 1 };
+  side.absent ||= !placed(side.frame) || !specimen.placed;
+  Object.assign(side, placed(side.frame), { count: side.absent ? 0 : side.frame.cell.length });
+  const trail = side.sampled ? 0 : Math.round(view.number("trail", 0, 0, LONGEST_TRAIL));
+  const earlier = await Promise.all(range(Math.max(index - trail, 0), index).map((at) => specimen.load(`frame-${at}`)));
+  side.trail = [...earlier, side.frame].filter(placed).map((frame) => ({ ...frame, ...placed(frame) }));
 }
 
 /** Slices are in the specimen's own space, so they go where it is moved. With no nuclei, one is on by default. */
 async function loadSlices(moment) {
   const { specimen, index, matches } = moment.main;
   const { image } = specimen;
-  if (!image || (moment.aligned && matches)) return;
+  if (!image) return;
+  const channel = (moment.channel = Math.round(view.number("channel", image.nuclei, 0, image.channels.length - 1)));
+  if (moment.aligned && matches) return;
   const usual = [-1, -1, specimen.size ? -1 : image.shape[2] >> 1];
   const planes = [..."xyz"].map((axis, at) => Math.round(view.number(axis, usual[at], -1, image.shape[at] - 1)));
-  const channel = Math.round(view.number("channel", image.nuclei, 0, image.channels.length - 1));
   const pixels = planes.some((plane) => plane >= 0) && (await specimen.load(`image-${index}-${channel}`));
   moment.slices = { ...image, planes, channel, pixels, gain: view.number("gain", 1, 0.5, 5) };
 }

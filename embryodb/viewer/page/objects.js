@@ -16,28 +16,44 @@ function objectsOf(side, moment) {
   if (side.absent) return [];
   const tints = (side.tints = tintsOf(side, moment));
   const meshed = new Set(side.mesh?.owner || []);
-  return [...spheres(side, moment, tints, meshed), ...(meshed.size ? meshes(side, moment, tints) : [])];
+  const trails = side.trail.length > 1 ? [trailLines(side, moment)] : [];
+  return [...spheres(side, moment, tints, meshed), ...(meshed.size ? meshes(side, moment, tints) : []), ...trails];
 }
 
 /** In an overlay, the side that was registered is solid and small, within the glass of its target. */
 const isBackdrop = (side, { layout, main, other }) => layout === "overlay" && side === (main.matches ? other : main);
 
-/** Whether a cell of a side is the chosen one, or above or below it. */
-function inChosenLine(side, cell, { main, reference, cell: chosen }) {
-  if (side === main) return main.specimen.related(cell, chosen);
-  return Boolean(reference?.related(side.common(cell), main.common(chosen)));
+/** Whether a cell of a side is a chosen one, or above or below it, or is matched to one that is. */
+function inLineOf(top, side, cell, moment) {
+  const { main, reference } = moment;
+  if (side === main) return main.specimen.related(cell, top);
+  const weak = main.matches && main.common(top) < 0;
+  const tops = ((moment.matched ??= {})[top] ??= weak ? main.candidates(top).map(([one]) => one) : [main.best(top)]);
+  return tops.some((one) => reference?.related(side.best(cell), one));
 }
 
+const inGroup = ({ annotation }, cell, { group }) => annotation?.values[annotation.value[cell]] === group;
+
+/** Whether a cell is in a chosen clone or group; null if nothing is chosen. */
+function isLit(side, cell, moment) {
+  if (!moment.clones.length && !moment.group) return null;
+  return inGroup(side, cell, moment) || moment.clones.some((top) => inLineOf(top, side, cell, moment));
+}
+
+/** Also notes for the legend which colours are `used`, and whether any cell is `faded` or `rare`. */
 function tintsOf(side, moment) {
   const { cell, row } = side.frame;
   const presence = moment.colouring === "presence" ? null : side.specimen.cells.presence;
+  side.used = new Set();
   return Array.from({ length: side.count }, (_, at) => {
-    const tint = side.paint(cell[at], row[at]);
-    const chosen = moment.cell >= 0 && inChosenLine(side, cell[at], moment);
-    if (moment.cell >= 0 && !chosen)
-      return moment.surface === "solid" ? mix(tint, [1, 1, 1, 1], 0.75) : tint.with(3, FADED);
-    if (isBackdrop(side, moment) || presence?.[cell[at]] < USUALLY_PRESENT) return tint.with(3, GLASS);
-    return tint.with(3, Math.min(chosen ? 1 : tint[3], moment.surface === "glass" ? 0.99 : 1));
+    const [tint, lit] = [side.paint(cell[at], row[at]), isLit(side, cell[at], moment)];
+    side.faded ||= lit === false;
+    if (lit === false) return moment.surface === "solid" ? mix(tint, [1, 1, 1, 1], 0.75) : tint.with(3, FADED);
+    side.used.add(tint);
+    if (isBackdrop(side, moment)) return tint.with(3, lit ? 0.99 : GLASS);
+    const rare = !lit && presence?.[cell[at]] < USUALLY_PRESENT;
+    side.rare ||= rare;
+    return tint.with(3, Math.min(lit ? 1 : rare ? GLASS : tint[3], moment.surface === "glass" ? 0.99 : 1));
   });
 }
 
@@ -90,26 +106,61 @@ function meshes(side, moment, tints) {
   return materialsFor([...tints, ...own]).map((material) => new THREE.Mesh(geometry, material));
 }
 
-/** A line from each nucleus of one side to that of the other that is the same cell. */
-function matchLines(moment) {
-  const { main, other } = moment;
-  const placeOf = new Map(
-    Array.from(other.frame.cell.subarray(0, other.count), (cell, at) => [other.common(cell), at]),
-  );
-  placeOf.delete(-1);
-  const ends = [];
-  main.frame.cell.subarray(0, main.count).forEach((cell, at) => {
-    const partner = placeOf.get(main.common(cell));
-    if (partner === undefined || (moment.cell >= 0 && !inChosenLine(main, cell, moment))) return;
-    ends.push(...main.position.subarray(3 * at, 3 * at + 3), ...other.position.subarray(3 * partner, 3 * partner + 3));
+/** The path of each nucleus that is not faded, back through its mother's. */
+function trailLines(side, moment) {
+  const [ends, tints] = [[], []];
+  const { parent } = side.specimen.cells;
+  side.trail.slice(1).forEach(({ cell: cells, row, position }, step) => {
+    const before = side.trail[step];
+    const placeOf = new Map(Array.from(before.cell, (cell, at) => [cell, at]));
+    cells.forEach((cell, at) => {
+      const from = placeOf.get(cell) ?? placeOf.get(parent[cell]);
+      if (from === undefined || isLit(side, cell, moment) === false) return;
+      const tint = side.paint(cell, row[at]).map((value) => 0.8 * value);
+      ends.push(...before.position.subarray(3 * from, 3 * from + 3), ...position.subarray(3 * at, 3 * at + 3));
+      tints.push(...tint, ...tint);
+    });
   });
-  moment.matchCount = ends.length / 6;
+  const geometry = geometryOf({ position: [new Float32Array(ends), 3], tint: [new Float32Array(tints), 4] });
+  return new THREE.LineSegments(geometry, MATERIALS.trail);
+}
+
+/** From a cell of the reference to its nucleus in a side's frame, or else to that of its ancestor or a descendant. */
+function partnerFinder(side, reference) {
+  const own = new Map(Array.from(side.frame.cell.subarray(0, side.count), (cell, at) => [side.common(cell), at]));
+  own.delete(-1);
+  const below = new Map([...own].flatMap(([cell, at]) => reference.ancestors(cell).map((above) => [above, at])));
+  return (cell) =>
+    own.get(cell) ?? below.get(cell) ?? own.get(reference.ancestors(cell).findLast((above) => own.has(above)));
+}
+
+/** A line from each surely matched nucleus to its partner, and from the chosen one to each of its candidates. */
+function matchLines(moment) {
+  const { main, other, reference } = moment;
+  const [moved, target] = main.matches ? [main, other] : [other, main];
+  const [partnerOf, ends] = [partnerFinder(target, reference), []];
+  [moment.matchCount, target.partners] = [0, []];
+  moved.frame.cell.subarray(0, moved.count).forEach((cell, at) => {
+    const [sure, lit] = [moved.common(cell) >= 0, isLit(moved, cell, moment)];
+    moment.matchCount += sure && (!target.matches || partnerOf(moved.common(cell)) !== undefined);
+    const chosen = moved === main && cell === moment.cell;
+    const usual = (lit ?? sure) && moved.best(cell) >= 0 ? [[moved.best(cell)]] : [];
+    for (const [candidate, probability] of chosen ? moved.candidates(cell) : usual) {
+      const partner = partnerOf(candidate);
+      if (partner === undefined) continue;
+      if (chosen) target.partners.push([partner, `${reference.label(candidate)} ${probability.toFixed(2)}`]);
+      ends.push(
+        ...moved.position.subarray(3 * at, 3 * at + 3),
+        ...target.position.subarray(3 * partner, 3 * partner + 3),
+      );
+    }
+  });
   return new THREE.LineSegments(geometryOf({ position: [new Float32Array(ends), 3] }), MATERIALS.match);
 }
 
 /** The plane of voxels that has one index along an axis. */
 function slice({ shape, spacing, offset, pixels, gain }, axis, index) {
-  const [across, down] = [0, 1, 2].filter((other) => other !== axis);
+  const [across, down] = axesOf(axis);
   const strides = [1, shape[0], shape[0] * shape[1]];
   const plane = new Uint8Array(shape[across] * shape[down]).map(
     (_, at) =>

@@ -1,36 +1,46 @@
-// Dragging, clicking, hovering and the wheel, on the embryo and on the tree.
+// Dragging, pinching, clicking, hovering and the wheel, on the embryo, the tree and the planes.
 "use strict";
 
 const CLICK_SLACK = 4; // CSS pixels
 const TURN = 0.008; // radians for each CSS pixel
 
-function watchPointer(canvas, { drag, click, name, zoom }) {
-  let press = null;
+/** Two fingers zoom, and move as a Shift-drag does. Without `scroll`, the wheel zooms. */
+function watchPointer(canvas, { drag, click, name, zoom, scroll }) {
+  const presses = new Map();
+  let dragged = false;
   canvas.oncontextmenu = (event) => event.preventDefault();
   canvas.onpointerdown = (event) => {
-    press = { x: event.offsetX, y: event.offsetY };
+    dragged = presses.size > 0;
+    presses.set(event.pointerId, [event.offsetX, event.offsetY]);
     canvas.setPointerCapture(event.pointerId);
   };
   canvas.onpointermove = (event) => {
     const [x, y] = [event.offsetX, event.offsetY];
-    const label = press ? null : name(x, y);
+    const label = presses.size ? null : name(x, y);
     Object.assign($("tip"), { hidden: !label, textContent: label });
     Object.assign($("tip").style, { left: `${event.clientX + 12}px`, top: `${event.clientY + 12}px` });
-    if (!press || (!press.dragged && Math.hypot(x - press.x, y - press.y) < CLICK_SLACK)) return;
-    drag(x - press.x, y - press.y, event.shiftKey || event.buttons > 1);
-    press = { x, y, dragged: true };
+    const press = presses.get(event.pointerId);
+    if (!press || (!dragged && Math.hypot(x - press[0], y - press[1]) < CLICK_SLACK)) return;
+    const other = [...presses.values()].find((one) => one !== press);
+    const apart = (from) => Math.hypot(from[0] - other[0], from[1] - other[1]) || 1;
+    if (other) zoom(apart([x, y]) / apart(press), (y + other[1]) / 2);
+    const share = other ? 0.5 : 1;
+    drag(share * (x - press[0]), share * (y - press[1]), Boolean(other) || event.shiftKey || event.buttons > 1);
+    presses.set(event.pointerId, [x, y]);
+    dragged = true;
   };
   canvas.onpointerup = (event) => {
-    if (press && !press.dragged && event.button === 0) click(event.offsetX, event.offsetY);
-    press = null;
+    if (presses.delete(event.pointerId) && !dragged && event.button === 0)
+      click(event.offsetX, event.offsetY, event.shiftKey);
   };
-  canvas.onpointerleave = canvas.onpointercancel = () => {
-    press = null;
+  canvas.onpointerleave = canvas.onpointercancel = (event) => {
+    presses.delete(event.pointerId);
     $("tip").hidden = true;
   };
   canvas.onwheel = (event) => {
     event.preventDefault();
-    zoom(Math.exp(-clamp(event.deltaY, -120, 120) / 500), event.offsetY);
+    if (scroll && !event.ctrlKey) scroll(Math.sign(event.deltaY));
+    else zoom(Math.exp(-clamp(event.deltaY, -120, 120) / 500), event.offsetY);
   };
 }
 
@@ -44,18 +54,19 @@ function watchStage(stage) {
         turn: turn.multiply(new THREE.Quaternion().setFromAxisAngle(axis, -TURN * Math.hypot(right, down))),
       });
     },
-    click(x, y) {
-      const { main, reference } = page.moment;
-      const { side = main, cell = -1 } = stage.pick(x, y, true) ?? {};
-      if (side === main) return choose(cell);
-      const common = reference ? side.common(cell) : -1;
-      const own = main.matches ? main.matches.cell.findIndex((_, one) => main.common(one) === common) : common;
-      if (common >= 0 && own >= 0) choose(own);
-      else tell(`${side.specimen.label(cell)} has no match in ${main.specimen.name}.`);
+    click(x, y, also) {
+      const { main } = page.moment;
+      const { side = main, at = -1 } = stage.pick(x, y, true) ?? {};
+      if (side === main && at >= 0 && pickedForEdit(main.frame.row[at])) return;
+      const cell = side.frame.cell[at] ?? -1;
+      const own = side === main ? cell : counterpart(side, cell, page.moment);
+      if (own < 0 && cell >= 0) tell(`${side.specimen.label(cell)} has no match in ${main.specimen.name}.`);
+      else if (also) chooseAlso(own);
+      else busy(() => choose(own).then(() => own >= 0 && page.tree.reveal(own)));
     },
     name(x, y) {
       const hit = stage.pick(x, y, false);
-      return hit?.side.specimen.label(hit.cell);
+      return hit?.side.specimen.label(hit.side.frame.cell[hit.at]);
     },
     zoom: (factor) => stage.move({ zoom: stage.camera.zoom * factor }),
   });
@@ -64,11 +75,34 @@ function watchStage(stage) {
 function watchTree(tree) {
   watchPointer(tree.canvas, {
     drag: (_, down) => tree.zoom(1, 0, -down),
-    click: (x, y) => choose(tree.pick(x, y), tree.indexAt(x)),
+    click: (x, y, also) => (also ? chooseAlso(tree.pick(x, y)) : visit(tree.pick(x, y), tree.indexAt(x))),
     name(x, y) {
       const cell = tree.pick(x, y);
       return cell >= 0 && page.moment.main.specimen.label(cell);
     },
     zoom: (factor, y) => tree.zoom(factor, y, 0),
   });
+}
+
+/** A click beside the nuclei moves the point in which the planes meet. */
+function watchPlanes(planes) {
+  for (const panel of planes.panels) {
+    const [across, along] = axesOf(panel.axis);
+    watchPointer(panel.canvas, {
+      drag: (right, down) => planes.shift({ [across]: -right * panel.pixel, [along]: -down * panel.pixel }),
+      click(x, y) {
+        const at = panel.pick(x, y);
+        if (at < 0) planes.shift(panel.positionAt(x, y).map((value, axis) => value - planes.point[axis]));
+        else if (!pickedForEdit(panel.frame.row[at])) visit(panel.frame.cell[at], panel.index);
+      },
+      name(x, y) {
+        const at = panel.pick(x, y);
+        return at >= 0 && page.moment.main.specimen.label(panel.frame.cell[at]);
+      },
+      zoom: (factor) => planes.zoom(factor),
+      scroll: (count) => planes.step(panel.axis, count),
+    });
+  }
+  $("plane").oninput = ({ target: { valueAsNumber: plane } }) =>
+    plane >= 0 && planes.step(2, plane - planeAt(planes.grid, 2, planes.point[2]));
 }

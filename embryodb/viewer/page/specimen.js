@@ -6,19 +6,29 @@ const SURE = 0.5; // a match counts from this probability up
 class Specimen {
   static opened = new WeakMap();
 
-  static async open(atlas, number) {
-    const about = await load(`${number}/specimen`);
-    if (!this.opened.has(about)) this.opened.set(about, new Specimen(number, atlas.specimens[number], about));
+  static async open({ specimens, served, editable, commit }, number) {
+    const entry = { ...specimens[number], number, served, commit: editable ? commit : "" };
+    const about = await load(`${number}/specimen`, entry.commit);
+    if (!this.opened.has(about)) this.opened.set(about, new Specimen(entry, about));
     return this.opened.get(about);
   }
 
-  constructor(number, entry, about) {
-    Object.assign(this, entry, about, { number, size: about.cells.parent.length });
+  constructor(entry, about) {
+    Object.assign(this, entry, about, { size: about.cells.parent.length });
     this.names = new Map(about.cells.names.map((name, at) => [about.cells.named[at], name]));
   }
 
   load(file) {
-    return load(`${this.number}/${file}`);
+    return load(`${this.number}/${file}`, this.commit);
+  }
+
+  post(action, body, options = {}) {
+    return post(action, { name: this.name, commit: this.commit, ...options }, body);
+  }
+
+  /** The file of one of its `annotations` or `differences`, if it has that. */
+  async listed(kind, name) {
+    return this[kind].includes(name) ? this.load(`${kind}-${this[kind].indexOf(name)}`) : null;
   }
 
   /** A gene's file, of the first of these kinds that the specimen has. */

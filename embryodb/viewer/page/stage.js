@@ -1,7 +1,7 @@
 // The 3D picture: one or two panes under one orthographic camera. It is drawn only when something changes.
 "use strict";
 
-const MARGINS = { top: 56, bottom: 64, side: 18 }; // kept free for captions and the legend, in CSS pixels
+const MARGINS = { top: 64, bottom: 64, side: 18 }; // kept free for captions and the legend, in CSS pixels
 
 class Stage {
   constructor(canvas) {
@@ -27,8 +27,8 @@ class Stage {
       }
       const scene = new THREE.Scene();
       for (const object of objects) scene.add(Object.assign(object, { frustumCulled: false }));
-      const { pose } = moment.aligned ? moment.reference : sides[0].specimen;
-      return { sides, scene, pose, camera: new THREE.OrthographicCamera() };
+      const { pose, anatomical } = moment.aligned ? moment.reference : sides[0].specimen;
+      return { sides, scene, pose, anatomical, camera: new THREE.OrthographicCamera() };
     });
     this.draw();
   }
@@ -46,6 +46,16 @@ class Stage {
       this.pending = null;
       this.draw();
     });
+  }
+
+  /** Put a point in the middle: at a zoom at least, or else only if it is out of sight. */
+  reveal(position, zoom) {
+    const [{ camera, pose }] = this.panes;
+    const { x, y } = new THREE.Vector3(...position).project(camera);
+    if (!zoom && Math.max(Math.abs(x), Math.abs(y)) < 0.95) return;
+    const offset = new THREE.Vector3(...position).sub(new THREE.Vector3(...pose.centre));
+    const { x: across, y: up } = offset.applyQuaternion(this.camera.turn.invert());
+    this.move({ across, up, zoom: Math.max(this.camera.zoom, zoom || 0) });
   }
 
   draw(pixelRatio = devicePixelRatio) {
@@ -77,9 +87,13 @@ class Stage {
       this.pixel,
       panes.flatMap((pane) => pane.sides),
     );
+    showMarks(this, pixelRatio);
   }
 
-  /** The side and cell at a point of the canvas. Solid cells go before those of glass, through which one sees them. */
+  /**
+   * The side, and the place in its frame, at a point of the canvas. Solid cells go before those of glass, through
+   * which one sees them. A slice hides what is behind it, and shows the nuclei that it cuts.
+   */
   pick(x, y, exactly) {
     const width = this.canvas.clientWidth / this.panes.length;
     const pane = this.panes[Math.floor(x / width)];
@@ -89,10 +103,27 @@ class Stage {
       new THREE.Vector2((2 * (x % width)) / width - 1, 1 - (2 * y) / this.canvas.clientHeight),
       pane.camera,
     );
-    const hits = pane.sides.filter((side) => side.count).flatMap((side) => hitsOn(side, caster, exactly));
-    hits.sort((a, b) => b.side.tints[b.at][3] - a.side.tints[a.at][3] || a.distance - b.distance);
-    return hits.length ? { side: hits[0].side, cell: hits[0].side.frame.cell[hits[0].at] } : null;
+    const slices = pane.scene.children.filter(({ material }) => material === MATERIALS.slice);
+    const [{ distance: wall = Infinity, point } = {}] = caster.intersectObjects(slices);
+    const sides = pane.sides.filter((side) => side.count);
+    const cut = point ? sides.flatMap((side) => nucleiAround(side, point)).sort((a, b) => a.depth - b.depth) : [];
+    const unseen = page.moment.shape === "none" && slices.length;
+    const hits = unseen
+      ? []
+      : sides.flatMap((side) => hitsOn(side, caster, exactly)).filter((hit) => hit.distance < wall);
+    const opacity = ({ side, at }) => side.tints[at][3];
+    hits.sort((a, b) => opacity(b) - opacity(a) || a.distance - b.distance);
+    return (hits.length && opacity(hits[0]) === 1 ? hits[0] : cut[0]) ?? hits[0] ?? null;
   }
+}
+
+/** The nuclei that a point is in, with its `depth` from 0 at the centre to 1 at the surface. */
+function nucleiAround(side, point) {
+  const centre = new THREE.Vector3();
+  const depthIn = (radius, at) => point.distanceTo(centre.fromArray(side.position, 3 * at)) / radius;
+  return Array.from(side.frame.radius, (radius, at) => ({ side, at, depth: depthIn(radius, at) })).filter(
+    ({ depth }) => depth < 1,
+  );
 }
 
 /** Testing a mesh's triangles takes time, so unless it must be exact a cell counts as its sphere. */

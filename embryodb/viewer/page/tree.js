@@ -1,7 +1,9 @@
 // The lineage tree, with time running to the right along the same axis as the charts below it.
 "use strict";
 
-const AXIS = { left: 44, right: 10 }; // CSS pixels beside the time axis
+const AXIS = { left: 44, right: 10, bottom: 20 }; // CSS pixels beside the time axis
+const ALWAYS_NAMED = 3; // the last generation whose names are written however small their clones
+const [LETTER, OVERHANG] = [5.5, 20]; // a letter's width, and by how much a name may be longer than its cell's line
 const NAME_ROOM = 22; // the height that a cell's clone, or two leaves, need for its name to be written
 
 /** From a time to CSS pixels, in an element of some width. */
@@ -22,19 +24,26 @@ class Tree {
     this.leaves = (specimen.cells.place.at(-1) ?? 0) + 1;
     this.xs = specimen.times.map(timeScale(specimen, clientWidth));
     $("now").style.left = `${this.xs[index]}px`;
-    const { colouring, genes, depth, cell } = moment;
-    const looks = JSON.stringify([
-      specimen.number,
-      colouring,
-      genes,
-      depth,
-      cell,
-      clientWidth,
-      clientHeight,
-      ["other", "sql", "tree"].map((key) => view.text(key)),
-    ]);
+    const { colouring, slots, depth, clones } = moment;
+    const settings = ["other", "sql", "tree", "key", "group", "test"].map((key) => view.text(key));
+    const size = [clientWidth, clientHeight];
+    const looks = JSON.stringify([specimen.name, specimen.commit, colouring, slots, depth, clones, size, settings]);
     if (looks !== this.looks && clientWidth) this.draw();
     this.looks = looks;
+  }
+
+  get height() {
+    return this.canvas.clientHeight - AXIS.bottom;
+  }
+
+  /** Put a cell in the middle: among so many leaves at most, or else only if it is out of sight. */
+  reveal(cell, leaves) {
+    const [[low, high], place] = [this.span, this.moment.main.specimen.cells.place[cell]];
+    if (!leaves && place > low && place < high) return;
+    const size = Math.min(high - low, leaves || Infinity);
+    const start = clamp(place - size / 2, -1, this.leaves - size);
+    view.setNumbers("tree", [start, start + size]);
+    this.show(this.moment);
   }
 
   /** The first and last place across the tree that are in sight. */
@@ -46,18 +55,18 @@ class Tree {
   /** Zoom about a height, and shift by some CSS pixels. */
   zoom(factor, y, shift) {
     const [low, high] = this.span;
-    const height = this.canvas.clientHeight;
+    const { height } = this;
     const size = Math.min(Math.max((high - low) / factor, 4), this.leaves + 1);
     const start = clamp(low + ((high - low) * (y + shift) - size * y) / height, -1, this.leaves - size);
     view.setNumbers("tree", [start, start + size]);
-    update();
+    this.show(this.moment);
   }
 
   /** Calls back with each cell in sight, and the left end, right end and height of its line. */
   eachLine(visit) {
     const { parent, first, last, place } = this.moment.main.specimen.cells;
     const [low, high] = this.span;
-    this.step = this.canvas.clientHeight / (high - low);
+    this.step = this.height / (high - low);
     const y = (cell) => (place[cell] - low) * this.step;
     for (let cell = 0; cell < parent.length; cell++) {
       const mother = parent[cell] < 0 ? cell : parent[cell];
@@ -67,26 +76,25 @@ class Tree {
     }
   }
 
-  draw() {
+  draw(pixelRatio = Math.max(2, devicePixelRatio)) {
     const { canvas, moment } = this;
     const { specimen, paint } = moment.main;
-    const sharp = Math.max(2, devicePixelRatio);
-    Object.assign(canvas, { width: canvas.clientWidth * sharp, height: canvas.clientHeight * sharp });
-    const pen = canvas.getContext("2d");
-    pen.scale(sharp, sharp);
+    const pen = penOf(canvas, pixelRatio);
+    pen.fillStyle = "white";
+    pen.fillRect(0, 0, canvas.clientWidth, canvas.clientHeight);
     const ink = (cell, row) =>
       css(paint(cell, row).map((value, _, tint) => (tint[3] < 1 || tint === moment.missing ? 0.82 * value : value)));
     const stride = Math.ceil(specimen.size / 50_000 / ((this.leaves + 1) / (this.span[1] - this.span[0])));
     this.eachLine((cell, left, right, y, motherY) => {
-      const chosen = moment.cell >= 0 && specimen.related(cell, moment.cell);
+      const chosen = isLit(moment.main, cell, moment);
       if (cell % stride && !chosen && Math.abs(y - motherY) < 1) return; // far more lines than pixels
-      const width = clamp(this.step * 0.75, 0.6, 2.5) * (chosen && cell <= moment.cell ? 1.8 : 1);
+      const width = clamp(this.step * 0.75, 0.6, 2.5) + (chosen ? 1 : 0);
       const [start, end] = specimen.cells.start.subarray(cell, cell + 2);
       const pieces = clamp(Math.floor((right - left) / 3), 1, end - start);
-      pen.globalAlpha = moment.cell < 0 || chosen ? 1 : 0.35;
+      pen.globalAlpha = chosen === false ? 0.3 : 1;
       let [from, colour] = [left, ink(cell, start)];
       pen.fillStyle = colour;
-      pen.fillRect(left - 0.5, y, 1, motherY - y);
+      pen.fillRect(left - 0.5, y, chosen ? 1.5 : 1, motherY - y);
       for (let piece = 1; piece <= pieces; piece++) {
         const next = piece < pieces && ink(cell, start + Math.round((piece * (end - start - 1)) / (pieces - 1)));
         if (next === colour) continue;
@@ -96,36 +104,42 @@ class Tree {
         [from, colour] = [to, next];
       }
     });
+    pen.globalAlpha = 1;
     this.writeNames(pen);
+    this.drawAxis(pen);
   }
 
-  /** The chosen cell's name first, and then those that have most room. Each is on the side away from its mother. */
+  /** Chosen cells' names first, and then by generation. Each is on the side away from its mother, if there is room. */
   writeNames(pen) {
-    const {
-      main: { specimen },
-      cell: chosen,
-    } = this.moment;
-    const { place, end } = specimen.cells;
+    const { clones, main } = this.moment;
+    const { specimen } = main;
+    const { end, generation } = specimen.cells;
     const [wanted, taken] = [[], []];
     this.eachLine((cell, left, right, y, motherY) => {
-      const room = Math.max(2, 2 * (place[end[cell] - 1] - place[cell])) * this.step;
-      if (cell === chosen || (specimen.names.has(cell) && room >= NAME_ROOM))
-        wanted.push({ cell, left, right, room, y: y > motherY ? y + 11 : y - 3 });
+      const room = Math.max(2, (end[cell] - cell + 1) / 2) * this.step;
+      const heights = y > motherY ? [y + 11, y - 3] : [y - 3, y + 11];
+      const fits = room >= NAME_ROOM && right - left > LETTER * specimen.label(cell).length - OVERHANG;
+      if (clones.includes(cell) || (specimen.names.has(cell) && (fits || generation[cell] <= ALWAYS_NAMED)))
+        wanted.push({ cell, right, heights, chosen: clones.includes(cell) });
     });
-    wanted.sort((a, b) => (b.cell === chosen) - (a.cell === chosen) || b.room - a.room);
-    Object.assign(pen, { globalAlpha: 1, strokeStyle: "white", lineWidth: 2.5, lineJoin: "round" });
-    for (const { cell, left, right, y } of wanted) {
-      pen.font = `${cell === chosen ? "bold 12px" : "10px"} ${getComputedStyle(this.canvas).fontFamily}`;
-      const label = specimen.label(cell);
-      const { width } = pen.measureText(label);
-      const x = clamp(right - width - 3, 0, this.canvas.clientWidth - width);
-      const fits = cell === chosen || width < right - left + 20;
-      if (!fits || taken.some((box) => Math.abs(box.y - y) < 12 && box.x < x + width && x < box.x + box.width))
-        continue;
-      taken.push({ x, y, width });
-      pen.fillStyle = cell === chosen ? "#1f2530" : "#4a5260";
-      pen.strokeText(label, x, y);
-      pen.fillText(label, x, y);
+    wanted.sort((a, b) => b.chosen - a.chosen || generation[a.cell] - generation[b.cell]);
+    for (const { cell, right, heights, chosen } of wanted) {
+      const style = { align: 1, taken, ...(chosen ? { font: "bold 12px" } : { ink: "#4a5260" }) };
+      heights.some((y) => y > 8 && y < this.height && write(pen, specimen.label(cell), right - 3, y, style));
+    }
+  }
+
+  drawAxis(pen) {
+    const { specimen } = this.moment.main;
+    const [x, { height }] = [timeScale(specimen, this.canvas.clientWidth), this];
+    const style = { font: "11px", ink: "#5f6875" };
+    pen.fillStyle = "white";
+    pen.fillRect(0, height, this.canvas.clientWidth, AXIS.bottom);
+    write(pen, specimen.timeUnit, 0, height + 16, style);
+    pen.fillRect(AXIS.left, height + 1, this.xs.at(-1) - AXIS.left, 0.75);
+    for (const time of ticks(specimen.times[0], specimen.times.at(-1), 4)) {
+      write(pen, figure(time), x(time), height + 16, { ...style, align: 0.5 });
+      pen.fillRect(x(time) - 0.5, height + 1, 1, 4);
     }
   }
 

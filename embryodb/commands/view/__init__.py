@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from embryodb.atlas import AtlasLike, open
+from embryodb.atlas import AtlasLike, folder_of, open
+from embryodb.commands.view.editor import Editor
+from embryodb.core.errors import EmbryoDBError
 from embryodb.core.options import several
 from embryodb.core.report import Report
 from embryodb.core.text import bytes_text, counted
@@ -32,6 +34,7 @@ def view(
     *,
     out: Path | None = None,
     specimen: str | Sequence[str] = (),
+    edit: bool = False,
     port: int = 0,
     browser: bool = True,
 ) -> Written | None:
@@ -40,18 +43,25 @@ def view(
     Args:
         out: A new folder for a site that works from a disk and on any web host.
         specimen: One to show; may be repeated. By default all.
+        edit: Let the page proofread: list the likely errors, and store corrections as curation.
         port: The port on this computer. With 0, any free one.
         browser: Whether to open the page. Its address is printed in any case.
     """
+    if edit and out is not None:
+        raise EmbryoDBError("A static site cannot be edited. Give either --edit or --out.")
+    editor = Editor(folder_of(atlas)) if edit else None
     snapshot = open(atlas).snapshot
-    site = Site(snapshot, several(specimen), served=out is None)
+    site = Site(snapshot, several(specimen), served=out is None, editable=edit)
     if out is not None:
         out = Path(out).expanduser().absolute()
         with new_output(out, snapshot, folder=True) as staged:
             site.write(staged)
         size = sum(file.stat().st_size for file in out.rglob("*.*"))
         return Written(out / "index.html", len(site.specimens), size)
-    with Server(site, port) as server, contextlib.suppress(KeyboardInterrupt):
+    with (
+        Server(site, port, editor.actions if editor else {}) as server,
+        contextlib.suppress(KeyboardInterrupt),
+    ):
         print(server.url, flush=True)
         logging.getLogger("embryodb").info("Serving to this computer only. Ctrl-C stops.")
         if browser:  # a browser in the terminal would not return

@@ -1,0 +1,66 @@
+// What else the chosen cell may be matched to, and where else its nucleus may come from, with the probabilities.
+"use strict";
+
+const asked = { wanted: null, shown: null, links: [], pending: false };
+
+/** Sets `page.choices`. Each has its `text` and `probability`, and the `edit` that would make it so. */
+function showCandidates(moment) {
+  const { main, cell, reference, atlas } = moment;
+  const row = chosenRow(moment);
+  const editable = atlas.editable && !main.specimen.dropped;
+  asked.wanted = editable && row >= 0 && !page.playing ? `${main.specimen.commit} ${main.specimen.name} ${row}` : null;
+  if (asked.wanted && asked.wanted !== asked.shown && !asked.pending) busy(() => loadLinks(main.specimen, row));
+  const links =
+    asked.wanted && asked.wanted === asked.shown ? asked.links.map((one) => linkChoice(one, main, row)) : [];
+  const matches = (cell >= 0 ? main.candidates(cell) : []).map(([partner, probability], rank) => ({
+    text: `Is ${reference.label(partner)} in ${reference.name}`,
+    probability,
+    current: !rank,
+    edit: { action: "match", rows: [main.specimen.cells.start[cell]], target: reference.name, cell: partner },
+  }));
+  page.choices = (review.shown?.kind === "match" ? [...matches, ...links] : [...links, ...matches]).slice(0, 9);
+  const line = ({ text, probability, current, edit }, at) =>
+    element(
+      "li",
+      { ...(editable && pressable(() => submit(edit))), ariaCurrent: current },
+      element("kbd", {}, editable ? at + 1 : ""),
+      element("span", {}, text),
+      element("output", {}, probability < 0.005 ? "< 0.01" : probability.toFixed(2)),
+    );
+  $("candidates").replaceChildren(...page.choices.map(line));
+}
+
+/** The row of the chosen cell's nucleus in this frame, or -1. */
+const chosenRow = ({ main: { frame }, cell }) => frame.row[frame.cell.indexOf(cell)] ?? -1;
+
+/** One request at a time, so that stepping through frames does not queue up work. */
+async function loadLinks(specimen, row) {
+  const { wanted } = Object.assign(asked, { pending: true });
+  let candidates = [];
+  try {
+    ({ candidates } = await specimen.post("candidates", JSON.stringify({ rows: [row] })));
+  } finally {
+    Object.assign(asked, { shown: wanted, links: candidates, pending: false });
+  }
+  showCandidates(page.moment);
+  await page.planes.refresh();
+}
+
+function linkChoice({ kind, nuclei, probability, current }, { specimen, index }, row) {
+  const [source, sister] = nuclei;
+  const name = ({ cell, index: then }) =>
+    specimen.label(cell) + (then < index - 1 ? ` of frame ${specimen.frames[then]}` : "");
+  const [text, edit] = {
+    move: () => [`Comes from ${name(source)}`, { action: "link", rows: [source.row, row] }],
+    division: () => [
+      `Daughter of ${name(source)}, with ${name(sister)}`,
+      { action: "divide", rows: [source.row, row, sister.row] },
+    ],
+    start: () => [
+      "Starts a track",
+      current ? { action: "accept", rows: [row], kind: "link" } : { action: "cut", rows: [row] },
+    ],
+    spurious: () => ["Is no nucleus", { action: "delete", rows: [row] }],
+  }[kind]();
+  return { text, edit, nuclei, probability, current };
+}
