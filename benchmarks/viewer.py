@@ -2,23 +2,32 @@
 
 import tempfile
 import time
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import embryodb
 from benchmarks.harness import fastest, main, measure
 from benchmarks.store import COMMAND, store
 from embryodb.atlas import transaction
 from embryodb.commands.values import store_values
+from embryodb.commands.view.editor import Editor
 from embryodb.core.indexing import build_lineage
+from embryodb.tracking.errors import find_doubts, worst_first
+from embryodb.tracking.graph import LinkEstimate
 from embryodb.viewer.answers import answer
+from embryodb.viewer.content import SpecimenContent
 from testbed.browsing import chromium, serving, settle
+from testbed.proofreading import CORRUPTIONS, detections, shown, with_errors
 from testbed.random_walks import forest
+from testbed.tracking_cases import worms
 
 FOLDER = tempfile.TemporaryDirectory()
 CASES = {"Small": (2, 250), "Large": (200, 400)}  # founders and frames
+WORMS, EDITS = 12, 20
 
 
 @cache
@@ -50,12 +59,12 @@ def first_picture():
             lineage = embryodb.open(atlas).lineage("embryo")
             with serving(atlas) as server, browser.new_page() as page:
                 page.goto(server.url, timeout=120_000)
-                first, shown = settle(page).evaluate(weigh), page.evaluate("page.moment.main.count")
+                first, drawn = settle(page).evaluate(weigh), page.evaluate("page.moment.main.count")
                 calls = page.get_attribute("#embryo", "data-draw-calls")
                 if len(lineage.frames) > 1:
                     page.keyboard.press("ArrowLeft")
                 step = settle(page).evaluate(weigh) - first
-            counts = (f"{count:,}" for count in (len(lineage), len(lineage.cells), shown))
+            counts = (f"{count:,}" for count in (len(lineage), len(lineage.cells), drawn))
             yield name, *counts, first / 1e6, step / 1e3, calls
 
 
@@ -78,11 +87,101 @@ def speed_commands():
         written = measure(COMMAND, "view", atlas, "--out", site)
         exported = measure(COMMAND, "export", atlas, "embryo", site.with_suffix(".glb"))
         opened = embryodb.open(atlas)
-        asked = (opened.snapshot, "embryo", opened.lineage("embryo"), "SELECT nucleus, x FROM nuclei")
+        asked = (opened.snapshot, {"embryo": opened.lineage("embryo")}, "SELECT nucleus, x FROM nuclei")
         size = sum(file.stat().st_size for file in site.rglob("*.*"))
         answered = fastest(lambda asked=asked: answer(*asked), 1)
         yield case, written.seconds, written.megabytes, size / 1e6, exported.seconds, answered
 
 
+@cache
+def corrupted_worms():
+    """Held out from the tracker's training and from the error model's: other labs' worms first."""
+    kinds = list(CORRUPTIONS)
+    return [
+        (kinds[at % len(kinds)], with_errors(worm, kinds[at % len(kinds)], at))
+        for at, worm in enumerate(worms(WORMS))
+    ]
+
+
+def proofreading_list():
+    yield (
+        "Corruption",
+        "Links",
+        "Errors",
+        "Least likely links (%)",
+        "Error model's top links (%)",
+        "The list's rows (%)",
+    )
+    totals = defaultdict(lambda: np.zeros(5, int))
+    for kind, movie in corrupted_worms():
+        estimate, count = LinkEstimate(movie.parent, movie.probability.astype("f4")), movie.links // 50
+        doubts = find_doubts(detections(movie.case), estimate)
+        rows, _ = worst_first(movie.parent, doubts, count)
+        least_likely = np.argsort(np.where(movie.parent < 0, 1, movie.probability))[:count]
+        found = least_likely, np.argsort(-doubts.error)[:count], shown(movie, rows, doubts.alternative)
+        for name in (kind, "All"):
+            totals[name] += [movie.links, movie.wrong.sum(), *(movie.wrong[one].sum() for one in found)]
+    for name in (*CORRUPTIONS, "All"):
+        links, errors, *found = totals[name]
+        yield name, f"{links:,}", errors, *(100 * one / errors for one in found)
+
+
+def proofreading_edits():
+    """A proofreader who knows the truth goes down the list, with the page's own requests."""
+    yield (
+        "Nuclei",
+        "First list (s)",
+        "Candidates (s)",
+        "Edit (s)",
+        "Slowest edit (s)",
+        "Edits",
+        "Errors before",
+        "After",
+    )
+    case = corrupted_worms()[0][1].case
+    table = pd.DataFrame(case.position, columns=[*"xyz"]).assign(
+        id=np.arange(len(case.frame)), frame=case.frame
+    )
+    embryodb.import_(atlas := Path(FOLDER.name, "worm.atlas"), table, name="worm")
+    embryodb.track(atlas)
+    editor, seconds = Editor(atlas), defaultdict(list)
+
+    def post(action, seen, /, **request):
+        began = time.process_time()
+        reply = editor.actions[action](seen, request)
+        seconds[action].append(time.process_time() - began)
+        return reply
+
+    def look():
+        seen = SpecimenContent(embryodb.open(atlas).snapshot, "worm", {})
+        parent = np.append(seen.lineage.nucleus, -1)[seen.lineage.predecessor]
+        return seen, parent != case.parent[seen.lineage.nucleus]
+
+    seen, wrong = look()
+    before = wrong.sum()
+    for _ in range(EDITS):
+        row = next(one["row"] for one in post("review", seen)["rows"] if wrong[one["row"]])
+        post("candidates", seen, rows=[row])
+        nucleus = seen.lineage.nucleus[row]
+        family = [parent := case.parent[nucleus], *np.flatnonzero(case.parent == parent)]
+        if case.row[nucleus] < 0 or parent < 0:
+            post("edit", seen, action="delete" if case.row[nucleus] < 0 else "cut", rows=[row])
+        else:
+            post(
+                "edit",
+                seen,
+                action="link" if len(family) == 2 else "divide",
+                rows=seen.lineage.rows_of(family).tolist(),
+            )
+        seen, wrong = look()
+    times = (
+        seconds["review"][0],
+        np.median(seconds["candidates"]),
+        np.median(seconds["edit"]),
+        max(seconds["edit"]),
+    )
+    yield f"{len(table):,}", *times, EDITS, before, wrong.sum()
+
+
 if __name__ == "__main__":
-    main("viewer", first_picture, speed_page, speed_commands)
+    main("viewer", first_picture, speed_page, speed_commands, proofreading_list, proofreading_edits)

@@ -1,8 +1,16 @@
-"""Chromium and a served site, for the viewer's tests and benchmarks."""
+"""Chromium, Firefox and a served site, for the viewer's tests and benchmarks."""
 
+import json
+import os
 import shutil
+import signal
+import socket
+import subprocess
+import tempfile
 import threading
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import embryodb
 from embryodb.atlas import folder_of
@@ -11,6 +19,8 @@ from embryodb.viewer.server import Server
 from embryodb.viewer.site import Site
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+XVFB = shutil.which("xvfb-run")
+FIREFOX = XVFB and (shutil.which("firefox-esr") or shutil.which("firefox"))
 FLAGS = ["--disable-gpu", "--disable-quic", "--enable-unsafe-swiftshader"]
 
 
@@ -20,6 +30,45 @@ def chromium():
 
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+
+
+@contextmanager
+def firefox():
+    """Gives a function that sends a command of Marionette, the protocol of a stock Firefox, which Playwright lacks."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        Path(profile, "user.js").write_text(
+            'user_pref("marionette.port", 0);\nuser_pref("webgl.force-enabled", true);'
+        )
+        # Without a display, even a virtual one, Firefox has no WebGL.
+        command = [XVFB, "--auto-servernum", FIREFOX, "--headless", "--marionette", "--profile", profile]
+        port = Path(profile, "MarionetteActivePort")
+        with subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
+        ) as process:
+            try:
+                while process.poll() is None and not (port.exists() and port.read_text()):
+                    time.sleep(0.1)
+                with socket.create_connection(("127.0.0.1", int(port.read_text())), 120) as connection:
+                    stream = connection.makefile("rwb")
+
+                    def receive():
+                        return json.loads(
+                            stream.read(int(b"".join(iter(lambda: stream.read(1) or b":", b":"))))
+                        )
+
+                    def send(name, **parameters):
+                        message = json.dumps([0, 0, f"WebDriver:{name}", parameters]).encode()
+                        stream.write(b"%d:%s" % (len(message), message))
+                        stream.flush()
+                        _, _, error, result = receive()
+                        assert not error, error
+                        return result
+
+                    receive()
+                    send("NewSession", timeouts={"script": 120_000})
+                    yield send
+            finally:
+                os.killpg(process.pid, signal.SIGTERM)
 
 
 @contextmanager

@@ -131,7 +131,9 @@ def worst_first(parent: Ints, doubts: Doubts, count: int) -> tuple[Ints, Floats]
         return dict([*onward[source], *onward[nucleus], (nucleus, 1.0)])
 
     def loss(nucleus: int) -> float:
-        return -sum(left[other] * share for other, share in shown(nucleus).items())
+        """No other counts for more than its own link, so that a row is at the error and not beside it."""
+        own = doubts.error[nucleus]
+        return -sum(min(left[other], own) * share for other, share in shown(nucleus).items())
 
     queue = sorted((loss(nucleus), nucleus) for nucleus in left)
     listed: dict[int, float] = {}

@@ -17,7 +17,7 @@ from embryodb.tracking.appearance import Appearance, AppearanceTerm
 from embryodb.tracking.candidates import Events, candidate_events, candidate_links
 from embryodb.tracking.constraints import Constraints
 from embryodb.tracking.context import Context
-from embryodb.tracking.graph import Detections
+from embryodb.tracking.graph import Detections, LinkEstimate
 from embryodb.tracking.ilp import choose_events
 from embryodb.tracking.model import Model, Networks, built_in_model, predict
 from embryodb.tracking.motion import correct_drift, initial_links
@@ -45,17 +45,20 @@ def find_tracks(
     constraints: Constraints | None = None,
     model: Model | None = None,
     settings: Settings | None = None,
+    start: LinkEstimate | None = None,
 ) -> Solution:
     """Each round scores the events in the light of the last round's links:
 
     score = network(features) + log_prior(constraints) + log_likelihood_ratio(appearance)
+
+    From links to `start` with, which are nearly right, only the last rounds are run.
     """
     constraints = constraints or Constraints.none(len(nuclei))
     model, settings, nuclei = model or built_in_model(), settings or Settings(), correct_drift(nuclei)
-    links, relatives = constraints.imposed(initial_links(nuclei)), constraints.relatives(nuclei)
+    links, relatives = constraints.imposed(start or initial_links(nuclei)), constraints.relatives(nuclei)
     relatives = relatives[:, np.diff(nuclei.frame[relatives], axis=0)[0] <= settings.gap + 1]
     appearance_term = AppearanceTerm(appearance, nuclei.frame) if appearance else None
-    for number in progress(range(p.MOST_ROUNDS), "Linking"):
+    for number in progress(range(len(model.rounds) - 1 if start else 0, p.MOST_ROUNDS), "Linking"):
         networks, context = model.rounds[min(number, len(model.rounds) - 1)], Context(nuclei, links)
         events, score = scored_events(context, networks, constraints, settings.gap, relatives)
         probability = marginals(events, score)

@@ -8,7 +8,7 @@ import numpy as np
 from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.tracking import parameters as p
 from embryodb.tracking.constraints import Constraints
-from embryodb.tracking.graph import Detections
+from embryodb.tracking.graph import Detections, LinkEstimate
 from embryodb.tracking.inference import find_tracks
 
 
@@ -56,7 +56,9 @@ class Neighbourhood:
         )
         volume = None if movie.volume is None else movie.volume[self.nuclei]
         detections = Detections.of(movie.time[self.nuclei], movie.position[self.nuclei], volume)
-        self.solution = find_tracks(detections, constraints=local)
+        now = self.index[parent]
+        start = LinkEstimate(now, np.where(self.free, p.FREED, 1).astype(np.float32) * (now >= 0))
+        self.solution = find_tracks(detections, constraints=local, start=start)
 
     def links(self) -> tuple[Ints, Ints, Floats]:
         """The free nuclei, the parent of each or -1, and its probability."""

@@ -79,6 +79,7 @@ WINDOW, LOOKAHEAD = (
 # Proofreading. The sizes keep a local solution within a second.
 LOCAL_NUCLEI, LOCAL_FRAMES = 2500, 5  # the budget of a local solution, and the fewest frames on either side
 FREE_NEIGHBOURS, FREE_FRAMES = 10, 2  # of an edit, whose links are solved again
+FREED = 0.5  # the probability with which their present links enter the first round
 LEAST_ALTERNATIVE, MOST_ALTERNATIVES = 1e-3, 6  # the probability and number of those that are offered
 LEAST_ERROR = 0.003  # the probability from which a link is listed
 POOL_FACTOR = 10  # doubtful links that are considered for each row of the list

@@ -97,10 +97,9 @@ def with_specimen(
         with suppress(EmbryoDBError):
             return session.relation(text)
     source = select.get("from_table", {})
-    if plain and source.get("type") == "TABLE_FUNCTION" and (arguments := source["function"]["children"]):
-        specimens = [
-            name for name in specimens if name == arguments[0].get("value", {}).get("value")
-        ] or specimens
+    if plain and source.get("type") == "TABLE_FUNCTION" and (arguments := source["function"]["arguments"]):
+        first = arguments[0]["expression"].get("literal", {}).get("text")
+        specimens = [first] if first in specimens else specimens
     return _of(result, specimens[0]) if len(specimens) == 1 else result
 
 

@@ -15,6 +15,7 @@ from embryodb.core.indexing import build_lineage
 from embryodb.viewer import answers, sandbox
 from embryodb.viewer.server import Server
 from embryodb.viewer.site import PAGE, Site
+from testbed.browsing import serving
 from testbed.random_walks import forest
 from tests.toys import add, files_of
 
@@ -24,6 +25,36 @@ def ask(server, path, body=None, **headers):
     connection.request("GET" if body is None else "POST", path.replace("TOKEN", server.token), body, headers)
     reply = connection.getresponse()
     return reply.status, reply.read(), reply.headers
+
+
+def test_edits_need_the_option_and_are_guarded_like_the_rest(toy_atlas, tmp_path):
+    before, body = files_of(toy_atlas), b'{"action": "name", "rows": [0], "name": "Z", "commit": 2}'
+    paths = [f"/TOKEN/{action}?name=a" for action in ("edit", "undo", "rerun", "review", "candidates")]
+    with serving(toy_atlas) as server:
+        assert all(b"--edit" in ask(server, path, body)[1] for path in paths)
+    with serving(toy_atlas, edit=True) as server:
+        for path in paths:
+            assert ask(server, path)[0] == 404
+            assert ask(server, path.replace("TOKEN", "guess"), body)[0] == 403
+            assert ask(server, path, body, Host="other.example")[0] == 403
+            assert ask(server, path, body, Origin="http://other.example")[0] == 403
+            assert ask(server, path, b"", **{"Content-Length": "999999"})[0] == 413
+        for bad in (
+            b"[1]",
+            b'{"action": "merge"}',
+            b'{"action": "delete", "rows": [-1]}',
+            b'{"action": "name", "rows": [0], "name": 7}',
+            b'{"action": "name", "rows": [0], "name": " "}',
+            b'{"action": "link", "rows": [0, 0]}',
+            b'{"action": "add", "frame": 0, "position": [NaN, 0, 0]}',
+            b'{"action": "add", "frame": 99, "position": [5, 0, 0]}',
+            b'{"action": "state", "rows": [0], "gene": "none", "on": true}',
+        ):
+            assert ask(server, paths[0], bad)[0] == 400, bad
+        assert files_of(toy_atlas) == before
+        assert ask(server, paths[0], body)[0] == 200 and files_of(toy_atlas) != before
+    with pytest.raises(EmbryoDBError, match="either --edit or --out"):
+        embryodb.view(toy_atlas, out=tmp_path / "site", edit=True)
 
 
 def test_only_the_page_itself_is_served(server):
@@ -96,26 +127,49 @@ def test_results_colour_by_nucleus_cell_or_name(toy_atlas, monkeypatch):
     lineage = atlas.lineage("a")
 
     def values(query):
-        return answers.answer(atlas.snapshot, "a", lineage, query).get("values")
+        found = answers.answer(atlas.snapshot, {"a": lineage}, query)["specimens"]
+        return found[0]["values"] if found else None
 
     np.testing.assert_array_equal(values("SELECT specimen, nucleus, x FROM nuclei;"), lineage.position[:, 0])
     monkeypatch.setattr(answers, "_in_sandbox", sandbox.run)
     assert set(lineage.nucleus[values("FROM descendants('a', 'Aa') WHERE name <> 'Aa'") == 0]) == {15, 16, 17}
     assert lineage.nucleus[values("SELECT 'B' AS Name, 1 AS frame, 'odd' AS kind") == 0].tolist() == [21]
-    assert set(values("SELECT 0 AS cell, range AS value FROM range(5)")[:2]) == {4}
+    assert set(values("SELECT 'a' AS specimen, 0 AS cell, range AS value FROM range(5)")[:2]) == {4}
     assert values("FROM cells WHERE false") is None
     assert np.isnan(values("SELECT cell, 'inf'::DOUBLE AS value, now(), now() FROM cells")).all()
     assert values("FROM cells WHERE specimen = 'b'") is None and values("SELECT count(*) FROM nuclei") is None
 
 
+@pytest.mark.parametrize(
+    ("query", "coloured"),
+    [
+        ("SELECT cell FROM descendants('b', 'Aa')", ["b"]),
+        ("SELECT d.cell, 1 AS value FROM specimens s, descendants('b', 'Aa') d", ["b"]),
+        ("SELECT cell, count(*) FROM clone_nuclei('b', 'Aa') GROUP BY ALL", ["b"]),
+        ("SELECT nucleus FROM nuclei WHERE specimen <> 'b'", ["a"]),
+        ("SELECT cell FROM cells", ["a", "b"]),
+        ("SELECT name FROM descendants('b', 'Aa')", ["a", "b"]),
+        ("SELECT parent AS cell FROM cells WHERE specimen = 'b'", None),
+        ("SELECT cell FROM cells WHERE specimen = 'b' UNION SELECT 1", None),
+        ("SELECT cell, count(*) FROM nuclei GROUP BY cell", None),
+    ],
+)
+def test_cell_numbers_never_cross_specimens(toy_atlas, monkeypatch, query, coloured):
+    monkeypatch.setattr(answers, "_in_sandbox", sandbox.run)
+    atlas = embryodb.open(toy_atlas)
+    result = answers.answer(atlas.snapshot, {name: atlas.lineage(name) for name in "ab"}, query)
+    assert [one["name"] for one in result["specimens"]] == (coloured or [])
+    assert result["ambiguous"] == (coloured is None) and result["count"] == len(atlas.sql(query))
+
+
 def test_time_and_memory_are_capped(toy_atlas, monkeypatch):
     atlas = embryodb.open(toy_atlas)
     with pytest.raises(EmbryoDBError, match=r"(?i)memory|allocat"):
-        answers.answer(atlas.snapshot, "a", atlas.lineage("a"), "SELECT len(repeat('x', 3000000000))")
+        answers.answer(atlas.snapshot, {"a": atlas.lineage("a")}, "SELECT len(repeat('x', 3000000000))")
     monkeypatch.setattr(answers, "SECONDS", 1)
     with pytest.raises(EmbryoDBError, match="stopped after 1 s"):
         answers.answer(
-            atlas.snapshot, "a", atlas.lineage("a"), "SELECT sum(range) FROM range(10000000000000)"
+            atlas.snapshot, {"a": atlas.lineage("a")}, "SELECT sum(range) FROM range(10000000000000)"
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from embryodb.commands.curate.curator import Curator
+from embryodb.commands.curate.curator import Curator, Row
 from embryodb.commands.track.proofreading import has_tracks, solved_again
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import FARTHEST
@@ -17,6 +17,7 @@ from embryodb.store import curated_matches
 from embryodb.store.anchors import anchored_keys, id_columns, without_repeats
 from embryodb.store.annotations import resolve_annotations
 from embryodb.store.curated_nuclei import Place, record, with_nuclei
+from embryodb.store.curation import with_curated_links
 from embryodb.store.genes import VALUES
 from embryodb.store.specimens import LONGEST_NAME, read_lineage, read_uncurated, write_lineage
 
@@ -66,6 +67,11 @@ class Edits(Curator):
         lineage = with_nuclei(lineage, [], [place])
         record(self.run, self.specimen, lineage, row := int(lineage.nucleus.argmax()), "added")
         self.added = int(lineage.nucleus[row])
+        if (
+            target := _gap_through(self.stored, place)
+        ) is not None:  # the solver may not change an imported link
+            new, source = lineage.source_ids[row].as_py(), self.stored.predecessor[target]
+            self._record_ids([(self._id(source), new, True), (new, self._id(target), True)])
         return "Added a nucleus." + self._write(lineage, [self.added])
 
     def delete(self, row: int) -> str:
@@ -81,6 +87,7 @@ class Edits(Curator):
         near = near[np.argsort(np.linalg.norm(stored.position[near] - stored.position[row], axis=1))[:1]]
         seeds = np.setdiff1d([stored.predecessor[row], *self._children(row), *near], [-1]).astype(int)
         lineage = with_nuclei(lineage, lineage.rows_of([nucleus]).tolist(), [])
+        self._keep_links(with_nuclei(stored, [row], []), lineage)
         return "Deleted the nucleus." + self._write(lineage, stored.nucleus[seeds])
 
     def name(self, row: int, name: str) -> str:
@@ -156,11 +163,26 @@ class Edits(Curator):
             former += further
 
     def _record_links(self, links: list[tuple[int, int, bool]]) -> None:
-        rows = [
-            {"source": self._id(one), "target": self._id(other), "linked": on} for one, other, on in links
-        ]
+        self._record_ids([(self._id(source), self._id(target), linked) for source, target, linked in links])
+
+    def _record_ids(self, links: list[tuple[str, str, bool]]) -> None:
+        rows: list[Row] = [dict(zip(("source", "target", "linked"), link, strict=True)) for link in links]
         pinned = {row["target"] for row in rows if row["linked"]}
         self.merge("curated_links", rows, overridden=lambda old: old["linked"] and old["target"] in pinned)
+
+    def _keep_links(self, wanted: Lineage, uncurated: Lineage) -> None:
+        """Curate the links that close a track over a deleted nucleus, where that nucleus's own were curated."""
+        curated = with_curated_links(uncurated, self.run.read(Key("curated_links", self.specimen)))
+        goal, now = (
+            np.append(self.stored.rows_of(one.nucleus), -1)[one.predecessor[one.rows_of(wanted.nucleus)]]
+            for one in (wanted, curated)
+        )
+        rows = self.stored.rows_of(wanted.nucleus)
+        if links := [
+            (int(goal[at] if goal[at] >= 0 else now[at]), int(rows[at]), bool(goal[at] >= 0))
+            for at in np.flatnonzero(goal != now)
+        ]:
+            self._record_links(links)
 
     def _release(self, row: int) -> None:
         """Move what was said of a nucleus's cell to another of its nuclei, and drop what was said of it alone."""
@@ -188,3 +210,18 @@ class Edits(Curator):
         self.run.guard([Key("curated_links", self.specimen)])
         write_lineage(self.run, self.specimen, lineage, same_nuclei=True)
         return f" Solving its neighbourhood again changed {counted(changed, 'link')}." * bool(changed)
+
+
+def _gap_through(lineage: Lineage, place: Place) -> int | None:
+    """The later row of a link that skips a place's frame, and passes it within half the way to any nucleus."""
+    source = lineage.predecessor
+    over = np.flatnonzero(
+        (source >= 0) & (lineage.frame[source] < place.frame) & (lineage.frame > place.frame)
+    )
+    if not len(over):
+        return None
+    before, after = lineage.position[source[over]], lineage.position[over]
+    share = (place.frame - lineage.frame[source[over]]) / (lineage.frame[over] - lineage.frame[source[over]])
+    missed = np.linalg.norm(before + share[:, None] * (after - before) - place.position, axis=1)
+    others = np.linalg.norm(lineage.position[lineage.rows_at(place.frame)] - place.position, axis=1)
+    return int(over[missed.argmin()]) if missed.min() < others.min(initial=np.inf) / 2 else None

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from embryodb.atlas import AtlasLike, folder_of, open
-from embryodb.commands.view.editor import Editor
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.options import several
 from embryodb.core.report import Report
@@ -49,7 +48,11 @@ def view(
     """
     if edit and out is not None:
         raise EmbryoDBError("A static site cannot be edited. Give either --edit or --out.")
-    editor = Editor(folder_of(atlas)) if edit else None
+    actions = {}
+    if edit:  # only that loads the tracker
+        from embryodb.commands.view.editor import Editor
+
+        actions = Editor(folder_of(atlas)).actions
     snapshot = open(atlas).snapshot
     site = Site(snapshot, several(specimen), served=out is None, editable=edit)
     if out is not None:
@@ -59,7 +62,7 @@ def view(
         size = sum(file.stat().st_size for file in out.rglob("*.*"))
         return Written(out / "index.html", len(site.specimens), size)
     with (
-        Server(site, port, editor.actions if editor else {}) as server,
+        Server(site, port, actions) as server,
         contextlib.suppress(KeyboardInterrupt),
     ):
         print(server.url, flush=True)

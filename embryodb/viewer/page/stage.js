@@ -6,6 +6,8 @@ const MARGINS = { top: 64, bottom: 64, side: 18 }; // kept free for captions and
 class Stage {
   constructor(canvas) {
     this.canvas = canvas;
+    if (!canvas.getContext("webgl2", { antialias: true }))
+      throw new Error("This browser cannot draw in 3D. Turn on its WebGL 2, or use another.");
     this.renderer = new THREE.WebGLRenderer({ canvas, antialias: true });
     this.renderer.setClearColor(0xffffff);
     this.renderer.setScissorTest(true);
