@@ -76,7 +76,7 @@ class Candidate:
 def fit(sample: Sample, prior: Reference | None = None) -> list[Candidate]:
     """The candidates of every family that the values allow."""
     counts = sample.whole and 0 <= sample.values.min() <= p.MOST_COUNTS
-    families = [Intensities, Counts] if counts else [Intensities]
+    families: list[type[Background]] = [Intensities, Counts] if counts else [Intensities]
     return [one for family in families for one in _fit_family(sample, prior, *_starts(family, sample, prior))]
 
 
