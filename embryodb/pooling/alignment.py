@@ -11,9 +11,9 @@ from embryodb.core.lineage import Floats, Ints
 from embryodb.core.point_cloud import FLAT
 from embryodb.core.transforms import Warp, pair_moments, procrustes
 from embryodb.pooling import parameters as p
+from embryodb.pooling.assignment import match
 from embryodb.pooling.time import fit_warp
 from embryodb.pooling.tree import Pairs, Tree, phases
-from embryodb.pooling.tree_matching import match
 
 
 @dataclass(frozen=True)

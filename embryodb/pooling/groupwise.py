@@ -97,7 +97,8 @@ def _seeded(tree: Tree, name: str) -> Group:
     """A group of one. Its orphans stay out of the template, until another embryo shows where they belong."""
     span = tree.span
     cells = np.arange(len(tree))
-    early = tree.is_founder[tree.founders(-np.inf)]
+    root = tree.founders(-np.inf)
+    early = tree.birth[root] <= span[0] + p.FOUNDER_START * tree.cycle[root]
     parent, placed = renumbered(tree.parent, early, [Placed(tree, Pairs.certain(tree, cells, cells))])
     seed = replace(posed(tree, Warp(span, span), np.eye(4)), pairs=placed[0].pairs)
     return Group(average(parent, placed), {name: seed})

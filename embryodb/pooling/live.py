@@ -13,6 +13,7 @@ from embryodb.core.progress import progress
 from embryodb.core.transforms import Warp
 from embryodb.pooling import parameters as p
 from embryodb.pooling.alignment import principal_pose
+from embryodb.pooling.assignment import match
 from embryodb.pooling.canonical import Member, Pooled, averaged, member_of, skeleton_of
 from embryodb.pooling.consensus import renumbered
 from embryodb.pooling.groupwise import Group, gather
@@ -22,7 +23,6 @@ from embryodb.pooling.pose_search import agreement, search
 from embryodb.pooling.repair import Repaired, repair
 from embryodb.pooling.time import Clock, Method, Timing, by_count, by_factor, canonical_clock
 from embryodb.pooling.tree import Tree, tree_of
-from embryodb.pooling.tree_matching import match
 
 
 @dataclass(frozen=True)

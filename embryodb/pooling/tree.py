@@ -48,11 +48,6 @@ class Tree:
         return child_counts(self.parent)
 
     @cached_property
-    def is_founder(self) -> Flags:
-        """The roots that are there from the start, unlike the orphans of broken tracks."""
-        return (self.parent < 0) & (self.birth <= self.birth.min() + p.FOUNDER_START * self.cycle)
-
-    @cached_property
     def daughters(self) -> Ints:
         """(cells, 2): the first and last daughter, or -1."""
         return end_children(self.parent)

@@ -7,33 +7,32 @@
 
 A pair hands its displacement and its pace down to its daughters, so a clone that has moved, or is fast or slow, pays
 for that once. Pairs are made from the roots down by beam search, so their number grows with the number of cells
-and not with its square. The roots are then assigned, and after them the clones that are left over.
+and not with its square.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import linprog
-from scipy.spatial import KDTree
 from scipy.special import expit
 
-from embryodb.core.arrays import best_of, ranks, spans
-from embryodb.core.forest import climb
+from embryodb.core.arrays import ranks
 from embryodb.core.geometry import cosines, squares
-from embryodb.core.graphs import assigned
 from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.pooling import parameters as p
 from embryodb.pooling.tree import Pairs, Tree
 
 PHASES = np.array([0.1, 0.5, 0.9])  # of the time that two cells share, at which their paths are compared
 STOP, BOTH, ONLY_V, ONLY_U = range(4)  # how a pair goes on: which of its two cells divide
-ALWAYS = (-np.inf, np.inf)
 
 
 def path_score(squared_distance: Floats) -> Floats:
     """gain - k log(1 + d²/s²): the log odds of a Student t density, as cells and trackers stray."""
     return p.MATCH_GAIN - p.DISTANCE_TAIL * np.log1p(squared_distance / p.USUAL_DISTANCE**2)
+
+
+def axis_score(cosine: Floats) -> Floats:
+    """log 2k + k (cos - 1): the log odds of a von Mises-Fisher density against a uniform one."""
+    return np.log(2 * p.AXIS_CONCENTRATION) + p.AXIS_CONCENTRATION * (cosine - 1)
 
 
 def timing_cost(log_ratio: Floats, pace: Floats) -> Floats:
@@ -132,8 +131,8 @@ def _expand(tree: Tree, template: Tree, level: _Level, error_cost: float) -> _Le
 
     ends = np.c_[tree.end[u[both]], template.end[v[both]]]
     log_ratio = np.log(np.maximum(ends - level.since[both], p.GLIMPSE * cycle[both, None])) @ [1, -1]
-    axis = p.AXIS_CONCENTRATION * cosines(tree.division_axis[u[both]], template.division_axis[v[both]])
-    level.bonus = axis[:, None] * [1, -1] - timing_cost(log_ratio, level.pace[both])[:, None]
+    cosine = cosines(tree.division_axis[u[both]], template.division_axis[v[both]])
+    level.bonus = axis_score(cosine[:, None] * [1, -1]) - timing_cost(log_ratio, level.pace[both])[:, None]
     pace = log_ratio * inherited(log_ratio**2, 0, p.RETIMED) * (not level.is_root)  # whose birth is not seen
     pace = pace.clip(-np.log(p.GREATEST_PACE), np.log(p.GREATEST_PACE))
     parted = tree.path[u[both], -1] - template.path[v[both], -1]
@@ -205,214 +204,3 @@ def _trace(tree: Tree, template: Tree, levels: list[_Level], error_cost: float) 
     return Clones(
         levels[0].value, Pairs.joined(*parts).take(order), root[order], np.concatenate(claims)[order]
     )
-
-
-def match(tree: Tree, template: Tree) -> tuple[Pairs, float]:
-    """The pairs and their total score. The tree must be in the template's space and time."""
-    found = _Matching(tree, template)
-    done = (tree.end < found.begins - found.slack) & (tree.parent >= 0) | (
-        tree.end < found.begins - tree.cycle
-    )
-    # Each pass tries some cells as the roots of clones: first the earliest, then the daughters of those tried.
-    cells = np.flatnonzero(~done & ((tree.parent < 0) | (tree.birth < found.begins + found.slack)))
-    while len(cells):
-        found.place(cells, ~found.taken(wholly=True))
-        # The founders that look normal anchor the embryo. The rest share out what is left, however far or late.
-        found.place(
-            cells[found.is_founder[cells] & ~found.matched[cells]], ~found.taken(wholly=False), rest=True
-        )
-        done[cells] = True
-        done |= found.matched
-        cells = np.flatnonzero(~done & done[tree.parent] & (tree.parent >= 0))
-    return Pairs.joined(*found.parts), found.score
-
-
-class _Matching:
-    """The clones that have been placed so far."""
-
-    def __init__(self, tree: Tree, template: Tree) -> None:
-        self.tree, self.template = tree, template
-        self.begins, self.slack = template.birth.min(), p.OUTLASTS * template.cycle[template.birth.argmin()]
-        self.is_founder = tree.is_founder & (
-            tree.birth.min() >= self.begins - self.slack
-        )  # if the template shows it
-        self.matched = np.zeros(len(tree), bool)
-        self.last = np.full(len(tree) + 1, -1)  # the template cell with which each cell divides
-        self.claims: dict[int, list[tuple[float, float]]] = {}  # the times for which template cells are taken
-        self.parts, self.score = [Pairs.none()], 0.0
-
-    def taken(self, wholly: bool) -> Flags:
-        """The template cells that are taken for all their lives, or else those above any that is taken at all."""
-        taken = np.zeros(len(self.template) + 1, bool)
-        cells = np.array([cell for cell, held in self.claims.items() if not wholly or held[0] == ALWAYS], int)
-        while len(cells := cells[~taken[cells] & (cells >= 0)]):
-            taken[cells] = True
-            cells = cells[:0] if wholly else self.template.parent[cells]
-        return taken[:-1]
-
-    def place(self, cells: Ints, free: Flags, rest: bool = False) -> None:
-        """Try cells as the roots of clones, on the free template cells."""
-        tree, template = self.tree, self.template
-        if not len(cells):
-            return
-        u, v = self._candidates(cells, free, rest)
-        if not len(u):
-            return
-        clones, mother = match_clones(tree, template, u, v), self.last[tree.parent[u]]
-        # A daughter that fits nowhere else is still her mother's daughter, however far she has strayed.
-        heir = (mother >= 0) & (mother == template.parent[v])
-        # To give her another mother is to suppose a tracking error.
-        adopted = (
-            (tree.birth[u] >= self.begins + self.slack) & (tree.parent[u] >= 0) & (template.parent[v] >= 0)
-        )
-        value = clones.value - adopted * (min(tree.error_cost, template.error_cost) - p.LEAST_ERROR_COST)
-        expected = heir | (template.called(tree.name[u]) == v)
-        value = np.where(expected, np.maximum(clones.value, 0) + p.HEIR_BONUS, value)
-        if (founder := self.is_founder[u]).any():
-            size = np.bincount(clones.root)
-            usual = np.median((clones.value / size)[founder][best_of(u[founder], value[founder])])
-            normal = expected | (clones.value > (0 if rest else p.NORMAL_FIT * max(usual, 0) * (size - 1)))
-            value = np.where(founder, normal * (value + _cover(tree, template, clones, u)), value)
-        value[_outbid(tree, template, u, v, value)] = 0
-        kept = self._claim(clones, _order(tree, template, u, v, value))
-        pairs, root = clones.pairs.take(kept), clones.root[kept]
-        is_root = np.diff(root, prepend=-1) != 0
-        chance = _root_probability(clones, u, v, value, kept, root[is_root])
-        self.parts.append(
-            replace(
-                pairs,
-                starts=pairs.starts | is_root & heir[root],
-                probability=pairs.probability * chance,
-                alternative_probability=pairs.alternative_probability * chance,
-            )
-        )
-        self.score += float(clones.value[root[is_root]].sum())
-        self.last[pairs.cell[pairs.ends]] = pairs.target[pairs.ends]
-
-    def _candidates(self, cells: Ints, free: Flags, rest: bool) -> tuple[Ints, Ints]:
-        """For each cell, the free template cells near its start, its mother's match's daughters, and its namesake.
-
-        A founder may be early or late, so it also tries the mothers and daughters of the nearest.
-        """
-        tree, template = self.tree, self.template
-        parent, daughters = np.append(template.parent, -1), np.vstack([template.daughters, [-1, -1]])
-        near = _nearest(tree, template, cells, free, p.FOUNDER_DELAY if rest else p.OUTLASTS)
-        if rest:  # the first cells of the vacant clones
-            vacant = free & ~np.append(free, False)[template.parent]
-            near = np.c_[_nearest(tree, template, cells, vacant, p.FOUNDER_DELAY), near]
-        nearest = np.where(self.is_founder[cells, None], near[:, : p.ROOT_KIN], -1)
-        kin = parent[nearest], daughters[nearest].reshape(len(cells), -1)
-        expected = daughters[self.last[tree.parent[cells]]], template.called(tree.name[cells])
-        v = np.column_stack([near, *kin, *expected])
-        return np.divmod(np.unique((cells[:, None] * len(template) + v)[(v >= 0) & free[v]]), len(template))
-
-    def _claim(self, clones: Clones, order: Ints) -> Ints:
-        """Take clones in order, as far as their cells and targets are free, and give the pairs taken."""
-        bounds = np.searchsorted(clones.root, np.arange(len(clones.value) + 1)).tolist()
-        cell, target = clones.pairs.cell, clones.pairs.target
-        kept: list[int] = []
-
-        def is_free(one: int, other: int, claim: list[float]) -> bool:
-            held = self.claims.get(other, ())
-            return not self.matched[one] and all(claim[1] <= low or high <= claim[0] for low, high in held)
-
-        for root in order.tolist():
-            first, stop = bounds[root : root + 2]
-            if not is_free(cell[first], target[first], clones.claim[first]):
-                continue
-            each = list(
-                zip(*(column[first:stop].tolist() for column in (cell, target, clones.claim)), strict=True)
-            )
-            taken = [index for index, pair in enumerate(each) if is_free(*pair)]
-            if 2 * len(taken) >= len(each):  # or else its value came from cells that others have
-                for index in taken:
-                    self.claims.setdefault(each[index][1], []).append(tuple(each[index][2]))
-                    kept.append(first + index)
-                self.matched[cell[kept[-len(taken) :]]] = True
-        return np.sort(np.array(kept, int))
-
-
-def _nearest(tree: Tree, template: Tree, cells: Ints, among: Flags, delay: float) -> Ints:
-    """For each cell, the template cells nearest its start, of those that live within some cycles of it; or -1."""
-    slack = delay * template.cycle
-    time = np.maximum(tree.birth[cells], template.birth.min())
-    period = np.floor((time - time.min()) / np.median(slack))
-    near = np.full((len(cells), p.ROOT_CANDIDATES), -1)
-    for these in (period == each for each in np.unique(period)):
-        now = float(time[these].mean())
-        there = np.flatnonzero(among & (template.birth - slack <= now) & (template.end + slack >= now))
-        if len(there):
-            index = KDTree(template.at(there, now)).query(tree.at(cells[these], now), p.ROOT_CANDIDATES)[1]
-            near[these] = np.append(there, -1)[index]
-    return near
-
-
-def _outbid(tree: Tree, template: Tree, u: Ints, v: Ints, value: Floats) -> Flags:
-    """The options of a mother that her daughters, who are on offer too, would better and that contradict theirs.
-
-    Where the template begins, a mother that is about to divide could pass for a cell of the next generation.
-    """
-    best = best_of(u, value)
-    best = best[(value[best] > 0) & (tree.parent[u[best]] >= 0)]
-    mother = tree.parent[u[best]]
-    agrees = np.isin(u << 32 | v, mother << 32 | template.parent[v[best]])
-    return ~agrees & (value < np.bincount(mother, value[best], len(tree))[u])
-
-
-def _order(tree: Tree, template: Tree, u: Ints, v: Ints, value: Floats) -> Ints:
-    """The root pairs worth having: those of the best assignment, then the rest, each by falling value."""
-    founders, others = (np.flatnonzero((value > 0) & (tree.is_founder[u] == kind)) for kind in (True, False))
-    best = np.zeros(len(u))
-    best[others] = assigned(value[others], u[others], v[others])
-    if len(founders):
-        best[founders] = _assign_founders(template, u[founders], v[founders], value[founders])
-    good = np.flatnonzero(value > 0)
-    return good[np.lexsort((-value[good], -best[good].round(1)))]
-
-
-def _cover(tree: Tree, template: Tree, clones: Clones, u: Ints) -> Floats:
-    """The gain for the part of the embryo that each option accounts for, since all of it should have a founder.
-
-    The part is 1 for a cell of the movie's start, 2 for her ancestors, and halves with each generation after her.
-    """
-    first, own, v = tree.birth.min(), clones.pairs.cell == u[clones.root], np.zeros(len(u), int)
-    v[clones.root[own]] = clones.pairs.target[own]  # the last, if it runs through a division
-    later = climb(np.where(template.birth > first, template.parent, -1))[1]
-    part = np.where(template.end[v] < first, 2, 1 / 2 ** later[v])
-    return part * p.COVER_WEIGHT * (tree.error_cost - p.LEAST_ERROR_COST)
-
-
-def _assign_founders(template: Tree, u: Ints, v: Ints, value: Floats) -> Floats:
-    """The linear relaxation of the best assignment in which no founder's target descends from another's."""
-    ancestor = np.unique(v)
-    lines = []  # for each generation above the targets, which options take that ancestor
-    while (ancestor >= 0).any():
-        lines.append(_equal(ancestor, v))
-        ancestor = np.where(ancestor < 0, -1, template.parent[ancestor])
-    limits = sparse.vstack([_equal(np.unique(u), u), sum(lines)])
-    return linprog(-value, limits, np.ones(limits.shape[0]), method="highs-ds").x
-
-
-def _equal(rows: Ints, columns: Ints) -> sparse.csr_array:
-    """The sparse matrix of `rows[:, None] == columns`."""
-    order = np.argsort(columns)
-    row, index = spans(*(np.searchsorted(columns[order], rows, side) for side in ("left", "right")))
-    return sparse.csr_array((np.ones(len(row)), (row, order[index])), shape=(len(rows), len(columns)))
-
-
-def _root_probability(clones: Clones, u: Ints, v: Ints, value: Floats, kept: Ints, chosen: Ints) -> Floats:
-    """For each pair that is kept, the share of its root's options that have it too, weighted by their odds.
-
-    An option that another clone took counts for less, by what that clone would lose.
-    """
-    cell, target = clones.pairs.cell, clones.pairs.target
-    holder, own = np.zeros(target.max() + 1), np.zeros(u.max() + 1)
-    holder[target[kept]] = np.inf
-    holder[v[chosen]] = own[u[chosen]] = value[chosen]
-    shared = np.isin(u << 32 | v, (u[clones.root] << 32 | target)[kept])  # its own clone has that target
-    lead = own[u] - value + np.where(shared, 0, np.maximum(holder[v] - value, 0))
-    odds = np.exp(-np.maximum(lead, 0) / temperature(own[u]))
-    total = np.bincount(u, odds) + np.exp(-own / temperature(own))  # the last is to match nothing
-    key = (np.unique(u, return_inverse=True)[1][clones.root] * (cell.max() + 1) + cell) * len(holder) + target
-    same = np.unique(key, return_inverse=True)[1]
-    return np.minimum(np.bincount(same, odds[clones.root])[same[kept]] / total[u[clones.root[kept]]], 1)
