@@ -18,7 +18,7 @@ from embryodb.pooling.tree_matching import Clones, match_clones, temperature
 def match(tree: Tree, template: Tree) -> tuple[Pairs, float]:
     """The pairs and their total score. The tree must be in the template's space and time."""
     found = _Matching(tree, template)
-    done = tree.end < found.begins - np.where(tree.parent < 0, 1, p.OUTLASTS) * found.cycle
+    done = (tree.end < found.begins - found.slack) & ~found.is_founder
     # Each pass tries some cells as the roots of clones: first the earliest, then the daughters of those tried.
     cells = np.flatnonzero(~done & ((tree.parent < 0) | (tree.birth < found.begins + found.slack)))
     while len(cells):
@@ -37,11 +37,18 @@ class _Matching:
 
     def __init__(self, tree: Tree, template: Tree) -> None:
         self.tree, self.template = tree, template
-        self.begins, self.cycle = template.birth.min(), template.cycle[template.birth.argmin()]
-        self.slack, first = p.OUTLASTS * self.cycle, tree.birth.min()
-        # Founders are the roots that are there from the start, unlike orphans, if the template shows that start.
-        start = first + p.FOUNDER_START * template.cycle[np.abs(template.birth - first).argmin()]
-        self.is_founder = (tree.parent < 0) & (tree.birth <= start) & (first >= self.begins - self.slack)
+        self.begins, first = template.birth.min(), tree.birth.min()
+        self.slack = p.OUTLASTS * template.cycle[template.birth.argmin()]
+        cycle = template.cycle[np.abs(template.birth - first).argmin()]
+        early = (tree.parent < 0) & (tree.birth <= first + p.FOUNDER_START * cycle)  # unlike orphans
+        # A phenotype bends the warp, so the stage at which the movie starts is set right by its cell count.
+        times = (first + cycle * np.linspace(-p.STAGE_ERROR, p.STAGE_ERROR, p.WARP_KNOTS + 1)).clip(
+            self.begins + self.slack, template.whole[1]
+        )
+        surplus = template.count(times) - early.sum()
+        self.stage = times[np.lexsort((np.abs(times - first), np.abs(surplus)))[0]]
+        # They are founders only if the template has that stage.
+        self.is_founder = early & (first >= self.begins - self.slack or surplus.min() <= 0)
         self.matched = np.zeros(len(tree), bool)
         self.last = np.full(len(tree) + 1, -1)  # the template cell with which each cell divides
         # The template cells that are taken for all their lives, those taken for a part, and the times of the parts.
@@ -74,10 +81,12 @@ class _Matching:
         expected = heir | (template.called(tree.name[u]) == v)
         value = np.where(expected, np.maximum(clones.value, 0) + p.HEIR_BONUS, value)
         if (founder := self.is_founder[u]).any():
-            size = np.bincount(clones.root)
+            size, largest = np.bincount(clones.root), np.zeros(len(tree))
+            np.maximum.at(largest, u, size)
+            size = np.where(largest[u] < p.LARGE_CLONE, size, largest[u])
             usual = np.median((clones.value / size)[founder][best_of(u[founder], value[founder])])
             normal = expected | (clones.value > (0 if rest else p.NORMAL_FIT * max(usual, 0) * (size - 1)))
-            value = np.where(founder, normal * (value + _cover(tree, template, clones, u)), value)
+            value = np.where(founder, normal * (value + _cover(tree, template, clones, u, self.stage)), value)
         value[_outbid(tree, template, u, v, value)] = 0
         kept = self._claim(clones, _order(template, u, v, value, founder))
         pairs, root = clones.pairs.take(kept), clones.root[kept]
@@ -174,12 +183,12 @@ def _order(template: Tree, u: Ints, v: Ints, value: Floats, founder: Flags) -> I
     return good[np.lexsort((-value[good], -best[good].round(1)))]
 
 
-def _cover(tree: Tree, template: Tree, clones: Clones, u: Ints) -> Floats:
+def _cover(tree: Tree, template: Tree, clones: Clones, u: Ints, first: float) -> Floats:
     """The gain for the part of the embryo that each option accounts for, since all of it should have a founder.
 
     The part is 1 for a cell of the movie's start, 2 for her ancestors, and halves with each generation after her.
     """
-    first, own, v = tree.birth.min(), clones.pairs.cell == u[clones.root], np.zeros(len(u), int)
+    own, v = clones.pairs.cell == u[clones.root], np.zeros(len(u), int)
     v[clones.root[own]] = clones.pairs.target[own]  # the last, if it runs through a division
     later = climb(np.where(template.birth > first, template.parent, -1))[1]
     part = np.where(template.end[v] < first, 2, 1 / 2 ** later[v])

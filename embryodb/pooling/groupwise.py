@@ -112,7 +112,10 @@ def _grow(group: Group, trees: Mapping[str, Tree], waiting: list[str], mirror: b
         group.admit(trees, waiting[:size], mirror)
         waiting = waiting[size:]
         if len(group.members) > before and waiting:
+            roots = np.count_nonzero(group.template.parent < 0)
             group.update(grow_beyond=0)
+            if np.count_nonzero(group.template.parent < 0) < roots:
+                group.rematch()  # or a second member would graft the same early stages again
 
 
 def _refine(group: Group) -> None:

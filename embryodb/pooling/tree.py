@@ -93,6 +93,12 @@ class Tree:
         )
         return float(self.birth.min()), float(times[count >= p.WHOLE_SHARE * count.max()][-1])
 
+    def count(self, time: Floats) -> Ints:
+        """The number of cells just after some times."""
+        return np.searchsorted(np.sort(self.birth), time, "right") - np.searchsorted(
+            np.sort(self.end), time, "right"
+        )
+
     def alive(self, time: float) -> Ints:
         return np.flatnonzero(
             (self.birth <= time) & ((time < self.end) | (time == self.end) & (self.child_count == 0))
