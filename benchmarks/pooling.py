@@ -218,9 +218,9 @@ def greedy_identification(one, wild):
         *(reference.tree(each, repaired=False) for each in (one.lineage, wild)),
     )
     targets = {name: cell for cell, name in enumerate(wild.cells.given_name)}
-    roots = [
-        (cell, targets[names[cell]]) for cell in np.flatnonzero(ours.parent < 0) if names[cell] in targets
-    ]
+    shared = np.array([bool(name) and name in targets for name in names])
+    tops = np.flatnonzero(shared & ((ours.parent < 0) | ~shared[ours.parent]))
+    roots = [(cell, targets[names[cell]]) for cell in tops]
     pairs = reference.greedy_match(ours, theirs, roots)
     return identification(names, Matches(pairs.cell, pairs.target, pairs.probability), wild)
 

@@ -42,13 +42,13 @@ class _Matching:
         cycle = template.cycle[np.abs(template.birth - first).argmin()]
         early = (tree.parent < 0) & (tree.birth <= first + p.FOUNDER_START * cycle)  # unlike orphans
         # A phenotype bends the warp, so the stage at which the movie starts is set right by its cell count.
-        times = (first + cycle * np.linspace(-p.STAGE_ERROR, p.STAGE_ERROR, p.WARP_KNOTS + 1)).clip(
-            self.begins + self.slack, template.whole[1]
-        )
-        surplus = template.count(times) - early.sum()
-        self.stage = times[np.lexsort((np.abs(times - first), np.abs(surplus)))[0]]
+        times = first + cycle * np.linspace(-p.STAGE_ERROR, p.STAGE_ERROR, p.WARP_KNOTS + 1)
+        times = times.clip(*template.whole)
+        misfit = np.abs(template.count(times) - early.sum())
+        self.stage = times[np.lexsort((np.abs(times - first), misfit))[0]]
         # They are founders only if the template has that stage.
-        self.is_founder = early & (first >= self.begins - self.slack or surplus.min() <= 0)
+        shown = first >= self.begins - self.slack or template.count(self.begins + self.slack) <= early.sum()
+        self.is_founder = early & shown
         self.matched = np.zeros(len(tree), bool)
         self.last = np.full(len(tree) + 1, -1)  # the template cell with which each cell divides
         # The template cells that are taken for all their lives, those taken for a part, and the times of the parts.
@@ -86,7 +86,9 @@ class _Matching:
             size = np.where(largest[u] < p.LARGE_CLONE, size, largest[u])
             usual = np.median((clones.value / size)[founder][best_of(u[founder], value[founder])])
             normal = expected | (clones.value > (0 if rest else p.NORMAL_FIT * max(usual, 0) * (size - 1)))
-            value = np.where(founder, normal * (value + _cover(tree, template, clones, u, self.stage)), value)
+            value = np.where(
+                founder, normal * (value + _cover(tree, template, clones, u, v, self.stage)), value
+            )
         value[_outbid(tree, template, u, v, value)] = 0
         kept = self._claim(clones, _order(template, u, v, value, founder))
         pairs, root = clones.pairs.take(kept), clones.root[kept]
@@ -183,15 +185,15 @@ def _order(template: Tree, u: Ints, v: Ints, value: Floats, founder: Flags) -> I
     return good[np.lexsort((-value[good], -best[good].round(1)))]
 
 
-def _cover(tree: Tree, template: Tree, clones: Clones, u: Ints, first: float) -> Floats:
+def _cover(tree: Tree, template: Tree, clones: Clones, u: Ints, v: Ints, first: float) -> Floats:
     """The gain for the part of the embryo that each option accounts for, since all of it should have a founder.
 
     The part is 1 for a cell of the movie's start, 2 for her ancestors, and halves with each generation after her.
     """
-    own, v = clones.pairs.cell == u[clones.root], np.zeros(len(u), int)
-    v[clones.root[own]] = clones.pairs.target[own]  # the last, if it runs through a division
+    own, last = clones.pairs.cell == u[clones.root], v.copy()
+    last[clones.root[own]] = clones.pairs.target[own]  # another cell, if its track runs through a division
     later = climb(np.where(template.birth > first, template.parent, -1))[1]
-    part = np.where(template.end[v] < first, 2, 1 / 2 ** later[v])
+    part = np.where(template.end[last] < first, 2, 1 / 2 ** later[v])
     return part * p.COVER_WEIGHT * (tree.error_cost - p.LEAST_ERROR_COST)
 
 
