@@ -81,11 +81,7 @@ class _Matching:
         expected = heir | (template.called(tree.name[u]) == v)
         value = np.where(expected, np.maximum(clones.value, 0) + p.HEIR_BONUS, value)
         if (founder := self.is_founder[u]).any():
-            size, largest = np.bincount(clones.root), np.zeros(len(tree))
-            np.maximum.at(largest, u, size)
-            size = np.where(largest[u] < p.LARGE_CLONE, size, largest[u])
-            usual = np.median((clones.value / size)[founder][best_of(u[founder], value[founder])])
-            normal = expected | (clones.value > (0 if rest else p.NORMAL_FIT * max(usual, 0) * (size - 1)))
+            normal = expected | (clones.value > 0) & (rest or self._looks_normal(clones, u, value))
             value = np.where(
                 founder, normal * (value + _cover(tree, template, clones, u, v, self.stage)), value
             )
@@ -104,6 +100,15 @@ class _Matching:
         )
         self.score += float(clones.value[root[is_root]].sum())
         self.last[pairs.cell[pairs.ends]] = pairs.target[pairs.ends]
+
+    def _looks_normal(self, clones: Clones, u: Ints, value: Floats) -> Flags:
+        """The options whose cells fit about as well as the median founder's do, its own missed divisions aside."""
+        size, largest, founder = np.bincount(clones.root), np.zeros(len(self.tree)), self.is_founder[u]
+        np.maximum.at(largest, u, size)
+        size = np.where(largest[u] < p.LARGE_CLONE, size, largest[u])
+        missed = np.bincount(clones.root, clones.pairs.cell == u[clones.root]) - 1
+        usual = max(np.median((clones.value / size)[founder][best_of(u[founder], value[founder])]), 0)
+        return clones.value + missed * self.tree.error_cost > p.NORMAL_FIT * usual * (size - 1)
 
     def _candidates(self, cells: Ints, free: Flags, rest: bool) -> tuple[Ints, Ints]:
         """For each cell, the free template cells near its start, its mother's match's daughters, and its namesake.
