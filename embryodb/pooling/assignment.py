@@ -58,7 +58,8 @@ class _Matching:
 
     def vacant(self) -> Flags:
         """The template cells in whose clones nothing is taken."""
-        taken, cells = np.zeros(len(self.template), bool), np.flatnonzero(self.whole | self.part)
+        taken = np.zeros(len(self.template), bool)
+        cells: Ints = np.flatnonzero(self.whole | self.part)
         while len(cells := cells[~taken[cells] & (cells >= 0)]):
             taken[cells] = True
             cells = self.template.parent[cells]
@@ -131,7 +132,7 @@ class _Matching:
         """Take clones in order, as far as their cells and targets are free, and give the pairs taken."""
         bounds = np.searchsorted(clones.root, np.arange(len(clones.value) + 1)).tolist()
         cell, target, claim = clones.pairs.cell, clones.pairs.target, clones.claim
-        always, kept = np.isinf(claim).all(axis=1), np.zeros(len(cell), bool)
+        always, kept = np.isinf(claim[:, 0]) & np.isinf(claim[:, 1]), np.zeros(len(cell), bool)
         for root in order.tolist():
             first, stop = bounds[root : root + 2]
             if self.matched[cell[first]] or self.whole[target[first]]:

@@ -123,7 +123,7 @@ def agreement(alignment: Alignment | None, template: Tree) -> tuple[float, float
         np.bincount(one, minlength=len(tree)) > 0 for one in (cell, cell[template.child_count[target] == 0])
     )
     extra = ~matched & at_leaf[climb(np.where(matched, -1, tree.parent))[0]]
-    founder = min(p.FOUNDER_WEIGHT, p.ALL_FOUNDERS_WEIGHT / max(np.sum(~newborn), 1))
+    founder = min(p.FOUNDER_WEIGHT, p.ALL_FOUNDERS_WEIGHT / max(int(np.sum(~newborn)), 1))
     order = np.argsort(tree.birth, kind="stable")
     weight = ((overlaps & ~extra) * np.where(newborn, 1, founder))[order]
     if not weight.any():
