@@ -67,9 +67,8 @@ class Edits(Curator):
         lineage = with_nuclei(lineage, [], [place])
         record(self.run, self.specimen, lineage, row := int(lineage.nucleus.argmax()), "added")
         self.added = int(lineage.nucleus[row])
-        if (
-            target := _gap_through(self.stored, place)
-        ) is not None:  # the solver may not change an imported link
+        target = _gap_through(self.stored, place)
+        if target is not None:  # the solver may not change an imported link
             new, source = lineage.source_ids[row].as_py(), self.stored.predecessor[target]
             self._record_ids([(self._id(source), new, True), (new, self._id(target), True)])
         return "Added a nucleus." + self._write(lineage, [self.added])
@@ -120,9 +119,8 @@ class Edits(Curator):
         """`partner` is from `partner_of`, and None says that the cell has no match."""
         if not self.run.snapshot.parts("matches", self.specimen, target=target):
             raise EmbryoDBError(f"{self.specimen} has no matches in {target} now. Rerun what is stale first.")
-        fixed = (
-            len(self.stored.frames) == 1 and partner is not None
-        )  # two nuclei of a stain are never one cell
+        # Two nuclei of a stain are never one cell.
+        fixed = len(self.stored.frames) == 1 and partner is not None
         self.merge(
             curated_matches.TABLE,
             [{"source_id": self._id(self.middle[self.stored.cell[row]]), "partner": partner}],

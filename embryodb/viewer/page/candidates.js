@@ -9,10 +9,10 @@ function showCandidates(moment) {
   const row = chosenRow(moment);
   const editable = atlas.editable && !main.specimen.dropped;
   asked.wanted = editable && row >= 0 && !page.playing ? `${main.specimen.commit} ${main.specimen.name} ${row}` : null;
-  if (asked.wanted && asked.wanted !== asked.shown && !asked.pending) busy(() => loadLinks(main.specimen, row));
-  const links =
-    asked.wanted && asked.wanted === asked.shown ? asked.links.map((one) => linkChoice(one, main, row)) : [];
-  const matches = (cell >= 0 ? main.candidates(cell) : []).map(([partner, probability], rank) => ({
+  const waiting = asked.wanted && asked.wanted !== asked.shown; // so that no number changes under the finger
+  if (waiting && !asked.pending) busy(() => loadLinks(main.specimen, row));
+  const links = asked.wanted && !waiting ? asked.links.map((one) => linkChoice(one, main, row)) : [];
+  const matches = (cell >= 0 && !waiting ? main.candidates(cell) : []).map(([partner, probability], rank) => ({
     text: `Is ${reference.label(partner)} in ${reference.name}`,
     probability,
     current: !rank,

@@ -9,7 +9,7 @@ async function loadMoment(atlas) {
   const names = atlas.specimens.map((entry) => entry.name);
   const usual = Math.max(
     0,
-    atlas.specimens.findIndex((entry) => entry.canonical),
+    atlas.specimens.findIndex((entry) => entry.canonical !== atlas.editable),
   );
   const [first, second] = ["specimen", "other"].map((key) => names.indexOf(view.text(key)));
   for (const name of [view.text("specimen"), view.text("other")])

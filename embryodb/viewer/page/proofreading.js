@@ -191,6 +191,7 @@ function watchProofreading() {
     tell(`${$("rerun").textContent}: running…`);
     request("rerun", {});
   };
+  document.onchange = ({ target }) => target.matches("select") && target.blur(); // which would take the keys
   onfocus = () => review.working || busy(() => catchUp());
   document.addEventListener("keydown", (event) => {
     const command = event.ctrlKey || event.metaKey;
