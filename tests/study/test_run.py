@@ -172,10 +172,15 @@ def test_annotations_axes_and_comparisons_are_steps(study):
     embryodb.annotate(atlas, "e0", "e1", set="strain=wt")
     embryodb.annotate(atlas, "e2", set="strain=mutant")
     report = embryodb.run(study)
-    assert (len(report.done), report.failed) == (3, {}) and embryodb.run(study).done == {}
+    assert (len(report.done), report.failed) == (4, {}) and embryodb.run(study).done == {}
+    assert rows(atlas, "SELECT specimen FROM members WHERE NOT averaged") == [("e2",)]
     drop_last_row(study.parent / "tissue.csv")
     embryodb.annotate(atlas, "e1", set="strain=mutant")
-    assert list(embryodb.run(study).done) == ["curate canonical --annotations", "compare strain"]
+    assert list(embryodb.run(study).done) == [
+        "pool canonical",
+        "curate canonical --annotations",
+        "compare strain",
+    ]
     assert rows(atlas, "SELECT DISTINCT value FROM annotations") == [("gut",)]
     embryodb.rename(atlas, "e1", "z")
     assert rows(atlas, "SELECT list_sort(specimens), controls FROM comparisons") == [(["e2", "z"], ["e0"])]

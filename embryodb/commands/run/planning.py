@@ -17,7 +17,6 @@ from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen
 
 _COMPARED = ("specimens", "matches", "expression_values")
-_ROLE_OPTIONS = {"compared": "compare", "control": "control"}
 
 
 @dataclass
@@ -142,6 +141,20 @@ class Planner:
             ].null_count
         return self._placed[parts[0]["id"]]
 
+    def _compared(self) -> tuple[str, ...]:
+        """Those that `pool` matches and does not average: by default, also each comparison's other conditions."""
+        options = self.study.once.get("pool", {})
+        found = list(options.get("compare", ()))
+        for entry in () if "specimens" in options else self.study.repeated["compare"]:
+            for name in (sample.specimen for sample in self._samples() if self._is_live(sample)):
+                if name in self.snapshot.specimens and self._has_positions(name):
+                    about = read_specimen(self.snapshot, name)
+                    row = {column.lower(): value for column, value in {**vars(about), **about.own}.items()}
+                    value = row.get(entry["by"].lower())
+                    words = {str(value).lower(), str(value).removesuffix(".0")}
+                    found += [name] * (value is not None and entry["control"].lower() not in words)
+        return tuple(dict.fromkeys(found))
+
     def _members(self) -> list[str]:
         """All live specimens that have positions and no other role, unless the study names the members."""
         options = self.study.once.get("pool")
@@ -152,7 +165,7 @@ class Planner:
         others = {
             name for name, role in roles(self.snapshot, self.canonical).items() if role != "member"
         } - withdrawn
-        others |= {*options.get("compare", ()), *self.study.once.get("express", {}).get("control", ())}
+        others |= {*self._compared(), *self.study.once.get("express", {}).get("control", ())}
         named = options.get(
             "specimens", [name for name in live if name not in others and self._has_positions(name)]
         )
@@ -203,13 +216,17 @@ class Planner:
     def _withdrawn_choices(self) -> list[Key]:
         """Those that a stage remembered for the study, which no longer makes them. Those made by hand stay."""
         found = []
+        having = {
+            "compared": self._compared(),
+            "control": self.study.once.get("express", {}).get("control", ()),
+        }
         for key, value in all_choices(self.snapshot).items():
             steps = self.snapshot.by_key[key].get("steps", {}) if key in self.snapshot.by_key else {}
             for options in (self.study.once[stage] for stage in steps.keys() & self.study.once.keys()):
                 if key.name != "role":
                     stands = key.name in options
                 else:
-                    stands = value == "member" or key.specimen in options.get(_ROLE_OPTIONS[value], ())
+                    stands = value == "member" or key.specimen in having[value]
                 found += [key] * (not stands)
         return found
 
@@ -265,6 +282,8 @@ class Planner:
     def _pool(self) -> Iterator[Step]:
         if members := self._members():
             options = {name: value for name, value in self.study.once["pool"].items() if name != "specimens"}
+            if compared := self._compared():
+                options["compare"] = compared
             yield Step("pool", self.canonical, Key("cells", self.canonical), tuple(members), options)
 
     def _register(self) -> Iterator[Step]:
