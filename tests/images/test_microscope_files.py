@@ -50,9 +50,23 @@ def test_each_position_of_a_set_of_files_is_a_specimen(tmp_path, pixels, whole):
     assert np.array_equal(whole(open_image(tmp_path, Hints(series=2))), pixels + 2)
 
 
-def test_positions_in_file_names_are_not_frames(tmp_path, pixels, whole):
+@pytest.mark.parametrize(
+    ("axis", "options"),
+    [("P", {}), ("M", {"compression": "zlib"}), ("R", {"ome": True}), ("A", {"ome": True})],
+)
+def test_an_axis_of_positions_or_views_counts_specimens(tmp_path, pixels, whole, axis, options):
+    path = tmp_path / "stage.tif"
+    tifffile.imwrite(path, pixels, metadata={"axes": f"{axis}CZYX"}, **options, **GREY)
+    assert list_series(path) == {at: f"{axis}{at}" for at in range(3)}
+    assert np.array_equal(whole(open_image(path, Hints(series=2))), pixels[2:])
+    if "ome" not in options:
+        assert np.array_equal(whole(open_image(path, Hints(axes="TCZYX"))), pixels)
+
+
+@pytest.mark.parametrize("word", ["s", "Sample_", "tile"])
+def test_positions_in_file_names_are_not_frames(tmp_path, pixels, whole, word):
     for position, frame in np.ndindex(2, 3):
-        tifffile.imwrite(tmp_path / f"run_s{position + 4}_t{frame}.tif", pixels[frame, position], **GREY)
+        tifffile.imwrite(tmp_path / f"run_{word}{position + 4}_t{frame}.tif", pixels[frame, position], **GREY)
     assert list_series(tmp_path) == {0: "4", 1: "5"}
     assert np.array_equal(whole(open_image(tmp_path, Hints(series=1))), pixels[:, 1:])
 

@@ -20,7 +20,7 @@ COUNTS = {
     "C": "c ch cm chn channel w",
     "Z": "z p pl plane slice",
     "T": "t tp tl tm time frame",
-    "series": "s pos position xy series scene well view angle emb embryo",
+    "series": "s pos position xy series scene well view angle tile field fov site emb embryo sample specimen",
 }
 AXIS_OF = {word: axis for axis, words in COUNTS.items() for word in words.split()}
 

@@ -1,7 +1,8 @@
 """What the user's options say about an image's axes, for files that do not say it themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.text import counted
@@ -36,6 +37,21 @@ class Hints:
                 f"it holds {counted(len(names), 'image')}. Choose one with --series: {choices}."
             )
         return self.series
+
+    def choose(
+        self, scenes: Sequence[tuple[str, Mapping[str, int]]], own: Sequence[int] | None = None
+    ) -> tuple[int, dict[str, int]]:
+        """`pick` among named scenes that have axes of these sizes which count images: a scene, and an index on each."""
+        choices: list[tuple[int, dict[str, int]]] = []
+        for number, (_, sizes) in enumerate(scenes):
+            long = {axis: range(size) for axis, size in sizes.items() if size > 1}
+            choices += [(number, dict(zip(long, at, strict=True))) for at in product(*long.values())]
+        names = [
+            "_".join([scenes[number][0]] * (len(scenes) > 1) + [f"{axis}{at}" for axis, at in index.items()])
+            for number, index in choices
+        ]
+        held = [at for at, (number, _) in enumerate(choices) if own is None or number in own]
+        return choices[self.pick(names, held)]
 
     def name_axes(self, stated: str, shape: Sequence[int]) -> tuple[str, bool]:
         """Letters of TCZYX for the axes that are longer than 1, and whether they are a guess.

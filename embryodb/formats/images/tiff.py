@@ -23,6 +23,7 @@ from embryodb.formats.units import micrometres, minutes
 
 SMALLEST_PAGE = 50  # bytes, of a header with four tags
 LARGEST_PIECE = 2**31  # bytes
+OTHER_IMAGES = "PMRAJK"  # tifffile's axes of positions, tiles, regions, angles, and a grid's columns and rows
 
 # tifffile logs these and carries on with what it has. Tag 270 is the description, which names the axes.
 LOSSES = (
@@ -78,12 +79,13 @@ def read(path: Path, hints: Hints, whole_set: bool = False) -> Image:
         number, notes = 0, {}
         if found[0].kind == "ome":
             own = [at for at, one in enumerate(found) if whole_set or len(found) == 1 or _lies_in(one, file)]
-            number = hints.pick([one.name for one in found], own)
+            number, chosen = hints.choose([(one.name, _other_images(one, hints)) for one in found], own)
             found = [found[number]]
         else:  # planes that were appended one by one are a series each, and so are thumbnails
             largest = max(found, key=lambda one: one.size)
             found = [one for one in found if (one.shape, one.dtype) == (largest.shape, largest.dtype)]
             notes["smaller images in the file were left out"] = len(file.series) - len(found)
+            _, chosen = hints.choose([("", _other_images(largest, hints))])
         first = found[0]
         stated = zip(f"Q{first.axes}", (len(found), *first.shape), strict=True)
         axes, shape = zip(*([(axis, size) for axis, size in stated if size > 1] or [("X", 1)]), strict=True)
@@ -106,9 +108,21 @@ def read(path: Path, hints: Hints, whole_set: bool = False) -> Image:
                 _check_end(_file_of(page), max(np.add(page.dataoffsets, page.databytecounts)))
             take, files = _paged(pages, shape), set(map(_file_of, pages))
         metadata = stated_by(file, number)
-    return as_image(
-        path, take, shape, "".join(axes), first.dtype, hints, files=sorted(files), notes=notes, **metadata
-    )
+
+    def take_chosen(index: tuple[slice, ...]) -> np.ndarray:
+        fixed = {axis: slice(at, at + 1) for axis, at in chosen.items()}
+        return take(tuple(fixed.get(axis, along) for axis, along in zip(axes, index, strict=True)))
+
+    sizes = [1 if axis in chosen else size for axis, size in zip(axes, shape, strict=True)]
+    metadata |= {"files": sorted(files), "notes": notes}
+    return as_image(path, take_chosen, sizes, "".join(axes), first.dtype, hints, **metadata)
+
+
+def _other_images(series: Any, hints: Hints) -> dict[str, int]:
+    """The sizes of the axes that count images, unless `--axes` names them as something else."""
+    long = {at: size for at, size in enumerate(series.shape) if size > 1}
+    others = {series.axes[at]: size for at, size in long.items() if series.axes[at] in OTHER_IMAGES}
+    return {} if len(hints.axes or "") == len(long) else others
 
 
 @contextmanager

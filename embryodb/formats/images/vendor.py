@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,6 @@ from embryodb.formats.images.stack import as_image, duration, length
 READERS = {".czi": "czi", ".nd2": "nd2", ".dv": "dv", ".r3d": "dv", ".png": "imageio"}
 IMAGE_AXES = "TCZYXS"  # any other, such as a view, a tile or an illumination, counts images
 WAVELENGTHS = "λΛ"  # liffile's axes of spectral scans
-
-Choice = tuple[int, dict[str, int]]  # a scene, and an index on each of its other axes
 
 
 def read(path: Path, hints: Hints) -> Image:
@@ -34,19 +31,8 @@ def _needing(cure: str) -> Iterator[None]:
         ) from None
 
 
-def _choose(scenes: list[tuple[str, Mapping[str, int]]], hints: Hints, own_axes: str = IMAGE_AXES) -> Choice:
-    """One image, among named scenes that have axes of these sizes."""
-    choices: list[Choice] = []
-    for number, (_, sizes) in enumerate(scenes):
-        others = {axis: size for axis, size in sizes.items() if axis not in own_axes and size > 1}
-        choices += [
-            (number, dict(zip(others, at, strict=True))) for at in product(*map(range, others.values()))
-        ]
-    names = [
-        "_".join([scenes[number][0]] * (len(scenes) > 1) + [f"{axis}{at}" for axis, at in index.items()])
-        for number, index in choices
-    ]
-    return choices[hints.pick(names)]
+def _others(sizes: Mapping[str, int], own_axes: str) -> dict[str, int]:
+    return {axis: size for axis, size in sizes.items() if axis not in IMAGE_AXES + own_axes}
 
 
 def _lif(path: Path, hints: Hints) -> Image:
@@ -54,9 +40,7 @@ def _lif(path: Path, hints: Hints) -> Image:
         from liffile import LifFile
 
     with LifFile(path) as file:
-        number, chosen = _choose(
-            [(one.name, one.sizes) for one in file.images], hints, IMAGE_AXES + WAVELENGTHS
-        )
+        number, chosen = hints.choose([(one.name, _others(one.sizes, WAVELENGTHS)) for one in file.images])
         series = file.images[number]
         sizes, dtype, coordinates = dict(series.sizes), series.dtype, series.coords
         stamps = series.timestamps
@@ -105,7 +89,8 @@ def _bioio(path: Path, hints: Hints) -> Image:
     for number, name in enumerate(reader.scenes):
         reader.set_scene(number)
         scenes.append((name, dict(reader.dims.items())))
-    number, chosen = _choose(scenes, hints, IMAGE_AXES + "M")  # the tiles of a mosaic are stitched
+    # The tiles of a mosaic, on the axis M, are stitched.
+    number, chosen = hints.choose([(name, _others(sizes, "M")) for name, sizes in scenes])
     reader.set_scene(number)
     sizes = scenes[number][1]
     # bioio-czi's lazy arrays repeat the first colour, so colour images are read whole.
