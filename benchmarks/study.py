@@ -35,6 +35,7 @@ JOBS = {
     "annotate": "live1 --species worm",
     "curate": "canonical --states {states}",
     "remove": "live1",
+    "references": "",
     "log": "",
     "undo": "",
     "compact": "",
@@ -126,7 +127,7 @@ def speed_commands():
                     shutil.copytree(study(size)[0] / "study.atlas", Path(folder, copy), copy_function=os.link)
                 words = [word.format(out=f"{folder}/{{copy}}-out", **files[size]) for word in options.split()]
                 first, *rest = name.split()
-                atlas = [f"{folder}/{{copy}}"]
+                atlas = [] if first == "references" else [f"{folder}/{{copy}}"]
                 words = [first, *(atlas + rest if first == "plot" else rest + atlas), *words]
                 code = "import sys, benchmarks.study as b; b.twice(sys.argv[1:])"
                 figures += measure(sys.executable, "-c", code, *words).result

@@ -21,6 +21,7 @@ from .commands.map_scrna.command import map_scrna as map_scrna
 from .commands.open_image import open_image as open_image
 from .commands.plot import plot as plot
 from .commands.pool.command import pool as pool
+from .commands.references import references as references
 from .commands.register.command import register as register
 from .commands.remove import remove as remove
 from .commands.rename import rename as rename

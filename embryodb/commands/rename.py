@@ -1,5 +1,7 @@
 """The `rename` command."""
 
+from collections.abc import Mapping
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -40,24 +42,26 @@ def rename(atlas: AtlasLike, specimen: str, name: str) -> Message:
 
         moves = {}
         for key, part in snapshot.by_key.items():
-            columns = _naming_columns(key.table)
-            if key.table != IMAGES and (columns or respelt(key) != key):
-                rows = stored = read_part(snapshot, part)
-                for column in columns:
-                    rows = rows.set_column(
-                        rows.column_names.index(column), column, _renamed(rows[column], old, new)
-                    )
+            if key.table != IMAGES and (_naming_columns(key.table) or respelt(key) != key):
+                rows = with_names(key.table, stored := read_part(snapshot, part), {old: new})
                 if respelt(key) != key or not rows.equals(stored):
                     moves[key] = rows
         run.rekey(respelt, moves)
     return Message(f"Renamed {old} to {new}.")
 
 
-def _renamed(values: pa.ChunkedArray, old: str, new: str) -> pa.Array:
+def with_names(table: str, rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
+    """Rows of results, with other names for the specimens that they mention."""
+    for column in _naming_columns(table):
+        rows = rows.set_column(rows.column_names.index(column), column, _renamed(rows[column], names))
+    return rows
+
+
+def _renamed(values: pa.ChunkedArray, names: Mapping[str, str]) -> pa.Array:
     if pa.types.is_list(values.type):
         lists = values.combine_chunks()
-        return pa.ListArray.from_arrays(lists.offsets, _renamed(lists.values, old, new), values.type)
-    return pc.if_else(pc.equal(values, old), new, values)
+        return pa.ListArray.from_arrays(lists.offsets, _renamed(lists.values, names), values.type)
+    return pc.coalesce(pc.take(list(names.values()), pc.index_in(values, pa.array(list(names)))), values)
 
 
 def _is_left_over(key: Key, name: str) -> bool:

@@ -3,14 +3,21 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from embryodb.core.arrays import sums
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.lineage import Contacts, Floats, Ints
 
 # Pairs of labels, packed into one number each, and a row of counts for each.
 Tally = tuple[np.ndarray, Floats]
 
 GAP = 1  # cells touch across this many voxels of background, the line that a watershed leaves
+
+# The estimate of `query/sql/_voronoi_faces.sql`. A test holds the two together.
+RAYS, HULL_PLANES, CANDIDATES = 512, 64, 24
+MARGIN = 0.35  # spacings from the hull of the nuclei to the embryo's surface
+COEFFICIENTS = (1.61, 2.49, -3.27, 1.98)  # of 1, a face's width, the log of the distance, and sisterhood
+BLOCK = 128  # nuclei at a time
 
 
 def count_faces(cells: np.ndarray, inner: Sequence[int]) -> Tally:
@@ -81,3 +88,39 @@ def _added(tallies: Iterable[Tally]) -> Tally:
     pairs, counts = map(np.concatenate, zip(*tallies, strict=True))
     found, index = np.unique(pairs, return_inverse=True)
     return found, sums(index, counts, len(found))
+
+
+def estimate_contacts(position: Floats, mother: Ints) -> Contacts:
+    """The ordered pairs of one frame's nuclei whose cells probably touch, from the faces of their Voronoi cells."""
+    apart, other = KDTree(position).query(position, range(2, min(CANDIDATES + 1, len(position)) + 1))
+    apart, count = np.where(apart > 0, apart, np.inf), other.shape[1]
+    spacing = np.ma.masked_invalid(np.sort(apart)[:, :3]).mean(axis=1, keepdims=True).filled(1)
+    rays, normals = _directions(RAYS).astype(np.float32), _directions(HULL_PLANES)
+    height = position @ normals.T
+    # A ray u meets the plane w at the length 1 / (u . w). Bisectors and the hull compete to be the nearest.
+    planes = np.concatenate(
+        [
+            (position[other] - position[:, None]) * (2 / apart**2)[..., None],
+            normals / (height.max(axis=0) - height + MARGIN * spacing)[..., None],
+        ],
+        axis=1,
+    ).astype(np.float32)
+    cubes = np.zeros(planes.shape[:2])
+    for start in range(0, len(position), BLOCK):
+        nearness = rays @ planes[start : start + BLOCK].mT
+        hit = nearness.argmax(axis=2)
+        length = 1 / np.take_along_axis(nearness, hit[..., None], 2)[..., 0]
+        np.add.at(cubes, (np.arange(start, start + len(hit))[:, None], hit), length.astype(float) ** 3)
+    area = cubes[:, :count] * 2 / apart * 4 * np.pi / RAYS
+    sisters = (mother[other] == mother[:, None]) & (mother[other] >= 0)
+    terms = (1, np.sqrt(area) / spacing, np.log(apart / spacing), sisters)
+    touch = (area > 0) & (sum(weight * term for weight, term in zip(COEFFICIENTS, terms, strict=True)) > 0)
+    return Contacts(np.column_stack([np.nonzero(touch)[0], other[touch]]), area[touch])
+
+
+def _directions(count: int) -> Floats:
+    """Unit vectors spread evenly over the sphere, on a Fibonacci spiral."""
+    height, turn = 1 - (2 * np.arange(count) + 1) / count, np.arange(count) * np.pi * (3 - np.sqrt(5))
+    return np.column_stack(
+        [np.sqrt(1 - height**2) * np.cos(turn), np.sqrt(1 - height**2) * np.sin(turn), height]
+    )

@@ -56,7 +56,7 @@ def resolve_annotations(run: "Transaction", specimen: str, lineage: Lineage) -> 
 def _tags(lineage: Lineage) -> Iterator[tuple[str, dict[int, str]]]:
     """Each cell's commonest value of each text feature, unless that is alike in all nuclei or differs in most."""
     for key, texts in lineage.features.items():
-        if texts.type != pa.string():
+        if texts.type != pa.string() or key.lower() == "name":
             continue
         coded = texts.dictionary_encode()
         code, count = coded.indices.fill_null(-1).to_numpy(), len(coded.dictionary)

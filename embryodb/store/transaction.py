@@ -168,6 +168,12 @@ class Transaction:
         else:
             self._stage(key, self._drafts.table(key, rows), inputs)
 
+    def credit(self, key: Key, stage: str) -> None:
+        """Note that a part which this run has copied is the work of another stage."""
+        part = self._changes.parts[self._spelt(key)]
+        assert part
+        part["stage"] = stage
+
     def amend(self, key: Key, rows: Rows) -> None:
         """Give a part other rows of the same meaning. It keeps its inputs, and what was derived from it stays."""
         table, specimen, gene, target, name = key

@@ -152,7 +152,7 @@ Finding = tuple[str, dict[str, object]]  # a name in MANIFEST_RULES, and the off
 
 def violations(snapshot: Snapshot) -> list[Violation]:
     """Every broken rule of a snapshot."""
-    findings = list(_manifest_findings(snapshot))
+    findings = list(manifest_findings(snapshot))
     files = defaultdict(list)
     for key, part in snapshot.by_key.items():
         if key.table != IMAGES:
@@ -182,7 +182,7 @@ def violations(snapshot: Snapshot) -> list[Violation]:
     return [*by_rule.values(), *broken_rules(rest, unreadable=unreadable)]
 
 
-def _manifest_findings(snapshot: Snapshot) -> Iterator[Finding]:
+def manifest_findings(snapshot: Snapshot) -> Iterator[Finding]:
     from pydantic import TypeAdapter, ValidationError
 
     manifest = snapshot.manifest

@@ -26,7 +26,7 @@ class Export:
     """A writer, as `module:function` within this package. It makes the file or folder `out`.
 
     It may return a list of what it had to leave out. What it `takes` is one of:
-        snapshot: `(snapshot, specimen, out)`, and the options `time` and `genes` if it names them.
+        snapshot: `(snapshot, specimen, out)`, and the options `time`, `genes` and `card` if it names them.
         features: `(lineage, out)`, where genes are among the features, and `about` if it names it.
         tree: `(lineage, out)`, and the specimen's `masks` if it names them.
     """
@@ -58,6 +58,7 @@ EXPORTS = {
     "newick": Export(
         "formats.tracks.newick:write", (".nwk", ".newick", ".tre"), takes="tree", positions=False
     ),
+    "reference": Export("commands.references:export_reference", (".reference",)),
     "labels": Export("commands.export.images:export_labels", PIXELS),
     "image": Export("commands.export.images:export_image", PIXELS),
     "gltf": Export("commands.import_meshes:export_meshes", (".glb", ".gltf")),
@@ -92,6 +93,7 @@ def export(
     format: str | None = None,
     time: str | float | None = None,
     gene: str | Sequence[str] = (),
+    card: str | Path | None = None,
 ) -> Exported:
     """Write a live, fixed or canonical specimen in another program's format.
 
@@ -100,16 +102,18 @@ def export(
         out: A new file or folder. Nothing that exists is replaced.
         format: geff, trackmate, mamut, ctc, napari, csv, parquet or newick for the lineage; labels or image
             for pixels, as TIFF or, if OUT ends in .zarr, OME-Zarr; gltf for meshes; h5ad, imputed, posterior or
-            novosparc for expression. By default, what the suffix of OUT says.
+            novosparc for expression; reference for a canonical specimen without its members, to give to others.
+            By default, what the suffix of OUT says.
         time: For expression and meshes, the moment to write, such as 16h.
         gene: A gene to write, in a format that holds genes. By default all. Meshes are coloured by it.
+        card: For a reference, a TOML file with its `description`, `sources`, `terms` and `accuracy`.
     """
     snapshot, out = open(atlas).snapshot, Path(out).expanduser().absolute()
     snapshot.require(specimen)
     name = _choose(format, out, snapshot, specimen)
     chosen = EXPORTS[name]
     write = chosen.load()
-    given = {"time": time, "genes": several(gene) or None}
+    given = {"time": time, "genes": several(gene) or None, "card": card}
     options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     accepted = {*inspect.signature(write).parameters, *(["genes"] if chosen.takes == "features" else [])}
     if unused := sorted(options.keys() - accepted):

@@ -1,5 +1,6 @@
 """The `express` command: evidence in, states and levels out."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Literal
@@ -146,6 +147,14 @@ def _express_gene(run: Transaction, reader: Reader, gene: str, learned: bool) ->
         for chance, sources in readings.others
     ]
     spans = _spans(lineage, averaged(likeliest, others))
+    if run.snapshot.parts("reference_cards", reader.name) and any(
+        part["stage"] == "import" for part in run.snapshot.parts(STATES, reader.name, gene=gene)
+    ):
+        logging.getLogger("embryodb").warning(
+            "%s came with its own %s, which yours replaces. To have both, import it again with --name.",
+            reader.name,
+            gene,
+        )
     run.put(STATES, spans, specimen=reader.name, gene=gene, inputs=found.inputs)
 
     def put(table: str, rows: dict | None) -> None:

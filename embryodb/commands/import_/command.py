@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol
 import pyarrow as pa
 
 from embryodb.atlas import AtlasLike, transaction
-from embryodb.commands.import_.planning import Job, Names, naming, plan
+from embryodb.commands.import_.planning import Job, Names, is_whole, naming, plan
 from embryodb.commands.import_.reading import Contents, calibrated, read_embryos, read_image
 from embryodb.commands.import_.report import Imported, ImportReport
 from embryodb.commands.import_.sample import (
@@ -78,17 +78,19 @@ def import_(
     gene_region: Literal["nucleus", "cell", "grown"] | None = None,
     axes: str | None = None,
     series: int | None = None,
+    only: str | Sequence[str] = (),
     link: bool = False,
     masks_only: bool = False,
     replace: bool = False,
 ) -> ImportReport:
-    """Add tracks, points or images to an atlas, which is made if it is not there.
+    """Add tracks, points, images, a reference or another atlas to an atlas, which is made if it is not there.
 
     Each file becomes a specimen, or several if it holds several. Its format is told from its content. All are
     imported, or none.
 
     Args:
-        files: Files or folders. In Python, also a list of them, or a DataFrame with `name`.
+        files: Files or folders, another atlas, or a reference by its name, path or URL. In Python, also
+            a list of them, or a DataFrame with `name`.
         sheet: A CSV or xlsx with a row for each file, and these options as columns. Options given here fill
             its empty cells, and its other columns become the specimens' own.
         name: The specimen's name. By default the file's, less known suffixes. Where a file holds several,
@@ -118,6 +120,7 @@ def import_(
         gene_region: Where genes are measured: in the nucleus, the cell, or the nucleus grown outwards.
         axes: An image's axes, such as TYX, where the file does not say.
         series: Import only this specimen of a file that holds several, counting from 0.
+        only: Of another atlas, import only this specimen. A pool brings its members. May be repeated.
         link: Leave an OME-Zarr where it is, in a folder or at a URL, and link to it.
         masks_only: The files are masks of nuclei that have no image.
         replace: Replace a specimen of the same name. What was derived from it is retired; curation and
@@ -173,8 +176,21 @@ def _sample(source: Any, given: dict[str, Any], scratch: Path) -> Sample:
 
 def commit_samples(atlas: AtlasLike, samples: list[Sample], parameters: dict[str, object]) -> ImportReport:
     with transaction(atlas, "import", parameters, create=True) as run:
-        imported, names = [], Names(run.snapshot)
-        for (sample, found), embryos in _read_ahead(plan(samples, run.snapshot)):
+        imported, names = list[Imported](), Names(run.snapshot)
+        others = []
+        for sample in samples:
+            with naming(sample):
+                if is_whole(sample.file):
+                    from embryodb.commands.import_.atlases import import_whole
+
+                    imported += import_whole(run, sample, names)
+                elif sample.only:
+                    raise EmbryoDBError(
+                        "this is no atlas, which --only needs. For one of a file's specimens, give --series."
+                    )
+                else:
+                    others.append(sample)
+        for (sample, found), embryos in _read_ahead(plan(others, run.snapshot)):
             with naming(sample):
                 if not found:
                     imported.append(_write(run, read_image(_settled(run, sample, names), run)))

@@ -1,6 +1,7 @@
 """Tell each sample's format and check the list, before any file is read in full."""
 
 import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,6 +27,23 @@ from embryodb.store.snapshot import Snapshot
 
 SIDE_FILES = (".companion.ome", "thumbs.db", "desktop.ini")  # which `folder/*` brings along
 Job = tuple[Sample, Format | None]  # None for an image
+
+
+def is_atlas(path: Path) -> bool:
+    return path.suffix.lower() == ".atlas" if address_of(path) else (path / "atlas.json").is_file()
+
+
+def is_whole(path: Path) -> bool:
+    """Whether it is an atlas or a reference. Other files do not wait for the references' reader to load."""
+    if is_atlas(path):
+        return True
+    if path.is_dir() or (
+        path.is_file() and path.suffix.lower() != ".reference" and not zipfile.is_zipfile(path)
+    ):
+        return False
+    from embryodb.formats.reference import is_reference, locate
+
+    return is_reference(locate(path))
 
 
 def plan(samples: list[Sample], snapshot: Snapshot) -> list[Job]:

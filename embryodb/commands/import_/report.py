@@ -40,7 +40,7 @@ class ImportReport(Report):
     def records(self) -> Iterator[Record]:
         for one in self.specimens:
             counts = {name: getattr(one, name) for name in ("specimen", "kind", "frames", "nuclei", "links")}
-            yield counts | {"divisions": one.divisions, "genes": ", ".join(one.genes), "read as": one.source}
+            yield counts | {"divisions": one.divisions, "genes": listing(one.genes), "read as": one.source}
 
     def __str__(self) -> str:
         lines = [f"Imported {counted(len(self.specimens), 'specimen')}.", super().__str__()]

@@ -56,6 +56,7 @@ class Sample:
     gene_region: str | None = None
     axes: str | None = None
     series: int | None = None
+    only: tuple[str, ...] = ()
     link: bool = False
     masks_only: bool = False
     replace: bool = False
@@ -191,7 +192,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(("fixed", "rescale", "link", "masks_only", "replace"), _switch),
     **dict.fromkeys(("until_frame", "series"), _whole),
     "gene": _genes,
-    "split_by": lambda value, _: tuple(map(str, several(value))),
+    **dict.fromkeys(("split_by", "only"), lambda value, _: tuple(map(str, several(value)))),
     "timing": _timing,
     "voxel_size": _voxel_size,
     "units": _units,

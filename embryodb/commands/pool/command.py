@@ -115,7 +115,7 @@ def pool(
         if not run.is_current(
             Key("cells", name), sources(name, *about), vars(options) | {"compare": compared}
         ):
-            lineages = {specimen: _read(snapshot, one) for specimen, one in about.items()}
+            lineages = {specimen: read_member(snapshot, one) for specimen, one in about.items()}
             if next(iter(about.values())).kind == "live":
                 pooled = pool_live(lineages, _timings(about, compared, options), options, compared)
             elif time in (None, "divisions") and {temperature, q10} <= {None, "auto"}:
@@ -158,8 +158,8 @@ def _report(
     )
 
 
-def _read(snapshot: Snapshot, about: Specimen) -> Lineage:
-    """A specimen that can be pooled, with no more than pooling needs."""
+def read_member(snapshot: Snapshot, about: Specimen) -> Lineage:
+    """A specimen that can be pooled or matched, with no more than pooling needs."""
     name = about.specimen
     lineage = read_lineage(snapshot, name, features=True)
     if len(lineage) < FEWEST_SHARED:

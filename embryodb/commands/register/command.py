@@ -8,9 +8,16 @@ from typing import Any, Literal
 
 from threadpoolctl import threadpool_limits
 
-from embryodb.atlas import AtlasLike, open, transaction
+from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.register.landmarks import Landmarks, labels_of, read_landmarks
-from embryodb.commands.register.stored import Outcome, read_outcome, read_target, write_registration
+from embryodb.commands.register.preparing import prepare
+from embryodb.commands.register.stored import (
+    Outcome,
+    read_outcome,
+    read_target,
+    register_movie,
+    write_registration,
+)
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Lineage
 from embryodb.core.options import require_choice, several
@@ -55,25 +62,36 @@ class Registered(Report):
     unit: str  # of the residuals
     movie: bool  # whether the target has stages to choose from
     unchanged: tuple[str, ...] = ()  # the specimens whose stored results were current
+    prepared: tuple[str, ...] = ()  # what was done first
+    annotated: bool = False  # whether the target lends annotations
 
     def records(self) -> list[Record]:
         return [{"specimen": name, **asdict(outcome)} for name, outcome in self.outcomes.items()]
 
     def __str__(self) -> str:
-        shown = ["specimen", "status", "mirrored", *["target_time"] * self.movie, "matched_share", "residual"]
+        staged = self.movie and any(outcome.target_time is not None for outcome in self.outcomes.values())
+        shown = ["specimen", "status", "mirrored", *["target_time"] * staged, "matched_share", "residual"]
         rows = [[record[key] for key in shown] for record in self.records()]
         rows = [[round(value, 2) if isinstance(value, float) else value for value in row] for row in rows]
-        lines = [f"Registered onto {self.target}:", aligned([*shown[:-1], f"residual ({self.unit})"], rows)]
+        lines = [
+            *self.prepared,
+            f"Registered onto {self.target}:",
+            aligned([*shown[:-1], f"residual ({self.unit})"], rows),
+        ]
         lines += [f"{name}: {outcome.note}" for name, outcome in self.outcomes.items() if outcome.note]
         if self.unchanged:
             lines.append(f"Nothing had changed for {listing(self.unchanged, 10)}.")
+        if self.annotated and any(outcome.status == "ok" for outcome in self.outcomes.values()):
+            lines.append(
+                "`cells` now has their names, and `cell_annotations` what is known of each, such as its tissue."
+            )
         return "\n".join(lines)
 
 
 def register(
     atlas: AtlasLike,
     *specimens: str | Sequence[str],
-    to: str | None = None,
+    to: str | Path | None = None,
     method: Method | None = None,
     landmarks: str | Path | None = None,
     mirror: Mirror | None = None,
@@ -81,14 +99,19 @@ def register(
     model: str | Path | None = None,
     seed: int | None = None,
 ) -> Registered:
-    """Find the stage, the transform and each nucleus's cell of fixed specimens in a target.
+    """Name the cells of specimens, by matching them to a reference or another target.
+
+    A fixed specimen gets its stage, a transform and each nucleus's cell. A movie is matched through its tree.
+    An image without nuclei is first segmented, and a movie without links tracked, with the default options.
 
     A specimen that does not fit is recorded as failed, and gets no matches. Options are remembered for each
     specimen and target, and a specimen for which nothing has changed is left as it is.
 
     Args:
-        specimens: Fixed specimens. By default all, except the target and its members.
-        to: The target: a canonical, live or fixed specimen. By default the only canonical one.
+        specimens: By default all fixed ones, except the target and its members; and the movies too, if the target
+            is a reference or there is no fixed one.
+        to: The target: a specimen; a built-in reference, such as celegans or phallusia; or the path or URL of a
+            reference, which is then imported. By default the only canonical specimen. A movie needs a canonical one.
         method: `joint` (the default), or one of the published methods.
         landmarks: A table of nuclei (`id`) whose cells in the target (`cell`) are known, with a `specimen`
             column if there are several. "" forgets those given before.
@@ -103,32 +126,49 @@ def register(
             require_choice(f"--{option}", value, kind)
     if seed is not None and seed < 0:
         raise EmbryoDBError(f"The seed must not be negative, as {seed} is.")
-    to = _only_canonical(open(atlas).snapshot) if to is None else to
+    to, names, prepared = prepare(atlas, several(specimens), to)
     files = {"landmarks": landmarks and str(landmarks), "model": model and str(model)}
     parameters = {"specimens": several(specimens), "to": to, **given, **files}
     given |= {"seed": seed, "model": str(Path(model).expanduser().absolute()) if model else None}
     # More threads only slow these small matrices down, and would make the last digits depend on the machine.
     with transaction(atlas, "register", parameters, seed=seed or 0) as run, threadpool_limits(1):
         snapshot = run.snapshot
-        to = snapshot.require(to)
-        lineages = _read_specimens(snapshot, several(specimens), to)
+        lineages = _read_specimens(snapshot, names, to)
         models = cache(lambda: Models(read_target(snapshot, to)))
-        marks = read_landmarks(Path(landmarks), lineages, models().target.lineage) if landmarks else {}
+        fixed = {name: lineage for name, lineage in lineages.items() if not _is_movie(lineage)}
+        if not fixed and (landmarks or model or transform or method not in (None, "joint")):
+            raise EmbryoDBError(
+                "A movie is matched through its tree. Leave out all options but --to and --mirror."
+            )
+        marks = read_landmarks(Path(landmarks), fixed, models().target.lineage) if landmarks else {}
         outcomes, unchanged = {}, []
         for name, lineage in progress(lineages.items(), "Registering"):
             own = {"landmarks": None if landmarks is None else marks.get(name, [])}
-            chosen = _settled(run, name, to, given | own)
+            chosen = _settled(
+                run,
+                name,
+                to,
+                given | own if name in fixed else dict.fromkeys(given | own) | {"mirror": mirror},
+            )
+            inputs = lineage_keys(name, to) + [
+                Key("curated_names", one) for one in (name, to) if name not in fixed
+            ]
             options = asdict(chosen) | {"model": chosen.model and Path(chosen.model)}
-            if run.is_current(Key("registrations", name, target=to), lineage_keys(name, to), options):
+            if run.is_current(Key("registrations", name, target=to), inputs, options):
                 outcomes[name] = read_outcome(snapshot, name, to)
                 unchanged.append(name)
+            elif name not in fixed:
+                outcomes[name] = register_movie(run, name, to, models().target, chosen.mirror != "no", inputs)
             else:
                 found = _identified(snapshot, name, lineage, to, models(), chosen)
                 outcomes[name] = write_registration(
                     run, name, lineage, to, models().target, found, chosen.method
                 )
     unit = "µm" if read_specimen(snapshot, to).space_calibrated else "voxels"
-    return Registered(to, outcomes, unit, len(snapshot.read("frames", to)) > 1, tuple(unchanged))
+    annotated = any(snapshot.parts(table, to) for table in ("annotations", "reference_annotations"))
+    return Registered(
+        to, outcomes, unit, len(snapshot.read("frames", to)) > 1, tuple(unchanged), prepared, annotated
+    )
 
 
 def _settled(run: Transaction, name: str, to: str, given: dict[str, Any]) -> Choices:
@@ -173,33 +213,24 @@ def _identified(
     return found
 
 
-def _only_canonical(snapshot: Snapshot) -> str:
-    names = [name for name in snapshot.specimens if read_specimen(snapshot, name).kind == "canonical"]
-    if len(names) != 1:
-        raise EmbryoDBError(f"Name the target with --to: one of {listing(names or snapshot.specimens, 10)}.")
-    return names[0]
+def _is_movie(lineage: Lineage) -> bool:
+    return bool(lineage.frame.min() < lineage.frame.max())
 
 
 def _read_specimens(snapshot: Snapshot, names: list[str], to: str) -> dict[str, Lineage]:
-    pooled = {to, *(part["specimen"] for part in snapshot.parts("members", target=to))}
-    if not names:
-        everything = (name for name in snapshot.specimens if name not in pooled)
-        if not (names := [name for name in everything if read_specimen(snapshot, name).kind == "fixed"]):
-            raise EmbryoDBError(f"There is no fixed specimen to register onto {to}. Import one with --fixed.")
     found = {}
-    for name in map(snapshot.require, names):
+    for name in names:
         lineage = found[name] = read_lineage(snapshot, name, renamed=False)
-        if name in pooled:
-            fault = (
-                "is the target itself" if name == to else f"was pooled into {to}, and has its matches already"
-            )
-            raise EmbryoDBError(f"{name} {fault}. Leave it out.")
         if not len(lineage):
-            raise EmbryoDBError(f"{name} has no nuclei yet. Give it masks with `embryodb add-labels`.")
-        lineage.require_positions(name, "register")
-        if lineage.frame.min() < lineage.frame.max():
             raise EmbryoDBError(
-                f"{name} is a movie, and `register` takes fixed specimens. Use `embryodb pool`."
+                f"{name} has no nuclei. Run `embryodb segment`, or give it masks with `add-labels`."
             )
-        check_cloud(lineage.position, name, lineage.source_ids)
+        lineage.require_positions(name, "register")
+        if not _is_movie(lineage):
+            check_cloud(lineage.position, name, lineage.source_ids)
+        elif read_specimen(snapshot, to).kind != "canonical" or len(snapshot.read("frames", to)) < 2:
+            raise EmbryoDBError(
+                f"{name} is a movie, which is registered to a reference or a pool of movies. {to} is neither. "
+                "Use `embryodb pool` to match two movies."
+            )
     return found

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, fields, replace
 
 import numpy as np
 
+from embryodb.commands.references import read_arrays
 from embryodb.core.arrays import places
 from embryodb.core.correspondence import Correspondence
 from embryodb.core.errors import EmbryoDBError
@@ -14,10 +15,11 @@ from embryodb.registration.identification import Failure, Registration
 from embryodb.registration.parameters import LEAST_PROBABILITY
 from embryodb.registration.summary import Member, Summary, summarise
 from embryodb.registration.template import Target
+from embryodb.spec import Key
 from embryodb.store.curated_matches import apply_curated_matches
 from embryodb.store.members import read_members
 from embryodb.store.snapshot import Snapshot
-from embryodb.store.specimens import lineage_keys, read_lineage
+from embryodb.store.specimens import lineage_keys, read_lineage, read_specimen
 from embryodb.store.transaction import Transaction
 
 SURE = 0.5  # a nucleus counts as matched, and takes its cell's name, from this probability up
@@ -51,7 +53,9 @@ def read_target(snapshot: Snapshot, name: str) -> Target:
 
 
 def read_summary(snapshot: Snapshot, name: str, canonical: Lineage) -> Summary | None:
-    """The summary of a canonical specimen's members; None for a specimen that has none."""
+    """The summary of a canonical specimen's members, as a reference stores it; None for any other specimen."""
+    if arrays := read_arrays(snapshot, name):
+        return Summary(**arrays).checked(len(canonical.cells))  # type: ignore[arg-type]
     members = pooled_members(snapshot, name, canonical)
     return summarise(canonical, members) if members else None
 
@@ -77,6 +81,27 @@ def _member(lineage: Lineage, mapped: Correspondence, cells: int) -> Member:
 def read_outcome(snapshot: Snapshot, name: str, to: str) -> Outcome:
     (row,) = snapshot.read("registrations", name, target=to).to_pylist()
     return Outcome(**{field.name: row[field.name] for field in fields(Outcome)})
+
+
+def register_movie(
+    run: Transaction, name: str, to: str, target: Target, mirror: bool, inputs: list[Key]
+) -> Outcome:
+    """Match a movie's tree to a canonical one, as `pool` does for a compared specimen, and stage its rows."""
+    from embryodb.commands.pool.command import read_member
+    from embryodb.commands.pool.writing import MAPPING_TABLES, mapping_tables
+    from embryodb.pooling.live import match_to_canonical
+
+    lineage, canonical = read_member(run.snapshot, read_specimen(run.snapshot, name)), target.lineage
+    tables = mapping_tables(
+        canonical, match_to_canonical(lineage, canonical, mirror), lineage, canonical.cells.name
+    )
+    tables["registrations"]["method"] = ["tree"]
+    for table in MAPPING_TABLES:
+        run.drop(table, name, target=to)
+    for table, rows in tables.items():
+        run.put(table, rows, specimen=name, target=to, inputs=inputs)
+    apply_curated_matches(run, name, to)
+    return read_outcome(run.staged, name, to)
 
 
 def write_registration(

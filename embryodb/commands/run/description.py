@@ -184,6 +184,8 @@ def _typed(parameter: inspect.Parameter, value: object, folder: Path, where: str
         value = str(value)
     elif isinstance(value, bool) and "'yes'" in str(kind):
         value = "yes" if value else "no"
+    elif parameter.name == "to":  # a specimen, or a reference by its name, URL or path
+        return folder / str(value) if (folder / str(value)).is_file() else str(value)
     elif "Path" in str(kind):
         path = folder / _path(value, f"{where}, {parameter.name}")
         return path if parameter.name != "gene_names" or path.exists() else value  # or else a column

@@ -4,13 +4,16 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from embryodb.commands.import_.sample import Sample
 from embryodb.commands.run.checksums import LABELS, Checksums
 from embryodb.commands.run.description import Study
 from embryodb.commands.run.steps import Forecast, Step, entry_of
+from embryodb.core.errors import EmbryoDBError
 from embryodb.core.names import gene_to_write, other_spellings
-from embryodb.formats.images import is_image
+from embryodb.formats import reference
+from embryodb.formats.images import address_of, is_image
 from embryodb.spec import IMAGES, Key
 from embryodb.store.choices import all_choices, roles
 from embryodb.store.snapshot import Snapshot
@@ -174,7 +177,19 @@ class Planner:
     def _target(self, stage: str, option: str) -> str | None:
         """Where a stage's results go: the named specimen, else the canonical one, if there is one."""
         target = self.study.once.get(stage, {}).get(option)
+        if (file := self._reference()) and stage == "register":
+            return reference.name_of(file)
         return str(target) if target else self.canonical if self._has(self.canonical) else None
+
+    def _reference(self) -> Path | None:
+        """The file or address of the reference to register to, unless the target is another specimen."""
+        if not (to := self.study.once.get("register", {}).get("to")):
+            return None
+        given = to in (self.canonical, *(sample.specimen for sample in self.study.samples))
+        if given or (to in self.snapshot.specimens and not self.was_imported(to)):
+            return None
+        path = reference.locate(to)
+        return path if path.is_file() or address_of(path) else None
 
     def _earlier_labels(self, specimen: str) -> list[str]:
         part = self.snapshot.by_key.get(Key("specimens", specimen))
@@ -187,6 +202,13 @@ class Planner:
                 "entry": name
             }  # an import keeps labels
             yield Step("import", name, Key("specimens", name), (sample,), marks=marks)
+        if file := self._reference():
+            if (name := reference.name_of(file)) in (
+                self.canonical,
+                *(one.specimen for one in self.study.samples),
+            ):
+                raise EmbryoDBError(f"The reference {file} has the name of the study's {name!r}. Rename one.")
+            yield Step("import", name, Key("specimens", name), (Sample(file),), marks={"entry": name})
 
     def _annotate(self) -> Iterator[Step]:
         for sample in self._samples():
@@ -288,9 +310,13 @@ class Planner:
 
     def _register(self) -> Iterator[Step]:
         if target := self._target("register", "to"):
-            others = {target, *self._members()}
+            movies = self._reference() or self.snapshot.parts("reference_cards", target)
+            others = {target, *(() if movies else self._members())}
             for sample in self._samples():
-                if not self._is_live(sample) and (name := sample.specimen) not in others:
+                name = sample.specimen
+                if name not in others and (
+                    not self._is_live(sample) or (movies and self._has_positions(name))
+                ):
                     options = {**self.study.once["register"], "to": target}
                     yield Step("register", name, Key("registrations", name, target=target), (name,), options)
 

@@ -2,8 +2,10 @@
 -- For a key that it lacks, a canonical specimen has the mean of its members, and any other that of its best match.
 -- `probability` is that of the match, and otherwise 1.
 CREATE OR REPLACE TEMP VIEW cell_annotations AS
-WITH own AS MATERIALIZED (FROM _stored_annotations()),
-best AS MATERIALIZED (
+WITH said AS MATERIALIZED (FROM _stored_annotations()),
+own AS MATERIALIZED (
+    FROM said UNION ALL FROM _stored_reference_annotations() ANTI JOIN said USING (specimen, cell, key)
+), best AS MATERIALIZED (
     SELECT m.specimen, m.cell, m.target, m.target_cell, m.probability FROM _stored_matches() m WHERE m.rank = 1
 ), votes AS (
     SELECT m.target, m.target_cell, a.*, sum(a.share) OVER (PARTITION BY m.target, m.target_cell, a.key, a.value) AS total,

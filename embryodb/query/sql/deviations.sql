@@ -1,4 +1,4 @@
--- One pooled or compared embryo's cells, the most unusual first: their `status` (present, missing or extra), `distance` from
+-- One pooled, compared or registered embryo's cells, the most unusual first: their `status` (present, missing or extra), `distance` from
 -- the canonical path, `division_delay` and `cycle_change`. Each is measured against the spread of the other members, which
 -- is drawn towards that of all cells, as few embryos give a poor estimate. `deviation` is in standard deviations:
 -- the larger of `position_z` and `timing_z`. An extra cell, or a missing one that all others have, counts as 5.
@@ -8,7 +8,7 @@ faults AS MATERIALIZED (
     SELECT coalesce(
         _specimen_fault(_specimen), _specimen_fault(_target),
         CASE WHEN NOT EXISTS (FROM _stored_members() m WHERE (m.specimen, m.target) = (_specimen, _target)) THEN
-            concat('''', _specimen, ''' is not matched to ''', _target, '''. Run pool with it, or with --compare.')
+            concat('''', _specimen, ''' is not matched to ''', _target, '''. Run pool with it, or register it.')
         END
     ) AS fault FROM asked
 ),
@@ -21,12 +21,23 @@ everyone AS MATERIALIZED (
     FROM _stored_member_cells() c JOIN asked ON c.target = _target
     JOIN _stored_members() m ON (m.specimen, m.target) = (c.specimen, c.target)
 ),
+card AS MATERIALIZED (FROM _stored_reference_cards(canonical)),
+means AS (FROM _stored_canonical_cells(canonical)),
+spreads AS (SELECT p.cell, avg(p.cov_xx + p.cov_yy + p.cov_zz) AS variance FROM _stored_canonical_positions(canonical) p GROUP BY ALL),
+spans AS MATERIALIZED (
+    SELECT m.first_time, m.last_time FROM _stored_members() m JOIN asked ON m.target = _target WHERE m.averaged
+    UNION ALL SELECT min(f.time), max(f.time) FROM _stored_frames() f SEMI JOIN card USING (specimen)
+),
 others AS MATERIALIZED (
     SELECT e.target_cell, avg(e.present::INTEGER) AS presence,
         count(e.distance) AS n, coalesce(sum(e.distance ** 2), 0) AS scatter,
         avg(e.division_time) AS division, count(e.division_time) AS n_division, var_samp(e.division_time) AS of_division,
         avg(e.cycle) AS cycle, count(e.cycle) AS n_cycle, var_samp(e.cycle) AS of_cycle
     FROM everyone e WHERE e.averaged AND NOT e.mine GROUP BY ALL
+    UNION ALL -- a reference has these figures, and no members
+    SELECT k.cell, k.presence, k.n_embryos, (k.n_embryos - 1) * coalesce(p.variance, 0),
+        k.division_time_mean, k.n_embryos, k.division_time_sd ** 2, k.cycle_length_mean, k.n_embryos, k.cycle_length_sd ** 2
+    FROM (FROM means SEMI JOIN card USING (specimen)) k JOIN spreads p ON p.cell = k.cell
 ),
 usual AS (
     SELECT
@@ -59,8 +70,8 @@ extra AS (
     FROM own_cells c ANTI JOIN own_matches USING (cell) JOIN own_frames f ON f.frame = c.first_frame
     LEFT JOIN warp w ON f.time >= w.time AND f.time < w.next_time
     WHERE NOT EXISTS (FROM warp) OR EXISTS (
-        FROM _stored_members() m JOIN asked ON m.target = _target
-        WHERE m.averaged AND w.target_time + (f.time - w.time) * (w.next_target - w.target_time) / (w.next_time - w.time)
+        FROM spans m
+        WHERE w.target_time + (f.time - w.time) * (w.next_target - w.target_time) / (w.next_time - w.time)
             BETWEEN m.first_time - 1e-6 AND m.last_time
     )
 ),

@@ -1,11 +1,13 @@
 -- The cells that touch a cell at a time, with the `area` of each contact. `source` is `measured` where there are masks
 -- of cells. Otherwise contacts are `estimated` from the nuclei, and those with a `probability` above a half are given.
 -- For a pool, `probability` is the share of its members that show the contact, of those that have both cells then.
+-- A reference keeps that share for up to 16 members in some frames, and the nearest in which both cells live is given.
 CREATE OR REPLACE TEMP MACRO neighbours(specimen, cell, time) AS TABLE
 WITH top AS MATERIALIZED (FROM _cell(specimen, cell)), moment AS MATERIALIZED (FROM _frame(specimen, time)),
 named AS MATERIALIZED (FROM _cells(specimen)), tracked AS (FROM _nuclei(specimen)),
 alive AS MATERIALIZED (
-    SELECT n.*, c.name, c.parent, c.subtree_end FROM tracked n JOIN moment m ON m.frame = n.frame JOIN named c ON c.cell = n.cell
+    SELECT n.*, c.name, c.parent, c.subtree_end, c.first_frame, c.last_frame
+    FROM tracked n JOIN moment m ON m.frame = n.frame JOIN named c ON c.cell = n.cell
 ), faults AS (
     SELECT coalesce(t.fault, m.fault, CASE
         WHEN t.cell NOT IN (SELECT a.cell FROM alive a) THEN concat('That cell has no nucleus at ', round(m.time, 2), ' min.')
@@ -56,12 +58,22 @@ touching AS (
 ), able AS (
     SELECT e.label, count(DISTINCT e.embryo) AS embryos
     FROM embryos e SEMI JOIN embryos a ON a.embryo = e.embryo AND a.asked GROUP BY ALL
+), kept AS MATERIALIZED (FROM _stored_reference_contacts(specimen)),
+sampled AS MATERIALIZED (
+    SELECT a.specimen, a.cell, a.name, arg_min(f.frame, (abs(f.frame - a.frame), f.frame)) AS frame
+    FROM (SELECT DISTINCT k.frame FROM kept k) f
+    JOIN (FROM named c SEMI JOIN top t ON t.cell = c.cell) own ON f.frame BETWEEN own.first_frame AND own.last_frame
+    JOIN alive a ON f.frame BETWEEN a.first_frame AND a.last_frame GROUP BY ALL
 )
 FROM (
     SELECT a.specimen, a.cell, a.name, avg(s.area) AS area,
         CASE WHEN (FROM seen) THEN count(*) / n.embryos ELSE max(s.probability) END AS probability,
         CASE WHEN bool_and(s.measured) THEN 'measured' ELSE 'estimated' END AS source, n.embryos AS n_embryos
-    FROM shown s JOIN alive a ON a.cell = s.label JOIN able n ON n.label = s.label
+    FROM shown s JOIN alive a ON a.cell = s.label JOIN able n ON n.label = s.label ANTI JOIN sampled k ON k.cell = s.label
     GROUP BY a.specimen, a.cell, a.name, n.embryos
+    UNION ALL
+    SELECT s.specimen, s.cell, s.name, k.area, k.probability, if(k.measured, 'measured', 'estimated'), k.n_embryos
+    FROM top t CROSS JOIN sampled s
+    JOIN kept k ON k.frame = s.frame AND k.cell_a = least(t.cell, s.cell) AND k.cell_b = greatest(t.cell, s.cell)
     UNION ALL BY NAME FROM _refuse('faults')
 ) found ORDER BY found.probability DESC, found.cell OFFSET 0;

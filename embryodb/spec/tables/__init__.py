@@ -11,6 +11,7 @@ from embryodb.spec.tables import (
     meshes,
     pooling,
     proofreading,
+    references,
     registration,
     scrna,
 )
@@ -23,6 +24,7 @@ TABLES: dict[str, Table] = {
         anatomy,
         registration,
         pooling,
+        references,
         proofreading,
         expression,
         scrna,
