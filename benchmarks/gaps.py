@@ -15,7 +15,7 @@ def by_rows(job, page, section, tool, measure, others=".", ours="embryodb"):
         group = list(group)
         own = next(row for row in group if re.search(ours, row[tool]))
         peers = [row for row in group if not re.search(ours, row[tool]) and re.search(others, row[tool])]
-        for peer in peers:
+        for peer in (peer for peer in peers if peer[measure][:1].isdigit()):  # else it did not run
             yield number(own[measure]) / number(peer[measure]), f"[{job}]({page}.md)", case, peer[tool]
 
 
@@ -56,6 +56,7 @@ def speed_peers():
         by_columns("Segment", "segmentation", "speed_peers", "embryodb, s", *networks),
         by_rows("Track", "tracking", "speed", "Tool", "CPU seconds"),
         by_rows("Register", "registration", "speed", 0, "CPU seconds", "pycpd", "onto canonical, alone"),
+        by_rows("Register 100 cells, stored", "registration", "peers", 0, "CPU seconds for a pair", "pycpd"),
         by_rows("Map scRNA-seq", "scrna", "speed", "Tool", "CPU s, whole process"),
         by_rows("Memory to map scRNA-seq", "scrna", "speed", "Tool", "MB"),
     )

@@ -1,8 +1,19 @@
-"""Write the reference of commands, Python and SQL from the source: python -m docs.generate"""
+"""Write the reference of commands, Python and SQL from the source: python -m docs.generate [tutorial]
+
+With `tutorial`, also run the tutorial, and renew its output and figures.
+"""
 
 import argparse
+import contextlib
+import glob
 import inspect
+import io
+import os
 import re
+import shlex
+import shutil
+import sys
+import tempfile
 import textwrap
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,11 +22,12 @@ import docstring_parser
 
 import embryodb
 from embryodb import formats, simulate
+from embryodb.cli import main
 from embryodb.cli.arguments import parser_of
 from embryodb.cli.commands import COMMANDS
 from embryodb.core.report import Report
 
-DOCS = Path(__file__).parent
+DOCS = Path(__file__).resolve().parent
 NOTICE = "<!-- Generated from the source by `python -m docs.generate`. -->"
 
 
@@ -124,6 +136,27 @@ def pages() -> dict[Path, str]:
     }
 
 
+def run_tutorial(text: str) -> str:
+    """Run its commands in a folder that has the demo's files, and put each block's last output after it."""
+
+    def run(block: re.Match[str]) -> str:
+        for line in block[2].splitlines():
+            words = [match for word in shlex.split(line)[1:] for match in sorted(glob.glob(word)) or [word]]
+            with contextlib.redirect_stdout(output := io.StringIO()):
+                if main(words):
+                    raise RuntimeError(f"This failed: {line}")
+        return f"{block[1]}\n```text\n{output.getvalue().replace(os.getcwd() + os.sep, '')}```\n"
+
+    return re.sub(r"(```sh\n(.*?)```\n)(?:\n```text\n.*?```\n)?", run, text, flags=re.S)
+
+
 if __name__ == "__main__":
     for path, text in pages().items():
         path.write_text(text, encoding="utf-8")
+    if "tutorial" in sys.argv:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            embryodb.demo("demo.atlas", files="demo")
+            page = DOCS / "tutorial.md"
+            page.write_text(run_tutorial(page.read_text(encoding="utf-8")), encoding="utf-8")
+            for picture in Path().glob("*.png"):
+                shutil.copy(picture, DOCS / "pictures")

@@ -1,18 +1,15 @@
 """The demo, and the docs that build on it."""
 
-import glob
 import re
 import runpy
-import shlex
 import sys
 from pathlib import Path
 
 import pytest
 
 import embryodb
+from docs import generate
 from embryodb import EmbryoDBError
-from embryodb.cli import main
-from embryodb.cli.commands import COMMANDS
 from tests.toys import assert_valid, rows
 
 ROOT = Path(__file__).parents[1]
@@ -65,10 +62,9 @@ def test_the_worked_example(demo, monkeypatch, capsys):
     assert capsys.readouterr().out.count("inherited") >= 4
 
 
-def test_the_tutorial(demo, capsys):
-    for line in "".join(blocks("tutorial.md", "sh")).splitlines():
-        words = [match for word in shlex.split(line)[1:] for match in sorted(glob.glob(word)) or [word]]
-        assert main(words) == 0, line
+def test_the_tutorial(demo):
+    text = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    assert generate.run_tutorial(text).count("```text") == text.count("```text") == text.count("```sh")
     query = "SELECT name FROM expressing('canonical', 'gene1', 476)"
     assert len(rows("my.atlas", query)) == pytest.approx(len(rows("demo.atlas", query)), rel=0.1)
     assert Path("site/index.html").exists()
@@ -83,9 +79,6 @@ def test_links_resolve_and_tables_are_filled(page):
     assert not re.search(r"<!-- [\w ]+ -->\s*<!-- end -->", text)
 
 
-def test_every_command_and_function_is_in_the_manual():
-    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    functions = set(embryodb.__all__) - {function for function, _ in COMMANDS.values()}
-    assert [
-        name for name in (*COMMANDS, *functions) if not re.search(rf"(embryodb[ .]|`){name}\b", manual)
-    ] == []
+def test_the_reference_follows_from_the_source():
+    for path, text in generate.pages().items():
+        assert path.read_text(encoding="utf-8") == text, "run python -m docs.generate"
