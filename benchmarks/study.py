@@ -36,6 +36,8 @@ JOBS = {
     "curate": "canonical --states {states}",
     "remove": "live1",
     "references": "",
+    "rename": "live1 renamed",
+    "restore": "",
     "log": "",
     "undo": "",
     "compact": "",
