@@ -221,6 +221,7 @@ class Pending:
             part["stage"]
             for key, part in retired.items()
             if part["stage"] != self.stage or not rewritten & {key.specimen, key.target}
+            if key.table != "cell_names"  # any stage may resolve curated names, and so will the next
         }
         return Commit(number, self.run, [stage for stage in PIPELINE if stage in lost])
 

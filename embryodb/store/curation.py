@@ -213,7 +213,9 @@ def unresolved_curation(snapshot: Snapshot) -> list[str]:
     for table in (table for table in TABLES if id_columns(table) and table != "cell_anchors"):
         for specimen in dict.fromkeys(part["specimen"] for part in snapshot.parts(table)):
             if specimen not in snapshot.specimens:
-                notes.append(f"{table} of {specimen} are kept, but there is no such specimen now.")
+                pooled = snapshot.parts("cell_anchors", target=specimen)
+                reason = "and wait for the next `pool`" if pooled else "but there is no such specimen now"
+                notes.append(f"{table} of {specimen} are kept, {reason}.")
                 continue
             rows = snapshot.read(table, specimen)
             lineage = read_lineage(snapshot, specimen, renamed=table != "curated_names")

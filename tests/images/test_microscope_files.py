@@ -204,7 +204,8 @@ def test_zeiss_views_and_colours(tmp_path, whole):
     image = open_image(tmp_path / "e.czi")
     assert image.shape == (1, 6, 1, 6, 8) and image.calibrated
     assert whole(image)[0, :, 0, 0, 0].tolist() == [10, 120, 240, 11, 121, 241]
-    assert vendor._choose([("e", {"V": 2, "I": 2, "Z": 3})], Hints(series=2)) == (0, {"V": 1, "I": 0})
+    others = vendor._others({"V": 2, "I": 2, "Z": 3}, "M")
+    assert Hints(series=2).choose([("e", others)]) == (0, {"V": 1, "I": 0})
 
 
 def test_nikon_frames_begin_with_their_first_plane(monkeypatch):

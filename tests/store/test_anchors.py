@@ -72,6 +72,13 @@ def test_names_follow_ids_into_other_units_and_frame_numbers(curated):
     assert named(curated) == {"P": 7, "Q": 100}
 
 
+def test_removing_a_curated_specimen_asks_for_no_new_import(curated, caplog):
+    add(curated, "s", stain(cloud(0) + 0.01), kind="fixed")
+    caplog.clear()
+    embryodb.remove(curated, "s")
+    assert "Run again" not in caplog.text
+
+
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_another_embryo_under_a_removed_name_gets_none(curated, curate, seed):
     embryodb.remove(curated, "s")
@@ -185,6 +192,8 @@ def test_canonical_curation_follows_the_members_nuclei(toy_atlas, curate):
     assert rows(toy_atlas, "SELECT cell_name, time FROM curated_states") == [("w", 240)]
     assert rows(toy_atlas, "SELECT replicate, paper FROM specimens WHERE specimen = 'c'") == [("all", 2)]
 
+    embryodb.remove(toy_atlas, "a")
+    assert "curated_names of c are kept, and wait for the next `pool`." in str(embryodb.validate(toy_atlas))
     add(toy_atlas, "d")
     assert pool(toy_atlas, "1234567", {"d": same}) == dict.fromkeys("pqrstuvwx", -1)
     assert "curated_names of c are kept, but these no longer resolve: w." in str(embryodb.validate(toy_atlas))
