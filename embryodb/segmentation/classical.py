@@ -12,6 +12,8 @@ from embryodb.segmentation.parameters import (
     BACKGROUND_WIDTH,
     BLUR_CORRECTION,
     BRIGHTEST,
+    CLASSICAL_CONFIDENCE,
+    CLASSICAL_SMALLEST,
     EDGE_LEVEL,
     FAINTEST,
     INTENSITY_WEIGHT,
@@ -35,7 +37,9 @@ class Classical:
 
     @property
     def design(self) -> Design:
-        return Design(self.dimensions, smallest=25 if self.dimensions == 2 else 35, confidence=0.25)
+        return Design(
+            self.dimensions, smallest=CLASSICAL_SMALLEST[self.dimensions], confidence=CLASSICAL_CONFIDENCE
+        )
 
     def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Detection:
         diameter = self.design.diameter

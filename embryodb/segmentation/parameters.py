@@ -56,3 +56,39 @@ BACKGROUND_SLOPE = 0.5  # of the background's own rise nearby, which a nucleus m
 INTENSITY_WEIGHT = 0.3  # beside shape, in parting nuclei
 PLATEAU = 0.015  # diameters; a dip this shallow parts nothing
 SEPARATION = 0.22  # diameters: the least distance between two centres
+CLASSICAL_SMALLEST = {2: 25, 3: 35}  # pixels in an object, by dimensions
+CLASSICAL_CONFIDENCE = 0.25  # the least of an object that is kept
+
+# Augmentation. A pair is the range of a uniform draw, and a field is smooth noise of unit variance.
+NEAR_OBJECT = 0.85  # the share of crops that are placed on one
+CROP_JITTER = 0.4  # of a crop's side: how far that object may lie from its centre
+CROP_INSIDE = 0.75  # of the way from a crop's centre to its edge lies inside the image
+AXIS_STRETCH = (0.8, 0.3, 0.3)  # along Z, Y and X, as shares of the SD of the common log zoom
+GAMMA_CHANCE, GAMMA_SD = 0.3, 0.25  # of the log exponent
+TEXTURE_CHANCE, TEXTURE_SD, TEXTURE_GRAIN = 0.2, (0, 0.4), (2, 6)  # of a field of log gain; pixels
+BLUR_CHANCE, BLUR_SD, BLUR_ANISOTROPY = 0.15, (0.4, 1.2), (1, 1.8)  # pixels; the factor along Z
+BLUR_REACH = 2.5  # SDs, at which the kernel is cut off
+SHADING_CHANCE, SHADING_SD, SHADING_GRAIN = 0.3, 0.3, 40  # of a field of log gain; pixels
+HAZE_CHANCE, HAZE_LEVEL = 0.3, (0, 0.3)  # of an added background, in the normalised range
+HAZE_VARIATION, HAZE_GRAIN = 0.35, (40, 150)  # as a share of its level; pixels
+NOISE_CHANCE, NOISE_GRAIN = 0.3, (0, 2.5)  # pixels; a draw below 1 gives white noise
+NOISE_SD, NOISE_OFFSET = (
+    0.2,
+    (0.05, 0.5),
+)  # the largest shot noise at intensity 1; the intensity of read noise
+GAIN_SD = 0.35  # of the log gain of a whole crop
+
+# Losses. A weight is relative to the Lovász loss.
+PIXEL_WEIGHT = 3  # of the losses over all pixels: classes, foreground and the background's seediness
+COSINE_WEIGHT = 3
+BANDWIDTH_PRIOR_WEIGHT = 0.2
+OFFSET_SOFTENING = 0.25  # square pixels, which make the direct loss on offsets smooth at 0
+PULL_MARGIN, PUSH_MARGIN, NORM_WEIGHT = 0.5, 3, 0.001  # as in De Brabandere et al. (2017)
+
+# The optimiser.
+WEIGHT_DECAY = 0.05
+GRADIENT_NORM = 2.0  # to which a larger one is clipped
+MOMENTUM, SQUARE_MOMENTUM = 0.9, 0.99  # Adam's two betas; Muon shares the first
+MUON_STEP = 0.2  # the root mean square of an update, which then matches Adam's
+RATE_DECAY = 0.7  # the last share of the steps, over which the learning rate falls to 0
+SETTLING = 0.25  # the last share of the steps, in which batch norms are fixed

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from embryodb.measure.regions import measure_labels
-
-NEAR_OBJECT = 0.85  # the share of crops that are placed on one
+from embryodb.segmentation import parameters as p
 
 
 @dataclass(frozen=True)
@@ -55,13 +54,14 @@ def _placement(
     turn = np.array([[1, 0, 0], [0, np.cos(angle), -np.sin(angle)], [0, np.sin(angle), np.cos(angle)]])
     if shape[0] == 1 < size[0]:
         turn = np.roll(turn, rng.choice([0, 0, 1, 2]), axis=0)
-    zoom = np.array(example.zoom) * np.exp(stretch * (rng.normal() + rng.normal(size=3) * [0.8, 0.3, 0.3]))
+    zoom = np.array(example.zoom) * np.exp(stretch * (rng.normal() + rng.normal(size=3) * p.AXIS_STRETCH))
     matrix = turn * rng.choice([-1, 1], 3) / zoom[:, None]
     half = np.abs(matrix) @ (shape - 1) / 2
     centre = rng.uniform(0, size - 1)
-    if len(example.centres) and rng.random() < NEAR_OBJECT:
-        centre = rng.choice(example.centres) + matrix @ (rng.uniform(-0.4, 0.4, 3) * (shape - 1))
-    margin = np.minimum(0.75 * half, (size - 1) / 2)
+    if len(example.centres) and rng.random() < p.NEAR_OBJECT:
+        centre = rng.choice(example.centres)
+        centre = centre + matrix @ (rng.uniform(-p.CROP_JITTER, p.CROP_JITTER, 3) * (shape - 1))
+    margin = np.minimum(p.CROP_INSIDE * half, (size - 1) / 2)
     return matrix, np.clip(centre, margin, size - 1 - margin) - matrix @ (shape - 1) / 2
 
 
@@ -98,21 +98,25 @@ def _warp(
 
 def _degraded(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """As another stain, microscope and exposure might show it."""
-    if rng.random() < 0.3:
-        pixels = np.sign(pixels) * np.abs(pixels) ** float(np.exp(rng.normal(0, 0.25)))
-    if rng.random() < 0.2:
-        pixels = pixels * np.exp(rng.uniform(0, 0.4) * _field(pixels.shape, rng.uniform(2, 6), rng))
-    if rng.random() < 0.15:
-        blur = rng.uniform(0.4, 1.2)
-        pixels = ndimage.gaussian_filter(pixels, (blur * rng.uniform(1, 1.8), blur, blur), truncate=2.5)
-    if rng.random() < 0.3:
-        pixels = pixels * np.exp(0.3 * _field(pixels.shape, 40, rng))
-    if rng.random() < 0.3:
-        pixels = pixels + rng.uniform(0, 0.3) * (1 + 0.35 * _field(pixels.shape, rng.uniform(40, 150), rng))
-    if rng.random() < 0.3:
-        grain = _field(pixels.shape, max(1, rng.uniform(0, 2.5)), rng)
-        pixels = pixels + grain * (0.2 * rng.random() ** 2) * np.sqrt(np.abs(pixels) + rng.uniform(0.05, 0.5))
-    return pixels * float(np.exp(rng.normal(0, 0.35)))
+    shape = pixels.shape
+    if rng.random() < p.GAMMA_CHANCE:
+        pixels = np.sign(pixels) * np.abs(pixels) ** float(np.exp(rng.normal(0, p.GAMMA_SD)))
+    if rng.random() < p.TEXTURE_CHANCE:
+        texture = rng.uniform(*p.TEXTURE_SD) * _field(shape, rng.uniform(*p.TEXTURE_GRAIN), rng)
+        pixels = pixels * np.exp(texture)
+    if rng.random() < p.BLUR_CHANCE:
+        blur = rng.uniform(*p.BLUR_SD)
+        widths = blur * rng.uniform(*p.BLUR_ANISOTROPY), blur, blur
+        pixels = ndimage.gaussian_filter(pixels, widths, truncate=p.BLUR_REACH)
+    if rng.random() < p.SHADING_CHANCE:
+        pixels = pixels * np.exp(p.SHADING_SD * _field(shape, p.SHADING_GRAIN, rng))
+    if rng.random() < p.HAZE_CHANCE:
+        level = rng.uniform(*p.HAZE_LEVEL)
+        pixels = pixels + level * (1 + p.HAZE_VARIATION * _field(shape, rng.uniform(*p.HAZE_GRAIN), rng))
+    if rng.random() < p.NOISE_CHANCE:
+        noise = _field(shape, max(1, rng.uniform(*p.NOISE_GRAIN)), rng) * (p.NOISE_SD * rng.random() ** 2)
+        pixels = pixels + noise * np.sqrt(np.abs(pixels) + rng.uniform(*p.NOISE_OFFSET))
+    return pixels * float(np.exp(rng.normal(0, p.GAIN_SD)))
 
 
 def _field(shape: tuple[int, ...], grain: float, rng: np.random.Generator) -> np.ndarray:

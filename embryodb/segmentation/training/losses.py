@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from embryodb.segmentation import parameters as p
 from embryodb.segmentation.design import Design
 from embryodb.segmentation.training.targets import SAMPLES, sample_objects, targets
 
@@ -33,7 +34,7 @@ def _objects(outputs: Tensor, labels: np.ndarray, design: Design, rng: np.random
     keys = label + crop * (int(labels.max()) + 1)
     neighbour = np.where(valid & (label > 0), np.searchsorted(keys[:, 0], keys), -1)[:, SAMPLES:]
     d = design.dimensions
-    radius = (sizes / (np.pi if d == 2 else 4.19)) ** (1 / d)
+    radius = (sizes / (np.pi if d == 2 else 4 / 3 * np.pi)) ** (1 / d)
     weight = np.minimum(sizes / (2 * design.smallest), 1) ** 2 / max(len(sizes), 1)
     toward = (medoids[:, None] - samples)[..., -d:]
     device = outputs.device
@@ -69,23 +70,25 @@ def _spatial(objects: Objects, design: Design) -> Tensor:
     foreground, seediness, offset, bandwidth = objects.outputs.split([1, 1, d, d], -1)
     miss = unit * offset - objects.toward
     mean = bandwidth[:, :SAMPLES].mean(1, keepdim=True)
-    near = torch.exp(-0.5 * (miss / (0.4 * unit * mean.clamp(-4, 4).exp())).square().sum(-1))
+    near = torch.exp(
+        -0.5 * (miss / (p.BANDWIDTH * design.diameter * mean.clamp(-4, 4).exp())).square().sum(-1)
+    )
     inside = (torch.arange(2 * SAMPLES, device=near.device) < SAMPLES).float()
     overlap = lovasz((inside - near * foreground[..., 0].sigmoid()).abs() * objects.valid, inside)
     variance = (bandwidth[:, :SAMPLES] - mean).square().mean((1, 2))
     seeds = (seediness[:, :SAMPLES, 0].sigmoid() - near[:, :SAMPLES].detach()).square().mean(1)
-    direct = ((miss[:, :SAMPLES].square().sum(-1) + 0.25).sqrt() / radius).mean(1)
+    direct = ((miss[:, :SAMPLES].square().sum(-1) + p.OFFSET_SOFTENING).sqrt() / radius).mean(1)
     prior = (mean[:, 0] - (radius / unit).log()).square().mean(1)
-    return overlap + variance + seeds + direct + 0.2 * prior
+    return overlap + variance + seeds + direct + p.BANDWIDTH_PRIOR_WEIGHT * prior
 
 
 def _discriminative(objects: Objects) -> Tensor:
     """De Brabandere et al. (2017): pull pixels to their mean, and push the means of neighbours apart."""
     features, others = objects.outputs[:, :SAMPLES, 1:], objects.neighbour >= 0
     mean = features.mean(1)
-    pull = ((features - mean[:, None]).norm(dim=-1) - 0.5).relu().square().mean(1)
-    push = (3 - (mean[:, None] - mean[objects.neighbour]).norm(dim=-1)).relu().square()
-    return pull + (push * others).sum(1) / others.sum(1).clamp(1) + 0.001 * mean.norm(dim=-1)
+    pull = ((features - mean[:, None]).norm(dim=-1) - p.PULL_MARGIN).relu().square().mean(1)
+    push = (p.PUSH_MARGIN - (mean[:, None] - mean[objects.neighbour]).norm(dim=-1)).relu().square()
+    return pull + (push * others).sum(1) / others.sum(1).clamp(1) + p.NORM_WEIGHT * mean.norm(dim=-1)
 
 
 def _cosine(objects: Objects) -> Tensor:
@@ -93,7 +96,7 @@ def _cosine(objects: Objects) -> Tensor:
     features, others = objects.outputs[..., 1:], objects.neighbour >= 0
     alike = functional.cosine_similarity(features, features[:, :SAMPLES].mean(1, keepdim=True), dim=-1)
     push = (alike[:, SAMPLES:].square() * others).sum(1) / others.sum(1).clamp(1)
-    return 3 * (1 - alike[:, :SAMPLES].mean(1) + push)
+    return p.COSINE_WEIGHT * (1 - alike[:, :SAMPLES].mean(1) + push)
 
 
 def _classes(outputs: Tensor, labels: np.ndarray, design: Design) -> Tensor:
@@ -101,7 +104,11 @@ def _classes(outputs: Tensor, labels: np.ndarray, design: Design) -> Tensor:
     losses = functional.cross_entropy(
         outputs.flatten(0, -2).float(), torch.as_tensor(classes, device=outputs.device), reduction="none"
     )
-    return 3 * losses @ torch.as_tensor(weights / weights.sum(), dtype=torch.float32, device=outputs.device)
+    return (
+        p.PIXEL_WEIGHT
+        * losses
+        @ torch.as_tensor(weights / weights.sum(), dtype=torch.float32, device=outputs.device)
+    )
 
 
 def loss(outputs: Tensor, labels: np.ndarray, design: Design, rng: np.random.Generator) -> Tensor:
@@ -110,8 +117,8 @@ def loss(outputs: Tensor, labels: np.ndarray, design: Design, rng: np.random.Gen
     objects = _objects(outputs, labels, design, rng)
     dense = outputs.flatten(0, -2)[:, :2].float()
     filled = torch.as_tensor(labels.ravel() != 0, device=outputs.device).float()
-    total = 3 * functional.binary_cross_entropy_with_logits(dense[:, 0], filled)
+    total = p.PIXEL_WEIGHT * functional.binary_cross_entropy_with_logits(dense[:, 0], filled)
     if design.head != "spatial":
         return total + (_cosine if design.head == "cosine" else _discriminative)(objects) @ objects.weight
-    total = total + 3 * (dense[:, 1].sigmoid().square() * (1 - filled)).mean()
+    total = total + p.PIXEL_WEIGHT * (dense[:, 1].sigmoid().square() * (1 - filled)).mean()
     return total + _spatial(objects, design) @ objects.weight

@@ -10,11 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from embryodb.core import training
+from embryodb.segmentation import parameters as p
 from embryodb.segmentation.network import LAYOUTS, Network, best_device, fast_type
 from embryodb.segmentation.training.augmentation import Example, draw_crops
 from embryodb.segmentation.training.losses import loss
 
-DECAY = 0.05
+NEWTON_SCHULZ = 3.4445, -4.775, 2.0315  # the coefficients of x, x³ and x⁵, from Jordan et al.
+EPSILON = 1e-8
 
 
 class Optimiser:
@@ -28,34 +30,32 @@ class Optimiser:
     @torch.no_grad()
     def step(self, rate: float, number: int) -> None:
         """Use up the gradients of the step with this number, from 1."""
-        nn.utils.clip_grad_norm_(self.weights.values(), 2.0, foreach=True)
+        nn.utils.clip_grad_norm_(self.weights.values(), p.GRADIENT_NORM, foreach=True)
         for name, weight in self.weights.items():
             gradient, weight.grad = weight.grad, None
             assert gradient is not None
-            mean = self.state[f"mean.{name}"].lerp_(gradient, 0.1)
+            mean = self.state[f"mean.{name}"].lerp_(gradient, 1 - p.MOMENTUM)
             if weight.ndim < 3:
-                square = self.state[f"square.{name}"].lerp_(gradient.square(), 0.01)
-                weight.addcdiv_(mean, (square / (1 - 0.99**number)).sqrt_().add_(1e-8), value=-rate)
+                square = self.state[f"square.{name}"].lerp_(gradient.square(), 1 - p.SQUARE_MOMENTUM)
+                unbiased = square / (1 - p.SQUARE_MOMENTUM**number)
+                weight.addcdiv_(mean, unbiased.sqrt_().add_(EPSILON), value=-rate)
             else:
-                ahead = gradient.lerp_(mean, 0.9).movedim(1, -1)
+                ahead = gradient.lerp_(mean, p.MOMENTUM).movedim(1, -1)
                 update = _orthogonal(ahead.flatten(1)).reshape(ahead.shape).movedim(-1, 1)
-                size = 0.2 * max(len(weight), weight[0].numel()) ** 0.5
-                weight.mul_(1 - rate * DECAY).add_(update, alpha=-rate * size)
+                size = p.MUON_STEP * max(len(weight), weight[0].numel()) ** 0.5
+                weight.mul_(1 - rate * p.WEIGHT_DECAY).add_(update, alpha=-rate * size)
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
     """Bring the singular values near 1, by a Newton-Schulz iteration."""
     matrix = (matrix / (matrix.norm() + 1e-12)).to(fast_type(matrix.device))
+    linear, cubic, quintic = NEWTON_SCHULZ
     for _ in range(4):
         gram = matrix @ matrix.T
         matrix = torch.addmm(
-            matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445
+            matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear
         )
     return matrix
-
-
-RATE_DECAY = 0.7  # the last share of the steps, over which the learning rate falls to 0
-SETTLING = 0.25  # the last share of the steps
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Schedule:
 
     def settling(self, step: int) -> bool:
         """Whether batch norms are fixed, so that the weights fit the network as it will be used."""
-        return step > max((1 - SETTLING) * self.steps, 100)
+        return step > max((1 - p.SETTLING) * self.steps, 100)
 
     def batch_at(self, step: int) -> tuple[int, tuple[int, int, int]]:
         """The number of crops and their shape."""
@@ -97,6 +97,6 @@ def fit(
             outputs = network(torch.from_numpy(pixels).to(device).squeeze(2))
         return loss(outputs, labels, design, rng)
 
-    rates = training.Schedule(schedule.steps, schedule.rate, decay=RATE_DECAY)
+    rates = training.Schedule(schedule.steps, schedule.rate, decay=p.RATE_DECAY)
     saved = training.Checkpoint(checkpoint, network.state_dict() | optimiser.state) if checkpoint else None
     return training.training_steps(batch_loss, optimiser, rates, "Training", saved)
