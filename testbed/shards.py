@@ -1,4 +1,4 @@
-"""Spoil true masks as a segmentation does, by cutting and by fusing them."""
+"""Corrupt true masks as a segmentation does, by cutting and by fusing them."""
 
 import numpy as np
 from scipy import ndimage

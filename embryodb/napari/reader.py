@@ -19,14 +19,14 @@ def fullest(snapshot: Snapshot) -> str:
     if not snapshot.specimens:
         raise EmbryoDBError(f"{snapshot.root} has no specimens. Add some with `embryodb import`.")
 
-    def riches(name: str) -> tuple[bool, bool, bool, int]:
+    def contents(name: str) -> tuple[bool, bool, bool, int]:
         nuclei, canonical, frames = (
             sum(part["rows"] for part in snapshot.parts(table, name))
             for table in ("nuclei", "canonical_cells", "frames")
         )
         return bool(snapshot.parts(IMAGES, name)), nuclei > 0, canonical > 0, frames
 
-    return max(snapshot.specimens, key=riches)
+    return max(snapshot.specimens, key=contents)
 
 
 def _folder(path: str) -> Path:

@@ -98,13 +98,13 @@ def canonical_clock(
     degrees = np.array([timing.temperature_c if timing.calibrated else None for timing in timings], float)
     calibrated = np.array([timing.calibrated for timing in timings])
     rivals = np.flatnonzero(calibrated == calibrated.max())
-    warmth = (
+    above_median = (
         np.nan_to_num(degrees - np.nanmedian(degrees)) if np.isfinite(degrees).any() else np.zeros(len(warps))
     )
-    cycles = cycle * (q10 or p.USUAL_Q10) ** (warmth / 10) / [warp.rate for warp in warps]
+    cycles = cycle * (q10 or p.USUAL_Q10) ** (above_median / 10) / [warp.rate for warp in warps]
     usual = inliers(cycles[rivals], p.TYPICAL_CYCLE)
-    setters, heated = rivals[usual], np.isfinite(degrees[rivals[usual]])
-    setters = setters[heated] if heated.any() else setters
+    setters, has_temperature = rivals[usual], np.isfinite(degrees[rivals[usual]])
+    setters = setters[has_temperature] if has_temperature.any() else setters
 
     bounds = np.array([warp.target[[0, -1]] for warp in warps])
     grid = np.linspace(bounds.min(), bounds.max(), p.CLOCK_KNOTS)
@@ -113,7 +113,7 @@ def canonical_clock(
     durations = np.diff(times)
 
     factor = np.ones(len(warps))
-    if heated.any():
+    if has_temperature.any():
         temperature_c = float(np.median(degrees[setters])) if temperature_c is None else temperature_c
         if q10 is None and np.ptp(degrees[setters]) >= p.Q10_SPAN:
             mean = np.average(np.log(durations), axis=0, weights=filmed)

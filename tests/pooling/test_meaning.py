@@ -82,7 +82,7 @@ def test_spellings_of_a_name_are_one_name():
 
 
 @pytest.mark.parametrize("count", [1, 3])
-def test_a_member_in_other_units_is_reported_and_spoils_nothing(atlas, young, count):
+def test_a_member_in_other_units_is_reported_and_changes_no_mean(atlas, young, count):
     good = {f"e{index}": one for index, one in enumerate(young[:count])}
     odd = young[4]
     report = embryodb.pool(

@@ -1,4 +1,5 @@
 -- The cells in which any of a list of genes is on. `probability` is that all are, taking genes to be independent.
+-- Columns: specimen, cell, name, nucleus, frame, time, genes_on (a list), all_on, probability.
 CREATE OR REPLACE TEMP MACRO coexpression(specimen, genes, time) AS TABLE
 WITH wanted AS MATERIALIZED (
     SELECT _spelling(_gene) AS _gene, _gene_fault(specimen, _gene) AS fault

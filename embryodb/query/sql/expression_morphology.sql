@@ -1,4 +1,6 @@
 -- A gene against volume and each numeric feature, such as the measures of shape that images give, in one frame.
+-- One row for each `feature`: the numbers of cells that are on and off (`n_on`, `n_off`), its means in each (`mean_on`,
+-- `mean_off`), and its `correlation` with the probability of being on. Cells without evidence are left out.
 CREATE OR REPLACE TEMP MACRO expression_morphology(specimen, gene, time) AS TABLE
 WITH asked AS (SELECT specimen::VARCHAR AS _specimen),
 now AS MATERIALIZED (FROM _states_at(specimen, gene, time)),

@@ -1,5 +1,6 @@
--- For each cell that is on at `later`: was its ancestor on at `earlier`? With a and d the chances that the two are
--- on, and s = P(d on | a on) - P(d on | a off), the joint posterior has P(a off, d on) = (1 - a) (d - a s).
+-- For each cell that is on at `later`: was its ancestor on at `earlier`? `origin` is inherited or new, with its
+-- `probability`, or undetermined where either time lacks evidence. Other columns: specimen, gene, cell, name, ancestor,
+-- ancestor_name, probability_on, probability_inherited.
 CREATE OR REPLACE TEMP MACRO expression_origin(specimen, gene, earlier, later) AS TABLE
 WITH early AS MATERIALIZED (FROM _frame(specimen, earlier)),
 late AS MATERIALIZED (FROM _frame(specimen, later)),
@@ -25,6 +26,8 @@ disorder AS (
     FROM spans s, early WHERE s.first_frame <= early.frame
     QUALIFY s.first_frame = max(s.first_frame) OVER (PARTITION BY s.cell)
 ), joint AS (
+    -- With a and d the chances that ancestor and descendant are on, and s = P(d on | a on) - P(d on | a off),
+    -- the joint posterior has P(a off, d on) = (1 - a) (d - a s).
     SELECT d.specimen, d.gene, d.cell, d.name, a.cell AS ancestor, c.name AS ancestor_name,
         d.probability AS probability_on,
         CASE WHEN a.cell IS NOT NULL THEN round(least(1, a.probability / d.probability,

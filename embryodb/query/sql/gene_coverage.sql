@@ -1,4 +1,6 @@
 -- How much evidence each gene has at each stage. Live reporters share a row, with no stage.
+-- Columns: gene, target, stage, first_time, last_time, n_stains, n_reporters, n_used, n_outliers, and status
+-- (confirmed, unconfirmed or no consensus).
 CREATE OR REPLACE TEMP VIEW gene_coverage AS
 SELECT e.gene, e.specimen AS target, e.stage, min(e.first_time) AS first_time, max(e.last_time) AS last_time,
     count(*) FILTER (e.kind = 'stain') AS n_stains, count(*) FILTER (e.kind = 'reporter') AS n_reporters,
