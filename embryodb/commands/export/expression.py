@@ -15,7 +15,7 @@ from embryodb.commands.map_scrna.markers import read_stains, rows_at
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Ints, Lineage, Texts
 from embryodb.core.names import find_name
-from embryodb.core.text import inert
+from embryodb.core.text import counted, inert
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.genes import measured_genes
 from embryodb.store.members import read_variation
@@ -29,7 +29,7 @@ UNKNOWN = 0.5  # in X
 
 def write_h5ad(
     snapshot: Snapshot, specimen: str, out: Path, time: Time = None, genes: Sequence[str] = ()
-) -> None:
+) -> list[str]:
     """Every nucleus, or those of one moment, by the measured genes: states where there are any, else scores.
 
     Where neither is known, `X` is half-way between off and on, since one NaN makes other tools' results void.
@@ -48,7 +48,10 @@ def write_h5ad(
             cells.layers[name] = values
     if "states" in basis:
         cells.layers["evidence"], cells.uns["evidence"] = stains.evidence, list(EVIDENCE)
+    meaning = f'X has {UNKNOWN} for them, and layers["known"] is false'
+    cells.uns["unknown"] = f"Values that were not measured or inferred: {meaning}."
     cells.write_h5ad(out)
+    return [f"NaN for {counted(unknown, 'unknown value')} ({meaning})"] if (unknown := (~known).sum()) else []
 
 
 def _mapped(snapshot: Snapshot, specimen: str, lineage: Lineage, time: Time) -> str:
