@@ -41,7 +41,7 @@ with tempfile.TemporaryDirectory() as scratch:
 print(embryodb.map_scrna(atlas, folder / "scrna/packer/clades_expression.csv.gz", on="worm", label="group"))
 
 print("\nWhere the muscle gene hlh-1, which was no marker, is imputed:")
-query = "SELECT name, n_cells, mean FROM imputed_clones('worm', 'hlh-1') WHERE n_cells >= 8 ORDER BY mean DESC LIMIT 6"
+query = "SELECT name, n_cells, mean FROM imputed_clones('worm', 'hlh-1') WHERE n_cells >= 5 ORDER BY mean DESC LIMIT 6"
 print(embryodb.sql(atlas, query))
 
 print("\nThe clade in which the cells of each published group are most often placed:")

@@ -71,13 +71,13 @@ class Mapping:
 
 
 def confidence(accuracy: Floats) -> float:
-    """The probability, from even odds, that markers with these cross-validated r are no accident. 1 for a lone one.
+    """The probability, from even odds, that markers with these cross-validated r are no accident.
 
     With few markers, those that are left predict little even of a good mapping, so less is expected and concluded.
     """
     count = int(np.isfinite(accuracy).sum())
     if not count:
-        return 1.0
+        return p.EVEN_ODDS
     useful = p.USEFUL_R * (count - 1) / (count - 1 + p.FEW_MARKERS)
     return float(expit((np.nanmean(accuracy) - useful / 2) * useful * count / p.CHANCE_SD**2))
 

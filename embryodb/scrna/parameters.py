@@ -77,6 +77,7 @@ REFINEMENT = Weights(field=9.0, mass=3.0)
 LOOSE = Weights(field=6.0, mass=0.5)  # to find populations that the specimen lacks
 LEAST_GAIN = 0.04  # in the markers' mean cosine, that shedding mass must give, ...
 CHANCE_GAIN = 0.3  # ... with this over their number
+CLEAN = 0.8  # the reliability from which that gain counts in full: below the fly's, above the worm's
 SMOOTH = 0.6  # the markers' mean correlation with their neighbours', from which the field has its full weight
 SWEEPS = 6  # of Sinkhorn's scaling, for each field
 BALANCING_SWEEPS = 3  # towards one vote for each sequenced cell, for labels and the posterior
@@ -97,6 +98,7 @@ GROMOV_ENTROPY = 5e-3
 GROMOV_STEPS = 20
 
 # Trust. From the leave-one-marker-out r of the tuning data, with true and with shuffled markers.
+EVEN_ODDS = 0.5  # the confidence before any marker is left out, and so with a lone one
 CHANCE_SD = 0.2  # of one marker's r by chance
 USEFUL_R = 0.3  # the mean r of a mapping that is just useful, with many markers
 FEW_MARKERS = 3  # with one more than these, half of that r is expected

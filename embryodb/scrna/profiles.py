@@ -31,9 +31,7 @@ class Profiles:
     embedding: Floats  # directions from the mean cell, of length 1
     diffusion: Floats  # coordinates along the graph of similar profiles
     markers: Floats  # denoised, with their variance stabilised
-    reliability: (
-        float  # the share of a typical gene's or marker's variance that neighbouring profiles explain
-    )
+    reliability: float  # the share of a typical gene's or marker's variance that neighbours explain
 
     @property
     def mass(self) -> Floats:
@@ -67,7 +65,7 @@ def make_profiles(
     scores, predicted = (_centred(_unit_length(levels) @ matrix) for matrix in (loadings, regression))
     if embedding is not None:
         scores = _centred(embedding.astype(np.float32))
-    measured = levels[:, np.searchsorted(genes, markers)].toarray()
+    measured = uncorrected = levels[:, np.searchsorted(genes, markers)].toarray()
     predicted += measured.mean(axis=0)
     if batch is not None:
         scores, measured, predicted = _without_batches([scores, measured, predicted], batch, random)
@@ -79,7 +77,8 @@ def make_profiles(
     near, _ = neighbours(squared_distances(centres, centres), min(p.NEIGHBOURS, len(centres) // 8 + 1))
     graph = averaging(near, np.ones(near.shape), len(near))
 
-    probes = ((means @ levels[:, :: len(genes) // p.PROBE_GENES + 1]).toarray(), means @ measured)
+    # Imputed values are means of uncorrected counts, so a batch effect is noise that they must average out.
+    probes = ((means @ levels[:, :: len(genes) // p.PROBE_GENES + 1]).toarray(), means @ uncorrected)
     of_genes, of_markers = (correlation(graph @ probe, probe).clip(0) ** 2 for probe in probes)
     # Among thousands of genes the typical one is mostly noise, however well the markers are measured.
     explained = max(of_genes.mean(), np.quantile(of_markers, 1 / 4))

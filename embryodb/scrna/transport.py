@@ -158,6 +158,7 @@ class FieldSolver:
         """The share of each profile's mass that the specimen has a place for, and what shedding the rest gains.
 
         The gain is in the mean cosine of the markers. Some is had even where both sides have the same cells.
+        Noisy counts gain by leaving out the cells whose markers dropped out, so their gain counts for less.
         """
         small, agreement = self.small, []
         imaged, sequenced = small.marker_factors(markers)
@@ -166,7 +167,8 @@ class FieldSolver:
             plan = max(attempts, key=lambda attempt: attempt[1])[0]
             agreement.append(float(small.site_mass @ (imaged * (plan @ sequenced)).sum(axis=1)))
         used = (small.site_mass @ plan / small.profile_mass)[self.group]
-        return ((used / np.median(used)) ** 2).clip(p.LEAST_WEIGHT, 1), agreement[1] - agreement[0]
+        gain = (agreement[1] - agreement[0]) * min(small.reliability / p.CLEAN, 1) ** 2
+        return ((used / np.median(used)) ** 2).clip(p.LEAST_WEIGHT, 1), gain
 
     def solve(self, markers: Floats) -> Iterator[tuple[float, Floats]]:
         """Each arrangement that fits, with its probability, as sites by profiles; each row sums to 1."""

@@ -268,6 +268,20 @@ def test_the_posterior_is_near_where_each_cell_was_and_is_exported(study, tmp_pa
     np.testing.assert_allclose(file.obs["probability"], best["probability"])
 
 
+def test_few_markers_that_contradict_each_other_are_reported_first(tmp_path):
+    """The two genes are on together in the specimen, and exclude each other in the sequenced cells."""
+    position, random = tissue(60, 1)[0], np.random.default_rng(0)
+    on = (position[:, 0] < 50) * 1.0
+    pd.DataFrame(position, columns=list("xyz")).assign(a=on, b=on).to_csv(tmp_path / "s.csv", index=False)
+    embryodb.import_(atlas := tmp_path / "a.atlas", tmp_path / "s.csv", fixed=True, gene=["a", "b"])
+    counts = np.eye(2)[np.arange(60) % 2] + 0.1 * random.random((60, 2))
+    pd.DataFrame(counts, columns=["a", "b"]).to_csv(tmp_path / "c.csv")
+    first = str(embryodb.map_scrna(atlas, tmp_path / "c.csv", on="s")).splitlines()[0]
+    assert "no better than chance" in first and "stain more" in first
+    embryodb.map_scrna(atlas, tmp_path / "c.csv", on="s", marker="a")
+    assert sql(atlas, "FROM imputed_expression")["support"].max() <= 0.5
+
+
 def test_a_mapping_no_better_than_chance_says_so_first(tmp_path):
     add_sheet(atlas := tmp_path / "a.atlas", markers=GENES[:12])
     tissue(200, 2)[1].set_axis(GENES[20:] + GENES[:20], axis=1).to_csv(tmp_path / "c.csv")
@@ -284,8 +298,9 @@ def test_genes_that_differ_in_case_are_two_markers_and_unknown_values_are_no_nan
     table.loc[:9, "g1"] = np.nan
     table.rename(columns=names).to_csv(tmp_path / "s.csv", index=False)
     embryodb.import_(atlas := tmp_path / "a.atlas", tmp_path / "s.csv", fixed=True, gene=["Dl", "dl"])
-    embryodb.export(atlas, "s", tmp_path / "s.h5ad")
+    assert "10 unknown values (X has 0.5" in str(embryodb.export(atlas, "s", tmp_path / "s.h5ad"))
     cells = anndata.read_h5ad(tmp_path / "s.h5ad")[:, ["Dl", "dl"]]
+    assert "0.5" in cells.uns["unknown"] and np.isnan(cells.layers["score"][~cells.layers["known"]]).all()
     np.testing.assert_array_equal(cells.layers["value"], table[["g0", "g1"]])
     assert np.isfinite(cells.X).all() and list(cells.var["n_known"]) == [60, 50]
     for dropped, markers in (([], ["Dl", "dl"]), (["g1"], ["Dl"])):
@@ -353,5 +368,6 @@ def test_annotations_stand_in_for_markers_that_were_not_measured(tmp_path, key):
 def test_the_worked_example(data, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", ["", str(data), str(tmp_path / "a.atlas")])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "sequenced_worm.py"))
-    query = "FROM imputed_clones('worm', 'hlh-1') WHERE n_cells >= 8 ORDER BY mean DESC LIMIT 3"
-    assert sql(tmp_path / "a.atlas", query)["name"].str.match("C|D|MS").all()
+    query = "FROM imputed_clones('worm', 'hlh-1') WHERE n_cells >= 5 ORDER BY mean DESC LIMIT 4"
+    assert set(sql(tmp_path / "a.atlas", query)["name"]) == {"D", "P3", "Cap", "Cpp"}  # P3 is D's mother
+    assert not sql(tmp_path / "a.atlas", "FROM scrna_mappings")["unbalanced"].item()

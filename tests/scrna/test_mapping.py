@@ -169,7 +169,7 @@ def test_markers_of_other_genes_give_no_support():
 
 def test_few_markers_cannot_condemn_a_mapping_but_many_can():
     assert confidence(np.zeros(2)) > 0.4 and confidence(np.zeros(13)) < 0.01
-    assert confidence(np.full(13, 0.3)) > 0.99 and confidence(np.array([np.nan])) == 1
+    assert confidence(np.full(13, 0.3)) > 0.99 and confidence(np.array([np.nan])) == 0.5
 
 
 def test_a_batch_effect_is_removed():

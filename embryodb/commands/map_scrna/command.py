@@ -28,7 +28,7 @@ from embryodb.formats.counts.files import read_counts
 from embryodb.formats.counts.matrix import Counts
 from embryodb.query.session import Session, user_errors
 from embryodb.scrna.mapping import Mapping, Method, confidence, map_cells
-from embryodb.scrna.parameters import MOST_PROFILES, SPAN
+from embryodb.scrna.parameters import EVEN_ODDS, FEW_MARKERS, MOST_PROFILES, SPAN
 from embryodb.scrna.sites import sites_of, stretch
 from embryodb.spec import Key
 from embryodb.store.genes import measured_genes
@@ -38,7 +38,7 @@ from embryodb.store.transaction import Transaction
 
 FEWEST_CELLS = 4
 BLANKS = ("", "na", "nan")  # in a column of ages
-LOW_SUPPORT, LOW_CERTAINTY, LOW_CONFIDENCE = 0.3, 0.5, 0.3  # below which the report warns
+LOW_SUPPORT, LOW_CERTAINTY = 0.3, 0.5  # below which the report warns
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,12 @@ class MappingReport(Report):
             f"with a lineage weight of {self.lineage_weight:g}.",
             f"imputed_expression now has {counted(self.genes, 'gene')} there.",
         ]
-        if self.confidence is not None and self.confidence < LOW_CONFIDENCE:
-            warning = "This mapping is no better than chance: the markers do not predict each other"
-            lines.insert(
-                0, f"{warning}, so `support` is low. Check the stage, the cells and the genes' names."
-            )
+        if self.confidence is not None and self.confidence < EVEN_ODDS:
+            advice = "Check the stage, the cells and the genes' names."
+            if len(self.accuracy) <= FEW_MARKERS:
+                advice += " So few markers can fail this test even if the mapping is right: stain more."
+            warning = "This mapping is no better than chance at predicting one marker from the others"
+            lines.insert(0, f"{warning}, so `support` is low. {advice}")
         if self.median_accuracy is None:
             lines.append("Leave-one-marker-out accuracy is unknown, as there is only one marker.")
         else:
@@ -324,7 +325,8 @@ def _report(run: Transaction, key: Key, stage: float, genes: int, notes: list[st
     support, certainty = (coupling[name].to_numpy() for name in ("support", "certainty"))
     if about["unbalanced"]:
         notes.append("Transport was unbalanced: sequenced cells without a partner were left out.")
-    if poor := int((support < LOW_SUPPORT * certainty * (about["confidence"] or 1)).sum()):
+    trust = EVEN_ODDS if about["confidence"] is None else about["confidence"]
+    if poor := int((support < LOW_SUPPORT * certainty * trust).sum()):
         notes.append(f"Few sequenced cells resemble {counted(poor, 'cell')}: see the column `support`.")
     if unsure := int((certainty < LOW_CERTAINTY).sum()):
         notes.append(
