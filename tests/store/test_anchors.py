@@ -149,7 +149,7 @@ def test_links_take_effect_at_once_and_can_be_withdrawn(tmp_path, curate, seed):
     curate(atlas, "a", "links", "\n".join(lines))
     expected = {(source, target) for target, source in enumerate(parent.tolist()) if source >= 0}
     assert set(rows(atlas, "SELECT source, target FROM links")) == expected
-    assert "already" in curate(atlas, "a", "links", "\n".join(lines))
+    assert "already" in str(curate(atlas, "a", "links", "\n".join(lines)))
     assert_valid(atlas)
     kept = np.flatnonzero(given["parent"] >= 0)[0]
     curate(atlas, "a", "links", f"source,target\n{given['parent'][kept]},{kept}", replace=True)
