@@ -12,7 +12,9 @@ from embryodb.segmentation.design import MOST_ZOOM, SHARED, Design
 from embryodb.segmentation.object_size import diameters, snapped
 
 HELD_OUT = 0.15
-THINNEST = 0.4  # of the usual diameter; rods are zoomed until nine in ten are this wide
+THINNEST = 0.4  # of the usual diameter; rods are zoomed until the thin ones are this wide
+THIN, LONG, SMALL = 0.1, 0.95, 0.02  # the quantiles of width, length and size that count as such
+CROP_LENGTHS = 1.5  # a crop's side, in long objects
 ROD = 2.5  # length over width
 CROP_SIDES = {2: (64, 128), 3: (32, 64)}
 
@@ -89,15 +91,15 @@ def fitted(
         scales[:, 0] = 1 if flat else scales[:, 0]
         return [measure_labels(one.labels.clip(0), (), z) for one, z in zip(images, scales, strict=True)]
 
-    thinnest = np.quantile(np.concatenate([one.axes(3 - flat)[:, -1] for one in measured(zoom)]), 0.1)
+    thinnest = np.quantile(np.concatenate([one.axes(3 - flat)[:, -1] for one in measured(zoom)]), THIN)
     zoom = snapped(zoom * np.clip(THINNEST * design.diameter / max(thinnest, 1), 1, 2)).clip(max=MOST_ZOOM)
     zooms, found = list(zoom * steps / usual), measured(zoom)
     d = design.dimensions
-    longest = np.quantile(np.concatenate([one.axes(3 - flat)[:, 0] for one in found]), 0.95)
-    side = int(np.ceil(np.clip(1.5 * longest, *CROP_SIDES[d]) / design.multiple)) * design.multiple
+    longest = np.quantile(np.concatenate([one.axes(3 - flat)[:, 0] for one in found]), LONG)
+    side = int(np.ceil(np.clip(CROP_LENGTHS * longest, *CROP_SIDES[d]) / design.multiple)) * design.multiple
     deepest = max(len(one.labels) * z[0] for one, z in zip(images, zooms, strict=True))
     depth = 1 if d == 2 else min(side, int(np.ceil(deepest / design.multiple)) * design.multiple)
-    small = np.quantile(np.concatenate([one.volume for one in found]), 0.02) ** (d / (3 - flat)) / 2
+    small = np.quantile(np.concatenate([one.volume for one in found]), SMALL) ** (d / (3 - flat)) / 2
     design = replace(
         design,
         zoom=tuple(zoom.tolist()),
