@@ -170,6 +170,24 @@ def test_a_summary_of_cells_fills_their_lives(save):
     assert set(np.asarray(lineage.features["radius"])[of_e]) == {3.5}
 
 
+def test_a_summary_with_repeated_names_is_still_a_summary(save):
+    cells = [
+        ("EMS", 1, 0),
+        ("E", 4, 0),
+        ("MS", 4, 50),
+        ("Ea", 12, 0),
+        ("Ep", 12, 20),
+        ("MSa", 9, 50),
+        ("MSa", 9, 70),
+    ]
+    cells += [("MSaa", 15, 50), ("MSap", 15, 52), ("MSaa", 15, 70), ("MSap", 15, 72)]
+    lineage = read_lineage(
+        save("cell,time,x,blot,y,z\n" + "".join(f"{c},{t},{x},0,0,0\n" for c, t, x in cells))
+    )
+    assert cycles(lineage) == {"E": 8, "MS": 5, "MSa": 6}
+    assert (lineage.cells.fate[lineage.cells.name == "MSa"] == "division").tolist() == [True, True]
+
+
 def test_cells_with_one_name_are_kept_apart_by_position(save):
     nuclei = [("Ea", 1, 0), ("Ep", 1, 50), ("Epa", 2, 1), ("Epa", 2, 51), ("Epa", 3, 52), ("Epa", 3, 2)]
     lineage = read_lineage(

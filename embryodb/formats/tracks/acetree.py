@@ -33,7 +33,9 @@ OLD_LAYOUT = "index x y z name size gweight status - - - - parent"
 OLD_WIDTHS = (6, 5, 5, 6, 14, 4, 8, 4, 5, 6, 5, 6, 5)  # of those fields, which have no commas between them
 RESOLUTION = {"xyRes": "0.09", "zRes": "1"}  # µm; AceTree's defaults, which its configurations leave out
 NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-ROWS_PER_CELL = 1.1  # a table with fewer rows for each name is a summary: CA, not CD
+FOLLOWED_SHARE = (
+    0.1  # of rows whose name is in the next frame too. A table with fewer is a summary: CA, not CD
+)
 MOST_SUMMARY_NUCLEI = 5_000_000
 ORIENTATION = (
     "axis",
@@ -231,7 +233,7 @@ def _table(table: Table, options: ReadOptions) -> Embryo:
     frame, names = time.integers(), columns.standard_names(cell.filled().text())
     position = np.column_stack([axis.numbers() for axis in axes])
     rows: Ints = np.arange(len(table))
-    summary = np.ptp(frame) > 0 and len(names) < ROWS_PER_CELL * len(names.unique())
+    summary = _is_summary(names, frame)
     if summary:
         notes["cells have one position and value each, which stand in every frame of their life"] = len(rows)
         rows, frame = _lives(names, frame)
@@ -256,13 +258,21 @@ def _table(table: Table, options: ReadOptions) -> Embryo:
     return replace(_with_companions(lineage, table.path), description="AceTree summary" if summary else None)
 
 
+def _is_summary(names: pa.Array, frame: Ints) -> bool:
+    """Names may be repeated in either kind of table, but only a movie's go on from frame to frame."""
+    frames, place = np.unique(frame, return_inverse=True)
+    key = columns.look_up(names, names) * (len(frames) + 1) + place
+    return len(frames) > 1 and bool(np.isin(key + 1, key).mean() < FOLLOWED_SHARE)
+
+
 def _lives(names: pa.Array, birth: Ints) -> tuple[Ints, Ints]:
     """A cell and a frame for each frame from a cell's birth to its daughters'. A leaf is seen only at birth."""
     mother = columns.look_up(columns.mother_names(names), names)
     later = (mother >= 0) & (birth > birth[mother])
     stop = np.full(len(birth), never := np.iinfo(np.int64).max)
     np.minimum.at(stop, mother[later], birth[later])
-    stop = np.where(stop == never, birth + 1, stop)
+    stop = stop[columns.look_up(names, names)]  # cells of one name end together
+    stop = np.where((stop == never) | (stop <= birth), birth + 1, stop)
     if (stop - birth).sum() > MOST_SUMMARY_NUCLEI:
         raise EmbryoDBError("its column 'time' spans too many frames for a summary of cells. Correct it.")
     return spans(birth, stop)
