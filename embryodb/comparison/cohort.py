@@ -9,20 +9,9 @@ from typing import Self
 import numpy as np
 
 from embryodb.comparison import parameters
-from embryodb.core.arrays import means
+from embryodb.comparison.census import CellType, Census
 from embryodb.core.forest import child_counts, climb, end_children, preorder
 from embryodb.core.lineage import Flags, Floats, Ints, Lineage, Texts
-
-WHOLE = "embryo"  # the name of a row that is about all cells
-
-
-@dataclass(frozen=True)
-class Census:
-    """An embryo without regard to which cell is which. Keys are cell types, and WHOLE."""
-
-    counts: dict[str, int]  # empty for a movie
-    levels: dict[str, dict[str, float]]  # by gene: the mean over nuclei
-    cycle: float  # the median length of its complete cycles
 
 
 @dataclass(frozen=True)
@@ -39,7 +28,7 @@ class Embryo:
 
 
 def measure_embryo(
-    lineage: Lineage, names: Texts, levels: Mapping[str, Floats], types: Mapping[str, Flags]
+    lineage: Lineage, names: Texts, levels: Mapping[str, Floats], types: Mapping[CellType, Flags]
 ) -> Embryo:
     """Reduce a lineage to what a comparison needs.
 
@@ -75,16 +64,7 @@ def measure_embryo(
     }
     columns = {key: values[kept] for key, values in columns.items()}
     columns["position"] = _running_means(lineage, lineage.position, kept)
-    everywhere = {WHOLE: np.ones(len(lineage), bool), **types}
-    cycles = (end - birth)[born & divided]
-    census = Census(
-        {kind: int(rows.sum()) for kind, rows in everywhere.items()} if fixed else {},
-        {
-            gene: {kind: float(means(rows * 1, values, 2)[1]) for kind, rows in everywhere.items()}
-            for gene, values in levels.items()
-        },
-        float(np.median(cycles)) if len(cycles) else np.nan,
-    )
+    census = Census.of(lineage, born & divided, levels, types)
     running = {
         gene: _running_means(lineage, values[:, None], kept)[..., 0] for gene, values in levels.items()
     }

@@ -8,8 +8,9 @@ import numpy as np
 
 from embryodb.comparison import parameters
 from embryodb.comparison.alignment import align
+from embryodb.comparison.census import ALL, WHOLE, cell_types, median_cycles
 from embryodb.comparison.clades import Scale, clade_means, cofactor_of, log_like
-from embryodb.comparison.cohort import WHOLE, Cohort, Embryo, mean, median
+from embryodb.comparison.cohort import Cohort, Embryo, mean, median
 from embryodb.comparison.fates import FateChange, fate_changes, movement_profiles
 from embryodb.comparison.linear_model import (
     TINY,
@@ -80,6 +81,8 @@ class Contrast:
         )
         self.timing = Timing(self.cohort, self.treated)
         self.identified = bool(np.logical_and(*design.counts(self.cohort.seen)).any())
+        mixed = design.strata.any(axis=2).all(axis=0)
+        self.paired = mixed[design.batch] | ~mixed.any()  # the embryos that effects are estimated from
         self.confounded: list[str] = []  # the measures for which batches could not be allowed for
 
     def differences(self) -> list[Tests]:
@@ -156,15 +159,22 @@ class Contrast:
             return
         pace = timing.log_pace[:, None]
         yield self._whole("pace", [WHOLE], 2**pace, pace)
-        log = np.where(both, timing.log_cycles(), np.nan)
+        shift, error = timing.staged_pace
+        put_back = shift * self.treated[:, None]
+        log = np.where(both, timing.log_cycles() + put_back, np.nan)
         # A cycle that was filled in removes a bias, but does not count as a replicate.
         counts = np.array([design.counts(np.isfinite(one)) for one in (log, timing.cycles + 0 * log)])
         within = np.array([self.cohort.clade_sums(one) for one in counts])
         widening = [np.sqrt(one[0] / one[1].clip(1)).max(axis=0).clip(1) for one in (counts, within)]
         estimate = moderated_test(log[..., None], design, np.nan_to_num(mean(log)))
-        yield self._tests("cell", "cycle_length", timing.cycles, estimate.widened(widening[0]))
+        yield self._tests(
+            "cell",
+            "cycle_length",
+            timing.cycles * 2**put_back,
+            estimate.widened(widening[0], error),
+        )
         clades, _, size = clade_means(self.cohort, design, log)
-        estimate = self._clade_test(clades, size, design).widened(widening[1])
+        estimate = self._clade_test(clades, size, design).widened(widening[1], error)
         yield self._tests("clade", "cycle_length", 2**clades, estimate, size=size)
 
     def _presence(self) -> Iterator[Tests]:
@@ -247,24 +257,20 @@ class Contrast:
     def _census(self) -> Iterator[Tests]:
         """What needs no identity: counts and shares of cell types, mean levels, and the median cycle."""
         censuses = [embryo.census for embryo in self.embryos]
-        kinds = sorted({kind for census in censuses for kind in census.counts} - {WHOLE})
-        counts = np.array(
-            [
-                [one.counts.get(kind, 0 if one.counts else np.nan) for kind in (WHOLE, *kinds)]
-                for one in censuses
-            ]
-        )
+        types = cell_types(censuses)
+        kinds, types = list(types), {WHOLE: ALL} | types
+        counts = np.array([[one.count(kind) for kind in types.values()] for one in censuses], float)
         shares = counts[:, 1:] / counts[:, :1]
-        yield self._whole("presence", [WHOLE, *kinds], counts * 1.0, counts * 1.0)
+        yield self._whole("presence", [WHOLE, *kinds], counts, counts)
         yield self._whole("presence", [f"share of {kind}" for kind in kinds], shares, shares)
         for gene in sorted({gene for census in censuses for gene in census.levels}):
             names = kinds if self.identified and gene in self._levels else [WHOLE, *kinds]
             levels = np.array(
-                [[one.levels.get(gene, {}).get(name, np.nan) for name in names] for one in censuses]
+                [[one.levels.get(gene, {}).get(types[name], np.nan) for name in names] for one in censuses]
             )
             yield self._whole("expression", names, levels, log_like(levels)(levels), gene)
-        if not self.identified:
-            cycle = np.array([[census.cycle] for census in censuses])
+        if not np.logical_and(*self._batches.counts(self.timing.complete)).any():
+            cycle = median_cycles(censuses)[:, None]
             pace = mean(np.log2(cycle[~self.treated])) - np.log2(cycle)
             yield self._whole("pace", [WHOLE], 2**pace, pace)
 

@@ -53,8 +53,8 @@ class Estimate:
             special.fdtrc(self.rank, self.df, squares(self.effect) / self.error.clip(TINY) ** 2 / self.rank)
         )
 
-    def widened(self, factor: Floats) -> "Estimate":
-        return replace(self, error=self.error * factor)
+    def widened(self, factor: Floats, added: float) -> "Estimate":
+        return replace(self, error=np.hypot(self.error * factor, added))
 
     @property
     def margin(self) -> Floats:

@@ -46,6 +46,38 @@ class Timing:
         return pace
 
     @cached_property
+    def staged_pace(self) -> tuple[float, float]:
+        """In log2, with its error: what to put back into the condition's cycles, of a pace that some stage lacks.
+
+        An embryo that slows only late has no one pace, and its early cycles are not short. Of the paces that
+        its stages show, the nearest to the controls' is the one to take out. This is 0 where the stages agree.
+        """
+        log, control = np.log2(self.cycles), ~self.treated
+        gap = log - mean(log[control])
+        cells = np.flatnonzero(np.isfinite(gap[self.treated]).any(axis=0))
+        cells = cells[np.argsort(median(self.clock[0][control])[cells], kind="stable")]
+        ends = parameters.FIRST_STAGE * 2 ** np.arange(len(cells).bit_length())
+        pace, found = float(np.nan_to_num(mean(self.log_pace[self.treated]))), (0.0, 0.0)
+        for stage in np.split(cells, ends[ends <= len(cells) - parameters.FIRST_STAGE]):
+            by_cell, by_embryo = mean(gap[self.treated][:, stage]), median(gap[:, stage], 1)
+            centre = median(by_cell)
+            sampling = MAD_TO_SD * median(abs(by_cell - centre)) / np.sqrt(len(stage))
+            error = np.hypot(sampling, self._chance(by_embryo))
+            lack, margin = np.sign(pace) * centre, parameters.STAGE_ERRORS * error
+            excess = min(lack - margin**2 / lack, abs(pace)) if lack > margin else 0  # Breiman's garrote
+            if excess > abs(
+                found[0]
+            ):  # what is put back brings the embryos' chance differences of pace with it
+                found = -np.sign(pace) * excess, min(excess, np.hypot(error, self._chance(self.log_pace)))
+        return found
+
+    def _chance(self, by_embryo: Floats) -> float:
+        """The standard error of the difference between the groups. A condition scatters at least as controls do."""
+        own, control = (by_embryo[group & np.isfinite(by_embryo)] for group in (self.treated, ~self.treated))
+        spread, usual = (one.var(ddof=1) if len(one) > 1 else 0.0 for one in (own, control))
+        return float(np.sqrt(max(spread, usual) / max(len(own), 1) + usual / max(len(control), 1)))
+
+    @cached_property
     def pace(self) -> Floats:
         """A column of factors from each embryo's time to the controls'."""
         return 2 ** np.nan_to_num(self.log_pace)[:, None]

@@ -30,6 +30,7 @@ def movie(
     *,
     until=140,
     pace=1,
+    late=1,
     cycles=SAME,
     shifts=SAME,
     levels=SAME,
@@ -49,6 +50,7 @@ def movie(
         cycle = (15 + 3 * len(name)) * _fixed(like).lognormal(0, 0.08)
         cycle *= (1.1 + 0.3 * len(name) % 0.7) if like.startswith(SLOW) and like != SLOW else 1
         cycle *= _within(name, cycles, 1) * rng.lognormal(0, 0.03) / pace
+        cycle *= late ** max(len(name) - 3, 0)
         end = until + 1 if name in stops else birth + cycle * (0.4 if name in dies else 1)
         position = place + _within(name, shifts, 0) + rng.normal(0, 0.3, 3)
         level = brightness * _within(name, levels, 1) * 1000 * like.startswith(SLOW)

@@ -163,6 +163,38 @@ def test_embryos_without_identity_are_compared_by_counts_shares_and_levels(tmp_p
     assert len(embryodb.plot_cell(atlas, cell="inner").axes[0].lines[1].get_ydata()) == 5
 
 
+def test_a_cell_type_is_counted_wherever_cells_were_sorted(tmp_path):
+    """One drug leaves a single type, the other's embryos were not sorted, and two columns share their labels."""
+    rng, specimens = np.random.default_rng(0), {}
+    for seed, drug in enumerate(["none", "pure", "unsorted"] * 3):
+        place, inner = np.arange(40 + seed), 10 * (drug == "none")
+        columns = {"fate": np.where(place < inner, "inner", "outer")}
+        columns |= {key: np.where(place < count, "on", "off") for key, count in (("a", 5), ("b", 20))}
+        features = {key: pa.array(one) for key, one in columns.items() if drug != "unsorted"}
+        lineage = build_lineage(frame=0 * place, position=rng.random((len(place), 3)), features=features)
+        specimens[f"e{seed}"] = (lineage, None), {"drug": drug}
+    store(atlas := tmp_path / "a.atlas", specimens, "fixed")
+    embryodb.compare(atlas, by="drug", control="none")
+    means = (
+        "SELECT name, mean FROM differences WHERE condition = '{}' AND name NOT SIMILAR TO 'share.*|.*off'"
+    )
+    assert dict(rows(atlas, means.format("pure"))) == {
+        "embryo": 44,
+        "inner": 0,
+        "outer": 44,
+        "a on": 5,
+        "b on": 20,
+    }
+    assert dict(rows(atlas, means.format("unsorted"))) == {"embryo": 45}
+
+
+def test_embryos_that_inform_no_effect_are_named(study):
+    embryodb.annotate(study, "wt0", set="day=7")
+    note = str(embryodb.compare(study, by="strain", control="wt", batch="day"))
+    assert "not in effects: wt1, wt2, wt3" in note and "confounded" not in note
+    assert "confounded with strain" in str(embryodb.compare(study, by="strain", control="wt", batch="strain"))
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

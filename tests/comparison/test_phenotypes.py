@@ -4,8 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from embryodb.comparison.cohort import measure_embryo
 from testbed.comparison_trials import contrast, cut_at
-from tests.comparison.embryos import called, embryo, results
+from tests.comparison.embryos import called, embryo, movie, results
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -18,6 +19,29 @@ def test_a_slow_embryo_differs_in_pace_alone(controls):
     found = results([embryo(seed, pace=0.7, until=190) for seed in (20, 21)], controls)
     assert findings(found) == {("embryo", "pace")}
     assert found["embryo", "pace"]["embryo"][0] == pytest.approx(np.log2(0.7 / 1.02), abs=0.03)
+
+
+def test_an_embryo_that_slows_late_has_no_short_early_cycles():
+    controls = [embryo(seed, until=190) for seed in range(5)]
+    cells = results([embryo(seed, late=1.1, until=215) for seed in range(20, 24)], controls)[
+        "cell", "cycle_length"
+    ]
+    late = {name for name in cells if len(name) == 5}
+    early = {name for name in cells if len(name) <= 3}
+    assert late <= called(cells) and len(early & called(cells)) <= 0.05 * len(called(cells))
+    for names, expected in ((early, 0), (late, 2 * np.log2(1.1))):
+        assert np.mean([cells[name][0] for name in names]) == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize("pace", [1, 0.8])
+def test_the_pace_of_unnamed_movies_does_not_depend_on_their_length(pace):
+    def unnamed(seed, **phenotype):
+        lineage, _ = movie(seed, **phenotype)
+        return measure_embryo(lineage, np.full(len(lineage.cells), None), {}, {})
+
+    short = [unnamed(seed, until=int(80 / pace), pace=pace) for seed in range(20, 23)]
+    effect, _ = results(short, [unnamed(seed) for seed in range(3)])["embryo", "pace"]["embryo"]
+    assert effect == pytest.approx(np.log2(pace), abs=0.07)
 
 
 @pytest.mark.parametrize("factor", [0.5, 0.8, 1.5])

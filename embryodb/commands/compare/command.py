@@ -23,6 +23,7 @@ from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import Specimen, lineage_keys, read_specimen
 
 BATCH = "batch"  # the column that is allowed for without being asked
+NOTABLE_PACE = 0.01  # log2
 
 
 def compare(
@@ -64,7 +65,7 @@ def compare(
             raise EmbryoDBError(f"{name!r} cannot name a comparison. Use printable characters.")
         grouped = [specimens[one] for one in conditions]
         batch, batches = require_column(grouped, batch) if batch else column_of(grouped, BATCH) or (None, {})
-        if batch == by:
+        if batch == by and not options["batch"]:
             batch, batches = None, {}
         reader = Reader(snapshot, on and snapshot.require(on), _genes(snapshot, gene), several(cell_type))
         groups, unmatched = _groups(snapshot, grouped, conditions, control, reader.on)
@@ -194,12 +195,18 @@ def _notes(
             f"Condition is confounded with {shared} for {listing(contrast.confounded, 6)}: no batch has both groups, "
             "so a difference may be one between batches."
         )
+    if alone := [one.specimen for one, paired in zip(members, contrast.paired, strict=True) if not paired]:
+        yield f"Without the other group in their batch, these count in n but not in effects: {listing(alone)}."
     if len(members) < 3:
         yield "One embryo against one gives effects, but no p-values."
     if len(clocks := _clocks(members)) > 1:
         yield "Pace is not compared, as only some movies have times in minutes."
     elif clocks == {False}:
         yield "Times count frames, so pace assumes that all movies have one frame interval."
+    if contrast.identified and abs(contrast.timing.staged_pace[0]) > NOTABLE_PACE:
+        yield "The pace differs between stages. Only the part that all of them share is taken out of cycle lengths."
+    if np.isfinite(contrast.cohort.position).any() and not all(one.space_calibrated for one in members):
+        yield "Not all positions are in micrometres, so distances and angles are not true: see `annotate --voxel-size`."
     if not contrast.identified:
         yield "The groups share no named cell, so only whole embryos are compared. --on identifies cells by matches."
     elif nameless := [

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from embryodb.commands.values import read_signal
 from embryodb.comparison import parameters
-from embryodb.comparison.cohort import WHOLE, Embryo, measure_embryo
+from embryodb.comparison.census import WHOLE, CellType
+from embryodb.comparison.cohort import Embryo, measure_embryo
 from embryodb.core.arrays import means
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved
@@ -145,7 +146,7 @@ class Reader:
         levels = {gene: read_signal(self.snapshot, name, lineage, gene) for gene in self._genes(name)}
         names, types = np.array([*map(self._spelled, lineage.cells.name)], object), self._types(lineage)
         if fixed and 2 * len(labels := set(names) - {None}) <= names.astype(bool).sum():  # names of kinds
-            types |= {label: (names == label)[lineage.cell] for label in labels}
+            types |= {("name", label): (names == label)[lineage.cell] for label in labels}
             names = np.full(len(names), None)
         if self.on:
             lineage, names = self._matched(name, lineage, fixed)
@@ -170,16 +171,16 @@ class Reader:
             lineage = replace(lineage, position=position)
         return lineage, self.target_names[partner]
 
-    def _types(self, lineage: Lineage) -> dict[str, Flags]:
-        """The rows of each cell type. A label that two columns share is the first one's."""
-        found: dict[str, Flags] = {}
+    def _types(self, lineage: Lineage) -> dict[CellType, Flags]:
+        """The rows of each label that may be a cell type."""
+        found: dict[CellType, Flags] = {}
         asked = [find_name(column, list(lineage.features)) for column in self.type_columns]
         for column, values in lineage.features.items():
             if column in asked or (not asked and _is_text(values.type)):
                 text = values.cast(pa.string()).fill_null("")
                 labels = [label for label in pc.unique(text).to_pylist() if label not in ("", WHOLE)]
-                if asked or 2 <= len(labels) <= min(parameters.MOST_CELL_TYPES, len(lineage) / 2):
-                    found = {label: np.asarray(pc.equal(text, label)) for label in labels} | found
+                if asked or len(labels) <= min(parameters.MOST_CELL_TYPES, len(lineage) / 2):
+                    found |= {(column, label): np.asarray(pc.equal(text, label)) for label in labels}
         return found
 
 

@@ -71,7 +71,7 @@ def _share(tests: list[dict[str, Any]]) -> str:
 
 
 def _strongest(tests: dict[str, list[dict[str, Any]]]) -> str:
+    """The findings whose intervals lie furthest from no effect. The least p often belongs to a tiny one."""
     found = next(filter(None, (_significant(tests[level]) for level in ("cell", "clade", "embryo"))), [])
-    return ", ".join(
-        f"{row['name']} ({row['effect']:+.2f})" for row in sorted(found, key=lambda row: row["p"])[:3]
-    )
+    found = sorted(found, key=lambda row: (-max(row["ci_low"], -row["ci_high"]), row["p"]))
+    return ", ".join(f"{row['name']} ({row['effect']:+.2f})" for row in found[:3])
