@@ -74,7 +74,7 @@ def real_files():
 
 def timing_tables():
     """Each embryo's column alone, whole and cut short, with nothing but its numbers to tell what they are."""
-    yield "Table", "Cells that divide before", "Columns", "Told rightly", "Refused", "Told wrongly"
+    yield "Table", "Cells that divide before", "Columns", "Correct", "Refused", "Wrong"
     folders = [data("lineage", "celegans_timing", group) for group in ("wt", "die-1")]
     times, cycles = (
         pd.concat([pd.read_csv(one / f"{name}.tsv.gz", sep="\t", index_col=0) for one in folders], axis=1)

@@ -186,6 +186,7 @@ UNREAD = [
     (rb"\s*(\{|\[\s*[\[{])", (), "JSON", "Save its nuclei as CSV."),
     (rb"%PDF", (".docx", ".pptx"), "a document", "Give the data that it shows."),
     (rb"\xff\xd8\xff|GIF8|RIFF|....ftyp", (), "a picture or a video", "Give the raw images, as TIFF."),
+    (None, (".companion.ome",), "the description of an OME-TIFF", "Give its folder, or one of its TIFFs."),
     (rb"glTF", (".obj", ".stl", ".ply"), "a mesh", "Meshes go to `embryodb import-meshes`, as glTF."),
     (rb"BZh\d|\xfd7zXZ|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", (".tar", ".tgz"), "an archive", "Unpack it."),
     (ZIP, (), "a zip of no known format", "Unpack it, and give what is inside."),

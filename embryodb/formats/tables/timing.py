@@ -171,7 +171,7 @@ def _tree(named: Column, mothers: Column | None) -> tuple[list[str], Ints]:
 def _kind(values: Floats, parent: Ints) -> str:
     """Whether (embryos, cells) values are times of `divisions`, or lengths of `cycles`.
 
-    Read rightly, they give cycles that are much like their mothers', and so predict each value best.
+    Read correctly, they give cycles that are much like their mothers', and so predict each value best.
     """
 
     def of_mother(own: Floats) -> Floats:
