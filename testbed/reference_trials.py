@@ -111,15 +111,17 @@ def sentences(scores):
     """For a card."""
     lines = []
     for embryos, own in scores.groupby("embryos", sort=False):
-        stages, total = (
-            own.groupby("stage", sort=False)[["right", "named", "failed"]].sum(),
-            own.sum(numeric_only=True),
-        )
+        stages = own.groupby("stage", sort=False)[["right", "named", "failed"]].sum()
+        total = own[own.stage != "movies"].sum(numeric_only=True)
         shares = [
             f"{row.right / row.named:.2f} {'in' if stage == 'movies' else 'at'} {stage}"
             + f" ({row.failed} refused)" * bool(row.failed)
             for stage, row in sorted(stages.iterrows(), key=lambda pair: pair[0] == "movies")
         ]
-        sure = f" Of those given 0.9 or more, {total.sure_right / total.sure:.3f}." if total.sure else ""
+        sure = (
+            f" Of single frames' names given 0.9 or more, {total.sure_right / total.sure:.3f}."
+            if total.sure
+            else ""
+        )
         lines.append(f"{embryos}: the share of nuclei named right is {', '.join(shares)}.{sure}")
     return lines

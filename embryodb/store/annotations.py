@@ -106,7 +106,7 @@ def shares(parent: Ints, given: Mapping[int, str]) -> tuple[Ints, pa.Array, np.n
     count, coded = len(parent), pa.array(list(given.values()), pa.string()).dictionary_encode()
     code = np.full(count, -1)
     code[list(given)] = coded.indices.to_numpy()
-    node = np.flatnonzero(child_counts(parent) == 0)
+    node: Ints = np.flatnonzero(child_counts(parent) == 0)
     value = code[climb(np.where(code < 0, parent, -1))[0][node]]
     pairs, leaves = [], np.zeros(count)
     while len(node):
