@@ -133,8 +133,8 @@ def _sample(values: Floats, position: Floats, frame: Ints, neighbours: bool) -> 
         near = neighbours_by_frame(position[chosen], _frames(frame[chosen]), 3)[1]
         near = None if (near < 0).mean() > p.SETTLED else near
     cells = max(np.unique(frame, return_counts=True)[1].max(), p.FEWEST_INDEPENDENT)
-    independent = min(len(chosen), cells, p.MOST_INDEPENDENT)
-    return Sample(values[chosen], depth[chosen], near, independent, not (values % 1).any()), depth
+    weight = min(cells / len(chosen), 1)
+    return Sample(values[chosen], depth[chosen], near, weight, not (values % 1).any()), depth
 
 
 def _fit_window(values: Floats, position: Floats, frame: Ints, prior: Reference | None) -> _Window:

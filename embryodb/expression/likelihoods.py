@@ -80,6 +80,7 @@ class Background(ABC):
             centre = np.minimum((count * centre + usual) / (count + 1), self.transform(prior.highest))
         centre, reach = np.where(self.pinned, self.centre, centre), np.sqrt(square / count)
         left = total(weight * ((scaled - centre - slope * fades[best]) ** 2 + censored))
+        left *= 1 + p.FITTED_FREEDOM / (count + weighs)  # few cells understate the noise of the next one
         fitted = np.hypot(np.sqrt((left + weighs * sd**2) / (count + weighs)), p.FADE_ERROR * slope * reach)
         sd = np.where(self.pinned & bool(prior), sd, fitted) + p.LEAST_NOISE
         low, high = middle - p.FADE_REACH * reach, middle + p.FADE_REACH * reach
@@ -142,16 +143,23 @@ class Counts(Background):
 
 
 def ordinal_log_odds(tally: Floats) -> float:
-    """That a tally of 0, 1, 2, ... is of ordered scores, which have any frequencies, and not of a blank's counts."""
+    """That a tally of 0, 1, 2, ... is of ordered scores, and not of a blank's counts.
+
+    Scores have any frequencies, and counts are negative binomial. Either may instead be even over their range, which
+    leaves the prior odds.
+    """
     gammaln, marks, prior = scipy.special.gammaln, tally[1:], p.SCORE_EVENNESS
-    scores = (
-        scipy.special.betaln(tally[0] + 1, marks.sum() + 1) + (gammaln(marks + prior) - gammaln(prior)).sum()
+    scores = scipy.special.betaln(tally[0] + p.ZERO_SCORE_WEIGHT, marks.sum() + 1) + np.log(
+        p.ZERO_SCORE_WEIGHT
     )
+    scores += (gammaln(marks + prior) - gammaln(prior)).sum()
     scores -= gammaln((marks + prior).sum()) - gammaln(prior * len(marks))
     scores -= p.SCORE_STEP_COST * max(len(marks) - p.USUAL_SCORE, 0)
     means, variation = np.geomspace(p.LEAST_COUNT, p.MOST_COUNTS, 100), np.array(p.COUNT_VARIATIONS)
     counts = _log_negative_binomial(np.arange(len(tally)), means[:, None], variation[:, None, None]) @ tally
-    return float(scores - scipy.special.logsumexp(counts) + np.log(counts.size))
+    even = np.log(p.EVEN_ODDS) - tally.sum() * np.log(len(tally))
+    if_scores, if_blank = np.logaddexp([scores, scipy.special.logsumexp(counts, b=1 / counts.size)], even)
+    return float(scipy.special.logit(p.UBIQUITOUS) + if_scores - if_blank)
 
 
 def fade(bend: Floats, depth: Floats) -> Floats:

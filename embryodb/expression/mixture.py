@@ -41,8 +41,13 @@ class Sample:
     values: Floats
     depth: Floats  # standardised
     near: Ints | None  # each one's neighbours in its frame
-    independent: float  # how many they count for: a cell is like itself a frame later
+    weight: float  # of each, in cells: a cell is like itself a frame later
     whole: bool  # whether all values are whole numbers
+
+    @property
+    def independent(self) -> float:
+        """How many they count for when candidates are compared, as no model is exact."""
+        return min(self.weight * len(self.values), p.MOST_INDEPENDENT)
 
     @property
     def zeros_apart(self) -> bool:
@@ -69,7 +74,7 @@ class Candidate:
             * (values != 0)
         )
         off = density / derivative + np.interp(at, SCALE, p.DIM_AS_OFF * weights[~BRIGHT] @ KERNELS[~BRIGHT])
-        score = on / (on + off + _stray(z.clip(max=HEIGHTS[-1])) + TINY)
+        score = on / (on + off + _outlier(z.clip(max=HEIGHTS[-1])) + TINY)
         return np.where(self.background.masked[0] & (values == 0), 1 / 2, score)
 
 
@@ -130,11 +135,12 @@ def _fit_family(
     edges = np.quantile(depth, np.arange(1, p.DEPTH_LAYERS) / p.DEPTH_LAYERS)
     layers = np.eye(p.DEPTH_LAYERS)[np.searchsorted(edges, depth)]
     heights = even = (allowed | BRIGHT) / total(allowed | BRIGHT)
+    cells = sample.weight
     on, completed = mixed * (used - off), Background.completed(start, values, values)
     for _ in range(p.EM_STEPS):
-        background = start.refit(*completed, off, fades, prior)
+        background = start.refit(*completed, cells * off, fades, prior)
         z, derivative, core = background.evaluate(values, depth)
-        weight = on * (z > 1) * ~start.pinned
+        weight = cells * on * (z > 1) * ~start.pinned
         across = depth - total(weight * depth) / (total(weight) + TINY)
         dimming = -total(weight * across * np.log(z.clip(1))) / (total(weight * across**2) + p.FADE_SHRINKAGE)
         dimming = dimming.clip(-p.MOST_DIMMING, p.MOST_DIMMING)
@@ -143,10 +149,11 @@ def _fit_family(
         bins = place.clip(0, len(SCALE) - 1).astype(int) + rows * len(SCALE)
         seen = np.bincount(bins.ravel(), on.ravel(), len(off) * len(SCALE)).reshape(len(off), -1)
         members = heights * (seen / (heights @ KERNELS + TINY) @ KERNELS.T)
-        heights = (members + p.HEIGHT_WEIGHT * even) / (total(members) + p.HEIGHT_WEIGHT)
+        heights = (cells * members + p.HEIGHT_WEIGHT * even) / (cells * total(members) + p.HEIGHT_WEIGHT)
         # The share that is on may vary with depth, or else only a fade would gain from it.
         share = mixed * (total(on) + 1 / 2) / (total(used) + 1)
-        share = (on @ layers + p.LAYER_WEIGHT * share) / (used @ layers + p.LAYER_WEIGHT) @ layers.T
+        usual = p.LAYER_WEIGHT / cells
+        share = (on @ layers + usual * share) / (used @ layers + usual) @ layers.T
         lit = (
             share
             * (heights @ KERNELS).take(bins)
@@ -154,7 +161,7 @@ def _fit_family(
             * derivative
             * ((values != 0) & (place < len(SCALE)))
         )
-        density = lit + (1 - share) * (core + _stray(z) * np.where(values == 0, 1, derivative)) + TINY
+        density = lit + (1 - share) * (core + _outlier(z) * np.where(values == 0, 1, derivative)) + TINY
         on, off = used * lit / density, used * (1 - share) * core / density
         completed = background.completed(values, z)
 
@@ -167,7 +174,7 @@ def _fit_family(
     complexity += (free | (prior is None)) * p.SHARE_COST * np.log(count / (dark + 1)).clip(0)
     mean, square = (members @ np.log(np.abs(HEIGHTS)) ** power / (members.sum(1) + TINY) for power in (1, 2))
     uneven = np.interp(np.sqrt(np.abs(square - mean**2)), p.EVEN_SIGNAL, (0, 1))
-    complexity += (prior is None) * p.FEW_COST * uneven / np.maximum(dark, 1)
+    complexity += (prior is None) * p.FEW_COST * uneven / np.maximum(cells * dark, 1)
     complexity += p.NEGATIVE_COST * (on * (values < 0) * (z > 0)).mean(1)
     either, as_background = _implausibility(sample, prior, background, z, used - on, off)
     cost = sample.independent * misfit + mixed[:, 0] * complexity + either
@@ -175,13 +182,10 @@ def _fit_family(
 
     no_edge = np.where(on.sum(1) < 1, 1, (overlap / p.NO_EDGE).clip(0, 1) ** 2)
     chance = p.TWO_LEVELS + (p.UBIQUITOUS - p.TWO_LEVELS) * no_edge
-    # Signal is clear of zero, but for the zeros that counts have by chance.
+    # Signal is clear of zero, but for outliers and the zeros that counts have by chance.
     level = np.median(background.level(depth)[0], axis=1, keepdims=True)
-    at_zero = (
-        p.ZERO_COST
-        * (np.where(start.masked, off, used) * (values <= start.masked * p.NEAR_ZERO * level)).sum(1)
-        / (dark + 1)
-    )
+    low = (np.where(start.masked, off, used) * (values <= start.masked * p.NEAR_ZERO * level)).sum(1)
+    at_zero = p.ZERO_COST * (low / (dark + 1) - p.OUTLIER_SHARE).clip(0)
     if isinstance(start, Counts):
         at_zero = p.ZERO_COUNT_COST * np.exp(-level[:, 0])
     elif sample.whole and values.min() == 0 and not sample.zeros_apart:
@@ -200,7 +204,7 @@ def _implausibility(
         growth = np.log(np.median(noise, axis=1) / prior.noise).clip(0)
         held = (background.centre >= background.transform(prior.highest)) & ~background.pinned
         return (growth / p.NOISE_GROWTH) ** 2 / 2 + p.BOUND_COST * held[:, 0], np.zeros(len(z))
-    alike = coherence(z.clip(-p.STRAY_WIDTH, p.STRAY_WIDTH), not_on, sample.near)
+    alike = coherence(z.clip(-p.OUTLIER_WIDTH, p.OUTLIER_WIDTH), not_on, sample.near)
     clear = (off * level / noise).sum(1) / dark  # SDs above zero
     patches = np.sqrt(alike * clear.clip(0, 1)) / np.maximum(clear, 1)  # their SD, as a share of the level
     patchy = ((patches - p.PATCH_SD).clip(0) / p.PATCH_SPREAD) ** 2 / 2
@@ -208,12 +212,12 @@ def _implausibility(
     # Zeros alone as the background are the same reading as masked zeros and a ubiquitous gene.
     twice = sample.zeros_apart & ((off * (values != 0)).sum(1) < np.minimum(2, dark / 2))
     offset = (
-        min(np.mean(values < 0) / p.FEW_NEGATIVE, 1)
+        min(np.mean(values < 0) / p.FEW_NEGATIVE, 1) ** 2
         * np.quantile(level / noise, p.COVERAGE, axis=1).clip(0) ** 2
     )
     return np.where(twice, np.inf, patchy + wide), offset * (p.OFFSET_COST + p.PATTERNED_OFFSET_COST * alike)
 
 
-def _stray(z: Floats) -> Floats:
+def _outlier(z: Floats) -> Floats:
     """The density of background values that no model foresees, such as debris and poor masks."""
-    return p.STRAY_SHARE / (np.pi * p.STRAY_WIDTH * (1 + (z / p.STRAY_WIDTH) ** 2))
+    return p.OUTLIER_SHARE / (np.pi * p.OUTLIER_WIDTH * (1 + (z / p.OUTLIER_WIDTH) ** 2))

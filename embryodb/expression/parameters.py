@@ -15,11 +15,12 @@ ROUNDED_COST = 8.0  # of taking 0, 1, 2, ... for rounded intensities, and not fo
 LEAST_COUNT = 0.02  # the mean count of a background that shows none
 LEAST_NOISE = 1e-12  # only to avoid a division by zero
 FADE_BENDS = np.array([-2, -1, -0.5, -0.1, 0.5, 1, 2])  # rates of the exponential fades, per SD of depth
-FADE_SHRINKAGE = 4.0  # a slope shrinks as if this many nuclei had none
+FADE_SHRINKAGE = 4.0  # a slope shrinks as if this many cells had none
+FITTED_FREEDOM = 6.0  # twice the parameters of a background's mean, as in Akaike's final prediction error
 FADE_REACH = 2.5  # SDs of its nuclei's depth, beyond which a fade is not extrapolated
 FADE_ERROR = 0.12  # how far a background strays from its fitted fade, as a share of it; tuned
 DEPTH_RANGE = 3.0  # SDs
-STRAY_SHARE, STRAY_WIDTH = 0.003, 3.0  # of a Cauchy tail for debris and poor masks; its width in SDs
+OUTLIER_SHARE, OUTLIER_WIDTH = 0.003, 3.0  # of a Cauchy tail for debris and poor masks; its width in SDs
 MASKED_SHARE = 0.05  # the usual share of zeros where they stand for nuclei outside a mask
 PATCH_SD, PATCH_SPREAD = 0.25, 0.05  # autofluorescence varies in patches by up to this share, give or take
 WIDEST, WIDEST_SPREAD = (
@@ -28,7 +29,9 @@ WIDEST, WIDEST_SPREAD = (
 )  # the most noise of raw light, as a share of its level; the SD of that bound's log
 OFFSET_COST = 0.3  # per squared SD that a subtracted background lies above 0; tuned
 PATTERNED_OFFSET_COST = 20.0  # more, times the coherence of neighbours; tuned
-FEW_NEGATIVE = 0.02  # the share of negative values from which those costs count in full
+FEW_NEGATIVE = (
+    0.02  # the share of negative values from which those costs count in full; below it, by the square
+)
 MOST_LIFT = 2.0  # SDs by which a background below zero is raised towards it, for scoring
 
 # The signal: heights over the background, in its SDs.
@@ -38,13 +41,13 @@ DIM_AS_OFF = 0.3  # the weight with which those count against a nucleus's being 
 DARK_HEIGHTS, DARK_STEP = (-50, -25, -12, -6, -3.5), 0.3  # where a bright neighbour's light was subtracted
 DARK_DISCOUNT = 0.75  # on the likelihood of those; tuned
 MOST_DIMMING = 0.35  # of the signal's log, per SD of depth; tuned
-DEPTH_LAYERS, LAYER_WEIGHT = 4, 10.0  # layers that have their own share of signal, and its prior's nuclei
-HEIGHT_WEIGHT = 2.0  # nuclei, of the even prior over heights
+DEPTH_LAYERS, LAYER_WEIGHT = 4, 10.0  # layers that have their own share of signal, and its prior's cells
+HEIGHT_WEIGHT = 2.0  # cells, of the even prior over heights
 MIXTURE_COST = 3.0  # of having signal at all; tuned
 HEIGHT_COST = 0.3  # per height, times the log of its nuclei; tuned
 OVERLAP_COST = 20.0  # times the overlap of background and signal, as a share of the smaller; tuned
 SHARE_COST = 2.0  # times the log of one over the background's share of the nuclei; tuned
-FEW_COST = 8.0  # over the background's nuclei, since a few always fit themselves; tuned
+FEW_COST = 8.0  # over the background's cells, since a few always fit themselves; tuned
 EVEN_SIGNAL = (
     0.25,
     0.5,
@@ -82,10 +85,12 @@ USUAL_SCORE, HIGHEST_SCORE, SCORE_STEP_COST = (
     2.0,
 )  # the top of a scale of scores; each step more costs so much
 SCORE_EVENNESS = 2.0  # the Dirichlet prior of the scores above 0
+ZERO_SCORE_WEIGHT = 2.0  # the Beta prior of the share of 0, against 1: most genes are off in most cells
+EVEN_ODDS = 0.5  # that small whole numbers are equally common, be they scores or a blank's counts
 SCORE_PATTERN_ODDS = 20.0  # log odds of scores against blank counts, times the coherence of neighbours
 
 # Controls and earlier frames.
-REFERENCE_WEIGHT = 10.0  # nuclei that a reference's noise counts for
+REFERENCE_WEIGHT = 3.0  # cells that a reference's noise counts for; tuned
 NOISE_GROWTH = 0.1  # the SD of the log by which noise grows from one window to the next; tuned
 LEAST_GROWTH, MOST_GROWTH = 0.25, 0.5  # the shares of its level by which a background may rise...
 GROWTH_SDS, DRIFT_SDS = 8.0, 0.5  # ...the SDs that it rises between those bounds, and those that any may
@@ -107,7 +112,7 @@ STEEPNESS = 8.0  # log odds per unit of the ratio to the most spill or autofluor
 
 # Fitting.
 SAMPLE = 600  # nuclei of a window that a fit looks at
-FEWEST_INDEPENDENT, MOST_INDEPENDENT = 30, 200  # that they count for, as no model is exact; tuned
+FEWEST_INDEPENDENT, MOST_INDEPENDENT = 12, 200  # cells that they count for, as no model is exact; tuned
 START_SHARES, REFERENCE_SHARES = (0.02, 0.12, 0.4, 0.8, 1), (0.8, 1)  # of background; 1 is a blank
 FEWEST_MEMBERS, START_NOISE = 4, 0.3  # fewer nuclei do not show their noise, which starts at this share
 EM_STEPS = 12

@@ -70,7 +70,7 @@ def _lowest(scores: Scores) -> Floats:
 def _by_backgrounds(asked: Scores, sure: Sequence[Scores]) -> float:
     """The odds that a stain's lowest population is signal, from the backgrounds of the stains that leave no doubt.
 
-    Brightness counts only as far as those backgrounds are alike, and only for a stain that is in doubt itself.
+    Brightness counts only as far as those backgrounds are alike, and only for a stain that is ambiguous itself.
     """
     if not asked.ubiquity or not len(own := _lowest(asked)):
         return 1.0

@@ -40,10 +40,10 @@ def test_a_gene_may_be_on_nowhere_or_nearly_everywhere(kind, share):
     random = np.random.default_rng(0)
     on, position = np.arange(COUNT) < share * COUNT, random.random((COUNT, 3))
     found = scores(STAINS[kind](random, on, position[:, 2]), position)
-    if share > 0.9 and kind in ("exact zeros", "clipped"):  # a blank's nuclei outside the mask are zero too
+    if share > 0.9 and kind == "exact zeros":  # a blank's nuclei outside the mask are zero too
         assert found[on].min() > 0.1
     else:
-        assert np.mean((found > 0.5) != on) <= (0.03 if share > 0.1 else 0.015)
+        assert np.mean((found > 0.5) != on) <= (0.03 if share > 0.1 else 0.01)
 
 
 LEVELS = {
@@ -70,8 +70,7 @@ def test_a_region_is_signal_in_any_orientation(region, kind):
     for turned in (position, position[:, ::-1], Rotation.random(rng=random).apply(position * [1, 1, 2])):
         called = scores(values, turned) > 0.5
         assert called[level > 0.8].mean() > 0.9
-        if (region, kind) != ("bump", "near zero"):  # which runs down to zero without a plateau
-            assert called[level < 0.02].mean() < 0.08
+        assert called[level < 0.02].mean() < 0.08
 
 
 @pytest.mark.parametrize("noise", [0.03, 0.2])
@@ -83,7 +82,7 @@ def test_a_blank_stain_that_fades_stays_blank(fade, noise):
     assert np.mean(scores(values, position) > 0.5) <= 0.01
 
 
-def test_a_gradient_across_the_field_is_on_at_its_bright_end_and_a_stain_in_doubt_is_nowhere_surely_off():
+def test_a_gradient_across_the_field_is_on_at_its_bright_end_and_an_ambiguous_stain_is_nowhere_surely_off():
     random = np.random.default_rng(0)
     position = ball(random, COUNT)
     values = (50 + 300 * np.exp(2 * position[:, 1])) * random.lognormal(0, 0.1, COUNT)
@@ -102,12 +101,13 @@ def test_in_a_movie_a_side_is_a_region_and_cells_that_stay_alike_are_not(gain):
 
 
 @pytest.mark.parametrize("kind", hard.KINDS)
-def test_hard_stains_are_right_or_in_doubt(kind):
+def test_hard_stains_are_right_or_ambiguous(kind):
     made = [hard.make(kind, seed) for seed in range(100, 105)]
     wrong, confidently = np.mean([one.errors(scored(one.values, one.position, one.frame)) for one in made], 0)
-    assert confidently <= 0.02
+    # Among a dozen dark nuclei, the brightest two may look like a dim signal, which counts as on.
+    assert confidently <= (0.02 if kind == "scattered, few nuclei" else 0.01)
     if kind not in hard.UNDECIDABLE:
-        assert wrong <= (0.025 if kind in hard.BLANKS else 0.05)
+        assert wrong <= (0.01 if kind in hard.BLANKS else 0.05)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -122,7 +122,23 @@ def test_counts_and_ordered_scores(kind, share, seed):
         "by eye": on * random.integers(1, 4, COUNT),
         "by eye, mostly faint": on * random.choice([1, 2, 3], COUNT, p=[0.45, 0.3, 0.25]),
     }
-    assert np.mean((scores(values[kind]) > 0.5) != on) <= 0.01
+    # Scores that are all about equally common differ from a blank's counts only by forming a pattern.
+    position = random.random((COUNT, 3)) + on[:, None] * (share > 0.5 and "eye" in kind)
+    assert np.mean((scores(values[kind], position) > 0.5) != on) <= 0.01
+
+
+@pytest.mark.parametrize("top", [2, 3, 5])
+@pytest.mark.parametrize("seed", range(3))
+def test_small_numbers_that_are_equally_common_and_scattered_are_ambiguous(seed, top):
+    values = np.random.default_rng(seed).integers(0, top + 1, COUNT)
+    assert scores(values)[values > 0] == pytest.approx(0.5, abs=0.4)
+
+
+def test_more_frames_of_the_same_few_cells_do_not_make_a_gene_of_a_blank():
+    made = [hard.make("blank movie, few cells that differ", seed) for seed in range(200, 220)]
+    wrong, confidently = np.mean([one.errors(scored(one.values, one.position, one.frame)) for one in made], 0)
+    assert wrong <= 0.015
+    assert confidently <= 0.005
 
 
 @pytest.mark.parametrize("mean", [0.5, 1, 3, 20])
@@ -185,7 +201,7 @@ def test_values_without_positions_get_scores():
     assert np.mean((scores(values, np.full((COUNT, 3), np.nan)) > 0.5) != on) <= 0.01
 
 
-def test_a_stain_with_no_dark_nuclei_is_in_doubt_and_one_around_zero_is_not():
+def test_a_stain_with_no_dark_nuclei_is_ambiguous_and_one_around_zero_is_not():
     noise = np.random.default_rng(0).normal(0, 100, COUNT)
     assert np.quantile(scores(1000 + noise), [0, 0.9]) == pytest.approx(0.35, abs=0.02)
     assert scores(noise).mean() < 0.01
@@ -219,7 +235,7 @@ def test_brightness_does_not_matter(brightness):
     ],
 )
 def test_few_values(values, expected):
-    assert scores(np.array(values, float)) == pytest.approx(expected, abs=0.03, nan_ok=True)
+    assert scores(np.array(values, float)) == pytest.approx(expected, abs=0.02, nan_ok=True)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -249,7 +265,7 @@ def test_a_real_reporter_on_a_bright_offset(data):
     movie = pd.read_csv(data / "lineage/celegans_epic/CD20070319_pha4_I1LBBB.csv.gz").query("time == 185")
     called = scores(movie["none"].to_numpy(), movie[[*"xyz"]].to_numpy() * [0.09, 0.09, 1]) > 0.5
     assert called[movie.blot > 15_000].all()
-    assert called[movie.blot < 1500].mean() < 0.05
+    assert called[movie.blot < 1500].mean() < 0.04  # raw values hold their neighbours' light
 
 
 @pytest.fixture
@@ -266,7 +282,16 @@ def test_the_ventral_genes_of_the_fly_are_on_ventrally(fly, gene):
     for turned in (position, *(turn.apply(position) for turn in Rotation.random(3, rng=0))):
         called = scores(values, turned) > 0.5
         assert called[values > 0.5].mean() > 0.99
-        assert called[dorsal].mean() < 0.05
+        assert called[dorsal].mean() < 0.02
+
+
+@pytest.mark.xfail(
+    strict=True, reason="a pattern with no plateau of background, such as hairy's, is left unsure"
+)
+def test_no_patterned_gene_of_the_fly_is_on_nowhere_or_everywhere(fly):
+    stains, position = fly
+    shares = stains[::5].apply(lambda stain: np.mean(scores(stain.to_numpy(), position[::5]) > 0.5))
+    assert shares[~shares.between(0.01, 0.85)].to_dict() == {}
 
 
 def test_no_patterned_gene_of_the_fly_is_surely_off_where_it_is_bright(fly):

@@ -32,7 +32,7 @@ def at_frame(atlas, frame):
 
 @pytest.mark.parametrize("on", [NONE, ALL])
 @pytest.mark.parametrize("replicates", [1, 3])
-def test_even_stains_stay_in_doubt_however_many(tmp_path, on, replicates):
+def test_even_stains_stay_ambiguous_however_many(tmp_path, on, replicates):
     atlas = atlas_of(tmp_path, {f"s{number}": (on, 17) for number in range(replicates)})
     report = str(embryodb.express(atlas))
     assert "s0 (signal with a chance of 0.35)" in report
