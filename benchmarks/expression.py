@@ -78,8 +78,13 @@ def levels():
                 "two live reporters": murray.expressed(atlas, "live"),
                 "two live reporters, mean under their true names": murray.named_mean(pooled),
             }
-        for way, level in ways.items():
-            found.setdefault(way, []).append(murray.against(level, murray.by_cell(predicted)))
+            single = {
+                f"{way}, one nucleus less its background": murray.expressed(atlas, gene, mid_life=True)
+                for way, gene in (("stains", "stained"), ("reporters", "live"))
+            }
+        for levels, truth in ((ways, murray.by_cell(predicted)), (single, murray.at_mid_life(predicted))):
+            for way, level in levels.items():
+                found.setdefault(way, []).append(murray.against(level, truth))
     for way, rows in found.items():
         cells, *scores = np.transpose(rows)
         summaries = [summary(score) for score in scores for summary in (np.mean, np.min, np.max)]
@@ -132,7 +137,7 @@ def calibration_error(stated, right):
 
 
 def hard_stains():
-    yield "stain", "nuclei wrong, %", "confidently wrong, %", "stains with over 5% wrong", "stains in doubt"
+    yield "stain", "nuclei wrong, %", "confidently wrong, %", "stains with over 5% wrong", "ambiguous stains"
     for kind in hard.KINDS:
         made = [hard.make(kind, seed) for seed in HELD_OUT]
         scores = [score_values(one.values, one.position, one.frame) for one in made]

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.spatial.transform import Rotation
 
 import embryodb
+from embryodb.expression.background import score_values
 from testbed.data import data
 from testbed.expression_trials import STAGES
 
@@ -40,18 +41,27 @@ def by_cell(file):
     return pd.read_csv(file).groupby("cell").blot.mean()
 
 
+def at_mid_life(file):
+    """Each cell's middle nucleus, less its background: what a level and its SD predict."""
+    movie = pd.read_csv(file).sort_values("time", kind="stable")
+    position = movie[["x", "y", "z"]].to_numpy() * UNITS["voxel_size"][::-1]
+    movie["blot"] = score_values(movie.blot, position, movie.time).signal()
+    return movie.groupby("cell").blot.agg(lambda values: values.iloc[len(values) // 2])
+
+
 def named_mean(files):
     """What a user with every cell named would compute."""
     return pd.concat(map(by_cell, files), axis=1).dropna().mean(axis=1).to_frame("level")
 
 
-def expressed(atlas, gene):
+def expressed(atlas, gene, mid_life=False):
     return (
         embryodb.open(atlas)
         .sql(
             """SELECT name, avg(level) AS level, avg(sd) AS sd FROM expression_levels JOIN cells USING (specimen, cell)
-            WHERE specimen = 'canonical' AND gene = ? GROUP BY name""",
-            [gene],
+            WHERE specimen = 'canonical' AND gene = ? AND (NOT ? OR frame = (first_frame + last_frame + 1) // 2)
+            GROUP BY name""",
+            [gene, mid_life],
         )
         .set_index("name")
     )
