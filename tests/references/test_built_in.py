@@ -11,7 +11,7 @@ import pytest
 import embryodb
 from embryodb.formats.reference import built_in
 from embryodb.simulate import disguise
-from testbed.pooling_trials import between, real
+from testbed.pooling_trials import real
 from testbed.reference_trials import cases, epic_files, trials
 from tests.toys import assert_valid, rows
 
@@ -107,7 +107,8 @@ def test_the_other_commands_take_a_reference(both, tmp_path):
     assert_valid(other)
 
 
-def test_real_embryos_that_the_worm_leaves_out(data):
-    movie = between(real(epic_files()[1][0]), 20, 200)
-    scores = trials("celegans", cases("EPIC", [movie], (100, 180)))
-    assert len(scores) == 3 and (scores.right / scores.named).min() > 0.93
+def test_the_card_holds_on_the_real_embryos_that_the_worm_leaves_out(data):
+    scores = trials("celegans", cases("EPIC", map(real, epic_files()[1]), (180,), movies=False))
+    (card,) = embryodb.references("celegans").records()
+    stated = float(re.search(r"([\d.]+) at 180 cells", card["accuracy"][0])[1])
+    assert len(scores) == 7 and scores.right.sum() / scores.named.sum() > stated - 0.015
