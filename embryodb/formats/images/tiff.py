@@ -57,8 +57,8 @@ def names_other_files(paths: list[Path]) -> bool:
 def _opened(path: Path) -> Any:
     """With its OME-XML, which may be in a file beside it. Micro-Manager's own index would fuse its positions."""
     with tifffile.TiffFile(path, is_mmstack=False) as file:
-        bare = ElementTree.fromstring(file.ome_metadata).find("{*}BinaryOnly") if file.is_ome else None
-    description = None
+        bare = ElementTree.fromstring(own).find("{*}BinaryOnly") if (own := file.ome_metadata) else None
+    description: Any = None
     if bare is not None:
         companion = path.with_name(Path(bare.get("MetadataFile", "")).name)
         if not companion.is_file():

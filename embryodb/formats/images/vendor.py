@@ -105,7 +105,7 @@ def _bioio(path: Path, hints: Hints) -> Image:
         pixels.dtype,
         hints,
         voxel_size=[length(size, "um") for size in reader.physical_pixel_sizes],
-        interval=duration(step and step.total_seconds(), "s"),
+        interval=duration(step.total_seconds() if step else None, "s"),
         times=_nd2_times(path, number) if path.suffix.lower() == ".nd2" and sizes.get("T", 1) > 1 else (),
         channels=[str(name) for name in reader.channel_names or ()],
     )
