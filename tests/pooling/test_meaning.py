@@ -37,6 +37,24 @@ def test_roles_and_options_are_remembered_and_a_repeat_does_nothing(atlas):
     assert embryodb.pool(atlas, "a", "mutant").members == ["a", "mutant"]
 
 
+def test_a_plain_pool_heeds_the_roles_in_other_pools(atlas):
+    store(atlas, {name: toy() for name in ("a", "b", "mutant")})
+    embryodb.pool(atlas, compare="mutant")
+    embryodb.rename(atlas, "canonical", "wild")
+    report = embryodb.pool(atlas)
+    assert (report.members, report.compared) == (["a", "b"], ["mutant"])
+    embryodb.pool(
+        store(atlas, {name: toy() for name in ("c", "cold1", "cold2")}), "cold1", "cold2", name="cold"
+    )
+    for name in ("canonical", "wild"):
+        report = embryodb.pool(atlas, name=name)
+        assert (report.members, report.compared) == (["a", "b", "c"], ["mutant"])
+    assert (
+        embryodb.pool(atlas, name="cold").records()
+        == embryodb.pool(atlas, "cold1", "cold2", name="cold").records()
+    )
+
+
 def test_auto_forgets_an_option(atlas):
     store(atlas, {"a": replace(toy(), time_calibrated=True)}, temperature_c={"a": 20})
     query = "SELECT temperature_c FROM specimens WHERE specimen = 'canonical'"

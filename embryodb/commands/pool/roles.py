@@ -1,9 +1,10 @@
 """Which specimens a pool averages, and which it only matches."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.store.choices import choices, remember, roles
+from embryodb.store.choices import Role, all_choices, choices, remember, roles
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import Specimen, read_specimen
 from embryodb.store.transaction import Transaction
@@ -21,7 +22,9 @@ def settle_roles(
     about = {one: read_specimen(snapshot, one) for one in sorted(snapshot.specimens)}
     members, compare = ([snapshot.require(one) for one in names] for names in (members, compare))
     earlier = choices(snapshot, "role", name)
-    role = roles(snapshot, name) | dict.fromkeys(members, "member") | dict.fromkeys(compare, "compared")
+    inherited, apart = ({}, set()) if members else _from_other_pools(snapshot, name)
+    role: dict[str, str] = {**inherited, **roles(snapshot, name)}
+    role |= dict.fromkeys(members, "member") | dict.fromkeys(compare, "compared")
     named = [*members, *compare]
     if pools := [one for one in named if about[one].kind == "canonical"]:
         raise EmbryoDBError(f"{listing(pools)} is a pool already. Name its embryos instead.")
@@ -38,7 +41,7 @@ def settle_roles(
         if one in named or (role.get(one) == "compared" and (kind == "live" or one in earlier)):
             return True
         return (kind == "live" and role.get(one) == "control") or (
-            not members and (kind == "live" or one in earlier)
+            not members and (one in earlier or (kind == "live" and (one in role or one not in apart)))
         )
 
     wanted = [one for one in about if about[one].kind == kind and is_wanted(one)]
@@ -55,6 +58,26 @@ def settle_roles(
         if now != "control":
             remember(run, one, "role", now, name)
     return chosen, compared, skipped
+
+
+def _from_other_pools(snapshot: Snapshot, name: str) -> tuple[dict[str, Role], set[str]]:
+    """What other pools say of a specimen that has no role in this one.
+
+    Gives the roles that they hand on, and the members of those that are of other embryos than this one.
+    """
+    pools: dict[str, dict[str, Role]] = defaultdict(dict)
+    for key, role in all_choices(snapshot, option="role").items():
+        if key.target:
+            pools[key.target][str(key.specimen)] = role
+    own = {one for one, role in pools.pop(name, {}).items() if role == "member"}
+    inherited: dict[str, Role] = {}
+    apart: set[str] = set()
+    for other in pools.values():
+        if own and not any(other.get(one) == "member" for one in own):
+            apart |= other.keys()
+        else:
+            inherited |= {one: role for one, role in other.items() if inherited.get(one) != "compared"}
+    return inherited, apart
 
 
 def _has_positions(snapshot: Snapshot, specimen: str) -> bool:
