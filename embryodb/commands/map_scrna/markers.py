@@ -24,6 +24,7 @@ from embryodb.store.genes import (
     read_states,
     read_values,
 )
+from embryodb.store.parquet import verify
 from embryodb.store.snapshot import Snapshot
 
 
@@ -100,6 +101,8 @@ def read_traits(snapshot: Snapshot, specimen: str, cells: Ints) -> sparse.csr_ar
     """These cells by their annotations, if they have any. A cell and its `homologue` have one in common."""
     if not snapshot.parts("annotations"):
         return None
+    for part in snapshot.parts("annotations"):
+        verify(snapshot, part)  # SQL checks no checksums
     query = """SELECT cell, share * probability, dense_rank() OVER (ORDER BY key,
             if(key = 'homologue', list_sort([name, value]), [value])) - 1
         FROM cell_annotations WHERE specimen = $specimen ORDER BY ALL"""
