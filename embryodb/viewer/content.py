@@ -33,7 +33,8 @@ SAMPLE = 100_000  # nuclei; of a fuller frame, the page at first loads and draws
 MESH_VERTICES = 80_000  # of one frame
 OBLIQUE = Rotation.from_euler("YX", [25, -18], degrees=True).as_matrix()  # so that all three slices show
 FROM_THE_LEFT = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])  # anterior to the left, and dorsal up
-POSE_FRAMES = 12  # whose nuclei, with their radii, must fit in the picture
+STRAY = 2  # times as far from the middle as nine tenths of the nuclei
+POSE_FRAMES, POSE_NUCLEI = 40, 2000  # the frames whose nuclei must fit in the picture, and the most of each
 
 Content = dict[str, Any]
 
@@ -170,28 +171,28 @@ class SpecimenContent:
         elif not self.lineage.has_positions:
             points, radii = np.zeros((1, 3)), np.ones(1)
         else:  # the first frames have the largest nuclei
-            steps = np.unique(np.geomspace(1, len(self.rows), POSE_FRAMES).astype(int) - 1)
-            sizes = [
-                np.median(drawn_radii(self.lineage, self.rows[at])) if len(self.rows[at]) else 0
-                for at in steps
-            ]
-            sample = slice(None, None, len(self.lineage) // 50_000 + 1)
-            points, radii = (
-                self.lineage.position[sample],
-                np.interp(self.lineage.frame_index[sample], steps, sizes),
-            )
+            steps = np.unique(np.geomspace(1, len(self.rows), POSE_FRAMES).round().astype(int) - 1)
+            frames = [rows for at in steps if len(rows := self.rows[at])] or [np.arange(len(self.lineage))]
+            spheres = np.vstack(list(map(self._spheres, frames)))
+            points, radii = spheres[:, :3], spheres[:, 3]
             if self._is_anatomical:
                 axes = FROM_THE_LEFT
             elif len(points) > 3 and not self.lineage.is_flat:
                 axes = np.linalg.eigh(np.cov(points.T))[1][:, ::-1]
                 axes[:, 2] = np.cross(axes[:, 0], axes[:, 1])
-        low = np.quantile(points @ axes - radii[:, None], 0.0002, axis=0, method="lower")
-        high = np.quantile(points @ axes + radii[:, None], 0.9998, axis=0, method="higher")
+        low, high = (points @ axes - radii[:, None]).min(axis=0), (points @ axes + radii[:, None]).max(axis=0)
         return {
             "centre": (axes @ (low + high) / 2).tolist(),
             "size": (high - low).tolist(),
             "turn": Rotation.from_matrix(axes).as_quat().tolist(),
         }
+
+    def _spheres(self, rows: Ints) -> Floats:
+        """x, y, z and the radius of some of a frame's nuclei, less the few that stray farthest from the rest."""
+        spheres = np.column_stack([self.lineage.position[rows], drawn_radii(self.lineage, rows)])
+        spheres = spheres[:: len(rows) // POSE_NUCLEI + 1]
+        distance = np.linalg.norm(spheres[:, :3] - np.median(spheres[:, :3], axis=0), axis=1)
+        return spheres[distance <= STRAY * np.quantile(distance, 0.9)]
 
     def _rounded(self, lengths: Floats, scale: float = 1) -> Lengths:
         return Lengths(lengths, max(self._pose["size"]) * scale)

@@ -10,7 +10,7 @@ from embryodb.store.members import read_variation
 from embryodb.viewer import content, tree
 from embryodb.viewer.meshes import label_meshes, sphere
 from embryodb.viewer.slices import greys
-from tests.toys import random_links, rows, toy
+from tests.toys import add, random_links, rows, toy
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -95,6 +95,17 @@ def test_a_mesh_is_no_finer_than_its_voxels():
     ball = (np.linalg.norm(np.indices((9, 9, 9)) - 4, axis=0) < 3).astype(np.uint8)
     [(_, vertices, _)] = label_meshes(ball, np.ones(3), 24)
     assert 150 < len(vertices) < 400
+
+
+def test_the_large_nuclei_of_the_first_frame_fit_in_the_picture_and_a_stray_one_need_not(tmp_path):
+    late = np.random.default_rng(0).uniform(-10, 10, (5000, 3)) * (1, 0.5, 0.3)
+    position = np.vstack([[(-9, 0, 0), (9, 0, 0)], late, [(900, 0, 0)]])
+    add(tmp_path / "a.atlas", "a", build_lineage(frame=np.arange(len(position)) > 1, position=position))
+    shown = content.SpecimenContent(embryodb.open(tmp_path / "a.atlas").snapshot, "a", {})
+    radius = shown.files["frame-0"]()["radius"].values[0]
+    assert radius > 5 and shown.files["specimen"]()["pose"]["size"][0] == pytest.approx(
+        18 + 2 * radius, rel=0.01
+    )
 
 
 def test_slices_lose_no_more_than_their_noise():

@@ -77,9 +77,10 @@ function showControls(moment) {
 }
 
 /** The image view takes the middle, and the embryo then goes above the tree. */
-function arrange({ planes, main: { specimen } }) {
+function arrange({ atlas, planes, main: { specimen } }) {
   const [movie, home] = [specimen.frames.length > 1, planes ? $("history") : $("middle")];
   if ($("stage").parentElement !== home) home.prepend($("stage"));
+  $("review").hidden = $("keys").hidden = !atlas.editable || specimen.dropped;
   $("show-planes").checked = planes;
   $("planes").hidden = !planes;
   $("pedigree").hidden = !movie || !specimen.size;

@@ -206,9 +206,10 @@ class Panel {
       for (const nucleus of nuclei.filter(({ index }) => (this.lag < 0 ? index <= this.index : index === this.index)))
         numbers.set(nucleus.row, [nucleus.position, ...(numbers.get(nucleus.row)?.slice(1) ?? []), at + 1]);
     });
+    const style = { font: "bold 12px", ink: INKS.candidate, halo: "black", taken: [] };
     for (const [position, ...own] of numbers.values()) {
       const [x, y] = this.project(position);
-      write(pen, own.join(), x + 4, y - 4, { font: "bold 12px", ink: INKS.candidate, halo: "black" });
+      [-4, 12, -16, 24].some((down) => write(pen, own.join(), x + 4, y + down, style));
       pen.fillRect(x - 1.5, y - 1.5, 3, 3);
     }
   }

@@ -20,8 +20,7 @@ const KEYS = {
   u: ["Undo", undo],
 };
 
-function showReview({ atlas, main: { specimen } }) {
-  $("review").hidden = $("keys").hidden = !atlas.editable || specimen.dropped;
+function showReview({ main: { specimen } }) {
   const wanted = `${specimen.commit} ${specimen.name}`;
   if ($("review").hidden || review.of === wanted) return;
   if (review.specimen !== specimen.name) Object.assign(review, { at: -1, shown: null });

@@ -8,11 +8,10 @@ function ask({ main, other }, query) {
   const asked = JSON.stringify([main.specimen.name, other?.specimen.name, main.specimen.commit, query]);
   if (lastAsked.asked !== asked) {
     const answer = main.specimen.post("sql", query, { other: other?.specimen.name ?? "" });
-    lastAsked = { asked, answer: answer.catch((error) => ({ error: error.message })) };
+    lastAsked = { asked, answer: answer.catch((error) => ({ error: error.message })).then(showAnswer) };
     $("query").value = query;
     $("sql").open = true;
     $("answer").replaceChildren("Running…");
-    lastAsked.answer.then(showAnswer);
   }
   return lastAsked.answer;
 }
@@ -20,8 +19,12 @@ function ask({ main, other }, query) {
 /** What an answer means in a side: `values` by row, and the `frames` that have any. */
 const answerIn = (answer, side) => answer?.specimens?.find(({ name }) => name === side.specimen.name);
 
-function showAnswer({ error, columns, rows, count }) {
-  if (error) return $("answer").replaceChildren(element("pre", { role: "alert" }, error));
+function showAnswer(answer) {
+  $("answer").replaceChildren(...(answer.error ? [element("pre", { role: "alert" }, answer.error)] : tableOf(answer)));
+  return answer;
+}
+
+function tableOf({ columns, rows, count }) {
   const cells = (tag, values) => values.map((value) => element(tag, {}, value ?? ""));
   const names = columns.map((name) => name.toLowerCase());
   const located = names.includes("name") || (names.includes("specimen") && names.some((name) => NUMBERED.has(name)));
@@ -30,7 +33,7 @@ function showAnswer({ error, columns, rows, count }) {
     return element("tr", located ? pressable(() => visitResult(keys)) : {}, ...cells("td", row));
   };
   const table = element("table", {}, element("tr", {}, ...cells("th", columns)), ...rows.map(line));
-  $("answer").replaceChildren(counted(count, "row"), table);
+  return [counted(count, "row"), table];
 }
 
 const NUMBERED = new Set(["cell", "nucleus"]);

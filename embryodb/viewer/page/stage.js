@@ -1,7 +1,7 @@
 // The 3D picture: one or two panes under one orthographic camera. It is drawn only when something changes.
 "use strict";
 
-const MARGINS = { top: 64, bottom: 64, side: 18 }; // kept free for captions and the legend, in CSS pixels
+const MARGINS = { top: 64, bottom: 76, side: 18 }; // kept free for captions and the legend, in CSS pixels
 
 class Stage {
   constructor(canvas) {

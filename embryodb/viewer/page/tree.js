@@ -2,7 +2,7 @@
 "use strict";
 
 const AXIS = { left: 44, right: 10, bottom: 20 }; // CSS pixels beside the time axis
-const ALWAYS_NAMED = 3; // the last generation whose names are written however small their clones
+const ALWAYS_NAMED = 16; // the first generations, up to so many cells, are named however small their clones
 const [LETTER, OVERHANG] = [5.5, 20]; // a letter's width, and by how much a name may be longer than its cell's line
 const NAME_ROOM = 22; // the height that a cell's clone, or two leaves, need for its name to be written
 
@@ -115,11 +115,12 @@ class Tree {
     const { specimen } = main;
     const { end, generation } = specimen.cells;
     const [wanted, taken] = [[], []];
+    const crowded = generation.toSorted()[ALWAYS_NAMED] ?? Infinity;
     this.eachLine((cell, left, right, y, motherY) => {
       const room = Math.max(2, (end[cell] - cell + 1) / 2) * this.step;
       const heights = y > motherY ? [y + 11, y - 3] : [y - 3, y + 11];
       const fits = room >= NAME_ROOM && right - left > LETTER * specimen.label(cell).length - OVERHANG;
-      if (clones.includes(cell) || (specimen.names.has(cell) && (fits || generation[cell] <= ALWAYS_NAMED)))
+      if (clones.includes(cell) || (specimen.names.has(cell) && (fits || generation[cell] < crowded)))
         wanted.push({ cell, right, heights, chosen: clones.includes(cell) });
     });
     wanted.sort((a, b) => b.chosen - a.chosen || generation[a.cell] - generation[b.cell]);
