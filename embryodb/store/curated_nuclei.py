@@ -122,7 +122,7 @@ def with_nuclei(lineage: Lineage, removed: list[int], added: list[Place]) -> Lin
         return np.concatenate([values[kept], np.full(len(added), filler, values.dtype)])
 
     def surviving(pairs: Ints) -> Flags:
-        return (index[pairs] >= 0).all(axis=1)
+        return index[pairs].min(axis=1) >= 0
 
     source = pa.array(
         extended(np.arange(len(lineage)), -1), mask=extended(np.zeros(len(lineage), bool), True)

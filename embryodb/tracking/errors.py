@@ -89,9 +89,8 @@ def _summary(evidence: Evidence, wrong: Floats, rival: Floats, spurious: Floats,
         links.newborn,
         links.child_count == 0,
         at(links.child_count == 0, other),
-        at(nuclei.frame, other)
-        - at(nuclei.frame, links.parent) * (other >= 0) * (links.parent >= 0)
-        - nuclei.frame * (other >= 0) * (links.parent < 0),
+        (nuclei.frame[other] - np.where(links.parent < 0, nuclei.frame, nuclei.frame[links.parent]))
+        * (other >= 0),
         *(wrong, rival, spurious, ends, onward, links.child_mean(onward), near[0], near.max(axis=0)),
         nuclei.moving_average(expit(wrong - p.ODDS_LIMIT), np.ones(len(nuclei)), *p.BREAK_RATE_WINDOW),
         *(at(values, index) for index in related for values in (wrong, rival, spurious, ends)),

@@ -162,7 +162,8 @@ class SpecimenContent:
     @cached_property
     def _pose(self) -> Content:
         """The box to show, and the turn of the camera: towards the image, or else with the long axis level."""
-        axes, radii = np.diag([1.0, -1, -1]), np.zeros(1)
+        axes = np.diag([1.0, -1, -1])
+        radii: Floats = np.zeros(1)
         if self.images:
             image = self.images[0]
             corners = np.array(list(np.ndindex(2, 2, 2))) * image.shape[2:]

@@ -182,7 +182,7 @@ def test_a_chosen_match_and_state_retire_what_rests_on_them_and_outlive_the_reru
 
 
 def test_a_members_list_outlives_its_pool_and_its_chosen_match_the_new_one(v1):
-    embryodb.pool(v1)  # which anchors the canonical names, as version 1 did not
+    embryodb.pool(v1, "live0", "live1", "live2")  # which anchors the canonical names, as version 1 did not
     tab = Tab(v1, "live0")
     lineage = tab.seen.lineage
     own, cut = lineage.nucleus[[0, -1]]
@@ -192,14 +192,16 @@ def test_a_members_list_outlives_its_pool_and_its_chosen_match_the_new_one(v1):
     tab.post("match", own, target="canonical", cell=partner)
     assert any(row["kind"] == "departure" for row in tab.post("review")["rows"])
     tab.post("cut", cut)
-    review = tab.post("review")
-    assert review["stale"] == ["pool"] and any(row["text"].endswith("(stale)") for row in review["rows"])
+    assert tab.post("review")["stale"] == ["pool"]
     assert tab.post("rerun")["message"] == "Ran pool again."
     assert rows(
         v1,
         f"""SELECT c.name, m.probability FROM matches m JOIN nuclei n USING (specimen, cell)
-        JOIN cells c ON c.specimen = m.target AND c.cell = m.target_cell WHERE m.specimen = 'live0' AND nucleus = {own}""",
+        JOIN cells c ON c.specimen = m.target AND c.cell = m.target_cell
+        WHERE m.specimen = 'live0' AND nucleus = {own}""",
     ) == [(name, 1)]
+    tab.post("cut", lineage.nucleus[-3])
+    assert any(row["text"].endswith("(stale)") for row in tab.post("review")["rows"])
 
 
 def test_masks_are_tracked_after_an_edit_and_tiles_are_the_images_planes(tmp_path):

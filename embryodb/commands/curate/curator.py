@@ -167,7 +167,7 @@ class Curator:
             key = self.key(row, word)
             timed = key["cell_name"] is not None and (time is not None or word is None)
             key["time"] = float(self.shown.time[row]) if timed else None
-            key["phase"] = float(phase_of(self.shown, row)) if timed and self.canonical else None
+            key["phase"] = float(phase_of(self.shown, np.array(row))) if timed and self.canonical else None
             rows.append((index, genes[index], key, int(states[index])))
         keys = [(gene, *key.values()) for _, gene, key, _ in rows]
         _no_contradiction(table.take([index for index, *_ in rows]), keys, [state for *_, state in rows])
@@ -200,7 +200,7 @@ class Curator:
             )
         names = _systematic(column) if column and not ids else [None] * len(table)
         given = (ids or column).cells.is_valid().to_numpy(False)  # type: ignore[union-attr]
-        by_cell = [index for index in np.flatnonzero(given) if not names[index]]
+        by_cell = [index for index in np.flatnonzero(given).tolist() if not names[index]]
         if column and not ids:  # a table of a species' cells has some that this specimen lacks
             words = column.ids().cast(pa.string()).to_pylist()
             known = (
@@ -244,7 +244,8 @@ class Curator:
 
     def _genes(self, words: list[str]) -> list[str]:
         """In the atlas's spelling, with a warning of each that is new."""
-        known, spelt = self.run.snapshot.genes, {}
+        known = self.run.snapshot.genes
+        spelt: dict[str, str] = {}
         for word in dict.fromkeys(words):
             spelt[word] = find_name(word, [*known, *spelt.values()]) or self.run.gene(word)
         for gene in dict.fromkeys(gene for gene in spelt.values() if gene not in known):

@@ -47,7 +47,8 @@ def stale_runs(head: Snapshot) -> list[Run]:
 def run_again(atlas: Path, run: Run) -> None:
     """With the options that it was given."""
     command = getattr(embryodb, run["stage"].replace("-", "_"))
-    given, several, options = {"seed": run["seed"]} | json.loads(run["parameters"]), [], {}
+    given, options = {"seed": run["seed"]} | json.loads(run["parameters"]), {}
+    several: list[str] = []
     for name, parameter in inspect.signature(command).parameters.items():
         if parameter.kind is parameter.VAR_POSITIONAL:
             several = given.get(name) or []
