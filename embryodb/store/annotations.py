@@ -13,6 +13,7 @@ from embryodb.core.lineage import Ints, Lineage, Texts
 from embryodb.core.nomenclature import mother_name, standard_name
 from embryodb.spec import Key
 from embryodb.store.curation import curated_cells
+from embryodb.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from embryodb.store.transaction import Transaction
@@ -51,6 +52,11 @@ def resolve_annotations(run: "Transaction", specimen: str, lineage: Lineage) -> 
     else:
         run.delete(Key("annotations", specimen))
     return sorted(set(named["name"].to_pylist()) - nodes.keys())
+
+
+def has_annotations(snapshot: Snapshot, specimen: str | None = None) -> bool:
+    """Whether a specimen, or else any, has annotations of its own or from its reference file."""
+    return any(snapshot.parts(table, specimen) for table in ("annotations", "reference_annotations"))
 
 
 def _tags(lineage: Lineage) -> Iterator[tuple[str, dict[int, str]]]:

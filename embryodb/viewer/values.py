@@ -10,6 +10,7 @@ from embryodb.core.arrays import means
 from embryodb.core.lineage import Floats, Lineage
 from embryodb.core.nomenclature import name_key
 from embryodb.query.session import Session
+from embryodb.store.annotations import has_annotations
 from embryodb.store.genes import read_levels, read_states, read_values
 from embryodb.store.snapshot import Snapshot
 from embryodb.viewer.tree import DEPTHS, founder_of, variance_over_time
@@ -52,7 +53,7 @@ def level_content(snapshot: Snapshot, specimen: str, lineage: Lineage, gene: str
 
 def annotation_content(snapshot: Snapshot, specimen: str, lineage: Lineage) -> dict[str, dict[str, Any]]:
     """For each key: its `values`, and for each cell the place among them of its commonest, with that one's share."""
-    if not snapshot.parts("annotations"):
+    if not has_annotations(snapshot):
         return {}
     session = Session(Snapshot(snapshot.root, snapshot.manifest, filesystem=snapshot.filesystem))
     query = """SELECT DISTINCT ON (key, cell) key, cell, value, share FROM cell_annotations WHERE specimen = ?

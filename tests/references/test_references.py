@@ -15,11 +15,13 @@ import pytest
 
 import embryodb
 from embryodb import EmbryoDBError
+from embryodb.commands.map_scrna.markers import read_traits
 from embryodb.core.indexing import build_lineage
 from embryodb.formats import reference
 from embryodb.measure.contacts import estimate_contacts
 from embryodb.simulate import disguise, fix, make_individual, make_species
 from embryodb.simulate.images import render
+from embryodb.viewer.values import annotation_content
 from testbed.pooling_trials import store
 from tests.toys import assert_valid, rows
 
@@ -145,6 +147,24 @@ def test_a_movie_is_named_through_its_tree(atlas):
     with pytest.raises(EmbryoDBError, match="pool of movies"):
         embryodb.register(atlas, "movie", to="stranger")
     assert_valid(atlas)
+
+
+def test_a_movie_is_mirrored_when_told(atlas):
+    hidden = disguise(make_individual(SPECIES, 20).lineage, 1)
+    flipped = replace(hidden.lineage, position=hidden.lineage.position * [1, 1, -1])
+    store(atlas, {"flipped": flipped, "plain": hidden})
+    told = embryodb.register(atlas, mirror="yes").outcomes
+    assert told["flipped"].mirrored and share_right(atlas, "flipped", hidden) > 0.97
+    assert told["plain"].mirrored or told["plain"].status == "failed"
+    query = "SELECT median(position_z) FROM deviations('flipped', 'toy')"
+    assert rows(atlas, query)[0][0] < 3
+
+
+def test_the_viewer_and_map_scrna_have_a_references_annotations(imported):
+    opened = embryodb.open(imported)
+    lineage = opened.lineage("toy")
+    assert annotation_content(opened.snapshot, "toy", lineage)["tissue"]["values"] == ["gut", "skin"]
+    assert read_traits(opened.snapshot, "toy", np.arange(len(lineage.cells))).shape[1] == 2
 
 
 def test_a_movie_without_links_is_tracked_first(atlas):

@@ -14,6 +14,7 @@ from embryodb.query.session import Session
 from embryodb.scrna import parameters
 from embryodb.spec import Key
 from embryodb.spec.tables.expression import EVIDENCE
+from embryodb.store.annotations import has_annotations
 from embryodb.store.genes import (
     LEVELS,
     STATES,
@@ -99,7 +100,7 @@ def read_markers(
 
 def read_traits(snapshot: Snapshot, specimen: str, cells: Ints) -> sparse.csr_array | None:
     """These cells by their annotations, if they have any. A cell and its `homologue` have one in common."""
-    if not snapshot.parts("annotations"):
+    if not has_annotations(snapshot):
         return None
     for part in snapshot.parts("annotations"):
         verify(snapshot, part)  # SQL checks no checksums

@@ -35,6 +35,7 @@ from embryodb.registration.identification import (
     identify_by_published_method,
 )
 from embryodb.spec import Key
+from embryodb.store.annotations import has_annotations
 from embryodb.store.choices import remember, settle
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import lineage_keys, read_lineage, read_specimen
@@ -158,14 +159,14 @@ def register(
                 outcomes[name] = read_outcome(snapshot, name, to)
                 unchanged.append(name)
             elif name not in fixed:
-                outcomes[name] = register_movie(run, name, to, models().target, chosen.mirror != "no", inputs)
+                outcomes[name] = register_movie(run, name, to, models().target, chosen.mirror, inputs)
             else:
                 found = _identified(snapshot, name, lineage, to, models(), chosen)
                 outcomes[name] = write_registration(
                     run, name, lineage, to, models().target, found, chosen.method
                 )
     unit = "µm" if read_specimen(snapshot, to).space_calibrated else "voxels"
-    annotated = any(snapshot.parts(table, to) for table in ("annotations", "reference_annotations"))
+    annotated = has_annotations(snapshot, to)
     return Registered(
         to, outcomes, unit, len(snapshot.read("frames", to)) > 1, tuple(unchanged), prepared, annotated
     )

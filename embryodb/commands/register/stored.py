@@ -11,7 +11,7 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.point_cloud import check_cloud
-from embryodb.registration.identification import Failure, Registration
+from embryodb.registration.identification import Failure, Mirror, Registration
 from embryodb.registration.parameters import LEAST_PROBABILITY
 from embryodb.registration.summary import Member, Summary, summarise
 from embryodb.registration.template import Target
@@ -84,7 +84,7 @@ def read_outcome(snapshot: Snapshot, name: str, to: str) -> Outcome:
 
 
 def register_movie(
-    run: Transaction, name: str, to: str, target: Target, mirror: bool, inputs: list[Key]
+    run: Transaction, name: str, to: str, target: Target, mirror: Mirror, inputs: list[Key]
 ) -> Outcome:
     """Match a movie's tree to a canonical one, as `pool` does for a compared specimen, and stage its rows."""
     from embryodb.commands.pool.command import read_member
@@ -92,10 +92,14 @@ def register_movie(
     from embryodb.pooling.live import match_to_canonical
 
     lineage, canonical = read_member(run.snapshot, read_specimen(run.snapshot, name)), target.lineage
-    tables = mapping_tables(
-        canonical, match_to_canonical(lineage, canonical, mirror), lineage, canonical.cells.name
-    )
+    flip = np.diag([1.0, 1, -1 if mirror == "yes" else 1, 1])
+    flipped = replace(lineage, position=moved(flip, lineage.position))
+    if not isinstance(member := match_to_canonical(flipped, canonical, mirror == "auto"), str):
+        member = replace(member, matrices=member.matrices @ flip)
+    tables = mapping_tables(canonical, member, lineage, canonical.cells.name)
     tables["registrations"]["method"] = ["tree"]
+    if mirror == "yes" and not isinstance(member, str):  # so nothing was found out about its mirror image
+        tables["registrations"]["note"] = [None]
     for table in MAPPING_TABLES:
         run.drop(table, name, target=to)
     for table, rows in tables.items():
