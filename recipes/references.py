@@ -9,11 +9,16 @@ import json
 import re
 import sys
 import tempfile
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 import embryodb
+from embryodb.core.nomenclature import mother_name
+from embryodb.formats import reference
 from embryodb.formats.reference import BUILT_IN, SUFFIX
 from testbed.data import data
 from testbed.reference_trials import (
@@ -70,6 +75,7 @@ LARVAL = {
     "Trunk Lateral": "mesenchyme",
     "Trunk Ventral": "heart",
 }
+SISTER = dict(zip("aplrdv", "parlvd", strict=True))
 FOUNDERS = {"P0": "AB P1", "P1": "EMS P2", "EMS": "MS E", "P2": "C P3", "P3": "D P4", "P4": "Z3 Z2"}
 
 CARDS = {
@@ -150,6 +156,44 @@ def worm_fates(names: set[str]) -> pd.DataFrame:
     )
 
 
+def homologues(terminal: dict[str, str]) -> dict[str, str]:
+    """Each cell's counterpart on the other side, from those of the terminal cells.
+
+    Two progenitors are homologues if most of the paired terminal cells of each have their partners as many divisions
+    below the other. The remaining daughters of two homologues, which may die, are a pair if their sisters are.
+    """
+
+    def line(name: str | None) -> list[str]:
+        return [name, *line(mother_name(name))] if name else []
+
+    paired = Counter(name for cell in terminal for name in line(cell))
+    votes = Counter(
+        pair for one, other in terminal.items() for pair in zip(line(one), line(other), strict=False)
+    )
+    found = {a: b for (a, b), count in votes.items() if a != b and 2 * count > max(paired[a], paired[b])}
+    sisters = {
+        (a[:-1] + SISTER[a[-1]], b[:-1] + SISTER[b[-1]])
+        for a, b in found.items()
+        if {a[-1], b[-1]} <= SISTER.keys() and found.get(a[:-1]) == b[:-1]
+    }
+    return found | {a: b for a, b in sorted(sisters) if not (paired[a] or paired[b])}
+
+
+def with_homologues(path: Path) -> None:
+    """Give each cell of the worm its own homologue, in place of those of its terminal descendants.
+
+    `curate` cannot: it would pass a progenitor's value down to the descendants that have none.
+    """
+    worm = reference.read(path)
+    names = worm.tables["cells"].to_pandas().set_index("cell").name
+    fates = worm_fates(set(names)).dropna(subset="homologue")
+    partner = names.map(homologues(dict(zip(fates.cell, fates.homologue, strict=True)))).dropna()
+    said = worm.tables["reference_annotations"].to_pandas().query("key != 'homologue'")
+    own = pd.DataFrame({"cell": partner.index, "key": "homologue", "value": partner.array, "share": 1.0})
+    rows = pa.Table.from_pandas(pd.concat([said, own]).sort_values(["cell", "key", "value"]))
+    reference.write(replace(worm, tables=worm.tables | {"reference_annotations": rows}), path)
+
+
 def celegans(atlas: Path) -> None:
     if not atlas.exists():
         # EPIC's frame intervals and 3DMMS's are not stated, so the Murray lab's movies alone set the clock.
@@ -216,8 +260,8 @@ def export(atlas: Path, card: dict[str, object], out: Path) -> Path:
 
 def scores(name: str, folder: Path) -> pd.DataFrame:
     if name == "celegans":
-        reference = export(folder / f"{name}.atlas", CARDS[name], folder / f"{name}{SUFFIX}")
-        return trials(reference, worms_left_out())
+        file = export(folder / f"{name}.atlas", CARDS[name], folder / f"{name}{SUFFIX}")
+        return trials(file, worms_left_out())
     each = []
     for one, cases in ascidians_left_out().items():
         phallusia(others := folder / f"without_{one}.atlas", without=one)
@@ -229,7 +273,10 @@ def make(name: str, folder: Path) -> None:
     {"celegans": celegans, "phallusia": phallusia}[name](atlas := folder / f"{name}.atlas")
     if not (scored := folder / f"{name}_scores.csv").exists():
         written(scores(name, folder), scored)
-    export(atlas, CARDS[name] | {"accuracy": sentences(pd.read_csv(scored))}, BUILT_IN / f"{name}{SUFFIX}")
+    card = CARDS[name] | {"accuracy": sentences(pd.read_csv(scored))}
+    out = export(atlas, card, BUILT_IN / f"{name}{SUFFIX}")
+    if name == "celegans":
+        with_homologues(out)
 
 
 if __name__ == "__main__":

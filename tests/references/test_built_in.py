@@ -63,6 +63,9 @@ def test_fates(both):
     }
     assert said("celegans", "ABplaaappp", "terminal_name") == {"H1L"}
     assert said("celegans", "ABplaaappp", "homologue") == {"ABarpapppp"}
+    assert said("celegans", "ABplapa", "homologue") == {"ABprapa"}
+    assert said("celegans", "ABara", "homologue") == {"ABalp"}
+    assert not said("celegans", "ABplpappaap", "homologue")  # the excretory cell
     assert said("celegans", "ABplaapapap", "terminal_name") == {"ASGL"}
     assert said("phallusia", "a7.0003_", "tissue") == {"notochord"}
 
