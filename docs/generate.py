@@ -9,6 +9,7 @@ import glob
 import inspect
 import io
 import os
+import pkgutil
 import re
 import shlex
 import shutil
@@ -21,13 +22,23 @@ from pathlib import Path
 import docstring_parser
 
 import embryodb
-from embryodb import formats, simulate
+from embryodb import simulate
 from embryodb.cli import main
 from embryodb.cli.arguments import parser_of
 from embryodb.cli.commands import COMMANDS
 from embryodb.core.report import Report
 
 DOCS = Path(__file__).resolve().parent
+IN_MODULES = [
+    "formats.read_lineage",
+    "formats.read_embryos",
+    "napari.layers.specimen_layers",
+    "registration.published.match_clouds",
+    "registration.transforms.fit_similarity",
+    "registration.transforms.fit_affine",
+    "registration.transforms.fit_bspline",
+    "segmentation.candidates.candidates",
+]
 NOTICE = "<!-- Generated from the source by `python -m docs.generate`. -->"
 
 
@@ -89,7 +100,8 @@ def python() -> Iterator[str]:
     for name in embryodb.__all__:
         if inspect.isfunction(function := getattr(embryodb, name)) and name not in functions:
             yield from _entry(name, function)
-    yield from _entry("formats.read_lineage", formats.read_lineage)
+    for name in IN_MODULES:
+        yield from _entry(name, pkgutil.resolve_name(f"embryodb.{name}"))
     yield "## Simulated embryos"
     for name in simulate.__all__:
         if inspect.isfunction(function := getattr(simulate, name)):
