@@ -16,7 +16,7 @@ from embryodb.atlas import transaction
 from embryodb.commands.values import store_values
 from embryodb.commands.view.editor import Editor
 from embryodb.core.indexing import build_lineage
-from embryodb.tracking.errors import find_doubts, worst_first
+from embryodb.tracking.errors import error_probabilities, worst_first
 from embryodb.tracking.graph import LinkEstimate
 from embryodb.viewer.answers import answer
 from embryodb.viewer.content import SpecimenContent
@@ -115,10 +115,14 @@ def proofreading_list():
     totals = defaultdict(lambda: np.zeros(5, int))
     for kind, movie in corrupted_worms():
         estimate, count = LinkEstimate(movie.parent, movie.probability.astype("f4")), movie.links // 50
-        doubts = find_doubts(detections(movie.case), estimate)
-        rows, _ = worst_first(movie.parent, doubts, count)
+        link_errors = error_probabilities(detections(movie.case), estimate)
+        rows, _ = worst_first(movie.parent, link_errors, count)
         least_likely = np.argsort(np.where(movie.parent < 0, 1, movie.probability))[:count]
-        found = least_likely, np.argsort(-doubts.error)[:count], shown(movie, rows, doubts.alternative)
+        found = (
+            least_likely,
+            np.argsort(-link_errors.error)[:count],
+            shown(movie, rows, link_errors.alternative),
+        )
         for name in (kind, "All"):
             totals[name] += [movie.links, movie.wrong.sum(), *(movie.wrong[one].sum() for one in found)]
     for name in (*CORRUPTIONS, "All"):

@@ -29,7 +29,7 @@ BUILT_IN = Path(__file__).with_name("errors.safetensors")
 
 
 @dataclass(frozen=True)
-class Doubts:
+class LinkErrors:
     """About the way into each nucleus."""
 
     error: Floats  # the probability that it is wrong
@@ -102,36 +102,38 @@ def built_in_network() -> Network:
     return [values for _, values in sorted(load_file(BUILT_IN).items())]
 
 
-def find_doubts(nuclei: Detections, links: LinkEstimate, network: Network | None = None) -> Doubts:
+def error_probabilities(
+    nuclei: Detections, links: LinkEstimate, network: Network | None = None
+) -> LinkErrors:
     evidence = Evidence(nuclei, links)
     odds = predict(network or built_in_network(), evidence.features, [np.arange(len(nuclei))])[:, 0]
-    return Doubts(np.where(nuclei.frame > 0, expit(odds), 0), evidence.alternative)
+    return LinkErrors(np.where(nuclei.frame > 0, expit(odds), 0), evidence.alternative)
 
 
-def worst_first(parent: Ints, doubts: Doubts, count: int) -> tuple[Ints, Floats]:
+def worst_first(parent: Ints, link_errors: LinkErrors, count: int) -> tuple[Ints, Floats]:
     """At most so many nuclei to look at, and the errors that each is expected to show and no earlier one did.
 
     A nucleus shows its links both ways, and the other links of its parent, or of the likeliest if it has none. So it
     shows both errors of a swap. They are chosen greedily, as in maximum coverage.
     """
-    pool = np.flatnonzero(doubts.error >= p.LEAST_ERROR)
-    pool = pool[np.argsort(-doubts.error[pool], kind="stable")[: p.POOL_FACTOR * count]]
-    left = dict(zip(pool.tolist(), doubts.error[pool].tolist(), strict=True))
+    pool = np.flatnonzero(link_errors.error >= p.LEAST_ERROR)
+    pool = pool[np.argsort(-link_errors.error[pool], kind="stable")[: p.POOL_FACTOR * count]]
+    left = dict(zip(pool.tolist(), link_errors.error[pool].tolist(), strict=True))
     onward: dict[int, list[tuple[int, float]]] = defaultdict(
         list
     )  # the errors that a source's links would show
     for nucleus in left:
         onward[parent[nucleus]].append((nucleus, 1.0))
-        onward[doubts.alternative[nucleus]].append((nucleus, p.ALTERNATIVE_SHARE))
+        onward[link_errors.alternative[nucleus]].append((nucleus, p.ALTERNATIVE_SHARE))
     onward[-1] = []
 
     def shown(nucleus: int) -> dict[int, float]:
-        source = parent[nucleus] if parent[nucleus] >= 0 else doubts.alternative[nucleus]
+        source = parent[nucleus] if parent[nucleus] >= 0 else link_errors.alternative[nucleus]
         return dict([*onward[source], *onward[nucleus], (nucleus, 1.0)])
 
     def loss(nucleus: int) -> float:
         """No other counts for more than its own link, so that a row is at the error and not beside it."""
-        own = doubts.error[nucleus]
+        own = link_errors.error[nucleus]
         return -sum(min(left[other], own) * share for other, share in shown(nucleus).items())
 
     queue = sorted((loss(nucleus), nucleus) for nucleus in left)

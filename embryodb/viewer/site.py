@@ -1,6 +1,5 @@
 """Every file of the viewer for one snapshot, made when it is asked for. Serving and `--out` both use these."""
 
-import logging
 import re
 import shutil
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.progress import progress
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.snapshot import Snapshot, open_snapshot
 from embryodb.viewer import palettes
@@ -97,8 +97,7 @@ class Site:
 
     def write(self, folder: Path) -> None:
         shutil.copytree(PAGE, folder, copy_function=shutil.copyfile)
-        for number, (_, specimen) in enumerate(self.specimens):
-            logging.getLogger("embryodb").info("Writing %s", specimen)
+        for number in progress(range(len(self.specimens)), "Writing specimens"):
             (own := folder / "data" / str(number)).mkdir(parents=True)
             for name, make in self.content(number).files.items():
                 (own / f"{name}.js").write_bytes(script(make()))

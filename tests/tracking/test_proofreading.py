@@ -5,7 +5,7 @@ import pytest
 
 from embryodb.tracking import parameters
 from embryodb.tracking.constraints import Constraints
-from embryodb.tracking.errors import Doubts, find_doubts, worst_first
+from embryodb.tracking.errors import LinkErrors, error_probabilities, worst_first
 from embryodb.tracking.graph import LinkEstimate
 from embryodb.tracking.local import Movie, Neighbourhood
 from testbed.proofreading import corrupted, detections, shown, tracked
@@ -14,7 +14,7 @@ from testbed.tracking_cases import other_labs, up_to_350
 
 def test_a_swap_takes_one_row():
     parent, alternative = np.array([-1, -1, -1, 1, 0, 2]), np.array([-1, -1, -1, 0, 1, -1])
-    rows, expected = worst_first(parent, Doubts(np.array([0, 0, 0, 0.9, 0.8, 0.4]), alternative), 2)
+    rows, expected = worst_first(parent, LinkErrors(np.array([0, 0, 0, 0.9, 0.8, 0.4]), alternative), 2)
     assert rows.tolist() == [3, 5] and expected == pytest.approx(
         [0.9 + parameters.ALTERNATIVE_SHARE * 0.8, 0.4]
     )
@@ -37,6 +37,8 @@ def test_only_the_neighbourhood_changes_in_a_movie_too_full_for_the_window(monke
 
 def test_the_list_holds_most_errors_of_another_labs_worm(data):
     movie = tracked(corrupted(up_to_350(other_labs()["Du and Bao 1"]), "The same, every 3rd frame", 1, 7))
-    doubts = find_doubts(detections(movie.case), LinkEstimate(movie.parent, movie.probability.astype("f4")))
-    rows, _ = worst_first(movie.parent, doubts, 2 * movie.wrong.sum())
-    assert movie.wrong[shown(movie, rows, doubts.alternative)].sum() > 0.7 * movie.wrong.sum() > 20
+    link_errors = error_probabilities(
+        detections(movie.case), LinkEstimate(movie.parent, movie.probability.astype("f4"))
+    )
+    rows, _ = worst_first(movie.parent, link_errors, 2 * movie.wrong.sum())
+    assert movie.wrong[shown(movie, rows, link_errors.alternative)].sum() > 0.7 * movie.wrong.sum() > 20

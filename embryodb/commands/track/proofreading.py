@@ -10,7 +10,7 @@ from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.store.curation import curated_links
 from embryodb.store.snapshot import Snapshot
 from embryodb.tracking.constraints import Constraints
-from embryodb.tracking.errors import Doubts, find_doubts
+from embryodb.tracking.errors import LinkErrors, error_probabilities
 from embryodb.tracking.graph import LinkEstimate
 from embryodb.tracking.local import Alternative, Movie, Neighbourhood
 
@@ -24,10 +24,10 @@ def has_tracks(lineage: Lineage) -> bool:
 
 @dataclass(frozen=True)
 class Judgement:
-    """The doubts about every link of a lineage. They serve for later ones that differ from it by a few edits."""
+    """The error probabilities of every link of a lineage. They also serve after a few edits."""
 
     lineage: Lineage
-    doubts: Doubts  # by row
+    link_errors: LinkErrors  # by row
 
     @classmethod
     def of(cls, snapshot: Snapshot, specimen: str, lineage: Lineage) -> "Judgement":
@@ -36,12 +36,12 @@ class Judgement:
         estimate = LinkEstimate(
             subject.index[links.parent[subject.order]], probability[subject.order].astype("f4")
         )
-        found, index = find_doubts(subject.detections(), estimate), subject.index[:-1]
+        found, index = error_probabilities(subject.detections(), estimate), subject.index[:-1]
         return cls(
-            lineage, Doubts(found.error[index], np.append(subject.order, -1)[found.alternative[index]])
+            lineage, LinkErrors(found.error[index], np.append(subject.order, -1)[found.alternative[index]])
         )
 
-    def carried_to(self, lineage: Lineage) -> Doubts | None:
+    def carried_to(self, lineage: Lineage) -> LinkErrors | None:
         """None if that is too unlike the one that was judged."""
         old, links = self.lineage, links_of(lineage)
         was, now = np.full(len(lineage) + 1, -1), np.full(len(old) + 1, -1)
@@ -53,9 +53,9 @@ class Judgement:
         if (~same).sum() > MOST_CHANGED:
             return None
         changed: Floats = np.where(links.parent < 0, UNKNOWN, 1 - np.nan_to_num(links.probability, nan=1))
-        alternative = np.where(same, now[self.doubts.alternative[was]], -1)
-        return Doubts(
-            np.where(same, self.doubts.error[was], changed * (lineage.frame > lineage.frame.min())),
+        alternative = np.where(same, now[self.link_errors.alternative[was]], -1)
+        return LinkErrors(
+            np.where(same, self.link_errors.error[was], changed * (lineage.frame > lineage.frame.min())),
             alternative,
         )
 

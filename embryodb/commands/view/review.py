@@ -69,12 +69,12 @@ class Review:
     ) -> Iterator[Concern]:
         if not has_tracks(lineage) or snapshot.parts("canonical_cells", specimen):
             return
-        if not (doubts := specimen in self._judged and self._judged[specimen].carried_to(lineage)):
+        if not (link_errors := specimen in self._judged and self._judged[specimen].carried_to(lineage)):
             self._judged = {specimen: Judgement.of(snapshot, specimen, lineage)}
-            doubts = self._judged[specimen].doubts
-        error, parent, index = doubts.error.copy(), lineage.predecessor, lineage.frame_index
+            link_errors = self._judged[specimen].link_errors
+        error, parent, index = link_errors.error.copy(), lineage.predecessor, lineage.frame_index
         error[accepted] = error[curated_links(snapshot, specimen, lineage)[0][1]] = 0
-        rows, expected = worst_first(parent, replace(doubts, error=error), LISTED)
+        rows, expected = worst_first(parent, replace(link_errors, error=error), LISTED)
         for row, errors in zip(rows.tolist(), expected.tolist(), strict=True):
             if parent[row] < 0:
                 text = "Track starts"
