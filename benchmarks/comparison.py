@@ -15,7 +15,7 @@ from scipy import stats
 import embryodb
 from benchmarks.harness import main, measure
 from embryodb.comparison.cohort import measure_embryo
-from embryodb.core.nomenclature import mother_name
+from embryodb.core.names import mother_name
 from embryodb.formats import read_embryos
 from embryodb.store.specimens import read_lineage
 from testbed.comparison_trials import clone_of, contrast, retimed, scores, transformed

@@ -13,8 +13,8 @@ import numpy as np
 import embryodb
 from benchmarks.harness import fastest, main, measure
 from embryodb.core.arrays import means
-from embryodb.core.correspondence import Matches
 from embryodb.core.geometry import cosines
+from embryodb.core.transforms import Matches
 from embryodb.pooling.alignment import posed, refit
 from embryodb.pooling.live import pool_live
 from embryodb.pooling.names import numbered

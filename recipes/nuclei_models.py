@@ -13,7 +13,7 @@ import tifffile
 import torch
 from scipy import ndimage
 
-from embryodb.core.intensity import normalised
+from embryodb.core.image import normalised
 from embryodb.segmentation.design import WIDTHS, Design
 from embryodb.segmentation.model import BUNDLED, Model
 from embryodb.segmentation.network import Network

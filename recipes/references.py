@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 
 import embryodb
-from embryodb.core.nomenclature import mother_name
+from embryodb.core.names import mother_name
 from embryodb.formats import reference
 from embryodb.formats.reference import BUILT_IN, SUFFIX
 from testbed.data import data

@@ -11,10 +11,9 @@ from scipy import stats
 
 from embryodb.comparison.cohort import Embryo, mean
 from embryodb.comparison.differences import Contrast
-from embryodb.comparison.linear_model import Design, variance_prior
-from embryodb.comparison.multiple_testing import benjamini_hochberg
+from embryodb.comparison.linear_model import Design, benjamini_hochberg, variance_prior
 from embryodb.core.lineage import Floats
-from embryodb.core.nomenclature import mother_name, standard_name
+from embryodb.core.names import mother_name, standard_name
 
 LAB_MINUTES, LAB_SDS = 5, 3
 NEVER = 100.0  # a factor that puts a division beyond the movie

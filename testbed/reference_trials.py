@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.io import loadmat
 
 import embryodb
-from embryodb.core.nomenclature import standard_name
+from embryodb.core.names import standard_name
 from embryodb.simulate import disguise
 from testbed.data import data
 from testbed.pooling_trials import real, store

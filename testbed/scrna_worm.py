@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.stats import rankdata
 
 import embryodb
-from embryodb.core.nomenclature import mother_name as mother
+from embryodb.core.names import mother_name as mother
 from testbed.data import data
 
 FRAMES = range(9, 190, 5)  # of the WormGUIDES embryo, which has 346 cells in the last

@@ -16,11 +16,14 @@ from embryodb.comparison.linear_model import (
     TINY,
     Design,
     Estimate,
+    benjamini_hochberg,
     moderated_test,
     proportion_test,
+    simes,
+    stagewise_q,
+    strongest_clade,
     welch_test,
 )
-from embryodb.comparison.multiple_testing import benjamini_hochberg, simes, stagewise_q, strongest_clade
 from embryodb.comparison.timing import Timing, first_known
 from embryodb.core.forest import levels_of
 from embryodb.core.geometry import squares

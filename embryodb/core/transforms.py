@@ -1,4 +1,4 @@
-"""Maps from one embryo onto another: Procrustes fits and the search over rotations in space, and time warps."""
+"""Maps from one embryo onto another: Procrustes fits in space, time warps, and matches of cells."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # loads its subpackages when they are first used
 
-from embryodb.core.arrays import sums
-from embryodb.core.geometry import affine, distinct_rotations, even_rotations, nearest_rotation
+from embryodb.core.arrays import places, sums
+from embryodb.core.geometry import affine, distinct_rotations, even_rotations, is_mirror, nearest_rotation
 from embryodb.core.lineage import Floats, Ints
 
 TINY = np.finfo(float).tiny
@@ -120,3 +120,35 @@ class Warp:
     @property
     def inverse(self) -> "Warp":
         return Warp(self.target, self.time)
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Candidates for a specimen's cells, sorted by cell and falling probability."""
+
+    cell: Ints
+    target: Ints
+    probability: Floats
+
+    @property
+    def rank(self) -> Ints:
+        return places(self.cell) + 1
+
+    def best(self, count: int) -> Ints:
+        """The likeliest target of each of `count` cells, or -1."""
+        found = np.full(count, -1)
+        found[self.cell[self.rank == 1]] = self.target[self.rank == 1]
+        return found
+
+
+@dataclass(frozen=True)
+class Correspondence:
+    """The map from a specimen onto a canonical one."""
+
+    matrices: Floats  # for each of its frames
+    matches: Matches
+    warp: Warp | None  # None for a fixed specimen
+
+    @property
+    def mirrored(self) -> bool:
+        return is_mirror(self.matrices[0])

@@ -3,6 +3,8 @@
 import gzip
 import io
 import lzma
+import math
+import re
 import traceback
 import zipfile
 import zlib
@@ -141,3 +143,14 @@ def hdf5_arrays(path: Path, *groups: str) -> "dict[str, np.ndarray]":
         file.visititems(note)
         check_size(sum(item.nbytes for item in found.values()), path.stat().st_size)
         return {name: item[()] for name, item in found.items()}
+
+
+LARGEST_CHUNK = 2**32  # bytes, unpacked
+
+
+def check_array(array: Any, name: str) -> None:
+    """Refuse a codec that would run code, and chunks that would exhaust memory."""
+    if re.search(r"""['"](numcodecs\.)?pickle['"]""", str(array.metadata.to_dict())):
+        raise EmbryoDBError(f"{name} is pickled, and pickles are not read. Write it as a plain array.")
+    if math.prod(array.chunks) * array.dtype.itemsize > LARGEST_CHUNK:
+        raise EmbryoDBError(f"{name} has chunks of more than {LARGEST_CHUNK:,} bytes. Write smaller ones.")

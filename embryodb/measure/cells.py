@@ -8,8 +8,7 @@ import numpy as np
 from embryodb.core.image import Box, Image
 from embryodb.core.lineage import Contacts, Floats, Ints
 from embryodb.measure import contacts as neighbours
-from embryodb.measure.blockwise import by_frame, measure_frames, typical_radius, widened
-from embryodb.measure.regions import Regions
+from embryodb.measure.regions import Regions, by_frame, measure_frames, typical_radius, widened
 
 PACKED = 0.3  # masks that share more of their surface than this outline cells, not nuclei
 

@@ -13,10 +13,9 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
-from embryodb.measure.blockwise import measure_frames
 from embryodb.measure.cells import are_packed, grown_means, measure_cells
 from embryodb.measure.channels import ENRICHMENT
-from embryodb.measure.regions import Regions
+from embryodb.measure.regions import Regions, measure_frames
 
 Region = Literal["nucleus", "cell", "grown"]
 

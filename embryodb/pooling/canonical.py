@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from embryodb.core.arrays import means, nearest, spans, sums
-from embryodb.core.correspondence import Correspondence, Matches
 from embryodb.core.forest import levels_of
 from embryodb.core.geometry import moved, scale_of, squares
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
-from embryodb.core.transforms import Warp
+from embryodb.core.transforms import Correspondence, Matches, Warp
 from embryodb.pooling import parameters as p
 from embryodb.pooling.alignment import Alignment, cauchy_weights, fit_motion
 from embryodb.pooling.consensus import Placed, could_show, member_times

@@ -7,10 +7,10 @@ from itertools import chain, count
 
 import numpy as np
 
-from embryodb.core.correspondence import Matches
 from embryodb.core.graphs import greedy
 from embryodb.core.lineage import Cells, Floats, Ints, Texts
-from embryodb.core.nomenclature import name_key
+from embryodb.core.names import name_key
+from embryodb.core.transforms import Matches
 
 MADE_UP = re.compile(r"F\d+|.+\.\d+")
 

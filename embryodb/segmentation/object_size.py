@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage
 
-from embryodb.core.image import Box
-from embryodb.core.intensity import intensity_range, normalised
+from embryodb.core.image import Box, intensity_range, normalised
 from embryodb.measure.regions import measure_labels
 from embryodb.segmentation.design import MOST_ZOOM
 from embryodb.segmentation.parameters import (

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.intensity import normalised
+from embryodb.core.image import normalised
 from embryodb.core.options import has_torch, require_choice, require_torch
 from embryodb.segmentation.detectors import (
     Clustering,

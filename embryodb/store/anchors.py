@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.core.nomenclature import name_key
+from embryodb.core.names import name_key
 from embryodb.spec import TABLES, Key
 from embryodb.spec.manifest import key_of
 from embryodb.store.snapshot import Snapshot

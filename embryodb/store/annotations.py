@@ -10,7 +10,7 @@ import pyarrow as pa
 from embryodb.core.arrays import best_of
 from embryodb.core.forest import child_counts, climb
 from embryodb.core.lineage import Ints, Lineage, Texts
-from embryodb.core.nomenclature import mother_name, standard_name
+from embryodb.core.names import mother_name, standard_name
 from embryodb.spec import Key
 from embryodb.store.curation import curated_cells
 from embryodb.store.snapshot import Snapshot

@@ -3,9 +3,8 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from embryodb.core.correspondence import Correspondence, Matches
 from embryodb.core.lineage import Floats, Lineage
-from embryodb.core.transforms import Warp
+from embryodb.core.transforms import Correspondence, Matches, Warp
 from embryodb.store.snapshot import Snapshot
 
 

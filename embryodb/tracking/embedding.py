@@ -7,8 +7,7 @@ import numpy as np
 import torch
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.image import Image, in_threads
-from embryodb.core.intensity import normalised
+from embryodb.core.image import Image, in_threads, normalised
 from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking import parameters as p
 from embryodb.tracking.graph import Detections, LinkEstimate, nearest

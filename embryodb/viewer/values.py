@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from embryodb.core.arrays import means
 from embryodb.core.lineage import Floats, Lineage
-from embryodb.core.nomenclature import name_key
+from embryodb.core.names import name_key
 from embryodb.query.session import Session
 from embryodb.store.annotations import has_annotations
 from embryodb.store.genes import read_levels, read_states, read_values

@@ -12,7 +12,7 @@ import embryodb
 from embryodb import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts
-from embryodb.core.nomenclature import mother_name, name_key, standard_name
+from embryodb.core.names import mother_name, name_key, standard_name
 from embryodb.pooling.axes import anatomical_axes
 from embryodb.simulate import fix, make_individual, make_species
 from embryodb.store.annotations import shares

@@ -5,12 +5,14 @@ from scipy import stats
 from embryodb.comparison.cohort import _without_cycles, median
 from embryodb.comparison.linear_model import (
     Design,
+    benjamini_hochberg,
     moderated_test,
     proportion_test,
+    stagewise_q,
+    strongest_clade,
     variance_prior,
     welch_test,
 )
-from embryodb.comparison.multiple_testing import benjamini_hochberg, stagewise_q, strongest_clade
 
 
 def design(n, controls, batch=None):

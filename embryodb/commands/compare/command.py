@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.compare.reading import Reader, column_of, control_value, require_column
-from embryodb.commands.compare.report import Compared
-from embryodb.commands.compare.tables import difference_rows, fate_rows, table_of, tree_rows
+from embryodb.commands.compare.tables import Compared, difference_rows, fate_rows, table_of, tree_rows
 from embryodb.comparison.differences import Contrast, MeanTree
 from embryodb.comparison.linear_model import Design
 from embryodb.core.errors import EmbryoDBError, listing

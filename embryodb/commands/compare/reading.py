@@ -17,8 +17,7 @@ from embryodb.core.arrays import means
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Flags, Floats, Lineage, Texts
-from embryodb.core.names import find_name
-from embryodb.core.nomenclature import mother_name, name_key, standard_name
+from embryodb.core.names import find_name, mother_name, name_key, standard_name
 from embryodb.spec import Key
 from embryodb.store.choices import choice_key
 from embryodb.store.genes import VALUES

@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Ints, Lineage
-from embryodb.core.names import find_name
-from embryodb.core.nomenclature import standard_name
+from embryodb.core.names import find_name, standard_name
 from embryodb.formats.tables.numbers import without_missing
 from embryodb.formats.tables.table import Column, Table
 from embryodb.formats.units import minutes, parse_minutes

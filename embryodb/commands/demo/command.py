@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from embryodb.atlas import folder_of, open
-from embryodb.commands.demo.laboratory import make_laboratory
-from embryodb.commands.demo.scoring import accuracy
+from embryodb.commands.demo.laboratory import accuracy, make_laboratory
 from embryodb.commands.run.command import run
 from embryodb.commands.sql import sql
 from embryodb.core.errors import EmbryoDBError

@@ -6,11 +6,11 @@ import numpy as np
 
 from embryodb.commands.references import read_arrays
 from embryodb.core.arrays import places
-from embryodb.core.correspondence import Correspondence
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.point_cloud import check_cloud
+from embryodb.core.transforms import Correspondence
 from embryodb.registration.identification import Failure, Mirror, Registration
 from embryodb.registration.parameters import LEAST_PROBABILITY
 from embryodb.registration.summary import Member, Summary, summarise

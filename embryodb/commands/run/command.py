@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from embryodb.atlas import transaction
-from embryodb.commands.run.checksums import Checksums
 from embryodb.commands.run.description import read_study
 from embryodb.commands.run.planning import Planner
-from embryodb.commands.run.steps import Outcome, Step, failure, perform
+from embryodb.commands.run.steps import Checksums, Outcome, Step, failure, perform
 from embryodb.core.cluster import on_cluster
 from embryodb.core.errors import ConflictError, EmbryoDBError, listing
 from embryodb.core.progress import progress

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from embryodb.commands.import_.sample import Sample
-from embryodb.commands.run.checksums import LABELS, Checksums
 from embryodb.commands.run.description import Study
-from embryodb.commands.run.steps import Forecast, Step, entry_of
+from embryodb.commands.run.steps import LABELS, Checksums, Forecast, Step, entry_of
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.names import gene_to_write, other_spellings
 from embryodb.formats import reference

@@ -13,10 +13,9 @@ from embryodb.core.graphs import edge_keys
 from embryodb.core.image import Image
 from embryodb.core.lineage import Ints, Lineage
 from embryodb.core.options import require_torch
-from embryodb.measure.blockwise import measure_frames, typical_radius
 from embryodb.measure.channels import find_channel
 from embryodb.measure.nuclei import Measured, measure_movie
-from embryodb.measure.regions import Regions
+from embryodb.measure.regions import Regions, measure_frames, typical_radius
 from embryodb.store.curation import curated_rows
 from embryodb.store.images import (
     attributes_of,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from embryodb.core.arrays import members, ranks
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Floats, Ints
-from embryodb.core.nomenclature import mother_name, standard_name
+from embryodb.core.names import mother_name, standard_name
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables.table import Column, Table
 from embryodb.formats.tracks.links import rows_of

@@ -12,7 +12,7 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.forest import child_counts, levels_of
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.core.nomenclature import mother_name
+from embryodb.core.names import mother_name
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables import columns
 from embryodb.formats.tables.headers import key

@@ -21,7 +21,7 @@ from embryodb.core.arrays import spans
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.graphs import components
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.damage import BAD_DATA, Damaged, check_size, checked, reading
+from embryodb.formats.damage import BAD_DATA, Damaged, check_array, check_size, checked, reading
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables.files import read_bytes
 from embryodb.formats.tracks import outgoing
@@ -37,7 +37,6 @@ from embryodb.formats.tracks.links import (
 )
 from embryodb.formats.tracks.signatures import geff_groups
 from embryodb.formats.units import micrometres, minutes
-from embryodb.formats.zarr_arrays import check_array
 
 HINTS = {"x": "display_horizontal", "y": "display_vertical", "z": "display_depth", "t": "display_time"}
 FRAMES = ("frame", "timepoint", "t", "time")  # names of a property that may number the frames

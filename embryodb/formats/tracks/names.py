@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Lineage
-from embryodb.core.nomenclature import standard_name
+from embryodb.core.names import standard_name
 
 # What TrackMate, Mastodon, AceTree and ASTEC's converters write where nobody gave a name,
 # and how exports mark a guessed one.

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.intensity import normalised
+from embryodb.core.image import normalised
 from embryodb.segmentation.arrays import label_array
 from embryodb.segmentation.design import WIDTHS, Design, Head
 from embryodb.segmentation.detectors import Learned, usual_slices
