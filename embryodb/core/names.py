@@ -32,6 +32,12 @@ def find_name(name: str, among: Collection[str]) -> str | None:
     return close[0] if close else None
 
 
+def find_cell_name(name: str, among: Collection[str | None]) -> str | None:
+    """As `find_name`, but either spelling of one of Conklin's names finds the other."""
+    names = [*filter(None, among)]
+    return find_name(name, names) or next((one for one in names if name_key(one) == name_key(name)), None)
+
+
 def gene_to_write(name: str, known: Collection[str]) -> str:
     """The spelling under which a gene is stored: its own, since case tells genes such as `dl` and `Dl` apart.
 

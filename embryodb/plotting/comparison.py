@@ -11,7 +11,7 @@ from embryodb.atlas import AtlasLike
 from embryodb.comparison.parameters import SIGNIFICANT
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.core.names import find_name
+from embryodb.core.names import find_cell_name
 from embryodb.core.options import several
 from embryodb.plotting.branches import FONT, LETTER, Tree, draw_names
 from embryodb.plotting.results import Compared, Level, Result, Row, by_cell, typical_lineage
@@ -238,7 +238,7 @@ def plot_cell(
     result = Result.of(atlas, condition, comparison)
     tests = {row["name"]: row for row in result.tests(level, measure, gene)}
     ranked = sorted(tests, key=lambda name: (tests[name]["p"] is None, tests[name]["p"] or 0))
-    names = [find_name(str(name), tests) or str(name) for name in several(cell)] or ranked[:4]
+    names = [find_cell_name(str(name), tests) or str(name) for name in several(cell)] or ranked[:4]
     first = tests[ranked[0]]
     if missing := [name for name in names if name not in tests]:
         raise EmbryoDBError(
@@ -375,7 +375,7 @@ def _style_3d(axes: Any, points: Floats, labels: Sequence[str]) -> None:
 
 def _clone_cells(lineage: Lineage, clone: str | Sequence[str]) -> list[int]:
     names = lineage.cells.name.tolist()
-    found = {asked: find_name(str(asked), names) for asked in several(clone)}
+    found = {asked: find_cell_name(str(asked), names) for asked in several(clone)}
     if missing := [asked for asked, name in found.items() if not name]:
         raise EmbryoDBError(f"The compared trees have no cell {listing(missing)}.")
     return sorted({names.index(name) for name in found.values()})

@@ -9,6 +9,9 @@ import pandas as pd
 import pytest
 
 import embryodb
+from embryodb.commands.register.landmarks import labels_of
+from embryodb.core.indexing import build_lineage
+from embryodb.core.names import find_cell_name
 from embryodb.formats.reference import built_in
 from embryodb.simulate import disguise
 from testbed.pooling_trials import real
@@ -83,6 +86,14 @@ def test_axes(both):
         and place("celegans", "Z2")[0] > 3 > -3 > place("celegans", "ABalp___")[0]
     )
     assert place("phallusia", "b7.0001%")[2] > 5 > -10 > place("phallusia", "a7.0016%")[2]
+
+
+def test_conklins_spelling_finds_astecs(both):
+    ascidian = both.lineage("phallusia")
+    nucleus = build_lineage(frame=np.zeros(1, int), position=np.zeros((1, 3)), names=np.array(["x"], object))
+    (cell,) = labels_of([("x", "B7.6*")], "stain", nucleus, ascidian)
+    assert ascidian.cells.name[cell] == find_cell_name("B7.6*", ascidian.cells.name) == "b7.0006*"
+    assert find_cell_name("B7.99", ascidian.cells.name) is None
 
 
 def test_the_other_commands_take_a_reference(both, tmp_path):

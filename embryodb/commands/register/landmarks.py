@@ -7,6 +7,7 @@ import numpy as np
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Ints, Lineage
+from embryodb.core.names import name_key
 from embryodb.formats.tables.table import Column, read_table
 
 Landmarks = Sequence[Sequence[str]]  # pairs of a nucleus and a cell of the target, each by a name or an id
@@ -54,8 +55,13 @@ def _cells(words: Sequence[str], lineage: Lineage) -> list[int]:
     """The cells that are given by a name or by the id of one of their nuclei; -1 if there is none."""
     known = dict(zip(lineage.source_ids.to_pylist(), lineage.cell.tolist(), strict=True))
     names = [(name, cell) for cell, name in enumerate(lineage.cells.name) if name]
-    known |= {name.lower(): cell for name, cell in names} | dict(names)
-    return [known[word] if word in known else known.get(word.lower(), -1) for word in words]
+    known |= {_folded(name): cell for name, cell in names} | dict(names)
+    return [known[word] if word in known else known.get(_folded(word), -1) for word in words]
+
+
+def _folded(name: str) -> str:
+    """Alike in any letter case, and in both spellings of Conklin's names."""
+    return str(name_key(name)).lower()
 
 
 def _words(column: Column, lines: Ints, lineage: Lineage, what: str) -> list[str]:

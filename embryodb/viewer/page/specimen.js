@@ -1,6 +1,9 @@
 // One specimen: its frames and its cells, which are in pre-order, so that a clone is a range of numbers.
 "use strict";
 
+/** Alike in any letter case, and in both spellings of Conklin's names: A7.4 and a7.0004_. */
+const nameKey = (name) => name.toLowerCase().replace(/^([ab]\d+\.)0*(\d+)(?:_|(\*))?$/, "$1$2$3");
+
 const SURE = 0.5; // a match counts from this probability up
 
 class Specimen {
@@ -49,8 +52,8 @@ class Specimen {
   find(text) {
     if (!text) return -1;
     const { names, named } = this.cells;
-    const lower = text.trim().toLowerCase();
-    const at = names.includes(text) ? names.indexOf(text) : names.findIndex((name) => name.toLowerCase() === lower);
+    const lower = nameKey(text.trim());
+    const at = names.includes(text) ? names.indexOf(text) : names.findIndex((name) => nameKey(name) === lower);
     const number = Number(/^#?(\d+)$/.exec(lower)?.[1]);
     return at >= 0 ? named[at] : number < this.size ? number : -1;
   }
