@@ -130,14 +130,16 @@ CROWDING = 0.39  # a radius over the spacing
 
 
 def drawn_radii(lineage: Lineage, rows: Ints) -> Floats:
-    """For the rows of one frame: the radius of each volume, or else one at which neighbours nearly touch."""
+    """For the rows of one frame: the radius of each volume, or else the median of those.
+
+    Where none has a volume, it is one at which neighbours nearly touch.
+    """
+    if lineage.volume is not None and (known := lineage.volume[rows] > 0).any():
+        radius = radius_of(lineage.volume[rows], lineage.is_flat)
+        return np.where(known, radius, np.median(radius[known]))
     points = np.unique(lineage.position[rows], axis=0)
     if len(points) > 1:
         gap = neighbours.spacing(points)
     else:
         gap = np.ptp(lineage.position[:: len(lineage) // 1000 + 1], axis=0).max() / 4 if len(rows) else 0
-    usual = np.full(len(rows), CROWDING * gap or 1.0)
-    if lineage.volume is None:
-        return usual
-    radius = radius_of(lineage.volume[rows], lineage.is_flat)
-    return np.where(radius > 0, radius, usual)
+    return np.full(len(rows), CROWDING * gap or 1.0)

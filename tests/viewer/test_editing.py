@@ -9,6 +9,7 @@ import embryodb
 from embryodb import EmbryoDBError
 from embryodb.commands.view.editor import Editor
 from embryodb.viewer.content import SpecimenContent
+from embryodb.viewer.meshes import drawn_radii
 from tests.toys import rows
 
 FRAMES, SIDE = 9, 5
@@ -96,6 +97,24 @@ def test_a_swap_is_listed_first_mended_by_one_link_and_undone(atlas):
     embryodb.import_(atlas, swapped(), name="e", replace=True)
     embryodb.track(atlas, "e")
     assert parents(atlas) == TRUTH
+
+
+def test_a_missed_and_a_spurious_nucleus_are_listed_though_no_link_is_wrong(tmp_path):
+    table = grid().query("id != 412").assign(volume=50.0)
+    table.loc[table.id == 512, "parent_id"] = 312
+    speck = table.query("id == 200").assign(id=299, parent_id=pd.NA, x=-40.0, volume=2.0)
+    embryodb.import_(atlas := tmp_path / "a.atlas", pd.concat([table, speck.astype(table.dtypes)]), name="e")
+    tab = Tab(atlas)
+
+    def listed():
+        return {(row["nucleus"], row["text"]) for row in tab.post("review")["rows"]}
+
+    breaks = {("512", "Link over a gap"), ("299", "Track starts")}
+    assert breaks <= listed()
+    tab.post("accept", 299, kind="link")
+    tab.post("add", frame=4, position=grid().set_index("id").loc[412, [*"xyz"]].tolist())
+    assert not breaks & listed()
+    np.testing.assert_allclose(drawn_radii(tab.seen.lineage, tab.seen.rows[4]), 2.2854, rtol=1e-4)
 
 
 def test_divisions_cuts_and_accepted_links_hold_in_a_new_run(atlas):

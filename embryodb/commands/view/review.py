@@ -17,6 +17,7 @@ from embryodb.store.members import best_matches
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage
 from embryodb.tracking.errors import worst_first
+from embryodb.tracking.parameters import LEAST_ERROR
 
 LISTED = 300  # rows; more follow as those are settled
 WEAK = 0.9  # the probability below which a match is listed
@@ -73,6 +74,9 @@ class Review:
             self._judged = {specimen: Judgement.of(snapshot, specimen, lineage)}
             link_errors = self._judged[specimen].link_errors
         error, parent, index = link_errors.error.copy(), lineage.predecessor, lineage.frame_index
+        # A missed or spurious nucleus breaks a track even where no link is wrong, so every break is listed.
+        broken = index - np.where(parent < 0, -1, index[parent]) > 1
+        error[broken] = error[broken].clip(LEAST_ERROR)
         error[accepted] = error[curated_links(snapshot, specimen, lineage)[0][1]] = 0
         rows, expected = worst_first(parent, replace(link_errors, error=error), LISTED)
         for row, errors in zip(rows.tolist(), expected.tolist(), strict=True):

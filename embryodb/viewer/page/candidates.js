@@ -25,10 +25,12 @@ function showCandidates(moment) {
       { ...(editable && pressable(() => submit(edit))), ariaCurrent: current },
       element("kbd", {}, editable ? at + 1 : ""),
       element("span", {}, text),
-      element("output", {}, probability < 0.005 ? "< 0.01" : probability.toFixed(2)),
+      element("output", {}, hundredths(probability)),
     );
   $("candidates").replaceChildren(...page.choices.map(line));
 }
+
+const hundredths = (value) => (value < 0.005 ? "< 0.01" : value.toFixed(2));
 
 /** The row of the chosen cell's nucleus in this frame, or -1. */
 const chosenRow = ({ main: { frame }, cell }) => frame.row[frame.cell.indexOf(cell)] ?? -1;
@@ -48,12 +50,12 @@ async function loadLinks(specimen, row) {
 
 function linkChoice({ kind, nuclei, probability, current }, { specimen, index }, row) {
   const [source, sister] = nuclei;
-  const name = ({ cell, index: then }) =>
-    specimen.label(cell) + (then < index - 1 ? ` of frame ${specimen.frames[then]}` : "");
+  const name = ({ cell, index: then }, usual = index - 1) =>
+    specimen.label(cell) + (then !== usual ? ` of frame ${specimen.frames[then]}` : "");
   const [text, edit] = {
     move: () => [`Comes from ${name(source)}`, { action: "link", rows: [source.row, row] }],
     division: () => [
-      `Daughter of ${name(source)}, with ${name(sister)}`,
+      `Daughter of ${name(source)}, with ${name(sister, index)}`,
       { action: "divide", rows: [source.row, row, sister.row] },
     ],
     start: () => [

@@ -52,7 +52,7 @@ function listConcerns(specimen) {
         row.text,
         element("small", {}, `${specimen.label(row.cell)} · frame ${specimen.frames[row.index]}`),
       ),
-      element("output", { title: "How many errors are expected there" }, row.error.toFixed(2)),
+      element("output", { title: "How many errors are expected there" }, hundredths(row.error)),
     );
   $("concerns").replaceChildren(...review.rows.map(line));
   $("concerns").inert = false;
