@@ -247,7 +247,10 @@ def test_a_figure_says_what_it_shows_and_back_returns(visit, server, study):
     inks = "Object.fromEntries(page.moment.legend.entries.map(([colour, name]) => [name, String(colour)]))"
     for gene in ("gene1", "gene2"):
         settle(page).check(f"#genes input[value={gene}]")
-    before = settle(page).evaluate(inks)
+    before, legend = settle(page).evaluate(inks), page.locator("#legend span").all_inner_texts()
+    page.click("#embryo", position=page.evaluate(ON_STAGE, int(last[0])))
+    assert "Other cells are faded" in settle(page).inner_text("#legend")
+    assert page.locator("#legend span").all_inner_texts() == legend and len(legend) > 1
     page.uncheck("#genes input[value=gene1]")
     assert settle(page).evaluate(inks)["gene2"] == before["gene2"]
     page.check("#genes input[value=gene1]")
@@ -311,7 +314,7 @@ def test_levels_annotations_axes_and_differences_are_shown(visit, v1, tmp_path):
         page = visit(server.url + f"#colour=annotation&group=gut&frame={lineage.frames[-1]}")
         gut = (lineage.cells.root[lineage.cell[lineage.rows_at(lineage.frames[-1])]] == 0).sum()
         assert f"gut: {gut} cells" in page.inner_text("#captions")
-        assert page.locator("#legend span").all_inner_texts() == ["gut"]
+        assert page.locator("#legend span").all_inner_texts() == ["gut", "skin", "not known"]
         on_screen = (
             "(axis) => new THREE.Vector3(...axis).applyQuaternion(page.stage.camera.turn.invert()).toArray()"
         )

@@ -47,9 +47,9 @@ function tintsOf(side, moment) {
   side.used = new Set();
   return Array.from({ length: side.count }, (_, at) => {
     const [tint, lit] = [side.paint(cell[at], row[at]), isLit(side, cell[at], moment)];
+    side.used.add(tint);
     side.faded ||= lit === false;
     if (lit === false) return moment.surface === "solid" ? mix(tint, [1, 1, 1, 1], 0.75) : tint.with(3, FADED);
-    side.used.add(tint);
     if (isBackdrop(side, moment)) return tint.with(3, lit ? 0.99 : GLASS);
     const rare = !lit && presence?.[cell[at]] < USUALLY_PRESENT;
     side.rare ||= rare;

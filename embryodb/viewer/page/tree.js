@@ -109,7 +109,10 @@ class Tree {
     this.drawAxis(pen);
   }
 
-  /** Chosen cells' names first, and then by generation. Each is on the side away from its mother, if there is room. */
+  /**
+   * Chosen cells' names first, and then by generation. Each is on the side away from its mother, if there is room,
+   * but a leaf's is above its line, as below it would be read as the next leaf's.
+   */
   writeNames(pen) {
     const { clones, main } = this.moment;
     const { specimen } = main;
@@ -118,7 +121,7 @@ class Tree {
     const crowded = generation.toSorted()[ALWAYS_NAMED] ?? Infinity;
     this.eachLine((cell, left, right, y, motherY) => {
       const room = Math.max(2, (end[cell] - cell + 1) / 2) * this.step;
-      const heights = y > motherY ? [y + 11, y - 3] : [y - 3, y + 11];
+      const heights = end[cell] === cell + 1 ? [y - 3] : y > motherY ? [y + 11, y - 3] : [y - 3, y + 11];
       const fits = room >= NAME_ROOM && right - left > LETTER * specimen.label(cell).length - OVERHANG;
       if (clones.includes(cell) || (specimen.names.has(cell) && (fits || generation[cell] < crowded)))
         wanted.push({ cell, right, heights, chosen: clones.includes(cell) });
