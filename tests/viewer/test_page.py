@@ -36,6 +36,18 @@ ON_PLANE = """([panel, position]) => {
     const [x, y] = page.planes.panels[panel].project(position);
     return { x, y };
 }"""
+# A movie's length in seconds, and how many different pictures it has at ten a second.
+PLAYED = """async (base64) => {
+    const video = Object.assign(document.createElement("video"), { src: `data:video/webm;base64,${base64}` });
+    await new Promise((resolve, reject) => Object.assign(video, { onloadeddata: resolve, onerror: reject }));
+    const [canvas, pictures] = [document.createElement("canvas"), new Set()];
+    for (let time = 0.05; time < video.duration; time += 0.1) {
+        await new Promise((onseeked) => Object.assign(video, { onseeked, currentTime: time }));
+        canvas.getContext("2d").drawImage(video, 0, 0);
+        pictures.add(canvas.toDataURL());
+    }
+    return [video.duration, pictures.size];
+}"""
 DRAGGED = """(bytes) => {
     const carried = new DataTransfer();
     carried.items.add(new File([new Uint8Array(bytes)], "six.png"));
@@ -278,7 +290,14 @@ def test_a_query_goes_to_its_rows_and_a_stopped_server_is_named(visit, toy_atlas
         assert settle(page).inner_text("#time") == "30 min · frame 1"
         with page.expect_download(timeout=120_000) as download:
             page.click("#movie")
-        assert download.value.suggested_filename == "b.webm" and download.value.path().stat().st_size > 2000
+        count, player = (
+            page.evaluate("page.moment.timed.specimen.frames.length"),
+            page.context.browser.new_page(),
+        )
+        assert download.value.suggested_filename == "b.webm"
+        movie = base64.b64encode(download.value.path().read_bytes()).decode()
+        assert player.evaluate(PLAYED, movie) == [pytest.approx(count / 10), count]
+        player.close()
 
         zoom, touches = settle(page).evaluate("page.stage.camera.zoom"), page.context.new_cdp_session(page)
         for kind, apart in (("touchStart", 30), ("touchMove", 60), ("touchEnd", 0)):
