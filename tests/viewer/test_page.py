@@ -241,7 +241,8 @@ def test_a_figure_says_what_it_shows_and_back_returns(visit, server, study):
         server.url + f"#frame={lineage.frames[-1]}&labels=1&trail=3&gene=nonesuch",
         "canonical has no gene nonesuch.",
     )
-    page = visit(page.url.replace("&gene=nonesuch", ""))
+    visit(page.url.replace("&gene=", "&cell="), "canonical has no cell nonesuch.")
+    page = visit(page.url.replace("&cell=nonesuch", ""))
     for top, keys in ((one, "Enter"), (other, "Shift+Enter")):
         page.fill("#search", cells.name[top])
         page.press("#search", keys)
