@@ -1,7 +1,7 @@
 """From counts and sites to a sparse coupling and a posterior, with their accuracy on markers left out."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -120,12 +120,13 @@ def map_cells(
         solver = (FieldSolver if method == "field" else GromovSolver)(problem, random)
         weights, shed = np.ones(len(marker_columns), np.float32), False
         if unbalanced is not False:
-            matched, gain = solver.matched_share(weights)
-            if shed := bool(unbalanced or gain > p.LEAST_GAIN + p.CHANCE_GAIN / len(weights)):
-                mass = matched * profiles.mass
-                solver.pose(problem := replace(problem, profile_mass=mass / mass.sum()))
+            gain = solver.shedding_gain(weights)
+            shed = bool(unbalanced or gain > p.LEAST_GAIN + p.CHANCE_GAIN / len(weights))
         levels = (profiles.means @ counts[:, marker_columns]).toarray()
-        accuracy = _cross_validated(solver, geometry, levels, some.markers)
+        accuracy = _cross_validated(solver, geometry, levels, some.markers, shed)
+        if shed:
+            solver = solver.without_surplus(weights)
+            problem = solver.full
         weights = _marker_weights(solver, some.markers)
         plan, certainty = _averaged(solver.solve(weights), profiles.embedding)
 
@@ -176,13 +177,17 @@ def _problem(
     )
 
 
-def _cross_validated(solver: FieldSolver, geometry: Geometry, levels: Floats, stained: Floats) -> Floats:
-    """Each marker's correlation with its imputation from the others."""
+def _cross_validated(
+    whole: FieldSolver, geometry: Geometry, levels: Floats, stained: Floats, shed: bool
+) -> Floats:
+    """Each marker's correlation with its imputation from the others, which alone choose what is `shed`."""
     count = stained.shape[1]
     accuracy = np.full(count, np.nan)
     for fold in range(min(count, p.MOST_FOLDS) if count > 1 else 0):
         out = np.arange(count) % p.MOST_FOLDS == fold
-        predicted = solver.sketch((~out).astype(np.float32)) @ (solver.means @ levels[:, out])
+        others = (~out).astype(np.float32)
+        solver = whole.without_surplus(others) if shed else whole
+        predicted = solver.sketch(others) @ (solver.means @ levels[:, out])
         predicted = geometry.blurred(predicted, solver.full.reliability, solver.full.site_markers[:, ~out])
         accuracy[out] = correlation(predicted, stained[:, out])
     return accuracy

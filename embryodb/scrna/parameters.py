@@ -74,10 +74,14 @@ class Weights(NamedTuple):
 MARKER_WEIGHT = 6.0  # of the cosine between markers, over the share of variance that is noise
 SEARCH = Weights(field=10.0, mass=60.0)
 REFINEMENT = Weights(field=9.0, mass=3.0)
-LOOSE = Weights(field=6.0, mass=0.5)  # to find populations that the specimen lacks
+LOOSE = Weights(field=6.0, mass=0.5)  # to test for populations that the specimen lacks
 LEAST_GAIN = 0.04  # in the markers' mean cosine, that shedding mass must give, ...
 CHANCE_GAIN = 0.3  # ... with this over their number
 CLEAN = 0.8  # the reliability from which that gain counts in full: below the fly's, above the worm's
+MIXTURE_VARIANCE = 0.1  # of a site's standardised marker about its profile's, over the number of markers
+MIXTURE_HOPS = 3  # between similar groups of profiles, over which the mixture's weights are smoothed
+MIXTURE_ROUNDS = 30  # of expectation maximisation
+MIXTURE_FREEDOM = 0.85  # the power of the weights in each round, which draws them towards the given masses
 SMOOTH = 0.6  # the markers' mean correlation with their neighbours', from which the field has its full weight
 SWEEPS = 6  # of Sinkhorn's scaling, for each field
 BALANCING_SWEEPS = 3  # towards one vote for each sequenced cell, for labels and the posterior

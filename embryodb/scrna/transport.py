@@ -14,12 +14,13 @@ problem is solved from several starts. Those that agree are one arrangement, whi
 """
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.scrna import parameters as p
 from embryodb.scrna.matrices import (
     TINY,
@@ -154,10 +155,10 @@ class FieldSolver:
             site_age=sites @ full.site_age,
         )
 
-    def matched_share(self, markers: Floats) -> tuple[Floats, float]:
-        """The share of each profile's mass that the specimen has a place for, and what shedding the rest gains.
+    def shedding_gain(self, markers: Floats) -> float:
+        """How far loose masses raise the mean cosine of the markers.
 
-        The gain is in the mean cosine of the markers. Some is had even where both sides have the same cells.
+        Some gain is had even where both sides have the same cells.
         Noisy counts gain by leaving out the cells whose markers dropped out, so their gain counts for less.
         """
         small, agreement = self.small, []
@@ -166,9 +167,36 @@ class FieldSolver:
             attempts = [self._attempt(markers, start, 3, weights) for start in self._starts(3)]
             plan = max(attempts, key=lambda attempt: attempt[1])[0]
             agreement.append(float(small.site_mass @ (imaged * (plan @ sequenced)).sum(axis=1)))
-        used = (small.site_mass @ plan / small.profile_mass)[self.group]
-        gain = (agreement[1] - agreement[0]) * min(small.reliability / p.CLEAN, 1) ** 2
-        return ((used / np.median(used)) ** 2).clip(p.LEAST_WEIGHT, 1), gain
+        return (agreement[1] - agreement[0]) * min(small.reliability / p.CLEAN, 1) ** 2
+
+    def without_surplus(self, markers: Floats) -> "FieldSolver":
+        """A solver whose profiles have only the mass that these markers find a place for."""
+        solver, mass = copy(self), self.matched_share(markers > 0) * self.full.profile_mass
+        solver.pose(replace(self.full, profile_mass=mass / mass.sum()))
+        return solver
+
+    def matched_share(self, markers: Flags) -> Floats:
+        """The share of each profile's mass that the specimen has a place for.
+
+        The sites' markers are a mixture of the profiles', whose weights are fitted by expectation maximisation with
+        smoothing (Silverman et al. 1990): a population is shed as a whole. The profiles' markers are standardised
+        over the mass that is left, as the sites' are over the tissues that are there. The field has no say, since it
+        would stretch the specimen over the surplus.
+        """
+        small = self.small
+        a, b = small.site_mass, small.profile_mass
+        similar = neighbours(squared_distances(small.embedding, small.embedding), p.MOST_NEIGHBOURS)
+        smooth = np.linalg.matrix_power(smoother(similar, p.CLOSE, b).toarray(), p.MIXTURE_HOPS)
+        imaged, share = _standardised(small.site_markers[:, markers], a), np.ones_like(b)
+        for _ in range(p.MIXTURE_ROUNDS):
+            misfit = squared_distances(imaged, _standardised(small.profile_markers[:, markers], share * b))
+            logits = small.site_age @ small.profile_age.T - misfit / (
+                2 * p.MIXTURE_VARIANCE * imaged.shape[1]
+            )
+            likelihood = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), LEAST_LOGIT))
+            share *= smooth @ (a / (likelihood @ (share * b)) @ likelihood)
+            share = ((share / np.median(share)) ** p.MIXTURE_FREEDOM).clip(p.LEAST_WEIGHT, 1)
+        return share[self.group]
 
     def solve(self, markers: Floats) -> Iterator[tuple[float, Floats]]:
         """Each arrangement that fits, with its probability, as sites by profiles; each row sums to 1."""
@@ -224,6 +252,11 @@ class FieldSolver:
         plan, score = alternate(small, markers, small.diffusion, start, steps, weights)
         _, detail = alternate(small, markers, small.embedding, plan @ small.embedding, steps[-1:], weights)
         return plan, score + detail
+
+
+def _standardised(values: Floats, mass: Floats) -> Floats:
+    centred = values - mass @ values / mass.sum()
+    return centred / (np.sqrt(mass @ np.square(centred) / mass.sum()) + TINY)
 
 
 def _odds(attempts: list[tuple[Floats, float]]) -> Floats:

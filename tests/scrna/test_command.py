@@ -233,6 +233,10 @@ def test_the_fly(data, markers, least):
     assert scrna_cases.fly(0, markers).mapped()[0] > least
 
 
+def test_the_fly_without_its_head(data):
+    assert scrna_cases.headless(scrna_cases.fly(2, 8)).mapped()[0] > 0.78
+
+
 def test_real_sequenced_cells_beat_the_baseline(data):
     with scrna_worm.tracked(0, 16, "tuning") as case:
         labels, genes = np.subtract(case.mapped(), case.score_plan(scrna_worm.smoothed_transport(case)))
