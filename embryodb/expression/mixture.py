@@ -1,6 +1,7 @@
 """One set of nuclei as a mixture of background and signal, fitted by EM from several starts.
 
 A nucleus that is on lies `h` SDs above its background, where `h` has any distribution over the grid `HEIGHTS`.
+A signal either stands clear of the background's noise, or is graded: a pattern that rises out of it with no edge.
 Each start ends in a candidate with a cost: minus the log of its posterior probability, up to a constant.
 """
 
@@ -59,6 +60,7 @@ class Sample:
 class Candidate:
     background: Background
     heights: Floats  # the weight of each of HEIGHTS
+    graded: bool  # whether the dim ones are the flanks of a pattern, and so no evidence of being off
     dimming: float  # of the signal's log, per SD of depth
     cost: float
     cost_if_signal: float  # if what it takes for background is signal too
@@ -73,7 +75,8 @@ class Candidate:
             * gain
             * (values != 0)
         )
-        off = density / derivative + np.interp(at, SCALE, p.DIM_AS_OFF * weights[~BRIGHT] @ KERNELS[~BRIGHT])
+        against = DARK if self.graded else ~BRIGHT
+        off = density / derivative + np.interp(at, SCALE, p.DIM_AS_OFF * weights[against] @ KERNELS[against])
         score = on / (on + off + _outlier(z.clip(max=HEIGHTS[-1])) + TINY)
         return np.where(self.background.masked[0] & (values == 0), 1 / 2, score)
 
@@ -97,38 +100,42 @@ def coherence(values: Floats, weight: Floats, near: Ints | None) -> Floats:
 
 def _starts(
     family: type[Background], sample: Sample, prior: Reference | None
-) -> tuple[Background, Floats, Flags]:
-    """The first backgrounds, the nuclei that each starts with, and the heights that it may use."""
+) -> tuple[Background, Floats, Flags, Flags]:
+    """The first backgrounds, and for each its nuclei, the heights that it may use and whether it is graded."""
     values, subtracted = sample.values, sample.values.min() < 0
     shapes = p.COUNT_VARIATIONS if family is Counts else p.POWERS[-1:] if subtracted else p.POWERS
     masks = sorted({False, sample.zeros_apart and family is Intensities})
-    starts: list[tuple] = []  # masked, pinned, with signal, level, noise, and the highest member
-    for mask, share in product(masks, p.REFERENCE_SHARES if prior else p.START_SHARES):
+    starts: list[tuple] = []  # masked, pinned, with signal, graded, level, noise, and the highest member
+    shares = [(share, False) for share in (p.REFERENCE_SHARES if prior else p.START_SHARES)]
+    if sample.near is not None and not subtracted:  # under subtracted values, the pinned start has dim signal
+        shares += [(share, True) for share in p.GRADED_SHARES]
+    for mask, (share, grades) in product(masks, shares):
         usable = np.sort(values[values > 0] if mask else values)
         chosen = usable[: 1 + int(share * (len(usable) - 1))]
         middle, few = np.median(chosen), len(chosen) < p.FEWEST_MEMBERS
         least = (np.quantile(usable, p.BRIGHT) - middle) / HEIGHTS[-1] * p.LEAST_HEIGHT + p.LEAST_NOISE
         sd = max(chosen.std(), few * p.START_NOISE * abs(middle), least)
-        starts.append((mask, False, share < 1, middle, sd, chosen[-1]))
+        starts.append((mask, False, share < 1, grades, middle, sd, chosen[-1]))
     if prior:
         known = prior.level, prior.noise, prior.level + 2 * prior.noise
-        starts += [(masks[-1], pin, True, *known) for pin in (False, True)]
+        starts += [(masks[-1], pin, True, False, *known) for pin in (False, True)]
     elif subtracted:
         sd = np.median(-values[values < 0]) / MEDIAN_DEVIATION
-        starts.append((False, True, True, 0.0, sd, sd))
+        starts.append((False, True, True, False, 0.0, sd, sd))
     columns = zip(*((shape, *start) for start in starts for shape in shapes), strict=True)
-    shape, masked, pinned, mixed, level, noise, top = (np.array(column)[:, None] for column in columns)
+    shape, masked, pinned, mixed, graded, level, noise, top = (np.array(one)[:, None] for one in columns)
     zero = np.zeros_like(shape)
     start = family(shape, masked, pinned, zero + sample.whole, zero, zero, zero, zero + 1, zero, zero)
     start = replace(
         start, centre=start.transform(level), sd=start.transform(level + noise) - start.transform(level)
     )
     members = (values <= top) & ~(masked & (values == 0)) & ~(pinned & (values < level - 2 * noise))
-    return start, members * 1.0, mixed & (BRIGHT | DARK & subtracted | ~DARK & (pinned | (family is Counts)))
+    allowed = BRIGHT | DARK & subtracted | ~DARK & (graded | pinned | (family is Counts))
+    return start, members * 1.0, mixed & allowed, graded[:, 0]
 
 
 def _fit_family(
-    sample: Sample, prior: Reference | None, start: Background, off: Floats, allowed: Flags
+    sample: Sample, prior: Reference | None, start: Background, off: Floats, allowed: Flags, graded: Flags
 ) -> list[Candidate]:
     values, depth, rows = sample.values, sample.depth, np.arange(len(off))[:, None]
     used, mixed, fades = ~(start.masked & (values == 0)), allowed[:, -1:], fade(p.FADE_BENDS[:, None], depth)
@@ -169,18 +176,24 @@ def _fit_family(
     count, dark, free = used.sum(1), off.sum(1) + TINY, ~start.pinned[:, 0]
     zeros, weight = 1 - count / len(values), sample.independent / len(values)
     misfit = -(used * np.log(density)).mean(1) - zeros * np.log(zeros + TINY) - (1 - zeros) * np.log1p(-zeros)
-    overlap = free * (on * off).sum(1) / (np.minimum(on.sum(1), dark) + 1)
-    complexity = p.MIXTURE_COST + p.HEIGHT_COST * np.log1p(weight * members).sum(1) + p.OVERLAP_COST * overlap
+    flanks = ((graded[:, None] & ~BRIGHT) * heights) @ KERNELS / (heights @ KERNELS + TINY)
+    distinct = on * (1 - flanks.take(bins))
+    overlap = free * (distinct * off).sum(1) / (np.minimum(distinct.sum(1), dark) + 1)
+    complexity = p.MIXTURE_COST + p.HEIGHT_COST * np.log1p(weight * members).sum(1)
+    complexity += ~graded * p.OVERLAP_COST * overlap
     complexity += (free | (prior is None)) * p.SHARE_COST * np.log(count / (dark + 1)).clip(0)
     mean, square = (members @ np.log(np.abs(HEIGHTS)) ** power / (members.sum(1) + TINY) for power in (1, 2))
     uneven = np.interp(np.sqrt(np.abs(square - mean**2)), p.EVEN_SIGNAL, (0, 1))
     complexity += (prior is None) * p.FEW_COST * uneven / np.maximum(cells * dark, 1)
     complexity += p.NEGATIVE_COST * (on * (values < 0) * (z > 0)).mean(1)
-    either, as_background = _implausibility(sample, prior, background, z, used - on, off)
-    cost = sample.independent * misfit + mixed[:, 0] * complexity + either
+    patchy, either, as_background = _implausibility(sample, prior, background, z, used - on, off)
+    cost = sample.independent * misfit + mixed[:, 0] * complexity + patchy + either
+    # A graded signal looks like patches of background, so it has the prior probability that those are denied.
+    blank = np.where(mixed[:, 0], np.inf, cost).argmin()
+    cost -= graded * np.log(TINY - np.expm1(-patchy[blank]))
     as_background += (zeros / p.MASKED_SHARE + np.log(p.MASKED_SHARE)).clip(0)
 
-    no_edge = np.where(on.sum(1) < 1, 1, (overlap / p.NO_EDGE).clip(0, 1) ** 2)
+    no_edge = np.where(distinct.sum(1) < 1, 1, (overlap / p.NO_EDGE).clip(0, 1) ** 2)
     chance = p.TWO_LEVELS + (p.UBIQUITOUS - p.TWO_LEVELS) * no_edge
     # Signal is clear of zero, but for outliers and the zeros that counts have by chance.
     level = np.median(background.level(depth)[0], axis=1, keepdims=True)
@@ -191,23 +204,25 @@ def _fit_family(
     elif sample.whole and values.min() == 0 and not sample.zeros_apart:
         cost += p.ROUNDED_COST
     as_signal = np.log(1 / chance - 1) + at_zero
-    columns = zip(heights, dimming[:, 0], cost + as_background, cost + as_signal, strict=True)
+    columns = zip(heights, graded, dimming[:, 0], cost + as_background, cost + as_signal, strict=True)
     return [Candidate(background.row(row), *found) for row, found in enumerate(columns)]
 
 
 def _implausibility(
     sample: Sample, prior: Reference | None, background: Background, z: Floats, not_on: Floats, off: Floats
-) -> tuple[Floats, Floats]:
-    """The prior cost of each candidate's lowest population: whatever it is, and further if it is background."""
+) -> tuple[Floats, Floats, Floats]:
+    """The prior costs of each candidate's lowest population: of its patches, of the rest, and if it is background."""
     values, (level, noise), dark = sample.values, background.level(sample.depth), off.sum(1) + TINY
     if prior:  # which bounds the level; the noise may grow, but slowly
         growth = np.log(np.median(noise, axis=1) / prior.noise).clip(0)
         held = (background.centre >= background.transform(prior.highest)) & ~background.pinned
-        return (growth / p.NOISE_GROWTH) ** 2 / 2 + p.BOUND_COST * held[:, 0], np.zeros(len(z))
-    alike = coherence(z.clip(-p.OUTLIER_WIDTH, p.OUTLIER_WIDTH), not_on, sample.near)
+        none = np.zeros(len(z))
+        return none, (growth / p.NOISE_GROWTH) ** 2 / 2 + p.BOUND_COST * held[:, 0], none
+    z = z.clip(-p.OUTLIER_WIDTH, p.OUTLIER_WIDTH)
+    alike = coherence(z, not_on, sample.near)
     clear = (off * level / noise).sum(1) / dark  # SDs above zero
     patches = np.sqrt(alike * clear.clip(0, 1)) / np.maximum(clear, 1)  # their SD, as a share of the level
-    patchy = ((patches - p.PATCH_SD).clip(0) / p.PATCH_SPREAD) ** 2 / 2
+    patchy = ((patches * _span(z, not_on, sample.near) - p.PATCH_RANGE).clip(0) / p.PATCH_SPREAD) ** 2 / 2
     wide = (values.min() > 0) * (np.log(p.WIDEST * clear.clip(TINY)).clip(max=0) / p.WIDEST_SPREAD) ** 2 / 2
     # Zeros alone as the background are the same reading as masked zeros and a ubiquitous gene.
     twice = sample.zeros_apart & ((off * (values != 0)).sum(1) < np.minimum(2, dark / 2))
@@ -215,7 +230,17 @@ def _implausibility(
         min(np.mean(values < 0) / p.FEW_NEGATIVE, 1) ** 2
         * np.quantile(level / noise, p.COVERAGE, axis=1).clip(0) ** 2
     )
-    return np.where(twice, np.inf, patchy + wide), offset * (p.OFFSET_COST + p.PATTERNED_OFFSET_COST * alike)
+    return patchy, np.where(twice, np.inf, wide), offset * (p.OFFSET_COST + p.PATTERNED_OFFSET_COST * alike)
+
+
+def _span(values: Floats, weight: Floats, near: Ints | None) -> Floats:
+    """From the darkest patch of each row to its brightest, in their SDs. A patch is a nucleus and its neighbours."""
+    if near is None:
+        return np.zeros(len(values))
+    count = total(weight) + TINY
+    rest = weight * (values - total(weight * values) / count)
+    patches = rest + rest[:, near].sum(2)
+    return np.ptp(patches, axis=1) / np.sqrt(total(patches**2) / count + TINY)[:, 0]
 
 
 def _outlier(z: Floats) -> Floats:

@@ -22,7 +22,7 @@ FADE_ERROR = 0.12  # how far a background strays from its fitted fade, as a shar
 DEPTH_RANGE = 3.0  # SDs
 OUTLIER_SHARE, OUTLIER_WIDTH = 0.003, 3.0  # of a Cauchy tail for debris and poor masks; its width in SDs
 MASKED_SHARE = 0.05  # the usual share of zeros where they stand for nuclei outside a mask
-PATCH_SD, PATCH_SPREAD = 0.25, 0.05  # autofluorescence varies in patches by up to this share, give or take
+PATCH_RANGE, PATCH_SPREAD = 1.4, 0.15  # the most log contrast of autofluorescent patches, give or take; tuned
 WIDEST, WIDEST_SPREAD = (
     1.5,
     0.3,
@@ -114,6 +114,7 @@ STEEPNESS = 8.0  # log odds per unit of the ratio to the most spill or autofluor
 SAMPLE = 600  # nuclei of a window that a fit looks at
 FEWEST_INDEPENDENT, MOST_INDEPENDENT = 12, 200  # cells that they count for, as no model is exact; tuned
 START_SHARES, REFERENCE_SHARES = (0.02, 0.12, 0.4, 0.8, 1), (0.8, 1)  # of background; 1 is a blank
+GRADED_SHARES = (0.4, 0.8)  # the same, under a signal that grades out of it
 FEWEST_MEMBERS, START_NOISE = 4, 0.3  # fewer nuclei do not show their noise, which starts at this share
 EM_STEPS = 12
 NEGLIGIBLE = 0.05  # a candidate's probability beside the best one's

@@ -285,9 +285,6 @@ def test_the_ventral_genes_of_the_fly_are_on_ventrally(fly, gene):
         assert called[dorsal].mean() < 0.02
 
 
-@pytest.mark.xfail(
-    strict=True, reason="a pattern with no plateau of background, such as hairy's, is left unsure"
-)
 def test_no_patterned_gene_of_the_fly_is_on_nowhere_or_everywhere(fly):
     stains, position = fly
     shares = stains[::5].apply(lambda stain: np.mean(scores(stain.to_numpy(), position[::5]) > 0.5))
