@@ -84,7 +84,7 @@ class Contrast:
         )
         self.timing = Timing(self.cohort, self.treated)
         self.identified = bool(np.logical_and(*design.counts(self.cohort.seen)).any())
-        mixed = design.strata.any(axis=2).all(axis=0)
+        mixed = np.asarray(design.strata.any(axis=2).all(axis=0))
         self.paired = mixed[design.batch] | ~mixed.any()  # the embryos that effects are estimated from
         self.confounded: list[str] = []  # the measures for which batches could not be allowed for
 

@@ -4,6 +4,7 @@ import pytest
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.core.indexing import build_lineage
+from embryodb.viewer import tree
 from tests.toys import TOY, add, random_links, rows
 
 
@@ -65,11 +66,13 @@ def test_against_a_plain_walk(tmp_path, seed):
     pairs = zip(lineage.nucleus[lineage.predecessor[linked]], lineage.nucleus[linked], strict=True)
     assert rows(atlas, "SELECT source, target FROM links ORDER BY ALL") == sorted(pairs)
 
+    depth = tree.usual_depth(lineage.cells)
+    usual = tree.founders(lineage.cells, depth) if depth else np.flatnonzero(lineage.cells.parent < 0)
     for founders in (None, list(cells[::2])):
         groups = {}
         for row in lineage.rows_at(lineage.frames[5]):
             line = [*above(lineage.cell[row]), lineage.cell[row]]
-            if chosen := line[:1] if founders is None else [cell for cell in line if cell in founders]:
+            if chosen := [cell for cell in line if cell in (founders or usual)]:
                 groups.setdefault(chosen[-1], []).append(lineage.position[row])
         points = np.concatenate(list(groups.values()))
         within = sum(len(group) * np.var(group, axis=0).sum() for group in groups.values()) / len(points)
