@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import duckdb
@@ -36,19 +37,21 @@ OTHERWISE = {
 }
 
 
-def test_version_1_opens_whole(v1):
-    assert_valid(v1)
-    snapshot = embryodb.open(v1).snapshot
-    for name, expected in json.loads((FROZEN / "v1.json").read_text()).items():
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_every_version_opens_whole(tmp_path, version):
+    shutil.unpack_archive(FROZEN / f"{version}.atlas.zip", atlas := tmp_path / "a")
+    assert_valid(atlas)
+    snapshot = embryodb.open(atlas).snapshot
+    for name, expected in json.loads((FROZEN / f"{version}.json").read_text()).items():
         table = snapshot.read(name)
         assert len(table) == expected["rows"] > 0
         sums = {column: np.nansum(table[column].to_numpy().astype(float)) for column in expected["sums"]}
         assert sums == pytest.approx(expected["sums"], abs=1e-2)
-    assert embryodb.open_image(v1, "stack").max() == 205
-    assert rows(v1, "SELECT strain, dose FROM specimens WHERE specimen = 'live0'") == [("wild", 2)]
-    embryodb.undo(v1)
-    add(v1, "new")
-    assert_valid(v1)
+    assert embryodb.open_image(atlas, "stack").max() == 205
+    assert rows(atlas, "SELECT strain, dose FROM specimens WHERE specimen = 'live0'") == [("wild", 2)]
+    embryodb.undo(atlas)
+    add(atlas, "new")
+    assert_valid(atlas)
 
 
 def test_version_1_is_migrated_by_the_first_write_and_loses_nothing(v1):
