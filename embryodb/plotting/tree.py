@@ -14,7 +14,7 @@ from embryodb.atlas import AtlasLike, open
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Flags, Floats, Ints, Lineage
 from embryodb.core.options import several
-from embryodb.plotting.branches import Tree, draw_branches, draw_names
+from embryodb.plotting.branches import LETTER, Tree, draw_branches, draw_names
 from embryodb.plotting.style import GREY, PAGE, Canvas, Size, drawing, literal, points_of
 from embryodb.plotting.subjects import (
     Measure,
@@ -30,6 +30,8 @@ from embryodb.store.genes import read_states
 from embryodb.viewer.palettes import CATEGORIES
 
 SHADES = 33  # odd, so that a diverging scale has one for zero
+KEY_SHARE = 0.7  # of the figure's width
+KEY_ENTRY = 32  # points, for a line and its gaps
 RAMP = ("#BFC3C9", "#E8A13C", "#D1410C", "#7A0A2A")  # grey for off, and steadily darker
 DIVERGING = ("#0B3D78", "#2F8FD0", "#BFC3C9", "#E0662B", "#7A0A2A")
 UNMEASURED, UNTESTED = (
@@ -156,13 +158,19 @@ def colour_by_category(
 
 
 def add_to_key(axes: Axes, handles: Sequence[Line2D]) -> None:
-    """The key stands in one row above the tree."""
+    """The key stands above the tree, in as many rows as leave room for the title."""
     earlier = axes.get_legend()
     entries = [*filter(None, earlier.legend_handles if earlier else []), *handles]
     labels = [str(entry.get_label()) for entry in entries]
-    axes.legend(
-        entries, labels, loc="lower right", bbox_to_anchor=(1, 1), ncols=len(entries), borderaxespad=0
+    across = int(
+        KEY_SHARE
+        * axes.figure.bbox.width
+        / axes.figure.dpi
+        * 72
+        / (KEY_ENTRY + LETTER * max(map(len, labels)))
     )
+    columns = min(max(across, 1), len(entries))
+    axes.legend(entries, labels, loc="lower right", bbox_to_anchor=(1, 1), ncols=columns, borderaxespad=0)
 
 
 def _colour_by_answer(axes: Axes, tree: Tree, heading: str, answer: pa.Array) -> None:

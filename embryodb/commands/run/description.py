@@ -195,5 +195,5 @@ def _typed(parameter: inspect.Parameter, value: object, folder: Path, where: str
             value, strict=strict
         )
     except ValidationError as error:
-        cause = error.errors()[-1]["msg"].removeprefix("Input ")
+        cause = error.errors()[0 if strict else -1]["msg"].removeprefix("Input ")
         raise EmbryoDBError(f"{where}, {parameter.name}: {value!r} {cause}. Correct it.") from error
