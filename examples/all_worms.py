@@ -37,6 +37,7 @@ embryodb.express(atlas, on="canonical")
 print("\nWhere each gene comes on first:")
 query = """
     SELECT gene, round(min(o.time)) AS minutes, arg_min(o.name, o.time, 4) AS cells
-    FROM (SELECT DISTINCT gene FROM gene_coverage) genes, (SELECT name, time FROM onsets('canonical', genes.gene)) o
+    FROM (SELECT DISTINCT gene FROM gene_coverage WHERE status <> 'no consensus') genes,
+        (SELECT name, time FROM onsets('canonical', genes.gene)) o
     GROUP BY gene ORDER BY minutes"""
 print(embryodb.sql(atlas, query))
