@@ -168,7 +168,7 @@ FORMATS = [
 ]
 # Files that people are likely to try, by how they start or how their names end: what each is, and the cure.
 AS_TABLE = "Save its contents as CSV or TIFF."
-UNREAD: list[tuple[bytes, str | tuple[str, ...], str, str]] = [
+UNREAD: list[tuple[bytes | None, str | tuple[str, ...], str, str]] = [
     (
         rb"\xd0\xcf\x11\xe0",
         ".xls",
