@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core.arrays import spans
+from embryodb.core.arrays import frame_ids, spans
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
@@ -22,7 +22,7 @@ from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables import columns
 from embryodb.formats.tables.files import ZIP, decode, read_bytes
 from embryodb.formats.tables.table import Table, read_table
-from embryodb.formats.tracks.links import frame_ids, rows_of, scaled, whole
+from embryodb.formats.tracks.links import rows_of, scaled, whole
 from embryodb.formats.tracks.names import without_placeholders
 from embryodb.formats.tracks.signatures import ACETREE_FILE, acetree_companions
 from embryodb.formats.tracks.xml_columns import parse_tree

@@ -13,7 +13,7 @@ import tifffile
 from pydantic import BaseModel
 from scipy.spatial import KDTree
 
-from embryodb.core.arrays import members
+from embryodb.core.arrays import frame_ids, members
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Box, Image, in_threads
 from embryodb.core.indexing import build_lineage
@@ -24,7 +24,7 @@ from embryodb.formats.images.tiff import open_tiff
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.tables.files import decode, read_bytes
 from embryodb.formats.tracks import outgoing
-from embryodb.formats.tracks.links import chain, frame_ids, rows_of
+from embryodb.formats.tracks.links import chain, rows_of
 from embryodb.formats.tracks.signatures import CTC_MASK, ctc_table
 from embryodb.measure.regions import Regions, measure_labels
 

@@ -17,7 +17,7 @@ import zarr
 from pydantic import BaseModel
 from zarr.storage import LocalStore, StorePath
 
-from embryodb.core.arrays import spans
+from embryodb.core.arrays import frame_ids, spans
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.graphs import components
 from embryodb.core.lineage import Floats, Ints, Lineage
@@ -28,7 +28,6 @@ from embryodb.formats.tracks import outgoing
 from embryodb.formats.tracks.links import (
     OUTLINE,
     OUTLINE_Z,
-    frame_ids,
     linked_lineage,
     outlines_of,
     rows_of,

@@ -211,11 +211,6 @@ def whole(values: ArrayLike, what: str) -> Ints:
     return numbers.astype(np.int64)
 
 
-def frame_ids(frame: Ints, index: Ints) -> pa.Array:
-    """`frame:index`, for a source whose ids start again in each frame."""
-    return pc.binary_join_element_wise(*(pa.array(part).cast(pa.string()) for part in (frame, index)), ":")
-
-
 def chain(track: Ints, frame: Ints, tracks: Ints, mothers: Ints) -> Ints:
     """Parents where a source lists tracks and their mothers, and puts each nucleus in a track.
 

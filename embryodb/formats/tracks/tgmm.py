@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrays import frame_ids
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import FARTHEST, build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.formats.damage import reading
 from embryodb.formats.registry import ReadOptions
-from embryodb.formats.tracks.links import frame_ids, rows_of, whole
+from embryodb.formats.tracks.links import rows_of, whole
 from embryodb.formats.tracks.signatures import TGMM_FILE
 from embryodb.formats.tracks.xml_columns import Columns, Document, numbers, optional_numbers
 
