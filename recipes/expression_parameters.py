@@ -1,53 +1,64 @@
-"""Vary each tuned constant of expression on the tuning movies: python -m recipes.expression_parameters [NAME...].
+"""Choose expression's constants by cross-validation: python -m recipes.expression_parameters [NAME...]
 
-It prints the scores at two thirds and three halves of each value, on two folds of the movies, in about 40 CPU
-seconds a constant. Change a constant where both folds gain, and `tests/expression` still passes.
+Without names, each term of the model is switched off in turn, to show whether it earns its place. Named constants are
+also tried at two thirds and three halves of their values. A trial takes about 20 CPU seconds. The score is minus the
+Brier score, in percent, of the nuclei that are clearly on or off, in the tuning movies and in simulated stains.
 """
 
 import sys
+from functools import partial
 
-import pandas as pd
+import numpy as np
 
 from embryodb.expression import parameters
+from embryodb.expression.background import score_values
+from recipes.crossvalidation import cross_validate
+from testbed import expression_stains as stains
 from testbed import expression_trials as trials
 
-TUNED = (
-    "FADE_ERROR",
-    "OFFSET_COST",
-    "PATTERNED_OFFSET_COST",
-    "DIM_AS_OFF",
-    "MOST_DIMMING",
-    "MIXTURE_COST",
-    "HEIGHT_COST",
-    "OVERLAP_COST",
-    "SHARE_COST",
-    "FEW_COST",
-    "NOISE_REACH",
-    "NOISE_GROWTH",
-    "BOUND_COST",
-    "MOST_INDEPENDENT",
-)
-FACTORS = (2 / 3, 3 / 2)
+SEEDS = range(1000, 1010)  # no test or benchmark uses these
+NEUTRAL = {
+    **dict.fromkeys(
+        ("ROUNDED_COST", "FITTED_FREEDOM", "FADE_ERROR", "OFFSET_COST", "PATTERNED_OFFSET_COST"), 0
+    ),
+    **dict.fromkeys(
+        ("MOST_LIFT", "MOST_DIMMING", "MIXTURE_COST", "HEIGHT_COST", "OVERLAP_COST", "SHARE_COST"), 0
+    ),
+    **dict.fromkeys(("FEW_COST", "NEGATIVE_COST", "ZERO_COST", "ZERO_COUNT_COST", "SCORE_STEP_COST"), 0),
+    **dict.fromkeys(("SCORE_PATTERN_ODDS", "BOUND_COST", "FAR_SPILL", "DRIFT_SDS"), 0),
+    **dict.fromkeys(("DIM_AS_OFF", "DEPTH_LAYERS", "REFERENCE_WEIGHT"), 1),
+    **dict.fromkeys(("FADE_REACH", "WIDEST", "NOISE_GROWTH", "MOST_BLEACHING", "MOST_INDEPENDENT"), 1e9),
+    "EVEN_SIGNAL": (-2, -1),
+}
 
 
-def scores() -> str:
-    found = pd.DataFrame([trials.trial(file) for file in trials.epic(tuning=True)]).astype(float)
-    return " | ".join(
-        f"live {trials.balanced_accuracy(fold, 'live'):.3f}, stains {trials.balanced_accuracy(fold, 'stains'):.3f}, "
-        f"cut {fold.both.sum() / fold.either.sum():.3f}"
-        for fold in (found[::2], found[1::2])
+def brier(probability, on, off):
+    return -100 * np.mean((probability - on)[on | off] ** 2)
+
+
+def of_movie(file):
+    """The mean over the movie as a live reporter, and as stains."""
+    movie, values = trials.read(file)
+    frames = [
+        movie.rows_at(frame) for cells in trials.STAGES if (frame := trials.first_frame_with(movie, cells))
+    ]
+    ways = (
+        (trials.as_reporter(movie, values), values),
+        (trials.as_stains(movie, values, frames), values[np.concatenate(frames)]),
     )
+    return np.mean([brier(found, shown > trials.ON, shown < trials.OFF) for found, shown in ways])
 
 
-def main(names: list[str]) -> None:
-    print(f"as they are: {scores()}")
-    for name in names or TUNED:
-        value = getattr(parameters, name)
-        for factor in FACTORS:
-            setattr(parameters, name, type(value)(value * factor))
-            print(f"{name} = {value * factor:.3g}: {scores()}", flush=True)
-        setattr(parameters, name, value)
+def of_stain(stain):
+    found = score_values(stain.values, stain.position, stain.frame).score()
+    return brier(found, stain.level >= 0.8, stain.level <= 0.15)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    cases = [partial(of_movie, file) for file in trials.epic(tuning=True)]
+    cases += [partial(of_stain, stains.make(kind, seed)) for kind in stains.KINDS for seed in SEEDS]
+    cases += [partial(of_stain, stains.of_kind(kind, seed)) for kind in stains.VALUES for seed in SEEDS]
+    names = sys.argv[1:]
+    candidates = {name: [getattr(parameters, name) * factor for factor in (2 / 3, 3 / 2)] for name in names}
+    neutral = {name: value for name, value in NEUTRAL.items() if name in names or not names}
+    cross_validate(parameters, candidates, cases, lambda case: case(), neutral=neutral)
