@@ -11,11 +11,11 @@ import pyarrow as pa
 from embryodb import __version__
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.values import store_values
-from embryodb.core.cluster import on_cluster
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
 from embryodb.core.lineage import Lineage
 from embryodb.core.options import several
+from embryodb.core.parallel import on_cluster
 from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.measure.channels import find_channel

@@ -1,24 +1,16 @@
 """The lazy image that every format is read into, and the normalisation of its intensities."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
-from embryodb.core.progress import progress
-
 Box = tuple[slice, ...]  # Z, Y, X, each with a start and a stop inside the image
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 BLOCK_VOXELS = 2**24
-MOST_THREADS = 4  # each holds a block
 
 
 @dataclass(frozen=True)
@@ -105,16 +97,6 @@ class Image:
         size = " x ".join(map(str, space[self.flat :]))
         counts = f"{frames} frame{'s' * (frames != 1)}, {channels} channel{'s' * (channels != 1)}"
         return f"{counts}, {size} voxels of {self.dtype}"
-
-
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item], doing: str) -> list[Result]:
-    """Do some work on each block. An error or an interrupt drops the blocks that have not begun."""
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
-    items = list(items)
-    try:
-        return list(progress(pool.map(work, items), doing, len(items)))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 LEAST_RANGE = 12  # in standard deviations of the noise, so that an empty image stays dark

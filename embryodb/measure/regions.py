@@ -16,8 +16,9 @@ from numpy.typing import ArrayLike
 from embryodb.core.arrays import sums
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import radius_of
-from embryodb.core.image import Box, Image, in_threads
+from embryodb.core.image import Box, Image
 from embryodb.core.lineage import Floats, Ints
+from embryodb.core.parallel import in_threads
 
 PAIRS = np.triu_indices(3)
 MOMENTS = 10  # the count, three first moments and six second moments

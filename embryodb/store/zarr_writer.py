@@ -16,7 +16,8 @@ from zarr.storage import WrapperStore
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.files import sync
-from embryodb.core.image import Box, Image, in_threads
+from embryodb.core.image import Box, Image
+from embryodb.core.parallel import in_threads
 
 COARSEST = 256  # levels are added until a plane is no wider than this
 MOST_LEVELS = 6  # a block's 32 planes can be halved five times

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.image import Image, in_threads, normalised
+from embryodb.core.image import Image, normalised
 from embryodb.core.lineage import Floats, Ints
+from embryodb.core.parallel import in_threads
 from embryodb.tracking import parameters as p
 from embryodb.tracking.graph import Detections, LinkEstimate, nearest
 from embryodb.tracking.model import Networks, forward

@@ -10,8 +10,8 @@ from embryodb.atlas import transaction
 from embryodb.commands.run.description import read_study
 from embryodb.commands.run.planning import Planner
 from embryodb.commands.run.steps import Checksums, Outcome, Step, failure, perform
-from embryodb.core.cluster import on_cluster
 from embryodb.core.errors import ConflictError, EmbryoDBError, listing
+from embryodb.core.parallel import on_cluster
 from embryodb.core.progress import progress
 from embryodb.core.report import Record, Report
 from embryodb.core.text import counted

@@ -15,9 +15,10 @@ from scipy.spatial import KDTree
 
 from embryodb.core.arrays import frame_ids, members
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.image import Box, Image, in_threads
+from embryodb.core.image import Box, Image
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.parallel import in_threads
 from embryodb.formats.damage import checked, reading
 from embryodb.formats.images import Hints
 from embryodb.formats.images.tiff import open_tiff
