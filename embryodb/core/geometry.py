@@ -75,10 +75,11 @@ def even_directions(count: int) -> Floats:
 def distinct_rotations(rotations: Floats, merit: Floats, degrees: float, most: int) -> Ints:
     """The indices of the best rotations, best first, leaving out those within an angle of a better one."""
     kept: list[int] = []
-    flat, left = rotations.reshape(-1, 9), np.argsort(-merit, kind="stable")
-    while len(left) and len(kept) < most:
-        kept.append(int(left[0]))
-        left = left[flat[left] @ flat[left[0]] < 1 + 2 * np.cos(np.radians(degrees))]
+    flat, left = rotations.reshape(-1, 9).T.copy(), merit.astype(float)
+    trace = 1 + 2 * np.cos(np.radians(degrees))
+    while len(kept) < most and left[best := int(left.argmax())] > -np.inf:
+        kept.append(best)
+        left[flat[:, best] @ flat >= trace] = left[best] = -np.inf
     return np.array(kept, int)
 
 

@@ -5,19 +5,21 @@ one takes a vacant cell or none. It is judged by the joint Gaussian of all the c
 cell has a displacement too, which is integrated out when it is taken and drawn afresh when it is left.
 """
 
+from math import cos, exp, log, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from embryodb.core.lineage import Floats, Ints
+from embryodb.registration.belief_propagation import compiled
 
 LONGEST = 12  # nuclei in a move
+DRAWS = LONGEST + 8  # the most random numbers that a move takes
 TRIES = 10  # moves in a round, for each nucleus
 IMPOSSIBLE, CERTAIN, TINY = -100.0, 300.0, 1e-200  # log odds that need no draw, and a probability for zero
 
-# Calls that are left as calls count references to each array, which takes longer than the moves do.
-inlined = njit(cache=True, fastmath=True, error_model="numpy", forceinline=True)
+# Each is called from one place, and so is compiled once, as part of the chain.
+inlined = compiled(inline="always")
 
 
 class Options(NamedTuple):
@@ -65,7 +67,15 @@ class ContactOdds(NamedTuple):
     touching: Floats  # (m + 1, m + 1): 1 for cells that touch; the last is for no cell
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+class Move(NamedTuple):
+    """Room for an ejection chain."""
+
+    who: Ints  # its nuclei
+    new: Ints  # the options that they take
+    old: Ints  # the cells that they had
+    step: Floats  # (k, 3): how far their new cells move
+
+
 def run_chain(
     state: State,
     proposal: Floats,
@@ -81,70 +91,96 @@ def run_chain(
     Args:
         proposal: The probability with which each option is proposed.
     """
+    held, scratch = np.zeros(options.cell.shape), np.empty((2, len(state.holder)))
+    move = Move(*np.empty((3, LONGEST + 1), int), np.empty((LONGEST + 1, 3)))
+    model = options, gaussian, families, contacts
+    _run(state, proposal, temperatures, *model, move, scratch, held, int(rng.integers(2**62)))
+    return held / len(temperatures)
+
+
+@compiled
+def _run(
+    state: State, proposal: Floats, temperatures: Floats, options: Options, gaussian: Gaussian, families: Families,
+    contacts: ContactOdds, move: Move, scratch: Floats, held: Floats, draw: int,
+) -> None:  # fmt: skip
     choice, at, holder, shift, gradient = state
     cell, displacement, log_odds = options
-    who, new, step = np.empty(LONGEST, np.int64), np.empty(LONGEST, np.int64), np.empty((LONGEST, 3))
-    held, scratch = np.zeros(cell.shape), np.empty((2, len(holder)))
-    for temperature in temperatures:
-        for j in range(len(holder)):
-            if holder[j] < 0:
-                _redraw(gaussian, shift, gradient, j, temperature, rng)
-        for _ in range(TRIES * len(cell)):
-            start = int(rng.random() * len(cell))  # not in turn, since the way back starts at the other end
-            size = _propose(choice, holder, cell, proposal, start, who, new, rng)
-            if not size:
-                continue
-            left, taken = at[start], cell[who[size - 1], new[size - 1]]
-            if left == taken:  # a ring, which leaves the same cells vacant
-                left = taken = -1
-            gain, hastings = _exchange(families, holder, left, taken, scratch), 1.0
-            if gain < IMPOSSIBLE:  # the taken cell's mother or daughter is there
-                continue
-            for s in range(size):
-                i, k = who[s], new[s]
-                gain += log_odds[i, k] - log_odds[i, choice[i]] + _touched(contacts, at, i, cell[i, k])
-                at[i], hastings = cell[i, k], hastings * proposal[i, choice[i]] / proposal[i, k]
-                for a in range(3):
-                    step[s, a] = displacement[i, k, a] - shift[at[i], a]
-            placed = size - (at[who[size - 1]] < 0)
-            gain += _displaced(gaussian, gradient, at, who, step, placed, left, taken)
-            if rng.random() < hastings * np.exp(min(gain / temperature, CERTAIN)):
+    who, new, old, step = move
+    count = len(cell)
+    for number in range(len(temperatures)):
+        temperature = temperatures[number]
+        for turn in range(-len(holder), TRIES * count):  # first the vacant cells are drawn afresh
+            draw += DRAWS
+            size, placed = 0, 0
+            if turn < 0:
+                left = ~turn if holder[~turn] < 0 else -1
+            else:
+                size = _propose(choice, holder, cell, proposal, who, new, draw)
+                if not size:
+                    continue
+                left, taken = at[who[0]], cell[who[size - 1], new[size - 1]]
+                placed = size - (taken < 0)
+                if left == taken:  # a ring, which leaves the same cells vacant
+                    left = taken = -1
+                gain, hastings = _exchange(families, holder, left, taken, scratch), 1.0
+                if gain < IMPOSSIBLE:  # the taken cell's mother or daughter is there
+                    continue
                 for s in range(size):
-                    choice[who[s]] = new[s]
-                for s in range(placed):
-                    holder[at[who[s]]] = who[s]
-                    _push(gaussian.precision, shift, gradient, at[who[s]], step[s, 0], step[s, 1], step[s, 2])
-                if left >= 0:
-                    holder[left] = -1
-                    _redraw(gaussian, shift, gradient, left, temperature, rng)
-            for s in range(size):
-                at[who[s]] = cell[who[s], choice[who[s]]]
-        for i in range(len(cell)):
-            held[i, choice[i]] += 1 / len(temperatures)
-    return held
+                    i, k = who[s], new[s]
+                    j, was = cell[i, k], choice[i]
+                    gain += log_odds[i, k] - log_odds[i, was] + _touched(contacts, at, i, j)
+                    hastings *= proposal[i, was] / proposal[i, k]
+                    old[s] = at[i]
+                    at[i] = j
+                    for a in range(3):
+                        step[s, a] = displacement[i, k, a] - shift[j, a]
+                gain += _displaced(gaussian, gradient, at, who, step, placed, left, taken)
+                accepted = _uniform(draw + LONGEST + 1) < hastings * exp(min(gain / temperature, CERTAIN))
+                for s in range(size):
+                    if accepted:
+                        choice[who[s]] = new[s]
+                    else:
+                        at[who[s]] = old[s]
+                if not accepted:
+                    continue
+            for s in range(placed + (left >= 0)):
+                if s < placed:
+                    j, i = at[who[s]], who[s]
+                else:
+                    j, i = left, -1
+                    _redraw(gaussian.root, gradient, j, temperature, step, s, draw + LONGEST + 2)
+                holder[j] = i
+                _push(gaussian.precision, shift, gradient, j, step, s)
+        for i in range(count):
+            held[i, choice[i]] += 1
+
+
+@compiled(no_cpython_wrapper=True)
+def _uniform(draw: int) -> float:
+    """The random number in (0, 1) that a counter stands for (SplitMix64)."""
+    bits = np.uint64(draw) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return float(np.int64(bits >> np.uint64(12)) + 0.5) / 2**52
 
 
 @inlined
 def _propose(
-    choice: Ints,
-    holder: Ints,
-    cell: Ints,
-    proposal: Floats,
-    i: int,
-    who: Ints,
-    new: Ints,
-    rng: np.random.Generator,
+    choice: Ints, holder: Ints, cell: Ints, proposal: Floats, who: Ints, new: Ints, draw: int
 ) -> int:
-    """Fill `who` and `new` with the nuclei and options of a chain from nucleus `i`. Return its length, or 0."""
+    """Fill `who` and `new` with the nuclei and options of a chain. Return its length, or 0."""
+    i = first = int(_uniform(draw) * len(cell))  # not in turn, since the way back starts at the other end
     for size in range(LONGEST):
-        k, draw = 0, rng.random()
-        while draw >= proposal[i, k] and k < cell.shape[1] - 1:
-            k, draw = k + 1, draw - proposal[i, k]
+        k, rest = 0, _uniform(draw + 1 + size)
+        while rest >= proposal[i, k] and k < cell.shape[1] - 1:
+            k, rest = k + 1, rest - proposal[i, k]
         if k == choice[i]:
             return 0
-        who[size], new[size] = i, k
-        i = holder[cell[i, k]] if cell[i, k] >= 0 else -1
-        if i < 0 or i == who[0]:
+        who[size] = i
+        new[size] = k
+        j = cell[i, k]
+        i = holder[j] if j >= 0 else -1
+        if i < 0 or i == first:
             return size + 1
         for earlier in range(size):
             if who[earlier] == i:
@@ -155,10 +191,11 @@ def _propose(
 @inlined
 def _touched(contacts: ContactOdds, at: Ints, i: int, cell: int) -> float:
     """What the log odds of the contacts gain if a nucleus goes to a cell."""
+    starts, others, log_odds, touching = contacts
     gain = 0.0
-    for pair in range(contacts.starts[i], contacts.starts[i + 1]):
-        other = at[contacts.other[pair]]
-        gain += contacts.log_odds[pair] * (contacts.touching[cell, other] - contacts.touching[at[i], other])
+    for pair in range(starts[i], starts[i + 1]):
+        other = at[others[pair]]
+        gain += log_odds[pair] * (touching[cell, other] - touching[at[i], other])
     return gain
 
 
@@ -168,92 +205,79 @@ def _displaced(
 ) -> float:
     """What the Gaussian's log density gains by the cells' steps. `left` and `taken` may be -1."""
     precision, root = gaussian
-    gain, x, y, z = 0.0, 0.0, 0.0, 0.0
-    for s in range(size):
+    gain = 0.0
+    for s in range(size + 2):  # the last two are the cell that is integrated out, and the one that was
+        j = at[who[s]] if s < size else left if s == size else taken
+        if j < 0:
+            continue
+        x, y, z = 0.0, 0.0, 0.0
         for a in range(3):
-            row = 3 * at[who[s]] + a
-            pull = gradient[row] + precision[row, row] * step[s, a] / 2
-            for earlier in range(s + 1):
-                for b in range(3 if earlier < s else a):
-                    pull += precision[row, 3 * at[who[earlier]] + b] * step[earlier, b]
-            gain -= pull * step[s, a]
-            if left >= 0:
-                x += precision[row, 3 * left] * step[s, a]
-                y += precision[row, 3 * left + 1] * step[s, a]
-                z += precision[row, 3 * left + 2] * step[s, a]
-    if left >= 0:
-        gain += _release(
-            root, left, gradient[3 * left] + x, gradient[3 * left + 1] + y, gradient[3 * left + 2] + z
-        )
-    if taken >= 0:
-        gain -= _release(root, taken, gradient[3 * taken], gradient[3 * taken + 1], gradient[3 * taken + 2])
+            pull = float(gradient[3 * j + a])
+            for earlier in range(s + 1 if s < size else size if s == size else 0):
+                column, share = 3 * at[who[earlier]], 0.5 if earlier == s else 1.0
+                for b in range(3):
+                    pull += share * precision[3 * j + a, column + b] * step[earlier, b]
+            if s < size:
+                gain -= pull * step[s, a]
+            x, y, z = x + root[j, a, 0] * pull, y + root[j, a, 1] * pull, z + root[j, a, 2] * pull
+        if s >= size:
+            released = (x * x + y * y + z * z) / 2 + log(root[j, 0, 0] * root[j, 1, 1] * root[j, 2, 2])
+            gain += released if s == size else -released
     return gain
 
 
 @inlined
 def _exchange(families: Families, holder: Ints, left: int, taken: int, scratch: Floats) -> float:
-    """What the log prior gains if one cell is left and another is taken. Either may be -1."""
-    ratio, nucleus = 1.0, holder[left]
-    for turn in range(2):
-        if (cell := taken if turn else left) >= 0:
-            ratio /= _prior(families, holder, cell, scratch)
-            holder[cell] = turn - 1
-            ratio *= _prior(families, holder, cell, scratch)
-    if taken >= 0:
-        holder[taken] = -1
-    if left >= 0:
-        holder[left] = nucleus
-    return np.log(ratio)
+    """What the log prior gains if one cell is left and another is taken. Either may be -1.
 
-
-@inlined
-def _prior(families: Families, holder: Ints, cell: int, scratch: Floats) -> float:
-    """The probability that, of a cell's relatives, just those with a holder are there and seen."""
+    A family's prior is the probability that just those with a holder are there and seen.
+    """
     mother, born, ended, missed, first, last = families
-    total = 1.0
-    for j in range(first[cell], last[cell]):
-        scratch[0, j] = scratch[1, j] = 1  # the daughters' probability, and 1 while no descendant is held
-    for j in range(last[cell] - 1, first[cell] - 1, -1):
-        whole, vacant = (1 - ended[j]) * scratch[1, j], holder[j] < 0
-        if vacant:
-            whole = whole * missed[j] + ended[j] * scratch[0, j]
-        if mother[j] >= 0:
-            scratch[0, mother[j]] *= whole
-            scratch[1, mother[j]] *= scratch[1, j] * vacant
-        else:
-            total *= born[j] * whole + (1 - born[j]) * scratch[1, j] * vacant
-    return total + TINY
-
-
-@inlined
-def _whitened(root: Floats, j: int, x: float, y: float, z: float) -> tuple[float, float, float]:
-    u = root[j, 0, 0] * x + root[j, 1, 0] * y + root[j, 2, 0] * z
-    return u, root[j, 1, 1] * y + root[j, 2, 1] * z, root[j, 2, 2] * z
-
-
-@inlined
-def _release(root: Floats, j: int, x: float, y: float, z: float) -> float:
-    """What the log density gains when a cell with this gradient is integrated out."""
-    x, y, z = _whitened(root, j, x, y, z)
-    return (x * x + y * y + z * z) / 2 + np.log(root[j, 0, 0] * root[j, 1, 1] * root[j, 2, 2])
+    ratio = 1.0
+    for turn in range(4):  # the family of each, before and after
+        cell = left if turn < 2 else taken
+        if cell < 0:
+            continue
+        start, stop, prior = first[cell], last[cell], 1.0
+        for j in range(start, stop):
+            scratch[0, j] = scratch[1, j] = (
+                1.0  # the daughters' probability, and 1 while no descendant is held
+            )
+        for j in range(stop - 1, start - 1, -1):
+            vacant = (holder[j] < 0 or (j == left and turn > 0)) and not (j == taken and turn == 3)
+            clear, above = scratch[1, j], mother[j]
+            whole = (1 - ended[j]) * clear
+            if vacant:
+                whole = whole * missed[j] + ended[j] * scratch[0, j]
+            if above >= 0:
+                scratch[0, above] *= whole
+                scratch[1, above] *= clear * vacant
+            else:
+                prior *= born[j] * whole + (1 - born[j]) * clear * vacant
+        ratio = ratio * (prior + TINY) if turn % 2 else ratio / (prior + TINY)
+    return log(ratio)
 
 
 @inlined
 def _redraw(
-    gaussian: Gaussian, shift: Floats, gradient: Floats, j: int, temperature: float, rng: np.random.Generator
+    root: Floats, gradient: Floats, j: int, temperature: float, step: Floats, s: int, draw: int
 ) -> None:
-    """Draw a cell's displacement, given all the others."""
-    root, width = gaussian.root, np.sqrt(temperature)
-    x, y, z = _whitened(root, j, gradient[3 * j], gradient[3 * j + 1], gradient[3 * j + 2])
-    x, y, z = rng.normal(-x, width), rng.normal(-y, width), rng.normal(-z, width)
-    w = root[j, 2, 0] * x + root[j, 2, 1] * y + root[j, 2, 2] * z
-    _push(gaussian.precision, shift, gradient, j, root[j, 0, 0] * x, root[j, 1, 0] * x + root[j, 1, 1] * y, w)
+    """Make `step[s]` a draw of a cell's displacement, given all the others. The noise is Box and Muller's."""
+    for a in range(3):
+        step[s, a] = 0.0
+    for b in range(3):
+        white = sqrt(-2 * temperature * log(_uniform(draw + b))) * cos(2 * pi * _uniform(draw + 3 + b))
+        for a in range(3):
+            white -= root[j, a, b] * gradient[3 * j + a]
+        for a in range(3):
+            step[s, a] += root[j, a, b] * white
 
 
 @inlined
-def _push(precision: Floats, shift: Floats, gradient: Floats, j: int, x: float, y: float, z: float) -> None:
-    """Move a cell."""
-    shift[j, 0], shift[j, 1], shift[j, 2] = shift[j, 0] + x, shift[j, 1] + y, shift[j, 2] + z
-    row, u, v, w = 3 * j, np.float32(x), np.float32(y), np.float32(z)
+def _push(precision: Floats, shift: Floats, gradient: Floats, j: int, step: Floats, s: int) -> None:
+    """Move a cell by `step[s]`."""
+    for a in range(3):
+        shift[j, a] += step[s, a]
+    row, u, v, w = 3 * j, np.float32(step[s, 0]), np.float32(step[s, 1]), np.float32(step[s, 2])
     for k in range(len(gradient)):
         gradient[k] += u * precision[row, k] + v * precision[row + 1, k] + w * precision[row + 2, k]

@@ -23,7 +23,7 @@ from embryodb.registration.covariance import AFFINE, Model, blocks
 from embryodb.registration.pose_search import strain
 from embryodb.registration.template import Template
 
-EPSILON = 1e-9
+EPSILON, EYE = 1e-9, np.eye(3)
 LEAST_SITE = 1e-6  # the share of a sure match's precision that an unmatched cell's site has
 
 
@@ -40,16 +40,16 @@ class Deformation:
 
     def __init__(self, modes: Floats, precision: Floats, scale: float):
         count, _, rank = modes.shape
-        prior = np.r_[np.ones(AFFINE), np.full(rank - AFFINE, 1 / scale)]
-        halves = np.linalg.cholesky(precision + EPSILON * np.eye(3)).mT.astype(np.float32)
+        prior = np.where(np.arange(rank) < AFFINE, 1, 1 / scale)
+        halves = np.linalg.cholesky(precision + EPSILON * EYE).mT.astype(np.float32)
         system = blas.ssyrk(1.0, (halves @ modes).reshape(-1, rank).T, lower=True)
-        system[np.diag_indices(rank)] += prior
+        np.fill_diagonal(system, system.diagonal() + prior)
         root = lapack.spotrf(system, lower=True, overwrite_a=True)[0]
         log_det = 2 * np.log(np.diag(root)).sum(dtype=float) - np.log(prior).sum()
         self._root = lapack.strtri(root, lower=True, overwrite_c=True)[0]
         self._white = blas.strmm(1.0, self._root, modes.reshape(-1, rank).T, lower=True).T
         self._marginal = blocks(self._white.reshape(count, 3, rank))
-        self._without, determinant = invert(np.eye(3) - self._marginal @ precision)
+        self._without, determinant = invert(EYE - self._marginal @ precision)
         self._log_det = log_det + np.log(determinant.clip(EPSILON)).sum()
         others = self._root[:, AFFINE:].ravel("F")
         self.modes_used = rank - AFFINE - float(others @ others) / scale
@@ -82,14 +82,17 @@ class LandmarkPrior:
 
     def met(self, points: Floats) -> int:
         """How many landmarks lie near their cells."""
+        if not len(self._marked):
+            return 0
         apart = np.linalg.norm(points[self._marked] - self._template.mean[self._place], axis=1)
         reach = tuned.LANDMARK_REACH * self._template.local_spacing[self._place]
         return int(((apart < reach) & (self._place >= 0)).sum())
 
     def widen(self, near: Ints) -> Ints:
         """Make each landmark's cell one of its nucleus's candidates."""
-        absent = (near[self._marked] != self._place[:, None]).all(axis=1) & (self._place >= 0)
-        near[self._marked[absent], -1] = self._place[absent]
+        if len(self._marked):
+            absent = (near[self._marked] != self._place[:, None]).all(axis=1) & (self._place >= 0)
+            near[self._marked[absent], -1] = self._place[absent]
         return near
 
     def weigh(self, odds: Floats, near: Ints) -> None:
@@ -132,6 +135,7 @@ class Fit:
             np.zeros((count, 3, 3)),
             np.zeros((count, 3, 1)),
         )  # for the next step
+        self._strain, self._log_jacobian = float(strain(pose)), np.linalg.slogdet(pose)[1]
         self._volumes = self.template.weight * self.template.local_spacing**3
 
     @property
@@ -151,7 +155,7 @@ class Fit:
     def run(self, blurs: Iterable[float], settle: int = 0) -> Self:
         """Take a step for each blur, an extra SD in spacings. Each is followed by `settle` cheap ones."""
         for blur in blurs:
-            covariance = self.hyper.own_scale * self.model.own + blur**2 * np.eye(3)
+            covariance = self.hyper.own_scale * self.model.own + blur**2 * EYE
             precision, information = self._sites
             if not precision.any():  # the first matches come from the pose alone
                 self.predictive = Predictive(covariance)
@@ -261,8 +265,8 @@ class Fit:
                 self.cloud.position @ hyper.cut[:3] + hyper.cut[3]
             ).sum() - tuned.CUT_COST * np.sqrt(count)
         total = self.matching.log_z + clutter + unmatched_prior + visibility
-        total -= deformation_cost + strain(self.pose)
-        self.evidence = float(total + count * np.linalg.slogdet(self.pose)[1])
+        total -= deformation_cost + self._strain
+        self.evidence = float(total + count * self._log_jacobian)
         self.log_ratio = float(total / count - np.log(count / self._volume) + 1)
 
     def _estimate(self) -> None:

@@ -13,10 +13,12 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
+from embryodb.core.geometry import squares
 from embryodb.core.lineage import Floats, Ints
+from embryodb.core.parallel import stream
 from embryodb.core.point_cloud import PointCloud
 from embryodb.registration import parameters as tuned
-from embryodb.registration.belief_propagation import consistent
+from embryodb.registration.belief_propagation import MANY_CELLS, consistent
 from embryodb.registration.covariance import AFFINE, Model
 from embryodb.registration.diagnostics import UNLIKE, notes_on, outside_movie, relatedness
 from embryodb.registration.expectation_propagation import Fit
@@ -216,11 +218,17 @@ class Search:
 
     def _distinct(self, fits: Iterable[Fit]) -> list[Fit]:
         """The best fit of each pose, best first."""
-        kept: list[Fit] = []
-        for fit in sorted(fits, key=self._score, reverse=True):
-            if not any(_same_pose(fit, other) for other in kept):
-                kept.append(fit)
-        return kept
+        fits = sorted(fits, key=self._score, reverse=True)
+        mirrored, sample = np.array([fit.mirrored for fit in fits]), 1 + len(self.cloud) // tuned.POSE_SAMPLE
+        places = np.array([fit.points[::sample] * fit.template.spacing for fit in fits])
+        reach = np.clip(tuned.SAME_POSE * np.cbrt(len(self.cloud)), *tuned.SAME_POSE_RANGE)
+        near = squares(places[:, None] - places) < (reach * fits[0].template.spacing) ** 2
+        same = (near.mean(axis=2) > 0.5) & (mirrored[:, None] == mirrored)
+        kept: list[int] = []
+        for place in range(len(fits)):
+            if not same[place, kept].any():
+                kept.append(place)
+        return [fits[place] for place in kept]
 
     def _likely(self, fits: list[Fit], temperature: float, least: float) -> tuple[list[Fit], Floats]:
         """The fits with more than some probability, likeliest first, and their probabilities."""
@@ -234,12 +242,14 @@ class Search:
         return [fits[place] for place in order], weights[order]
 
     def _rough_fits(self, chiralities: Sequence[bool], hidden: float) -> list[Fit]:
-        """From the best starts, supposing that a share of the embryo lies beyond the stack."""
-        steps = int(np.clip(self.root / tuned.NUCLEI_PER_STEP, *tuned.STEP_RANGE))
-        stages = self._stages(len(self.cloud) / (1 - hidden))
-        models = [self.models.rough(index, None) for index in stages]
-        fits = [fit for mirror in chiralities for fit in self._starts(models, mirror, hidden)]
-        return [fit.run(np.linspace(tuned.FIRST_BLUR, 0, steps)) for fit in fits]
+        """At the best starts, supposing that a share of the embryo lies beyond the stack."""
+        models = [self.models.rough(index, None) for index in self._stages(len(self.cloud) / (1 - hidden))]
+        return [fit for mirror in chiralities for fit in self._starts(models, mirror, hidden)]
+
+    def _run(self, fits: Iterable[Fit], blurs: Iterable[float], settle: int = 0) -> list[Fit]:
+        """`Fit.run` each once, and give the distinct poses. Only a large cloud leaves threads anything to do."""
+        threads = 1 + len(self.cloud) // MANY_CELLS
+        return self._distinct(stream(lambda fit: fit.run(blurs, settle), dict.fromkeys(fits), threads))
 
     def _starts(self, models: list[Model], mirror: bool, hidden: float) -> list[Fit]:
         cloud, count = self.cloud, tuned.STARTS
@@ -272,14 +282,26 @@ class Search:
         return sorted({target.nearest(time) for time in (*wanted, self.stage) if time is not None})
 
     def _shortlist(self, chiralities: Sequence[bool], hidden: Sequence[float]) -> Shortlist:
-        """Carry on the best few rough fits, and one from the middle as a control."""
-        fits = self._distinct(fit for share in hidden for fit in self._rough_fits(chiralities, share))
+        """Race the starts. The best few go on, with one from the middle as a control until the race is won."""
+        count = len(self.cloud)
+        steps = int(np.clip(self.root / tuned.NUCLEI_PER_STEP, *tuned.STEP_RANGE))
+        blurs = np.linspace(tuned.FIRST_BLUR, 0, steps)
+        fits = self._run((fit for share in hidden for fit in self._rough_fits(chiralities, share)), blurs[:2])
         control = fits[max(len(fits) // 2, min(tuned.KEPT, len(fits) - 1))]
-        bar = self._score(fits[0]) - tuned.KEPT_MARGIN * self.root
-        fits = [*fits[:3], *(fit for fit in fits[3 : tuned.KEPT] if self._score(fit) > bar), control]
-        fits = self._distinct(fit.run([0, 0], settle=1) for fit in dict.fromkeys(fits))
-        lead = fits[0].evidence - fits[:3][-1].evidence - any(hidden) * tuned.CUT_LEAD * self.root
-        return Shortlist(fits, fits[0].log_ratio - control.log_ratio, lead)
+        early = max(tuned.EARLY_MARGIN[0] * self.root, tuned.EARLY_MARGIN[1] * count)
+
+        def lead() -> float:
+            return fits[0].evidence - fits[:3][-1].evidence - any(hidden) * tuned.CUT_LEAD * self.root
+
+        won = lead() > max(early, tuned.SETTLED_LEAD * self.root)
+        for rest, settle, margin, most in (
+            (blurs[2:], 0, early, None),
+            ([0, 0], 1, tuned.KEPT_MARGIN * self.root, tuned.KEPT),
+        ):
+            close = [fit for fit in fits[:most] if self._score(fit) > self._score(fits[0]) - margin]
+            running = self._run(close if won else [*close, *fits[:3], control], rest, settle)
+            fits = running + [fit for fit in fits[:3] if fit not in running]
+        return Shortlist(running, fits[0].log_ratio - control.log_ratio, lead())
 
     def _climbed(self, fit: Fit) -> Fit:
         """Hill climbing: try the other components, with and without a cut, and frames in ever smaller steps."""
@@ -287,8 +309,7 @@ class Search:
 
         def best_of(fits: list[Fit]) -> Fit:
             # The fit in hand takes the same steps as its neighbours, or they would win by those alone.
-            fits = [fit.moved_to(fit.model), *fits]
-            return max((one.run(tuned.NEIGHBOUR_BLURS, settle=1) for one in fits), key=self._score)
+            return self._run([fit.moved_to(fit.model), *fits], tuned.NEIGHBOUR_BLURS, settle=1)[0]
 
         tried = {fit.template.index}
         for step in (tuned.STAGE_STEP / 2, tuned.STAGE_STEP / 4):
@@ -322,11 +343,3 @@ class Search:
 
 def _clarity(fit: Fit) -> str:
     return "clear" if fit.log_ratio > tuned.CLEAR else "unclear"
-
-
-def _same_pose(one: Fit, other: Fit) -> bool:
-    if one.mirrored != other.mirrored:
-        return False
-    first, second = (fit.points * fit.template.spacing for fit in (one, other))
-    apart = np.median(np.linalg.norm(first - second, axis=1)) / one.template.spacing
-    return bool(apart < np.clip(tuned.SAME_POSE * np.cbrt(len(first)), *tuned.SAME_POSE_RANGE))

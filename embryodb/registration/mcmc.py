@@ -15,6 +15,7 @@ from scipy.linalg import lapack
 from embryodb.core.arrays import ranks
 from embryodb.core.lineage import Floats, Ints
 from embryodb.core.neighbours import nearest_neighbours
+from embryodb.core.parallel import stream
 from embryodb.core.statistics import logistic_regression
 from embryodb.registration import parameters as tuned
 from embryodb.registration.belief_propagation import EPSILON, Matching, consistent
@@ -59,8 +60,10 @@ class _Sampler:
 
     def probabilities(self, rng: np.random.Generator, cycles: int) -> Matching:
         held, points = np.empty(self.proposal.shape), self.fit.points
-        for core in _tiles(points, np.arange(len(points))):
-            held[core] = self._run(core, rng, cycles)
+        rows: Ints = np.arange(len(points))
+        tiles = _tiles(points, rows) if len(points) > tuned.UNTILED else [rows]
+        each = stream(lambda tile: self._run(*tile, cycles), zip(tiles, rng.spawn(len(tiles)), strict=True))
+        held[np.concatenate(tiles)] = np.concatenate(list(each))
         rival = self.proposal * (1 - held) + EPSILON
         error = model_error(self.fit, held[:, :-1])
         held += error[:, None] * (rival / rival.sum(axis=1, keepdims=True) - held)
@@ -76,7 +79,7 @@ class _Sampler:
         slot = np.full(len(self.family) + 1, -1)
         slot[cells] = np.arange(len(cells))
         cell, displacement, log_odds = (each[rows] for each in self.options)
-        options, gaussian = Options(slot[cell], displacement, log_odds), self.gaussians(tuple(cells))
+        options, gaussian = Options(slot[cell], displacement, log_odds), self.gaussians(tuple(cells.tolist()))
         model = options, gaussian, self._families(cells, slot), self._contacts(rows, cells)
 
         choice, at = (cell == self.start[rows, None]).argmax(axis=1), slot[self.start[rows]]

@@ -109,6 +109,10 @@ STARTS = 6  # poses of each chirality
 SETTLED_CONTRAST, SETTLED_LEAD = 1.0, 6.0  # as CONTRAST and LEAD: with either, the search for a pose ends
 CUT_LEAD = 1.5  # added to LEAD for a partial stack, which has many more ways to fit by chance
 KEPT = 8  # the most rough fits that are carried on: four turns of a spiralian, and their mirror images
+EARLY_MARGIN = (
+    4,
+    0.4,
+)  # a start that is so many nats behind, for each root and for each nucleus, stops at once
 KEPT_MARGIN = 6  # nats behind the best, for each root of the number of nuclei
 RIVALS = 4  # the most that get a full fit
 LEAST_ROUGH, LEAST_REFINED = 0.003, 0.01  # probabilities of poses that are carried on
@@ -140,7 +144,7 @@ BURN_IN_CYCLES, CYCLES = 4, 8  # before and after the refit
 HEAVY_TAIL = 20  # the squared Mahalanobis distance from which errors are far commoner than a Gaussian's
 NARROWING = 0.9  # of the Gaussian's variance; the heavy tails make up the rest
 LEAST_MISSING = 0.006
-TILE = 700  # the most nuclei whose probabilities one chain gives
+UNTILED, TILE = 700, 200  # the most nuclei that are sampled as a whole, and otherwise in one tile
 REMOTE = 0.015  # a tile leaves out the cells that are proposed less often, and no kept match is so rare
 PROPOSE_NONE, PROPOSE_HELD = 0.01, 0.4  # the proposal's weights for no cell, and for the matches so far
 PROPOSAL_EXPONENT = 0.7  # of a cell's probability of being there, which limits how often it is proposed

@@ -10,7 +10,6 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
@@ -19,6 +18,7 @@ from embryodb.core.lineage import Floats, Ints
 from embryodb.core.point_cloud import PointCloud
 from embryodb.core.transforms import pair_moments, procrustes, search_rotations
 from embryodb.registration import parameters as tuned
+from embryodb.registration.belief_propagation import compiled
 from embryodb.registration.template import Template
 
 GRID, REACH = 48, 3.6  # voxels along each side of the density map, and its half-width in SDs
@@ -96,7 +96,7 @@ def starting_poses(points: Floats, shape: Shape, mirror: bool, count: int, hidde
     def by_cut(rotations: Floats) -> Floats:
         turned = rotations @ whiten[:3, :3]
         squared_norm = (turned @ turned.mT).reshape(-1, 9) @ stretch.T
-        return score_in(np.ascontiguousarray(rotations)) + jacobian - _strain(squared_norm, determinant)
+        return score_in(rotations) + jacobian - _strain(squared_norm, determinant)
 
     def score(rotations: Floats) -> Floats:
         return by_cut(rotations).max(axis=1)
@@ -115,7 +115,7 @@ def starting_poses(points: Floats, shape: Shape, mirror: bool, count: int, hidde
     best = by_cut(rotations).argmax(axis=1)
     maps, scores = shape.ascended(parts[best] @ affine(rotations, np.zeros(3)), white)
     poses = shape.unwhiten @ maps @ whiten
-    scores += jacobian[best] - [strain(pose) for pose in poses]
+    scores += jacobian[best] - strain(poses)
     found = []
     for index in np.argsort(-scores, kind="stable")[:count]:
         plane = planes[best[index]] @ np.linalg.inv(shape.unwhiten)
@@ -132,9 +132,9 @@ def landmark_pose(cloud: PointCloud, template: Template, mirror: bool) -> Floats
     return procrustes(pair_moments(cloud.position[known], template.mean[place[known]]), mirror=mirror)
 
 
-def strain(pose: Floats) -> float:
-    """Minus the log prior of a pose: 0 for a similarity, and mild enough to allow wrong voxel sizes."""
-    return float(_strain((pose[:3, :3] ** 2).sum(), np.linalg.det(pose)))
+def strain(poses: Floats) -> Floats:
+    """Minus the log prior of each pose: 0 for a similarity, and mild enough to allow wrong voxel sizes."""
+    return _strain((poses[..., :3, :3] ** 2).sum(axis=(-2, -1)), np.linalg.det(poses))
 
 
 def _strain(squared_norm: Floats, determinant: Floats) -> Floats:
@@ -162,34 +162,34 @@ def _moments(points: Floats, weight: Floats) -> tuple[Floats, Floats]:
     return centre, axes * sd @ axes.T
 
 
-@njit(cache=True, fastmath=True)
 def density_scores(points: Floats, maps: Floats, field: Floats, rotations: Floats) -> Floats:
     """The sum of a cubic field's values at the points, after each rotation and then each (3, 4) affine map.
 
     The origin is the middle of the field.
     """
-    side, values = np.int32(len(field)), field.ravel()
-    x, y, z = (
-        points[:, 0].astype(np.float32),
-        points[:, 1].astype(np.float32),
-        points[:, 2].astype(np.float32),
+    linear = rotations.mT.reshape(-1, 3).astype(np.float32) @ maps[..., :3].reshape(-1, 3).T.astype(
+        np.float32
     )
-    scores, place = np.zeros((len(rotations), len(maps))), np.empty(len(points), np.int32)
-    low, high, row = np.float32(0), np.float32(side - 1), np.empty(3, np.float32)
-    for r in range(len(rotations)):
-        for m in range(len(maps)):
-            place[:] = 0
-            for a in range(3):
-                for b in range(3):
-                    row[b] = 0
-                    for c in range(3):
-                        row[b] += maps[m, a, c] * rotations[r, c, b]
-                u, v, w, shift = row[0], row[1], row[2], np.float32(maps[m, a, 3] + side / 2)
-                for i in range(len(x)):
-                    along = min(max(x[i] * u + y[i] * v + z[i] * w + shift, low), high)
-                    place[i] = place[i] * side + np.int32(along)
-            total = np.float32(0)
-            for i in range(len(x)):
-                total += values[np.uint32(place[i])]
-            scores[r, m] = total
+    shift, scores = (maps[..., 3] + len(field) / 2).astype(np.float32), np.empty((len(rotations), len(maps)))
+    axes, place = np.array(points.T, np.float32, order="C"), np.empty(len(points), np.uint32)
+    _look_up(axes, linear.reshape(-1, 3, len(maps), 3), shift, field.ravel(), len(field), place, scores)
     return scores
+
+
+@compiled
+def _look_up(
+    axes: Floats, linear: Floats, shift: Floats, values: Floats, side: int, place: Ints, scores: Floats
+) -> None:
+    low, high, count = np.float32(0), np.float32(side - 1), len(place)
+    for r in range(len(linear)):
+        for m in range(len(shift)):
+            for a in range(3):
+                u, v, w, origin = linear[r, 0, m, a], linear[r, 1, m, a], linear[r, 2, m, a], shift[m, a]
+                stride = np.int32(side if a else 0)
+                for i in range(count):
+                    along = min(max(axes[0, i] * u + axes[1, i] * v + axes[2, i] * w + origin, low), high)
+                    place[i] = place[i] * stride + np.int32(along)
+            total = low
+            for i in range(count):
+                total += values[place[i]]
+            scores[r, m] = total

@@ -119,7 +119,7 @@ class Target:
         here = self.places(cell, index)
         offset, members, factors = self._from_members(cell, index, component)
         if len(self.usable) > 1:
-            paths = np.array([self._followed(cell, now + lag * cycle) for lag in tuned.LAGS])
+            paths = self._followed(*np.meshgrid(cell, now + np.array(tuned.LAGS) * cycle))
             movement = affinely_aligned(paths, here, weight) - here
             smoothing = movement.mean(axis=0)
             offset = offset + tuned.SMOOTHING * smoothing / max(members, 1)
@@ -152,17 +152,23 @@ class Target:
             contacts=self._contacts(index, cell),
         )
 
+    @cached_property
+    def _ends(self) -> tuple[Floats, Floats]:
+        """When each cell is due to divide or to be gone, and the SD of that."""
+        lineage, end = self.lineage, self.lineage.lifetimes[1]
+        step = float(np.median(np.diff(lineage.times))) if len(lineage.times) > 1 else 1.0
+        sd = self.summary.timing if self.summary else tuned.TIMING_ALONE * lineage.cycle_length(end)
+        return end + step / 2 * (lineage.cells.fate == "death"), np.maximum(sd, step / 2)
+
     def _lives(self, index: int) -> tuple[Floats, Floats]:
         """For each cell, the probability that it has been born by a frame, and that it has ended."""
         lineage, cells, (birth, end) = self.lineage, self.lineage.cells, self.lineage.lifetimes
-        now, times = lineage.times[index], lineage.times
-        step = float(np.median(np.diff(times))) if len(times) > 1 else 1.0
-        sd = self.summary.timing if self.summary else tuned.TIMING_ALONE * lineage.cycle_length(end)
-        lead = (now - end - step / 2 * (cells.fate == "death")) / np.maximum(sd, step / 2)
+        now, (due, sd) = lineage.times[index], self._ends
+        lead = (now - due) / sd
         share, wider = tuned.TIMING_TAIL
         passed = (1 - share) * ndtr(lead) + share * ndtr(lead / wider)
         # A track that starts or is lost is there or not: only divisions and deaths vary in time.
-        ended = np.where((cells.fate == "division") | (cells.fate == "death"), passed, end < now)
+        ended = np.where(lineage.censored[1], end < now, passed)
         return np.where(cells.parent < 0, birth <= now, ended[cells.parent]), ended
 
     def _from_members(
@@ -193,20 +199,20 @@ class Target:
         members = float(weight @ sizes)
         return offset, members, {"members": stack / np.sqrt(max(members - 1, 1))}
 
-    def _at(self, cell: Ints, time: float) -> Floats:
+    def _at(self, cell: Ints, time: Floats | float) -> Floats:
         return self.lineage.position[self.lineage.rows_at_time(cell, time)]
 
-    def _followed(self, cell: Ints, time: float) -> Floats:
-        """Where cells are at a time. An unborn one moves with its mother, a divided one with its daughters."""
+    def _followed(self, cell: Ints, time: Floats) -> Floats:
+        """Where cells are at times. An unborn one moves with its mother, a divided one with its daughters."""
         lineage, cells = self.lineage, self.lineage.cells
         found, mother = self._at(cell, time), cells.parent[cell]
         early = (lineage.time[cells.first_row[cell]] > time) & (mother >= 0)
-        found[early] += self._at(mother[early], time) - lineage.position[cells.last_row[mother[early]]]
+        found[early] += self._at(mother[early], time[early]) - lineage.position[cells.last_row[mother[early]]]
         late = (lineage.time[cells.last_row[cell]] < time) & (cells.subtree_end[cell] > cell + 1)
         first = cell[late] + 1
         second = cells.subtree_end[first]
         second = np.where(second < cells.subtree_end[cell[late]], second, first)
-        found[late] = (self._at(first, time) + self._at(second, time)) / 2
+        found[late] = (self._at(first, time[late]) + self._at(second, time[late])) / 2
         return found
 
     def _contacts(self, index: int, cell: Ints) -> sparse.csr_array | None:

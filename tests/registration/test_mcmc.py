@@ -75,6 +75,7 @@ def noisy_fit(contacts_of=None):
 def test_tiles_give_the_probabilities_of_the_whole(monkeypatch):
     fit, rng = noisy_fit(), np.random.default_rng(0)
     whole = mcmc.sampled(fit, rng)[1].diagonal()
+    monkeypatch.setattr(parameters, "UNTILED", 60)
     monkeypatch.setattr(parameters, "TILE", 60)
     tiled = mcmc.sampled(fit, rng)[1].diagonal()
     assert 0.7 < whole.mean() < 0.98 and np.abs(tiled - whole).mean() < 0.03
