@@ -98,20 +98,21 @@ def _masks(
     centres: Floats, radii: Floats, size: Floats, shape: tuple[int, ...], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A voxel goes to the cell that is nearest, in units of each one's ellipsoid."""
-    nearest = np.full(shape, CELL_REACH, np.float32)
+    nearest = np.full(shape, CELL_REACH**2)
     cells = np.zeros(shape, np.uint16 if len(centres) < 2**16 else np.uint32)
     turns = Rotation.from_quat(rng.normal(size=(len(centres), 4))).as_matrix()
     stretches = turns / (radii[:, None, None] * rng.uniform(0.85, 1.15, (len(centres), 1, 3)))
-    for label, (centre, radius, stretch) in enumerate(zip(centres, radii, stretches, strict=True), 1):
-        reach = 1.15 * CELL_REACH * radius / size
-        box = tuple(
-            map(
-                slice,
-                np.maximum(centre - reach, 0).astype(int),
-                np.minimum(centre + reach + 1, shape).astype(int),
-            )
-        )
-        distance = np.linalg.norm((np.moveaxis(np.mgrid[box], 0, -1) - centre) * size @ stretch, axis=-1)
-        cells[box][distance < nearest[box]] = label
-        nearest[box] = np.minimum(nearest[box], distance)
+    reach = 1.15 * CELL_REACH * radii[:, None] / size
+    lows, highs = (
+        np.maximum(centres - reach, 0).astype(int),
+        np.minimum(centres + reach + 1, shape).astype(int),
+    )
+    forms = stretches @ stretches.mT * np.outer(size, size)  # of the squared distance, in voxels
+    for label, (centre, low, high, q) in enumerate(zip(centres, lows, highs, forms, strict=True), 1):
+        z, y, x = map(np.arange, low - centre, high - centre - 0.5)
+        z, y, box = z[:, None, None], y[:, None], tuple(map(slice, low, high))
+        squared = q[0, 0] * z * z + (2 * q[0, 1] * z + q[1, 1] * y) * y
+        squared = squared + (2 * (q[0, 2] * z + q[1, 2] * y) + q[2, 2] * x) * x
+        cells[box][squared < nearest[box]] = label
+        np.minimum(nearest[box], squared, out=nearest[box])
     return np.where(nearest <= 1, cells, 0), cells

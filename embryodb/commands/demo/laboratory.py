@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from embryodb.atlas import Atlas
 from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.parallel import in_threads
 from embryodb.simulate import Gene, Species, disguise, fix, make_genes, make_individual, make_species
 from embryodb.simulate.images import Rendered, render
 
@@ -88,10 +89,11 @@ def make_laboratory(folder: Path, atlas: Path, seed: int) -> Laboratory:
 def _film(path: Path, species: Species, speed: float, seed: int) -> Truth:
     embryo = make_individual(species, seed, frame_minutes=FRAME_MINUTES, speed=speed)
     posed = disguise(embryo.lineage, seed)
-    frames = [
-        render(posed.lineage, frame, 1000 * seed + frame, voxel_size=VOXEL, whole_movie=True)
-        for frame in posed.lineage.frames.tolist()
-    ]
+    frames = in_threads(
+        lambda frame: render(posed.lineage, frame, 1000 * seed + frame, voxel_size=VOXEL, whole_movie=True),
+        posed.lineage.frames.tolist(),
+        "Simulating frames",
+    )
     return Truth(_save(path, frames, posed.lineage), embryo.cell[posed.source])
 
 
