@@ -4,7 +4,6 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -14,47 +13,27 @@ from scipy import stats
 
 import embryodb
 from benchmarks.harness import main, measure
-from embryodb.comparison.cohort import measure_embryo
 from embryodb.core.names import mother_name
-from embryodb.formats import read_embryos
 from embryodb.store.specimens import read_lineage
-from testbed.comparison_trials import clone_of, contrast, retimed, scores, transformed
+from testbed.comparison_trials import (
+    EPIC,
+    FATES,
+    PLANTINGS,
+    contrast,
+    draws,
+    epic,
+    planted_cycles,
+    planted_fate,
+    retimed,
+    scores,
+    wild_types,
+)
 from testbed.data import data
 
 SCRATCH = tempfile.TemporaryDirectory()
 DRAWS, PLANTED = 100, 60
-FACTORS = (1.1, 1.2, 1.35)
-EPIC, MURRAY = (1, 0.09, 0.09), (0.5, 0.087, 0.087)
+MURRAY = (0.5, 0.087, 0.087)
 LAB = "5 min and 3 SD"
-
-
-@cache
-def wild_types():
-    """The 22 tables of division times."""
-    read = read_embryos(data("lineage", "celegans_timing", "wt", "DivTime.tsv.gz"))
-    lineages = [one.lineage for one in read if "sulston" not in one.name]
-    return [measure_embryo(one, one.cells.name, {}, {}) for one in lineages]
-
-
-@cache
-def epic():
-    """The movies that shaped nothing."""
-    files = sorted(data("lineage", "celegans_epic").glob("CD*"))[1::2]
-    lineages = (next(read_embryos(file)).lineage for file in files)
-    return [
-        measure_embryo(replace(one, position=one.position * EPIC[::-1]), one.cells.name, {}, {})
-        for one in lineages
-    ]
-
-
-def draws(embryos, n, count, seed, most=22):
-    """Sham groups, each with its controls. Groups of one take each embryo in turn."""
-    rng = np.random.default_rng(seed)
-    for draw in range(count):
-        order = rng.permutation(len(embryos))
-        if n == 1:
-            order = np.r_[draw % len(order), order[order != draw % len(order)]]
-        yield [embryos[one] for one in order[:n]], [embryos[one] for one in order[n:most]]
 
 
 SETS = {"22 wild types": wild_types, "34 EPIC movies, held out": epic}
@@ -99,13 +78,12 @@ def planted():
             # Each baseline gets the laxest threshold at which 5% of the sham draws have a call.
             limits = {method: np.sort(q)[len(q) // 20] for method, q in least_scores(name, n).items()}
             limits["embryodb"] = 0.05
-            for kind in ("a clone", "5 single cells"):
+            for kind in PLANTINGS:
                 rng, missed, false = np.random.default_rng(n), defaultdict(list), []
                 for group, controls in draws(embryos(), n, PLANTED, 100 + n):
-                    cells = _targets(controls[0], kind, rng)
-                    factors = dict.fromkeys(cells, rng.choice(FACTORS) ** rng.choice([-1, 1]))
+                    factors = planted_cycles(controls[0], kind, rng)
                     compared = contrast([retimed(one, factors) for one in group], controls)
-                    changed = np.isin(compared.cohort.names, cells)
+                    changed = np.isin(compared.cohort.names, [*factors])
                     seen = compared.timing.complete[:n].any(axis=0) & compared.timing.complete[n:].any(axis=0)
                     found = scores(compared)
                     for method, q in found.items():
@@ -117,15 +95,6 @@ def planted():
                 ours, moderated, welch, lab = (np.mean(one) for one in missed.values())
                 shares = [f"{one:.0%}" for one in (ours, np.mean(false), moderated, welch, lab)]
                 yield name, n, kind, *shares, f"{ours / min(welch, lab):.2f}"
-
-
-def _targets(embryo, kind, rng):
-    whole = embryo.names[embryo.cells["born"] & embryo.cells["divided"]]
-    if kind != "a clone":
-        return list(rng.choice(whole, 5, replace=False))
-    while not 7 <= np.isin(whole, cells := clone_of(embryo, rng.choice(whole))).sum() <= 70:
-        pass
-    return cells
 
 
 def measures():
@@ -143,28 +112,15 @@ def measures():
 def fates():
     yield "Planted in one embryo", "Trials", "Right at p > 0.5", "Any other clone at p > 0.5"
     embryos, rng = wild_types()[1::2], np.random.default_rng(0)
-    kinds = {
-        "E, MS or C with another's cycles": [
-            (a, b) for a in ("E", "MS", "C") for b in ("E", "MS", "C") if a != b
-        ]
-        * 4,
-        "An AB clone with its sister's": [("ABal", "ABar"), ("ABar", "ABal"), ("ABa", "ABp"), ("ABp", "ABa")]
-        * 3,
-        "A clone 1.25 or 2 times as fast or slow": [
-            (top, factor) for top in ("E", "MS", "C", "D", "ABal", "ABpr") for factor in (0.5, 0.8, 1.25, 2)
-        ],
-        "Nothing": [("E", 1)] * len(embryos),
-    }
-    for kind, changes in kinds.items():
+    for kind, changes in FATES.items():
         right = wrong = 0
         for trial, (top, model) in enumerate(changes):
-            others = [one for place, one in enumerate(embryos) if place != trial % len(embryos)]
-            embryo, donor = embryos[trial % len(embryos)], others.pop(rng.integers(len(others)))
-            if lent := isinstance(model, str):
-                embryo = transformed(embryo, top, model, donor)
-            else:
-                embryo = retimed(embryo, dict.fromkeys(clone_of(embryo, top), model))
-            likely = [one for one in contrast([embryo], others).fate_changes() if one.probability > 0.5]
+            lent = isinstance(model, str)
+            likely = [
+                one
+                for one in contrast(*planted_fate(embryos, trial, top, model, rng)).fate_changes()
+                if one.probability > 0.5
+            ]
             right += any((one.name, one.resembles) == (top, model) for one in likely)
             wrong += any(
                 not (lent and one.name.startswith(top) and one.resembles.startswith(model)) for one in likely

@@ -59,7 +59,7 @@ def first_picture():
             lineage = embryodb.open(atlas).lineage("embryo")
             with serving(atlas) as server, browser.new_page() as page:
                 page.goto(server.url, timeout=120_000)
-                first, drawn = settle(page).evaluate(weigh), page.evaluate("page.moment.main.count")
+                first, drawn = settle(page).evaluate(weigh), page.evaluate("page.display.main.count")
                 calls = page.get_attribute("#embryo", "data-draw-calls")
                 if len(lineage.frames) > 1:
                     page.keyboard.press("ArrowLeft")
@@ -77,7 +77,7 @@ def speed_page():
                 page.goto(server.url, timeout=120_000)
                 settle(page).screenshot()
                 first = time.perf_counter() - began
-                yield case, first, fastest(lambda: page.evaluate("goTo(page.moment.main.index - 1)"))
+                yield case, first, fastest(lambda: page.evaluate("goTo(page.display.main.index - 1)"))
 
 
 def speed_commands():

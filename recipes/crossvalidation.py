@@ -13,20 +13,20 @@ from unittest.mock import patch
 import numpy as np
 
 
-def choose(gains: Mapping[Any, np.ndarray], present: Any, neutral: Sequence[Any] = ()) -> Any:
-    """The one-standard-error rule, on each value's gain over `present` in each case.
+def choose(gains: np.ndarray, neutral: bool) -> int:
+    """The one-standard-error rule, on (values, cases) gains. The present value is first, and a neutral one last.
 
     A neutral value, which switches the term off, wins unless it is more than a standard error behind the best.
-    Otherwise `present` stays, unless it is.
+    Otherwise the present one stays, unless it is.
     """
-    gains = {present: np.zeros_like(next(iter(gains.values()))), **gains}
-    best = max(gains, key=lambda value: gains[value].mean())
+    best = int(gains.mean(1).argmax())
+    behind = gains[best] - gains
+    close = behind.mean(1) <= _standard_error(behind)
+    return len(gains) - 1 if neutral and close[-1] else 0 if close[0] else best
 
-    def close(value: Any) -> bool:
-        behind = gains[best] - gains[value]
-        return bool(behind.mean() <= behind.std(ddof=1) / np.sqrt(len(behind)))
 
-    return next(filter(close, [*neutral, present, best]))
+def _standard_error(gains: np.ndarray) -> np.ndarray:
+    return gains.std(-1, ddof=1) / np.sqrt(gains.shape[-1])
 
 
 def cross_validate(
@@ -51,26 +51,20 @@ def cross_validate(
 
     everything = np.arange(len(cases))
     present = scores({}, everything)
-    gains: dict[str, dict[Any, np.ndarray]] = {}
+    values, gains = {}, {}
     for name in {**candidates, **neutral}:
-        values = [*candidates.get(name, ()), *([neutral[name]] if name in neutral else [])]
-        gains[name] = {value: scores({name: value}, everything) - present for value in dict.fromkeys(values)}
-        each = (
-            f"{value}: {gain.mean():+.4f} ± {gain.std(ddof=1) / np.sqrt(len(gain)):.4f}"
-            for value, gain in gains[name].items()
+        tried = [*candidates.get(name, ()), *([neutral[name]] if name in neutral else [])]
+        values[name] = [getattr(parameters, name), *tried]
+        gains[name] = np.array([present, *(scores({name: value}, everything) for value in tried)]) - present
+        each = zip(tried, gains[name][1:], strict=True)
+        shown = ", ".join(
+            f"{value}: {gain.mean():+.4f} ± {_standard_error(gain):.4f}" for value, gain in each
         )
-        print(f"{name} = {getattr(parameters, name)}; " + ", ".join(each), flush=True)
+        print(f"{name} = {values[name][0]}; {shown}", flush=True)
 
     def chosen(rows: np.ndarray) -> dict[str, Any]:
-        values = {
-            name: choose(
-                {value: gain[rows] for value, gain in own.items()},
-                getattr(parameters, name),
-                [neutral[name]] if name in neutral else [],
-            )
-            for name, own in gains.items()
-        }
-        return {name: value for name, value in values.items() if value != getattr(parameters, name)}
+        places = {name: choose(own[:, rows], name in neutral) for name, own in gains.items()}
+        return {name: values[name][place] for name, place in places.items() if place}
 
     held_out = present.copy()
     for number in np.unique(fold):

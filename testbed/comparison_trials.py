@@ -5,18 +5,61 @@ The even-numbered embryos of each set shaped the method. The odd-numbered ones s
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import permutations, product
 
 import numpy as np
 from scipy import stats
 
-from embryodb.comparison.cohort import Embryo, mean
+from embryodb.comparison.cohort import Embryo, mean, measure_embryo
 from embryodb.comparison.differences import Contrast
 from embryodb.comparison.linear_model import Design, benjamini_hochberg, variance_prior
 from embryodb.core.lineage import Floats
 from embryodb.core.names import mother_name, standard_name
+from embryodb.formats import read_embryos
+from testbed.data import data
 
 LAB_MINUTES, LAB_SDS = 5, 3
 NEVER = 100.0  # a factor that puts a division beyond the movie
+EPIC = (1, 0.09, 0.09)  # the voxel
+PLANTINGS, FACTORS = ("a clone", "5 single cells"), (1.1, 1.2, 1.35)
+# Clones, each with the one whose cycles it takes, or with a factor for its own.
+FATES = {
+    "E, MS or C with another's cycles": [*permutations(("E", "MS", "C"), 2)] * 4,
+    "An AB clone with its sister's": [("ABal", "ABar"), ("ABar", "ABal"), ("ABa", "ABp"), ("ABp", "ABa")] * 3,
+    "A clone 1.25 or 2 times as fast or slow": [
+        *product(("E", "MS", "C", "D", "ABal", "ABpr"), (0.5, 0.8, 1.25, 2))
+    ],
+    "Nothing": [("E", 1)] * 11,
+}
+
+
+@cache
+def wild_types():
+    """The 22 tables of division times."""
+    read = read_embryos(data("lineage", "celegans_timing", "wt", "DivTime.tsv.gz"))
+    lineages = [one.lineage for one in read if "sulston" not in one.name]
+    return [measure_embryo(one, one.cells.name, {}, {}) for one in lineages]
+
+
+@cache
+def epic(tuning=False):
+    files = sorted(data("lineage", "celegans_epic").glob("CD*"))[not tuning :: 2]
+    lineages = (next(read_embryos(file)).lineage for file in files)
+    return [
+        measure_embryo(replace(one, position=one.position * EPIC[::-1]), one.cells.name, {}, {})
+        for one in lineages
+    ]
+
+
+def draws(embryos, n, count, seed, most=22):
+    """Sham groups, each with its controls. Groups of one take each embryo in turn."""
+    rng = np.random.default_rng(seed)
+    for draw in range(count):
+        order = rng.permutation(len(embryos))
+        if n == 1:
+            order = np.r_[draw % len(order), order[order != draw % len(order)]]
+        yield [embryos[one] for one in order[:n]], [embryos[one] for one in order[n:most]]
 
 
 def contrast(treated: Sequence[Embryo], controls: Sequence[Embryo]) -> Contrast:
@@ -82,6 +125,26 @@ def transformed(embryo: Embryo, clone: str, model: str, donor: Embryo) -> Embryo
             strict=False,
         )
     return retimed(embryo, factors)
+
+
+def planted_cycles(embryo, kind, rng):
+    """One factor for the cycles of some cells, of a kind in `PLANTINGS`."""
+    whole = embryo.names[embryo.cells["born"] & embryo.cells["divided"]]
+    if kind == "a clone":
+        while not 7 <= np.isin(whole, cells := clone_of(embryo, rng.choice(whole))).sum() <= 70:
+            pass
+    else:
+        cells = rng.choice(whole, 5, replace=False)
+    return dict.fromkeys(cells, rng.choice(FACTORS) ** rng.choice([-1, 1]))
+
+
+def planted_fate(embryos, trial, top, model, rng):
+    """One embryo with a change from `FATES`, and its controls, which leave out the donor."""
+    others = list(embryos)
+    embryo, donor = others.pop(trial % len(embryos)), others.pop(rng.integers(len(embryos) - 1))
+    if isinstance(model, str):
+        return [transformed(embryo, top, model, donor)], others
+    return [retimed(embryo, dict.fromkeys(clone_of(embryo, top), model))], others
 
 
 def scores(compared: Contrast) -> dict[str, Floats]:

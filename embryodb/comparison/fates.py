@@ -164,12 +164,11 @@ class _Means:
         count = parameters.FATE_EVIDENCE[self.kind] * total
         floor = self.noise + parameters.FATE_TOLERANCE * self.spread
         shift, square = ((weight * residual**power).sum(axis=1) / total.clip(1) for power in (1, 2))
-        paid = count.clip(
-            max=1 / 2
-        )  # a shift uses up one observation, of which this half of the clone has half
+        # A shift uses up one observation, of which this half of the clone has half.
+        paid = count.clip(max=1 / 2)
 
         def student(square: Floats, count: Floats) -> Floats:
-            return -(count + parameters.FATE_TAIL) / 2 * np.log1p(square / floor)
+            return -count / 2 * np.log1p(square / floor)
 
         occam = paid / 2 * np.log(floor / (2 * count.clip(1 / 2) * (floor + self.spread + square)))
         return np.logaddexp(student(square, count), _OTHER + occam + student(square - shift**2, count - paid))

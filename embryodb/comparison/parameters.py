@@ -1,6 +1,8 @@
 """The constants of a comparison.
 
-Those marked "tuned" were chosen on the tuning embryos of `testbed.comparison_trials`; the others are conventions.
+Those marked "tuned" are cross-validated on planted changes by `recipes/comparison_parameters.py`. `TAIL_EMBRYOS`,
+`FATE_DEGREES`, `FATE_KEPT` and `FATE_TOLERANCE` make no difference there, and were set on the lit-1 and pop-1
+embryos. The others are conventions.
 """
 
 CONFIDENCE = 0.95
@@ -46,7 +48,6 @@ FEWEST_FATE_CELLS = 3  # measured, in each daughter's clone
 FATE_PRIOR = 0.03  # that a given clone is transformed
 FATE_KINSHIP = 0.35  # the prior of a candidate falls by this for each division that parts the two clones
 FATE_HETEROCHRONY = 0.02  # and by this if they are of different generations
-FATE_TAIL = 0.5  # degrees of freedom with which the size of a residual is known. Tuned
 FATE_OTHER_CHANGE = 0.01  # the prior, for each measure, of a change that is no transformation
 FATE_DEGREES = (0.8, 1.0)  # how far a transformation goes: a knock-down is seldom complete
 FATE_KEPT = 0.1  # of the squared distance between two clones, that one may move and still have its fate

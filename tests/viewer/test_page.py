@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed"
 
 # Where a cell's nucleus, and the middle of its line in the tree, are on their canvases.
 ON_STAGE = """(cell) => {
-    const { position, frame } = page.moment.main, { canvas, panes } = page.stage;
+    const { position, frame } = page.display.main, { canvas, panes } = page.stage;
     const { x, y } = new THREE.Vector3().fromArray(position, 3 * frame.cell.indexOf(cell)).project(panes[0].camera);
     return { x: (1 + x) * canvas.clientWidth / 2, y: (1 - y) * canvas.clientHeight / 2 };
 }"""
@@ -142,7 +142,7 @@ def test_cells_are_drawn_in_the_colour_of_their_state(visit, server, study):
     )
     assert (
         page.evaluate(
-            "() => [...page.moment.main.frame.cell].filter((_, at) => page.moment.main.tints[at][3] === 1)"
+            "() => [...page.display.main.frame.cell].filter((_, at) => page.display.main.tints[at][3] === 1)"
         )
         == on
     )
@@ -180,7 +180,7 @@ def test_overlay_and_side_by_side_share_the_targets_time(visit, server, study):
     assert f"probability {chance:.2f}" in settle(page).inner_text("#details")
     page = visit(server.url + "#specimen=live0&other=live1&frame=5")
     assert page.input_value("#compare") == "side"
-    times = page.evaluate("page.moment.sides.map((side) => side.clock[side.index])")
+    times = page.evaluate("page.display.sides.map((side) => side.clock[side.index])")
     lineage = embryodb.open(study).lineage("live0")
     warp = rows(study, "SELECT time, target_time FROM time_warps WHERE specimen = 'live0' ORDER BY time")
     assert (
@@ -191,7 +191,7 @@ def test_overlay_and_side_by_side_share_the_targets_time(visit, server, study):
     moved = embryodb.transform_points(
         study, "live0", lineage.position[lineage.rows_at(5)], to="canonical", frame=5
     )
-    np.testing.assert_allclose(page.evaluate("[...page.moment.main.position]"), moved.ravel(), atol=0.05)
+    np.testing.assert_allclose(page.evaluate("[...page.display.main.position]"), moved.ravel(), atol=0.05)
 
 
 def test_a_static_site_shows_meshes_on_their_slices_from_a_disk(visit, study, tmp_path):
@@ -251,13 +251,13 @@ def test_a_figure_says_what_it_shows_and_back_returns(visit, server, study):
     assert page.locator("#legend span").all_inner_texts() == [cells.name[one], cells.name[other]]
     assert "Other cells are faded" in page.inner_text("#legend")
     page.go_back()
-    page.wait_for_function("page.moment.clones.length === 1")
+    page.wait_for_function("page.display.clones.length === 1")
     page.click("#details >> text=Clear")
     settle(page).press("#search", "Enter")
     assert settle(page).inner_text("#details h2") == cells.name[other]
 
     page.keyboard.press("Escape")
-    inks = "Object.fromEntries(page.moment.legend.entries.map(([colour, name]) => [name, String(colour)]))"
+    inks = "Object.fromEntries(page.display.legend.entries.map(([colour, name]) => [name, String(colour)]))"
     for gene in ("gene1", "gene2"):
         settle(page).check(f"#genes input[value={gene}]")
     before, legend = settle(page).evaluate(inks), page.locator("#legend span").all_inner_texts()
@@ -292,7 +292,7 @@ def test_a_query_goes_to_its_rows_and_a_stopped_server_is_named(visit, toy_atlas
         with page.expect_download(timeout=120_000) as download:
             page.click("#movie")
         count, player = (
-            page.evaluate("page.moment.timed.specimen.frames.length"),
+            page.evaluate("page.display.timed.specimen.frames.length"),
             page.context.browser.new_page(),
         )
         assert download.value.suggested_filename == "b.webm"
@@ -468,7 +468,7 @@ def test_a_dropped_stack_without_a_voxel_size_asks_for_it(visit, server, tmp_pat
         page.fill("#voxel-z", "2")
         page.click("#drop-options button")
         assert "2 nuclei" in settle(page).inner_text("#captions") and "µm" in page.inner_text("#scale")
-        assert page.evaluate("page.moment.main.specimen.image.spacing") == [0.8, 0.8, 2]
+        assert page.evaluate("page.display.main.specimen.image.spacing") == [0.8, 0.8, 2]
 
 
 def test_a_very_full_frame_is_sampled_until_all_is_asked_for(visit, tmp_path, monkeypatch):
@@ -477,11 +477,11 @@ def test_a_very_full_frame_is_sampled_until_all_is_asked_for(visit, tmp_path, mo
     add(tmp_path / "a.atlas", "larva", build_lineage(frame=np.zeros(200), position=position))
     with serving(tmp_path / "a.atlas") as server:
         page = visit(server.url)
-        shown = page.evaluate("page.moment.main.count")
+        shown = page.evaluate("page.display.main.count")
         assert 25 < shown < 55 and f"{shown} of 200 nuclei" in page.inner_text("#captions")
         page.check("#all")
         page = visit(settle(page).url)
         assert " of " not in page.inner_text("#captions")
         np.testing.assert_allclose(
-            page.evaluate("[...page.moment.main.position]"), position.ravel(), atol=0.02
+            page.evaluate("[...page.display.main.position]"), position.ravel(), atol=0.02
         )

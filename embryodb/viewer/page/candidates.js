@@ -4,9 +4,9 @@
 const asked = { wanted: null, shown: null, links: [], pending: false };
 
 /** Sets `page.choices`. Each has its `text` and `probability`, and the `edit` that would make it so. */
-function showCandidates(moment) {
-  const { main, cell, reference, atlas } = moment;
-  const row = chosenRow(moment);
+function showCandidates(display) {
+  const { main, cell, reference, atlas } = display;
+  const row = chosenRow(display);
   const editable = atlas.editable && !main.specimen.dropped;
   asked.wanted = editable && row >= 0 && !page.playing ? `${main.specimen.commit} ${main.specimen.name} ${row}` : null;
   const waiting = asked.wanted && asked.wanted !== asked.shown; // so that no number changes under the finger
@@ -44,7 +44,7 @@ async function loadLinks(specimen, row) {
   } finally {
     Object.assign(asked, { shown: wanted, links: candidates, pending: false });
   }
-  showCandidates(page.moment);
+  showCandidates(page.display);
   await page.planes.refresh();
 }
 

@@ -43,44 +43,44 @@ function showLegend({ legend: { title, note, entries, ramp, low, high, blended }
   $("legend").hidden = !any("count");
 }
 
-function showCaptions(moment) {
-  const captions = moment.sides.map((side) => {
+function showCaptions(display) {
+  const captions = display.sides.map((side) => {
     const { specimen, index, matches, count, clock } = side;
     const facts = side.absent
       ? [specimen.placed ? "not filmed or registered at this time" : "a lineage without positions"]
       : [
           specimen.kind === "fixed" ? "fixed" : specimen.times.length > 1 && specimen.time(index),
           (side.sampled ? `${figure(count)} of ` : "") + counted(specimen.counts[index], "nucleus", "nuclei"),
-          matches && `${figure(clock[index])} ${moment.reference.timeUnit} in ${moment.reference.name}`,
-          isBackdrop(side, moment) && `as glass, with ${counted(moment.matchCount, "match", "matches")}`,
-          side === moment.other && !moment.aligned && "not aligned",
+          matches && `${figure(clock[index])} ${display.reference.timeUnit} in ${display.reference.name}`,
+          isBackdrop(side, display) && `as glass, with ${counted(display.matchCount, "match", "matches")}`,
+          side === display.other && !display.aligned && "not aligned",
         ];
     const line = (parts) =>
       element("div", { className: "facts" }, ...parts.filter(Boolean).map((part) => element("span", {}, part)));
-    const words = [element("b", {}, specimen.name), line(facts), line(side.count ? litCounts(side, moment) : [])];
+    const words = [element("b", {}, specimen.name), line(facts), line(side.count ? litCounts(side, display) : [])];
     return element("div", {}, element("div", { className: "plate" }, ...words));
   });
   $("captions").replaceChildren(...captions);
 }
 
 /** Says what is lit up in a side. */
-function litCounts(side, moment) {
-  const { main, clones, group } = moment;
+function litCounts(side, display) {
+  const { main, clones, group } = display;
   const count = (test) => counted(side.frame.cell.filter(test).length, "cell");
   const said = clones.map((top) => {
     const { end, first } = main.specimen.cells;
     const name = main.specimen.label(top);
     const line = side !== main ? `Matched to ${name}` : main.index < first[top] ? `Ancestor of ${name}` : name;
     const divided = side === main && main.frame.cell.some((cell) => cell > top && cell < end[top]);
-    return `${line}${divided ? " clone" : ""}: ${count((cell) => inLineOf(top, side, cell, moment))}`;
+    return `${line}${divided ? " clone" : ""}: ${count((cell) => inLineOf(top, side, cell, display))}`;
   });
-  return [...said, ...(group ? [`${group}: ${count((cell) => inGroup(side, cell, moment))}`] : [])];
+  return [...said, ...(group ? [`${group}: ${count((cell) => inGroup(side, cell, display))}`] : [])];
 }
 
 /** There is no bar for two specimens in different units. */
 function showScale(pixel, sides) {
   const units = new Set(sides.filter((side) => side.scale === 1).map((side) => side.specimen.lengthUnit));
-  const { aligned, reference } = page.moment;
+  const { aligned, reference } = page.display;
   const length = roundStep(100 * pixel);
   const bar = element("i");
   bar.style.width = `${length / pixel}px`;
@@ -98,7 +98,7 @@ function showMarks({ panes, canvas, camera: { turn } }, pixelRatio) {
   const taken = [];
   panes.forEach(({ sides, camera, anatomical }, pane) => {
     const labels = sides.flatMap((side) =>
-      labelsOf(side, page.moment).map(([at, text]) => {
+      labelsOf(side, page.display).map(([at, text]) => {
         const { x, y, z } = new THREE.Vector3().fromArray(side.position, 3 * at).project(camera);
         return {
           text,
@@ -116,10 +116,10 @@ function showMarks({ panes, canvas, camera: { turn } }, pixelRatio) {
 }
 
 /** Places in the frame, with their words: the candidates of the chosen cell, and names if they are asked for. */
-function labelsOf(side, moment) {
+function labelsOf(side, display) {
   if (!side.count) return [];
   const named = (at) => side.specimen.names.has(side.frame.cell[at]) && side.tints[at][3] > FADED;
-  const all = view.text("labels") && moment.shape !== "none" ? range(0, side.count).filter(named) : [];
+  const all = view.text("labels") && display.shape !== "none" ? range(0, side.count).filter(named) : [];
   return [...(side.partners ?? []), ...all.map((at) => [at, side.specimen.label(side.frame.cell[at])])];
 }
 

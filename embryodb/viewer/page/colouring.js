@@ -23,25 +23,25 @@ const COLOURINGS = {
   generation: {
     name: "Generation",
     offered: () => true,
-    make: (moment) => byColumn(moment, "generation", "Generation"),
+    make: (display) => byColumn(display, "generation", "Generation"),
   },
   state: {
     name: "Gene state",
     offered: anyGene("inferred", "measured"),
     genes: true,
-    make: (moment) => byGenes(moment, "state"),
+    make: (display) => byGenes(display, "state"),
   },
   probability: {
     name: "Gene probability",
     offered: anyGene("inferred"),
     genes: true,
-    make: (moment) => byGenes(moment, "probability"),
+    make: (display) => byGenes(display, "probability"),
   },
   score: {
     name: "Measured gene score",
     offered: anyGene("measured"),
     genes: true,
-    make: (moment) => byGenes(moment, "score"),
+    make: (display) => byGenes(display, "score"),
   },
   level: { name: "Gene level", offered: anyGene("levels"), genes: true, make: byLevel },
   annotation: { name: "Annotation", offered: ({ keys }) => keys.length, make: byAnnotation },
@@ -53,19 +53,19 @@ const COLOURINGS = {
   spread: {
     name: "Stereotypy of position",
     offered: anyCanonical,
-    make: (moment) => byColumn(moment, "spread", "SD of position between embryos", "lengthUnit"),
+    make: (display) => byColumn(display, "spread", "SD of position between embryos", "lengthUnit"),
   },
   timing: {
     name: "Stereotypy of division",
     offered: anyCanonical,
-    make: (moment) => byColumn(moment, "timing", "SD of division time between embryos", "timeUnit"),
+    make: (display) => byColumn(display, "timing", "SD of division time between embryos", "timeUnit"),
   },
   presence: {
     name: "Presence",
     offered: anyCanonical,
-    make: (moment) =>
+    make: (display) =>
       byAmount(
-        moment,
+        display,
         "Share of embryos that have the cell",
         [0, 1],
         ({ specimen }) =>
@@ -76,10 +76,10 @@ const COLOURINGS = {
   confidence: {
     name: "Match confidence",
     offered: ({ reference }) => reference,
-    make: (moment) =>
+    make: (display) =>
       byAmount(
-        moment,
-        `Probability of the match in ${moment.reference.name}`,
+        display,
+        `Probability of the match in ${display.reference.name}`,
         [0, 1],
         ({ matches }) =>
           (cell) =>
@@ -89,46 +89,46 @@ const COLOURINGS = {
   sql: { name: "SQL result", offered: ({ atlas }) => atlas.answers && view.text("sql"), make: byAnswer },
 };
 
-/** Adds `colouring`, `genes` and `legend` to a moment, and `paint` to its sides. */
-async function colour(moment) {
-  moment.colourings = Object.keys(COLOURINGS).filter((key) => COLOURINGS[key].offered(moment));
-  moment.colouring = view.choice("colour", moment.colourings);
-  chooseGenes(moment);
-  moment.glass = moment.surface === "solid" ? 1 : GLASS;
-  moment.missing = rgba(moment.atlas.palettes.missing, moment.glass);
-  const { paints, ...legend } = await COLOURINGS[moment.colouring].make(moment);
-  moment.legend = legend;
-  moment.sides.forEach((side, at) => (side.paint = paints[at]));
+/** Adds `colouring`, `genes` and `legend` to a display, and `paint` to its sides. */
+async function colour(display) {
+  display.colourings = Object.keys(COLOURINGS).filter((key) => COLOURINGS[key].offered(display));
+  display.colouring = view.choice("colour", display.colourings);
+  chooseGenes(display);
+  display.glass = display.surface === "solid" ? 1 : GLASS;
+  display.missing = rgba(display.atlas.palettes.missing, display.glass);
+  const { paints, ...legend } = await COLOURINGS[display.colouring].make(display);
+  display.legend = legend;
+  display.sides.forEach((side, at) => (side.paint = paints[at]));
 }
 
 /** `slots` has the gene of each colour, or "", and `genes` the same without gaps. */
-function chooseGenes(moment) {
-  const kind = { score: "measured", level: "levels" }[moment.colouring];
-  const names = moment.sides.flatMap(({ specimen }) => (kind ? specimen.genes[kind] : specimen.geneNames));
-  moment.geneNames = [...new Set(names)];
+function chooseGenes(display) {
+  const kind = { score: "measured", level: "levels" }[display.colouring];
+  const names = display.sides.flatMap(({ specimen }) => (kind ? specimen.genes[kind] : specimen.geneNames));
+  display.geneNames = [...new Set(names)];
   const spelt = (gene) =>
     names.find((name) => name === gene) ?? names.find((name) => name.toLowerCase() === gene.toLowerCase()) ?? "";
   const asked = view.settings.getAll("gene").slice(0, MOST_GENES);
   const lacking = asked.filter((gene) => gene && !spelt(gene));
   if (lacking.length)
-    tell(`${moment.main.specimen.name} has no ${kind === "levels" ? "levels of" : "gene"} ${lacking.join(", ")}.`);
-  const slots = asked.length ? asked.map(spelt) : moment.geneNames.slice(0, 1);
-  moment.slots = slots.map((gene, at) => (slots.indexOf(gene) === at ? gene : ""));
-  moment.genes = moment.slots.filter(Boolean);
-  if (!moment.genes.length && COLOURINGS[moment.colouring].genes) moment.colouring = "founder";
+    tell(`${display.main.specimen.name} has no ${kind === "levels" ? "levels of" : "gene"} ${lacking.join(", ")}.`);
+  const slots = asked.length ? asked.map(spelt) : display.geneNames.slice(0, 1);
+  display.slots = slots.map((gene, at) => (slots.indexOf(gene) === at ? gene : ""));
+  display.genes = display.slots.filter(Boolean);
+  if (!display.genes.length && COLOURINGS[display.colouring].genes) display.colouring = "founder";
 }
 
 /** "A, B", or "A and 4 more". */
 const inBrief = (names) => (names.length > 2 ? `${names[0]} and ${figure(names.length - 1)} more` : names.join(", "));
 
-function byFounder(moment) {
-  const { categories, neutral } = moment.atlas.palettes;
+function byFounder(display) {
+  const { categories, neutral } = display.atlas.palettes;
   const [colours, grey] = [categories.map((hex) => rgba(hex)), rgba(neutral)];
-  if (moment.clones.length && !moment.group) return byClone(moment, colours, grey);
-  const sources = moment.sides.map((side) => founderSource(side, moment));
-  const inSource = (at, cell) => (sources[at] === moment.sides[at].specimen ? cell : moment.sides[at].common(cell));
+  if (display.clones.length && !display.group) return byClone(display, colours, grey);
+  const sources = display.sides.map((side) => founderSource(side, display));
+  const inSource = (at, cell) => (sources[at] === display.sides[at].specimen ? cell : display.sides[at].common(cell));
   const paints = sources.map(
-    (source, at) => (cell) => colours[source.founders[moment.depth][inSource(at, cell)]] ?? grey,
+    (source, at) => (cell) => colours[source.founders[display.depth][inSource(at, cell)]] ?? grey,
   );
   if (sources.every((source) => !source.cells.generation.some(Boolean))) {
     return { title: "No divisions are known", note: "Colours only tell cells apart", entries: [], paints };
@@ -136,14 +136,14 @@ function byFounder(moment) {
   const names = colours.map(() => new Set()); // of the founders that have cells in the picture
   sources.forEach((source, at) => {
     const { parent, generation } = source.cells;
-    for (const own of moment.sides[at].frame.cell) {
+    for (const own of display.sides[at].frame.cell) {
       let cell = inSource(at, own);
-      while (generation[cell] > moment.depth) cell = parent[cell];
-      names[source.founders[moment.depth][cell]]?.add(source.label(cell));
+      while (generation[cell] > display.depth) cell = parent[cell];
+      names[source.founders[display.depth][cell]]?.add(source.label(cell));
     }
   });
   const entries = names.map((all, index) => [colours[index], inBrief([...all])]);
-  const borrowed = moment.sides.some((side, at) => sources[at] !== side.specimen);
+  const borrowed = display.sides.some((side, at) => sources[at] !== side.specimen);
   const notes = [
     names.some((all) => all.size > 1) && "Colours repeat",
     entries.some(([, label]) => label.includes("?")) && "A name with ? comes from a match",
@@ -153,25 +153,25 @@ function byFounder(moment) {
 }
 
 /** Each chosen clone has a colour of its own. Where one lies within another, the inner one shows. */
-function byClone(moment, colours, grey) {
-  const { clones, main } = moment;
+function byClone(display, colours, grey) {
+  const { clones, main } = display;
   const inner = clones.toSorted((a, b) => b - a);
   const colourOf = (top) => colours[clones.indexOf(top) % colours.length] ?? grey;
   const above = (side, cell, top) => side === main && cell < top;
-  const paints = moment.sides.map((side) => (cell) => {
-    const lines = inner.filter((top) => inLineOf(top, side, cell, moment));
+  const paints = display.sides.map((side) => (cell) => {
+    const lines = inner.filter((top) => inLineOf(top, side, cell, display));
     return colourOf(lines.find((top) => !above(side, cell, top)) ?? lines.at(-1));
   });
   return { title: "Lineage of", entries: clones.map((top) => [colourOf(top), main.specimen.label(top)]), paints };
 }
 
 /** `reader(side)` gives that side's `(cell, row) => place among the names`. */
-function byCategory(moment, title, names, reader, rest) {
-  const { categories } = moment.atlas.palettes;
+function byCategory(display, title, names, reader, rest) {
+  const { categories } = display.atlas.palettes;
   const colours = categories.map((hex) => rgba(hex));
-  const readers = moment.sides.map(reader);
+  const readers = display.sides.map(reader);
   const shown = new Set(
-    moment.sides.flatMap(({ frame }, at) =>
+    display.sides.flatMap(({ frame }, at) =>
       Array.from(frame.cell, (cell, place) => readers[at](cell, frame.row[place])),
     ),
   );
@@ -179,27 +179,27 @@ function byCategory(moment, title, names, reader, rest) {
   return {
     title,
     note: named.some((all) => all.length > 1) && "Colours repeat",
-    entries: [...named.map((all, at) => [colours[at], inBrief(all)]), [moment.missing, rest]],
-    paints: readers.map((read) => (cell, row) => colours[read(cell, row) % colours.length] ?? moment.missing),
+    entries: [...named.map((all, at) => [colours[at], inBrief(all)]), [display.missing, rest]],
+    paints: readers.map((read) => (cell, row) => colours[read(cell, row) % colours.length] ?? display.missing),
   };
 }
 
-function byAnnotation(moment) {
-  const places = new Map(moment.groups.map((value, at) => [value, at]));
+function byAnnotation(display) {
+  const places = new Map(display.groups.map((value, at) => [value, at]));
   const reader =
     ({ annotation }) =>
     (cell) =>
       places.get(annotation?.values[annotation.value[cell]]);
-  return byCategory(moment, `Commonest ${moment.key} of the descendants`, moment.groups, reader, "not known");
+  return byCategory(display, `Commonest ${display.key} of the descendants`, display.groups, reader, "not known");
 }
 
 /** The scale is that of the whole movie, less its brightest few nuclei. */
-async function byLevel(moment) {
-  const [gene] = moment.genes;
-  const files = await Promise.all(moment.sides.map(({ specimen }) => specimen.gene(gene, ["levels"])));
+async function byLevel(display) {
+  const [gene] = display.genes;
+  const files = await Promise.all(display.sides.map(({ specimen }) => specimen.gene(gene, ["levels"])));
   const tops = files.filter(Boolean).map((file) => (file.top ??= quantile(file.level, 0.995)));
   const reader = (_, at) => (cell, row) => files[at]?.level[row];
-  return byAmount(moment, `${gene}: level above the background`, [0, Math.max(...tops, 0) || 1], reader);
+  return byAmount(display, `${gene}: level above the background`, [0, Math.max(...tops, 0) || 1], reader);
 }
 
 function quantile(values, share) {
@@ -207,31 +207,31 @@ function quantile(values, share) {
   return known[Math.floor(share * (known.length - 1))] ?? 0;
 }
 
-async function byDifference(moment) {
-  moment.tests = [...new Set(moment.sides.flatMap(({ specimen }) => specimen.differences))];
-  moment.test = view.choice("test", moment.tests);
-  const files = await Promise.all(moment.sides.map(({ specimen }) => specimen.listed("differences", moment.test)));
+async function byDifference(display) {
+  display.tests = [...new Set(display.sides.flatMap(({ specimen }) => specimen.differences))];
+  display.test = view.choice("test", display.tests);
+  const files = await Promise.all(display.sides.map(({ specimen }) => specimen.listed("differences", display.test)));
   const most = Math.max(...rangeOf(files.map((file) => file?.effect)).map(Math.abs));
-  const title = `${moment.test} (${files.find(Boolean).unit})`;
+  const title = `${display.test} (${files.find(Boolean).unit})`;
   const reader = (_, at) => (cell) => files[at]?.effect[cell];
-  const legend = byAmount(moment, title, [-most, most], reader, moment.atlas.palettes.effects);
+  const legend = byAmount(display, title, [-most, most], reader, display.atlas.palettes.effects);
   const paints = legend.paints.map((paint, at) => (cell) => {
     const tint = paint(cell);
-    return tint === moment.missing || files[at].q[cell] < SIGNIFICANT ? tint : tint.with(3, moment.glass);
+    return tint === display.missing || files[at].q[cell] < SIGNIFICANT ? tint : tint.with(3, display.glass);
   });
-  return { ...legend, paints, note: moment.glass < 1 && `Solid where q < ${SIGNIFICANT}` };
+  return { ...legend, paints, note: display.glass < 1 && `Solid where q < ${SIGNIFICANT}` };
 }
 
 /** `reader(side)` gives that side's `(cell, row) => number`. */
-function byAmount(moment, title, [low, high], reader, palette = moment.atlas.palettes.amounts) {
+function byAmount(display, title, [low, high], reader, palette = display.atlas.palettes.amounts) {
   const stops = palette.map((hex) => rgba(hex));
   const ramp = Array.from({ length: 64 }, (_, step) => {
     const place = (step / 64) * (stops.length - 1);
     return mix(stops[Math.floor(place)], stops[Math.floor(place) + 1], place % 1);
   });
-  const shade = (value) => ramp[Math.round(clamp((value - low) / (high - low || 1), 0, 1) * 63)] ?? moment.missing;
-  const paints = moment.sides.map(reader).map((read) => (cell, row) => shade(read(cell, row)));
-  return { title, ramp, low, high, entries: [[moment.missing, "no value"]], paints };
+  const shade = (value) => ramp[Math.round(clamp((value - low) / (high - low || 1), 0, 1) * 63)] ?? display.missing;
+  const paints = display.sides.map(reader).map((read) => (cell, row) => shade(read(cell, row)));
+  return { title, ramp, low, high, entries: [[display.missing, "no value"]], paints };
 }
 
 function rangeOf(arrays) {
@@ -243,11 +243,11 @@ function rangeOf(arrays) {
   return low > high ? [0, 1] : [low, high];
 }
 
-function byColumn(moment, column, title, unit) {
-  const having = moment.sides.map((side) => side.specimen).filter((specimen) => specimen.cells[column]);
+function byColumn(display, column, title, unit) {
+  const having = display.sides.map((side) => side.specimen).filter((specimen) => specimen.cells[column]);
   const range = rangeOf(having.map((specimen) => specimen.cells[column]));
   return byAmount(
-    moment,
+    display,
     unit ? `${title} (${having[0][unit]})` : title,
     range,
     ({ specimen }) =>
@@ -257,8 +257,8 @@ function byColumn(moment, column, title, unit) {
 }
 
 /** Each combination of genes has a colour. Probabilities and scores blend those, as if genes were independent. */
-async function byGenes(moment, measure) {
-  const { genes, slots, glass, missing, sides, atlas } = moment;
+async function byGenes(display, measure) {
+  const { genes, slots, glass, missing, sides, atlas } = display;
   const kinds = measure === "score" ? ["measured"] : undefined;
   const files = await Promise.all(
     sides.map(({ specimen }) => Promise.all(genes.map((gene) => specimen.gene(gene, kinds)))),
@@ -300,15 +300,15 @@ async function byGenes(moment, measure) {
   return { title: `${title}, as a blend`, note, entries, paints, blended: colours };
 }
 
-async function byAnswer(moment) {
-  const answer = (moment.answer = await ask(moment, view.text("sql")));
-  const [title, found] = [answer.title ?? "SQL result", moment.sides.map((side) => answerIn(answer, side))];
+async function byAnswer(display) {
+  const answer = (display.answer = await ask(display, view.text("sql")));
+  const [title, found] = [answer.title ?? "SQL result", display.sides.map((side) => answerIn(answer, side))];
   const reader = (_, at) => (cell, row) => found[at]?.values[row];
   const legend =
     found.some(Boolean) && !answer.categories
-      ? byAmount(moment, title, rangeOf(found.map((one) => one?.values)), reader)
-      : byCategory(moment, title, answer.categories ?? [], reader, "other");
-  return { ...legend, note: whereRowsAre(answer, moment.sides) || legend.note };
+      ? byAmount(display, title, rangeOf(found.map((one) => one?.values)), reader)
+      : byCategory(display, title, answer.categories ?? [], reader, "other");
+  return { ...legend, note: whereRowsAre(answer, display.sides) || legend.note };
 }
 
 /** Why nothing is coloured, if so. */

@@ -1,4 +1,4 @@
-// The side panel and the timeline. A control only changes the view, and is then set from the moment.
+// The side panel and the timeline. A control only changes the view, and is then set from the display.
 "use strict";
 
 const NAMES = {
@@ -27,44 +27,44 @@ function fill(id, options, chosen) {
   select.parentElement.hidden = options.length < 2 && !["specimen", "channel"].includes(id);
 }
 
-function showControls(moment) {
-  const { atlas, main, other, timed, slices } = moment;
+function showControls(display) {
+  const { atlas, main, other, timed, slices } = display;
   const { specimen } = main;
   const plain = (names = []) => names.map((name) => [name, name]);
   const specimens = plain(atlas.specimens.map(({ name }) => name));
   const named = (keys) => keys.map((key) => [key, NAMES[key]]);
   fill("specimen", specimens, specimen.name);
   fill("other", [["", "Nothing"], ...specimens.toSpliced(specimen.number, 1)], other?.specimen.name ?? "");
-  fill("compare", named(moment.layouts), moment.layout);
+  fill("compare", named(display.layouts), display.layout);
   fill(
     "colour",
-    moment.colourings.map((key) => [key, COLOURINGS[key].name]),
-    moment.colouring,
+    display.colourings.map((key) => [key, COLOURINGS[key].name]),
+    display.colouring,
   );
   fill(
     "depth",
     [0, 1, 2, 3].map((depth) => [depth, depth ? `Generation ${depth}` : "First cells"]),
-    moment.depth,
+    display.depth,
   );
-  fill("shape", named(moment.shapes), moment.shape);
-  showGenes(moment);
-  fill("key", plain(moment.keys), moment.key);
-  fill("group", [["", "None"], ...plain(moment.groups)], moment.group ?? "");
-  fill("test", plain(moment.tests), moment.test);
+  fill("shape", named(display.shapes), display.shape);
+  showGenes(display);
+  fill("key", plain(display.keys), display.key);
+  fill("group", [["", "None"], ...plain(display.groups)], display.group ?? "");
+  fill("test", plain(display.tests), display.test);
   $("labels").checked = Boolean(view.text("labels"));
-  $("labels").parentElement.hidden = !moment.sides.some((side) => side.specimen.names.size);
+  $("labels").parentElement.hidden = !display.sides.some((side) => side.specimen.names.size);
   $("trail").value = view.number("trail", 0);
-  fill("surface", named(SURFACES), moment.surface);
+  fill("surface", named(SURFACES), display.surface);
   $("size").value = view.number("size", 1);
-  $("size").parentElement.hidden = moment.shape !== "spheres";
+  $("size").parentElement.hidden = display.shape !== "spheres";
   $("all").checked = Boolean(view.text("all"));
-  $("all").parentElement.hidden = !moment.sides.some((side) => side.specimen.sampled[side.index]);
+  $("all").parentElement.hidden = !display.sides.some((side) => side.specimen.sampled[side.index]);
   const { frames } = timed.specimen;
   $("timeline").hidden = $("movie").hidden = $("trail").parentElement.hidden = frames.length < 2;
   $("frame").max = frames.length - 1;
   if (!page.stale) $("frame").value = timed.index;
   $("time").value = `${timed.specimen.time(timed.index)} · frame ${frames[timed.index]}`;
-  arrange(moment);
+  arrange(display);
   $("slices").hidden = !slices;
   if (!slices) return;
   fill("channel", [...slices.channels.entries()], slices.channel);
@@ -103,7 +103,7 @@ function showGenes({ geneNames, genes, colouring }) {
 
 /** Another specimen, at the same stage if the two have a common time. */
 async function showSpecimen(name) {
-  const { atlas, timed, main, other } = page.moment;
+  const { atlas, timed, main, other } = page.display;
   const reset = Object.fromEntries(OWN_SETTINGS.map((key) => [key, null]));
   const number = atlas.specimens.findIndex((entry) => entry.name === name);
   if (number < 0) throw new Error(`The page has no specimen ${name}.`);
@@ -113,13 +113,13 @@ async function showSpecimen(name) {
   const frame = to?.clock.length > 1 ? pair[1].frames[nearest(to.clock, from.clock[timed.index])] : null;
   const swapped = other?.specimen.name === name && { other: main.specimen.name };
   const lacks = (gene) => gene && !pair[1].geneNames.includes(gene);
-  const gene = other ? page.moment.slots : view.settings.getAll("gene").map((one) => (lacks(one) ? "" : one));
+  const gene = other ? page.display.slots : view.settings.getAll("gene").map((one) => (lacks(one) ? "" : one));
   await change({ ...reset, ...swapped, specimen: name, frame, group: null, gene: gene.some(Boolean) ? gene : null });
 }
 
 /** A stain brings its own time. Otherwise the time stays. */
 async function compareWith(name) {
-  const { atlas, main, timed } = page.moment;
+  const { atlas, main, timed } = page.display;
   const number = atlas.specimens.findIndex((entry) => entry.name === name);
   const stained = number >= 0 && (await Specimen.open(atlas, number)).kind === "fixed";
   const frame = stained || timed !== main || main.clock.length < 2 ? null : main.specimen.frames[main.index];
@@ -162,8 +162,8 @@ function watchControls() {
     const [step, plane] = [{ ArrowLeft: -1, ArrowRight: 1 }[event.key], { ArrowUp: -1, ArrowDown: 1 }[event.key]];
     if (event.key === "Escape") return void (review.picking ? tell("") : choose(-1));
     if (event.altKey || event.metaKey || event.target.matches("input:not([type=checkbox]), select, textarea")) return;
-    if (step) goTo(page.moment.timed.index + step);
-    if (!plane || !page.moment.planes) return;
+    if (step) goTo(page.display.timed.index + step);
+    if (!plane || !page.display.planes) return;
     event.preventDefault();
     page.planes.step(2, plane);
   };
@@ -171,7 +171,7 @@ function watchControls() {
 
 /** A gene takes the colour that it had, or else the first that is free. A fourth takes the place of the first. */
 function toggleGene(name, on) {
-  const { colouring, slots } = page.moment;
+  const { colouring, slots } = page.display;
   const shown = COLOURINGS[colouring].genes;
   const gene = range(0, MOST_GENES).map((at) => (shown && colouring !== "level" && slots[at]) || "");
   gene.forEach((one, at) => one && lastSlots.set(one, at));
@@ -186,14 +186,14 @@ function toggleGene(name, on) {
 
 function suggestNames() {
   const typed = $("search").value.trim().toLowerCase();
-  const fitting = page.moment.main.specimen.cells.names.filter((name) => name.toLowerCase().startsWith(typed));
+  const fitting = page.display.main.specimen.cells.names.filter((name) => name.toLowerCase().startsWith(typed));
   const shortest = [...new Set(fitting)].sort((a, b) => a.length - b.length).slice(0, 20);
   $("names").replaceChildren(...shortest.map((name) => new Option(name)));
 }
 
 /** With Shift, it is a further clone. */
 function search(also = false) {
-  const [{ specimen }, text] = [page.moment.main, $("search").value];
+  const [{ specimen }, text] = [page.display.main, $("search").value];
   const cell = specimen.find(text);
   if (cell < 0 && text) tell(`${specimen.name} has no cell ${text}.`);
   else if (also) chooseAlso(cell);
@@ -203,12 +203,12 @@ function search(also = false) {
 /** Start or stop the movie. Each frame waits for the one before. */
 async function play() {
   const run = (page.playing = page.playing ? null : Symbol());
-  const last = () => page.moment.timed.specimen.frames.length - 1;
+  const last = () => page.display.timed.specimen.frames.length - 1;
   $("play").textContent = run ? "Pause" : "Play";
-  if (run && page.moment.timed.index === last()) await goTo(0);
+  if (run && page.display.timed.index === last()) await goTo(0);
   while (run && page.playing === run) {
-    const { index } = page.moment.timed;
+    const { index } = page.display.timed;
     await Promise.all([goTo(index + 1), sleep(FRAME_MILLISECONDS)]);
-    if (page.playing === run && [last(), index].includes(page.moment.timed.index)) play();
+    if (page.playing === run && [last(), index].includes(page.display.timed.index)) play();
   }
 }

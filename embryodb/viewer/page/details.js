@@ -4,8 +4,8 @@
 const LISTED_GENES = 12; // each is a file to load
 const LISTED_KEYS = 8; // of annotations, likewise
 
-async function showDetails(moment) {
-  const { main, cell } = moment;
+async function showDetails(display) {
+  const { main, cell } = display;
   const { specimen } = main;
   if (cell < 0) {
     const hint = "Click a cell for its ancestors, clone and values, and Shift-click another. Drag to turn.";
@@ -20,8 +20,8 @@ async function showDetails(moment) {
       .slice(-60)
       .flatMap((one) => [link(one), "›"]),
   );
-  const values = await Promise.all([nucleusValues(moment), annotationFacts(moment)]);
-  const facts = [...values.flat(), ...matchFacts(moment), ...cellFacts(moment)].filter(Boolean);
+  const values = await Promise.all([nucleusValues(display), annotationFacts(display)]);
+  const facts = [...values.flat(), ...matchFacts(display), ...cellFacts(display)].filter(Boolean);
   const entry = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value));
   $("details").replaceChildren(
     element("header", {}, line, element("h2", {}, specimen.label(cell)), link(-1, "Clear")),

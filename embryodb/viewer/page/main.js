@@ -1,7 +1,7 @@
 // Starts the page, and redraws it from the view. `aria-busy` on the body says when it is up to date.
 "use strict";
 
-const page = { atlas: null, moment: null, stage: null, tree: null, planes: null, tasks: 0 };
+const page = { atlas: null, display: null, stage: null, tree: null, planes: null, tasks: 0 };
 const CLOSE_UP = { zoom: 2, leaves: 40 }; // of the embryo and the tree, for a row of a list
 
 /** Runs a task, shows its error, and keeps the page busy until it ends. */
@@ -18,20 +18,20 @@ async function busy(task) {
 
 function change(settings) {
   tell("");
-  if (!view.text("specimen")) view.set({ specimen: page.moment?.main.specimen.name });
-  view.set({ specimen: page.moment?.main.specimen.name, ...settings }, true);
+  if (!view.text("specimen")) view.set({ specimen: page.display?.main.specimen.name });
+  view.set({ specimen: page.display?.main.specimen.name, ...settings }, true);
   return update();
 }
 
 /** Go to a frame of the side that the timeline drives. */
 function goTo(index, more = {}) {
-  const { frames } = page.moment.timed.specimen;
+  const { frames } = page.display.timed.specimen;
   return change({ frame: frames[clamp(index, 0, frames.length - 1)], ...more });
 }
 
 /** Choose a cell, or none with -1. Time moves only if nothing of its clone would be in sight. */
 function choose(cell, index = null) {
-  const { main, timed } = page.moment;
+  const { main, timed } = page.display;
   if (cell < 0) return change({ cell: null, also: null });
   const { first, last, end } = main.specimen.cells;
   const chosen = { cell: main.specimen.key(cell), at: null };
@@ -42,7 +42,7 @@ function choose(cell, index = null) {
 
 /** Add a further clone to the chosen one, or take it away again. */
 function chooseAlso(cell) {
-  const { main, clones } = page.moment;
+  const { main, clones } = page.display;
   if (cell < 0 || !clones.length) return choose(cell);
   const others = clones.includes(cell) ? clones.filter((one) => one !== cell) : [...clones, cell];
   const [first = null, ...also] = others.map((one) => main.specimen.key(one));
@@ -53,7 +53,7 @@ function chooseAlso(cell) {
 function visit(cell, index = null, closely = false) {
   return busy(async () => {
     await choose(cell, index);
-    const { main, slices } = page.moment;
+    const { main, slices } = page.display;
     const centre = cell >= 0 && centreOfClone(main, cell, main.position);
     if (!centre) return;
     page.stage.reveal(centre, closely && CLOSE_UP.zoom);
@@ -77,17 +77,17 @@ function update() {
 }
 
 async function redraw() {
-  const moment = await loadMoment(page.atlas);
-  await colour(moment);
-  showControls(moment);
-  page.moment = moment;
-  showCandidates(moment);
-  page.stage.show(moment);
-  showCaptions(moment);
-  showLegend(moment);
-  showReview(moment);
-  await Promise.all([showDetails(moment), page.planes.show(moment), showCharts(moment)]);
-  page.tree.show(moment);
+  const display = await loadDisplay(page.atlas);
+  await colour(display);
+  showControls(display);
+  page.display = display;
+  showCandidates(display);
+  page.stage.show(display);
+  showCaptions(display);
+  showLegend(display);
+  showReview(display);
+  await Promise.all([showDetails(display), page.planes.show(display), showCharts(display)]);
+  page.tree.show(display);
 }
 
 async function loadAtlas() {

@@ -12,57 +12,57 @@ function geometryOf(attributes) {
   return geometry;
 }
 
-function objectsOf(side, moment) {
+function objectsOf(side, display) {
   if (side.absent) return [];
-  const tints = (side.tints = tintsOf(side, moment));
+  const tints = (side.tints = tintsOf(side, display));
   const meshed = new Set(side.mesh?.owner || []);
-  const trails = side.trail.length > 1 ? [trailLines(side, moment)] : [];
-  return [...spheres(side, moment, tints, meshed), ...(meshed.size ? meshes(side, moment, tints) : []), ...trails];
+  const trails = side.trail.length > 1 ? [trailLines(side, display)] : [];
+  return [...spheres(side, display, tints, meshed), ...(meshed.size ? meshes(side, display, tints) : []), ...trails];
 }
 
 /** In an overlay, the side that was registered is solid and small, within the glass of its target. */
 const isBackdrop = (side, { layout, main, other }) => layout === "overlay" && side === (main.matches ? other : main);
 
 /** Whether a cell of a side is a chosen one, or above or below it, or is matched to one that is. */
-function inLineOf(top, side, cell, moment) {
-  const { main, reference } = moment;
+function inLineOf(top, side, cell, display) {
+  const { main, reference } = display;
   if (side === main) return main.specimen.related(cell, top);
   const weak = main.matches && main.common(top) < 0;
-  const tops = ((moment.matched ??= {})[top] ??= weak ? main.candidates(top).map(([one]) => one) : [main.best(top)]);
+  const tops = ((display.matched ??= {})[top] ??= weak ? main.candidates(top).map(([one]) => one) : [main.best(top)]);
   return tops.some((one) => reference?.related(side.best(cell), one));
 }
 
 const inGroup = ({ annotation }, cell, { group }) => annotation?.values[annotation.value[cell]] === group;
 
 /** Whether a cell is in a chosen clone or group; null if nothing is chosen. */
-function isLit(side, cell, moment) {
-  if (!moment.clones.length && !moment.group) return null;
-  return inGroup(side, cell, moment) || moment.clones.some((top) => inLineOf(top, side, cell, moment));
+function isLit(side, cell, display) {
+  if (!display.clones.length && !display.group) return null;
+  return inGroup(side, cell, display) || display.clones.some((top) => inLineOf(top, side, cell, display));
 }
 
 /** Also notes for the legend which colours are `used`, and whether any cell is `faded` or `rare`. */
-function tintsOf(side, moment) {
+function tintsOf(side, display) {
   const { cell, row } = side.frame;
-  const presence = moment.colouring === "presence" ? null : side.specimen.cells.presence;
+  const presence = display.colouring === "presence" ? null : side.specimen.cells.presence;
   side.used = new Set();
   return Array.from({ length: side.count }, (_, at) => {
-    const [tint, lit] = [side.paint(cell[at], row[at]), isLit(side, cell[at], moment)];
+    const [tint, lit] = [side.paint(cell[at], row[at]), isLit(side, cell[at], display)];
     side.used.add(tint);
     side.faded ||= lit === false;
-    if (lit === false) return moment.surface === "solid" ? mix(tint, [1, 1, 1, 1], 0.75) : tint.with(3, FADED);
-    if (isBackdrop(side, moment)) return tint.with(3, lit ? 0.99 : GLASS);
+    if (lit === false) return display.surface === "solid" ? mix(tint, [1, 1, 1, 1], 0.75) : tint.with(3, FADED);
+    if (isBackdrop(side, display)) return tint.with(3, lit ? 0.99 : GLASS);
     const rare = !lit && presence?.[cell[at]] < USUALLY_PRESENT;
     side.rare ||= rare;
-    return tint.with(3, Math.min(lit ? 1 : rare ? GLASS : tint[3], moment.surface === "glass" ? 0.99 : 1));
+    return tint.with(3, Math.min(lit ? 1 : rare ? GLASS : tint[3], display.surface === "glass" ? 0.99 : 1));
   });
 }
 
 /** Also sets `side.radius`, by which cells are picked. */
-function spheres(side, moment, tints, meshed) {
+function spheres(side, display, tints, meshed) {
   const { count, position, frame } = side;
   const size = view.number("size", 1, 0.2, 2);
-  const small = moment.layout === "overlay" && !isBackdrop(side, moment) ? 0.55 : 1;
-  const axes = moment.shape === "ellipsoids" && frame.axes;
+  const small = display.layout === "overlay" && !isBackdrop(side, display) ? 0.55 : 1;
+  const axes = display.shape === "ellipsoids" && frame.axes;
   const matrices = new Float32Array(16 * count);
   const colours = new Float32Array(4 * count);
   side.radius = new Float32Array(count);
@@ -95,9 +95,9 @@ function materialsFor(tints) {
   ].filter(Boolean);
 }
 
-function meshes(side, moment, tints) {
+function meshes(side, display, tints) {
   const { vertices, faces, owner, scenery } = side.mesh;
-  const own = scenery.map((hex) => rgba(hex ?? moment.atlas.palettes.neutral, moment.glass));
+  const own = scenery.map((hex) => rgba(hex ?? display.atlas.palettes.neutral, display.glass));
   const colours = new Float32Array(4 * owner.length);
   owner.forEach((at, vertex) => colours.set(at < 0 ? own[~at] : tints[at], 4 * vertex));
   const geometry = geometryOf({ position: [vertices, 3], tint: [colours, 4] });
@@ -107,7 +107,7 @@ function meshes(side, moment, tints) {
 }
 
 /** The path of each nucleus that is not faded, back through its mother's. */
-function trailLines(side, moment) {
+function trailLines(side, display) {
   const [ends, tints] = [[], []];
   const { parent } = side.specimen.cells;
   side.trail.slice(1).forEach(({ cell: cells, row, position }, step) => {
@@ -115,7 +115,7 @@ function trailLines(side, moment) {
     const placeOf = new Map(Array.from(before.cell, (cell, at) => [cell, at]));
     cells.forEach((cell, at) => {
       const from = placeOf.get(cell) ?? placeOf.get(parent[cell]);
-      if (from === undefined || isLit(side, cell, moment) === false) return;
+      if (from === undefined || isLit(side, cell, display) === false) return;
       const tint = side.paint(cell, row[at]).map((value) => 0.8 * value);
       ends.push(...before.position.subarray(3 * from, 3 * from + 3), ...position.subarray(3 * at, 3 * at + 3));
       tints.push(...tint, ...tint);
@@ -135,15 +135,15 @@ function partnerFinder(side, reference) {
 }
 
 /** A line from each surely matched nucleus to its partner, and from the chosen one to each of its candidates. */
-function matchLines(moment) {
-  const { main, other, reference } = moment;
+function matchLines(display) {
+  const { main, other, reference } = display;
   const [moved, target] = main.matches ? [main, other] : [other, main];
   const [partnerOf, ends] = [partnerFinder(target, reference), []];
-  [moment.matchCount, target.partners] = [0, []];
+  [display.matchCount, target.partners] = [0, []];
   moved.frame.cell.subarray(0, moved.count).forEach((cell, at) => {
-    const [sure, lit] = [moved.common(cell) >= 0, isLit(moved, cell, moment)];
-    moment.matchCount += sure && (!target.matches || partnerOf(moved.common(cell)) !== undefined);
-    const chosen = moved === main && cell === moment.cell;
+    const [sure, lit] = [moved.common(cell) >= 0, isLit(moved, cell, display)];
+    display.matchCount += sure && (!target.matches || partnerOf(moved.common(cell)) !== undefined);
+    const chosen = moved === main && cell === display.cell;
     const usual = (lit ?? sure) && moved.best(cell) >= 0 ? [[moved.best(cell)]] : [];
     for (const [candidate, probability] of chosen ? moved.candidates(cell) : usual) {
       const partner = partnerOf(candidate);

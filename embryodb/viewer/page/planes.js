@@ -14,31 +14,31 @@ class Planes {
     return (this.waiting ??= busy(async () => {
       await this.drawing;
       this.waiting = null;
-      await this.show(page.moment);
+      await this.show(page.display);
     }));
   }
 
-  show(moment) {
-    const drawn = Promise.resolve(this.drawing).then(() => this.draw(moment));
+  show(display) {
+    const drawn = Promise.resolve(this.drawing).then(() => this.draw(display));
     this.drawing = drawn.catch(() => {});
     return drawn;
   }
 
-  async draw(moment) {
-    if (!moment.planes) return;
-    const { specimen, frame } = moment.main;
+  async draw(display) {
+    if (!display.planes) return;
+    const { specimen, frame } = display.main;
     this.grid = gridOf(specimen);
     const radius = frame.radius.toSorted()[frame.radius.length >> 1] ?? specimen.pose.size[0] / FIELD.radii;
     const widest = this.grid ? FIELD.voxels * this.grid.spacing[0] : 2 * specimen.pose.size[0];
     this.field = view.number("field", FIELD.radii * radius, radius, widest);
     this.steps = this.grid?.spacing ?? Array(3).fill(radius / 2);
-    const usual = centreOfClone(moment.main, moment.cell, frame.position, true);
+    const usual = centreOfClone(display.main, display.cell, frame.position, true);
     const last = this.specimen === specimen.name ? this.point : specimen.pose.centre;
     this.specimen = specimen.name;
     this.point = view.numbers("at", usual || last);
     this.contrast = [view.number("black", 0, 0, 1), view.number("white", 1, 0.1, 3)];
-    this.showControls(moment);
-    await Promise.all(this.panels.map((panel) => panel.show(moment, this)));
+    this.showControls(display);
+    await Promise.all(this.panels.map((panel) => panel.show(display, this)));
   }
 
   showControls({ channel, main: { specimen } }) {
@@ -62,7 +62,7 @@ class Planes {
   }
 
   step(axis, count) {
-    return page.moment.main.specimen.flat || this.shift({ [axis]: count * this.steps[axis] });
+    return page.display.main.specimen.flat || this.shift({ [axis]: count * this.steps[axis] });
   }
 
   zoom(factor) {
@@ -79,10 +79,10 @@ class Panel {
     this.lag = Number(figure.dataset.lag);
   }
 
-  async show(moment, { grid, point, field, contrast }) {
-    const { specimen } = moment.main;
+  async show(display, { grid, point, field, contrast }) {
+    const { specimen } = display.main;
     const { canvas, axis } = this;
-    const index = (this.index = moment.main.index + this.lag);
+    const index = (this.index = display.main.index + this.lag);
     if (this.figure.hidden) return;
     const [width, height] = [canvas.clientWidth, canvas.clientHeight];
     const filmed = index >= 0 && index < specimen.frames.length;
@@ -98,13 +98,13 @@ class Panel {
     const box = grid && this.boxInSight(look);
     const [frame, voxels] = await Promise.all([
       filmed && specimen.load(`frame-${index}`),
-      filmed && grid && readPlane(specimen, index, moment.channel, axis, plane, box),
+      filmed && grid && readPlane(specimen, index, display.channel, axis, plane, box),
     ]);
     Object.assign(this, look, { box, frame, voxels });
     const pen = penOf(canvas, devicePixelRatio);
     if (voxels?.range) this.drawVoxels(pen, contrast);
-    if (frame) this.drawNuclei(pen, moment);
-    if (frame) this.drawMarks(pen, moment);
+    if (frame) this.drawNuclei(pen, display);
+    if (frame) this.drawMarks(pen, display);
     const where = grid ? `plane ${plane}` : `${"xyz"[axis]} = ${figure(point[axis])}`;
     const when = this.lag ? `Frame ${specimen.frames[index]}` : ["YZ", "XZ", "XY"][axis];
     const reduced = grid && grid.shape[0] < specimen.image.finest.shape[0] && "reduced";

@@ -55,11 +55,11 @@ function watchStage(stage) {
       });
     },
     click(x, y, also) {
-      const { main } = page.moment;
+      const { main } = page.display;
       const { side = main, at = -1 } = stage.pick(x, y, true) ?? {};
       if (side === main && at >= 0 && pickedForEdit(main.frame.row[at])) return;
       const cell = side.frame.cell[at] ?? -1;
-      const own = side === main ? cell : counterpart(side, cell, page.moment);
+      const own = side === main ? cell : counterpart(side, cell, page.display);
       if (own < 0 && cell >= 0) tell(`${side.specimen.label(cell)} has no match in ${main.specimen.name}.`);
       else if (also) chooseAlso(own);
       else busy(() => choose(own).then(() => own >= 0 && page.tree.reveal(own)));
@@ -78,7 +78,7 @@ function watchTree(tree) {
     click: (x, y, also) => (also ? chooseAlso(tree.pick(x, y)) : visit(tree.pick(x, y), tree.indexAt(x))),
     name(x, y) {
       const cell = tree.pick(x, y);
-      return cell >= 0 && page.moment.main.specimen.label(cell);
+      return cell >= 0 && page.display.main.specimen.label(cell);
     },
     zoom: (factor, y) => tree.zoom(factor, y, 0),
   });
@@ -97,7 +97,7 @@ function watchPlanes(planes) {
       },
       name(x, y) {
         const at = panel.pick(x, y);
-        return at >= 0 && page.moment.main.specimen.label(panel.frame.cell[at]);
+        return at >= 0 && page.display.main.specimen.label(panel.frame.cell[at]);
       },
       zoom: (factor) => planes.zoom(factor),
       scroll: (count) => planes.step(panel.axis, count),

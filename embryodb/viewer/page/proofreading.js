@@ -66,24 +66,24 @@ async function visitRow(at) {
   [...$("concerns").children].forEach((line, at) => (line.ariaCurrent = at === review.at));
   $("concerns").children[review.at].scrollIntoView({ block: "nearest" });
   const compared =
-    page.atlas.specimens.some(({ name }) => name === target) && page.moment.main.specimen.kind === "fixed";
+    page.atlas.specimens.some(({ name }) => name === target) && page.display.main.specimen.kind === "fixed";
   if (compared) view.set({ other: target, frame: null });
   await visit(cell, index, true);
 }
 
 function needRow() {
-  const row = chosenRow(page.moment);
+  const row = chosenRow(page.display);
   if (row < 0) throw new Error("Choose a nucleus of this frame first.");
   return row;
 }
 
 function needCell() {
-  if (page.moment.cell < 0) throw new Error("Choose a cell first.");
-  return page.moment.main.specimen.cells.start[page.moment.cell];
+  if (page.display.cell < 0) throw new Error("Choose a cell first.");
+  return page.display.main.specimen.cells.start[page.display.cell];
 }
 
 async function accept() {
-  const { main, cell } = page.moment;
+  const { main, cell } = page.display;
   const listed = review.rows.includes(review.shown) && review.shown.cell === cell && review.shown.index === main.index;
   const usual = main.specimen.kind === "fixed" ? "match" : "link";
   const kind = listed ? review.shown.kind : usual;
@@ -107,21 +107,21 @@ function pickedForEdit(row) {
 }
 
 function addNucleus() {
-  const { main, planes } = page.moment;
+  const { main, planes } = page.display;
   if (!planes) throw new Error("Show the image view, and click where the nucleus is.");
   return submit({ action: "add", frame: main.specimen.frames[main.index], position: page.planes.point });
 }
 
 function nameCell() {
   const rows = [needCell()];
-  const { main, cell } = page.moment;
+  const { main, cell } = page.display;
   const name = prompt("The cell's name", main.specimen.names.get(cell) ?? "");
   return name && submit({ action: "name", rows, name });
 }
 
 function matchCell() {
   const rows = [needCell()];
-  const { main, reference } = page.moment;
+  const { main, reference } = page.display;
   if (!main.matches) throw new Error(`${main.specimen.name} is not matched to another specimen.`);
   const name = prompt(`Its cell in ${reference.name}, or nothing if it has none`);
   if (name === null) return;
@@ -130,7 +130,7 @@ function matchCell() {
 }
 
 function setState(on) {
-  const { genes, colouring } = page.moment;
+  const { genes, colouring } = page.display;
   const rows = [needCell()];
   const gene = COLOURINGS[colouring].genes && genes.length === 1 ? genes[0] : prompt("Which gene?", genes[0] ?? "");
   return gene && submit({ action: "state", rows, gene, on });
@@ -151,7 +151,7 @@ function request(action, content, done = () => {}) {
   Object.assign(review, { working: true, picking: null });
   return busy(async () => {
     try {
-      const reply = await page.moment.main.specimen.post(action, JSON.stringify(content));
+      const reply = await page.display.main.specimen.post(action, JSON.stringify(content));
       done(reply);
       await catchUp(reply.added);
       tell(reply.message);
@@ -167,11 +167,11 @@ function request(action, content, done = () => {}) {
 
 /** Move to the atlas's latest commit. Cells may have other numbers there, so the chosen nucleus is looked up again. */
 async function catchUp(added = null) {
-  const { main, cell } = page.moment;
+  const { main, cell } = page.display;
   await loadAtlas();
   if (page.atlas.commit === main.specimen.commit) return;
   const locate = (specimen, keys) => specimen.post("locate", JSON.stringify(keys));
-  const row = chosenRow(page.moment) >= 0 ? chosenRow(page.moment) : main.specimen.cells.start[cell];
+  const row = chosenRow(page.display) >= 0 ? chosenRow(page.display) : main.specimen.cells.start[cell];
   const nucleus = added ?? (cell >= 0 ? (await locate(main.specimen, { row })).nucleus : null);
   const number = (name) => page.atlas.specimens.findIndex((entry) => entry.name === name);
   const now = number(main.specimen.name) >= 0 && (await Specimen.open(page.atlas, number(main.specimen.name)));

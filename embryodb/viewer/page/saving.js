@@ -33,7 +33,7 @@ const canvasLike = ({ clientWidth, clientHeight }, scale) =>
 
 function download(blob, name) {
   const href = URL.createObjectURL(blob);
-  element("a", { href, download: `${page.moment.main.specimen.name}${name}` }).click();
+  element("a", { href, download: `${page.display.main.specimen.name}${name}` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
@@ -65,7 +65,7 @@ async function saveMovie() {
     bitrate: MOVIE.bits,
     framerate: 1000 / MOVIE.milliseconds,
   });
-  const { index, specimen } = page.moment.timed;
+  const { index, specimen } = page.display.timed;
   page.recording = true;
   $("movie").textContent = "Stop";
   try {

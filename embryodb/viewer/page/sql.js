@@ -41,8 +41,8 @@ const NUMBERED = new Set(["cell", "nucleus"]);
 function visitResult({ specimen: name, nucleus, cell, name: cellName, frame }) {
   return busy(async () => {
     const keys = name ? { nucleus, cell, name: cellName, frame } : { name: cellName, frame };
-    if (name && name !== page.moment.main.specimen.name) await showSpecimen(name);
-    const { specimen } = page.moment.main;
+    if (name && name !== page.display.main.specimen.name) await showSpecimen(name);
+    const { specimen } = page.display.main;
     if (name && name !== specimen.name) return;
     const place = await specimen.post("locate", JSON.stringify(keys));
     if (!place) throw new Error(`That row is about no nucleus of ${specimen.name}.`);
@@ -54,7 +54,7 @@ function visitResult({ specimen: name, nucleus, cell, name: cellName, frame }) {
 async function runQuery() {
   lastAsked = {};
   await change({ sql: $("query").value || null, colour: "sql" });
-  const { answer, timed } = page.moment;
+  const { answer, timed } = page.display;
   const frames = answerIn(answer, timed)?.frames;
   if (frames && !frames.includes(timed.index)) await goTo(frames[nearest(frames, timed.index)]);
 }

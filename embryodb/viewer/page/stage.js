@@ -15,21 +15,21 @@ class Stage {
     this.panes = [];
   }
 
-  show(moment) {
+  show(display) {
     for (const object of this.panes.flatMap((pane) => pane.scene.children)) {
       object.geometry.dispose();
       if (object.isInstancedMesh) object.dispose();
     }
-    this.panes = (moment.layout === "side" ? moment.sides.map((side) => [side]) : [moment.sides]).map((sides) => {
-      const cells = sides.flatMap((side) => objectsOf(side, moment)); // even unseen, they can be picked
-      const objects = moment.shape === "none" ? [] : cells;
-      if (sides.length > 1) objects.push(matchLines(moment));
-      if (sides.includes(moment.main)) {
-        moment.slices?.planes.forEach((index, axis) => index >= 0 && objects.push(slice(moment.slices, axis, index)));
+    this.panes = (display.layout === "side" ? display.sides.map((side) => [side]) : [display.sides]).map((sides) => {
+      const cells = sides.flatMap((side) => objectsOf(side, display)); // even unseen, they can be picked
+      const objects = display.shape === "none" ? [] : cells;
+      if (sides.length > 1) objects.push(matchLines(display));
+      if (sides.includes(display.main)) {
+        display.slices?.planes.forEach((index, axis) => index >= 0 && objects.push(slice(display.slices, axis, index)));
       }
       const scene = new THREE.Scene();
       for (const object of objects) scene.add(Object.assign(object, { frustumCulled: false }));
-      const { pose, anatomical } = moment.aligned ? moment.reference : sides[0].specimen;
+      const { pose, anatomical } = display.aligned ? display.reference : sides[0].specimen;
       return { sides, scene, pose, anatomical, camera: new THREE.OrthographicCamera() };
     });
     this.draw();
@@ -109,7 +109,7 @@ class Stage {
     const [{ distance: wall = Infinity, point } = {}] = caster.intersectObjects(slices);
     const sides = pane.sides.filter((side) => side.count);
     const cut = point ? sides.flatMap((side) => nucleiAround(side, point)).sort((a, b) => a.depth - b.depth) : [];
-    const unseen = page.moment.shape === "none" && slices.length;
+    const unseen = page.display.shape === "none" && slices.length;
     const hits = unseen
       ? []
       : sides.flatMap((side) => hitsOn(side, caster, exactly)).filter((hit) => hit.distance < wall);

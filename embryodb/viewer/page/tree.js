@@ -17,14 +17,14 @@ class Tree {
   }
 
   /** The tree is drawn anew only if more than the time or the 3D picture has changed. */
-  show(moment) {
-    this.moment = moment;
-    const { specimen, index } = moment.main;
+  show(display) {
+    this.display = display;
+    const { specimen, index } = display.main;
     const { clientWidth, clientHeight } = this.canvas;
     this.leaves = (specimen.cells.place.at(-1) ?? 0) + 1;
     this.xs = specimen.times.map(timeScale(specimen, clientWidth));
     $("now").style.left = `${this.xs[index]}px`;
-    const { colouring, slots, depth, clones } = moment;
+    const { colouring, slots, depth, clones } = display;
     const settings = ["other", "sql", "tree", "key", "group", "test"].map((key) => view.text(key));
     const size = [clientWidth, clientHeight];
     const looks = JSON.stringify([specimen.name, specimen.commit, colouring, slots, depth, clones, size, settings]);
@@ -38,12 +38,12 @@ class Tree {
 
   /** Put a cell in the middle: among so many leaves at most, or else only if it is out of sight. */
   reveal(cell, leaves) {
-    const [[low, high], place] = [this.span, this.moment.main.specimen.cells.place[cell]];
+    const [[low, high], place] = [this.span, this.display.main.specimen.cells.place[cell]];
     if (!leaves && place > low && place < high) return;
     const size = Math.min(high - low, leaves || Infinity);
     const start = clamp(place - size / 2, -1, this.leaves - size);
     view.setNumbers("tree", [start, start + size]);
-    this.show(this.moment);
+    this.show(this.display);
   }
 
   /** The first and last place across the tree that are in sight. */
@@ -59,12 +59,12 @@ class Tree {
     const size = Math.min(Math.max((high - low) / factor, 4), this.leaves + 1);
     const start = clamp(low + ((high - low) * (y + shift) - size * y) / height, -1, this.leaves - size);
     view.setNumbers("tree", [start, start + size]);
-    this.show(this.moment);
+    this.show(this.display);
   }
 
   /** Calls back with each cell in sight, and the left end, right end and height of its line. */
   eachLine(visit) {
-    const { parent, first, last, place } = this.moment.main.specimen.cells;
+    const { parent, first, last, place } = this.display.main.specimen.cells;
     const [low, high] = this.span;
     this.step = this.height / (high - low);
     const y = (cell) => (place[cell] - low) * this.step;
@@ -77,16 +77,16 @@ class Tree {
   }
 
   draw(pixelRatio = Math.max(2, devicePixelRatio)) {
-    const { canvas, moment } = this;
-    const { specimen, paint } = moment.main;
+    const { canvas, display } = this;
+    const { specimen, paint } = display.main;
     const pen = penOf(canvas, pixelRatio);
     pen.fillStyle = "white";
     pen.fillRect(0, 0, canvas.clientWidth, canvas.clientHeight);
     const ink = (cell, row) =>
-      css(paint(cell, row).map((value, _, tint) => (tint[3] < 1 || tint === moment.missing ? 0.82 * value : value)));
+      css(paint(cell, row).map((value, _, tint) => (tint[3] < 1 || tint === display.missing ? 0.82 * value : value)));
     const stride = Math.ceil(specimen.size / 50_000 / ((this.leaves + 1) / (this.span[1] - this.span[0])));
     this.eachLine((cell, left, right, y, motherY) => {
-      const chosen = isLit(moment.main, cell, moment);
+      const chosen = isLit(display.main, cell, display);
       if (cell % stride && !chosen && Math.abs(y - motherY) < 1) return; // far more lines than pixels
       const width = clamp(this.step * 0.75, 0.6, 2.5) + (chosen ? 1 : 0);
       const [start, end] = specimen.cells.start.subarray(cell, cell + 2);
@@ -114,7 +114,7 @@ class Tree {
    * but a leaf's is above its line, as below it would be read as the next leaf's.
    */
   writeNames(pen) {
-    const { clones, main } = this.moment;
+    const { clones, main } = this.display;
     const { specimen } = main;
     const { end, generation } = specimen.cells;
     const [wanted, taken] = [[], []];
@@ -134,7 +134,7 @@ class Tree {
   }
 
   drawAxis(pen) {
-    const { specimen } = this.moment.main;
+    const { specimen } = this.display.main;
     const [x, { height }] = [timeScale(specimen, this.canvas.clientWidth), this];
     const style = { font: "11px", ink: "#5f6875" };
     pen.fillStyle = "white";

@@ -1,11 +1,11 @@
-// Works out what the view asks for, and loads it: one or two sides, each a specimen in one frame.
+// Works out the display that the view asks for, and loads it: one or two sides, each a specimen in one frame.
 "use strict";
 
 const SURFACES = ["mixed", "solid", "glass"];
 const LONGEST_TRAIL = 30; // frames
 const MESHED_NUCLEI = 1000; // with more in a frame, spheres are the default
 
-async function loadMoment(atlas) {
+async function loadDisplay(atlas) {
   const names = atlas.specimens.map((entry) => entry.name);
   const usual = Math.max(
     0,
@@ -21,18 +21,19 @@ async function loadMoment(atlas) {
   const [main, other] = sides;
   const layouts = !other ? [] : reference ? ["overlay", "side"] : ["side"];
   if (other && sides.every((side) => side.specimen.kind !== "fixed")) layouts.reverse();
-  const moment = { atlas, sides, main, other, reference, layouts, layout: view.choice("compare", layouts) };
-  moment.aligned = Boolean(other && reference);
+  const display = { atlas, sides, main, other, reference, layouts, layout: view.choice("compare", layouts) };
+  display.aligned = Boolean(other && reference);
 
-  chooseFrames(moment);
-  chooseShape(moment);
-  chooseCells(moment);
-  moment.planes = main.specimen.placed && view.number("planes", Number(atlas.editable && !main.specimen.canonical)) > 0;
-  moment.depth = Math.round(
-    view.number("depth", (other && reference ? reference : founderSource(main, moment)).depth, 0, 3),
+  chooseFrames(display);
+  chooseShape(display);
+  chooseCells(display);
+  display.planes =
+    main.specimen.placed && view.number("planes", Number(atlas.editable && !main.specimen.canonical)) > 0;
+  display.depth = Math.round(
+    view.number("depth", (other && reference ? reference : founderSource(main, display)).depth, 0, 3),
   );
-  await Promise.all([...sides.map((side) => loadFrame(side, moment)), loadSlices(moment), loadGroup(moment)]);
-  return moment;
+  await Promise.all([...sides.map((side) => loadFrame(side, display)), loadSlices(display), loadGroup(display)]);
+  return display;
 }
 
 /** The specimen in whose space and time all can be shown. For one alone, the first that it is registered to. */
@@ -68,12 +69,12 @@ function counterpart(side, cell, { main, reference }) {
 }
 
 /** `cell` is the chosen one, or -1, and `clones` has any further ones after it. */
-function chooseCells(moment) {
-  const { specimen } = moment.main;
+function chooseCells(display) {
+  const { specimen } = display.main;
   const keys = [view.text("cell"), ...view.settings.getAll("also")].filter(Boolean);
   for (const key of keys) if (specimen.find(key) < 0) tell(`${specimen.name} has no cell ${key}.`);
-  moment.clones = [...new Set(keys.map((key) => specimen.find(key)))].filter((cell) => cell >= 0);
-  moment.cell = moment.clones[0] ?? -1;
+  display.clones = [...new Set(keys.map((key) => specimen.find(key)))].filter((cell) => cell >= 0);
+  display.cell = display.clones[0] ?? -1;
 }
 
 /** The mean of some positions of the frame, over a cell's line or only its own nucleus; or null. */
@@ -86,13 +87,13 @@ function centreOfClone({ specimen, frame }, cell, position, alone = false) {
 }
 
 /** Adds the annotation's `key` and the value that is the lit `group`, and to each side its `annotation`. */
-async function loadGroup(moment) {
-  moment.keys = [...new Set(moment.sides.flatMap(({ specimen }) => specimen.annotations))];
-  moment.key = view.choice("key", moment.keys.includes("tissue") ? ["tissue", ...moment.keys] : moment.keys);
-  for (const side of moment.sides) side.annotation = await side.specimen.listed("annotations", moment.key);
-  moment.groups = [...new Set(moment.sides.flatMap((side) => side.annotation?.values ?? []))];
-  moment.group = view.choice("group", [null, ...moment.groups]);
-  if (view.text("group") && !moment.group) tell(`No cell has the annotation ${view.text("group")}.`);
+async function loadGroup(display) {
+  display.keys = [...new Set(display.sides.flatMap(({ specimen }) => specimen.annotations))];
+  display.key = view.choice("key", display.keys.includes("tissue") ? ["tissue", ...display.keys] : display.keys);
+  for (const side of display.sides) side.annotation = await side.specimen.listed("annotations", display.key);
+  display.groups = [...new Set(display.sides.flatMap((side) => side.annotation?.values ?? []))];
+  display.group = view.choice("group", [null, ...display.groups]);
+  if (view.text("group") && !display.group) tell(`No cell has the annotation ${view.text("group")}.`);
 }
 
 /** The specimen whose founders colour a side. A stain has no lineage, and two embryos should look alike. */
@@ -104,9 +105,9 @@ function founderSource({ specimen, matches }, { aligned, reference }) {
  * The timeline drives the `timed` side, which is the main one unless that is a stain and the other a movie. The
  * rest shows its frame nearest in common time, and is absent if its movie does not reach that far.
  */
-function chooseFrames(moment) {
-  const { sides, main, aligned } = moment;
-  const timed = (moment.timed = sides.find((side) => side.clock.length > 1) ?? main);
+function chooseFrames(display) {
+  const { sides, main, aligned } = display;
+  const timed = (display.timed = sides.find((side) => side.clock.length > 1) ?? main);
   const other = sides.find((side) => side !== timed);
   const { frames, counts } = timed.specimen;
   const stained = other?.specimen.kind === "fixed" && aligned;
@@ -120,15 +121,15 @@ function chooseFrames(moment) {
   other.absent = clock.length > 1 && (now < clock[0] - step || now > clock.at(-1) + step);
 }
 
-function chooseShape(moment) {
-  const { specimen } = moment.main;
-  const meshes = moment.aligned ? [] : specimen.meshes;
+function chooseShape(display) {
+  const { specimen } = display.main;
+  const meshes = display.aligned ? [] : specimen.meshes;
   const few = specimen.counts.every((count) => count <= MESHED_NUCLEI);
-  moment.shapes = few ? [...meshes, "spheres"] : ["spheres", ...meshes];
-  if (moment.sides.some((side) => side.specimen.canonical)) moment.shapes.push("ellipsoids");
-  if (specimen.image) moment.shapes.push("none");
-  moment.shape = view.choice("shape", moment.shapes);
-  moment.surface = view.choice("surface", SURFACES);
+  display.shapes = few ? [...meshes, "spheres"] : ["spheres", ...meshes];
+  if (display.sides.some((side) => side.specimen.canonical)) display.shapes.push("ellipsoids");
+  if (specimen.image) display.shapes.push("none");
+  display.shape = view.choice("shape", display.shapes);
+  display.surface = view.choice("surface", SURFACES);
 }
 
 /** Of a very full frame a sample will do, unless all is asked for or is needed to count a clone or matches. */
@@ -150,14 +151,14 @@ async function loadFrame(side, { aligned, reference, shape, cell, layout }) {
 }
 
 /** Slices are in the specimen's own space, so they go where it is moved. With no nuclei, one is on by default. */
-async function loadSlices(moment) {
-  const { specimen, index, matches } = moment.main;
+async function loadSlices(display) {
+  const { specimen, index, matches } = display.main;
   const { image } = specimen;
   if (!image) return;
-  const channel = (moment.channel = Math.round(view.number("channel", image.nuclei, 0, image.channels.length - 1)));
-  if (moment.aligned && matches) return;
+  const channel = (display.channel = Math.round(view.number("channel", image.nuclei, 0, image.channels.length - 1)));
+  if (display.aligned && matches) return;
   const usual = [-1, -1, specimen.size ? -1 : image.shape[2] >> 1];
   const planes = [..."xyz"].map((axis, at) => Math.round(view.number(axis, usual[at], -1, image.shape[at] - 1)));
   const pixels = planes.some((plane) => plane >= 0) && (await specimen.load(`image-${index}-${channel}`));
-  moment.slices = { ...image, planes, channel, pixels, gain: view.number("gain", 1, 0.5, 5) };
+  display.slices = { ...image, planes, channel, pixels, gain: view.number("gain", 1, 0.5, 5) };
 }
