@@ -1,6 +1,7 @@
 """The `embryodb` command. Results go to standard output, progress and errors to standard error."""
 
 import difflib
+import glob
 import io
 import logging
 import os
@@ -16,12 +17,15 @@ from embryodb.core.errors import EmbryoDBError
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if words is None else words)
+    words = _typed() if words is None else list(words)
     if words[:1] == ["--version"]:
         print(f"embryodb {embryodb.__version__}")
         return 0
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a character of someone's name
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        # A terminal may lack a character of someone's name. A pipe or file gets the same bytes on every system.
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace", newline="\n")
     if words[:1] == ["help"] and words[1:]:
         words = [*words[1:], "--help"]
     if words[:1] in ([], ["-h"], ["--help"], ["help"]):
@@ -49,6 +53,18 @@ def main(words: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("embryodb: interrupted", file=sys.stderr)
         return 130
+
+
+def _typed() -> list[str]:
+    """The command line's words. Windows's shells leave `*.csv` for the program to expand."""
+    if sys.platform != "win32":
+        return sys.argv[1:]
+    patterns = ((word, word.replace("[", "[[]")) for word in sys.argv[1:])
+    return [
+        match
+        for word, pattern in patterns
+        for match in ("*" in word and sorted(glob.glob(pattern))) or [word]
+    ]
 
 
 def _command(words: list[str]) -> str:

@@ -62,7 +62,7 @@ class Answer(Report):
     def save(self, path: Path) -> None:
         with user_errors():
             if self.format == "table":
-                path.write_text(self._table() + "\n", encoding="utf-8")
+                path.write_text(self._table() + "\n", encoding="utf-8", newline="\n")
             elif self.format in ("csv", "tsv"):
                 rows = self._with_text(rf"regexp_replace({{}}, '{FORMULA}', '''\0')", "varchar", _inert)
                 rows.write_csv(str(path), sep="," if self.format == "csv" else "\t")

@@ -143,7 +143,7 @@ CREATE OR REPLACE TEMP MACRO _spelling(of_gene) AS coalesce(decode(unhex(coalesc
             paths = f"coalesce({files}[coalesce({key}, 'all')], {files}['all'][:1])"
             scan = f"SELECT {hidden} FROM {_read(paths)} stored"
         else:
-            path = "regexp_extract(_file, 'tables/[^/]+/[^/]+$')"
+            path = r"regexp_extract(replace(_file, '\', '/'), 'tables/[^/]+/[^/]+$')"  # Windows gives either
             tests.insert(0, f"(of_specimen IS NULL OR list_contains({files}[{key}], {path}))")
             scan = f"SELECT {hidden}, stored.filename AS _file FROM {_scan(table)} stored"
         return f"{head} SELECT {shown} FROM (\nFROM ({scan})\nWHERE {' AND '.join(tests)});"

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, with_config
 
@@ -16,10 +17,14 @@ def generated(repository: Path) -> dict[Path, str]:
     """What each generated file should hold."""
     for model in (Part, Manifest):
         with_config(ConfigDict(use_attribute_docstrings=True))(model)
-    schema = {
+    schema: dict[str, Any] = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **TypeAdapter(Manifest).json_schema(),
     }
+    fields = schema["$defs"]["Part"]["properties"]
+    fields["attributes"] = {"additionalProperties": True} | fields[
+        "attributes"
+    ]  # as pydantic says since 2.11
     tables = {"version": FORMAT_VERSION, "tables": [_described(table) for table in TABLES.values()]}
     page = repository / "docs" / "reference" / "atlas-format.md"
     sections = {
@@ -77,4 +82,4 @@ def _row(column: Column) -> str:
 if __name__ == "__main__":
     for path, text in generated(Path.cwd()).items():
         path.parent.mkdir(exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        path.write_text(text, encoding="utf-8", newline="\n")

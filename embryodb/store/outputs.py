@@ -34,6 +34,8 @@ def new_output(
             sync_tree(Path(work))
             if not staged.is_dir():
                 out.touch(exist_ok=bool(replace))  # fails if another program has taken the name meanwhile
+            elif out.is_dir():
+                out.rmdir()  # Windows replaces no folder, even an empty one
             staged.replace(out)
         sync(out.parent)
     except OSError as error:

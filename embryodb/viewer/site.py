@@ -64,7 +64,7 @@ class Site:
 
     def _index(self) -> dict[str, object]:
         return {
-            "title": self.snapshot.root.rstrip("/").rpartition("/")[2],
+            "title": Path(self.snapshot.root).name,
             "commit": self.snapshot.manifest["commit"],
             "served": self.served,
             "editable": self.editable,

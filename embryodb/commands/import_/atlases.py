@@ -81,7 +81,7 @@ def _migrated(source: Snapshot) -> Iterator[Snapshot]:
                 copy.write_bytes(file.read())
         for name in ("locks", "snapshots"):
             Path(folder, name).mkdir()
-        Path(folder, "atlas.json").write_text(json.dumps(source.manifest))
+        Path(folder, "atlas.json").write_text(json.dumps(source.manifest), encoding="utf-8")
         with transaction(folder, "import", {}) as migrating:
             yield migrating.snapshot
 

@@ -4,6 +4,7 @@ import datetime
 import difflib
 import glob
 import inspect
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -46,7 +47,9 @@ def read_study(path: Path) -> Study:
         raise EmbryoDBError(f"{path} cannot be read as TOML: it is nested too deeply.") from error
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
-        raise EmbryoDBError(f"{path} cannot be read as TOML: {cause}.") from error
+        escapes = isinstance(error, tomllib.TOMLDecodeError) and re.search("Unescaped|hex value", str(error))
+        cure = " Put a path with backslashes in single quotes." if escapes else ""
+        raise EmbryoDBError(f"{path} cannot be read as TOML: {cause}.{cure}") from error
     folder = path.resolve().parent
     top = _known(content, ("atlas", "sheet", "import", "specimen", *ONCE, *REPEATED), str(path))
     shared = _sample_options(top.get("import", {}), folder, f"{path}, [import]")

@@ -203,7 +203,7 @@ def write(meshes: Sequence[Mesh], out: Path, group: str) -> None:
         document["buffers"][0]["uri"] = (
             "data:application/octet-stream;base64," + base64.b64encode(binary).decode()
         )
-        out.write_text(json.dumps(document))
+        out.write_text(json.dumps(document), encoding="utf-8")
         return
     text = json.dumps(document).encode()
     text += b" " * (-len(text) % 4)
