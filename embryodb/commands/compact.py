@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.core.report import Message
 from embryodb.spec import TABLES, Part
-from embryodb.store.parquet import verify
+from embryodb.store.parquet import lacks_blocks, verify
 from embryodb.store.snapshot import Snapshot
 
 # To replace one part of a packed file is to write the rest again, so packs stay small.
@@ -17,7 +17,10 @@ PACK_BYTES = 8_000_000
 
 
 def compact(atlas: AtlasLike) -> Message:
-    """Pack small files into larger ones, which speeds up queries over many specimens. It deletes nothing."""
+    """Pack small files into larger ones, which speeds up queries over many specimens. It deletes nothing.
+
+    It also rewrites a large movie of an earlier release, so that its single frames are quick to read.
+    """
     before = after = 0
     with transaction(atlas, "compact", {}) as run:
         just_packed = [part["stage"] for part in run.snapshot.parts("runs")][-1:] == ["compact"]
@@ -26,6 +29,10 @@ def compact(atlas: AtlasLike) -> Message:
                 if len(files) > 1:
                     run.pack(table, [part for parts in files for part in parts])
                     before, after = before + len(files), after + 1
+        for part in run.snapshot.parts("nuclei"):
+            if lacks_blocks(run.snapshot, part):
+                run.pack("nuclei", [part])
+                before, after = before + 1, after + 1
     if not before:
         return Message("There is nothing to pack.")
     return Message(

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
+from embryodb.core.arrow import to_arrow, to_numpy
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.forest import child_counts, climb, preorder
 from embryodb.core.lineage import Cells, Contacts, Flags, Floats, Ints, Lineage, Texts
@@ -55,68 +56,48 @@ def build_lineage(
         notes: What the reader left out or changed, and how often.
         place: Says where an index is in the source, for error messages.
     """
-    frame = np.asarray(frame, np.int64)
+    frame = _integers(frame)
     count = len(frame)
     placed = position is not None
     position = np.asarray(position, np.float64) if placed else np.full((count, 3), np.nan)
     if position.shape[1] == 2:
         position = np.column_stack([position, np.zeros(count)])
-    parent = np.full(count, -1) if parent is None else np.asarray(parent, np.int64)
-    nucleus, source_id = _split_ids(ids, count, place)
+    parent = np.full(count, -1) if parent is None else _integers(parent)
+    nucleus, source_id = _split_ids(ids, place)
     _check(frame, position if placed else position[:0], parent, place)
-
-    linked = parent >= 0
-    successors = child_counts(parent)
-    begins = ~linked | (successors[parent] > 1)
-    if new_cell is not None:
-        begins |= np.asarray(new_cell, bool)
-    head, age = climb(np.where(begins, -1, parent))
-    heads = np.flatnonzero(begins)
-    chain = (np.cumsum(begins) - 1)[head]
-    mother = np.where(linked[heads], chain[parent[heads]], -1)
-    root, generation = climb(mother)
-    number, size = preorder(mother, generation)
-    by_number = np.argsort(number)
-
-    lengths = np.bincount(chain, minlength=len(heads))[by_number]
-    start = np.concatenate([[0], np.cumsum(lengths)])
-    cell = np.repeat(np.arange(len(heads), dtype=np.int32), lengths)
-    row = start[number][chain] + age
-    order = np.empty(count, np.int64)
-    order[row] = np.arange(count)
+    order, tree = _forest(parent, new_cell)
+    start, cells = tree["start"], len(tree["parent"])
+    cell = np.repeat(np.arange(cells, dtype=np.int32), np.diff(start))
+    row = order[:0] if extra_links is None and contacts is None else np.argsort(order)
 
     frames, times = _timeline(frame, frame_times)
     last = order[start[1:] - 1]
-    fate = np.where(frame[last] == frame.max(initial=-LAST_FRAME), "end", "loss").astype(object)
+    fate = (frame[last] == frame.max(initial=-LAST_FRAME)).astype(np.int8)
     if dies is not None:
-        fate[np.asarray(dies, bool)[last]] = "death"
-    fate[successors[last] > 0] = "division"
+        fate[np.asarray(dies, bool)[last]] = 2
+    fate[tree["subtree_end"] > np.arange(1, cells + 1)] = 3
 
-    columns = {key: _arrow(values).take(order) for key, values in (features or {}).items()}
+    columns = {key: _arrow(values).take(to_arrow(order)) for key, values in (features or {}).items()}
     counted = Counter(notes or {})
-    given: Texts = np.full(len(heads), None, object)
+    given: Texts = np.full(cells, None, object)
     if names is not None:
-        by_row = _arrow(names).cast(pa.string()).take(order)
-        given, renamed = _cell_names(by_row, cell, len(heads))
+        by_row = _arrow(names).cast(pa.string()).take(to_arrow(order))
+        given, renamed = _cell_names(by_row, cell, cells)
         if renamed:
             columns.setdefault("name", by_row)
             counted["cells with several names took the commonest; the feature 'name' keeps all"] += renamed
 
     def sort(values: ArrayLike | None, kind: type) -> np.ndarray | None:
-        return None if values is None else np.asarray(values, kind)[order]
+        return None if values is None else np.asarray(values)[order].astype(kind, copy=False)
 
     return Lineage(
-        nucleus=order if ids is None else nucleus.take(order),
+        nucleus=order if nucleus is None else nucleus.take(order),
         cell=cell,
-        frame=frame.astype(np.int32).take(order),
+        frame=frame.astype(np.int32, copy=False).take(order),
         position=position.take(order, axis=0),
         cells=Cells(
-            parent=np.where(mother < 0, -1, number[mother])[by_number],
-            root=number[root][by_number],
-            generation=generation[by_number],
-            subtree_end=(number + size)[by_number],
-            start=start,
-            fate=fate,
+            **tree,
+            fate=np.array(["loss", "end", "death", "division"], object)[fate],
             given_name=given,
             name=given,
         ),
@@ -124,7 +105,7 @@ def build_lineage(
         times=times,
         space=space,
         time_calibrated=frame_times is not None,
-        source_id=None if source_id is None else source_id.take(order),
+        source_id=None if source_id is None else source_id.take(to_arrow(order)),
         volume=sort(volume, np.float64),
         label=sort(label, np.int64),
         link_probability=sort(link_probability, np.float64),
@@ -133,6 +114,37 @@ def build_lineage(
         contacts=contacts and Contacts(row[contacts.rows], contacts.area),
         notes=+counted,
     )
+
+
+def _integers(values: ArrayLike) -> Ints:
+    return (
+        values
+        if isinstance(values, np.ndarray) and values.dtype == np.int32
+        else np.asarray(values, np.int64)
+    )
+
+
+def _forest(parent: Ints, new_cell: ArrayLike | None) -> tuple[Ints, dict[str, Ints]]:
+    """The order of the nuclei by cell and frame, and the numbers of `Cells`."""
+    begins = (parent < 0) | (child_counts(parent) > 1)[parent]
+    if new_cell is not None:
+        begins |= np.asarray(new_cell, bool)
+    chain, age = climb(np.where(begins, -1, parent))
+    chain, before = (np.cumsum(begins) - 1)[chain], parent[begins]
+    mother = np.where(before < 0, -1, chain[before])
+    root, generation = climb(mother)
+    number, size = preorder(mother, generation)
+    by_number = np.argsort(number)
+    start = np.concatenate([[0], np.cumsum(np.bincount(chain, minlength=len(mother))[by_number])])
+    order = np.empty(len(parent), np.int64)
+    order[start[number][chain] + age] = np.arange(len(parent))
+    return order, {
+        "parent": np.where(mother < 0, -1, number[mother])[by_number],
+        "root": number[root][by_number],
+        "generation": generation[by_number],
+        "subtree_end": (number + size)[by_number],
+        "start": start,
+    }
 
 
 @dataclass(frozen=True)
@@ -163,26 +175,30 @@ def relink(lineage: Lineage, links: Links, rows: Ints | None = None) -> Lineage:
     Args:
         rows: The row that each entry of `links` is about. By default they are in the lineage's order.
     """
-    rows = np.arange(len(lineage)) if rows is None else rows
-    entry = np.argsort(rows)
+    own = slice(None) if rows is None else rows
+
+    def entries(values: Ints) -> Ints:
+        return values if rows is None else np.argsort(rows)[values]
+
     built = build_lineage(
-        frame=lineage.frame[rows],
-        position=None,
+        frame=lineage.frame[own],
+        position=lineage.position[own] if lineage.has_positions else None,
         parent=links.parent,
-        names=pa.array(links.name, pa.string()),
+        names=pa.array(links.name, pa.string()) if links.name.astype(bool).any() else None,
         new_cell=links.new_cell,
         link_probability=None if np.isnan(links.probability).all() else links.probability,
-        extra_links=None if lineage.extra_links is None else entry[lineage.extra_links],
-        contacts=lineage.contacts and Contacts(entry[lineage.contacts.rows], lineage.contacts.area),
+        extra_links=None if lineage.extra_links is None else entries(lineage.extra_links),
+        contacts=lineage.contacts and Contacts(entries(lineage.contacts.rows), lineage.contacts.area),
     )
-    stated, old = links.fate[built.nucleus[built.cells.last_row]], rows[built.nucleus]
+    stated = links.fate[built.nucleus[built.cells.last_row]]
     fate = np.where((built.cells.fate == "division") | ~stated.astype(bool), built.cells.fate, stated)
+    old = built.nucleus if rows is None else rows[built.nucleus]
     return replace(
         lineage,
         nucleus=lineage.nucleus[old],
         cell=built.cell,
         frame=built.frame,
-        position=lineage.position[old],
+        position=built.position,
         cells=replace(built.cells, fate=fate),
         source_id=None if lineage.source_id is None else lineage.source_id.take(old),
         volume=None if lineage.volume is None else lineage.volume[old],
@@ -195,21 +211,20 @@ def relink(lineage: Lineage, links: Links, rows: Ints | None = None) -> Lineage:
 
 
 def _arrow(values: ArrayLike | pa.Array) -> pa.Array:
-    if isinstance(values, pa.ChunkedArray):
-        return values.combine_chunks()
-    return values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else to_arrow(values)
 
 
 def _split_ids(
-    ids: ArrayLike | pa.Array | None, count: int, place: Callable[[int], str]
-) -> tuple[Ints, pa.Array | None]:
+    ids: ArrayLike | pa.Array | None, place: Callable[[int], str]
+) -> tuple[Ints | None, pa.Array | None]:
+    """Integer ids, or else text ones."""
     if ids is None:
-        return np.arange(count), None
+        return None, None
     given = _arrow(ids)
     if given.null_count:
         raise EmbryoDBError(f"{place(pc.index(given.is_null(), True).as_py())}: the id is empty. Fill it in.")
     numeric = pa.types.is_integer(given.type)
-    codes = (given if numeric else given.dictionary_encode().indices).to_numpy()
+    codes = to_numpy(given if numeric else given.dictionary_encode().indices)
     ranked = np.sort(codes)
     if len(repeats := ranked[1:][ranked[1:] == ranked[:-1]]):
         first, second = (int(row) for row in np.flatnonzero(codes == repeats[0])[:2])
@@ -217,7 +232,7 @@ def _split_ids(
             f"{place(second)}: duplicate id {given[second]}, which is also at {place(first)}. "
             "Give each nucleus of each frame its own id."
         )
-    return (codes.astype(np.int64), None) if numeric else (np.arange(count), given.cast(pa.string()))
+    return (codes.astype(np.int64), None) if numeric else (None, given.cast(pa.string()))
 
 
 def _check(frame: Ints, position: Floats, parent: Ints, place: Callable[[int], str]) -> None:
@@ -247,7 +262,7 @@ def _check(frame: Ints, position: Floats, parent: Ints, place: Callable[[int], s
 
 
 def _timeline(frame: Ints, frame_times: Mapping[int, float] | None) -> tuple[Ints, Floats]:
-    frames = np.sort(pc.unique(pa.array(frame)).to_numpy())
+    frames = np.sort(to_numpy(pc.unique(to_arrow(frame)))).astype(np.int64)
     if frame_times is None:
         return frames, (frames - frames[:1]).astype(np.float64)
     if missing := sorted(set(frames.tolist()) - frame_times.keys()):
@@ -265,9 +280,9 @@ def _timeline(frame: Ints, frame_times: Mapping[int, float] | None) -> tuple[Int
 
 def _cell_names(names: pa.Array, cell: Ints, cells: int) -> tuple[Texts, int]:
     """The commonest name of each cell, and how many cells have more than one."""
-    coded = pc.utf8_trim_whitespace(names).fill_null("").dictionary_encode()
-    words = coded.dictionary.to_numpy(zero_copy_only=False)
-    code = coded.indices.to_numpy()
+    coded = pc.utf8_trim_whitespace(names).dictionary_encode()
+    words = np.array([*coded.dictionary.to_pylist(), ""], object)
+    code = to_numpy(coded.indices, len(words) - 1)
     named = (words != "")[code]
     pairs, votes = np.unique(cell[named].astype(np.int64) * len(words) + code[named], return_counts=True)
     owner, word = np.divmod(pairs[np.argsort(-votes, kind="stable")], max(len(words), 1))

@@ -1,6 +1,6 @@
 """One specimen's nuclei and cells as arrays. Change a field with `dataclasses.replace`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from embryodb.core.errors import EmbryoDBError
+from embryodb.core.arrow import to_arrow
+from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.names import name_key
 
 Ints = NDArray[np.integer]
 Floats = NDArray[np.floating]
@@ -145,7 +147,7 @@ class Lineage:
     @cached_property
     def source_ids(self) -> pa.Array:
         """Each row's id in the source, as text."""
-        return pa.array(self.nucleus).cast(pa.string()) if self.source_id is None else self.source_id
+        return to_arrow(self.nucleus).cast(pa.string()) if self.source_id is None else self.source_id
 
     @cached_property
     def _by_nucleus(self) -> Ints:
@@ -156,6 +158,24 @@ class Lineage:
         if np.array_equal(nucleus, self.nucleus):
             return np.arange(len(self))
         return self._by_nucleus[np.searchsorted(self.nucleus, nucleus, sorter=self._by_nucleus)]
+
+    def clone(self, cell: int | str) -> slice:
+        """The rows of a cell and of all below it. A name that a clone repeats means its top."""
+        found = self._cells_by_name.get(name_key(cell), []) if isinstance(cell, str) else [cell]
+        if not found or not 0 <= found[0] < len(self.cells):
+            raise EmbryoDBError(f"The lineage has no cell {cell!r}. Its `cells.name` lists the names.")
+        if found[-1] >= (end := self.cells.subtree_end[found[0]]):
+            raise EmbryoDBError(
+                f"The unrelated cells {listing(found)} are named {cell!r}. Give the number of one."
+            )
+        return slice(int(self.cells.start[found[0]]), int(self.cells.start[end]))
+
+    @cached_property
+    def _cells_by_name(self) -> dict[str | None, list[int]]:
+        found = defaultdict(list)
+        for cell in np.flatnonzero(self.cells.name).tolist():
+            found[name_key(self.cells.name[cell])].append(cell)
+        return found
 
     def rows_at(self, frame: int) -> Ints:
         """The rows of one frame, in cell order."""

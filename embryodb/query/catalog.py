@@ -12,7 +12,7 @@ import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from unicodedata import normalize
 
@@ -149,6 +149,7 @@ CREATE OR REPLACE TEMP MACRO _spelling(of_gene) AS coalesce(decode(unhex(coalesc
         return f"{head} SELECT {shown} FROM (\nFROM ({scan})\nWHERE {' AND '.join(tests)});"
 
 
+@lru_cache(512)
 def _uses(statement: str) -> list[str]:
     """The tables and macros that one of our own statements names. A column or alias may share their names."""
     code = re.sub(r"--.*", "", statement)

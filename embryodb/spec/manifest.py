@@ -24,7 +24,7 @@ MANIFEST_RULES = {
     "columns": "A file has all of its table's columns.",
     "types": "They have the table's types.",
     "split": "A part's rows have its specimen, gene and target.",
-    "order": "A part's rows are sorted as its table says.",
+    "order": "A part's rows are sorted as its table says, within its `blocks` if it has any.",
 }
 
 
@@ -62,6 +62,8 @@ class Part(TypedDict):
     rows: NotRequired[int]
     first_row: NotRequired[int]
     """Where the rows start, in a file that holds several parts."""
+    blocks: NotRequired[list[int]]
+    """Of `nuclei`: the frames at which blocks start. The file has block after block, each sorted as the table says."""
     bytes: NotRequired[int]
     """The size of the whole file."""
     sha256: NotRequired[str]

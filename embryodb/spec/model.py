@@ -39,6 +39,7 @@ class Rule:
     name: str
     doc: str
     sql: str
+    screen: str = ""  # a quicker query, which has rows if that one has
 
 
 @dataclass(frozen=True)

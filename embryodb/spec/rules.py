@@ -10,6 +10,7 @@ from embryodb.spec.model import Column, Reference, Rule, Table
 def rules_of(table: Table) -> tuple[Rule, ...]:
     """Every rule of a table: the general ones, then its own."""
     columns = table.columns
+    last = next(column for column in columns if column.name == table.key[-1])
     row_rules = {
         "required": (
             "Columns that are not optional have a value.",
@@ -27,20 +28,27 @@ def rules_of(table: Table) -> tuple[Rule, ...]:
             for name, (doc, tests) in row_rules.items()
             if tests
         ),
-        unique("key", table.name, *table.key, skip_nulls=False),
+        unique("key", table.name, *table.key, skip_nulls=False, whole=last.type in ("INTEGER", "BIGINT")),
         *(_reference(table, reference) for reference in table.references),
         *table.rules,
     )
 
 
-def unique(name: str, table: str, *columns: str, skip_nulls: bool = True) -> Rule:
-    """No two rows agree in these columns. With `skip_nulls`, rows whose last one is null do not count."""
+def unique(name: str, table: str, *columns: str, skip_nulls: bool = True, whole: bool = False) -> Rule:
+    """No two rows agree in these columns. With `skip_nulls`, rows whose last one is null do not count.
+
+    Where the last one is `whole` numbers, the screen keeps a bit for each in place of a group.
+    """
     where = f'WHERE "{columns[-1]}" IS NOT NULL' if skip_nulls else ""
     listed = ", ".join(f'"{column}"' for column in columns)
+    *first, last = (f'"{column}"' for column in columns)
+    screen = f"""SELECT 1 FROM {table} {where} GROUP BY {", ".join([*first, last])} >> 6
+        HAVING count(*) > coalesce(bit_count(bit_or(1::UBIGINT << ({last} & 63)::UBIGINT)), 0)"""
     return Rule(
         name,
         f"No two rows have the same {', '.join(columns)}.",
         f"SELECT {listed}, count(*) AS copies FROM {table} {where} GROUP BY ALL HAVING copies > 1",
+        screen if whole else "",
     )
 
 

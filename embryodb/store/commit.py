@@ -209,7 +209,7 @@ class Pending:
         row = {**self.record, "commit": number}
         history = self.drafts.table(Key("runs"), {column: [value] for column, value in row.items()})
         parts[key_of("runs", history)] = history
-        self.drafts.sync_folders()
+        self.drafts.sync()
         manifest = with_parts(head.manifest, parts)
         manifest["commit"] = number
         manifest["previous"] = self.restored["previous"] if self.restored else number - 1

@@ -5,22 +5,33 @@ import itertools
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, cast
+from typing import Any, BinaryIO, TypeAlias, TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from embryodb.core.arrays import members
+from embryodb.core.arrow import to_arrow, to_numpy
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.files import delete, same_tree, sync, sync_tree, write_synced
+from embryodb.core.files import delete, same_tree, sync, sync_tree
+from embryodb.core.lineage import Flags, Ints
 from embryodb.spec import FORMAT_VERSION, TABLES, Key, Part
 from embryodb.spec.arrow import arrow_schema
 from embryodb.store.snapshot import Parts, Snapshot
 
 ROW_GROUP = 65_536
 ROW_GROUP_BYTES = 2**23
+PAGE_ROWS = 4096  # DuckDB skips pages as it does row groups
+# Sorted by cell, one frame is spread over the whole file, so a large movie is first cut into blocks of frames.
+BLOCKED_FROM = 2**18  # rows
+BLOCK_FRAMES = 32  # or as many more as fill a row group
+REMEMBERED_ROWS, REMEMBERED_BYTES = 4096, 2**16  # a file within both is decoded once
+SYNCS = 16  # at once, as the file system then flushes them together
 
 Rows: TypeAlias = pa.Table | Mapping[str, Any]
 
@@ -37,18 +48,22 @@ def conform(key: Key, rows: Rows) -> pa.Table:
         if field.name in TABLES[key.table].split:
             values = getattr(key, field.name)
             if values is not None:
-                columns[field.name] = pa.DictionaryArray.from_arrays(np.zeros(count, np.int8), [values])
+                codes = to_arrow(np.zeros(count, np.int8))
+                columns[field.name] = pa.DictionaryArray.from_arrays(codes, to_arrow([values]))
                 continue
         if values is None:
             values = pa.nulls(count, field.type)
-        elif not isinstance(values, pa.Array | pa.ChunkedArray):
-            nested = pa.types.is_list(field.type)
-            values = pa.array(list(values), field.type) if nested else pa.array(values, from_pandas=True)
+        elif pa.types.is_list(field.type) and not isinstance(values, pa.Array | pa.ChunkedArray):
+            plain = len(values := list(values)) == 1 and isinstance(values[0], list | None)
+            plain = plain and all(one == one for one in values[0] or ())  # NaN in a list must reach the rules
+            values = to_arrow(values) if plain else pa.array(values, field.type)
+        else:
+            values = to_arrow(values)
         coded_text = pa.types.is_dictionary(values.type) and field.type == values.type.value_type
         columns[field.name] = (
             values if coded_text else values.cast(field.type, safe=field.type != pa.float32())
         )
-    return pa.table(columns | given)
+    return pa.table(columns | {name: to_arrow(values) for name, values in given.items()})
 
 
 class Written(TypedDict):
@@ -56,12 +71,54 @@ class Written(TypedDict):
     sha256: str
 
 
-def fingerprint(content: bytes | memoryview) -> Written:
-    return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+def fingerprint(file: BinaryIO) -> Written:
+    digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return {"bytes": file.seek(0, os.SEEK_END), "sha256": digest}
 
 
-def write_file(path: Path, rows: pa.Table) -> Written:
-    """Write and sync a file."""
+def blocks_for(table: str, rows: pa.Table) -> list[int]:
+    """The frames at which a part's blocks start, after the first; none if it is small or in their order already."""
+    if table != "nuclei" or len(rows) < BLOCKED_FROM or rows["frame"].null_count:
+        return []
+    frames, counts = np.unique(frame := to_numpy(rows["frame"]), return_counts=True)
+    filled = (np.cumsum(counts) - counts)[::BLOCK_FRAMES] // ROW_GROUP
+    blocks = frames[::BLOCK_FRAMES][1:][np.diff(filled) > 0].tolist()
+    return blocks if _falls([_block_of(frame, blocks)]).any() else []
+
+
+def lacks_blocks(snapshot: Snapshot, part: Part) -> bool:
+    """Whether nuclei would get blocks if they were written now."""
+    large = part["rows"] >= BLOCKED_FROM and "blocks" not in part  # and so too large to be in a pack
+    return large and bool(blocks_for("nuclei", read_part(snapshot, part, ["frame"])))
+
+
+def _block_of(frame: Ints, blocks: Sequence[int]) -> Ints:
+    starts = np.array(blocks, frame.dtype)
+    return np.searchsorted(starts, frame, side="right").astype(np.min_scalar_type(len(blocks)))
+
+
+def _falls(columns: Sequence[np.ndarray]) -> Flags:
+    falls = np.False_
+    for values in reversed(columns):
+        falls = (values[1:] < values[:-1]) | ((values[1:] == values[:-1]) & falls)
+    return np.asarray(falls)
+
+
+def out_of_order(table: str, part: Part, rows: pa.Table) -> Ints:
+    """Those of a part's rows, as its file has them, that belong before the previous one."""
+    columns = [to_numpy(rows[name]) for name in TABLES[table].order]
+    if "blocks" in part and table == "nuclei":
+        columns.insert(0, _block_of(to_numpy(rows["frame"]), part["blocks"]))
+    return np.flatnonzero(_falls(columns)) + 1
+
+
+def _taken(rows: pa.Table, order: pa.Array) -> pa.Table:
+    columns = [one[: len(order)] if one.null_count == len(one) else one.take(order) for one in rows.columns]
+    return pa.table(columns, schema=rows.schema)
+
+
+def write_file(path: Path, rows: pa.Table, blocks: Sequence[int] = ()) -> Written:
+    """Write a file, which is not yet synced."""
     encodings = {}
     for field in rows.schema:
         if field.type in (pa.int32(), pa.int64()):
@@ -70,27 +127,36 @@ def write_file(path: Path, rows: pa.Table) -> Written:
             encodings[field.name] = "BYTE_STREAM_SPLIT"
         elif field.type == pa.string() and field.name == "source_id":
             encodings[field.name] = "DELTA_BYTE_ARRAY"
-    sink = pa.BufferOutputStream()
-    pq.write_table(
-        rows,
-        sink,
-        compression="zstd",
-        row_group_size=min(ROW_GROUP, ROW_GROUP_BYTES * len(rows) // max(rows.nbytes, 1) + 1),
-        use_dictionary=[name for name in rows.column_names if name not in encodings],
-        column_encoding=encodings,
-        # Measurements span their range in every row group, so their statistics would skip none.
-        write_statistics=[field.name for field in rows.schema if field.type != pa.float32()],
-        store_schema=False,
-        write_page_checksum=True,
-    )
-    content = memoryview(sink.getvalue())
-    write_synced(path, content)
-    return fingerprint(content)
+    pieces: Iterable[pa.Table] = [rows]
+    if blocks:
+        rows, block = rows.combine_chunks(), _block_of(to_numpy(rows["frame"]), blocks)
+        pieces = (_taken(rows, to_arrow(own)) for own in members(block, len(blocks) + 1))
+    group = min(ROW_GROUP, ROW_GROUP_BYTES * len(rows) // max(rows.nbytes, 1) + 1)
+    path.parent.mkdir(exist_ok=True)
+    path.unlink(missing_ok=True)  # never write through a link
+    with path.open("x+b") as file:
+        with pq.ParquetWriter(
+            file,
+            rows.schema,
+            compression="zstd",
+            use_dictionary=[name for name in rows.column_names if name not in encodings],
+            column_encoding=encodings,
+            # Measurements span their range in every row group, so their statistics would skip none.
+            write_statistics=[field.name for field in rows.schema if field.type != pa.float32()],
+            store_schema=False,
+            write_page_checksum=True,
+            write_page_index=len(rows) > PAGE_ROWS,
+            max_rows_per_page=PAGE_ROWS,
+        ) as writer:
+            for piece in pieces:
+                writer.write_table(piece, group)
+        file.seek(0)
+        return fingerprint(file)
 
 
 def read_parts(snapshot: Snapshot, table: str, parts: list[Part], columns: Sequence[str] | None) -> pa.Table:
     if not parts:
-        empty = arrow_schema(table).empty_table()
+        empty = pa.Table.from_batches([], arrow_schema(table))
         return empty if columns is None else empty.select(columns)
     pieces = [read_part(snapshot, part, columns) for part in parts]
     if snapshot.manifest["version"] < FORMAT_VERSION and table in TABLES:
@@ -115,7 +181,7 @@ def verify(snapshot: Snapshot, part: Part) -> None:
         return
     try:
         with open(snapshot.locate(part), "rb") as source:
-            if hashlib.file_digest(source, "sha256").hexdigest() != part["sha256"]:
+            if fingerprint(source)["sha256"] != part["sha256"]:
                 raise _damaged(snapshot, part, "its checksum is wrong")
     except OSError as error:
         raise _damaged(snapshot, part, error.strerror) from error
@@ -144,19 +210,36 @@ def is_same(snapshot: Snapshot, old: Part, new: Part) -> bool:
 
 
 def read_part(snapshot: Snapshot, part: Part, columns: Sequence[str] | None = None) -> pa.Table:
+    """Its rows in their table's order, whatever the file's."""
     verify(snapshot, part)
     try:
-        with (
-            snapshot.open_file(part) as source,
-            pq.ParquetFile(source, page_checksum_verification=True) as file,
-        ):
+        with snapshot.open_file(part) as source:
+            small = part["rows"] <= REMEMBERED_ROWS and part["bytes"] <= REMEMBERED_BYTES
+            if small and _without_layout(part) == part:
+                return _decoded(source.read(), None if columns is None else tuple(columns))
+            file = pq.ParquetFile(source, page_checksum_verification=True)
             first = part.get("first_row", 0)
             ends = np.cumsum([0] + [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)])
             groups = np.flatnonzero((ends[1:] > first) & (ends[:-1] < first + part["rows"]))
-            rows = file.read_row_groups(groups.tolist(), columns, use_threads=part["rows"] > ROW_GROUP)
-            return rows.slice(first - ends[groups[0]], part["rows"]) if len(groups) else rows
+
+            def read(columns: Sequence[str] | None) -> pa.Table:
+                rows = file.read_row_groups(groups.tolist(), columns, use_threads=part["rows"] > ROW_GROUP)
+                return rows.slice(first - ends[groups[0]], part["rows"]) if len(groups) else rows
+
+            if not part.get("blocks"):
+                return read(columns)
+            order = to_arrow(np.argsort(to_numpy(read(["cell"])[0]), kind="stable"))
+            return pa.table(
+                {name: _taken(read([name]), order)[0] for name in columns or file.schema_arrow.names}
+            )
     except (OSError, pa.ArrowInvalid) as error:
         raise _damaged(snapshot, part, error) from error
+
+
+@lru_cache(256)
+def _decoded(content: bytes, columns: tuple[str, ...] | None) -> pa.Table:
+    file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+    return file.read(columns, use_threads=False)
 
 
 def readable_runs(snapshot: Snapshot) -> list[dict[str, Any]]:
@@ -168,15 +251,8 @@ def readable_runs(snapshot: Snapshot) -> list[dict[str, Any]]:
     return sorted(runs, key=lambda run: run["commit"])
 
 
-def pack(snapshot: Snapshot, parts: list[Part], path: str) -> list[Part]:
-    """Copy parts of one schema into one new file."""
-    pieces = [read_part(snapshot, part) for part in parts]
-    written = write_file(Path(snapshot.root, path), pa.concat_tables(pieces))
-    starts = np.cumsum([0] + [len(piece) for piece in pieces]).tolist()
-    return [
-        {**part, "path": path, "first_row": start, **written}
-        for part, start in zip(parts, starts, strict=False)
-    ]
+def _without_layout(part: Part) -> Part:
+    return cast(Part, {name: value for name, value in part.items() if name not in ("first_row", "blocks")})
 
 
 class Drafts:
@@ -187,6 +263,7 @@ class Drafts:
         self._prefix = f"{keeper}-{run}" if keeper else run
         self._numbers = itertools.count()
         self._files: list[Path] = []
+        self._synced: set[Path] = set()
         self._moved: dict[Path, Path] = {}  # image groups, and where in a workspace they came from
         self._repacked: dict[tuple[str, ...], list[Part]] = {}
 
@@ -195,8 +272,7 @@ class Drafts:
 
     def table(self, key: Key, rows: Rows) -> Part:
         table, part = conform(key, rows), self._new_part(key)
-        path = f"tables/{key.table}/{part['id']}.parquet"
-        return {**part, "path": path, "rows": len(table), **write_file(self._new_file(path), table)}
+        return self._write(key.table, part["id"], [{**part, "rows": len(table)}], table)[0]
 
     def image(self, key: Key, group: Path | str) -> Part:
         part = self._new_part(key)
@@ -210,14 +286,16 @@ class Drafts:
 
     def copy(self, key: Key, rows: Rows, old: Part) -> Part:
         """A part with other rows or another key, which is the old one to all that was derived from it."""
-        part: Part = {**old, **self.table(key, rows), "id": old["id"], "stage": old["stage"]}
-        part.pop("first_row", None)
-        return part
+        return {**_without_layout(old), **self.table(key, rows), "id": old["id"], "stage": old["stage"]}
 
     def pack(self, snapshot: Snapshot, table: str, parts: list[Part]) -> list[Part]:
-        path = f"tables/{table}/{self._new_id()}.parquet"
-        self._new_file(path)
-        return pack(snapshot, parts, path)
+        """Copy parts of one schema into one new file."""
+        pieces = [read_part(snapshot, part) for part in parts]
+        starts = itertools.accumulate(map(len, pieces), initial=0)
+        moved: list[Part] = [
+            {**_without_layout(part), "first_row": start} for part, start in zip(parts, starts, strict=False)
+        ]
+        return self._write(table, self._new_id(), moved, pa.concat_tables(pieces))
 
     def repack(self, before: Snapshot, parts: Parts) -> Parts:
         """A listed file holds live rows only, so one that has lost some of its parts is written again."""
@@ -242,15 +320,26 @@ class Drafts:
             delete(path)
         self._files = [path for path in self._files if path not in unneeded]
 
-    def sync_folders(self) -> None:
-        for folder in {folder for path in self._files for folder in path.relative_to(self._root).parents}:
-            sync(self._root / folder)
+    def sync(self) -> None:
+        """Flush the files that are new since the last time, and then their folders."""
+        files, self._synced = set(self._files) - self._synced, set(self._files)
+        folders = {self._root / folder for path in files for folder in path.relative_to(self._root).parents}
+        with ThreadPoolExecutor(SYNCS) as pool:
+            for paths in (files, folders):
+                list((pool.map if len(paths) > SYNCS else map)(sync, paths))
 
     def discard(self) -> None:
         for path in self._files:
             if path in self._moved and path.exists():  # hours of work, which the next try can take up
                 os.renames(path, self._moved[path])
             delete(path)
+
+    def _write(self, table: str, name: str, parts: list[Part], rows: pa.Table) -> list[Part]:
+        path = f"tables/{table}/{name}.parquet"
+        if blocks := blocks_for(table, rows) if len(parts) == 1 else []:
+            parts = [{**parts[0], "blocks": blocks}]
+        written = write_file(self._new_file(path), rows, blocks)
+        return [{**part, "path": path, **written} for part in parts]
 
     def _new_id(self) -> str:
         return f"{self._prefix}-{next(self._numbers)}"

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrow import to_arrow, to_numpy
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import Links, links_of, relink
 from embryodb.core.lineage import Cells, Contacts, Lineage, Texts
@@ -122,10 +123,12 @@ def write_lineage(
         "nucleus": nucleus,
         "cell": lineage.cell,
         "frame": lineage.frame,
-        "time": lineage.time,
+        "time": lineage.times[
+            np.searchsorted(lineage.frames, lineage.frame)
+        ],  # which `lineage.time` would keep
         **{axis: lineage.position[:, index].astype(np.float32) for index, axis in enumerate("xyz")},
         "volume": lineage.volume,
-        "label": None if lineage.label is None else pa.array(lineage.label, mask=lineage.label == 0),
+        "label": None if lineage.label is None else to_arrow(lineage.label, lineage.label == 0),
         "source_id": lineage.source_id,
         "link_probability": lineage.link_probability,
     }
@@ -145,7 +148,7 @@ def write_lineage(
 
     cell_rows = {
         "cell": np.arange(len(cells)),
-        "parent": pa.array(cells.parent, mask=cells.parent < 0),
+        "parent": to_arrow(cells.parent, cells.parent < 0),
         "root": cells.root,
         "name": cells.name if named else None,
         "given_name": cells.given_name,
@@ -169,7 +172,7 @@ def write_lineage(
         links = links_of(uncurated)
         rows_before = vars(links) | {
             "nucleus": uncurated.nucleus,
-            "parent": pa.array(links.parent, mask=links.parent < 0),
+            "parent": to_arrow(links.parent, links.parent < 0),
         }
         transaction.put("uncurated_links", rows_before, specimen=specimen, inputs=[Key("cells", specimen)])
     resolve_names(transaction, specimen, lineage)
@@ -206,62 +209,62 @@ def read_lineage(
         features: Read its features too.
         renamed: Apply curated and matched names. To write a lineage back, use `read_uncurated`.
     """
-    about = read_specimen(snapshot, specimen)
-    frames, cells = snapshot.read("frames", specimen), snapshot.read("cells", specimen)
-    nuclei = snapshot.read("nuclei", specimen, columns=_NUCLEUS_COLUMNS)
+    about, frames = read_specimen(snapshot, specimen), snapshot.read("frames", specimen)
+    nuclei = _read_nuclei(snapshot, specimen)
+    pa.default_memory_pool().release_unused()
 
-    def optional(column: str) -> pa.Array | None:
-        return nuclei[column].combine_chunks() if nuclei[column].null_count < len(nuclei) else None
+    def of_cells(column: str) -> np.ndarray:
+        return to_numpy(snapshot.read("cells", specimen, columns=[column])[0], -1)
 
-    def numbers(column: str, missing: float, kind: type) -> np.ndarray | None:
-        values = optional(column)
-        return None if values is None else values.fill_null(missing).to_numpy().astype(kind)
-
-    cell = nuclei["cell"].to_numpy()
-    given, name = _names(snapshot, specimen, cells, renamed)
+    given, name = _names(snapshot, specimen, renamed)
     lineage = Lineage(
-        nucleus=nuclei["nucleus"].to_numpy(),
-        cell=cell,
-        frame=nuclei["frame"].to_numpy(),
-        position=np.column_stack([nuclei[axis].to_numpy() for axis in "xyz"]).astype(np.float64),
+        **nuclei,
         cells=Cells(
-            parent=cells["parent"].fill_null(-1).to_numpy().astype(np.int64),
-            root=cells["root"].to_numpy().astype(np.int64),
-            generation=cells["generation"].to_numpy(),
-            subtree_end=cells["subtree_end"].to_numpy().astype(np.int64),
-            start=np.searchsorted(cell, np.arange(len(cells) + 1)),
-            fate=cells["fate"].to_numpy(),
+            **{column: of_cells(column).astype(np.int64) for column in ("parent", "root", "subtree_end")},
+            generation=of_cells("generation"),
+            start=np.searchsorted(nuclei["cell"], np.arange(len(name) + 1, dtype=np.int32)),
+            fate=of_cells("fate"),
             given_name=given,
             name=name,
         ),
-        frames=frames["frame"].to_numpy().astype(np.int64),
-        times=frames["time"].to_numpy(),
+        frames=to_numpy(frames["frame"]).astype(np.int64),
+        times=to_numpy(frames["time"]),
         space="stated" if about.space_calibrated else "unknown",
         time_calibrated=about.time_calibrated,
-        source_id=optional("source_id"),
-        volume=numbers("volume", np.nan, np.float64),
-        label=numbers("label", 0, np.int64),
-        link_probability=numbers("link_probability", np.nan, np.float64),
     )
+    pa.default_memory_pool().release_unused()
     return _with_side_tables(snapshot, specimen, lineage, features)
 
 
-_NUCLEUS_COLUMNS = [
-    column.name for column in TABLES["nuclei"].columns if column.name not in ("specimen", "time")
-]
+def _read_nuclei(snapshot: Snapshot, specimen: str) -> dict[str, Any]:
+    """The fields of a `Lineage` that have an entry for each nucleus."""
+    names = [column.name for column in TABLES["nuclei"].columns if column.name not in ("specimen", "time")]
+    stored = dict(zip(names, snapshot.read("nuclei", specimen, columns=names).columns, strict=True))
+    found: dict[str, Any] = {name: to_numpy(stored.pop(name)) for name in ("nucleus", "cell", "frame")}
+    found["position"] = np.empty((len(found["cell"]), 3))
+    for index, axis in enumerate("xyz"):
+        found["position"][:, index] = to_numpy(stored.pop(axis))
+    for name, values in stored.items():
+        if values.null_count == len(values):
+            continue
+        if name == "source_id":
+            found[name] = values.combine_chunks()
+        else:
+            found[name] = (
+                to_numpy(values, 0).copy() if name == "label" else to_numpy(values).astype(np.float64)
+            )
+    return found
 
 
-def _names(snapshot: Snapshot, specimen: str, cells: pa.Table, renamed: bool) -> tuple[Texts, Texts]:
+def _names(snapshot: Snapshot, specimen: str, renamed: bool) -> tuple[Texts, Texts]:
     """The given and the best-known names, as the `cells` view has them."""
-    given, name = (
-        cells["given_name"].to_numpy().copy(),
-        pc.coalesce(cells["name"], cells["given_name"]).to_numpy().copy(),
-    )
+    cells = snapshot.read("cells", specimen, columns=["name", "given_name"])
+    given = name = to_numpy(cells["given_name"])
+    if cells["name"].null_count < len(cells):
+        name = np.where(np.equal(own := to_numpy(cells["name"]), np.array(None)), given, own)
     if renamed and snapshot.parts("cell_names", specimen):
-        later = snapshot.read("cell_names", specimen).sort_by(
-            [("probability", "descending"), ("name", "ascending")]
-        )
-        for row in later.to_pylist():
+        name, later = name.copy(), snapshot.read("cell_names", specimen).to_pylist()
+        for row in sorted(later, key=lambda row: (-row["probability"], row["name"])):
             if row["target"] is None:
                 given[row["cell"]] = name[row["cell"]] = row["name"]
             elif name[row["cell"]] is None:
@@ -272,8 +275,8 @@ def _names(snapshot: Snapshot, specimen: str, cells: pa.Table, renamed: bool) ->
 def _with_side_tables(snapshot: Snapshot, specimen: str, lineage: Lineage, features: bool) -> Lineage:
     found: dict[str, Any] = {}
     if features and len(table := snapshot.read("features", specimen)):
-        if not np.array_equal(table["nucleus"].to_numpy(), lineage.nucleus):
-            table = table.take(pc.index_in(lineage.nucleus, table["nucleus"].combine_chunks()))
+        if not np.array_equal(ids := to_numpy(table["nucleus"]), lineage.nucleus):
+            table = table.take(pc.index_in(lineage.nucleus, pa.array(ids)))
         found["features"] = {name: table[name].combine_chunks() for name in table.column_names[2:]}
     if len(table := snapshot.read("extra_links", specimen)):
         found["extra_links"] = np.column_stack([lineage.rows_of(table[end]) for end in ("source", "target")])

@@ -348,7 +348,7 @@ class Transaction:
         self._changes.note(self.snapshot.by_key)
         self._pending.base, self._pending.record = self.snapshot.manifest["commit"], self._record()
         if self._deferred:
-            self._drafts.sync_folders()
+            self._drafts.sync()
             self._deferred.pending = self._pending
         else:
             self.commit = self._pending.commit(self._script)

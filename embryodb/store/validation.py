@@ -1,29 +1,34 @@
 """Check a snapshot: its manifest, its files, and the format's rules, in batches of bounded size."""
 
+import io
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
+from operator import itemgetter
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.spec import IMAGES, TABLES, Key, Manifest, Part, Rule, Table
+from embryodb.spec import IMAGES, TABLES, Key, Manifest, Part, Rule
 from embryodb.spec.arrow import arrow_schema
 from embryodb.spec.manifest import MANIFEST_RULES, key_of
 from embryodb.spec.rules import rules_of
 from embryodb.store.history import DAMAGE
-from embryodb.store.parquet import fingerprint
+from embryodb.store.parquet import fingerprint, out_of_order
 from embryodb.store.publishing import read_head
 from embryodb.store.snapshot import Snapshot, column_list, connect, literal_path, no_rows, with_parts
 
-BATCH_ROWS = 4_000_000
+BATCH_ROWS = 1_000_000  # of a table that are checked together, unless one file has more
+SHARED_ROWS = 1_500_000  # that one query holds for all its rules
 ROWS_SHOWN = 10
 THREADS = 4  # that read and hash files
 
@@ -55,33 +60,156 @@ def broken_rules(
     Args:
         unreadable: Parts that the snapshot no longer lists. What would need one is passed over.
     """
-    found = []
-    with connect(snapshot) as connection:
-        views = _Views(snapshot, connection)
-        for table in TABLES.values():
-            for rule in rules_of(table) if snapshot.parts(table.name) else ():
-                violation = Violation(f"{table.name}.{rule.name}", rule.doc)
-                blind = {key.specimen for key in unreadable if key.table in _mentioned(rule) - {table.name}}
-                parts = [
-                    part for part in _at_stake(snapshot, table, rule, changed) if not _is_of(part, blind)
-                ]
-                for batch in _batches(snapshot, table, parts):
-                    views.show(table, batch, _mentioned(rule))
-                    try:
-                        _collect(connection, rule, violation)
-                    except duckdb.Error as error:
-                        violation.count += 1
-                        violation.rows.append({"could not be checked": str(error).splitlines()[0]})
-                if violation.count:
-                    found.append(violation)
-    return found
+    found: dict[str, Violation] = {}
+    with connect(snapshot) if snapshot.filesystem else _database(os.getpid()).cursor() as connection:
+        for checks in _grouped(_checks(snapshot, changed, unreadable)):
+            with suppress(duckdb.Error):  # then each is run alone
+                screens = [check.rule.screen or check.rule.sql for check in checks]
+                suspect = _run(
+                    connection,
+                    snapshot,
+                    checks,
+                    [f"SELECT {index} FROM ({screen})" for index, screen in enumerate(screens)],
+                )
+                checks = [checks[index] for (index,) in sorted(set(suspect.fetchall()))]
+            for check in checks:
+                name = f"{check.table}.{check.rule.name}"
+                _collect(connection, snapshot, check, found.setdefault(name, Violation(name, check.rule.doc)))
+    return [violation for violation in found.values() if violation.count]
 
 
-def _collect(connection: duckdb.DuckDBPyConnection, rule: Rule, violation: Violation) -> None:
-    if count := connection.execute(f"SELECT count(*) FROM ({rule.sql})").fetchall()[0][0]:
-        violation.count += count
-        first = connection.sql(rule.sql).order("ALL").limit(max(ROWS_SHOWN - len(violation.rows), 0))
-        violation.rows += [dict(zip(first.columns, row, strict=True)) for row in first.fetchall()]
+@cache
+def _database(process: int) -> duckdb.DuckDBPyConnection:
+    """One for each process, as opening it takes longer than a small commit's checks. It keeps nothing."""
+    return duckdb.connect(config={"python_enable_replacements": False})
+
+
+class _Source(NamedTuple):
+    """Whole files of one table."""
+
+    table: str
+    paths: tuple[str, ...]
+    rows: int
+
+
+class _Check(NamedTuple):
+    """A rule, and what the names of tables mean in it."""
+
+    table: str
+    rule: Rule
+    sources: list[_Source]
+
+
+def _checks(
+    snapshot: Snapshot, changed: Collection[Key] | None, unreadable: Collection[Key]
+) -> Iterator[_Check]:
+    files: dict[str, list[Part]] = defaultdict(list)
+    touched: dict[str, set[str | None]] = defaultdict(set)  # the changed specimens of each table
+    for part in snapshot.by_key.values():
+        files[part.get("path", "")].append(part)
+    for key in changed or ():
+        touched[key.table].add(key.specimen)
+
+    def source(table: str, paths: Iterable[str]) -> _Source:
+        paths = tuple(sorted(set(paths)))
+        return _Source(table, paths, sum(part["rows"] for path in paths for part in files[path]))
+
+    @cache
+    def needed(table: str, own: _Source) -> _Source:
+        names = {
+            part.get(name) for path in own.paths for part in files[path] for name in ("specimen", "target")
+        }
+        return source(
+            table, (part["path"] for name in names if name for part in snapshot.parts(table, str(name)))
+        )
+
+    @cache
+    def batches(table: str, others: frozenset[str]) -> list[_Source]:
+        """The files whose validity the changed keys can affect, for a rule that also names these tables."""
+        blind = {key.specimen for key in unreadable if key.table in others}
+        near = set().union(*(touched[other] for other in others))
+        paths = {
+            part["path"]: None
+            for part in (snapshot.parts(table) if changed is None or near or touched[table] else ())
+            if changed is None or _is_of(part, near) or key_of(table, part) in changed
+            if not _is_of(part, blind)
+        }
+        found, rows = [], BATCH_ROWS
+        for path in paths:
+            if (rows := rows + (size := source(table, [path]).rows)) > BATCH_ROWS or not found:
+                found.append([])
+                rows = size
+            found[-1].append(path)
+        return [source(table, batch) for batch in found]
+
+    for table in TABLES.values():
+        placed = []
+        for rule in rules_of(table) if snapshot.parts(table.name) else ():
+            others = _mentioned(rule) - {table.name}
+            for place, own in enumerate(batches(table.name, others)):
+                placed.append(
+                    (place, _Check(table.name, rule, [own, *(needed(one, own) for one in sorted(others))]))
+                )
+        yield from (check for _, check in sorted(placed, key=itemgetter(0)))
+
+
+def _grouped(checks: Iterable[_Check]) -> Iterator[list[_Check]]:
+    """Those that can be one query, which holds their tables in memory."""
+    group: list[_Check] = []
+    held: set[_Source] = set()
+    for check in checks:
+        if group and sum(source.rows for source in held.union(check.sources)) > SHARED_ROWS:
+            yield group
+            group, held = [], set()
+        group.append(check)
+        held.update(check.sources)
+    yield from [group] if group else ()
+
+
+def _run(
+    connection: duckdb.DuckDBPyConnection, snapshot: Snapshot, checks: list[_Check], queries: list[str]
+) -> duckdb.DuckDBPyConnection:
+    """The rows of a query for each check. Files that several need are read once."""
+    uses = Counter(source for check in checks for source in check.sources)
+    numbers, scans = {source: number for number, source in enumerate(uses, 1)}, []
+    for source, number in numbers.items():
+        table = TABLES[source.table]
+        files = f"read_parquet(getvariable('files')[{number}], hive_partitioning = false)"
+        scan = f"SELECT {column_list(table, snapshot.manifest['version'])} FROM {files}"
+        scans.append(
+            f"_{number} AS {'NOT ' * (uses[source] == 1)}MATERIALIZED ({scan if source.paths else no_rows(table)})"
+        )
+    names = (
+        ", ".join(f"{source.table} AS NOT MATERIALIZED (FROM _{numbers[source]})" for source in check.sources)
+        for check in checks
+    )
+    paths = [[literal_path(f"{snapshot.table_root}/{path}") for path in source.paths] for source in uses]
+    connection.execute("SET VARIABLE files = ?", [paths])
+    union = " UNION ALL ".join(map("FROM (WITH {} {})".format, names, queries))
+    return connection.execute(_parsed(f"WITH {', '.join(scans)} {union}"))
+
+
+@lru_cache(64)
+def _parsed(query: str) -> Any:
+    with _database(os.getpid()).cursor() as connection:
+        return connection.extract_statements(query)[0]
+
+
+def _collect(
+    connection: duckdb.DuckDBPyConnection, snapshot: Snapshot, check: _Check, violation: Violation
+) -> None:
+    try:
+        broken = f"({check.rule.sql})"
+        violation.count += _run(connection, snapshot, [check], [f"SELECT count(*) FROM {broken}"]).fetchall()[
+            0
+        ][0]
+        shown = max(ROWS_SHOWN - len(violation.rows), 0)
+        first = _run(connection, snapshot, [check], [f"FROM {broken} ORDER BY ALL LIMIT {shown}"])
+        columns = [column[0] for column in first.description]
+        violation.rows += [dict(zip(columns, row, strict=True)) for row in first.fetchall()]
+    except duckdb.Error as error:
+        violation.count += 1
+        violation.rows.append({"could not be checked": str(error).splitlines()[0]})
 
 
 @cache
@@ -89,62 +217,8 @@ def _mentioned(rule: Rule) -> frozenset[str]:
     return frozenset(re.findall(r"(?:FROM|JOIN)\s+(\w+)", rule.sql)) & frozenset(TABLES)
 
 
-def _at_stake(snapshot: Snapshot, table: Table, rule: Rule, changed: Collection[Key] | None) -> list[Part]:
-    parts = snapshot.parts(table.name)
-    if changed is None:
-        return parts
-    others = _mentioned(rule) - {table.name}
-    touched = {key.specimen for key in changed if key.table in others}
-    if not touched and not any(key.table == table.name for key in changed):
-        return []
-    return [part for part in parts if _is_of(part, touched) or key_of(table.name, part) in changed]
-
-
 def _is_of(part: Part, specimens: set[str | None]) -> bool:
     return any(name in specimens for name in (part.get("specimen"), part.get("target")) if name)
-
-
-def _batches(snapshot: Snapshot, table: Table, parts: list[Part]) -> Iterator[list[Part]]:
-    """Whole files, with all the parts in them."""
-    wanted = {part["path"] for part in parts}
-    parts = [part for part in snapshot.parts(table.name) if part["path"] in wanted] if wanted else []
-    sizes: Counter[str] = Counter()
-    for part in parts:
-        sizes[part["path"]] += part["rows"]
-    files: set[str] = set()
-    rows = 0
-    for index, (path, size) in enumerate(sizes.items(), 1):
-        files.add(path)
-        rows += size
-        if rows >= BATCH_ROWS or index == len(sizes):
-            yield [part for part in parts if part["path"] in files]
-            files, rows = set(), 0
-
-
-class _Views:
-    """Points the table names of a connection at the files that a batch needs."""
-
-    def __init__(self, snapshot: Snapshot, connection: duckdb.DuckDBPyConnection) -> None:
-        self.snapshot, self.connection = snapshot, connection
-        self.shown: dict[str, list[str]] = {}
-
-    def show(self, table: Table, batch: list[Part], mentioned: frozenset[str]) -> None:
-        specimens = {name for part in batch for name in (part.get("specimen"), part.get("target")) if name}
-        self._point(table, batch)
-        for other in mentioned - {table.name}:
-            self._point(
-                TABLES[other], [part for name in specimens for part in self.snapshot.parts(other, name)]
-            )
-
-    def _point(self, table: Table, parts: list[Part]) -> None:
-        files = sorted({literal_path(f"{self.snapshot.table_root}/{part['path']}") for part in parts})
-        if self.shown.get(table.name) == files:
-            return
-        self.shown[table.name] = files
-        self.connection.execute(f"SET VARIABLE {table.name} = ?", [files])
-        columns = column_list(table, self.snapshot.manifest["version"])
-        scan = f"SELECT {columns} FROM read_parquet(getvariable('{table.name}'), hive_partitioning = false)"
-        self.connection.execute(f"CREATE OR REPLACE VIEW {table.name} AS {scan if files else no_rows(table)}")
 
 
 Finding = tuple[str, dict[str, object]]  # a name in MANIFEST_RULES, and the offender
@@ -233,7 +307,7 @@ def _file_findings(snapshot: Snapshot, table: str, parts: list[Part]) -> Iterato
     try:
         with snapshot.open_file(parts[0]) as handle:
             content = handle.read()
-        found = fingerprint(content).items()
+        found = fingerprint(io.BytesIO(content)).items()
         if not all(found <= part.items() for part in parts):
             yield "checksum", {**where}
         file = pq.ParquetFile(pa.BufferReader(content))
@@ -273,12 +347,8 @@ def _column_findings(
         for name in spec.split:
             if others := set(own[name].unique().to_pylist()) - {part.get(name)}:
                 yield "split", {name: part.get(name), "also holds": sorted(map(str, others))}
-        if spec.order:
-            falls = np.False_
-            for values in (own[name].to_numpy() for name in reversed(spec.order)):
-                falls = (values[1:] < values[:-1]) | ((values[1:] == values[:-1]) & falls)
-            if falls.any():
-                yield "order", {"specimen": part.get("specimen"), "row": int(falls.argmax()) + 1}
+        if len(late := out_of_order(table, part, own)):
+            yield "order", {"specimen": part.get("specimen"), "row": int(late[0])}
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:

@@ -58,6 +58,7 @@ def test_against_a_plain_walk(tmp_path, seed):
     ]
     clones = [(a, a, n) for n, b in zip(lineage.nucleus, lineage.cell, strict=True) for a in [*above(b), b]]
     assert ask("nucleus", "clone_nuclei('e', one.cell)") == sorted(clones)
+    assert sorted((a, a, n) for a in cells for n in lineage.nucleus[lineage.clone(a)]) == sorted(clones)
     shared = {(a, b): {*above(a), a} & {*above(b), b} for a in cells for b in cells}
     assert ask("cell", "common_ancestor('e', one.cell, two.cell)") == [
         (*k, max(v)) for k, v in shared.items() if v
@@ -126,11 +127,15 @@ def test_a_repeated_name_means_the_top_of_its_clone_or_is_refused(tmp_path):
     add(
         tmp_path / "x",
         "e",
-        build_lineage(**links, names=["E", "E", "E", "twin", "twin"]),
+        lineage := build_lineage(**links, names=["E", "E", "E", "twin", "twin"]),
         time_calibrated=False,
     )
     assert len(rows(tmp_path / "x", "FROM descendants('e', 'E')")) == 2
     with pytest.raises(EmbryoDBError, match="2 cells of 'e' are named 'twin'"):
         embryodb.open(tmp_path / "x").sql("FROM descendants('e', 'twin')")
+    assert lineage.clone("E") == slice(0, 3)
+    for cell, fault in (("twin", "unrelated cells 3, 4"), ("e", "no cell"), (5, "no cell"), (-1, "no cell")):
+        with pytest.raises(EmbryoDBError, match=fault):
+            lineage.clone(cell)
     with pytest.raises(EmbryoDBError, match="count frames"):
         embryodb.open(tmp_path / "x").sql("FROM nuclei_at('e', '1 min')")

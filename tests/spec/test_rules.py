@@ -117,9 +117,11 @@ def test_each_rule_holds_and_can_be_broken(tables, table):
     rules = rules_of(table)
     assert len({rule.name for rule in rules}) == len(rules)
     for rule in rules:
-        assert tables.execute(rule.sql).fetchall() == [], rule.name
+        queries = {rule.sql, rule.screen or rule.sql}
+        assert not any(tables.execute(query).fetchall() for query in queries), rule.name
         assert breakages(table, rule)
         for change in breakages(table, rule):
-            found = tables.begin().execute(change).execute(rule.sql).fetchall()
+            tables.begin().execute(change)
+            found = all(tables.execute(query).fetchall() for query in queries)
             tables.rollback()
             assert found, f"{rule.name} misses: {change}"

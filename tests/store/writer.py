@@ -24,7 +24,7 @@ CHANGES = {
 
 def interrupt_each_step(atlas, change, how):
     """Make the change on copy after copy, in a child that fails at its first, second, ... step on the disk."""
-    build_lineage(**random_links(0), names=["loads what the children need"] * 120)
+    add(f"{atlas}-warm", "loads what the children need")
     for step in itertools.count():
         copy = f"{atlas}-{step}"
         if os.path.exists(atlas):

@@ -17,20 +17,20 @@ WITH given AS (
         WHEN _no_values THEN concat('Specimen ''', _specimen, ''' has no values of its own for gene ''', _gene, '''.')
     END AS fault FROM given
 ), moment AS MATERIALIZED (FROM _frame(specimen, time)),
-founded AS MATERIALIZED (FROM _founders(specimen, founders)),
 spans AS (FROM _stored_expression_spans(specimen, gene)),
 measured AS (FROM _stored_expression_values(specimen, gene)),
 amounts AS (FROM _levels(specimen, gene)),
 unknown AS (
     SELECT _dispute_fault(s) AS fault FROM spans s, moment, asked
     WHERE moment.frame BETWEEN s.first_frame AND s.last_frame AND _measure NOT IN ('score', 'value')
-), levels AS (
+), levels AS MATERIALIZED (
     SELECT n.cell, CASE _measure WHEN 'probability' THEN s.probability WHEN 'state' THEN s.state
         WHEN 'level' THEN a.level WHEN 'score' THEN v.score ELSE v.value END AS level
     FROM _stored_nuclei(specimen) n JOIN moment ON n.frame = moment.frame
     LEFT JOIN spans s ON s.cell = n.cell AND n.frame BETWEEN s.first_frame AND s.last_frame
     LEFT JOIN amounts a ON a.nucleus = n.nucleus LEFT JOIN measured v ON v.nucleus = n.nucleus, asked
-), lineages AS MATERIALIZED (
+), founded AS MATERIALIZED (FROM _founders(specimen, founders, 'levels')),
+lineages AS MATERIALIZED (
     SELECT count(*) AS n, [avg(l.level)] AS mean, var_pop(l.level) AS variance
     FROM levels l JOIN founded ON founded.cell = l.cell WHERE l.level IS NOT NULL GROUP BY founded.founder
 )

@@ -4,13 +4,12 @@
 CREATE OR REPLACE TEMP MACRO lineage_variance(specimen, time, founders := NULL) AS TABLE
 WITH asked AS (SELECT specimen::VARCHAR AS _specimen),
 moment AS MATERIALIZED (FROM _frame(specimen, time)),
-founded AS MATERIALIZED (FROM _founders(specimen, founders)),
+alive AS MATERIALIZED (SELECT n.cell, n.x, n.y, n.z FROM _stored_nuclei(specimen) n JOIN moment ON n.frame = moment.frame),
+founded AS MATERIALIZED (FROM _founders(specimen, founders, 'alive')),
 lineages AS MATERIALIZED (
     SELECT count(*) AS n, [avg(p.x), avg(p.y), avg(p.z)] AS mean,
         var_pop(p.x) + var_pop(p.y) + var_pop(p.z) AS variance
-    FROM _stored_nuclei(specimen) p
-    JOIN moment ON p.frame = moment.frame JOIN founded ON founded.cell = p.cell
-    GROUP BY founded.founder
+    FROM alive p JOIN founded ON founded.cell = p.cell GROUP BY founded.founder
 )
 FROM (
     SELECT _specimen AS specimen, moment.frame, moment.time, split.*

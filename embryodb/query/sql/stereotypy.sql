@@ -11,8 +11,8 @@ WITH asked AS MATERIALIZED (
         END
     ) AS fault
 ),
-founded AS MATERIALIZED (FROM _founders(canonical, founders)),
 named AS MATERIALIZED (FROM _cells(canonical)),
+founded AS MATERIALIZED (FROM _founders(canonical, founders, 'named')),
 timed AS MATERIALIZED (FROM _stored_canonical_cells(canonical)),
 moments AS MATERIALIZED (FROM _stored_frames(canonical)),
 spread AS MATERIALIZED (

@@ -146,8 +146,8 @@ CELLS = Table(
 
 NUCLEI = Table(
     "nuclei",
-    "One row for each detection, sorted by cell and then frame. A nucleus is linked from the one before it in its "
-    "cell, or from the last one of the mother.",
+    "One row for each detection. A nucleus is linked from the one before it in its cell, or from the last one of "
+    "the mother. A large part may be sorted by its `blocks` of frames first.",
     "input",
     (
         SPECIMEN,
@@ -198,7 +198,7 @@ NUCLEI = Table(
             GROUP BY ALL HAVING count(x) + count(y) + count(z) NOT IN (0, 3 * count(*))""",
         ),
         unique("unique_source_id", "nuclei", "specimen", "source_id"),
-        unique("unique_label", "nuclei", "specimen", "frame", "label"),
+        unique("unique_label", "nuclei", "specimen", "frame", "label", whole=True),
     ),
 )
 
