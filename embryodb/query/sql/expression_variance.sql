@@ -16,17 +16,17 @@ WITH given AS (
             'The measure is ''level'', ''probability'', ''state'', ''score'' or ''value''.'
         WHEN _no_values THEN concat('Specimen ''', _specimen, ''' has no values of its own for gene ''', _gene, '''.')
     END AS fault FROM given
-), moment AS MATERIALIZED (FROM _frame(specimen, time)),
+), at_frame AS MATERIALIZED (FROM _frame(specimen, time)),
 spans AS (FROM _stored_expression_spans(specimen, gene)),
 measured AS (FROM _stored_expression_values(specimen, gene)),
 amounts AS (FROM _levels(specimen, gene)),
 unknown AS (
-    SELECT _dispute_fault(s) AS fault FROM spans s, moment, asked
-    WHERE moment.frame BETWEEN s.first_frame AND s.last_frame AND _measure NOT IN ('score', 'value')
+    SELECT _dispute_fault(s) AS fault FROM spans s, at_frame, asked
+    WHERE at_frame.frame BETWEEN s.first_frame AND s.last_frame AND _measure NOT IN ('score', 'value')
 ), levels AS MATERIALIZED (
     SELECT n.cell, CASE _measure WHEN 'probability' THEN s.probability WHEN 'state' THEN s.state
         WHEN 'level' THEN a.level WHEN 'score' THEN v.score ELSE v.value END AS level
-    FROM _stored_nuclei(specimen) n JOIN moment ON n.frame = moment.frame
+    FROM _stored_nuclei(specimen) n JOIN at_frame ON n.frame = at_frame.frame
     LEFT JOIN spans s ON s.cell = n.cell AND n.frame BETWEEN s.first_frame AND s.last_frame
     LEFT JOIN amounts a ON a.nucleus = n.nucleus LEFT JOIN measured v ON v.nucleus = n.nucleus, asked
 ), founded AS MATERIALIZED (FROM _founders(specimen, founders, 'levels')),
@@ -35,10 +35,10 @@ lineages AS MATERIALIZED (
     FROM levels l JOIN founded ON founded.cell = l.cell WHERE l.level IS NOT NULL GROUP BY founded.founder
 )
 FROM (
-    SELECT _specimen AS specimen, _gene AS gene, _measure AS measure, moment.frame, moment.time, split.*
-    FROM asked, moment, _variance_split('lineages') split
+    SELECT _specimen AS specimen, _gene AS gene, _measure AS measure, at_frame.frame, at_frame.time, split.*
+    FROM asked, at_frame, _variance_split('lineages') split
     UNION ALL BY NAME FROM _refuse('asked')
-    UNION ALL BY NAME FROM _refuse('moment')
+    UNION ALL BY NAME FROM _refuse('at_frame')
     UNION ALL BY NAME FROM _refuse('founded')
     UNION ALL BY NAME FROM _refuse('unknown')
 ) OFFSET 0;

@@ -3,8 +3,8 @@
 -- they are the first generation that has four clones, as in `plot variance`.
 CREATE OR REPLACE TEMP MACRO lineage_variance(specimen, time, founders := NULL) AS TABLE
 WITH asked AS (SELECT specimen::VARCHAR AS _specimen),
-moment AS MATERIALIZED (FROM _frame(specimen, time)),
-alive AS MATERIALIZED (SELECT n.cell, n.x, n.y, n.z FROM _stored_nuclei(specimen) n JOIN moment ON n.frame = moment.frame),
+at_frame AS MATERIALIZED (FROM _frame(specimen, time)),
+alive AS MATERIALIZED (SELECT n.cell, n.x, n.y, n.z FROM _stored_nuclei(specimen) n JOIN at_frame ON n.frame = at_frame.frame),
 founded AS MATERIALIZED (FROM _founders(specimen, founders, 'alive')),
 lineages AS MATERIALIZED (
     SELECT count(*) AS n, [avg(p.x), avg(p.y), avg(p.z)] AS mean,
@@ -12,8 +12,8 @@ lineages AS MATERIALIZED (
     FROM alive p JOIN founded ON founded.cell = p.cell GROUP BY founded.founder
 )
 FROM (
-    SELECT _specimen AS specimen, moment.frame, moment.time, split.*
-    FROM asked, moment, _variance_split('lineages') split
-    UNION ALL BY NAME FROM _refuse('moment')
+    SELECT _specimen AS specimen, at_frame.frame, at_frame.time, split.*
+    FROM asked, at_frame, _variance_split('lineages') split
+    UNION ALL BY NAME FROM _refuse('at_frame')
     UNION ALL BY NAME FROM _refuse('founded')
 ) OFFSET 0;

@@ -3,23 +3,23 @@
 -- For a pool, `probability` is the share of its members that show the contact, of those that have both cells then.
 -- A reference keeps that share for up to 16 members in some frames, and the nearest in which both cells live is given.
 CREATE OR REPLACE TEMP MACRO neighbours(specimen, cell, time) AS TABLE
-WITH top AS MATERIALIZED (FROM _cell(specimen, cell)), moment AS MATERIALIZED (FROM _frame(specimen, time)),
+WITH top AS MATERIALIZED (FROM _cell(specimen, cell)), at_frame AS MATERIALIZED (FROM _frame(specimen, time)),
 named AS MATERIALIZED (FROM _cells(specimen)), tracked AS (FROM _nuclei(specimen)),
 alive AS MATERIALIZED (
     SELECT n.*, c.name, c.parent, c.subtree_end, c.first_frame, c.last_frame
-    FROM tracked n JOIN moment m ON m.frame = n.frame JOIN named c ON c.cell = n.cell
+    FROM tracked n JOIN at_frame m ON m.frame = n.frame JOIN named c ON c.cell = n.cell
 ), faults AS (
     SELECT coalesce(t.fault, m.fault, CASE
         WHEN t.cell NOT IN (SELECT a.cell FROM alive a) THEN concat('That cell has no nucleus at ', round(m.time, 2), ' min.')
         WHEN (SELECT count(a.x) FROM alive a) = 0 THEN 'That specimen has no positions.' END) AS fault
-    FROM top t, moment m
+    FROM top t, at_frame m
 ), members AS MATERIALIZED (
     FROM _members() m SEMI JOIN alive a ON a.specimen = m.target
 ), clocks AS (
     -- Each member's own time, by the two knots of its warp around the canonical time.
     SELECT w.specimen, w.time + (m.time - w.target_time) * (lead(w.time) OVER knots - w.time)
         / (lead(w.target_time) OVER knots - w.target_time) AS own_time
-    FROM _stored_time_warps() w JOIN members k ON k.specimen = w.specimen AND k.target = w.target, moment m
+    FROM _stored_time_warps() w JOIN members k ON k.specimen = w.specimen AND k.target = w.target, at_frame m
     WINDOW knots AS (PARTITION BY w.specimen ORDER BY w.time)
     QUALIFY m.time BETWEEN w.target_time AND lead(w.target_time) OVER knots
 ), shots AS MATERIALIZED (

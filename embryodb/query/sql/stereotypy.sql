@@ -14,7 +14,7 @@ WITH asked AS MATERIALIZED (
 named AS MATERIALIZED (FROM _cells(canonical)),
 founded AS MATERIALIZED (FROM _founders(canonical, founders, 'named')),
 timed AS MATERIALIZED (FROM _stored_canonical_cells(canonical)),
-moments AS MATERIALIZED (FROM _stored_frames(canonical)),
+frame_times AS MATERIALIZED (FROM _stored_frames(canonical)),
 spread AS MATERIALIZED (
     SELECT p.cell, p.frame, p.cov_xx + p.cov_yy + p.cov_zz AS variance FROM _stored_canonical_positions(canonical) p
 ),
@@ -23,10 +23,10 @@ embryos AS MATERIALIZED (
 ),
 own AS MATERIALIZED (SELECT c.* FROM _stored_member_cells() c JOIN embryos USING (specimen, target)),
 alive AS (
-    SELECT own.specimen, founded.founder, moments.frame, count(*) AS cells
+    SELECT own.specimen, founded.founder, frame_times.frame, count(*) AS cells
     FROM own JOIN founded ON founded.cell = own.target_cell
-    JOIN moments ON moments.time BETWEEN own.first_time - 1e-6 AND own.last_time + 1e-6
-    WHERE (moments.time >= own.division_time - 1e-6) IS NOT true
+    JOIN frame_times ON frame_times.time BETWEEN own.first_time - 1e-6 AND own.last_time + 1e-6
+    WHERE (frame_times.time >= own.division_time - 1e-6) IS NOT true
     GROUP BY ALL
 ),
 clones AS MATERIALIZED (
@@ -37,8 +37,8 @@ clones AS MATERIALIZED (
 counts AS (
     SELECT clones.founder, clones.frame, count(*) AS n_embryos,
         avg(coalesce(alive.cells, 0)) AS cell_count_mean, var_samp(coalesce(alive.cells, 0)) AS cell_count_variance
-    FROM clones JOIN moments USING (frame)
-    JOIN embryos ON moments.time BETWEEN embryos.first_time - 1e-6 AND embryos.last_time + 1e-6
+    FROM clones JOIN frame_times USING (frame)
+    JOIN embryos ON frame_times.time BETWEEN embryos.first_time - 1e-6 AND embryos.last_time + 1e-6
     LEFT JOIN alive ON (alive.specimen, alive.founder, alive.frame) = (embryos.specimen, clones.founder, clones.frame)
     GROUP BY ALL
 ),
@@ -59,8 +59,8 @@ levels AS (
 FROM (
     (
         SELECT asked._specimen AS specimen, levels.level, levels.cell, named.name, top.name AS founder,
-            levels.frame, moments.time, levels.* EXCLUDE (level, cell, founder, frame)
-        FROM asked, levels JOIN named ON named.cell = levels.cell JOIN moments ON moments.frame = levels.frame
+            levels.frame, frame_times.time, levels.* EXCLUDE (level, cell, founder, frame)
+        FROM asked, levels JOIN named ON named.cell = levels.cell JOIN frame_times ON frame_times.frame = levels.frame
         LEFT JOIN named top ON top.cell = levels.founder
     )
     UNION ALL BY NAME FROM _refuse('asked')
