@@ -150,7 +150,7 @@ def speed_command():
 
 def large_volume():
     """Balls 12 voxels wide, jittered about a lattice whose step does not divide the tiles."""
-    yield "Volume", "True nuclei", "Detection", "Within a voxel of a true one", "CPU seconds", "Peak MB"
+    yield "Volume", "True nuclei", "Found", "Within a voxel of a true one", "CPU seconds", "Peak MB"
     rng, shape, step = np.random.default_rng(0), np.array([512, 1024, 1024]), 19
     centres = np.argwhere(np.ones(shape // step)) * step + 9
     centres += rng.integers(-2, 3, centres.shape)

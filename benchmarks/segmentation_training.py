@@ -92,7 +92,7 @@ class Unsaved:
     def __init__(self, network):
         self.network, self.design = network.eval(), replace(network.design, confidence=0.5)
 
-    def predict(self, pixels, augment):
+    def predict(self, pixels, augment, device):
         height, width = pixels.shape[2:]
         with torch.inference_mode():
             padded = torch.nn.functional.pad(torch.from_numpy(pixels), (0, -width % 16, 0, -height % 16))

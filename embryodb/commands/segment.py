@@ -1,8 +1,10 @@
 """`segment`: from a specimen's image to its masks, nuclei and gene values."""
 
+import math
+import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,21 +14,25 @@ from embryodb import __version__
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.values import store_values
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.image import Image
+from embryodb.core.files import delete
+from embryodb.core.image import Box, Image
 from embryodb.core.lineage import Lineage
 from embryodb.core.options import several
-from embryodb.core.parallel import on_cluster
+from embryodb.core.parallel import BLOCK_THREADS, on_cluster, stream
+from embryodb.core.progress import progress
 from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.measure.channels import find_channel
 from embryodb.measure.nuclei import measure_movie
-from embryodb.segmentation.detectors import Clustering, LabelFunction, Learned, Slices
+from embryodb.measure.regions import Regions, Sums, block_sums, to_regions
+from embryodb.segmentation.detectors import Clustering, LabelFunction, Slices
 from embryodb.segmentation.segmenter import Method, Segmenter, choose_detector
-from embryodb.segmentation.tiles import Job
+from embryodb.segmentation.tiles import Job, Stitched, save_arrays
 from embryodb.store.images import attributes_of, image_key, put_masks, staging, stored_image, stored_levels
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, write_lineage
 from embryodb.store.transaction import Transaction
+from embryodb.store.zarr_writer import Pyramid
 
 
 @dataclass(frozen=True)
@@ -71,13 +77,13 @@ def segment(
 ) -> Segmented:
     """Find the nuclei in specimens' images, and measure their genes.
 
-    If it is interrupted, the same command carries on from the finished frames and tiles.
+    If it is interrupted, the same command carries on from the finished frames.
 
     Args:
         specimens: By default all that have an image and no nuclei.
         model: A file from `train segment`. By default a bundled model of nuclei. From Python, also any function
             from pixels to labels.
-        method: `auto` is a network where torch is installed, and else the classical detector.
+        method: `auto` is the network. The classical detector needs no model, and is less accurate.
         diameter: Of a typical object, in micrometres, or in pixels if the image is not calibrated. By default
             it is measured in each frame, or is that of the model's training images.
         channel: What to segment, by name or index from 0. By default the nuclei's channel.
@@ -111,8 +117,10 @@ def segment(
         names = list(dict.fromkeys(asked)) or _waiting(snapshot)
         if seeds and len(names) > 1:
             raise EmbryoDBError(f"{seeds} holds the seeds of one specimen. Name that one.")
+        levels = {name: stored_levels(snapshot, name) or [stored_image(snapshot, name)] for name in names}
         for name in names:
-            image = stored_image(snapshot, name)
+            image = levels[name][0]
+            voxels = image.shape[0] * math.prod(image.shape[2:])
             if (
                 not replace
                 and _has_nuclei(snapshot, name)
@@ -131,25 +139,26 @@ def segment(
                 oversegment,
                 bool(seeds),
                 len(channel) or 1,
+                voxels,
             )
             size = tuple(image.spacing.tolist()) if image.calibrated else None
             channels = _channels(snapshot, name, image, channel, detector.design.channels)
             places = read_seeds(Path(seeds), image) if seeds else None
-            overview = stored_image(snapshot, name, level=-1)
             segmenter = Segmenter(detector, size, diameter, oversegment)
-            jobs[name] = Job(segmenter, image, overview, channels, Path(), places, tile)
+            jobs[name] = Job(segmenter, image, levels[name][-1], channels, places, tile)
         with on_cluster(scheduler), ExitStack() as folders:  # all are kept until all are done
-            found = {name: _segmented(run, folders, name, job) for name, job in jobs.items()}
+            done = {name: _segmented(run, folders, name, job) for name, job in jobs.items()}
+            found = {
+                name: _stored(run, name, jobs[name], one) if one else read_lineage(snapshot, name)
+                for name, one in done.items()
+            }
     by = "your function" if callable(model) else str(model or "the bundled model")
-    classical = "the classical detector"
-    if method == "auto":
-        classical += ", as torch is missing. For the more accurate network, `pip install 'embryodb[learn]'`."
     return Segmented(
         {
             name: Outcome(
                 len(lineage),
                 len(lineage.frames),
-                by if model or isinstance(jobs[name].segmenter.detector, Learned) else classical,
+                "the classical detector" if method == "classical" else by,
                 [f"{count:,} {note}" for note, count in lineage.notes.items() if count > 0],
             )
             for name, lineage in found.items()
@@ -199,30 +208,87 @@ def read_seeds(path: Path, image: Image) -> np.ndarray:
     return places
 
 
-def _segmented(run: Transaction, folders: ExitStack, specimen: str, job: Job) -> Lineage:
-    image, said = job.image, attributes_of(run.snapshot, specimen)
+class Masks:
+    """A movie's masks, written and measured a frame at a time, in a folder that outlasts an interrupt.
+
+    Labels take 16 bits, or 32 in a frame of more nuclei than those hold, and then at last in all.
+    """
+
+    def __init__(self, folder: Path, image: Image) -> None:
+        self.folder, self.image = folder, image
+        self.grid = replace(image, shape=(image.shape[0], 1, *image.shape[2:]), channels=("labels",))
+        self._pyramids: dict[str, Pyramid] = {}
+        self._opening = threading.Lock()
+
+    def has(self, frame: int) -> bool:
+        if not self._file(frame).exists():
+            return False
+        pyramid = self._pyramid(len(self.objects(frame)[1]))
+        return all(pyramid.has(frame, 0, box) for box in self.image.boxes())
+
+    def add(self, frame: int, labels: Stitched) -> None:
+        image, pyramid = self.image, self._pyramid(len(labels.confidence))
+
+        def block(box: Box) -> Sums:
+            pyramid.write(frame, 0, box, own := labels.read(box, pyramid.image.dtype))
+            pixels = [image.read(frame, channel, box) for channel in range(image.shape[1])]
+            return block_sums(own, pixels, [along.start for along in box])
+
+        regions = to_regions(stream(block, image.boxes(), BLOCK_THREADS), image.spacing, image.offset)
+        save_arrays(self._file(frame), vars(regions) | {"confidence": labels.confidence})
+        delete(self.folder / "tiles" / str(frame))
+
+    def objects(self, frame: int) -> tuple[Regions, np.ndarray]:
+        """With their confidences."""
+        with np.load(self._file(frame)) as file:
+            return Regions(*(file[field.name] for field in fields(Regions))), file["confidence"]
+
+    def labels(self, counts: Sequence[int]) -> Image:
+        """Of frames with these numbers of nuclei."""
+        return replace(
+            self.grid,
+            dtype=self._pyramid(max(counts)).image.dtype,
+            read=lambda frame, _, box: self._pyramid(counts[frame]).image.read(frame, 0, box),
+        )
+
+    def _file(self, frame: int) -> Path:
+        return self.folder / "frames" / f"{frame}.npz"
+
+    def _pyramid(self, count: int) -> Pyramid:
+        with self._opening:
+            if (kind := "uint16" if count < 2**16 else "uint32") not in self._pyramids:
+                grid = replace(self.grid, dtype=np.dtype(kind))
+                self._pyramids[kind] = Pyramid(self.folder / kind / "nuclei", grid, labels=True)
+            return self._pyramids[kind]
+
+
+def _segmented(run: Transaction, folders: ExitStack, specimen: str, job: Job) -> Masks | None:
+    """Reading, the network, clustering, measuring and writing all overlap. None if there is nothing to do."""
     seeds = None if job.seeds is None else job.seeds.tolist()
     purpose = repr((__version__, job.segmenter, job.channels, seeds, job.side))
     inputs = [image_key(specimen), image_key(specimen, "cells")]
     if run.is_current(image_key(specimen, "nuclei"), inputs, {"job": purpose}):
-        return read_lineage(run.snapshot, specimen)
-    folder = folders.enter_context(staging(run, specimen, image, purpose=purpose))
-    frames = replace(job, folder=folder / "tiles").run()
-    counts = [len(frame.confidence) for frame in frames]
-    dtype = np.dtype(np.uint16 if max(counts) < 2**16 else np.uint32)
-    masks = replace(
-        image,
-        shape=(image.shape[0], 1, *image.shape[2:]),
-        dtype=dtype,
-        read=lambda frame, _, box: frames[frame].read(box, dtype),
-        channels=("labels",),
-    )
+        return None
+    masks = Masks(folders.enter_context(staging(run, specimen, job.image, purpose=purpose)), job.image)
+    left = [frame for frame in range(job.image.shape[0]) if not masks.has(frame)]
+    with closing(replace(job, folder=masks.folder / "tiles").run(left)) as frames:
+        list(
+            progress(
+                stream(lambda one: masks.add(*one), frames, BLOCK_THREADS), "Segmenting frames", len(left)
+            )
+        )
+    return masks
+
+
+def _stored(run: Transaction, specimen: str, job: Job, written: Masks) -> Lineage:
+    image, said = job.image, attributes_of(run.snapshot, specimen)
+    regions, confidences = zip(*map(written.objects, range(image.shape[0])), strict=True)
+    masks = written.labels(list(map(len, regions)))
     cells = next(iter(stored_levels(run.snapshot, specimen, "cells")), None)
-    measured = measure_movie(image, masks, cells, said["genes"], said["gene_region"])
-    lineage = measured.lineage
-    rows = np.cumsum([0, *counts])[lineage.frame] + np.asarray(lineage.label, int) - 1
-    confidence = np.concatenate([frame.confidence for frame in frames])[rows]
-    lineage.features["confidence"] = pa.array(confidence, pa.float32())
+    measured = measure_movie(image, masks, cells, said["genes"], said["gene_region"], found=list(regions))
+    lineage, folder = measured.lineage, written.folder / masks.dtype.name
+    rows = np.cumsum([0, *map(len, regions)])[lineage.frame] + np.asarray(lineage.label, int) - 1
+    lineage.features["confidence"] = pa.array(np.concatenate(confidences)[rows], pa.float32())
     if job.seeds is not None:
         lineage.notes["seeds lie in no object, and were left out"] = len(job.seeds) - len(lineage)
     attributes = {"genes": said["genes"], "gene_region": said["gene_region"]}

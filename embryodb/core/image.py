@@ -99,6 +99,17 @@ class Image:
         return f"{counts}, {size} voxels of {self.dtype}"
 
 
+def common(first: Box, second: Box) -> Box:
+    return tuple(
+        slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True)
+    )
+
+
+def within(inner: Box, outer: Box) -> Box:
+    """Where one box lies in the array of another."""
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
+
+
 LEAST_RANGE = 12  # in standard deviations of the noise, so that an empty image stays dark
 MOST_PIXELS = 2**20  # that are looked at
 

@@ -1,9 +1,10 @@
 """Work on several cores, or on a Dask cluster."""
 
+import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 import pyarrow as pa
@@ -27,22 +28,29 @@ def cores() -> int:
 
 def stream(
     work: Callable[[Item], Result], items: Iterable[Item], most: int | None = None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """The results in order, from a thread for each core, or from `most` if that is fewer.
 
     Only two items for each thread are taken ahead. An error or an interrupt drops those that have not begun.
     """
     threads = min(cores(), most or cores())
-    pool, waiting = ThreadPoolExecutor(threads), deque[Future[Result]]()
+    with ThreadPoolExecutor(threads) as pool:
+        yield from results((pool.submit(work, item) for item in items), 2 * threads)
+
+
+def results(futures: Iterable["Future[Result]"], ahead: int) -> Generator[Result, None, None]:
+    """In order, taking this many futures ahead. Those that are left at an error are cancelled."""
+    waiting = deque[Future[Result]]()
     try:
-        for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) >= 2 * threads:
+        for future in futures:
+            waiting.append(future)
+            if len(waiting) >= ahead:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        for future in waiting:
+            future.cancel()
 
 
 def in_threads(
@@ -51,6 +59,27 @@ def in_threads(
     """All of `stream`'s results, with a report of progress."""
     items = list(items)
     return list(progress(stream(work, items, most), doing, len(items)))
+
+
+def active_client() -> "Client | None":
+    """The `distributed` client that `on_cluster` or the user has opened."""
+    with suppress(KeyError, ValueError):
+        return sys.modules["distributed"].default_client()
+    return None
+
+
+def in_processes(work: Callable[..., Result], calls: Sequence[tuple], doing: str, most: int) -> list[Result]:
+    """`work(*call)` for each call, for work that holds the interpreter's lock, in up to `most` processes.
+
+    A process takes about a second to start. Those that have started serve the next call with the same `most`.
+    """
+    if min(cores(), most, len(calls)) < 2:
+        return [work(*call) for call in progress(calls, doing)]
+    from joblib import Parallel, delayed, parallel_config
+
+    with parallel_config("loky", inner_max_num_threads=1):
+        workers = Parallel(min(cores(), most), return_as="generator", max_nbytes=None)
+        return list(progress(workers(delayed(work)(*call) for call in calls), doing, len(calls)))
 
 
 @contextmanager

@@ -35,6 +35,7 @@ def measure_movie(
     genes: Mapping[str, int] | None = None,
     region: Region | None = None,
     tracks: Lineage | None = None,
+    found: list[Regions] | None = None,
 ) -> Measured:
     """Measure every labelled object.
 
@@ -46,11 +47,12 @@ def measure_movie(
         region: What genes are averaged over. By default the cell if there are cells, and otherwise the
             nucleus or the grown nucleus, whichever tells nuclei further apart.
         tracks: The same objects with their links.
+        found: Each frame's objects, if they have been measured.
     """
     masks = nuclei or cells
     if masks is None:
         return Measured(_lineage(image, [], {}), {})
-    found = measure_frames(image, masks, range(image.shape[0]), range(image.shape[1]))
+    found = found or measure_frames(image, masks, range(image.shape[0]), range(image.shape[1]))
     notes = sum((one.notes for one in (nuclei, cells) if one), Counter[str]())
     notes["sets of masks are empty"] = int(not any(map(len, found)))
     if cells is None and are_packed(masks, found):

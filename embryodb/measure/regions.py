@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from embryodb.core.arrays import sums
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import radius_of
-from embryodb.core.image import Box, Image
+from embryodb.core.image import Box, Image, within
 from embryodb.core.lineage import Floats, Ints
 from embryodb.core.parallel import in_threads
 
@@ -183,7 +183,7 @@ def widened(box: Box, image: Image, before: Ints, after: Ints) -> tuple[Box, Box
         slice(max(along.start - int(low), 0), min(along.stop + int(high), size))
         for along, low, high, size in zip(box, before, after, image.shape[2:], strict=True)
     )
-    return wide, tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, wide, strict=True))
+    return wide, within(box, wide)
 
 
 def typical_radius(image: Image, found: list[Regions]) -> float:

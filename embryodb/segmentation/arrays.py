@@ -1,9 +1,7 @@
 """Segment an array, without an atlas."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,19 +9,16 @@ from numpy.typing import ArrayLike
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
 from embryodb.segmentation.detectors import Clustering, LabelFunction, Slices
-from embryodb.segmentation.object_size import estimate_scale
+from embryodb.segmentation.model import Model
 from embryodb.segmentation.segmenter import Labelled, Method, Segmenter, choose_detector
-from embryodb.segmentation.tiles import Job, Tiling
-
-if TYPE_CHECKING:
-    from embryodb.segmentation.model import Model
+from embryodb.segmentation.tiles import Job
 
 
 def segment_image(
     pixels: ArrayLike,
     *,
     voxel_size: Sequence[float] | None = None,
-    model: "Path | Model | LabelFunction | None" = None,
+    model: Path | Model | LabelFunction | None = None,
     method: Method = "auto",
     diameter: float | None = None,
     augment: bool = False,
@@ -49,7 +44,7 @@ def segment_image(
         raise EmbryoDBError(f"The voxel size {voxel_size} needs a positive length for each axis.")
     flat, seeded = volume.shape[1] == 1, seeds is not None
     detector = choose_detector(
-        flat, model, method, clustering, slices, augment, oversegment, seeded, len(volume)
+        flat, model, method, clustering, slices, augment, oversegment, seeded, len(volume), volume[0].size
     )
     if len(volume) != detector.design.channels:
         raise EmbryoDBError(f"The model takes {detector.design.channels} channels, not {len(volume)}.")
@@ -80,22 +75,8 @@ def label_array(
     segmenter: Segmenter, pixels: np.ndarray, seeds: np.ndarray | None = None, side: int | None = None
 ) -> Labelled:
     """Label C, Z, Y, X without gaps in the numbers, in tiles if need be."""
-    shape = pixels.shape[1:]
-    scale, found = estimate_scale(
-        segmenter, lambda box: pixels[(slice(None), *box)], shape, lambda: pixels[0]
-    )
-    if len(Tiling.plan(Path(), shape, scale.zoom, segmenter.detector.design.diameter, side).tiles) == 1:
-        labels, confidence = found if found and seeds is None else segmenter.label(pixels, scale, seeds)
-        used = np.bincount(labels[labels > 0], minlength=len(confidence)) > 0
-        if seeds is None:
-            used[used] = segmenter.accepted(confidence[used])
-        return Labelled((np.cumsum(used, dtype=np.int32) * used)[labels], np.append(0, confidence[used]))
-    channels = tuple(range(len(pixels)))
     image = Image((1, *pixels.shape), pixels.dtype, lambda _, at, box: pixels[at][box], (), (0.0,))
     seeds = None if seeds is None else np.pad(seeds, [(0, 0), (1, 0)])
-    with tempfile.TemporaryDirectory() as folder:
-        job = Job(segmenter, image, image, channels, Path(folder), seeds, side, local=True)
-        job.keep_scale(0, scale)
-        (frame,) = job.run()
-        labels = frame.read(tuple(slice(0, size) for size in shape), np.dtype(np.int32))
+    ((_, frame),) = Job(segmenter, image, image, tuple(range(len(pixels))), seeds, side).run([0])
+    labels = frame.read(tuple(slice(0, size) for size in pixels.shape[1:]), np.dtype(np.int32))
     return Labelled(labels, np.append(0, frame.confidence))

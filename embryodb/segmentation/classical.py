@@ -72,7 +72,7 @@ class Classical:
             markers.ravel()[seeds] = 1 + np.arange(len(seeds))
             labels = flooded(height, markers, inside & np.isin(labels, labels.ravel()[seeds]))
         score = (1 - floor / np.maximum(above, floor))[labels > 0]
-        return Detection(labels, np.where(inside, np.abs(depth), depth), score)
+        return Detection.of(labels, np.where(inside, np.abs(depth), depth), score)
 
 
 def _despeckled(pixels: np.ndarray) -> np.ndarray:

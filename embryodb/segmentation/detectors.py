@@ -1,5 +1,6 @@
 """What finds objects on the working grid: a network with its clustering, or the classical detector."""
 
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,15 +9,15 @@ from secrets import token_hex
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import numpy as np
+import scipy  # loads its subpackages when they are first used
 from numpy.typing import ArrayLike
-from scipy import sparse
-from scipy.special import expit, logit, softmax
 
+from embryodb.core.devices import Array, gpu, namespace, on_host, totals
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.graphs import components
 from embryodb.measure.regions import whole_labels
 from embryodb.segmentation.design import BACKGROUND, INNER, Design
-from embryodb.segmentation.embeddings import Embedding, by_proposals, by_seeds
+from embryodb.segmentation.embeddings import Embedding, by_proposals, by_seeds, sigmoid
 from embryodb.segmentation.metrics import overlaps
 from embryodb.segmentation.parameters import (
     CORE_PROBABILITY,
@@ -37,12 +38,21 @@ Slices = Literal["axes", "ilp"]
 LabelFunction = Callable[[np.ndarray], ArrayLike]
 
 _ONE_AT_A_TIME = threading.Lock()
+_ON_CPU, _ON_GPU = threading.Semaphore(4), threading.Semaphore(3)  # tiles whose outputs are held at once
 
 
 class Detection(NamedTuple):
     labels: np.ndarray  # Z, Y, X
     depth: np.ndarray  # positive in the foreground, and smooth across its edge
-    score: np.ndarray  # of each labelled pixel, in their order; an object's confidence follows their mean
+    sizes: np.ndarray  # by label
+    scores: np.ndarray  # by label, summed over its pixels
+
+    @classmethod
+    def of(cls, labels: np.ndarray, depth: np.ndarray, score: np.ndarray) -> "Detection":
+        """From the score of each labelled pixel, in their order."""
+        return cls(
+            labels, depth, np.bincount(own := labels[labels > 0], minlength=1), np.bincount(own, score, 1)
+        )
 
 
 class Detector(Protocol):
@@ -79,7 +89,7 @@ class External:
         labels = labels.reshape(pixels.shape[1:])
         numbered, inside = np.zeros(labels.shape, np.int32), labels != 0
         numbered[inside] = 1 + np.unique(whole_labels(labels[inside]), return_inverse=True)[1]
-        return Detection(numbered, inside, np.ones(inside.sum()))
+        return Detection.of(numbered, inside, np.ones(inside.sum()))
 
 
 def usual_slices(design: Design, flat: bool) -> Slices | None:
@@ -96,84 +106,95 @@ class Learned:
     slices: Slices | None = None
     augment: bool = False
     oversegment: bool = False  # err towards too many pieces
+    large: bool = False  # whether the job is worth loading torch for a GPU
 
     @property
     def design(self) -> Design:
         return self.model.design
 
     def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Detection:
-        predict = partial(self.model.predict, augment=self.augment)
-        if self.slices is None:
-            return self.read(predict(pixels), seeds)
+        device = gpu() if self.large else None
+        predict = partial(self.model.predict, augment=self.augment, device=device)
+        with _ON_GPU if device else _ON_CPU:
+            if self.slices is None:
+                return self.read(predict(pixels), seeds)
+            if self.slices == "axes":
+                return self.read(from_three_axes(predict, pixels, self.design.head == "spatial"), seeds)
+            planes = [self.read(plane[None], None) for plane in on_host(predict(pixels))]
+        labels, depth = (
+            np.concatenate([one.labels for one in planes]),
+            np.concatenate([one.depth for one in planes]),
+        )
+        firsts = np.cumsum([0, *(len(one.sizes) for one in planes[:-1])])
+        labels = np.where(labels > 0, labels + firsts[:, None, None], 0)
+        score = np.concatenate([one.scores / one.sizes.clip(1) for one in planes])[labels]
+        score, labels = np.where(labels > 0, score, self.design.confidence), linked(labels)
+        return Detection.of(labels, np.where(labels > 0, np.abs(depth), depth), score[labels > 0])
 
-        if self.slices == "axes":
-            return self.read(from_three_axes(predict, pixels, self.design.head == "spatial"), seeds)
-        planes = [self.read(plane[None], None) for plane in predict(pixels)]
-        labels, depth, score = map(np.concatenate, zip(*planes, strict=True))
-        scores = np.full(labels.shape, self.design.confidence, np.float32)
-        scores[labels > 0] = score
-        firsts = np.cumsum([0, *labels.max(axis=(1, 2))[:-1]])
-        labels = linked(np.where(labels > 0, labels + firsts[:, None, None], 0))
-        return Detection(labels, np.where(labels > 0, np.abs(depth), depth), scores[labels > 0])
-
-    def read(self, outputs: np.ndarray, seeds: np.ndarray | None) -> Detection:
-        """The objects that a network's outputs show."""
+    def read(self, outputs: Array, seeds: np.ndarray | None) -> Detection:
+        """The objects that a network's outputs show. Greedy clustering runs where they are, and the rest in numpy."""
         head = self.design.head
+        if head != "spatial" or self.clustering != "greedy" or seeds is not None:
+            outputs = on_host(outputs)
         if head == "spatial":
             return self._spatial(outputs, seeds)
         from embryodb.segmentation import watershed
 
         if head in FEATURE_DISTANCE:
-            features, score = outputs[..., 1:], expit(outputs[..., 0])
+            features, score = outputs[..., 1:], sigmoid(outputs[..., 0])
             if head == "cosine":
                 features = features / np.linalg.norm(features, axis=-1, keepdims=True).clip(1e-6)
             limit = FEATURE_DISTANCE[head] * (OVERSEGMENT_SHARE if self.oversegment else 1)
             labels = watershed.by_features(features, score > self.design.foreground, limit)
         else:
-            shares = softmax(outputs, axis=-1)
+            shares = scipy.special.softmax(outputs, axis=-1)
             score, inner = 1 - shares[..., BACKGROUND], shares[..., INNER]
             cores = watershed.label(
                 inner > (OVERSEGMENT_CORE if self.oversegment else CORE_PROBABILITY[head]), connectivity=1
             )
             cores *= (np.bincount(cores.ravel()) >= self.design.smallest / 4)[cores]
             labels = watershed.flooded(inner, cores, score > self.design.foreground)
-        return Detection(labels, score - self.design.foreground, score[labels > 0])
+        return Detection.of(labels, score - self.design.foreground, score[labels > 0])
 
-    def _spatial(self, outputs: np.ndarray, seeds: np.ndarray | None) -> Detection:
-        design = self.design
-        depth = outputs[..., 0] - np.float32(logit(design.foreground))
-        pixels = Embedding.of(outputs, np.flatnonzero(depth > 0), design.diameter)
+    def _spatial(self, outputs: Array, seeds: np.ndarray | None) -> Detection:
+        design, xp = self.design, namespace(outputs)
+        depth = outputs[..., 0] - math.log(design.foreground / (1 - design.foreground))
+        pixels = Embedding.of(outputs, xp.where(depth.ravel() > 0)[0], design.diameter)
         if seeds is not None:
             labels = by_seeds(pixels, Embedding.of(outputs, seeds, design.diameter))
-        elif self.clustering == "proposals":
-            labels = by_proposals(pixels, design.smallest)
         elif self.clustering == "multicut":
             from embryodb.segmentation.watershed import by_multicut
 
             labels = by_multicut(pixels).ravel()[pixels.index]
         else:
-            labels = pixels.nearest(
-                *pixels.centres(design.smallest, OVERSEGMENT_REACH if self.oversegment else design.reach)
-            )
-        score = pixels.seediness * expit(outputs[..., 0].flat[pixels.index])
-        return Detection(pixels.painted(labels), depth, score[labels > 0])
+            (votes, vote), reach = pixels.votes(), OVERSEGMENT_REACH if self.oversegment else design.reach
+            if self.clustering == "proposals":
+                labels = by_proposals(votes, design.smallest)[vote]
+            else:
+                labels = votes.nearest(*votes.centres(design.smallest, reach))[vote]
+        score, count = (
+            pixels.seediness * sigmoid(pixels.outputs[0]),
+            int(labels.max()) + 1 if len(labels) else 1,
+        )
+        sums = totals(labels, pixels.weight, count), totals(labels, score, count)
+        return Detection(*map(on_host, (pixels.painted(labels), depth, *sums)))
 
 
-def from_three_axes(
-    predict: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, spatial: bool
-) -> np.ndarray:
+def from_three_axes(predict: Callable[[np.ndarray], Array], pixels: np.ndarray, spatial: bool) -> Array:
     """Average the outputs for the planes across each axis. Two of the three see each offset and bandwidth."""
     merged = None
     for across in range(3):
-        outputs = np.moveaxis(predict(np.ascontiguousarray(np.moveaxis(pixels, 1 + across, 1))), 0, across)
+        outputs = predict(np.ascontiguousarray(np.moveaxis(pixels, 1 + across, 1)))
+        outputs = (xp := namespace(outputs)).moveaxis(outputs, 0, across)
         if merged is None:
-            merged = np.zeros((*pixels.shape[1:], outputs.shape[-1] + 2 * spatial), np.float32)
+            merged = xp.zeros(
+                (*pixels.shape[1:], outputs.shape[-1] + 2 * spatial), dtype=xp.float32, device=outputs.device
+            )
         common = 2 if spatial else outputs.shape[-1]
         merged[..., :common] += outputs[..., :common] / 3
         if spatial:
             columns = [first + axis for first in (2, 5) for axis in range(3) if axis != across]
             merged[..., columns] += outputs[..., 2:] / 2
-    assert merged is not None
     return merged
 
 
@@ -198,7 +219,7 @@ def linked(planes: np.ndarray) -> np.ndarray:
     costs = 1 - iou + SKIP_COST * (step - 1) - ends[below] - ends[above]
     useful = np.flatnonzero(costs < 0)
     rows, columns = np.append(below[useful], len(areas) + above[useful]), np.tile(np.arange(len(useful)), 2)
-    once = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (2 * len(areas), len(useful)))
+    once = scipy.sparse.csr_array((np.ones(len(rows)), (rows, columns)), (2 * len(areas), len(useful)))
     links = useful[choose(costs[useful], once[once.sum(axis=1) > 1], -np.inf, 1)]
     labels = components(len(areas), below[links], above[links])[planes]
     for at in np.unique(z[links][step[links] > 1]) + 1:

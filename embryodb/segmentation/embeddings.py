@@ -1,177 +1,211 @@
-"""Cluster pixels by where their offsets land, looking only at the embeddings near each centre."""
+"""Cluster pixels by where their offsets land, in numpy or on the device of torch that holds the outputs.
 
-from dataclasses import dataclass
+Everything is an operation on whole arrays. Pixels that land in the same place are first merged into one vote.
+"""
+
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
-import numba
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.special import expit
 
-from embryodb.core.arrays import means
+from embryodb.core.devices import Array, least, namespace, totals, unrolled
 from embryodb.segmentation.parameters import BANDWIDTH, FARTHEST, MOST_OVERLAP
 
 HALF = 1.1774  # bandwidths from a centre, at which belonging is as likely as not
-CELL = 4  # the side of a bin of embeddings, in pixels
+CELL = 3  # the side of a bin of embeddings, in pixels
 
-Bins = tuple[np.ndarray, np.ndarray, np.ndarray]  # their number along each axis, their starts, and the rows
+
+def sigmoid(logits: Array) -> Array:
+    return 0.5 + 0.5 * namespace(logits).tanh(0.5 * logits)
 
 
 @dataclass(frozen=True)
 class Embedding:
-    """Some pixels of an image, a row each, with everything as Z, Y, X."""
+    """Some pixels of an image, a column each."""
 
-    shape: tuple[int, ...]
-    index: np.ndarray  # into the flattened image
-    embedding: np.ndarray
-    bandwidth: np.ndarray
-    seediness: np.ndarray
+    shape: tuple[int, ...]  # Z, Y, X
+    diameter: float
+    index: Array  # into the flattened image
+    outputs: Array  # of the spatial head, in two or three dimensions
+    weight: Array  # how many pixels each stands for
 
     @classmethod
-    def of(cls, outputs: np.ndarray, index: np.ndarray, diameter: float) -> "Embedding":
-        """From the outputs of the spatial head, in two or three dimensions."""
-        shape, d = outputs.shape[:3], outputs.shape[3] // 2 - 1
-        taken = outputs.reshape(-1, outputs.shape[3]).take(index, axis=0)
-        embedding = np.stack(np.unravel_index(index, shape), axis=1, dtype=np.float32, casting="unsafe")
-        embedding[:, -d:] += diameter / 2 * taken[:, 2 : 2 + d]
-        bandwidth = np.full(embedding.shape, 0.1, np.float32)
-        bandwidth[:, -d:] = BANDWIDTH * diameter * np.exp(taken[:, 2 + d :].clip(-2, 2))
-        return cls(shape, index, embedding, bandwidth, expit(taken[:, 1]))
+    def of(cls, outputs: Array, index: Array, diameter: float) -> "Embedding":
+        taken, xp = outputs.reshape(-1, outputs.shape[3]), namespace(outputs)
+        taken = (taken.take(index, 0) if xp is np else taken[index]).T
+        return cls(tuple(outputs.shape[:3]), diameter, index, taken, xp.ones_like(taken[0]))
+
+    @property
+    def xp(self) -> Any:
+        return namespace(self.index)
+
+    @property
+    def place(self) -> list[Array]:
+        """As Z, Y, X."""
+        line = self.index // self.shape[2]
+        return [
+            (plane := line // self.shape[1]),
+            line - plane * self.shape[1],
+            self.index - line * self.shape[2],
+        ]
 
     @cached_property
-    def bins(self) -> Bins:
-        return _binned(self.embedding, np.array(self.shape) // CELL + 1)
-
-    @cached_property
-    def best_first(self) -> np.ndarray:
-        """By a radix sort, which is linear."""
-        return np.argsort(((1 - self.seediness) * 65535).astype(np.uint16), kind="stable")
-
-    def centres(self, smallest: float, reach: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
-        """Greedily, the best pixel that is left takes those that land near it (Neven et al., 2019).
-
-        Gives the mean embedding and bandwidth of each cluster.
-        """
-        clusters = _greedy_clusters(
-            self.embedding, self.bandwidth, self.bins, self.best_first, HALF * reach, float(smallest)
+    def embedding(self) -> Array:
+        landing, d = (
+            self.xp.stack([self.xp.asarray(one, dtype=self.xp.float32) for one in self.place]),
+            len(self.outputs) // 2 - 1,
         )
-        count = clusters.max(initial=0) + 1
-        return means(clusters, self.embedding, count)[1:], means(clusters, self.bandwidth, count)[1:]
+        for axis in range(d):
+            landing[axis - d] += self.diameter / 2 * self.outputs[2 + axis]
+        return landing
 
-    def nearest(self, centres: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
-        """For each pixel its likeliest centre, from 1, or 0 if none is near."""
-        return _nearest(self.embedding, self.bins, centres.astype(np.float32), bandwidths.astype(np.float32))
+    @cached_property
+    def bandwidth(self) -> Array:
+        widths, d = self.xp.full_like(self.embedding, 0.1), len(self.outputs) // 2 - 1
+        widths[-d:] = BANDWIDTH * self.diameter * self.xp.exp(self.outputs[-d:].clip(-2, 2))
+        return widths
 
-    def painted(self, values: np.ndarray) -> np.ndarray:
-        image = np.zeros(self.shape, values.dtype)
-        image.ravel()[self.index] = values
-        return image
+    @cached_property
+    def seediness(self) -> Array:
+        return sigmoid(self.outputs[1])
+
+    def votes(self) -> tuple["Embedding", Array]:
+        """The seediest of the pixels that land in each pixel, seediest first, and the vote of each pixel."""
+        xp, rows, key = (
+            self.xp,
+            self._range(len(self.index)),
+            self._key(self._bin(self.embedding + 0.5, 1), 1),
+        )
+        one = xp.empty(math.prod(self.shape), dtype=xp.int32, device=rows.device)
+        one[key] = rows  # whichever is written last names its vote
+        heads = xp.where((vote := one[key]) == rows)[0]
+        one[key[heads]] = self._range(len(heads))
+        vote, doubt = xp.asarray(one[key], dtype=xp.int64), -self.seediness
+        best = xp.where(doubt == least(vote, doubt, len(heads), 0)[vote])[0]
+        best = best[least(vote[best], rows[best], len(heads), len(rows))[vote[best]] == best]
+        best = best[xp.argsort(doubt[best], stable=True)]
+        weight, rank = totals(vote, self.weight, len(heads))[vote[best]], xp.empty_like(best)
+        rank[vote[best]] = xp.arange(len(best), device=best.device)
+        return replace(self, index=self.index[best], outputs=self.outputs[:, best], weight=weight), rank[vote]
+
+    def near(self, centres: Array, widths: Array, reach: float) -> tuple[Array, Array, Array]:
+        """Each centre and column that lie within `reach` bandwidths, and their squared distance in bandwidths."""
+        xp, (keys, columns) = self.xp, self._bins
+        low = self._bin(centres - reach * widths, CELL)
+        span = self._bin(centres + reach * widths, CELL) - low + 1
+        centre, line = unrolled(span[0] * span[1])
+        z, y, x, across = low[0][centre], low[1][centre], low[2][centre], span[1][centre]
+        first = self._key([z + line // across, y + line % across, x], CELL)
+        start, stop = xp.searchsorted(keys, first), xp.searchsorted(keys, first + span[2][centre])
+        line, step = unrolled(stop - start)
+        centre, column = centre[line], columns[start[line] + step]
+        far = sum(
+            ((self.embedding[at][column] - centres[at][centre]) / widths[at][centre]) ** 2 for at in range(3)
+        )
+        within = xp.where(far < reach**2)[0]
+        return centre[within], column[within], far[within]
+
+    def centres(self, smallest: float, reach: float = 1.0) -> tuple[Array, Array]:
+        """The mean embedding and bandwidth of each cluster, if the columns are seediest first.
+
+        Greedily, a column that no earlier seed reaches is a seed, and takes the free ones that land near it. Its
+        cluster stands if it is large enough, and most of it was free (Neven et al., 2019). Each choice rests on
+        earlier ones alone, so making all at once until none changes gives what making them in turn would.
+        """
+        xp, count, (keys, columns) = self.xp, len(self.index), self._bins
+        rows = self._range(count)
+        seed, member = (xp.asarray(rows[:0], dtype=xp.int64),) * 2
+
+        def first(chosen: Array) -> Array:
+            """For each column, the earliest of these seeds that reaches it."""
+            return least(member, xp.where(chosen[seed], rows[seed], count), count, count)
+
+        tried, seeds = rows < 0, rows < 0
+        while True:
+            free = first(seeds) >= rows
+            waiting = xp.where((free & ~tried)[columns])[0]
+            if not len(waiting) and (free == seeds).all():
+                break
+            new = columns[
+                xp.concatenate([waiting[:1], waiting[1:][xp.diff(keys[waiting]) > 0]])
+            ]  # one to a bin
+            which, reached, _ = self.near(self.embedding[:, new], self.bandwidth[:, new], HALF * reach)
+            seed, member = xp.concatenate([seed, new[which]]), xp.concatenate([member, reached])
+            tried[new] = True
+            seeds = free & tried
+        sizes, standing = totals(seed, self.weight[member], count), seeds
+        while True:
+            owned = (first(standing)[member] >= seed) * self.weight[member]
+            own = totals(seed, owned, count)
+            if (standing == (standing := seeds & (own >= smallest) & (2 * own > sizes))).all():
+                break
+        means = [
+            totals(seed, owned * one[member], count)[standing] / own[standing]
+            for one in (*self.embedding, *self.bandwidth)
+        ]
+        return xp.stack(means[:3]), xp.stack(means[3:])
+
+    def nearest(self, centres: Array, bandwidths: Array) -> Array:
+        """For each column its likeliest centre, from 1, or 0 if none is near."""
+        xp, count, none = self.xp, len(self.index), centres.shape[1]
+        centre, column, far = self.near(centres, bandwidths, FARTHEST)
+        best = far == least(column, far, count, FARTHEST**2)[column]
+        return (least(column[best], xp.asarray(centre[best], dtype=xp.int32), count, none) + 1) % (none + 1)
+
+    def painted(self, values: Array) -> Array:
+        image = self.xp.zeros(math.prod(self.shape), dtype=values.dtype, device=values.device)
+        image[self.index] = values
+        return image.reshape(self.shape)
+
+    @cached_property
+    def _bins(self) -> tuple[Array, Array]:
+        """The columns' bins in ascending order, and the columns in that order."""
+        keys = self._key(self._bin(self.embedding, CELL), CELL)
+        return keys[(columns := self.xp.argsort(keys, stable=True))], columns
+
+    def _bin(self, places: Array, side: int) -> Array:
+        bins = [
+            (along / side).clip(0, (size - 1) // side) for along, size in zip(places, self.shape, strict=True)
+        ]
+        return self.xp.asarray(self.xp.stack(bins), dtype=self.xp.int64)
+
+    def _key(self, bins: Array, side: int) -> Array:
+        return (bins[0] * -(-self.shape[1] // side) + bins[1]) * -(-self.shape[2] // side) + bins[2]
+
+    def _range(self, count: int) -> Array:
+        return self.xp.arange(count, dtype=self.xp.int32, device=self.index.device)
 
 
-def by_proposals(pixels: Embedding, smallest: float) -> np.ndarray:
-    """Each pixel proposes an object, and a proposal falls if it overlaps a better one.
+def by_proposals(votes: Embedding, smallest: float) -> np.ndarray:
+    """Each vote proposes an object, and a proposal falls if it overlaps a better one.
 
-    A pixel that lands in the heart of a proposal would propose the same, and is passed over.
+    A vote that lands in the heart of a proposal would propose the same, and is passed over.
     """
-    passed, owner = np.zeros(len(pixels.index), bool), np.zeros(len(pixels.index), int)
+    passed, owner = np.zeros(len(votes.index), bool), np.zeros(len(votes.index), int)
     accepted, sizes = [], [0]
-    for row in pixels.best_first.tolist():
-        if not passed[row]:
-            members, far = _near(
-                pixels.embedding, pixels.bins, pixels.embedding[row], pixels.bandwidth[row], HALF
-            )
+    for at in range(len(votes.index)):
+        if not passed[at]:
+            _, members, far = votes.near(votes.embedding[:, [at]], votes.bandwidth[:, [at]], HALF)
             passed[members[far < 0.5**2]] = True
-            rivals, shared = np.unique(owner[members], return_counts=True)
-            unions = len(members) + np.array([sizes[rival] for rival in rivals]) - shared
-            if len(members) >= smallest and (shared <= MOST_OVERLAP * unions)[rivals > 0].all():
-                accepted.append(row)
-                sizes.append(len(members))
+            rivals, index = np.unique(owner[members], return_inverse=True)
+            size = (shared := np.bincount(index, votes.weight[members])).sum()
+            unions = size + np.array([sizes[rival] for rival in rivals]) - shared
+            if size >= smallest and (shared <= MOST_OVERLAP * unions)[rivals > 0].all():
+                accepted.append(at)
+                sizes.append(size)
                 owner[members[owner[members] == 0]] = len(accepted)
-    return pixels.nearest(pixels.embedding[accepted], pixels.bandwidth[accepted])
+    return votes.nearest(votes.embedding[:, accepted], votes.bandwidth[:, accepted])
 
 
 def by_seeds(pixels: Embedding, seeds: Embedding) -> np.ndarray:
     """One object for each given pixel. Seeds that land together share their object by distance."""
-    centres, bandwidths = seeds.centres(0)
-    groups = seeds.nearest(centres, bandwidths), pixels.nearest(centres, bandwidths)
-    places = [
-        np.column_stack([*np.unravel_index(one.index, one.shape), group * 1e6])
-        for one, group in zip((seeds, pixels), groups, strict=True)
-    ]
+    from scipy.spatial import KDTree
+
+    centres, places = seeds.votes()[0].centres(0), []
+    for one in (seeds, pixels):
+        votes, vote = one.votes()
+        places.append(np.column_stack([*one.place, (group := votes.nearest(*centres)[vote]) * 1e6]))
     distance, seed = KDTree(places[0]).query(places[1], distance_upper_bound=1e5)
-    return np.where((groups[1] > 0) & np.isfinite(distance), seed + 1, 0).astype(np.int32)
-
-
-@numba.njit(cache=True, nogil=True)
-def _bin(place: float, count: int) -> int:
-    return min(max(int(place / CELL), 0), count - 1)
-
-
-@numba.njit(cache=True, nogil=True)
-def _binned(embedding: np.ndarray, counts: np.ndarray) -> Bins:
-    keys = np.zeros(len(embedding), np.int64)
-    starts = np.zeros(counts[0] * counts[1] * counts[2] + 2, np.int64)
-    for row in range(len(embedding)):
-        for axis in range(3):
-            keys[row] = keys[row] * counts[axis] + _bin(embedding[row, axis], counts[axis])
-        starts[keys[row] + 2] += 1
-    for key in range(1, len(starts)):
-        starts[key] += starts[key - 1]
-    rows = np.empty(len(embedding), np.int64)
-    for row in range(len(embedding)):
-        rows[starts[keys[row] + 1]] = row
-        starts[keys[row] + 1] += 1
-    return counts, starts, rows
-
-
-@numba.njit(cache=True, nogil=True)
-def _near(
-    embedding: np.ndarray, bins: Bins, centre: np.ndarray, width: np.ndarray, reach: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that land within `reach` bandwidths of a centre, and their squared distances in bandwidths."""
-    counts, starts, rows = bins
-    low = [_bin(centre[axis] - reach * width[axis], counts[axis]) for axis in range(3)]
-    high = [_bin(centre[axis] + reach * width[axis], counts[axis]) + 1 for axis in range(3)]
-    lines = [(z * counts[1] + y) * counts[2] for z in range(low[0], high[0]) for y in range(low[1], high[1])]
-    most = found = 0
-    for line in lines:
-        most += starts[line + high[2]] - starts[line + low[2]]
-    members, distances = np.empty(most, np.int64), np.empty(most)
-    for line in lines:
-        for row in rows[starts[line + low[2]] : starts[line + high[2]]]:
-            squared = 0.0
-            for axis in range(3):
-                squared += ((embedding[row, axis] - centre[axis]) / width[axis]) ** 2
-            members[found], distances[found] = row, squared
-            found += squared < reach**2
-    return members[:found], distances[:found]
-
-
-@numba.njit(cache=True, nogil=True)
-def _greedy_clusters(
-    embedding: np.ndarray, bandwidth: np.ndarray, bins: Bins, order: np.ndarray, reach: float, smallest: float
-) -> np.ndarray:
-    """A cluster stands if it is large enough, and most of it was in no earlier one."""
-    clusters, seen, count = np.zeros(len(embedding), np.int32), np.zeros(len(embedding), np.bool_), 0
-    for seed in order:
-        if not seen[seed]:
-            members, free = _near(embedding, bins, embedding[seed], bandwidth[seed], reach)[0], 0
-            for row in members:
-                free += clusters[row] == 0
-                seen[row] = True
-            if free >= smallest and 2 * free > len(members):
-                count += 1
-                for row in members:
-                    clusters[row] = clusters[row] or count
-    return clusters
-
-
-@numba.njit(cache=True, nogil=True)
-def _nearest(embedding: np.ndarray, bins: Bins, centres: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
-    labels, closeness = np.zeros(len(embedding), np.int32), np.zeros(len(embedding))
-    for at in range(len(centres)):
-        members, distances = _near(embedding, bins, centres[at], bandwidths[at], FARTHEST)
-        for one, row in enumerate(members):
-            if FARTHEST**2 - distances[one] > closeness[row]:
-                labels[row], closeness[row] = at + 1, FARTHEST**2 - distances[one]
-    return labels
+    return np.where((group > 0) & np.isfinite(distance), seed + 1, 0).astype(np.int32)

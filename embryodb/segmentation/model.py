@@ -2,31 +2,28 @@
 
 import hashlib
 import json
-import os
-import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load, save
-from torch.nn import functional
-from torch.nn.utils import fuse_conv_bn_eval
+from safetensors.numpy import load, save
 
+from embryodb.core.devices import Array, moved, namespace
 from embryodb.core.errors import EmbryoDBError
 from embryodb.segmentation.design import Design
-from embryodb.segmentation.network import LAYOUTS, Layer, Network, best_device, fast_type
+
+if TYPE_CHECKING:
+    from embryodb.segmentation.network import Network
 
 KEY = "embryodb.segmentation.1"
 BUNDLED = Path(__file__).parent / "models"
-BATCH_PIXELS = 2**20  # of planes that go through a 2D network together
-
-# As many threads may run a network at once as torch's own threads leave room for.
-_TURNS = threading.Semaphore(max((os.cpu_count() or 1) // torch.get_num_threads(), 1))
+NORM_EPSILON = 1e-5  # torch's
 
 
 @dataclass(frozen=True)
@@ -38,9 +35,11 @@ class Model:
         return f"Model({self.design}, {hashlib.sha256(self.weights).hexdigest()})"
 
     @classmethod
-    def of(cls, network: Network) -> "Model":
+    def of(cls, network: "Network") -> "Model":
         tensors = {name: one.half() if one.ndim > 2 else one for name, one in network.state_dict().items()}
-        return cls(network.design, save({name: one.cpu().contiguous() for name, one in tensors.items()}))
+        return cls(
+            network.design, save({name: one.cpu().contiguous().numpy() for name, one in tensors.items()})
+        )
 
     @classmethod
     @cache
@@ -51,15 +50,15 @@ class Model:
     def read(cls, path: Path) -> "Model":
         path = path.expanduser()
         try:
-            with safe_open(path, "pt") as file:
+            with safe_open(path, "np") as file:
                 design = TypeAdapter(Design).validate_python(json.loads((file.metadata() or {})[KEY]))
             if not design.sound:
                 raise ValueError(design)
             model = cls(design, path.read_bytes())
-            _ready(model.shape, model.weights)
+            _folded(design, model.weights)
         except OSError as error:
             raise EmbryoDBError(f"The model {path} cannot be opened. Check its path.") from error
-        except (SafetensorError, KeyError, ValidationError, ValueError, RuntimeError) as error:
+        except (SafetensorError, KeyError, ValueError, TypeError) as error:
             raise EmbryoDBError(
                 f"{path} is damaged, or no segmentation model. Give a file from `embryodb train segment`."
             ) from error
@@ -74,49 +73,55 @@ class Model:
         design = self.design
         return Design(design.dimensions, design.head, design.channels, design.widths, design.stride)
 
-    def predict(self, pixels: np.ndarray, augment: bool = False) -> np.ndarray:
+    def predict(self, pixels: np.ndarray, augment: bool = False, device: Any = None) -> Array:
         """From normalised C, Z, Y, X to Z, Y, X, output. A 2D network takes each plane alone.
 
         Args:
             augment: Average over all flips, and over swapping Y and X.
+            device: Of torch, on which the outputs are made and left. By default numpy holds them.
         """
-        d, given = self.design.dimensions, torch.from_numpy(pixels)
-        step = max(BATCH_PIXELS // pixels[0, 0].size, 1)
-        batches = given.movedim(1, 0).split(step) if d == 2 else [given[None]]
-        views = list(product([False, True][: 1 + augment], repeat=d + 1))
-        outputs = torch.empty(*pixels.shape[1:], self.design.outputs)
-        with _TURNS, torch.inference_mode():
-            for batch, into in zip(batches, outputs.split(step) if d == 2 else [outputs[None]], strict=True):
-                into.copy_(self._seen(batch, *views[0]))
-                for view in views[1:]:
-                    into.add_(self._seen(batch, *view).cpu())
-        return (outputs.div_(len(views)) if augment else outputs).numpy()
+        network, given = _ready(self.shape, self.weights, device), moved(pixels, device)
+        outputs, xp, d = network(given), namespace(given), self.design.dimensions
+        views = list(product([False, True], repeat=d + 1))[1:] if augment else []
+        for swap, *flips in views:
+            axes = [at for at, flip in enumerate(flips, 3 - d) if flip]
+            view = xp.flip(given, [1 + at for at in axes])
+            seen = xp.flip(network(view.mT).swapaxes(1, 2) if swap else network(view), axes)
+            if self.design.head == "spatial":
+                for y in (d, 2 * d) if swap else ():  # of the offsets, and of the bandwidths
+                    seen[..., [y, y + 1]] = seen[..., [y + 1, y]]
+                for at in axes:
+                    seen[..., at + d - 1] *= -1
+            outputs += seen
+        return outputs / (1 + len(views)) if augment else outputs
 
-    def _seen(self, batch: torch.Tensor, swap: bool, *flips: bool) -> torch.Tensor:
-        """The outputs for one view of a batch, turned back."""
-        d, axes = self.design.dimensions, [at for at, flip in enumerate(flips) if flip]
-        batch = batch.flip([2 + at for at in axes]) if axes else batch
-        batch = batch.mT if swap else batch
-        margins = [side for size in reversed(batch.shape[2:]) for side in (0, -size % self.design.multiple)]
-        outputs = _ready(self.shape, self.weights)(functional.pad(batch, margins).to(best_device()))
-        outputs = outputs[(slice(None), *map(slice, batch.shape[2:]))]
-        outputs = outputs.transpose(-2, -3) if swap else outputs
-        outputs = outputs.flip([1 + at for at in axes]) if axes else outputs
-        if self.design.head == "spatial":
-            for y in (d, 2 * d) if swap else ():  # of the offsets, and of the bandwidths
-                outputs[..., [y, y + 1]] = outputs[..., [y + 1, y]]
-            for at in axes:
-                outputs[..., 2 + at] *= -1
-        return outputs
+
+def _folded(design: Design, weights: bytes) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Each layer's weights and bias, with its batch norm folded in. They must have the shapes of the design."""
+    tensors, d = load(weights), design.dimensions
+
+    def tensor(name: str, *shape: int) -> np.ndarray:
+        if tensors[name].shape != shape:
+            raise ValueError(name)
+        return tensors[name].astype(np.float32)
+
+    cell = design.stride**d * design.outputs
+    layers = {"head": (tensor("head.weight", cell, design.widths[0]), tensor("head.bias", cell))}
+    for name, (given, made, kernel, _) in design.layers.items():
+        gain, bias, mean, variance = (
+            tensor(f"{name}.1.{one}", made) for one in ("weight", "bias", "running_mean", "running_var")
+        )
+        gain /= np.sqrt(variance + NORM_EPSILON)
+        layers[name] = (tensor(f"{name}.0.weight", made, given, *[kernel] * d).T * gain).T, bias - gain * mean
+    return layers
 
 
 @lru_cache(maxsize=2)
-def _ready(design: Design, weights: bytes) -> Network:
-    """The network with its batch norms folded in, in the fastest layout and precision."""
-    with torch.device("meta"):  # so that a design claims no memory that its weights do not fill
-        network = Network(design).eval()
-    network.load_state_dict({name: one.float() for name, one in load(weights).items()}, assign=True)
-    for layer in [one for one in network.modules() if isinstance(one, Layer)]:
-        layer[0] = fuse_conv_bn_eval(layer[0], layer.pop(1))  # type: ignore[type-var, arg-type]
-    device = best_device()
-    return network.to(device, fast_type(device), memory_format=LAYOUTS[design.dimensions])  # type: ignore[call-overload]
+def _ready(design: Design, weights: bytes, device: Any) -> Callable[[Array], Array]:
+    if device is None:
+        from embryodb.segmentation import convolution
+
+        return convolution.prepared(design, _folded(design, weights))
+    from embryodb.segmentation import network
+
+    return network.prepared(design, _folded(design, weights), device)

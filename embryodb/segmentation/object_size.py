@@ -1,9 +1,11 @@
 """Estimate how large a frame's objects are, and so its zoom, from a bounded sample of it."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy  # loads its subpackages when they are first used
+from numpy.typing import ArrayLike
 
 from embryodb.core.image import Box, intensity_range, normalised
 from embryodb.measure.regions import measure_labels
@@ -36,27 +38,27 @@ def diameters(labels: np.ndarray) -> np.ndarray:
     return np.column_stack([deep, across, across])
 
 
-def estimate_diameters(pixels: np.ndarray) -> np.ndarray:
-    """A first guess at objects' diameters along Z, Y and X, from one normalised channel.
+def estimate_diameters(pixels: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    """A first guess at objects' diameters along Z, Y and X, from one channel and its range.
 
     The squared difference between two pixels grows with their distance until that is about a diameter.
     NaN stands where it levels off at once, as noise does, or only far across the image, as uneven light does.
     """
-    pixels = np.arcsinh(4 * pixels)
-    across = np.fmin(_variogram_range(pixels, 1), _variogram_range(pixels, 2))
+    deep, *others = (_variogram_range(pixels, limits, axis) for axis in range(3))
+    across = np.fmin(*others)
     if not 3 < across < WIDEST_OBJECT * max(pixels.shape[1:]):
         return np.full(3, np.nan)
-    return np.array([_variogram_range(pixels, 0), across, across])
+    return np.array([deep, across, across])
 
 
-def _variogram_range(pixels: np.ndarray, axis: int) -> float:
+def _variogram_range(pixels: np.ndarray, limits: tuple[float, float], axis: int) -> float:
     """The first distance along an axis from which differences grow more slowly than its square root."""
     lines = np.moveaxis(pixels, axis, 0)
     step = int(np.ceil((lines.size / MOST_PIXELS) ** (1 / max(sum(size > 1 for size in lines.shape[1:]), 1))))
-    lines = np.ascontiguousarray(lines[:, ::step, ::step]).reshape(len(lines), -1)
     lags = LAGS[: np.searchsorted(LAGS, len(lines))]
     if len(lags) < 4:
         return np.nan
+    lines = np.arcsinh(4 * normalised(lines[None, :, ::step, ::step], [limits]).reshape(len(lines), -1))
     growth = np.array([np.square(lines[lag:] - lines[:-lag]).mean() for lag in lags])
     noise = np.clip(2 * growth[0] - growth[1], 0, growth[0])
     curve = (growth - noise) / np.sqrt(lags)
@@ -87,17 +89,26 @@ def extent_within(shape: np.ndarray, budget: float) -> np.ndarray:
     return extent
 
 
+class Size(NamedTuple):
+    """What was learnt of the objects of a frame, for those near it."""
+
+    guess: np.ndarray  # of their diameters, from the variogram
+    zoom: tuple[float, ...]  # that the trials led to
+
+
 def estimate_scale(
     segmenter: Segmenter,
     read: Callable[[Box], np.ndarray],
     shape: tuple[int, ...],
     overview: Callable[[], np.ndarray],
-) -> tuple[Scale, Labelled | None]:
-    """A frame's scale, and its labels if trying that scale has already given them.
+    nearby: Size | None = None,
+) -> tuple[Scale, Labelled | None, Size | None]:
+    """A frame's scale, its labels if trying that scale has already given them, and the size if a trial bore it out.
 
     Args:
         read: Gives the C, Z, Y, X of a box.
         overview: Gives a small copy of the first channel.
+        nearby: Of another frame. If the two guesses agree its zoom is tried first, or in a large frame is trusted.
     """
     sample = read(_busiest(overview, shape, extent_within(np.array(shape), SAMPLE)))
     ranges, design = list(map(intensity_range, sample)), segmenter.detector.design
@@ -113,7 +124,7 @@ def estimate_scale(
             zoom *= size / design.voxel_size
         elif segmenter.voxel_size and design.dimensions == 2:
             zoom[0] = zoom[1] * size[0] / size[1]
-        return scale_of(zoom), None
+        return scale_of(zoom), None, None
 
     def scale_for(sizes: np.ndarray) -> Scale:
         sizes = np.maximum(sizes, LEAST_DIAMETER)
@@ -121,26 +132,39 @@ def estimate_scale(
         return scale_of(snapped(zoom))
 
     if segmenter.diameter and (segmenter.voxel_size or shape[0] == 1):
-        return scale_for(segmenter.diameter / size), None
-    deep, across, _ = estimate_diameters(normalised(sample[:1], ranges[:1])[0])
+        return scale_for(segmenter.diameter / size), None, None
+    deep, across, _ = guess = estimate_diameters(sample[0], ranges[0])
     across = segmenter.diameter or (design.diameter if np.isnan(across) else across)
     deep = min(across * size[1] / size[0], shape[0]) if np.isnan(deep) else deep
     square = np.array([1, *(np.sqrt(size[1] * size[2]) / size[1:])])
     scale = scale_for(np.array([deep, across, across]) * square)
     if segmenter.diameter:
-        return scale, None
+        return scale, None, None
+    d = 2 if shape[0] == 1 else 3
+    if nearby and _agree(guess[3 - d :], nearby.guess[3 - d :]):
+        scale = scale_of(np.array(nearby.zoom))
+        if np.multiply(shape, scale.zoom).prod() > WHOLE[d]:
+            return scale, None, None
     for _ in range(ZOOM_TRIALS):
-        extent, d = np.multiply(sample.shape[1:], scale.zoom), 2 if shape[0] == 1 else 3
+        extent = np.multiply(sample.shape[1:], scale.zoom)
         extent = extent if extent.prod() <= WHOLE[d] else extent_within(extent, PROBE[d])
         probe = sample[(slice(None), *_busiest(lambda: sample[0], sample.shape[1:], extent / scale.zoom))]
         found = segmenter.label(probe, scale)
         sizes = diameters(found.labels)
         sizes = sizes[sizes[:, 1] > SPECK_DIAMETER]
         better = scale_for(_typical(sizes) * square) if len(sizes) else scale
-        if np.abs(np.log(np.divide(better.zoom, scale.zoom))).max() < np.log(ZOOM_CONVERGED):
-            return scale, found if probe.shape[1:] == shape else None
+        if _agree(better.zoom, scale.zoom):
+            return (
+                scale,
+                found if probe.shape[1:] == shape else None,
+                Size(guess, scale.zoom) if len(sizes) else None,
+            )
         scale = better
-    return scale, None
+    return scale, None, None
+
+
+def _agree(first: ArrayLike, second: ArrayLike) -> bool:
+    return bool(np.abs(np.log(np.divide(first, second))).max() < np.log(ZOOM_CONVERGED))
 
 
 def _typical(sizes: np.ndarray) -> np.ndarray:
@@ -155,8 +179,8 @@ def _busiest(overview: Callable[[], np.ndarray], shape: tuple[int, ...], extent:
         small = overview()
         small = small[tuple(slice(None, None, size // 64 + 1) for size in small.shape)]
         small, step = normalised(small[None])[0].clip(0, 1), np.divide(shape, small.shape)
-        window = np.ceil(extent / step).astype(int)
-        spread = ndimage.uniform_filter(small**2, window) - ndimage.uniform_filter(small, window) ** 2
+        window, mean = np.ceil(extent / step).astype(int), scipy.ndimage.uniform_filter
+        spread = mean(small**2, window) - mean(small, window) ** 2
         centre = np.unravel_index(spread.argmax(), small.shape) * step
         corner = np.clip(centre - extent / 2, 0, shape - extent).astype(int)
     return tuple(map(slice, corner.tolist(), (corner + extent).tolist()))

@@ -15,6 +15,7 @@ ZOOM_CONVERGED = (
     1.35  # a trial stands if the sizes that it finds ask for a zoom within this factor of its own
 )
 ZOOM_TRIALS = 3
+NEARBY_FRAMES = 8  # that start from the zoom of the first of them
 VARIOGRAM_DROP = 0.9  # the share of its peak below which the scaled variogram has levelled off
 DIAMETER_PER_RANGE = 1.2  # an object's diameter over the range of the variogram
 WIDEST_OBJECT = 0.4  # of the image's side; a longer range is uneven illumination

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import normalised
-from embryodb.core.options import has_torch, require_choice, require_torch
+from embryodb.core.options import require_choice
 from embryodb.segmentation.detectors import (
     Clustering,
     Detector,
@@ -18,13 +18,13 @@ from embryodb.segmentation.detectors import (
     Slices,
     usual_slices,
 )
+from embryodb.segmentation.model import Model
 from embryodb.segmentation.parameters import FEATURE_DISTANCE, OVERSEGMENT_SHARE, USUAL_CONFIDENCE
 from embryodb.segmentation.resizing import resized, resized_labels
 
-if TYPE_CHECKING:
-    from embryodb.segmentation.model import Model
-
 Method = Literal["auto", "network", "classical"]
+
+GPU_VOXELS = 2**24  # a CPU has segmented fewer before torch has loaded
 
 
 class Scale(NamedTuple):
@@ -83,14 +83,12 @@ class Segmenter:
             if not len(seeds):
                 return Labelled(np.zeros(size, np.int32), np.zeros(1))
             seeds = np.ravel_multi_index(((seeds + 0.5) * shape / size).astype(int).T, shape, mode="clip")
-        labels, depth, score = self.detector(resized(normalised(pixels, scale.ranges), shape), seeds)
-        inside = np.flatnonzero(labels)
-        own = labels.ravel()[inside]
-        sizes = np.bincount(own, minlength=1)
-        confidence = np.bincount(own, score, 1) / (sizes + self.smallest)  # so a small object needs more
+        labels, depth, sizes, scores = self.detector(resized(normalised(pixels, scale.ranges), shape), seeds)
+        confidence = scores / (sizes + self.smallest)  # so a small object needs more
         if seeds is None:
             least = self.detector.design.confidence * (OVERSEGMENT_SHARE if self.oversegment else 1)
-            labels.ravel()[inside[((sizes < self.smallest) | (confidence < least))[own]]] = 0
+            kept = (sizes >= self.smallest) & (confidence >= least)
+            labels = (np.arange(len(kept), dtype=np.int32) * kept).take(labels)
         if self.oversegment:
             from embryodb.segmentation.watershed import split_at_necks
 
@@ -103,7 +101,7 @@ class Segmenter:
 
 def choose_detector(
     flat: bool,
-    model: "Path | Model | LabelFunction | None" = None,
+    model: Path | Model | LabelFunction | None = None,
     method: Method = "auto",
     clustering: Clustering = "greedy",
     slices: Slices | None = None,
@@ -111,6 +109,7 @@ def choose_detector(
     oversegment: bool = False,
     seeded: bool = False,
     channels: int = 1,
+    voxels: int = 0,
 ) -> Detector:
     """The detector that the options of `segment` ask for, refusing those that do not go together."""
     require_choice("--method", method, Method)
@@ -131,13 +130,10 @@ def choose_detector(
         if seeded or oversegment or clustering != "greedy" or slices or augment:
             raise EmbryoDBError("A function does its own clustering. Leave out the options of our networks.")
         return External(model, 2 if flat else 3, channels)
-    if method == "classical" or (method == "auto" and not learned and not has_torch()):
+    if method == "classical":
         from embryodb.segmentation.classical import Classical
 
         return Classical(2 if flat else 3)
-    require_torch(learned or "--method network")
-    from embryodb.segmentation.model import Model
-
     chosen = model or Model.bundled(2 if flat or slices else 3)
     name, chosen = ("the model", chosen) if isinstance(chosen, Model) else (chosen, Model.read(Path(chosen)))
     head = chosen.design.head
@@ -150,4 +146,6 @@ def choose_detector(
         raise EmbryoDBError(
             f"The {head} features of {name} cannot be averaged. Leave out --augment and --slices."
         )
-    return Learned(chosen, clustering, slices, augment, oversegment)
+    return Learned(
+        chosen, clustering, slices, augment, oversegment, voxels * (8 if augment else 1) > GPU_VOXELS
+    )

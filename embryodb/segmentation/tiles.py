@@ -1,57 +1,65 @@
-"""Segment a movie in overlapping tiles, as Dask tasks that can be resumed, and stitch the tiles' labels."""
+"""Segment a movie as a stream of overlapping tiles, on threads or a Dask cluster, and stitch the tiles' labels."""
 
-import json
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, nullcontext
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import product
+from itertools import groupby, product, tee
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from numcodecs import LZ4
 
 from embryodb.core.files import sync
 from embryodb.core.graphs import components
-from embryodb.core.image import Box, Image
-from embryodb.core.progress import progress
+from embryodb.core.image import Box, Image, common, within
+from embryodb.core.parallel import active_client, results, stream
 from embryodb.segmentation.metrics import overlaps
-from embryodb.segmentation.object_size import estimate_scale, extent_within
-from embryodb.segmentation.parameters import HALO
+from embryodb.segmentation.object_size import Size, estimate_scale
+from embryodb.segmentation.parameters import HALO, NEARBY_FRAMES
 from embryodb.segmentation.segmenter import Labelled, Scale, Segmenter
 
 Tile = tuple[int, ...]  # its place among the tiles, as Z, Y, X
+Packed = dict[str, np.ndarray]  # a tile's labels, compressed, with its objects' sizes and confidences
 
-WORKING_VOXELS = {2: 2**21, 3: 2**23}  # of a tile with its halo, on the working grid
+WORKING_VOXELS = {2: 2**21, 3: 10 * 2**20}  # of a tile with its halo, on the working grid
 IMAGE_VOXELS = 2**25  # and on the image's
-PLANES = 16  # of a tile's file that are read together
+HELD_VOXELS = 2**29  # the tiles of a larger frame go to files, from which it can be resumed
+PLANES = 16  # of a tile that are compressed together
+MOST_THREADS = 16  # each holds a tile
+CLUSTER_AHEAD = 256  # tasks that a cluster is given at a time
 
 
 @dataclass(frozen=True)
 class Tiling:
     """The tiles' cores fill the frame. Each is segmented with a halo, whose inner half joins it to the next."""
 
-    folder: Path
     edges: tuple[list[int], ...]  # of the cores, along each axis
     halo: tuple[int, ...]
 
     @classmethod
     def plan(
-        cls, folder: Path, shape: tuple[int, ...], zoom: tuple[float, ...], diameter: float, side: int | None
+        cls, shape: tuple[int, ...], zoom: tuple[float, ...], diameter: float, side: int | None
     ) -> "Tiling":
         """Equal tiles that fit in memory, or whose cores are at most `side` voxels long."""
-        d, size = 2 if shape[0] == 1 else 3, np.array(shape)
+        d, size, counts = 2 if shape[0] == 1 else 3, np.array(shape), np.ones(3, int)
         halo = np.ceil(HALO[d] * diameter / np.array(zoom)).astype(int)
-        extent = np.rint(
-            extent_within(size * zoom, min(WORKING_VOXELS[d], IMAGE_VOXELS * np.prod(zoom))) / zoom
-        )
-        core = np.where(extent < size, extent - 2 * halo, size) if side is None else side
-        counts = -(-size // np.maximum(core, halo)).astype(int)
+        most = min(WORKING_VOXELS[d] / np.prod(zoom), IMAGE_VOXELS)
+        while (
+            side is None
+            and (size / counts + halo * (counts - 1).clip(max=2)).prod() > most
+            and (size / counts > halo).any()
+        ):
+            counts[(size / counts / halo).argmax()] += 1
+        counts = counts if side is None else -(-size // np.maximum(side, halo))
         edges = (
             np.linspace(0, end, count + 1).astype(int).tolist()
             for end, count in zip(size, counts, strict=True)
         )
-        return cls(folder, tuple(edges), tuple(halo.tolist()))
+        return cls(tuple(edges), tuple(halo.tolist()))
 
     @cached_property
     def tiles(self) -> list[Tile]:
@@ -64,38 +72,35 @@ class Tiling:
             for at, edges, halo in zip(tile, self.edges, self.halo, strict=True)
         )
 
-    def file(self, tile: Tile) -> Path:
-        return self.folder / ("-".join(map(str, tile)) + ".npz")
-
-    def save(self, tile: Tile, found: Labelled) -> None:
-        """Keep the labels of `box(tile, 1)`. The file appears whole or not at all."""
+    def pack(self, tile: Tile, found: Labelled) -> Packed:
+        """What is needed of the labels of `box(tile, 1)`."""
         labels = found.labels.astype(np.min_scalar_type(len(found.confidence)))
-        core = labels[_within(self.box(tile), self.box(tile, 1))]
-        arrays = {
-            "confidence": found.confidence,
-            "sizes": np.bincount(core[core > 0], minlength=len(found.confidence)),
-        }
-        arrays |= {f"core{z}": core[z : z + PLANES] for z in range(0, len(core), PLANES)}
+        core = labels[within(self.box(tile), self.box(tile, 1))]
+        parts = {f"core{z}": core[z : z + PLANES] for z in range(0, len(core), PLANES)}
         for other in self._neighbours(tile):
-            seam = _common(self.box(tile, 0.5), self.box(other, 0.5))
-            arrays[f"seam{other}"] = labels[_within(seam, self.box(tile, 1))]
-        partial = self.file(tile).with_suffix(".partial.npz")
-        np.savez_compressed(partial, allow_pickle=False, **arrays)
-        sync(partial)
-        partial.replace(self.file(tile))
+            parts[f"seam{other}"] = labels[within(self._seam(tile, other), self.box(tile, 1))]
+        packed = {name: np.frombuffer(LZ4().encode(part.ravel()), np.uint8) for name, part in parts.items()}
+        sizes = np.bincount(core[core > 0], minlength=len(found.confidence))
+        return packed | {"confidence": found.confidence, "sizes": sizes}
 
     def stitch(
-        self, smallest: float = 1, accepted: Callable[[np.ndarray], np.ndarray] | None = None
+        self,
+        tiles: Mapping[Tile, Packed | Path],
+        smallest: float = 1,
+        accepted: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> "Stitched":
         """Join objects whose IoU along a seam is above a half, and drop the slivers that this leaves."""
         sizes, confidences = (
-            [self._load(tile, name) for tile in self.tiles] for name in ("sizes", "confidence")
+            [_load(tiles[tile], name) for tile in self.tiles] for name in ("sizes", "confidence")
         )
         starts = np.cumsum([0, *map(len, sizes)])
         first, pairs = dict(zip(self.tiles, starts, strict=False)), [np.zeros((2, 0), int)]
         for tile in self.tiles:
             for other in (other for other in self._neighbours(tile) if other > tile):
-                a, b, iou = overlaps(self._load(tile, f"seam{other}"), self._load(other, f"seam{tile}"))
+                seam = self._seam(tile, other)
+                a, b, iou = overlaps(
+                    _labels(tiles[tile], f"seam{other}", seam), _labels(tiles[other], f"seam{tile}", seam)
+                )
                 pairs.append(np.array([first[tile] + a, first[other] + b])[:, iou > 0.5])
         groups, size = components(starts[-1], *np.hstack(pairs)), np.concatenate(sizes)
         total = np.bincount(groups, size)
@@ -104,7 +109,9 @@ class Tiling:
         if accepted:
             kept[kept] = accepted(confidence[kept])
         numbers, confidence = (np.cumsum(kept) * kept)[groups].astype(np.uint32), confidence[kept]
-        return Stitched(self, dict(zip(self.tiles, np.split(numbers, starts[1:-1]), strict=True)), confidence)
+        return Stitched(
+            self, tiles, dict(zip(self.tiles, np.split(numbers, starts[1:-1]), strict=True)), confidence
+        )
 
     def _neighbours(self, tile: Tile) -> list[Tile]:
         return [
@@ -114,9 +121,8 @@ class Tiling:
             if 0 <= at < len(edges) - 1
         ]
 
-    def _load(self, tile: Tile, name: str) -> np.ndarray:
-        with np.load(self.file(tile)) as file:
-            return file[name]
+    def _seam(self, tile: Tile, other: Tile) -> Box:
+        return common(self.box(tile, 0.5), self.box(other, 0.5))
 
 
 @dataclass(frozen=True)
@@ -124,6 +130,7 @@ class Stitched:
     """A frame's labels, from 1 without gaps, read on demand."""
 
     tiling: Tiling
+    tiles: Mapping[Tile, Packed | Path]
     numbers: dict[Tile, np.ndarray]  # for each label of each tile
     confidence: np.ndarray  # of label 1 and on
 
@@ -135,27 +142,38 @@ class Stitched:
         )
         for tile in product(*places):
             (planes, *plane), numbers = self.tiling.box(tile), self.numbers[tile].astype(dtype)
-            with np.load(self.tiling.file(tile)) as file:
-                for z in range(planes.start, planes.stop, PLANES):
-                    slab = (slice(z, min(z + PLANES, planes.stop)), *plane)
-                    if (both := _common(slab, box))[0].start < both[0].stop:
-                        labels[_within(both, box)] = numbers[
-                            file[f"core{z - planes.start}"][_within(both, slab)]
-                        ]
+            for z in range(planes.start, planes.stop, PLANES):
+                slab = (slice(z, min(z + PLANES, planes.stop)), *plane)
+                if (both := common(slab, box))[0].start < both[0].stop:
+                    own = _labels(self.tiles[tile], f"core{z - planes.start}", slab)
+                    labels[within(both, box)] = numbers.take(own[within(both, slab)])
         return labels
 
 
-def _common(first: Box, second: Box) -> Box:
-    return tuple(
-        slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True)
-    )
+def save_arrays(file: Path, arrays: Mapping[str, np.ndarray]) -> Path:
+    """The file appears whole or not at all."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(draft := file.with_suffix(".partial.npz"), allow_pickle=False, **arrays)
+    sync(draft)
+    return draft.replace(file)
 
 
-def _within(inner: Box, outer: Box) -> Box:
-    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
+def _load(tile: Packed | Path, name: str) -> np.ndarray:
+    with np.load(tile) if isinstance(tile, Path) else nullcontext(tile) as arrays:
+        return arrays[name]
 
 
-MOST_THREADS = 3  # each holds a tile
+def _labels(tile: Packed | Path, name: str, box: Box) -> np.ndarray:
+    content, shape = LZ4().decode(_load(tile, name)), [along.stop - along.start for along in box]
+    return np.frombuffer(content, f"u{len(content) // math.prod(shape)}").reshape(shape)
+
+
+class Plan(NamedTuple):
+    frame: int
+    scale: Scale
+    tiling: Tiling
+    size: Size | None
+    found: Packed | None  # if a trial of the size has segmented the whole frame
 
 
 @dataclass(frozen=True)
@@ -166,79 +184,72 @@ class Job:
     image: Image
     overview: Image  # the same at a coarse level
     channels: tuple[int, ...]
-    folder: Path  # which every worker can reach
     seeds: np.ndarray | None = None  # as frame, Z, Y, X
     side: int | None = None  # of a tile
-    local: bool = False  # stay on this machine's threads, whatever scheduler is set
+    folder: Path | None = (
+        None  # which every worker can reach; without one, all stays in this process's memory
+    )
 
-    def run(self) -> list[Stitched]:
-        """Do what is left to do, on the active `distributed` client if there is one."""
-        frames = range(self.image.shape[0])
-        self._compute(Job.begin, [(at,) for at in frames if not self._scale_file(at).exists()], "frames")
-        plans = [self._plan(frame) for frame in frames]
-        tiles = [
-            (at, tile) for at in frames for tile in plans[at][1].tiles if not plans[at][1].file(tile).exists()
-        ]
-        self._compute(Job.label, tiles, "tiles")
-        if self.seeds is not None:
-            return [tiling.stitch() for _, tiling in plans]
-        smallest, accepted = self.segmenter.smallest, self.segmenter.accepted
-        return [tiling.stitch(smallest / np.prod(scale.zoom), accepted) for scale, tiling in plans]
+    def run(self, frames: Sequence[int]) -> Generator[tuple[int, Stitched], None, None]:
+        """Each frame as it is done, while the next are under way, on the active `distributed` client if there is one.
 
-    def begin(self, frame: int) -> None:
-        """Find a frame's scale, and segment the frame if it is one tile."""
-        overview = partial(self.overview.volume, frame, self.channels[0])
-        scale, found = estimate_scale(
-            self.segmenter, partial(self._read, frame), self.image.shape[2:], overview
+        The first of every few frames lends the others its size, whichever are asked for, so results do not depend
+        on timing or on interruptions.
+        """
+        groups = [(first, list(own)) for first, own in groupby(frames, lambda at: at - at % NEARBY_FRAMES)]
+        with ExitStack() as stages:  # so no task outlives an error
+
+            def stage(work: Callable[..., Any], tasks: Iterable[tuple[object, ...]]) -> Iterator[Any]:
+                return stages.enter_context(closing(self._map(work, tasks)))
+
+            leads = stage(Job.plan, [(first, None) for first, _ in groups])
+            plans = stage(
+                Job.plan, ((at, lead) for (_, own), lead in zip(groups, leads, strict=True) for at in own)
+            )
+            plans, ahead = tee(plans)
+            packed = stage(Job.label, ((plan, tile) for plan in ahead for tile in plan.tiling.tiles))
+            for plan in plans:
+                tiles, smallest = (
+                    dict(zip(plan.tiling.tiles, packed, strict=False)),
+                    self.segmenter.smallest / np.prod(plan.scale.zoom),
+                )
+                limits = (smallest, self.segmenter.accepted) if self.seeds is None else ()
+                yield plan.frame, plan.tiling.stitch(tiles, *limits)
+
+    def plan(self, frame: int, lead: Plan | None) -> Plan:
+        if lead and lead.frame == frame:
+            return lead
+        shape, overview = self.image.shape[2:], partial(self.overview.volume, frame, self.channels[0])
+        scale, found, size = estimate_scale(
+            self.segmenter, partial(self._read, frame), shape, overview, lead.size if lead else None
         )
-        self.keep_scale(frame, scale)
-        tiling = self._plan(frame)[1]
-        if len(tiling.tiles) == 1 and found and self.seeds is None:
-            tiling.save(tiling.tiles[0], found)
-        elif len(tiling.tiles) == 1:
-            self.label(frame, tiling.tiles[0])
+        tiling = Tiling.plan(shape, scale.zoom, self.segmenter.detector.design.diameter, self.side)
+        whole = len(tiling.tiles) == 1 and self.seeds is None
+        return Plan(frame, scale, tiling, size, tiling.pack((0, 0, 0), found) if found and whole else None)
 
-    def keep_scale(self, frame: int, scale: Scale) -> None:
-        draft = self._scale_file(frame).with_suffix(".partial")
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(json.dumps(scale))
-        sync(draft)
-        draft.replace(self._scale_file(frame))
-
-    def label(self, frame: int, tile: Tile) -> None:
-        scale, tiling = self._plan(frame)
-        box, seeds = tiling.box(tile, 1), self.seeds
-        pixels = self._read(frame, box)
+    def label(self, plan: Plan, tile: Tile) -> Packed | Path:
+        box, seeds, file = plan.tiling.box(tile, 1), self.seeds, None
+        if self.folder and math.prod(self.image.shape[2:]) > HELD_VOXELS:
+            name = "-".join(f"{along.start}-{along.stop}" for along in (*plan.tiling.box(tile), *box))
+            if (file := self.folder / str(plan.frame) / f"{name}.npz").exists():
+                return file
+        if plan.found:
+            return plan.found
+        pixels = self._read(plan.frame, box)
         if seeds is not None:
-            seeds = seeds[seeds[:, 0] == frame, 1:] - [along.start for along in box]
+            seeds = seeds[seeds[:, 0] == plan.frame, 1:] - [along.start for along in box]
             seeds = seeds[((seeds >= 0) & (seeds < pixels.shape[1:])).all(axis=1)]
-        tiling.save(tile, self.segmenter.label(pixels, scale, seeds))
+        packed = plan.tiling.pack(tile, self.segmenter.label(pixels, plan.scale, seeds))
+        return save_arrays(file, packed) if file else packed
 
     def _read(self, frame: int, box: Box) -> np.ndarray:
-        return np.stack([self.image.read(frame, channel, box) for channel in self.channels])
+        pixels = [self.image.read(frame, channel, box) for channel in self.channels]
+        return np.stack(pixels) if len(pixels) > 1 else pixels[0][None]
 
-    def _scale_file(self, frame: int) -> Path:
-        return self.folder / str(frame) / "scale.json"
-
-    def _plan(self, frame: int) -> tuple[Scale, Tiling]:
-        file = self._scale_file(frame)
-        scale, diameter = Scale(*json.loads(file.read_text())), self.segmenter.detector.design.diameter
-        return scale, Tiling.plan(file.parent, self.image.shape[2:], scale.zoom, diameter, self.side)
-
-    def _compute(self, work: Callable[..., None], tasks: Sequence[tuple[object, ...]], what: str) -> None:
-        if not tasks:
-            return
-        import dask.threaded
-        from dask.callbacks import Callback
-
-        ticks = progress(tasks, f"Segmenting {what}")
-        next(ticks)
-        job = dask.delayed(self, traverse=False)
-        graph = [dask.delayed(work)(job, *task) for task in tasks]
-        threads = dask.config.get("num_workers", min(os.cpu_count() or 1, MOST_THREADS))
-        with (
-            Callback(posttask=lambda *_: next(ticks, None)),
-            ThreadPoolExecutor(threads) as pool,
-        ):  # so no task outlives an error
-            elsewhere = not self.local and dask.base.get_scheduler()
-            dask.compute(*graph, scheduler=elsewhere or partial(dask.threaded.get, pool=pool))
+    def _map(
+        self, work: Callable[..., Any], tasks: Iterable[tuple[object, ...]]
+    ) -> Generator[Any, None, None]:
+        if self.folder and (client := active_client()):
+            job = client.submit(partial(copy, self), pure=False)  # sent once, and again if its worker is lost
+            return results((client.submit(work, job, *task, pure=False) for task in tasks), CLUSTER_AHEAD)
+        return stream(lambda task: work(self, *task), tasks, MOST_THREADS)

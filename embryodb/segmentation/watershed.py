@@ -87,9 +87,9 @@ def by_multicut(pixels: Embedding) -> np.ndarray:
     seediness = pixels.painted(pixels.seediness)
     pieces = basins(seediness, pixels.painted(np.ones(len(pixels.index), bool)))
     own, (pairs, areas) = pieces.ravel()[pixels.index], touching(pieces)
-    place = np.column_stack(np.unravel_index(pixels.index, pixels.shape))
     places, embeddings, widths = (
-        means(own, rows, pieces.max() + 1)[pairs.T] for rows in (place, pixels.embedding, pixels.bandwidth)
+        means(own, rows.T, pieces.max() + 1)[pairs.T]
+        for rows in (np.array(pixels.place), pixels.embedding, pixels.bandwidth)
     )
     line = np.rint(places[0] + LINE * (places[1] - places[0])).astype(int)
     between = seediness[tuple(np.moveaxis(line, -1, 0))].mean(axis=0)

@@ -52,7 +52,7 @@ def stored_levels(
     from zarr.storage import FsspecStore, LocalStore
 
     from embryodb.formats.images.ome_zarr import Served, open_levels
-    from embryodb.store.zarr_writer import Complete
+    from embryodb.store.zarr_writer import Complete, read_directly
 
     about, said = read_specimen(snapshot, specimen), attributes_of(snapshot, specimen)
     part, inside = snapshot.by_key.get(image_key(specimen, name, target)), ""
@@ -77,6 +77,7 @@ def stored_levels(
         levels = open_levels(url, store=Complete(Served(remote)), version=3)
     else:
         levels = open_levels(Path(url), store=Complete(LocalStore(url, read_only=True)), version=3)
+        levels = [read_directly(Path(url, str(at)), level) for at, level in enumerate(levels)]
     frames = snapshot.read("frames", specimen)
     times = frame_times(frames["frame"].to_numpy(), frames["time"].to_numpy(), levels[0].shape[0])
     size = None if target else about.voxel_size

@@ -4,25 +4,41 @@ A block of the image is one shard on every level. So each voxel is read once, bl
 other, and a block is finished exactly when its full-size shard, which is written last, exists.
 """
 
-from dataclasses import dataclass
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 import zarr
+from numcodecs import blosc
 from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import WrapperStore
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.files import sync
-from embryodb.core.image import Box, Image
+from embryodb.core.files import write_synced
+from embryodb.core.image import Box, Image, common, within
 from embryodb.core.parallel import in_threads
+from embryodb.formats.damage import reading
 
 COARSEST = 256  # levels are added until a plane is no wider than this
 MOST_LEVELS = 6  # a block's 32 planes can be halved five times
 COLOURS = ("FFFFFF", "FF00FF", "00FF00", "00FFFF", "FFFF00", "FF8000")
 COMPRESSORS = (BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec())
+ABSENT = 2**64 - 1  # in the index of a shard, a chunk that was not written
+LAYOUT = [
+    "sharding_indexed",
+    "bytes",
+    "blosc",
+    "crc32c",
+    "bytes",
+    "crc32c",
+]  # the codecs of shards, chunks and index
 
 
 @dataclass(frozen=True)
@@ -52,6 +68,113 @@ def _plan_levels(image: Image) -> list[Level]:
         factor = factor * np.where((shape > 1) & [step[0] < 1.5 * step[1:].min(), True, True], 2, 1)
 
 
+class Pyramid:
+    """The levels of an image in a folder, with any blocks that it holds. Threads may write different blocks."""
+
+    def __init__(self, folder: Path, image: Image, *, labels: bool) -> None:
+        self.folder, self.block, self.labels, self.levels = folder, image.block, labels, _plan_levels(image)
+        for number, level in enumerate(self.levels):
+            _create_array(folder / str(number), image, level)
+        self.image = read_directly(folder / "0", image)
+
+    def has(self, frame: int, channel: int, box: Box) -> bool:
+        return self._shard(0, frame, channel, box).exists()
+
+    def write(self, frame: int, channel: int, box: Box, pixels: np.ndarray) -> None:
+        pyramid = [pixels]
+        for finer, level in pairwise(self.levels):
+            step, pixels = level.factor // finer.factor, pyramid[-1]
+            pyramid.append(
+                pixels[:: step[0], :: step[1], :: step[2]] if self.labels else _averaged(pixels, step)
+            )
+        for number, pixels in reversed(list(enumerate(pyramid))):
+            _write_shard(
+                self._shard(number, frame, channel, box),
+                pixels.astype(self.image.dtype, copy=False),
+                self.levels[number],
+            )
+
+    def _shard(self, level: int, frame: int, channel: int, box: Box) -> Path:
+        index = [along.start // step for along, step in zip(box, self.block, strict=True)]
+        return self.folder.joinpath(*map(str, (level, "c", frame, channel, *index)))
+
+
+def _write_shard(file: Path, pixels: np.ndarray, level: Level) -> None:
+    """Whole or not at all, as Zarr's sharding codec has it: chunks, and an index of their starts and lengths.
+
+    zarr's own writer copies every chunk on one thread, which many cores would wait for.
+    """
+    grid, chunks = level.shard // level.chunk, []
+    index = np.full((*grid, 2), ABSENT, "<u8")
+    for place, part in _cells(tuple(slice(0, size) for size in pixels.shape), level.chunk.tolist()):
+        chunk = pixels[part]
+        if (short := level.chunk - chunk.shape).any():
+            chunk = np.pad(chunk, [(0, extra) for extra in short])
+        chunks.append(_checked(blosc.compress(np.ascontiguousarray(chunk), b"zstd", 1, blosc.SHUFFLE)))
+        index[place] = sum(map(len, chunks[:-1])), len(chunks[-1])
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_synced(draft := file.with_suffix(".partial"), b"".join([*chunks, _checked(index.tobytes())]))
+    draft.replace(file)
+
+
+def read_directly(folder: Path, image: Image) -> Image:
+    """The level in a folder, read on the caller's thread and not on zarr's, if it is laid out as we write it."""
+    about = json.loads((folder / "zarr.json").read_text())
+    sharding = about["codecs"][0].get("configuration", {})
+    codecs = [
+        one["name"]
+        for one in (*about["codecs"], *sharding.get("codecs", ()), *sharding.get("index_codecs", ()))
+    ]
+    if codecs != LAYOUT or sharding.get("index_location") == "start" or about["shape"] != list(image.shape):
+        return image
+    chunk, shard = sharding["chunk_shape"][2:], about["chunk_grid"]["configuration"]["chunk_shape"][2:]
+    grid, stored = np.floor_divide(shard, chunk).tolist(), image.dtype.newbyteorder("<")
+    empty = np.broadcast_to(np.zeros(1, stored), math.prod(chunk))
+
+    def read(frame: int, channel: int, box: Box) -> np.ndarray:
+        pixels = np.empty([along.stop - along.start for along in box], image.dtype)
+        for place, held in _cells(box, shard):
+            key = "/".join(map(str, (folder.name, "c", frame, channel, *place)))
+            with reading(folder.parent, "an image"):
+                if not (folder.parent / key).exists():
+                    raise _lost(key)
+                with (folder.parent / key).open("rb") as file:
+                    file.seek(-16 * math.prod(grid) - 4, os.SEEK_END)
+                    index = np.frombuffer(_verified(file.read()), "<u8").reshape(*grid, 2)
+                    for inner, part in _cells(common(held, box), chunk):
+                        start, length = index[tuple(np.mod(inner, grid))].tolist()
+                        both, decoded = common(part, box), empty
+                        if start != ABSENT:
+                            file.seek(start)
+                            decoded = np.frombuffer(blosc.decompress(_verified(file.read(length))), stored)
+                        pixels[within(both, box)] = decoded.reshape(chunk)[within(both, part)]
+        return pixels
+
+    return replace(image, read=read)
+
+
+def _cells(box: Box, sides: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Box]]:
+    """The index and the box of each cell of a grid that a box touches."""
+    for place in product(
+        *(range(one.start // side, -(-one.stop // side)) for one, side in zip(box, sides, strict=True))
+    ):
+        yield place, tuple(slice(at * side, (at + 1) * side) for at, side in zip(place, sides, strict=True))
+
+
+def _verified(content: bytes) -> bytes:
+    if _checked(content[:-4]) != content:
+        raise ValueError("a chunk does not match its checksum")
+    return content[:-4]
+
+
+def _lost(key: str) -> EmbryoDBError:
+    return EmbryoDBError(f"the shard {key} is missing. Put it back from a copy, or import the image again.")
+
+
+def _checked(content: bytes) -> bytes:
+    return content + google_crc32c.value(content).to_bytes(4, "little")
+
+
 def write_ome_zarr(folder: Path, image: Image, *, labels: bool = False) -> None:
     """Write the blocks that `folder` lacks, and then the metadata.
 
@@ -60,36 +183,22 @@ def write_ome_zarr(folder: Path, image: Image, *, labels: bool = False) -> None:
         image: What to write.
         labels: Whether values are labels, which coarser levels sample instead of averaging.
     """
-    levels = _plan_levels(image)
-    arrays = [_create_array(folder / str(number), image, level) for number, level in enumerate(levels)]
+    pyramid = Pyramid(folder, image, labels=labels)
 
     def write_block(block: tuple[int, int, Box]) -> None:
-        frame, channel, box = block
-        index = [along.start // step for along, step in zip(box, image.block, strict=True)]
-        key = Path("c", *map(str, (frame, channel, *index)))
-        if (folder / "0" / key).exists():
-            return
-        pyramid = [image.read(frame, channel, box)]
-        for finer, level in pairwise(levels):
-            step, pixels = level.factor // finer.factor, pyramid[-1]
-            pyramid.append(pixels[:: step[0], :: step[1], :: step[2]] if labels else _averaged(pixels, step))
-        for number, pixels in reversed(list(enumerate(pyramid))):
-            corner = index * levels[number].shard
-            arrays[number][frame, channel, *map(slice, corner.tolist(), (corner + pixels.shape).tolist())] = (
-                pixels
-            )
-            sync(folder / str(number) / key)
+        if not pyramid.has(*block):
+            pyramid.write(*block, image.read(*block))
 
     in_threads(write_block, product(range(image.shape[0]), range(image.shape[1]), image.boxes()), "Writing")
-    _write_metadata(folder, image, [level.factor for level in levels], labels=labels)
+    _write_metadata(folder, image, [level.factor for level in pyramid.levels], labels=labels)
     for leftover in folder.rglob("*.partial"):  # of a run that was killed
         leftover.unlink()
 
 
-def _create_array(folder: Path, image: Image, level: Level) -> zarr.Array:
+def _create_array(folder: Path, image: Image, level: Level) -> None:
     """A level, with any shards that the folder holds. Empty shards are written too, so a lost one shows."""
     (folder / "zarr.json").unlink(missing_ok=True)
-    return zarr.create_array(
+    zarr.create_array(
         folder,
         shape=(*image.shape[:2], *level.shape.tolist()),
         dtype=image.dtype,
@@ -97,7 +206,6 @@ def _create_array(folder: Path, image: Image, level: Level) -> zarr.Array:
         shards=(1, 1, *level.shard.tolist()),
         compressors=COMPRESSORS,
         dimension_names=tuple("tczyx"),
-        config={"write_empty_chunks": True},
     )
 
 
@@ -107,9 +215,7 @@ class Complete(WrapperStore):
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         found = await super().get(key, prototype, byte_range)
         if found is None and "/c/" in key:
-            raise EmbryoDBError(
-                f"the shard {key} is missing. Put it back from a copy, or import the image again."
-            )
+            raise _lost(key)
         return found
 
 

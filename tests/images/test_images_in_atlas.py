@@ -146,13 +146,13 @@ def test_an_interrupted_import_resumes_unless_the_file_changed(
 ):
     written = []
 
-    def interrupted(shard):
+    def interrupted(shard, content, write=zarr_writer.write_synced):
+        write(shard, content)
         written.append(shard)
         if len(written) == 20:
-            shard.rename(shard.with_suffix(".partial"))
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(zarr_writer, "sync", interrupted)
+    monkeypatch.setattr(zarr_writer, "write_synced", interrupted)
     tifffile.imwrite("plain.tif", pixels)
     assert main(["import", "a", "plain.tif"]) == 130
     assert embryodb.open("a").specimens == []

@@ -1,17 +1,13 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from scipy import ndimage
 
 from embryodb import EmbryoDBError, segment_image
-from embryodb.core.options import has_torch
 from embryodb.segmentation.metrics import accuracy
+from embryodb.segmentation.model import Model
 from tests.segmentation.scenes import balls, photograph
 
-needs_torch = pytest.mark.skipif(not has_torch(), reason="torch is not installed")
-methods = pytest.mark.parametrize("method", [pytest.param("network", marks=needs_torch), "classical"])
+methods = pytest.mark.parametrize("method", ["network", "classical"])
 
 
 @methods
@@ -85,7 +81,6 @@ def test_seeds_are_the_only_objects(method, tile):
     assert accuracy(labels * np.isin(labels, [1, 6, 11]), found)[0] == 1
 
 
-@needs_torch
 @pytest.mark.parametrize(
     "options", [{"slices": "axes"}, {"slices": "ilp"}, {"augment": True}, {"oversegment": True}]
 )
@@ -94,10 +89,7 @@ def test_other_ways_through_a_volume(options):
     assert accuracy(labels, segment_image(photograph(labels), voxel_size=(1.6, 1, 1), **options))[0] == 1
 
 
-@needs_torch
 def test_augmented_outputs_turn_with_the_image():
-    from embryodb.segmentation.model import Model
-
     pixels = (photograph(balls((32, 32), (6, 11)))[None, None] / np.float32(250)) - 0.4
     outputs, turned = (
         Model.bundled(2).predict(one.copy(), True)[0] for one in (pixels, np.rot90(pixels, axes=(2, 3)))
@@ -122,17 +114,9 @@ def test_mistakes_are_named(pixels, options, message):
         segment_image(pixels, **options)
 
 
-@needs_torch
 @pytest.mark.parametrize("name, step, least", [("dsb2018", 4, 0.85), ("bbbc050", 2, 0.8)])
 def test_real_images_that_were_not_trained_on(data, name, step, least):
     from recipes.nuclei_models import real
 
     pairs = list(real(name, "test"))[::step]
     assert np.mean([accuracy(labels, segment_image(pixels))[0] for pixels, labels in pairs]) > least
-
-
-@needs_torch
-def test_reading_a_model_does_not_load_the_compiler_of_torch():
-    read = "import sys; from embryodb.segmentation.model import Model; Model.bundled(2); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", read], capture_output=True, text=True, check=True)
-    assert {"torch", "torch._dynamo"} & set(loaded.stdout.split()) == {"torch"}

@@ -35,23 +35,27 @@ def test_accuracy_by_hand():
 @pytest.mark.parametrize("seed", range(3))
 def test_local_clustering_is_the_global_one(seed):
     labels = balls((20, 30, 30), 5, seed, 1.8)
-    pixels = Embedding.of(ideal(labels, 10, 1.2, seed), np.flatnonzero(labels), 10)
-    claims, seen = np.zeros(len(pixels.index), int), np.zeros(len(pixels.index), bool)
-    for row in pixels.best_first:
+    outputs = ideal(labels, 10, 1.2, seed)
+    outputs[..., 5:] = np.random.default_rng(seed).normal(0, 0.2, (*labels.shape, 3))
+    pixels = Embedding.of(outputs, np.flatnonzero(labels), 10)
+    votes, vote = pixels.votes()
+    places = np.floor(pixels.embedding.T + 0.5).clip(0, np.array(labels.shape) - 1)
+    assert len(np.unique(places, axis=0)) == len(np.unique(np.c_[places, vote], axis=0)) == len(votes.index)
+    assert np.array_equal(votes.weight, np.bincount(vote)) and (np.diff(votes.seediness) <= 0).all()
+    assert np.array_equal(votes.seediness, ndimage.maximum(pixels.seediness, vote, range(len(votes.index))))
+    embedding, weight = votes.embedding.T, votes.weight
+    claims, seen = np.zeros(len(weight), int), np.zeros(len(weight), bool)
+    for row, width in enumerate(votes.bandwidth.T):
         if not seen[row]:
-            near = (
-                np.linalg.norm((pixels.embedding - pixels.embedding[row]) / pixels.bandwidth[row], axis=1)
-                < HALF
-            )
+            near = np.linalg.norm((embedding - embedding[row]) / width, axis=1) < HALF
             free, seen = near & (claims == 0), seen | near
-            if free.sum() >= 20 and free.sum() > near.sum() / 2:
+            if weight @ free >= 20 and weight @ free > weight @ near / 2:
                 claims[free] = claims.max() + 1
-    centres, widths = pixels.centres(20)
-    assert np.allclose(
-        centres, [pixels.embedding[claims == at].mean(0) for at in range(1, claims.max() + 1)], atol=1e-3
-    )
-    far = np.linalg.norm((pixels.embedding[:, None] - centres) / widths, axis=2)
-    assert np.array_equal(pixels.nearest(centres, widths), (far.argmin(1) + 1) * (far.min(1) < FARTHEST))
+    centres, widths = votes.centres(20)
+    expected = [np.average(embedding, 0, weight * (claims == at)) for at in range(1, claims.max() + 1)]
+    assert np.allclose(centres.T, expected, atol=1e-3)
+    far = np.linalg.norm((embedding[:, None] - centres.T) / widths.T, axis=2)
+    assert np.array_equal(votes.nearest(centres, widths), (far.argmin(1) + 1) * (far.min(1) < FARTHEST))
 
 
 @pytest.mark.parametrize("clustering", ["greedy", "multicut", "proposals"])

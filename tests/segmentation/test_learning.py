@@ -66,11 +66,12 @@ def test_overlaps_belong_to_no_one_object():
 @pytest.mark.parametrize("head", ["spatial", "discriminative", "cosine"])
 def test_a_loss_prefers_the_truth_to_merged_objects(head):
     labels = balls((40, 40), 10, spacing=1.8).astype(np.int32)
+    wanted = losses.targets_of(labels[None, None], Design(2, head), np.random.default_rng(0))
 
     def loss(seen):
         colours = np.dstack([np.where(seen, 5, -5), 3 * np.eye(8)[seen]])[None]
         outputs = torch.tensor(ideal(seen, 20) if head == "spatial" else colours)
-        return losses.loss(outputs, labels[None, None], Design(2, head), np.random.default_rng(0))
+        return losses.loss(outputs, wanted, Design(2, head))
 
     assert loss(labels) < 0.45 < 0.8 < loss(np.minimum(labels, 1))
 

@@ -1,16 +1,22 @@
 import logging
 import re
+import sys
 
 import numpy as np
 import pytest
 import tifffile
+import zarr
 
 import embryodb
 from embryodb.cli import main
-from embryodb.segmentation import segmenter, tiles
+from embryodb.commands.segment import Masks
+from embryodb.core.image import Image
+from embryodb.segmentation import object_size, segmenter, tiles
+from embryodb.segmentation.detectors import External
 from embryodb.segmentation.metrics import accuracy
 from embryodb.simulate import fix, make_genes, make_individual, make_species
 from embryodb.simulate.images import render
+from embryodb.store.zarr_writer import write_ome_zarr
 from tests.segmentation.scenes import balls, photograph
 from tests.toys import add, assert_valid, rows
 
@@ -73,32 +79,69 @@ def test_an_empty_specimen_has_no_nuclei(tmp_path):
     assert_valid(tmp_path / "a")
 
 
-def test_without_torch_the_classical_detector_says_so(movie, monkeypatch, capsys):
+def test_the_network_needs_no_torch_but_training_does(movie, monkeypatch, capsys):
     monkeypatch.setattr("embryodb.core.options.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setitem(sys.modules, "embryodb.segmentation.network", None)
     assert main(["segment", movie]) == 0 and counts(movie) == COUNTS
-    assert "classical detector, as torch is missing" in capsys.readouterr().out
-    for words in (["segment", movie, "movie", "--model", "m"], ["train", "segment", movie, "--out", "m"]):
-        assert main(words) == 1 and "embryodb[learn]" in capsys.readouterr().err
+    assert "by the bundled model" in capsys.readouterr().out
+    assert (
+        main(["train", "segment", movie, "--out", "m"]) == 1 and "embryodb[learn]" in capsys.readouterr().err
+    )
 
 
 def test_an_interrupted_run_resumes_unless_its_options_changed(movie, monkeypatch, caplog):
-    save, saved, stop = tiles.Tiling.save, [], [2]
+    add, saved, stop = Masks.add, [], [2]
 
-    def counting(self, tile, found):
-        if int(self.folder.name) in stop:
+    def counting(self, frame, labels):
+        if frame in stop:
             raise KeyboardInterrupt
-        save(self, tile, found)
-        saved.append(self.file(tile))
+        add(self, frame, labels)
+        saved.append((self.folder, frame))
 
-    monkeypatch.setattr(tiles.Tiling, "save", counting)
+    monkeypatch.setattr(Masks, "add", counting)
     caplog.set_level(logging.INFO)
     for diameter in (9, 8):
         with pytest.raises(KeyboardInterrupt):
             embryodb.segment(movie, diameter=diameter)
     assert counts(movie) == [] and "Resuming" not in caplog.text
     stop.clear()
+    next(
+        saved[-1][0].glob("*/nuclei/0/c/0/0/0/0/0")
+    ).unlink()  # a frame that has lost its masks is done again
     embryodb.segment(movie, diameter=8)
-    assert counts(movie) == COUNTS and "Resuming" in caplog.text and len(saved) == len(set(saved))
+    assert counts(movie) == COUNTS and "Resuming" in caplog.text
+    assert sorted(frame for _, frame in saved[4:]) == [0, 2]
+    assert_valid(movie)
+
+
+@pytest.mark.parametrize("held", [0, 10**6])
+def test_only_a_large_frame_keeps_its_tiles_in_files_and_resumes_from_them(tmp_path, monkeypatch, held):
+    monkeypatch.setattr(tiles, "HELD_VOXELS", held)
+    image, seen = Image((1, 1, 1, 60, 80), LABELS.dtype, lambda _, __, box: LABELS[:1][box], (), (0.0,)), []
+    detector = External(lambda tile: seen.append(tile) or tile, 2)
+    job = tiles.Job(segmenter.Segmenter(detector, diameter=20), image, image, (0,), side=48, folder=tmp_path)
+    for _ in range(2):
+        ((_, found),) = job.run([0])
+        assert (accuracy(LABELS[:1], found.read(next(image.boxes()), np.uint16)) == 1).all()
+    assert (len(seen), len(list(tmp_path.rglob("*.npz")))) == ((8, 0) if held else (4, 4))
+
+
+def test_frames_borrow_the_size_only_of_one_that_looks_alike(monkeypatch):
+    monkeypatch.setitem(object_size.WHOLE, 2, 0)  # as if the frames were large
+    truth = [balls((130, 130), radius, seed) for seed, radius in enumerate((5, 5, 24, 5))]
+    pixels, trials = np.array([*map(photograph, truth)])[:, None], []
+    monkeypatch.setattr(
+        object_size, "diameters", lambda labels, real=object_size.diameters: trials.append(1) or real(labels)
+    )
+    image = Image((4, 1, 1, 130, 130), pixels.dtype, lambda at, _, box: pixels[at][box], (), (0.0,) * 4)
+    job = tiles.Job(segmenter.Segmenter(segmenter.choose_detector(True)), image, image, (0,))
+    lead = job.plan(0, None)
+    trials.clear()
+    assert job.plan(1, lead).scale.zoom == lead.scale.zoom and not trials
+    assert job.plan(2, lead).scale.zoom == job.plan(2, None).scale.zoom != lead.scale.zoom
+    for frame, found in job.run([2, 3]):
+        assert accuracy(truth[frame], found.read(next(image.boxes()), np.uint16)[0])[0] == 1
 
 
 def test_tiles_run_on_a_cluster(movie):
@@ -114,13 +157,21 @@ def test_tiles_run_on_a_cluster(movie):
 
 
 def test_more_labels_than_sixteen_bits_hold(tmp_path):
-    tiling = tiles.Tiling(tmp_path, ([0, 1], [0, 270], [0, 401, 810]), (4, 4, 4))
+    tiling = tiles.Tiling(([0, 1], [0, 270], [0, 401, 810]), (4, 4, 4))
     truth = np.arange(1, 1 + 270 * 270).reshape(1, 270, 270).repeat(3, axis=2)
+    packed = {}
     for tile in tiling.tiles:
         labels = np.unique(truth[tiling.box(tile, 1)], return_inverse=True)[1] + 1
-        tiling.save(tile, segmenter.Labelled(labels, np.ones(labels.max() + 1)))
-    found = tiling.stitch(1).read((slice(0, 1), slice(0, 270), slice(0, 810)), np.uint32)
-    assert found.max() == 270**2 and accuracy(truth, found)[4] == 1
+        packed[tile] = tiling.pack(tile, segmenter.Labelled(labels, np.ones(labels.max() + 1)))
+    image = Image((2, 1, *truth.shape), truth.dtype, lambda _, __, box: truth[box], ("0",), (0.0, 1.0))
+    masks = Masks(tmp_path, image)
+    masks.add(0, tiling.stitch(packed, accepted=lambda confidence: np.arange(len(confidence)) < 9))
+    masks.add(1, tiling.stitch(packed))
+    write_ome_zarr(tmp_path / "uint32" / "nuclei", masks.labels([9, 270**2]), labels=True)
+    few, found = zarr.open_array(tmp_path / "uint32" / "nuclei" / "0")[:, 0]
+    assert (
+        found.max() == 270**2 and accuracy(truth, found)[4] == 1 and np.array_equal(few, found * (found <= 9))
+    )
 
 
 def test_seeds_come_from_a_table(movie, tmp_path):
@@ -134,8 +185,8 @@ def test_seeds_come_from_a_table(movie, tmp_path):
     [
         ("movie", "Give --replace"),
         ("movie nobody --replace", "nobody"),
-        ("movie --replace --model gone", "gone cannot be opened|needs torch"),
-        ("movie --replace --model movie.ome.tif", "no segmentation model|needs torch"),
+        ("movie --replace --model gone", "gone cannot be opened"),
+        ("movie --replace --model movie.ome.tif", "no segmentation model"),
         ("movie --replace --channel GFP", "no channel is called"),
         ("movie --replace --channel 0 --channel 0", "takes 1 channel, not 2"),
         ("movie --replace --seeds far.csv", "far.csv, line 2.*outside the image"),

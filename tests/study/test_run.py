@@ -337,7 +337,7 @@ def dying(call, mark):
         os.kill(os.getpid(), signal.SIGKILL)
     return wrapper
 
-Drafts.table, Tiling.save = dying(Drafts.table, {table!r}), dying(Tiling.save, {tile!r})
+Drafts.table, Tiling.pack = dying(Drafts.table, {table!r}), dying(Tiling.pack, {tile!r})
 Pending.commit = None
 """
 MOVIE = """

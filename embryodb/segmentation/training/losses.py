@@ -1,7 +1,6 @@
-"""The loss of each head, from outputs (batch, *space, output) and labels (batch, Z, Y, X)."""
+"""The loss of each head, from outputs (batch, *space, output) and the targets of labels (batch, Z, Y, X)."""
 
-from dataclasses import dataclass
-from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -12,20 +11,15 @@ from embryodb.segmentation import parameters as p
 from embryodb.segmentation.design import Design
 from embryodb.segmentation.training.targets import SAMPLES, sample_objects, targets
 
-
-@dataclass(frozen=True)
-class Objects:
-    """The samples of all objects of a batch; see `sample_objects`."""
-
-    outputs: Tensor  # object, sample, output
-    toward: Tensor  # object, sample, axis: the way to the medoid
-    valid: Tensor  # object, sample
-    radius: Tensor
-    weight: Tensor  # sums to 1 at most; slivers at a crop's edge count less
-    neighbour: Tensor  # object, outer sample: the row of the object that it lies in, or -1
+Targets = dict[str, np.ndarray]
+Objects = SimpleNamespace  # the targets as tensors, and the samples' `outputs` by object, sample and output
 
 
-def _objects(outputs: Tensor, labels: np.ndarray, design: Design, rng: np.random.Generator) -> Objects:
+def targets_of(labels: np.ndarray, design: Design, rng: np.random.Generator) -> Targets:
+    """All that a loss needs of the labels. It needs no device, so threads can work it out ahead."""
+    if design.head in ("classes", "three-class"):
+        classes, weights = map(np.ravel, targets(labels, design.head == "classes"))
+        return {"classes": classes, "weights": (weights / weights.sum()).astype(np.float32)}
     found = [sample_objects(crop, int(rng.integers(2**31))) for crop in labels]
     samples, medoids, sizes = map(np.concatenate, zip(*found, strict=True))
     crop = np.repeat(np.arange(len(labels)), [len(one[2]) for one in found])[:, None]
@@ -36,19 +30,17 @@ def _objects(outputs: Tensor, labels: np.ndarray, design: Design, rng: np.random
     d = design.dimensions
     radius = (sizes / (np.pi if d == 2 else 4 / 3 * np.pi)) ** (1 / d)
     weight = np.minimum(sizes / (2 * design.smallest), 1) ** 2 / max(len(sizes), 1)
-    toward = (medoids[:, None] - samples)[..., -d:]
-    device = outputs.device
-    taken = outputs.flatten(0, -2).index_select(0, torch.as_tensor(index.ravel(), device=device))
-    real = partial(torch.as_tensor, dtype=torch.float32, device=device)
-    taken = taken.float().view(*index.shape, design.outputs)
-    return Objects(
-        taken,
-        real(toward),
-        real(valid),
-        real(radius),
-        real(weight),
-        torch.as_tensor(neighbour, device=device),
-    )
+    real = {
+        "toward": (medoids[:, None] - samples)[..., -d:],  # by object and sample, the way to the medoid
+        "valid": valid,
+        "radius": radius,
+        "weight": weight,  # sums to 1 at most; slivers at a crop's edge count less
+        "filled": labels.ravel() != 0,
+    }
+    # A neighbour is the row of the object that an outer sample lies in, or -1.
+    return {"index": index, "neighbour": neighbour} | {
+        name: one.astype(np.float32) for name, one in real.items()
+    }
 
 
 def lovasz(errors: Tensor, inside: Tensor) -> Tensor:
@@ -99,24 +91,14 @@ def _cosine(objects: Objects) -> Tensor:
     return p.COSINE_WEIGHT * (1 - alike[:, :SAMPLES].mean(1) + push)
 
 
-def _classes(outputs: Tensor, labels: np.ndarray, design: Design) -> Tensor:
-    classes, weights = map(np.ravel, targets(labels, design.head == "classes"))
-    losses = functional.cross_entropy(
-        outputs.flatten(0, -2).float(), torch.as_tensor(classes, device=outputs.device), reduction="none"
-    )
-    return (
-        p.PIXEL_WEIGHT
-        * losses
-        @ torch.as_tensor(weights / weights.sum(), dtype=torch.float32, device=outputs.device)
-    )
-
-
-def loss(outputs: Tensor, labels: np.ndarray, design: Design, rng: np.random.Generator) -> Tensor:
-    if design.head in ("classes", "three-class"):
-        return _classes(outputs, labels, design)
-    objects = _objects(outputs, labels, design, rng)
-    dense = outputs.flatten(0, -2)[:, :2].float()
-    filled = torch.as_tensor(labels.ravel() != 0, device=outputs.device).float()
+def loss(outputs: Tensor, wanted: Targets, design: Design) -> Tensor:
+    objects = Objects(**{name: torch.as_tensor(one, device=outputs.device) for name, one in wanted.items()})
+    outputs = outputs.flatten(0, -2)
+    if "classes" in wanted:
+        losses = functional.cross_entropy(outputs.float(), objects.classes, reduction="none")
+        return p.PIXEL_WEIGHT * losses @ objects.weights
+    objects.outputs = outputs.index_select(0, objects.index.ravel()).float().unflatten(0, objects.index.shape)
+    dense, filled = outputs[:, :2].float(), objects.filled
     total = p.PIXEL_WEIGHT * functional.binary_cross_entropy_with_logits(dense[:, 0], filled)
     if design.head != "spatial":
         return total + (_cosine if design.head == "cosine" else _discriminative)(objects) @ objects.weight

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from embryodb.core import training
+from embryodb.core.devices import gpu
+from embryodb.core.parallel import stream
 from embryodb.segmentation import parameters as p
-from embryodb.segmentation.network import LAYOUTS, Network, best_device, fast_type
+from embryodb.segmentation.network import Network, fast_type, laid_out
 from embryodb.segmentation.training.augmentation import Example, draw_crops
-from embryodb.segmentation.training.losses import loss
+from embryodb.segmentation.training.losses import Targets, loss, targets_of
 
 NEWTON_SCHULZ = 3.4445, -4.775, 2.0315  # the coefficients of x, x³ and x⁵, from Jordan et al.
 EPSILON = 1e-8
+MOST_FEEDERS = 6  # threads that draw crops and their targets ahead of the steps
 
 
 class Optimiser:
@@ -85,18 +89,24 @@ def fit(
 
     A step's crops depend on its number alone, so a resumed run ends as an unbroken one would.
     """
-    design, device = network.design, best_device()
-    network.to(device, memory_format=LAYOUTS[design.dimensions])  # type: ignore[call-overload]
+    design, device = network.design, gpu() or torch.device("cpu")
+    network._apply(lambda tensor: laid_out(tensor.to(device)))
     optimiser, precision = Optimiser(network), fast_type(device)
+    saved = training.Checkpoint(checkpoint, network.state_dict() | optimiser.state) if checkpoint else None
+    done = saved.restore() if saved else 0
 
-    def batch_loss(step: int) -> Tensor:
+    def batch(step: int) -> tuple[np.ndarray, Targets]:
         rng = np.random.default_rng([schedule.seed, step])
         pixels, labels = draw_crops(examples, *schedule.batch_at(step), schedule.stretch, rng)
+        return pixels, targets_of(labels, design, rng)
+
+    def batch_loss(step: int) -> Tensor:
+        pixels, targets = next(batches)
         network.train(not schedule.settling(step))
-        with torch.autocast(device.type, torch.bfloat16, enabled=precision == torch.bfloat16):
+        with torch.autocast(device.type, torch.bfloat16) if precision == torch.bfloat16 else nullcontext():
             outputs = network(torch.from_numpy(pixels).to(device).squeeze(2))
-        return loss(outputs, labels, design, rng)
+        return loss(outputs, targets, design)
 
     rates = training.Schedule(schedule.steps, schedule.rate, decay=p.RATE_DECAY)
-    saved = training.Checkpoint(checkpoint, network.state_dict() | optimiser.state) if checkpoint else None
-    return training.training_steps(batch_loss, optimiser, rates, "Training", saved)
+    with closing(stream(batch, range(done + 1, schedule.steps + 1), MOST_FEEDERS)) as batches:
+        yield from training.training_steps(batch_loss, optimiser, rates, "Training", saved)

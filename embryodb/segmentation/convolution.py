@@ -1,0 +1,313 @@
+"""The network on a CPU, without torch.
+
+Convolutions of 3 x 3 (x 3) use Winograd's minimal filtering F(4, 3) along every axis (Lavin and Gray, 2016), which
+takes a quarter of the multiplications in 2D and an eighth in 3D. The others are direct. A 2D network takes planes as Z.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from embryodb.core.parallel import cores, stream
+from embryodb.segmentation.design import Design, unet
+from embryodb.segmentation.simd import LANES, at_least, broadcast, load, prefetch, store
+
+ROWS = 6  # of a matrix product, whose sums stay in registers
+BLOCKS = 12  # of 4 x 4 (x 4) outputs, which are transformed together within the cache
+LINE = 16  # floats in a line of the cache
+LEAST_TASK = 2**17  # floats that are worth a thread
+FILTER_TRANSFORM = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+class Filter(NamedTuple):
+    weights: np.ndarray  # (Winograd's product,) vector of outputs, input, lane
+    bias: np.ndarray
+    size: tuple[int, ...]  # as Z, Y, X
+    stride: tuple[int, ...]
+
+    @classmethod
+    def of(cls, weights: np.ndarray, bias: np.ndarray, stride: int, first: bool) -> "Filter":
+        """From torch's output, input and axes. Channels are padded to whole vectors, but for the `first` inputs."""
+        made, given, *size = weights.shape
+        spare = [(0, 0), (0, 0 if first else -given % LANES), (0, -made % LANES)]
+        weights = np.pad(weights.reshape(made, given, -1).T, spare)
+        weights = weights.reshape(*weights.shape[:2], -1, LANES).swapaxes(1, 2)
+        if size[0] == 3 and stride == 1 and not first:
+            transform = reduce(np.kron, [FILTER_TRANSFORM] * len(size)).astype(np.float32)
+            weights = np.tensordot(transform, weights, 1)
+        else:
+            weights = weights.swapaxes(0, 1).reshape(weights.shape[1], -1, LANES)
+        (aligned := _zeros(weights.shape))[:] = weights
+        return cls(aligned, np.pad(bias, spare[2]), (1, *size)[-3:], (1, *[stride] * len(size))[-3:])
+
+
+class Features(NamedTuple):
+    padded: np.ndarray  # Z, Y, X, channel, with zeros around: 1 before, and enough for whole blocks after
+    inner: np.ndarray
+
+
+def prepared(
+    design: Design, weights: Mapping[str, tuple[np.ndarray, np.ndarray]]
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The network with each layer's weights and bias, from normalised C, Z, Y, X to Z, Y, X, output."""
+    filters = {
+        name: Filter.of(*weights[name], one.stride, name == "down.0") for name, one in design.layers.items()
+    }
+    return lambda pixels: Pass(design, filters)(pixels, *weights["head"])
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One pass of a network over some pixels."""
+
+    design: Design
+    filters: Mapping[str, Filter]
+    spare: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict)  # by shape, to be used again
+
+    def __call__(self, pixels: np.ndarray, head: np.ndarray, bias: np.ndarray) -> np.ndarray:
+        design, sizes, deep = self.design, np.array(pixels.shape[1:]), self.design.dimensions - 2
+        shape = sizes + -sizes % design.multiple ** np.array([deep, 1, 1])
+        given, image = self._features(shape, len(pixels)), tuple(map(slice, sizes))
+
+        def compress(planes: range) -> None:  # numpy's own arcsinh is not vectorised
+            for z in planes:
+                wide = 4 * np.abs(plane := np.moveaxis(pixels[:, z], 0, -1)).clip(max=1e18)
+                np.copysign(np.log(wide + np.sqrt(wide * wide + 1)), plane, out=given.inner[image][z])
+
+        _split(compress, sizes[0], pixels.size)
+        last = unet(design, self.layer, self.merge, given).inner[..., : head.shape[1]]
+        self.spare.clear()
+        outputs = np.empty((*shape, design.outputs), np.float32)
+        cells = outputs.reshape(
+            len(last), -1, last.shape[1], design.stride, last.shape[2], design.stride * design.outputs
+        )
+        head = head.reshape(-1, 1, design.stride, cells.shape[-1], head.shape[1]).mT.copy()
+        bias = np.tile(bias.reshape(*head.shape[:3], 1, -1), (last.shape[2], 1))
+
+        def shuffle(lines: range) -> None:  # by a few rows, which stay in the cache
+            for line in lines:
+                z, y = divmod(line, bands)
+                made = cells[z, :, (rows := slice(16 * y, 16 * y + 16))]
+                np.add(np.matmul(last[z, rows, None], head, out=made), bias, out=made)
+
+        _split(shuffle, len(last) * (bands := -(-last.shape[1] // 16)), outputs.size)
+        return outputs[image]
+
+    def layer(
+        self, name: str, given: Features, residual: Features | None = None, relu: bool = True
+    ) -> Features:
+        weights, bias, size, stride = self.filters[name]
+        shape, width = np.array(given.inner.shape[:3]) // stride, len(bias)
+        made, steps = self._features(shape, width), np.array(given.padded.strides) // 4
+        into = made.padded.ravel()[(made.inner.ctypes.data - made.padded.ctypes.data) // 4 :]
+        if weights.ndim == 4:  # the last of a block adds a residual, and all rectify
+            blocks = np.ix_(
+                *(np.arange(0, end, 4 if side > 1 else 1) for end, side in zip(shape, size, strict=True))
+            )
+            corners = np.stack(np.broadcast_arrays(*blocks), axis=-1).reshape(-1, 3)
+            added = residual.padded.ravel()[-len(into) :] if residual else into[:0]
+            places = np.indices((6 if size[0] > 1 else 1, 6, 6)).reshape(3, -1).T @ steps[:3]
+            taps = np.arange(width) + np.arange(width) // LANES * LANES * len(weights)
+
+            def work(part: range) -> None:
+                own, scratch = corners[part.start : part.stop], _zeros((BLOCKS, width * (len(weights) + 1)))
+                _winograd(
+                    given.padded,
+                    places,
+                    own @ steps[:3],
+                    shape - own,
+                    taps,
+                    weights,
+                    bias,
+                    added,
+                    into,
+                    scratch,
+                )
+
+            _split(work, len(corners), made.inner.size)
+        else:
+            corner = [self.design.dimensions - 2, 1, 1, 0] - (np.array([*size, 1]) - 1) // 2
+            taps = (np.indices((*size, steps[2])).reshape(4, -1).T + corner) @ steps
+            lines = np.indices(shape[:2]).reshape(2, -1).T
+            starts, ends = lines * stride[:2] @ steps[:2], lines @ made.padded.strides[:2] // 4
+
+            def work(part: range) -> None:
+                own, floor = slice(part.start, part.stop), 0.0 if relu else -np.inf
+                _direct(
+                    given.padded,
+                    starts[own],
+                    steps[2] * stride[2],
+                    taps,
+                    weights,
+                    bias,
+                    floor,
+                    into,
+                    ends[own],
+                    shape[2],
+                )
+
+            _split(work, len(lines), made.inner.size)
+        if residual:
+            self.spare[residual.padded.shape] = residual.padded
+        return made
+
+    def merge(self, coarse: Features, skip: Features) -> Features:
+        planes, rows, columns, width = coarse.inner.shape
+        fine = skip.inner.reshape(planes, -1, rows, 2, 2 * columns * width)
+
+        def add(part: range) -> None:
+            for z in part:
+                fine[z] += coarse.inner[z].repeat(2, axis=1).reshape(rows, 1, -1)
+
+        _split(add, planes, fine.size)
+        return skip
+
+    def _features(self, shape: np.ndarray, channels: int) -> Features:
+        deep, (planes, rows, columns) = self.design.dimensions - 2, shape.tolist()
+        wide = (
+            planes + deep * (2 + -planes % 4),
+            rows + 2 + -rows % 4,
+            columns + 2 + ROWS * self.design.stride,
+            channels,
+        )
+        padded = self.spare.pop(wide) if wide in self.spare else _zeros(wide)
+        return Features(padded, padded[deep : deep + planes, 1 : 1 + rows, 1 : 1 + columns])
+
+
+def _zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Aligned to the lines of the cache."""
+    floats = np.zeros(math.prod(shape) + LINE, np.float32)
+    return floats[-floats.ctypes.data // 4 % LINE :][: math.prod(shape)].reshape(shape)
+
+
+def _split(work: Callable[[range], None], count: int, floats: int) -> None:
+    """Share `count` items, which make this many floats together, among the cores."""
+    if (parts := min(cores(), count, floats // LEAST_TASK)) < 2:
+        return work(range(count))
+    list(stream(work, [range(at * count // parts, (at + 1) * count // parts) for at in range(parts)]))
+
+
+@inlined
+def _product(rows: np.ndarray, first: int, step: int, taps: np.ndarray, weights: np.ndarray, at: int) -> Any:
+    """Six rows, whose inputs lie `taps` floats after their starts, times a vector of weights for each input."""
+    a = b = c = d = e = f = 0 * load(weights, at)
+    for tap in range(len(taps)):
+        weight, start = load(weights, at + tap * LANES), first + taps[tap]
+        a = a + weight * broadcast(rows, start)
+        b = b + weight * broadcast(rows, start + step)
+        c = c + weight * broadcast(rows, start + 2 * step)
+        d = d + weight * broadcast(rows, start + 3 * step)
+        e = e + weight * broadcast(rows, start + 4 * step)
+        f = f + weight * broadcast(rows, start + 5 * step)
+    return a, b, c, d, e, f
+
+
+@inlined
+def _six(array: np.ndarray, at: int, step: int) -> Any:
+    a, b, c = load(array, at), load(array, at + step), load(array, at + 2 * step)
+    return a, b, c, load(array, at + 3 * step), load(array, at + 4 * step), load(array, at + 5 * step)
+
+
+@inlined
+def _put(array: np.ndarray, at: int, step: int, six: Any) -> None:
+    store(array, at, six[0])
+    store(array, at + step, six[1])
+    store(array, at + 2 * step, six[2])
+    store(array, at + 3 * step, six[3])
+    store(array, at + 4 * step, six[4])
+    store(array, at + 5 * step, six[5])
+
+
+@inlined
+def _forward(six: Any) -> Any:
+    """Winograd's transform of six inputs along an axis."""
+    a, b, c, d, e, f = six
+    p, q, r, s = e - 4 * c, d - 4 * b, e - c, d - b
+    return 4 * (a - c) + r, p + q, p - q, r + 2 * s, r - 2 * s, (f - d) - 4 * s
+
+
+@inlined
+def _backward(array: np.ndarray, at: int, step: int) -> None:
+    """Turn six products along an axis into four outputs, in place."""
+    a, b, c, d, e, f = _six(array, at, step)
+    p, q, r, s = b + c, b - c, d + e, d - e
+    store(array, at, a + p + r)
+    store(array, at + step, q + 2 * s)
+    store(array, at + 2 * step, p + 4 * r)
+    store(array, at + 3 * step, q + 8 * s + f)
+
+
+@kernel
+def _direct(
+    given: np.ndarray, starts: np.ndarray, step: int, taps: np.ndarray, weights: np.ndarray, bias: np.ndarray,
+    floor: float, made: np.ndarray, lines: np.ndarray, columns: int,
+) -> None:  # fmt: skip
+    """Lines of outputs, from the flat indices at which they and their inputs start."""
+    width = len(bias)
+    for line in range(len(lines)):
+        for lane in range(0, width, LANES):
+            to, offset = lines[line] + lane, load(bias, lane)
+            for x in range(0, columns, ROWS):
+                sums = _product(given, starts[line] + x * step, step, taps, weights, lane * len(taps))
+                _put(made, to + x * width, width, sums)
+            for x in range(columns + ROWS - 1):  # what ran over the end is zero again
+                at = to + x * width
+                store(made, at, at_least(load(made, at) + offset, floor) if x < columns else 0 * offset)
+
+
+@kernel
+def _winograd(
+    given: np.ndarray, places: np.ndarray, starts: np.ndarray, room: np.ndarray, taps: np.ndarray,
+    weights: np.ndarray, bias: np.ndarray, added: np.ndarray, made: np.ndarray, work: np.ndarray,
+) -> None:  # fmt: skip
+    """Blocks of outputs, from their flat indices and their distances to the far ends of the axes.
+
+    Args:
+        places: Of a block's inputs, from its start.
+        work: By block and vector of channels, a vector for each product and one to spare.
+    """
+    width, slots, deep = len(bias), len(places) + 1, len(places) > 36
+    row, plane = 6 * LANES, 36 * LANES
+    for first in range(0, len(starts), BLOCKS):
+        count = min(BLOCKS, len(starts) - first)
+        for block in range(count):
+            for lane in range(0, width, LANES):
+                start, at = starts[first + block] + lane, (block * width + lane) * slots + LANES
+                for z in range(len(places) // 36):
+                    for y in range(6 * z, 6 * z + 6):
+                        _put(work, at + y * row, LANES, _forward(_six(given, start + places[6 * y], width)))
+                    for x in range(36 * z, 36 * z + 6):
+                        _put(work, at + x * LANES, row, _forward(_six(work, at + x * LANES, row)))
+                for x in range(36 * deep):
+                    _put(work, at + x * LANES, plane, _forward(_six(work, at + x * LANES, plane)))
+        for product in range(len(places)):  # each overwrites the inputs of the one before
+            for lane in range(0, width, LANES):
+                for block in range(first + BLOCKS, min(first + 2 * BLOCKS, len(starts))):
+                    for line in range(0, LANES, LINE):
+                        prefetch(given, starts[block] + places[product] + lane + line)
+                        prefetch(made, starts[block] + places[product] + lane + line)
+                for block in range(0, count, ROWS):
+                    at, step = product * LANES + block * width * slots, width * slots
+                    sums = _product(work, at + LANES, step, taps, weights, (product * width + lane) * width)
+                    _put(work, at + lane * slots, step, sums)
+        for block in range(count):
+            for lane in range(0, width, LANES):
+                start, at = starts[first + block] + lane, (block * width + lane) * slots
+                for x in range(36 * deep):
+                    _backward(work, at + x * LANES, plane)
+                for z in range(min(4 if deep else 1, room[first + block, 0])):
+                    for x in range(36 * z, 36 * z + 6):
+                        _backward(work, at + x * LANES, row)
+                    for y in range(6 * z, 6 * z + min(4, room[first + block, 1])):
+                        _backward(work, at + y * row, LANES)
+                        for x in range(6 * y, 6 * y + min(4, room[first + block, 2])):
+                            to, total = start + places[x], load(work, at + x * LANES) + load(bias, lane)
+                            store(made, to, at_least(total + load(added, to) if len(added) else total, 0))
