@@ -25,20 +25,20 @@ def to_arrow(values: Any, missing: np.ndarray | None = None) -> pa.Array | pa.Ch
         data = np.packbits(values, bitorder="little") if values.dtype == bool else values
         return _array(pa.from_numpy_dtype(values.dtype), len(values), missing, data)
     if missing is None and isinstance(values, list | tuple | np.ndarray) and len(values) <= LONGEST_LIST:
-        kinds, absent = set(map(type, values)) - {type(None)}, np.array([one is None for one in values], bool)
+        kinds, absent = set(map(type, values)), None
+        if type(None) in kinds:
+            kinds, absent = kinds - {type(None)}, np.array([one is None for one in values])
         if not kinds:
             return pa.nulls(len(values))
         if kinds == {str}:
-            texts = [(one or "").encode() for one in values]
-            return _array(
-                pa.string(), len(texts), absent, _offsets(texts), np.frombuffer(b"".join(texts), np.uint8)
-            )
+            text = "".join(words := list(values) if absent is None else [one or "" for one in values])
+            offsets = _offsets(words if text.isascii() else [word.encode() for word in words])
+            return _array(pa.string(), len(words), absent, offsets, np.frombuffer(text.encode(), np.uint8))
         if kinds == {list}:
             lists = [one or [] for one in values]
-            return pa.ListArray.from_arrays(
-                to_arrow(_offsets(lists)), to_arrow([*chain(*lists)]), mask=to_arrow(absent)
-            )
-        if kinds == {datetime} and not any(one is None or one.tzinfo for one in values):
+            mask = None if absent is None else to_arrow(absent)
+            return pa.ListArray.from_arrays(to_arrow(_offsets(lists)), to_arrow([*chain(*lists)]), mask=mask)
+        if kinds == {datetime} and absent is None and not any(one.tzinfo for one in values):
             return _array(
                 pa.timestamp("us"), len(values), None, np.array(values, "datetime64[us]").view(np.int64)
             )

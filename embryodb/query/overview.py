@@ -1,6 +1,6 @@
 """What an atlas holds, as text for `info` and as HTML for notebooks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -9,7 +9,7 @@ from typing import Any
 from embryodb.core.report import Record, Report
 from embryodb.core.text import aligned, counted
 from embryodb.query.session import Session, user_errors
-from embryodb.spec import IMAGES, TABLES, Part
+from embryodb.spec import IMAGES, Part
 from embryodb.store.choices import all_choices
 from embryodb.store.snapshot import Snapshot
 
@@ -80,9 +80,12 @@ def overview(session: Session, snapshot: Snapshot) -> Info:
     with user_errors():
         rows, matched = session.relation(_SPECIMENS).fetchall(), dict(session.relation(_MATCHED).fetchall())
     specimens, manifest = [], snapshot.manifest
-    said = _choices(snapshot)
+    said, measured = _choices(snapshot), defaultdict(set)
+    for key in snapshot.by_key:
+        if key.gene:
+            measured[key.specimen].add(key.gene)
     for name, kind, space, time, start, stage, frames, first, last in rows:
-        genes = {part["gene"] for table in TABLES for part in snapshot.parts(table, name) if "gene" in part}
+        genes = measured[name]
         specimens.append(
             {
                 "specimen": name,

@@ -323,7 +323,10 @@ class Drafts:
     def sync(self) -> None:
         """Flush the files that are new since the last time, and then their folders."""
         files, self._synced = set(self._files) - self._synced, set(self._files)
-        folders = {self._root / folder for path in files for folder in path.relative_to(self._root).parents}
+        folders = {path.parent for path in files}
+        folders |= {
+            self._root / above for folder in folders for above in folder.relative_to(self._root).parents
+        }
         with ThreadPoolExecutor(SYNCS) as pool:
             for paths in (files, folders):
                 list((pool.map if len(paths) > SYNCS else map)(sync, paths))

@@ -276,7 +276,7 @@ class Transaction:
         """The atlas as it would be if this run committed now."""
         parts, _ = self._pending.apply(self.snapshot)
         staged = Snapshot(str(self.root), with_parts(self.snapshot.manifest, parts))
-        staged.verified = self.snapshot.verified
+        staged.verified, staged.by_key = self.snapshot.verified, parts
         return staged
 
     def _written(self, key: Key) -> Part | None:

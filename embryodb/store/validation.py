@@ -5,7 +5,6 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -18,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.parallel import stream
 from embryodb.spec import IMAGES, TABLES, Key, Manifest, Part, Rule
 from embryodb.spec.arrow import arrow_schema
 from embryodb.spec.manifest import MANIFEST_RULES, key_of
@@ -238,11 +238,10 @@ def violations(snapshot: Snapshot) -> list[Violation]:
     def inspect(keys: list[Key]) -> list[Finding]:
         return list(_file_findings(snapshot, keys[0].table, [snapshot.by_key[key] for key in keys]))
 
-    with ThreadPoolExecutor(THREADS) as pool:
-        for keys, found in zip(files.values(), pool.map(inspect, files.values()), strict=True):
-            findings += found
-            if any(rule in ("file", "columns") for rule, _ in found):
-                unreadable.update(keys)
+    for keys, found in zip(files.values(), stream(inspect, files.values(), THREADS), strict=True):
+        findings += found
+        if any(rule in ("file", "columns") for rule, _ in found):
+            unreadable.update(keys)
 
     by_rule: dict[str, Violation] = {}
     for rule, row in findings:

@@ -107,6 +107,7 @@ CELLS = Table(
             "A cell has one parent.",
             """SELECT specimen, cell, list(parent ORDER BY parent) AS parents FROM cells
             GROUP BY ALL HAVING min(coalesce(parent, -1)) <> max(coalesce(parent, -1))""",
+            unique("key", "cells", "specimen", "cell", whole=True).screen,
         ),
         Rule(
             "time_runs_forward",
