@@ -4,7 +4,9 @@ import json
 import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import tifffile
@@ -16,6 +18,7 @@ import embryodb
 from benchmarks import segmentation_peers as peers
 from benchmarks.harness import fastest, main, measure, peer_python
 from benchmarks.segmentation_training import backbones, rods, torch_peers
+from embryodb.segmentation.detectors import Detection, Learned
 from embryodb.segmentation.metrics import THRESHOLDS, accuracy
 from recipes.nuclei_models import real, simulated
 from testbed.data import data
@@ -148,35 +151,74 @@ def speed_command():
                 yield name, method, run.seconds, round(run.megabytes)
 
 
-def large_volume():
-    """Balls 12 voxels wide, jittered about a lattice whose step does not divide the tiles."""
-    yield "Volume", "True nuclei", "Found", "Within a voxel of a true one", "CPU seconds", "Peak MB"
-    rng, shape, step = np.random.default_rng(0), np.array([512, 1024, 1024]), 19
-    centres = np.argwhere(np.ones(shape // step)) * step + 9
+def lattice(folder, shape, frames=1, stretch=1):
+    """An atlas of balls 12 voxels wide, or ellipsoids that much wider, jittered about a lattice that fits no tiles."""
+    rng, shape, scale = np.random.default_rng(0), np.array(shape), np.array([1, stretch, stretch])
+    step, reach = 19 * scale, 7 * scale
+    centres = np.argwhere(np.ones(shape // step)) * step + step // 2
     centres += rng.integers(-2, 3, centres.shape)
-    ball = 400 * np.clip(6.5 - np.linalg.norm(np.mgrid[-7:8, -7:8, -7:8], axis=0), 0, 1)
-    folder = Path(tempfile.mkdtemp())
-    try:
-        volume = tifffile.memmap(
-            folder / "large.tif", shape=tuple(shape.tolist()), dtype=np.uint16, metadata={"axes": "ZYX"}
-        )
-        noise = rng.poisson(100, (7, *shape[1:])).astype(np.uint16)
-        for z, plane in enumerate(volume):
-            plane[:] = noise[z % 7]
-        for centre in centres:
-            volume[tuple(map(slice, centre - 7, centre + 8))] += (ball * rng.uniform(0.6, 1.4)).astype(
-                np.uint16
-            )
-        volume.flush()
-        embryodb.import_(folder / "a.atlas", folder / "large.tif", voxel_size=(1, 1, 1))
-        run = measure(sys.executable, "-m", "embryodb", "segment", folder / "a.atlas")
-        found = embryodb.open(folder / "a.atlas").sql("SELECT z, y, x FROM nuclei").to_numpy()
-    finally:
-        shutil.rmtree(folder)
+    distance = np.linalg.norm((np.indices(2 * reach + 1).T - reach) / scale, axis=-1).T
+    ball, file = 400 * np.clip(6.5 - distance, 0, 1), Path(folder, "large.tif")
+    movie = tifffile.memmap(file, shape=(frames, *shape.tolist()), dtype=np.uint16, metadata={"axes": "TZYX"})
+    noise = rng.poisson(100, (7, *shape[1:])).astype(np.uint16)
+    for z, plane in enumerate(movie[0]):
+        plane[:] = noise[z % 7]
+    for centre in centres:
+        movie[0][tuple(map(slice, centre - reach, centre + reach + 1))] += (
+            ball * rng.uniform(0.6, 1.4)
+        ).astype(np.uint16)
+    movie[1:] = movie[0]
+    movie.flush()
+    embryodb.import_(atlas := Path(folder, "a.atlas"), file, voxel_size=(1, 1 / stretch, 1 / stretch))
+    return atlas, centres / scale
+
+
+def large_volume():
+    yield "Volume", "True nuclei", "Found", "Within a voxel of a true one", "CPU seconds", "Peak MB"
+    with tempfile.TemporaryDirectory() as folder:
+        atlas, centres = lattice(folder, shape := (512, 1024, 1024))
+        run = measure(sys.executable, "-m", "embryodb", "segment", atlas)
+        found = embryodb.open(atlas).sql("SELECT z, y, x FROM nuclei").to_numpy()
     near = np.count_nonzero(KDTree(found).query(centres)[0] < 1)
     counts = (f"{count:,}" for count in (len(centres), len(found), near))
     yield " x ".join(map(str, shape)), *counts, round(run.cpu_seconds), round(run.megabytes)
 
 
+def host_share():
+    """`segment` with the device's part, the network and clustering, replayed from an earlier run."""
+    yield (
+        "Nuclei, voxels wide",
+        "CPU ns a voxel",
+        "Cores for 100 M voxels a second",
+        "Cores busy",
+        "M voxels a second",
+    )
+    detect, known, shape = Learned.__call__, {}, (8, 128, 512, 512)
+
+    def replayed(self, pixels, seeds):
+        if (key := (pixels.shape, pixels[..., 0, :].tobytes())) not in known:
+            known[key] = detect(self, pixels, seeds)
+        return Detection(*map(np.copy, known[key]))
+
+    for stretch in (1, 2):
+        with tempfile.TemporaryDirectory() as folder, mock.patch.object(Learned, "__call__", replayed):
+            atlas, _ = lattice(folder, shape[1:], shape[0], stretch)
+            embryodb.segment(shutil.copytree(atlas, Path(folder, "first.atlas")))
+            began = np.array([time.process_time(), time.perf_counter()])
+            embryodb.segment(atlas)
+            cpu, wall = ([time.process_time(), time.perf_counter()] - began) / np.prod(shape)
+        yield f"12 x {12 * stretch} x {12 * stretch}", cpu * 1e9, cpu * 1e8, cpu / wall, 1e-6 / wall
+
+
 if __name__ == "__main__":
-    main("segmentation", bundled, options, rods, backbones, large_volume, speed_peers, speed_command)
+    main(
+        "segmentation",
+        bundled,
+        options,
+        rods,
+        backbones,
+        large_volume,
+        host_share,
+        speed_peers,
+        speed_command,
+    )

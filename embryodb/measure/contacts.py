@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy  # loads its subpackages when they are first used
 
 from embryodb.core.arrays import sums
 from embryodb.core.lineage import Contacts, Floats, Ints
@@ -92,7 +92,9 @@ def _added(tallies: Iterable[Tally]) -> Tally:
 
 def estimate_contacts(position: Floats, mother: Ints) -> Contacts:
     """The ordered pairs of one frame's nuclei whose cells probably touch, from the faces of their Voronoi cells."""
-    apart, other = KDTree(position).query(position, range(2, min(CANDIDATES + 1, len(position)) + 1))
+    apart, other = scipy.spatial.KDTree(position).query(
+        position, range(2, min(CANDIDATES + 1, len(position)) + 1)
+    )
     apart, count = np.where(apart > 0, apart, np.inf), other.shape[1]
     spacing = np.ma.masked_invalid(np.sort(apart)[:, :3]).mean(axis=1, keepdims=True).filled(1)
     rays, normals = _directions(RAYS).astype(np.float32), _directions(HULL_PLANES)

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from secrets import token_hex
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
-import scipy  # loads its subpackages when they are first used
 from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.special import softmax
 
 from embryodb.core.devices import Array, gpu, namespace, on_host, totals
 from embryodb.core.errors import EmbryoDBError
@@ -19,6 +20,7 @@ from embryodb.measure.regions import whole_labels
 from embryodb.segmentation.design import BACKGROUND, INNER, Design
 from embryodb.segmentation.embeddings import Embedding, by_proposals, by_seeds, sigmoid
 from embryodb.segmentation.metrics import overlaps
+from embryodb.segmentation.model import Model
 from embryodb.segmentation.parameters import (
     CORE_PROBABILITY,
     END_COST,
@@ -30,15 +32,13 @@ from embryodb.segmentation.parameters import (
     SKIP_COST,
 )
 
-if TYPE_CHECKING:
-    from embryodb.segmentation.model import Model
-
 Clustering = Literal["greedy", "multicut", "proposals"]
 Slices = Literal["axes", "ilp"]
 LabelFunction = Callable[[np.ndarray], ArrayLike]
 
 _ONE_AT_A_TIME = threading.Lock()
-_ON_CPU, _ON_GPU = threading.Semaphore(4), threading.Semaphore(3)  # tiles whose outputs are held at once
+# Tiles whose outputs are held at once, by device. torch does not let threads share Apple's GPU.
+_TURNS = {"cpu": threading.Semaphore(4), "cuda": threading.Semaphore(3), "mps": threading.Semaphore(1)}
 
 
 class Detection(NamedTuple):
@@ -101,7 +101,7 @@ def usual_slices(design: Design, flat: bool) -> Slices | None:
 
 @dataclass(frozen=True)
 class Learned:
-    model: "Model"
+    model: Model
     clustering: Clustering = "greedy"
     slices: Slices | None = None
     augment: bool = False
@@ -115,7 +115,7 @@ class Learned:
     def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Detection:
         device = gpu() if self.large else None
         predict = partial(self.model.predict, augment=self.augment, device=device)
-        with _ON_GPU if device else _ON_CPU:
+        with _TURNS[device.type if device else "cpu"]:
             if self.slices is None:
                 return self.read(predict(pixels), seeds)
             if self.slices == "axes":
@@ -147,7 +147,7 @@ class Learned:
             limit = FEATURE_DISTANCE[head] * (OVERSEGMENT_SHARE if self.oversegment else 1)
             labels = watershed.by_features(features, score > self.design.foreground, limit)
         else:
-            shares = scipy.special.softmax(outputs, axis=-1)
+            shares = softmax(outputs, axis=-1)
             score, inner = 1 - shares[..., BACKGROUND], shares[..., INNER]
             cores = watershed.label(
                 inner > (OVERSEGMENT_CORE if self.oversegment else CORE_PROBABILITY[head]), connectivity=1
@@ -219,7 +219,7 @@ def linked(planes: np.ndarray) -> np.ndarray:
     costs = 1 - iou + SKIP_COST * (step - 1) - ends[below] - ends[above]
     useful = np.flatnonzero(costs < 0)
     rows, columns = np.append(below[useful], len(areas) + above[useful]), np.tile(np.arange(len(useful)), 2)
-    once = scipy.sparse.csr_array((np.ones(len(rows)), (rows, columns)), (2 * len(areas), len(useful)))
+    once = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (2 * len(areas), len(useful)))
     links = useful[choose(costs[useful], once[once.sum(axis=1) > 1], -np.inf, 1)]
     labels = components(len(areas), below[links], above[links])[planes]
     for at in np.unique(z[links][step[links] > 1]) + 1:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-import scipy  # loads its subpackages when they are first used
+from scipy import sparse
 
 THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9)
 
@@ -13,7 +13,7 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndar
     sizes = [np.bincount(labels[labels > 0], minlength=1) for labels in (first, second)]
     both = (first > 0) & (second > 0)
     ones = np.ones(np.count_nonzero(both))
-    shared = scipy.sparse.csr_array((ones, (first[both], second[both])), tuple(map(len, sizes))).tocoo()
+    shared = sparse.csr_array((ones, (first[both], second[both])), tuple(map(len, sizes))).tocoo()
     a, b = shared.coords
     return a, b, shared.data / (sizes[0][a] + sizes[1][b] - shared.data)
 

@@ -16,6 +16,7 @@ from safetensors.numpy import load, save
 
 from embryodb.core.devices import Array, moved, namespace
 from embryodb.core.errors import EmbryoDBError
+from embryodb.segmentation import convolution
 from embryodb.segmentation.design import Design
 
 if TYPE_CHECKING:
@@ -119,8 +120,6 @@ def _folded(design: Design, weights: bytes) -> dict[str, tuple[np.ndarray, np.nd
 @lru_cache(maxsize=2)
 def _ready(design: Design, weights: bytes, device: Any) -> Callable[[Array], Array]:
     if device is None:
-        from embryodb.segmentation import convolution
-
         return convolution.prepared(design, _folded(design, weights))
     from embryodb.segmentation import network
 

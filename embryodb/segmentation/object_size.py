@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # loads its subpackages when they are first used
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from embryodb.core.image import Box, intensity_range, normalised
 from embryodb.measure.regions import measure_labels
@@ -179,7 +179,7 @@ def _busiest(overview: Callable[[], np.ndarray], shape: tuple[int, ...], extent:
         small = overview()
         small = small[tuple(slice(None, None, size // 64 + 1) for size in small.shape)]
         small, step = normalised(small[None])[0].clip(0, 1), np.divide(shape, small.shape)
-        window, mean = np.ceil(extent / step).astype(int), scipy.ndimage.uniform_filter
+        window, mean = np.ceil(extent / step).astype(int), ndimage.uniform_filter
         spread = mean(small**2, window) - mean(small, window) ** 2
         centre = np.unravel_index(spread.argmax(), small.shape) * step
         corner = np.clip(centre - extent / 2, 0, shape - extent).astype(int)

@@ -2,7 +2,7 @@
 
 import numba
 import numpy as np
-import scipy  # loads its subpackages when they are first used
+from scipy import sparse
 
 
 def resized(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -16,7 +16,7 @@ def resized(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
             weights /= weights.sum(axis=1, keepdims=True)
             index = np.arange(new).repeat(taps.shape[1]), taps.clip(0, old - 1).astype(int).ravel()
             lines = np.moveaxis(pixels, axis, 0)
-            made = scipy.sparse.csr_array((weights.ravel(), index), (new, old)) @ lines.reshape(old, -1)
+            made = sparse.csr_array((weights.ravel(), index), (new, old)) @ lines.reshape(old, -1)
             pixels = np.moveaxis(made.reshape(new, *lines.shape[1:]), 0, axis)
     return np.ascontiguousarray(pixels)
 

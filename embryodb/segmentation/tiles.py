@@ -94,7 +94,7 @@ class Tiling:
             [_load(tiles[tile], name) for tile in self.tiles] for name in ("sizes", "confidence")
         )
         starts = np.cumsum([0, *map(len, sizes)])
-        first, pairs = dict(zip(self.tiles, starts, strict=False)), [np.zeros((2, 0), int)]
+        first, pairs = dict(zip(self.tiles, starts, strict=False)), []
         for tile in self.tiles:
             for other in (other for other in self._neighbours(tile) if other > tile):
                 seam = self._seam(tile, other)
@@ -102,7 +102,8 @@ class Tiling:
                     _labels(tiles[tile], f"seam{other}", seam), _labels(tiles[other], f"seam{tile}", seam)
                 )
                 pairs.append(np.array([first[tile] + a, first[other] + b])[:, iou > 0.5])
-        groups, size = components(starts[-1], *np.hstack(pairs)), np.concatenate(sizes)
+        size = np.concatenate(sizes)
+        groups = components(len(size), *np.hstack(pairs)) if pairs else np.arange(len(size))
         total = np.bincount(groups, size)
         kept = total >= (max(smallest, 1) if len(self.tiles) > 1 else 1)
         confidence = np.bincount(groups, size * np.concatenate(confidences)) / total.clip(1)

@@ -34,7 +34,7 @@ class Optimiser:
     @torch.no_grad()
     def step(self, rate: float, number: int) -> None:
         """Use up the gradients of the step with this number, from 1."""
-        nn.utils.clip_grad_norm_(self.weights.values(), p.GRADIENT_NORM, foreach=True)
+        nn.utils.clip_grad_norm_(self.weights.values(), p.GRADIENT_NORM)
         for name, weight in self.weights.items():
             gradient, weight.grad = weight.grad, None
             assert gradient is not None
