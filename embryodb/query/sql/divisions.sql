@@ -5,7 +5,7 @@ CREATE OR REPLACE TEMP VIEW divisions AS
 WITH named AS MATERIALIZED (FROM _cells()),
 lives AS MATERIALIZED (
     SELECT specimen, cell, min(time) AS first_time, max(time) AS last_time, median(volume) AS volume,
-        arg_min([x, y, z], frame) AS place
+        [arg_min(x, frame), arg_min(y, frame), arg_min(z, frame)] AS place
     FROM _anatomical() GROUP BY ALL
 ), pairs AS (
     SELECT specimen, c.parent AS cell, min(l.first_time) AS first_time,

@@ -4,7 +4,9 @@
 CREATE OR REPLACE TEMP MACRO lineage_variance(specimen, time, founders := NULL) AS TABLE
 WITH asked AS (SELECT specimen::VARCHAR AS _specimen),
 at_frame AS MATERIALIZED (FROM _frame(specimen, time)),
-alive AS MATERIALIZED (SELECT n.cell, n.x, n.y, n.z FROM _stored_nuclei(specimen) n JOIN at_frame ON n.frame = at_frame.frame),
+alive AS MATERIALIZED (
+    SELECT n.cell, n.x, n.y, n.z FROM _stored_nuclei(specimen) n JOIN at_frame ON n.frame = at_frame.frame
+),
 founded AS MATERIALIZED (FROM _founders(specimen, founders, 'alive')),
 lineages AS MATERIALIZED (
     SELECT count(*) AS n, [avg(p.x), avg(p.y), avg(p.z)] AS mean,
