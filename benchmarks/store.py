@@ -2,6 +2,8 @@
 
 import sys
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -15,6 +17,7 @@ from embryodb.store.specimens import Specimen, write_lineage, write_specimen
 from testbed.random_walks import forest
 
 COMMAND = Path(sys.executable).with_name("embryodb")
+NAMES = {"embryodb": "embryodb, `Lineage.clone`", "sql": "embryodb, `clone_nuclei` in SQL"}
 
 
 def store(atlas, lineages):
@@ -36,11 +39,11 @@ def speed_peers():
         "peak MB",
         "bytes a nucleus",
     )
-    for tool in ("embryodb", "geff", "lineagetree", "tracksdata"):
+    for tool in ("embryodb", "sql", "geff", "lineagetree", "tracksdata"):
         with tempfile.TemporaryDirectory() as folder:
             np.savez(arrays := Path(folder, "data.npz"), **data)
             script = (
-                sys.executable if tool == "embryodb" else python,
+                sys.executable if tool in NAMES else python,
                 ROOT / "benchmarks" / "store_tools.py",
                 tool,
             )
@@ -51,7 +54,14 @@ def speed_peers():
             )
         count, first, later = asked.result
         counts.add(count)
-        yield tool, written.result, first, later * 1000, asked.megabytes, size / len(data["frame"])
+        yield (
+            NAMES.get(tool, tool),
+            written.result,
+            first,
+            later * 1000,
+            asked.megabytes,
+            size / len(data["frame"]),
+        )
     assert len(counts) == 1, "the tools found different clones"
 
 
@@ -61,6 +71,9 @@ def speed_queries():
         atlases = {
             "1 M nuclei": store(Path(folder, "a"), {"e": build_lineage(**forest(190, seed=1))}),
             "10 M nuclei": store(Path(folder, "b"), {"e": build_lineage(**forest(1900, seed=2))}),
+            "10 M, a longer movie": store(
+                Path(folder, "d"), {"e": build_lineage(**forest(190, 1250, 1, 400))}
+            ),
             "1,000 specimens": store(
                 Path(folder, "c"), {f"e{number or ''}": small for number in range(1000)}
             ),
@@ -80,6 +93,9 @@ def speed_queries():
                 f"`{call}`",
                 *(1000 * fastest(lambda a=a, q=query: a.sql(q, output="arrow"), 7) for a in opened),
             )
+        for name in ("nuclei_at", "lineage_variance"):
+            calls = (partial(atlas.sql, f"FROM {name}('e', 390)", output="arrow") for atlas in opened[:-1])
+            yield f"`{name}('e', 390)`", *(1000 * fastest(call, 7) for call in calls), ""
         files = [atlas.snapshot.locate(atlas.snapshot.parts("nuclei", "e")[0]) for atlas in opened]
         scans = (duckdb.read_parquet(file).filter("frame = 100").select("x, y, z") for file in files)
         yield (
@@ -100,9 +116,10 @@ def speed_queries():
             ),
             "`embryodb info`": lambda path: (COMMAND, "info", path),
             "`embryodb validate`": lambda path: (COMMAND, "validate", path),
+            "`embryodb annotate`": lambda path: (COMMAND, "annotate", path, "e", "--species", time.time()),
         }
         for name, words in commands.items():
-            repeats = 1 if "validate" in name else 5
+            repeats = 1 if "validate" in name else 3
             yield (
                 name,
                 *(
@@ -112,7 +129,7 @@ def speed_queries():
             )
         yield (
             "add a specimen of 14,000 nuclei",
-            *(1000 * fastest(lambda p=p: store(p, {"new": small})) for p in atlases.values()),
+            *(1000 * fastest(lambda p=p: store(p, {f"{time.time()}": small})) for p in atlases.values()),
         )
 
 

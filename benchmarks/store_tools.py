@@ -8,12 +8,10 @@ import sys
 import time
 
 
-def embryodb_tool(task):
+def sql_tool(task):
     import embryodb.atlas
 
     if task == "write":
-        import pandas  # noqa: F401  Arrow imports it on first use
-
         from embryodb.core.indexing import build_lineage
         from embryodb.store.specimens import Specimen, write_lineage, write_specimen
 
@@ -27,6 +25,15 @@ def embryodb_tool(task):
         return len(atlas.sql("SELECT nucleus FROM clone_nuclei('embryo', 0)", output="relation").fetchall())
 
     return write, embryodb.open, ask
+
+
+def embryodb_tool(_):
+    write, open_atlas, _ = sql_tool("write")
+    return (
+        write,
+        lambda store: open_atlas(store).lineage("embryo"),
+        lambda lineage, top: len(lineage.nucleus[lineage.clone(top)].tolist()),
+    )
 
 
 def geff_tool(_):

@@ -125,7 +125,7 @@ class Atlas:
 
         `sel(name="ABa")` selects a cell, and `sel(nucleus_name="ABa")` its nuclei.
         """
-        from embryodb.query.dataset import to_xarray
+        from embryodb.query.conversion import to_xarray
 
         return to_xarray(self._session, self.snapshot, specimen)
 
@@ -137,7 +137,7 @@ class Atlas:
         Args:
             nodes: Cells by number; cells by name, where they have one of their own; or nuclei by id.
         """
-        from embryodb.query.graph import to_networkx
+        from embryodb.query.conversion import to_networkx
 
         return to_networkx(self._session, self.snapshot.require(specimen), nodes)
 

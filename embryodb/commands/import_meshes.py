@@ -18,7 +18,7 @@ from embryodb.core.lineage import Ints, Lineage
 from embryodb.core.report import Report
 from embryodb.core.text import counted
 from embryodb.formats.meshes import gltf
-from embryodb.query.resolving import rows_at_time
+from embryodb.query.session import rows_at_time
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.genes import is_expressed, measured_genes, read_states, read_values
 from embryodb.store.snapshot import Snapshot

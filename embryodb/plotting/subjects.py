@@ -12,7 +12,7 @@ from embryodb.atlas import Atlas
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.options import require_choice
-from embryodb.query.resolving import find_cell
+from embryodb.query.session import find_cell
 from embryodb.store.genes import (
     VALUES,
     has_levels,

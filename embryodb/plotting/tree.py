@@ -25,7 +25,7 @@ from embryodb.plotting.subjects import (
     read_movie,
     time_label,
 )
-from embryodb.query.resolving import find_cell
+from embryodb.query.session import find_cell
 from embryodb.store.genes import read_states
 from embryodb.viewer.palettes import CATEGORIES
 

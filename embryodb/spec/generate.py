@@ -10,7 +10,7 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 
 from embryodb.spec import FORMAT_VERSION, TABLES, Column, Manifest, Part, Table
 from embryodb.spec.manifest import MANIFEST_RULES
-from embryodb.spec.rules import rules_of
+from embryodb.spec.model import rules_of
 
 
 def generated(repository: Path) -> dict[Path, str]:

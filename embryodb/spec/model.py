@@ -1,6 +1,8 @@
-"""The words in which tables and their rules are defined."""
+"""The words in which tables are defined, and the rules that follow from their columns, keys and references."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 UNIT_INTERVAL = (0, 1)
@@ -71,3 +73,75 @@ OF_TARGET = Reference(("target",), "specimens", ("specimen",))
 OF_CELL = Reference(("specimen", "cell"), "cells")
 OF_NUCLEUS = Reference(("specimen", "nucleus"), "nuclei")
 OF_FRAME = Reference(("specimen", "frame"), "frames")
+
+
+@cache
+def rules_of(table: Table) -> tuple[Rule, ...]:
+    """Every rule of a table: the general ones, then its own."""
+    columns = table.columns
+    last = next(column for column in columns if column.name == table.key[-1])
+    row_rules = {
+        "required": (
+            "Columns that are not optional have a value.",
+            [f'"{column.name}" IS NULL' for column in columns if not column.nullable],
+        ),
+        "finite": ("Numbers are finite.", [test for column in columns for test in _not_finite(column)]),
+        "range": (
+            "Values lie within their column's bounds or choices.",
+            [test for column in columns for test in _out_of_range(column)],
+        ),
+    }
+    return (
+        *(
+            Rule(name, doc, f"FROM {table.name} WHERE {' OR '.join(tests)}")
+            for name, (doc, tests) in row_rules.items()
+            if tests
+        ),
+        unique("key", table.name, *table.key, skip_nulls=False, whole=last.type in ("INTEGER", "BIGINT")),
+        *(_reference(table, reference) for reference in table.references),
+        *table.rules,
+    )
+
+
+def unique(name: str, table: str, *columns: str, skip_nulls: bool = True, whole: bool = False) -> Rule:
+    """No two rows agree in these columns. With `skip_nulls`, rows whose last one is null do not count.
+
+    Where the last one is `whole` numbers, the screen keeps a bit for each in place of a group.
+    """
+    where = f'WHERE "{columns[-1]}" IS NOT NULL' if skip_nulls else ""
+    listed = ", ".join(f'"{column}"' for column in columns)
+    *first, last = (f'"{column}"' for column in columns)
+    screen = f"""SELECT 1 FROM {table} {where} GROUP BY {", ".join([*first, last])} >> 6
+        HAVING count(*) > coalesce(bit_count(bit_or(1::UBIGINT << ({last} & 63)::UBIGINT)), 0)"""
+    return Rule(
+        name,
+        f"No two rows have the same {', '.join(columns)}.",
+        f"SELECT {listed}, count(*) AS copies FROM {table} {where} GROUP BY ALL HAVING copies > 1",
+        screen if whole else "",
+    )
+
+
+def _not_finite(column: Column) -> Iterator[str]:
+    if column.type in ("FLOAT", "DOUBLE"):
+        yield f'NOT isfinite("{column.name}")'
+    elif column.type in ("FLOAT[]", "DOUBLE[]"):
+        yield f'NOT isfinite(list_sum("{column.name}"))'
+
+
+def _out_of_range(column: Column) -> Iterator[str]:
+    if column.values:
+        yield f'"{column.name}" NOT IN ({", ".join(map(repr, column.values))})'
+    for sign, bound in zip("<>", column.bounds or (), strict=False):
+        if bound is not None:
+            yield f'"{column.name}" {sign} {bound}'
+
+
+def _reference(table: Table, reference: Reference) -> Rule:
+    pairs = list(zip(reference.columns, reference.to or reference.columns, strict=True))
+    joined = " AND ".join(f'a."{ours}" = b."{theirs}"' for ours, theirs in pairs)
+    given = " AND ".join(f'a."{ours}" IS NOT NULL' for ours, _ in pairs)
+    return Rule(
+        f"{reference.columns[-1]}_exists",
+        f"({', '.join(reference.columns)}) is in `{reference.table}`.",
+        f"FROM {table.name} a ANTI JOIN {reference.table} b ON {joined} WHERE {given}",
+    )

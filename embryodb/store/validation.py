@@ -21,7 +21,7 @@ from embryodb.core.parallel import stream
 from embryodb.spec import IMAGES, TABLES, Key, Manifest, Part, Rule
 from embryodb.spec.arrow import arrow_schema
 from embryodb.spec.manifest import MANIFEST_RULES, key_of
-from embryodb.spec.rules import rules_of
+from embryodb.spec.model import rules_of
 from embryodb.store.history import DAMAGE
 from embryodb.store.parquet import fingerprint, out_of_order
 from embryodb.store.publishing import read_head

@@ -7,7 +7,7 @@ import pytest
 
 import embryodb
 from embryodb.spec import TABLES
-from embryodb.spec.rules import rules_of
+from embryodb.spec.model import rules_of
 from tests.spec.cases import gathered
 from tests.toys import FROZEN
 

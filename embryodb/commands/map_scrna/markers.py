@@ -9,8 +9,7 @@ from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.names import find_name, other_spellings
 from embryodb.formats.counts.matrix import Counts
-from embryodb.query.resolving import rows_at_time
-from embryodb.query.session import Session
+from embryodb.query.session import Session, rows_at_time
 from embryodb.scrna import parameters
 from embryodb.spec import Key
 from embryodb.spec.tables.expression import EVIDENCE

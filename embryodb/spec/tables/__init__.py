@@ -8,29 +8,22 @@ from embryodb.spec.tables import (
     expression,
     history,
     lineage,
-    meshes,
     pooling,
-    proofreading,
     references,
     registration,
     scrna,
 )
 
-TABLES: dict[str, Table] = {
-    table.name: table
-    for topic in (
-        lineage,
-        curation,
-        anatomy,
-        registration,
-        pooling,
-        references,
-        proofreading,
-        expression,
-        scrna,
-        comparison,
-        meshes,
-        history,
-    )
-    for table in topic.TABLES
-}
+_TOPICS = (
+    lineage,
+    curation,
+    anatomy,
+    registration,
+    pooling,
+    references,
+    expression,
+    scrna,
+    comparison,
+    history,
+)
+TABLES: dict[str, Table] = {table.name: table for topic in _TOPICS for table in topic.TABLES}

@@ -7,6 +7,7 @@ from embryodb.spec.model import (
     NUCLEUS,
     OF_NUCLEUS,
     SPECIMEN,
+    TARGET,
     UNIT_INTERVAL,
     Column,
     Rule,
@@ -151,4 +152,93 @@ CHOICES = Table(
     rules=(Rule("json", "A value is JSON.", "FROM choices WHERE NOT json_valid(value)"),),
 )
 
-TABLES = (CURATED_NAMES, CURATED_LINKS, CURATED_STATES, ANCHORS, CELL_ANCHORS, UNCURATED_LINKS, CHOICES)
+
+_SOURCE_ID = Column("source_id", "VARCHAR", "A nucleus of the specimen.")
+
+CURATED_NUCLEI = Table(
+    "curated_nuclei",
+    "Nuclei that were added or deleted, in that order. Reference nuclei show where those places are in a new import "
+    "or segmentation, and that it is of the same embryo.",
+    "curation",
+    (
+        SPECIMEN,
+        Column("set", "INTEGER", "Numbers the lineages that were edited. Each has its own references."),
+        Column("number", "INTEGER", "Orders the rows."),
+        Column("kind", "VARCHAR", "What the row is.", values=("added", "deleted", "reference")),
+        Column("id", "VARCHAR", "The nucleus's source id in that lineage."),
+        FRAME,
+        *(Column(axis, "FLOAT", "Position.", "µm") for axis in "xyz"),
+        Column(
+            "reach",
+            "FLOAT",
+            "Half the distance to the nearest other nucleus.",
+            "µm",
+            nullable=True,
+            bounds=NOT_NEGATIVE,
+        ),
+    ),
+    key=("specimen", "number"),
+)
+
+CURATED_MATCHES = Table(
+    "curated_matches",
+    "Matches that override those of `pool` and `register`.",
+    "curation",
+    (
+        SPECIMEN,
+        TARGET,
+        _SOURCE_ID,
+        Column(
+            "partner",
+            "VARCHAR",
+            "The stored name of a canonical cell, or the source id of a nucleus in another target. Null: no match.",
+            nullable=True,
+        ),
+    ),
+    key=("specimen", "target", "source_id"),
+    split=("specimen", "target"),
+)
+
+REVIEWS = Table(
+    "reviews",
+    "Places that were looked at and found right, which the proofreading list leaves out.",
+    "curation",
+    (SPECIMEN, _SOURCE_ID, Column("kind", "VARCHAR", "What was in doubt, such as `link` or `name`.")),
+    key=("specimen", "source_id", "kind"),
+)
+
+
+MESHES = Table(
+    "meshes",
+    "Imported meshes, which the viewer shows in place of its own. A part holds one frame, which is its `name`.",
+    "curation",
+    (
+        SPECIMEN,
+        FRAME,
+        Column("name", "VARCHAR", "The object's name in its file."),
+        Column("source_id", "VARCHAR", "The nucleus that it shows; null for scenery.", nullable=True),
+        Column("colour", "VARCHAR", "In sRGB, as #rrggbb.", nullable=True),
+        Column("vertices", "FLOAT[]", "x, y and z of each vertex in turn.", "µm"),
+        Column("faces", "INTEGER[]", "The three vertices of each triangle in turn, from 0."),
+    ),
+    key=("specimen", "frame", "name"),
+    rules=(
+        Rule(
+            "triangles",
+            "Vertices and faces come in threes, and each face's vertices exist.",
+            """SELECT specimen, frame, name FROM meshes WHERE len(vertices) % 3 + len(faces) % 3 > 0
+            OR list_min(faces) < 0 OR list_max(faces) >= len(vertices) // 3""",
+        ),
+    ),
+)
+
+TABLES: tuple[Table, ...] = (
+    CURATED_NAMES,
+    CURATED_LINKS,
+    CURATED_STATES,
+    ANCHORS,
+    CELL_ANCHORS,
+    UNCURATED_LINKS,
+    CHOICES,
+)
+TABLES += (CURATED_NUCLEI, CURATED_MATCHES, REVIEWS, MESHES)

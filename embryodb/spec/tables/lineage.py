@@ -16,8 +16,8 @@ from embryodb.spec.model import (
     Reference,
     Rule,
     Table,
+    unique,
 )
-from embryodb.spec.rules import unique
 
 SPECIMENS = Table(
     "specimens",
