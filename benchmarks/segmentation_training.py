@@ -18,7 +18,7 @@ from embryodb.segmentation.detectors import Learned
 from embryodb.segmentation.metrics import accuracy, tally
 from embryodb.segmentation.network import Network
 from embryodb.segmentation.segmenter import Segmenter
-from embryodb.segmentation.training.optimiser import Schedule, fit
+from embryodb.segmentation.training.learning import Schedule, fit
 from recipes.nuclei_models import DESIGNS, examples, real
 from testbed.data import data
 

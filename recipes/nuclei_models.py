@@ -18,10 +18,8 @@ from embryodb.segmentation.design import WIDTHS, Design
 from embryodb.segmentation.model import BUNDLED, Model
 from embryodb.segmentation.network import Network
 from embryodb.segmentation.object_size import diameters
-from embryodb.segmentation.training.annotations import Annotated
-from embryodb.segmentation.training.augmentation import Example
-from embryodb.segmentation.training.learning import tuned
-from embryodb.segmentation.training.optimiser import Schedule, fit
+from embryodb.segmentation.training.examples import Annotated, Example
+from embryodb.segmentation.training.learning import Schedule, fit, tuned
 from embryodb.simulate import make_individual, make_species
 from embryodb.simulate.images import render
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from embryodb.core.graphs import greedy
-from embryodb.measure.contacts import contact_areas, count_faces
+from embryodb.measure.cells import contact_areas, count_faces
 from embryodb.measure.regions import measure_labels
 
 

@@ -19,7 +19,7 @@ from embryodb.core.report import Record, Report
 from embryodb.formats import reference as files
 from embryodb.formats.damage import checked, reading
 from embryodb.formats.reference import EXPRESSION, HELD, Card, Reference, Statement
-from embryodb.measure.contacts import estimate_contacts
+from embryodb.measure.cells import estimate_contacts
 from embryodb.query.session import Session
 from embryodb.spec import Key
 from embryodb.store.annotations import resolve_annotations

@@ -272,11 +272,8 @@ def _segmented(run: Transaction, folders: ExitStack, specimen: str, job: Job) ->
     masks = Masks(folders.enter_context(staging(run, specimen, job.image, purpose=purpose)), job.image)
     left = [frame for frame in range(job.image.shape[0]) if not masks.has(frame)]
     with closing(replace(job, folder=masks.folder / "tiles").run(left)) as frames:
-        list(
-            progress(
-                stream(lambda one: masks.add(*one), frames, BLOCK_THREADS), "Segmenting frames", len(left)
-            )
-        )
+        written = stream(lambda one: masks.add(*one), frames, BLOCK_THREADS)
+        list(progress(written, "Segmenting frames", len(left)))
     return masks
 
 

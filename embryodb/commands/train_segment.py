@@ -21,7 +21,7 @@ from embryodb.formats.images.masks import open_masks
 from embryodb.measure.channels import find_channel
 from embryodb.segmentation.arrays import as_volume
 from embryodb.segmentation.design import STEPS, Head
-from embryodb.segmentation.training.annotations import Annotated, around_axes, one_layer
+from embryodb.segmentation.training.examples import Annotated, around_axes, one_layer
 from embryodb.store.images import attributes_of, image_key, open_labels, stored_image, stored_levels
 from embryodb.store.outputs import new_output
 from embryodb.store.snapshot import Snapshot

@@ -3,9 +3,9 @@
 import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
@@ -38,13 +38,13 @@ def stream(
         yield from results((pool.submit(work, item) for item in items), 2 * threads)
 
 
-def results(futures: Iterable["Future[Result]"], ahead: int) -> Generator[Result, None, None]:
-    """In order, taking this many futures ahead. Those that are left at an error are cancelled."""
-    waiting = deque[Future[Result]]()
+def results(futures: Iterable[Any], ahead: int) -> Generator[Any, None, None]:
+    """In order, taking up to this many futures ahead, of threads or of Dask. Those that are left at an error are cancelled."""
+    waiting = deque[Any]()
     try:
         for future in futures:
             waiting.append(future)
-            if len(waiting) >= ahead:
+            while waiting and (len(waiting) >= ahead or waiting[0].done()):
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()

@@ -20,7 +20,7 @@ from embryodb.napari.layers import PALETTE
 from embryodb.napari.panel import MODELS, Panel, refill
 from embryodb.segmentation.arrays import as_volume
 from embryodb.segmentation.design import STEPS
-from embryodb.segmentation.training.annotations import Annotated, one_layer
+from embryodb.segmentation.training.examples import Annotated, one_layer
 from embryodb.store.outputs import new_output
 
 if TYPE_CHECKING:

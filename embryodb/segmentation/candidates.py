@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from embryodb.core.lineage import Floats, Ints
-from embryodb.measure.contacts import contact_areas, count_faces
+from embryodb.measure.cells import contact_areas, count_faces
 from embryodb.measure.regions import measure_labels
 
 

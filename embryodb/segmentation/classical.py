@@ -25,7 +25,7 @@ from embryodb.segmentation.parameters import (
     SEPARATION,
     SMOOTHING,
 )
-from embryodb.segmentation.resizing import resized
+from embryodb.segmentation.segmenter import resized
 from embryodb.segmentation.watershed import basins, flooded, inner_distance
 
 WITHIN_PLANES = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])

@@ -7,7 +7,7 @@ takes a quarter of the multiplications in 2D and an eighth in 3D. The others are
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numba
@@ -19,12 +19,13 @@ from embryodb.segmentation.simd import LANES, at_least, broadcast, load, prefetc
 
 ROWS = 6  # of a matrix product, whose sums stay in registers
 BLOCKS = 12  # of 4 x 4 (x 4) outputs, which are transformed together within the cache
+BAND = 16  # rows of the head's outputs, which get their bias while they are in the cache
 LINE = 16  # floats in a line of the cache
 LEAST_TASK = 2**17  # floats that are worth a thread
 FILTER_TRANSFORM = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
-inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
 
 
 class Filter(NamedTuple):
@@ -52,6 +53,7 @@ class Filter(NamedTuple):
 class Features(NamedTuple):
     padded: np.ndarray  # Z, Y, X, channel, with zeros around: 1 before, and enough for whole blocks after
     inner: np.ndarray
+    flat: np.ndarray  # `padded`, from the first of `inner`
 
 
 def prepared(
@@ -75,86 +77,52 @@ class Pass:
     def __call__(self, pixels: np.ndarray, head: np.ndarray, bias: np.ndarray) -> np.ndarray:
         design, sizes, deep = self.design, np.array(pixels.shape[1:]), self.design.dimensions - 2
         shape = sizes + -sizes % design.multiple ** np.array([deep, 1, 1])
-        given, image = self._features(shape, len(pixels)), tuple(map(slice, sizes))
+        given, image = self._features(shape, design.channels), tuple(map(slice, sizes))
 
-        def compress(planes: range) -> None:  # numpy's own arcsinh is not vectorised
-            for z in planes:
+        def compress(part: slice) -> None:  # numpy's own arcsinh is not vectorised
+            for z in range(sizes[0])[part]:
                 wide = 4 * np.abs(plane := np.moveaxis(pixels[:, z], 0, -1)).clip(max=1e18)
                 np.copysign(np.log(wide + np.sqrt(wide * wide + 1)), plane, out=given.inner[image][z])
 
         _split(compress, sizes[0], pixels.size)
         last = unet(design, self.layer, self.merge, given).inner[..., : head.shape[1]]
         self.spare.clear()
+        (planes, rows, columns, width), run = last.shape, design.stride * design.outputs
         outputs = np.empty((*shape, design.outputs), np.float32)
-        cells = outputs.reshape(
-            len(last), -1, last.shape[1], design.stride, last.shape[2], design.stride * design.outputs
-        )
-        head = head.reshape(-1, 1, design.stride, cells.shape[-1], head.shape[1]).mT.copy()
-        bias = np.tile(bias.reshape(*head.shape[:3], 1, -1), (last.shape[2], 1))
+        cells = outputs.reshape(planes, -1, rows, design.stride, columns, run)
+        head = head.reshape(-1, 1, design.stride, run, width).mT.copy()
+        bias = np.tile(bias.reshape(-1, 1, design.stride, 1, run), (columns, 1))
+        bands = [(z, slice(y, y + BAND)) for z in range(planes) for y in range(0, rows, BAND)]
 
-        def shuffle(lines: range) -> None:  # by a few rows, which stay in the cache
-            for line in lines:
-                z, y = divmod(line, bands)
-                made = cells[z, :, (rows := slice(16 * y, 16 * y + 16))]
-                np.add(np.matmul(last[z, rows, None], head, out=made), bias, out=made)
+        def apply_head(part: slice) -> None:
+            for z, band in bands[part]:
+                made = np.matmul(last[z, band, None], head, out=cells[z, :, band])
+                made += bias
 
-        _split(shuffle, len(last) * (bands := -(-last.shape[1] // 16)), outputs.size)
+        _split(apply_head, len(bands), outputs.size)
         return outputs[image]
 
     def layer(
         self, name: str, given: Features, residual: Features | None = None, relu: bool = True
     ) -> Features:
+        """Only Winograd's layers add a residual, and they all rectify."""
         weights, bias, size, stride = self.filters[name]
         shape, width = np.array(given.inner.shape[:3]) // stride, len(bias)
         made, steps = self._features(shape, width), np.array(given.padded.strides) // 4
-        into = made.padded.ravel()[(made.inner.ctypes.data - made.padded.ctypes.data) // 4 :]
-        if weights.ndim == 4:  # the last of a block adds a residual, and all rectify
-            blocks = np.ix_(
-                *(np.arange(0, end, 4 if side > 1 else 1) for end, side in zip(shape, size, strict=True))
-            )
-            corners = np.stack(np.broadcast_arrays(*blocks), axis=-1).reshape(-1, 3)
-            added = residual.padded.ravel()[-len(into) :] if residual else into[:0]
-            places = np.indices((6 if size[0] > 1 else 1, 6, 6)).reshape(3, -1).T @ steps[:3]
+        if weights.ndim == 4:
+            block = np.where(np.array(size) > 1, 4, 1)
+            corners = _grid(-(-shape // block)) * block
+            starts, ends = corners @ steps[:3], shape - corners
             taps = np.arange(width) + np.arange(width) // LANES * LANES * len(weights)
-
-            def work(part: range) -> None:
-                own, scratch = corners[part.start : part.stop], _zeros((BLOCKS, width * (len(weights) + 1)))
-                _winograd(
-                    given.padded,
-                    places,
-                    own @ steps[:3],
-                    shape - own,
-                    taps,
-                    weights,
-                    bias,
-                    added,
-                    into,
-                    scratch,
-                )
-
-            _split(work, len(corners), made.inner.size)
+            added = residual.flat if residual else made.flat[:0]
+            apply = partial(_winograd, _grid(block + size - 1) @ steps[:3], added)
         else:
             corner = [self.design.dimensions - 2, 1, 1, 0] - (np.array([*size, 1]) - 1) // 2
-            taps = (np.indices((*size, steps[2])).reshape(4, -1).T + corner) @ steps
-            lines = np.indices(shape[:2]).reshape(2, -1).T
+            taps, lines = (_grid([*size, steps[2]]) + corner) @ steps, _grid(shape[:2])
             starts, ends = lines * stride[:2] @ steps[:2], lines @ made.padded.strides[:2] // 4
-
-            def work(part: range) -> None:
-                own, floor = slice(part.start, part.stop), 0.0 if relu else -np.inf
-                _direct(
-                    given.padded,
-                    starts[own],
-                    steps[2] * stride[2],
-                    taps,
-                    weights,
-                    bias,
-                    floor,
-                    into,
-                    ends[own],
-                    shape[2],
-                )
-
-            _split(work, len(lines), made.inner.size)
+            apply = partial(_direct, shape[2], steps[2] * stride[2], 0.0 if relu else -np.inf)
+        apply = partial(apply, given.padded, taps, weights, bias, made.flat)
+        _split(lambda part: apply(starts[part], ends[part]), len(starts), made.inner.size)
         if residual:
             self.spare[residual.padded.shape] = residual.padded
         return made
@@ -163,8 +131,8 @@ class Pass:
         planes, rows, columns, width = coarse.inner.shape
         fine = skip.inner.reshape(planes, -1, rows, 2, 2 * columns * width)
 
-        def add(part: range) -> None:
-            for z in part:
+        def add(part: slice) -> None:
+            for z in range(planes)[part]:
                 fine[z] += coarse.inner[z].repeat(2, axis=1).reshape(rows, 1, -1)
 
         _split(add, planes, fine.size)
@@ -172,14 +140,16 @@ class Pass:
 
     def _features(self, shape: np.ndarray, channels: int) -> Features:
         deep, (planes, rows, columns) = self.design.dimensions - 2, shape.tolist()
-        wide = (
-            planes + deep * (2 + -planes % 4),
-            rows + 2 + -rows % 4,
-            columns + 2 + ROWS * self.design.stride,
-            channels,
-        )
+        spare = deep * (2 + -planes % 4), 2 + -rows % 4, 2 + 2 * ROWS
+        wide = (*(shape + spare).tolist(), channels)
         padded = self.spare.pop(wide) if wide in self.spare else _zeros(wide)
-        return Features(padded, padded[deep : deep + planes, 1 : 1 + rows, 1 : 1 + columns])
+        inner = padded[deep : deep + planes, 1 : 1 + rows, 1 : 1 + columns]
+        return Features(padded, inner, padded.ravel()[np.ravel_multi_index((deep, 1, 1, 0), wide) :])
+
+
+def _grid(shape: Any) -> np.ndarray:
+    """A row for each index."""
+    return np.indices(shape).reshape(len(shape), -1).T.copy()
 
 
 def _zeros(shape: tuple[int, ...]) -> np.ndarray:
@@ -188,11 +158,11 @@ def _zeros(shape: tuple[int, ...]) -> np.ndarray:
     return floats[-floats.ctypes.data // 4 % LINE :][: math.prod(shape)].reshape(shape)
 
 
-def _split(work: Callable[[range], None], count: int, floats: int) -> None:
+def _split(work: Callable[[slice], None], count: int, floats: int) -> None:
     """Share `count` items, which make this many floats together, among the cores."""
     if (parts := min(cores(), count, floats // LEAST_TASK)) < 2:
-        return work(range(count))
-    list(stream(work, [range(at * count // parts, (at + 1) * count // parts) for at in range(parts)]))
+        return work(slice(count))
+    list(stream(work, [slice(at * count // parts, (at + 1) * count // parts) for at in range(parts)]))
 
 
 @inlined
@@ -247,8 +217,8 @@ def _backward(array: np.ndarray, at: int, step: int) -> None:
 
 @kernel
 def _direct(
-    given: np.ndarray, starts: np.ndarray, step: int, taps: np.ndarray, weights: np.ndarray, bias: np.ndarray,
-    floor: float, made: np.ndarray, lines: np.ndarray, columns: int,
+    columns: int, step: int, floor: float, given: np.ndarray, taps: np.ndarray, weights: np.ndarray,
+    bias: np.ndarray, made: np.ndarray, starts: np.ndarray, lines: np.ndarray,
 ) -> None:  # fmt: skip
     """Lines of outputs, from the flat indices at which they and their inputs start."""
     width = len(bias)
@@ -265,17 +235,18 @@ def _direct(
 
 @kernel
 def _winograd(
-    given: np.ndarray, places: np.ndarray, starts: np.ndarray, room: np.ndarray, taps: np.ndarray,
-    weights: np.ndarray, bias: np.ndarray, added: np.ndarray, made: np.ndarray, work: np.ndarray,
+    places: np.ndarray, added: np.ndarray, given: np.ndarray, taps: np.ndarray, weights: np.ndarray,
+    bias: np.ndarray, made: np.ndarray, starts: np.ndarray, room: np.ndarray,
 ) -> None:  # fmt: skip
     """Blocks of outputs, from their flat indices and their distances to the far ends of the axes.
 
     Args:
         places: Of a block's inputs, from its start.
-        work: By block and vector of channels, a vector for each product and one to spare.
     """
-    width, slots, deep = len(bias), len(places) + 1, len(places) > 36
+    width, slots, deep = len(bias), len(places) + 1, len(places) > 36  # a slot a product, and one more
     row, plane = 6 * LANES, 36 * LANES
+    work = np.zeros(BLOCKS * width * slots + LINE, np.float32)  # by block, vector of channels and slot
+    work = work[-np.intp(work.ctypes.data) // 4 % LINE :]
     for first in range(0, len(starts), BLOCKS):
         count = min(BLOCKS, len(starts) - first)
         for block in range(count):

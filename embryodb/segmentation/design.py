@@ -52,7 +52,8 @@ class Design:
             and 0 < self.foreground < 1
             and 1 <= len(self.widths) <= 7
             and self.dimensions in DIAMETERS
-            and min(self.stride, self.channels, *self.widths) >= 1
+            and self.stride in (1, 2)
+            and min(self.channels, *self.widths) >= 1
         )
 
     @property

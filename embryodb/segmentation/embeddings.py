@@ -21,6 +21,12 @@ def sigmoid(logits: Array) -> Array:
     return 0.5 + 0.5 * namespace(logits).tanh(0.5 * logits)
 
 
+def _place(index: Array, shape: tuple[int, ...]) -> tuple[Array, ...]:
+    """As Z, Y, X."""
+    line = index // shape[2]
+    return (plane := line // shape[1]), line - plane * shape[1], index - line * shape[2]
+
+
 @dataclass(frozen=True)
 class Embedding:
     """Some pixels of an image, a column each."""
@@ -33,30 +39,21 @@ class Embedding:
 
     @classmethod
     def of(cls, outputs: Array, index: Array, diameter: float) -> "Embedding":
-        taken, xp = outputs.reshape(-1, outputs.shape[3]), namespace(outputs)
-        taken = (taken.take(index, 0) if xp is np else taken[index]).T
-        return cls(tuple(outputs.shape[:3]), diameter, index, taken, xp.ones_like(taken[0]))
+        taken = outputs[_place(index, outputs.shape)].T
+        return cls(tuple(outputs.shape[:3]), diameter, index, taken, namespace(taken).ones_like(taken[0]))
 
     @property
     def xp(self) -> Any:
         return namespace(self.index)
 
     @property
-    def place(self) -> list[Array]:
-        """As Z, Y, X."""
-        line = self.index // self.shape[2]
-        return [
-            (plane := line // self.shape[1]),
-            line - plane * self.shape[1],
-            self.index - line * self.shape[2],
-        ]
+    def place(self) -> tuple[Array, ...]:
+        return _place(self.index, self.shape)
 
     @cached_property
     def embedding(self) -> Array:
-        landing, d = (
-            self.xp.stack([self.xp.asarray(one, dtype=self.xp.float32) for one in self.place]),
-            len(self.outputs) // 2 - 1,
-        )
+        xp, d = self.xp, len(self.outputs) // 2 - 1
+        landing = xp.stack([xp.asarray(along, dtype=xp.float32) for along in self.place])
         for axis in range(d):
             landing[axis - d] += self.diameter / 2 * self.outputs[2 + axis]
         return landing

@@ -44,8 +44,8 @@ def estimate_diameters(pixels: np.ndarray, limits: tuple[float, float]) -> np.nd
     The squared difference between two pixels grows with their distance until that is about a diameter.
     NaN stands where it levels off at once, as noise does, or only far across the image, as uneven light does.
     """
-    deep, *others = (_variogram_range(pixels, limits, axis) for axis in range(3))
-    across = np.fmin(*others)
+    deep, down, along = (_variogram_range(pixels, limits, axis) for axis in range(3))
+    across = np.fmin(down, along)
     if not 3 < across < WIDEST_OBJECT * max(pixels.shape[1:]):
         return np.full(3, np.nan)
     return np.array([deep, across, across])

@@ -9,7 +9,7 @@ from skimage.measure import label
 from skimage.segmentation import watershed
 
 from embryodb.core.arrays import best_of, means
-from embryodb.measure.contacts import contact_areas, count_faces
+from embryodb.measure.cells import contact_areas, count_faces
 from embryodb.segmentation.embeddings import HALF, Embedding
 from embryodb.segmentation.parameters import LEAST_PIECE
 

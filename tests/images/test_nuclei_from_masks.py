@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.measure import contacts as neighbours
+from embryodb.measure import cells as neighbours
 from embryodb.measure.cells import grow
 from embryodb.measure.channels import assign_channels
 from embryodb.measure.nuclei import measure_movie

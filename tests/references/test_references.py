@@ -18,7 +18,7 @@ from embryodb import EmbryoDBError
 from embryodb.commands.map_scrna.markers import read_traits
 from embryodb.core.indexing import build_lineage
 from embryodb.formats import reference
-from embryodb.measure.contacts import estimate_contacts
+from embryodb.measure.cells import estimate_contacts
 from embryodb.simulate import disguise, fix, make_individual, make_species
 from embryodb.simulate.images import render
 from embryodb.viewer.values import annotation_content

@@ -12,7 +12,7 @@ from embryodb.segmentation.design import Design
 from embryodb.segmentation.detectors import Learned, from_three_axes, linked
 from embryodb.segmentation.embeddings import FARTHEST, HALF, Embedding
 from embryodb.segmentation.metrics import accuracy, overlaps
-from embryodb.segmentation.resizing import resized, resized_labels
+from embryodb.segmentation.segmenter import resized, resized_labels
 from embryodb.segmentation.training.targets import targets
 from embryodb.segmentation.watershed import multicut, split_at_necks
 from tests.segmentation.scenes import balls, ideal, rods

@@ -10,15 +10,16 @@ import embryodb
 from embryodb.cli import main
 from embryodb.segmentation.design import SHARED, Design
 from embryodb.segmentation.metrics import accuracy
-from embryodb.segmentation.training.annotations import (
+from embryodb.segmentation.training.examples import (
     Annotated,
+    Example,
     are_rods,
     around_axes,
+    draw_crops,
     fitted,
     held_out,
     one_layer,
 )
-from embryodb.segmentation.training.augmentation import Example, draw_crops
 from embryodb.segmentation.training.targets import SAMPLES, medoid, sample_objects
 from tests.segmentation.scenes import balls, ideal, photograph, rods
 
@@ -26,7 +27,7 @@ torch = pytest.importorskip("torch")
 
 from embryodb.segmentation.model import BUNDLED, Model  # noqa: E402
 from embryodb.segmentation.network import Conv3d, Network  # noqa: E402
-from embryodb.segmentation.training import learning, losses, optimiser  # noqa: E402
+from embryodb.segmentation.training import learning, losses  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -120,12 +121,12 @@ def test_a_resumed_run_ends_like_an_unbroken_one(tmp_path, monkeypatch):
     monkeypatch.setattr("embryodb.core.training.CHECKPOINT_INTERVAL", 2)
     labels = rods()[None]
     examples = [Example((labels > 0).astype(np.float32)[None], labels)]
-    design, schedule = Design(2, "classes", widths=(8, 8)), optimiser.Schedule(5, (1, 32, 32), 2)
+    design, schedule = Design(2, "classes", widths=(8, 8)), learning.Schedule(5, (1, 32, 32), 2)
 
     def run(checkpoint, stop=None):
         torch.manual_seed(0)
         network = Network(design)
-        steps = [step for step, _ in islice(optimiser.fit(network, examples, schedule, checkpoint), stop)]
+        steps = [step for step, _ in islice(learning.fit(network, examples, schedule, checkpoint), stop)]
         return steps, Model.of(network)
 
     run(tmp_path / "checkpoint", 3)
@@ -136,11 +137,11 @@ def test_the_last_steps_keep_the_norms_and_take_fewer_wider_crops():
     labels = rods()[None]
     examples = [Example((labels > 0).astype(np.float32)[None], labels)]
     network = Network(Design(2, "three-class", widths=(4,)))
-    schedule = optimiser.Schedule(140, (1, 16, 16), 4, wide=(1, 32, 32))
+    schedule = learning.Schedule(140, (1, 16, 16), 4, wide=(1, 32, 32))
     norm = network.down[0][1]
     seen = {
         step: (norm.running_mean.sum().item(), norm.weight.sum().item())
-        for step, _ in optimiser.fit(network, examples, schedule)
+        for step, _ in learning.fit(network, examples, schedule)
     }
     assert seen[104][0] != seen[105][0] == seen[140][0] and seen[105][1] != seen[140][1]
     assert [schedule.batch_at(step) for step in (105, 106)] == [(4, (1, 16, 16)), (1, (1, 32, 32))]
@@ -200,6 +201,8 @@ def test_a_model_of_an_atlas_follows_the_voxel_size(tmp_path, monkeypatch):
         {"widths": (10**6, 10**6)},
         {"widths": ()},
         {"dimensions": 4},
+        {"stride": 3},
+        {"channels": 2},
         {"zoom": (1, 1e9, 1e9)},
         {"foreground": 2.0},
     ],

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
+from scipy import ndimage
 
 import embryodb
 from embryodb.cli import main
@@ -153,7 +154,16 @@ def test_tiles_run_on_a_cluster(movie):
         done = client.run_on_scheduler(
             lambda dask_scheduler: dask_scheduler.task_prefixes["label"].state_counts
         )
-    assert counts(movie) == COUNTS and done["memory"] >= 8
+        assert counts(movie) == COUNTS and done["memory"] >= 8
+
+        def elsewhere(pixels):
+            distributed.get_worker()  # which fails anywhere else
+            return ndimage.label(pixels > 180)[0]
+
+        assert "by your function" in str(
+            embryodb.segment(movie, "movie", model=elsewhere, diameter=8, tile=45)
+        )
+    assert counts(movie) == COUNTS
 
 
 def test_more_labels_than_sixteen_bits_hold(tmp_path):

@@ -7,7 +7,7 @@ from embryodb.commands.track.lineages import read_input
 from embryodb.commands.track.masks import read_shapes
 from embryodb.core import image as zarr_image
 from embryodb.core.errors import EmbryoDBError
-from embryodb.measure.contacts import contact_areas, count_faces
+from embryodb.measure.cells import contact_areas, count_faces
 from embryodb.measure.regions import measure_labels
 from embryodb.simulate import make_individual, make_species
 from embryodb.store.images import open_labels

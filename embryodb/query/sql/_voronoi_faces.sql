@@ -1,7 +1,7 @@
 -- For the nuclei marked `asked` in a CTE of (embryo, id, parent, p, asked): the `area` of each Voronoi face with an
 -- `other`, and the probability that their cells touch. Rays from the nucleus sample its faces, which end 0.35 spacings
 -- outside the hull of the embryo's nuclei. `recipes/contacts.py` fits the coefficients, and
--- `measure.contacts.estimate_contacts` is the same estimate for whole embryos, which is too slow here.
+-- `measure.cells.estimate_contacts` is the same estimate for whole embryos, which is too slow here.
 CREATE OR REPLACE TEMP MACRO _voronoi_faces(cloud_name) AS TABLE
 WITH cloud AS MATERIALIZED (FROM query_table(cloud_name)),
 near AS MATERIALIZED (
