@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-LONGEST_LIST = 5000  # of Python objects, past which Arrow's speed makes up for the import
+LONGEST_LIST = 200_000  # of Python objects, past which Arrow's speed makes up for the import
 
 
 def to_arrow(values: Any, missing: np.ndarray | None = None) -> pa.Array | pa.ChunkedArray:
@@ -26,10 +26,10 @@ def to_arrow(values: Any, missing: np.ndarray | None = None) -> pa.Array | pa.Ch
         return _array(pa.from_numpy_dtype(values.dtype), len(values), missing, data)
     if missing is None and isinstance(values, list | tuple | np.ndarray) and len(values) <= LONGEST_LIST:
         kinds, absent = set(map(type, values)), None
+        if kinds <= {type(None)}:
+            return pa.nulls(len(values))
         if type(None) in kinds:
             kinds, absent = kinds - {type(None)}, np.array([one is None for one in values])
-        if not kinds:
-            return pa.nulls(len(values))
         if kinds == {str}:
             text = "".join(words := list(values) if absent is None else [one or "" for one in values])
             offsets = _offsets(words if text.isascii() else [word.encode() for word in words])

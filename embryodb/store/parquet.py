@@ -1,6 +1,7 @@
 """Parts as Parquet: types, encodings, checksums, and the files that a run writes."""
 
 import hashlib
+import io
 import itertools
 import os
 from collections import Counter, defaultdict
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias, TypedDict, cast
+from typing import Any, TypeAlias, TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from embryodb.core.arrow import to_arrow, to_numpy
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.files import delete, same_tree, sync, sync_tree
 from embryodb.core.lineage import Flags, Ints
+from embryodb.core.parallel import stream
 from embryodb.spec import FORMAT_VERSION, TABLES, Key, Part
 from embryodb.spec.arrow import arrow_schema
 from embryodb.store.snapshot import Parts, Snapshot
@@ -71,7 +73,7 @@ class Written(TypedDict):
     sha256: str
 
 
-def fingerprint(file: BinaryIO) -> Written:
+def fingerprint(file: io.BufferedIOBase) -> Written:
     digest = hashlib.file_digest(file, "sha256").hexdigest()
     return {"bytes": file.seek(0, os.SEEK_END), "sha256": digest}
 
@@ -130,7 +132,7 @@ def write_file(path: Path, rows: pa.Table, blocks: Sequence[int] = ()) -> Writte
     pieces: Iterable[pa.Table] = [rows]
     if blocks:
         rows, block = rows.combine_chunks(), _block_of(to_numpy(rows["frame"]), blocks)
-        pieces = (_taken(rows, to_arrow(own)) for own in members(block, len(blocks) + 1))
+        pieces = stream(lambda own: _taken(rows, to_arrow(own)), members(block, len(blocks) + 1), most=1)
     group = min(ROW_GROUP, ROW_GROUP_BYTES * len(rows) // max(rows.nbytes, 1) + 1)
     path.parent.mkdir(exist_ok=True)
     path.unlink(missing_ok=True)  # never write through a link

@@ -134,7 +134,8 @@ def _checks(
             if changed is None or _is_of(part, near) or key_of(table, part) in changed
             if not _is_of(part, blind)
         }
-        found, rows = [], BATCH_ROWS
+        found: list[list[str]] = []
+        rows = 0
         for path in paths:
             if (rows := rows + (size := source(table, [path]).rows)) > BATCH_ROWS or not found:
                 found.append([])
