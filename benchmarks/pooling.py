@@ -292,7 +292,7 @@ def speed_search():
     trees = [reference.tree(one.lineage, repaired=False) for one in embryos]
     names = [np.array(true_names(one)) for one in embryos]
     for label, method in (
-        ("embryodb", lambda ours, theirs: search(ours, theirs).pairs),
+        ("embryodb", lambda ours, theirs: search(ours, theirs)[0].pairs),
         ("all pairs of cells, from 16 poses", reference.all_pairs_search),
     ):
         began = time.process_time()

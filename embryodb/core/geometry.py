@@ -33,9 +33,15 @@ def affine(linear: Floats, shift: Floats) -> Floats:
     return matrices
 
 
-def moved(matrices: Floats, points: Floats) -> Floats:
-    """Each point under its own matrix, or all under one."""
-    return np.einsum("...ij,...j->...i", matrices[..., :3, :3], points) + matrices[..., :3, 3]
+def moved(matrices: Floats, points: Floats, which: Ints | None = None) -> Floats:
+    """Each point under its own matrix, or all under one, or each of (n, 3) under the one that `which` gives it."""
+    if which is None:
+        return np.einsum("...ij,...j->...i", matrices[..., :3, :3], points) + matrices[..., :3, 3]
+    found, axes = np.empty(points.shape), np.ascontiguousarray(points.T)
+    for axis in range(3):  # several times as fast as to give each point a matrix
+        row = matrices[:, axis].T.take(which, axis=1)
+        found[:, axis] = np.einsum("an,an->n", row[:3], axes) + row[3]
+    return found
 
 
 def scale_of(matrix: Floats) -> float:

@@ -8,7 +8,14 @@ import numpy as np
 import scipy  # loads its subpackages when they are first used
 
 from embryodb.core.arrays import places, sums
-from embryodb.core.geometry import affine, distinct_rotations, even_rotations, is_mirror, nearest_rotation
+from embryodb.core.geometry import (
+    affine,
+    distinct_rotations,
+    even_rotations,
+    is_mirror,
+    nearest_rotation,
+    squares,
+)
 from embryodb.core.lineage import Floats, Ints
 
 TINY = np.finfo(float).tiny
@@ -40,13 +47,22 @@ def pair_moments(
         blur: Groups share their pairs with those about this many away, by a Gaussian filter.
     """
     weights = np.ones(source.shape[:-1]) if weights is None else weights
-    # Sums of products lose no digits if they are taken about a point within the cloud.
-    origins = [points.sum(axis=-2) / max(points.shape[-2], 1) for points in (source, target)]
-    x, y = source - origins[0][..., None, :], target - origins[1][..., None, :]
-    ones = np.ones((*x.shape[:-1], 1))
-    left = weights[..., None] * np.concatenate([y, ones], axis=-1)
-    right = np.concatenate([x, ones, (x * x).sum(axis=-1, keepdims=True)], axis=-1)
-    total = left.mT @ right if group is None else sums(group, left[:, :, None] * right[:, None], count)
+    # Rows of x, y, z and 1, as long rows are quick. Sums of products lose no digits about a point within the cloud.
+    left, right = (
+        np.ones((*target.shape[:-2], 4, target.shape[-2])),
+        np.ones((*source.shape[:-2], 5, source.shape[-2])),
+    )
+    x, y = right[..., :3, :], left[..., :3, :]
+    x[:], y[:] = source.mT, target.mT
+    origins = [rows.sum(axis=-1) / max(rows.shape[-1], 1) for rows in (x, y)]
+    x -= origins[0][..., None]
+    y -= origins[1][..., None]
+    left, right[..., 4, :] = weights[..., None, :] * left, squares(x.mT)
+    total = (
+        left @ right.mT
+        if group is None
+        else np.stack([sums(group, (row * right).T, count) for row in left], 1)
+    )
     if blur:
         total = scipy.ndimage.gaussian_filter1d(total, blur, axis=0, mode="constant")
     mass = total[..., 3, 3:4]
@@ -110,12 +126,12 @@ class Warp:
     target: Floats
 
     def __call__(self, time: Floats) -> Floats:
-        beyond = time - np.clip(time, self.time[0], self.time[-1])
+        beyond = time - np.minimum(np.maximum(time, self.time[0]), self.time[-1])
         return np.interp(time, self.time, self.target) + beyond * self.rate
 
     @property
     def rate(self) -> float:
-        return float(np.ptp(self.target) / np.ptp(self.time))
+        return float((self.target[-1] - self.target[0]) / (self.time[-1] - self.time[0]))
 
     @property
     def inverse(self) -> "Warp":

@@ -43,10 +43,11 @@ def posed(tree: Tree, warp: Warp, matrix: Floats) -> Alignment:
 
 
 def improve(alignment: Alignment, template: Tree, rounds: int = 1) -> Alignment:
-    """Match and refit, until the score stops rising."""
+    """Match and refit, until the score stops rising or the pairs stay."""
     for _ in range(rounds):
         pairs, score = match(alignment.placed(alignment.deformed), template)
         settled = len(alignment.pairs) and score < p.LEAST_IMPROVEMENT * alignment.score
+        settled = settled or pairs.shared(alignment.pairs) > p.SAME_PAIRS
         alignment = refit(replace(alignment, pairs=pairs, score=score), template)
         if settled:
             break
@@ -63,12 +64,12 @@ def refit(alignment: Alignment, template: Tree) -> Alignment:
     alignment = replace(alignment, warp=warp)
     time, source, target, weight = _landmarks(alignment, template)
     first, span = time.min(), np.ptp(time) + p.TINY
-    times = alignment.placed().times.ravel()
+    times = phases(warp(tree.birth), warp(tree.end)).ravel()
     share, path_share = (np.clip((when - first) / span, 0, 1) for when in (time, times))
     index, path_index = (np.rint(one * (p.POSE_TIMES - 1)).astype(int) for one in (share, path_share))
     motion = fit_motion(source, target, index, p.POSE_TIMES, weight, alignment.mirrored)
-    rigid = moved(motion[path_index], tree.path.reshape(-1, 3))
-    deformation = _fit_deformation(moved(motion[index], source), target, share, weight)
+    rigid = moved(motion, tree.path.reshape(-1, 3), path_index)
+    deformation = _fit_deformation(moved(motion, source, index), target, share, weight)
     deformed: Floats = rigid + deformation(rigid, path_share)
     slope = np.linalg.lstsq(rigid - rigid.mean(axis=0), deformed - rigid, FLAT)[0]
     if np.linalg.det(np.eye(3) + slope) < p.LEAST_VOLUME:  # it would flatten the embryo, or mirror it unseen
@@ -84,14 +85,20 @@ def fit_motion(
 
     Each time shares its points with its neighbours, and one with few points leans on the fit to all.
     """
-    seen, group = np.unique(index, return_inverse=True)
+    seen = np.flatnonzero(np.bincount(index))
+    nearest = np.minimum(np.searchsorted(seen, np.arange(count)), len(seen) - 1)
+    group = nearest[index]
     moments = pair_moments(source, target, weight, group=group, count=len(seen), blur=1)
     near = gaussian_filter1d(moments.cross, 1 + len(seen) / 8, axis=0, mode="constant")
-    spread = weight @ squares(source - moments.source_centre[group])
-    scale = np.sqrt(weight @ squares(target - moments.target_centre[group]) / spread) if spread > 0 else 1.0
+    spread = weight @ squares(source - moments.source_centre.take(group, 0))
+    scale = (
+        np.sqrt(weight @ squares(target - moments.target_centre.take(group, 0)) / spread)
+        if spread > 0
+        else 1.0
+    )
     moments = moments._replace(cross=moments.cross + p.ROTATION_SHARING * near)
     motion = procrustes(moments, scale=scale or 1.0, mirror=mirrored)
-    return motion[np.minimum(np.searchsorted(seen, np.arange(count)), len(seen) - 1)]
+    return motion[nearest]
 
 
 def cauchy_weights(squared_residual: Floats, scale: float = p.CAUCHY_SCALE) -> Floats:
@@ -114,7 +121,7 @@ def _landmarks(alignment: Alignment, template: Tree) -> tuple[Floats, Floats, Fl
     start, stop, target_start, target_stop = pairs.windows(own, template)
     time, cell = phases(start, stop)[:, ::2], pairs.cell[:, None]
     target = template.at(pairs.target[:, None], phases(target_start, target_stop)[:, ::2]).reshape(-1, 3)
-    residual = squares(alignment.placed(alignment.deformed).at(cell, time).reshape(-1, 3) - target)
+    residual = squares(replace(own, path=alignment.deformed).at(cell, time).reshape(-1, 3) - target)
     length = np.clip((stop - start) / template.cycle[pairs.target], p.LEAST_LANDMARK_WEIGHT, 1)
     weight = length.repeat(time.shape[1]) * cauchy_weights(residual, p.LANDMARK_CAUCHY_SCALE)
     return time.ravel(), own.at(cell, time).reshape(-1, 3), target, weight
@@ -129,14 +136,14 @@ def _fit_deformation(
     knots = np.arange(p.DEFORMATION_TIMES)
 
     def basis(points: Floats, when: Floats) -> Floats:
-        padded = np.column_stack([np.ones(len(points)), (points - centre) / radius])
-        hats = np.maximum(1 - np.abs(when[:, None] * knots[-1] - knots), 0)
-        return (hats[:, :, None] * (padded[:, first] * padded[:, second])[:, None]).reshape(len(points), -1)
+        padded = np.vstack([np.ones(len(points)), (points.T - centre[:, None]) / radius])
+        hats = np.maximum(1 - np.abs(when * knots[-1] - knots[:, None]), 0)
+        return (hats[:, None] * (padded[first] * padded[second])).reshape(-1, len(points))
 
     change = np.diff(np.eye(len(knots)), axis=0)
     in_time = p.DEFORMATION_RIDGE * np.eye(len(knots)) + p.DEFORMATION_SMOOTHNESS * change.T @ change
     stiffness = np.kron(in_time, np.diag(np.take(p.DEGREE_STIFFNESS, np.sign(first) + np.sign(second))))
     terms = basis(source, share)
-    weighted = terms.T * weight
-    coefficients = np.linalg.solve(weighted @ terms + stiffness, weighted @ (target - source))
-    return lambda points, when: basis(points, when) @ coefficients
+    weighted = terms * weight
+    coefficients = np.linalg.solve(weighted @ terms.T + stiffness, weighted @ (target - source))
+    return lambda points, when: basis(points, when).T @ coefficients

@@ -53,7 +53,7 @@ class _Matching:
         self.last = np.full(len(tree) + 1, -1)  # the template cell with which each cell divides
         # The template cells that are taken for all their lives, those taken for a part, and the times of the parts.
         self.whole, self.part = np.zeros((2, len(template)), bool)
-        self.claims: dict[int, list[Floats]] = {}
+        self.claims: dict[int, list[list[float]]] = {}
         self.parts, self.score = [Pairs.none()], 0.0
 
     def vacant(self) -> Flags:
@@ -147,9 +147,10 @@ class _Matching:
                 continue
             taken = first + np.flatnonzero(free)
             kept[taken] = self.matched[cell[taken]] = self.whole[target[taken[always[taken]]]] = True
-            for index in taken[~always[taken]]:
-                self.part[target[index]] = True
-                self.claims.setdefault(target[index], []).append(claim[index])
+            taken = taken[~always[taken]]
+            self.part[target[taken]] = True
+            for part, times in zip(target[taken].tolist(), claim[taken].tolist(), strict=True):
+                self.claims.setdefault(part, []).append(times)
         return np.flatnonzero(kept)
 
 

@@ -83,26 +83,31 @@ def observation_of(
 def averaged(skeleton: Lineage, observations: Sequence[Observation]) -> tuple[Lineage, Floats, Ints]:
     """A lineage with its embryos' mean positions, volumes and contacts; the covariance; the embryos counted."""
     count = len(skeleton)
-    seen, first, second = np.zeros(count, int), np.zeros((count, 3)), np.zeros((count, 3, 3))
-    sizes, sized = np.zeros((2, count, 2))
+    seen, first, second = np.zeros(count, int), np.zeros((3, count)), np.zeros((3, 3, count))
+    sizes, sized = np.zeros((2, 2, count))
+
+    def spread(rows: Ints, values: Floats) -> Floats:
+        """A row for each column of the values, with 0 for the nuclei that are not among `rows`."""
+        return np.array([np.bincount(rows, column, count) for column in values.T])
+
     for one in observations:
-        offset = one.position - skeleton.position[one.rows]
+        offset = spread(one.rows, one.position - skeleton.position.take(one.rows, 0))
         seen[one.rows] += 1
-        first[one.rows] += offset
-        second[one.rows] += offset[:, :, None] * offset[:, None]
+        first += offset
+        second += offset[:, None] * offset
         if one.volumes is not None:
-            sizes[one.rows] += np.nan_to_num(one.volumes)
-            sized[one.rows] += np.isfinite(one.volumes)
-    offset = first / np.maximum(seen, 1)[:, None]
+            sizes += spread(one.rows, np.nan_to_num(one.volumes))
+            sized += spread(one.rows, np.isfinite(one.volumes))
+    offset = (first / np.maximum(seen, 1)).T
     freedom = np.where(seen > 1, seen - 1, np.nan)[:, None, None]
-    covariance = (second - first[:, :, None] * offset[:, None]) / freedom
+    covariance = (second.T - first.T[:, :, None] * offset[:, None]) / freedom
     covariance[:, range(3), range(3)] = covariance[:, range(3), range(3)].clip(0)
-    nuclear, whole = (sizes / np.where(sized > 0, sized, np.nan)).T
+    nuclear, whole = sizes / np.where(sized > 0, sized, np.nan)
     lineage = replace(
         skeleton,
         position=skeleton.position + offset,
-        volume=nuclear if sized[:, 0].any() else None,
-        features={CELL_VOLUME: pa.array(whole, from_pandas=True)} if sized[:, 1].any() else {},
+        volume=nuclear if sized[0].any() else None,
+        features={CELL_VOLUME: pa.array(whole, from_pandas=True)} if sized[1].any() else {},
         contacts=_usual_contacts(count, [one.contacts for one in observations if one.contacts]),
     )
     return lineage, covariance, seen
@@ -128,7 +133,9 @@ def displacement(lineage: Lineage, member: Member) -> Floats:
     """For each canonical cell, the mean squared distance of a specimen's cell from it; NaN if not seen."""
     seen = member.observation
     return means(
-        lineage.cell[seen.rows], squares(seen.position - lineage.position[seen.rows]), len(lineage.cells)
+        lineage.cell[seen.rows],
+        squares(seen.position - lineage.position.take(seen.rows, 0)),
+        len(lineage.cells),
     )
 
 
@@ -170,7 +177,13 @@ def skeleton_of(template: Tree, step: float) -> tuple[Lineage, Ints]:
 
 
 def member_of(
-    repaired: Repaired, alignment: Alignment, by_path: Pairs, template: Tree, canonical: Lineage, number: Ints
+    lineage: Lineage,
+    repaired: Repaired,
+    alignment: Alignment,
+    by_path: Pairs,
+    template: Tree,
+    canonical: Lineage,
+    number: Ints,
 ) -> Member:
     """Carry an alignment over to the embryo's own nuclei and the canonical ones.
 
@@ -178,7 +191,7 @@ def member_of(
         by_path: Its pairs, if names are no more than hints.
         number: The canonical cell of each template cell.
     """
-    lineage, tracks, pairs, warp = repaired.original, repaired.lineage, alignment.pairs, alignment.warp
+    tracks, pairs, warp = repaired.lineage, alignment.pairs, alignment.warp
     placed, cell, time = Placed(alignment.placed(), pairs), number[pairs.target], warp(tracks.time)
 
     def matches(pairs: Pairs) -> Matches:
@@ -226,11 +239,11 @@ def _onto(tracks: Lineage, rows: Ints, goal: Floats, mirrored: bool) -> tuple[Fl
     """The similarity of each frame that takes some rows nearest their goals, and where it takes all rows."""
     index = tracks.frame_index
     weight: Floats = np.ones(len(rows))
-    source, count = tracks.position[rows], len(tracks.frames)
+    source, count = tracks.position.take(rows, 0), len(tracks.frames)
     for _ in range(2):  # the second fit all but ignores cells that stray
         motion = fit_motion(source, goal, index[rows], count, weight, mirrored)
-        position = moved(motion[index], tracks.position)
-        weight = cauchy_weights(squares(position[rows] - goal))
+        position = moved(motion, tracks.position, index)
+        weight = cauchy_weights(squares(position.take(rows, 0) - goal))
     return motion, position
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.core.arrays import best_of, means, spans, sums
+from embryodb.core.arrays import best_of, means
 from embryodb.core.forest import child_counts, climb, levels_of
-from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.core.lineage import Flags, Floats, Ints, cycle_length
 from embryodb.pooling import parameters as p
 from embryodb.pooling.names import elect
 from embryodb.pooling.outliers import typical
@@ -91,15 +91,18 @@ def average(parent: Ints, members: Sequence[Placed]) -> Tree:
     dies = (deaths > 0) & (child_counts(parent) == 0)
     error_cost = max(one.tree.error_cost for one in members) + np.log(len(members))
     template = Tree(parent, birth, end, np.zeros((count, SAMPLES, 3)), names, dies, error_cost)
-    total = np.zeros((count * SAMPLES, 4))
+    total = np.zeros((4, SAMPLES * count))
     for member in members:
         target = member.pairs.target
-        pair, sample = spans(target * SAMPLES, (target + 1) * SAMPLES)
-        time, seen = member_times(member, template, pair, template.times.ravel()[sample])
-        place = np.column_stack([member.tree.at(member.pairs.cell[pair], time), np.ones(len(pair))])
-        total += sums(sample, place * np.where(seen, 1, p.TINY)[:, None], len(total))
+        time, seen = member_times(member, template, np.arange(len(target)), template.times.T[:, target])
+        place, weight = member.tree.at(member.pairs.cell, time), np.where(seen, 1, p.TINY)
+        sample = (target * SAMPLES + np.arange(SAMPLES)[:, None]).ravel()
+        for row, values in zip(
+            total, (*(place[..., axis] * weight for axis in range(3)), weight), strict=True
+        ):
+            row += np.bincount(sample, values.ravel(), len(row))
     with np.errstate(invalid="ignore"):
-        path = (total[:, :3] / total[:, 3:]).reshape(count, SAMPLES, 3)
+        path = (total[:3] / total[3]).T.copy().reshape(count, SAMPLES, 3)
     while (unseen := np.isnan(path[:, 0, 0]) & ~np.isnan(path[template.daughters[:, 0], 0, 0])).any():
         path[unseen] = path[template.daughters[unseen, 0], :1]
     return replace(template, path=path)
@@ -120,12 +123,11 @@ def _lifetimes(parent: Ints, members: Sequence[Placed]) -> tuple[Floats, Floats]
     for member in members:
         tree, cell = member.tree, member.pairs.cell
         goes = (tree.child_count[cell] == 0) & (tree.end[cell] < tree.whole[1])
-        cycle = np.maximum(tree.cycle, tree.end - tree.birth)[cell]
-        columns.append(
-            (member.pairs.target, member.pairs.ends, goes, tree.birth[cell], tree.end[cell], cycle)
-        )
-    target, divides, goes, births, ends, cycle = map(np.concatenate, zip(*columns, strict=True))
-    divides[divides] = typical(target[divides], ends[divides], means(target, cycle, count)[target[divides]])
+        columns.append((member.pairs.target, member.pairs.ends, goes, tree.birth[cell], tree.end[cell]))
+    target, divides, goes, births, ends = map(np.concatenate, zip(*columns, strict=True))
+    first, last = (np.nan_to_num(means(target, times, count)) for times in (births, ends))
+    cycle = np.maximum(cycle_length(parent, first, last, (first + last) / 2), last - first)
+    divides[divides] = typical(target[divides], ends[divides], cycle[target[divides]])
     birth, end = np.full(count, np.inf), np.full(count, -np.inf)
     np.minimum.at(birth, target, births)
     np.maximum.at(end, target, ends)

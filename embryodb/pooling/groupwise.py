@@ -1,17 +1,17 @@
 """Groupwise alignment of live embryos: grow a template from one, and refine it against all."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from embryodb.core.lineage import Ints
-from embryodb.core.progress import progress
+from embryodb.core.parallel import in_processes
 from embryodb.core.transforms import Warp
 from embryodb.pooling import parameters as p
 from embryodb.pooling.alignment import Alignment, improve, posed
 from embryodb.pooling.consensus import Placed, average, graft, prune, renumbered
-from embryodb.pooling.pose_search import agreement, search
+from embryodb.pooling.pose_search import search
 from embryodb.pooling.tree import Pairs, Tree
 
 
@@ -22,21 +22,37 @@ class Group:
     template: Tree
     members: dict[str, Alignment]
     refused: dict[str, float] = field(default_factory=dict)  # with their agreement; NaN if no stage is shared
+    processes: int = 1  # the most that share the work
+    mature: bool = False  # whether the template is the mean of many
+    settled: set[str] = field(default_factory=set)  # the members that were last matched to such a one
 
-    def admit(self, trees: Mapping[str, Tree], names: Iterable[str], mirror: bool) -> None:
+    def admit(self, trees: Mapping[str, Tree], names: Sequence[str], mirror: bool) -> None:
         """Search for each embryo's place, and take in those that agree with the template."""
-        for name in progress(names, "Searching for poses"):
-            found = search(trees[name], self.template, mirror)
-            agrees = agreement(found, self.template)[0]
+        calls = [(trees[name], self.template.measured(), mirror) for name in names]
+        results = in_processes(search, calls, "Searching for poses", self.processes)
+        for name, (found, agrees, _) in zip(names, results, strict=True):
             if found and agrees >= p.LEAST_AGREEMENT:
-                self.members[name] = found
+                self._take({name: found})
                 self.refused.pop(name, None)
             else:
                 self.refused[name] = agrees
 
-    def rematch(self) -> None:
-        for name in progress(self.members, "Matching embryos"):
-            self.members[name] = improve(self.members[name], self.template)
+    def rematch(self) -> int:
+        """Match, and count, those that met a young template or have cells for which it may now have a place."""
+        due = {
+            name: one
+            for name, one in self.members.items()
+            if name not in self.settled or np.not_equal(*one.pairs.unmatched(one.tree, self.template)).any()
+        }
+        calls = [(one, self.template.measured()) for one in due.values()]
+        self._take(
+            dict(zip(due, in_processes(improve, calls, "Matching embryos", self.processes), strict=True))
+        )
+        return len(due)
+
+    def _take(self, matched: Mapping[str, Alignment]) -> None:
+        self.members |= matched
+        self.settled |= set(matched if self.mature else ())
 
     def update(self, grow_beyond: float = np.inf) -> int:
         """Make the template anew from the members' pairs, and give its number of credible cells.
@@ -55,17 +71,17 @@ class Group:
 
     def average(self, parent: Ints, placed: Sequence[Placed]) -> None:
         """Take the mean with this forest as the template, and these pairs as the members'."""
-        self.template = average(parent, placed)
+        self.template, self.mature = average(parent, placed), len(placed) >= p.MATURE
         for (name, member), new in zip(self.members.items(), placed, strict=True):
             self.members[name] = replace(member, pairs=new.pairs)
 
 
-def gather(trees: Mapping[str, Tree], mirror: bool = True) -> Group:
+def gather(trees: Mapping[str, Tree], mirror: bool = True, processes: int = 1) -> Group:
     """The largest group of embryos that agree. Their order and their names make no difference."""
     waiting = sorted(trees, key=lambda name: _merit(trees[name]), reverse=True)
     ranked, best = waiting, None
     while waiting and (best is None or len(best.members) < len(waiting)):
-        group = _seeded(trees[waiting[0]], waiting[0])
+        group = replace(_seeded(trees[waiting[0]], waiting[0]), processes=processes)
         _grow(group, trees, [name for name in waiting if name not in group.members], mirror)
         waiting = [name for name in waiting if name not in group.members]
         best = group if best is None or len(group.members) > len(best.members) else best
@@ -105,9 +121,9 @@ def _seeded(tree: Tree, name: str) -> Group:
 
 
 def _grow(group: Group, trees: Mapping[str, Tree], waiting: list[str], mirror: bool) -> None:
-    """Admit embryos in batches that double, so that later ones meet a better template at linear cost."""
+    """Admit embryos in batches that double, so that later ones meet a better template, until that is mature."""
     while waiting:
-        size = max(2, len(group.members))
+        size = len(waiting) if group.mature else max(2, len(group.members))
         before = len(group.members)
         group.admit(trees, waiting[:size], mirror)
         waiting = waiting[size:]
@@ -124,7 +140,8 @@ def _refine(group: Group) -> None:
     for left in reversed(range(p.MOST_ROUNDS)):
         limit = p.LEAST_GROWTH * before if left else np.inf
         before = group.update(limit)
-        group.rematch()
+        if not group.rematch() and before <= limit:
+            return
         if before <= limit:
             break
     group.update()

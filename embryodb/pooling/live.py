@@ -1,6 +1,6 @@
 """Pool live embryos: repair their tracks, find the correspondence, fix the units, and average."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.special import expit
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Ints, Lineage, Texts
-from embryodb.core.progress import progress
+from embryodb.core.parallel import Result, in_processes
 from embryodb.core.transforms import Warp
 from embryodb.pooling import parameters as p
 from embryodb.pooling.alignment import principal_pose
@@ -19,7 +19,7 @@ from embryodb.pooling.consensus import renumbered
 from embryodb.pooling.groupwise import Group, gather
 from embryodb.pooling.names import completed, numbered
 from embryodb.pooling.outliers import mean_size
-from embryodb.pooling.pose_search import agreement, search
+from embryodb.pooling.pose_search import search
 from embryodb.pooling.repair import Repaired, repair
 from embryodb.pooling.time import Clock, Method, Timing, by_count, by_factor, canonical_clock
 from embryodb.pooling.tree import Tree, tree_of
@@ -48,11 +48,17 @@ def pool_live(
     """The canonical embryo of those `lineages` that are not in `compare`, and every one's map onto it."""
     timings = timings or {name: Timing(one.time_calibrated) for name, one in lineages.items()}
     numbers, words = numbered([lineage.cells.given_name for lineage in lineages.values()])
-    repaired, trees = {}, {}
-    for name, number in zip(progress(lineages, "Repairing tracks"), numbers, strict=True):
-        repaired[name], trees[name] = _prepared(lineages[name], number)
+    processes = sum(map(len, lineages.values())) // p.NUCLEI_PER_PROCESS
+
+    def each(work: Callable[..., Result], calls: Mapping[str, tuple], doing: str) -> dict[str, Result]:
+        return dict(zip(calls, in_processes(work, [*calls.values()], doing, processes), strict=True))
+
+    named = {name: (lineages[name], number) for name, number in zip(lineages, numbers, strict=True)}
+    prepared = each(_prepared, named, "Repairing tracks")
+    repaired = {name: one for name, (one, _) in prepared.items()}
+    trees = {name: tree for name, (_, tree) in prepared.items()}
     own = {name: tree for name, tree in trees.items() if name not in compare}
-    group = gather(own, options.mirror)
+    group = gather(own, options.mirror, processes)
     if len(group.members) == 1 < len(own):
         raise EmbryoDBError(
             f"No two of {listing(own)} develop alike. Pool embryos of one species that share some stages, and "
@@ -75,18 +81,17 @@ def pool_live(
         skeleton, time_calibrated=timings[setters[0]].calibrated, space="stated" if calibrated else "unknown"
     )
 
-    members = {
-        name: member_of(repaired[name], one, one.pairs, group.template, skeleton, cell_of)
-        for name, one in group.members.items()
+    onto = group.template.measured(), skeleton, cell_of
+    calls = {
+        name: (lineages[name], repaired[name], one, one.pairs, *onto) for name, one in group.members.items()
     }
+    members = each(member_of, calls, "Placing nuclei")
     advice = " Match a mutant with --compare."
     others: dict[str, Member | str] = {
         name: _reason(group.refused[name], advice) for name in own if name not in members
     }
-    for name in progress(compare, "Matching compared embryos"):
-        others[name] = _compared(
-            repaired[name], trees[name], group.template, skeleton, cell_of, options.mirror
-        )
+    strangers = {name: (lineages[name], *prepared[name], *onto, options.mirror) for name in compare}
+    others |= each(_compared, strangers, "Matching compared embryos")
     return Pooled(
         *averaged(skeleton, [member.observation for member in members.values()]),
         members=members,
@@ -102,7 +107,7 @@ def match_to_canonical(lineage: Lineage, canonical: Lineage, mirror: bool = True
     """A movie's map onto a canonical embryo that it is not averaged into, or why it has none."""
     (own, theirs), _ = numbered([lineage.cells.given_name, canonical.cells.given_name])
     template = tree_of(canonical, theirs[canonical.cell])
-    return _compared(*_prepared(lineage, own), template, canonical, np.arange(len(template)), mirror)
+    return _compared(lineage, *_prepared(lineage, own), template, canonical, np.arange(len(template)), mirror)
 
 
 def _prepared(lineage: Lineage, name: Ints) -> tuple[Repaired, Tree]:
@@ -112,11 +117,16 @@ def _prepared(lineage: Lineage, name: Ints) -> tuple[Repaired, Tree]:
 
 
 def _compared(
-    repaired: Repaired, tree: Tree, template: Tree, canonical: Lineage, cell_of: Ints, mirror: bool
+    lineage: Lineage,
+    repaired: Repaired,
+    tree: Tree,
+    template: Tree,
+    canonical: Lineage,
+    cell_of: Ints,
+    mirror: bool,
 ) -> Member | str:
     """Match an embryo that may have a phenotype: its names are followed, and a normal beginning is enough."""
-    alignment = search(replace(tree, name_weight=p.NAME_WEIGHT), template, mirror)
-    overall, anchor = agreement(alignment, template)
+    alignment, overall, anchor = search(replace(tree, name_weight=p.NAME_WEIGHT), template, mirror)
     if not alignment or not (anchor >= p.LEAST_AGREEMENT or overall >= p.LEAST_COMPARED_AGREEMENT):
         return _reason(overall)
     by_path = alignment.pairs
@@ -124,7 +134,7 @@ def _compared(
         by_path = match(replace(alignment.placed(alignment.deformed), name_weight=0), template)[0]
     chance = expit((max(anchor, overall) - p.LEAST_AGREEMENT) / p.AGREEMENT_WIDTH)
     alignment = replace(alignment, probability=alignment.probability * chance)
-    return member_of(repaired, alignment, by_path, template, canonical, cell_of)
+    return member_of(lineage, repaired, alignment, by_path, template, canonical, cell_of)
 
 
 def _reason(agreement: float, advice: str = "") -> str:

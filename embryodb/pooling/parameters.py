@@ -7,6 +7,7 @@ state what the model means. `python -m benchmarks.pooling` scores them on other 
 """
 
 TINY = 1e-9  # keeps a quotient finite
+NUCLEI_PER_PROCESS = 250_000  # that repay starting one
 
 # The tree of an embryo
 PATH_SAMPLES = 6  # positions kept of each cell's life
@@ -74,6 +75,7 @@ ROTATION_SHARING = 0.01  # the weight of other times in a rotation that few cell
 CAUCHY_SCALE, LANDMARK_CAUCHY_SCALE = 3.0, 2.0  # median residuals at which a weight is a half
 LEAST_LANDMARK_WEIGHT = 0.05  # of a pair that is barely seen; a whole cycle has 1
 LEAST_IMPROVEMENT = 1.02  # the factor by which a round must raise the score for another to follow
+SAME_PAIRS = 0.98  # nor does one follow if this share of the pairs has stayed
 
 # Pose search
 POSE_FOUNDERS = 24  # fewer clones than this say little about the pose (t)
@@ -104,6 +106,7 @@ SIMULTANEOUS = 1e-3  # times this close are the same
 LOST_SHARE = 0.75  # of the embryos with a cell that must lose it for the canonical cell to end
 BREAK_DIVISIONS = 3  # divisions that a broken track outweighs, in the choice of the first template
 MOST_ROUNDS = 5
+MATURE = 16  # members, whose mean is as good a template as that of more (t)
 LEAST_GROWTH = 1.002  # the factor by which the template must grow for another round
 
 # Time and units

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from embryodb.core.arrays import sums
-from embryodb.core.forest import climb
 from embryodb.core.geometry import affine, cosines, is_mirror, nearest_rotation, squares
 from embryodb.core.lineage import Floats
 from embryodb.core.transforms import Warp, search_rotations
@@ -15,6 +14,7 @@ from embryodb.pooling.time import warp_by_count, warp_through
 from embryodb.pooling.tree import Pairs, Tree
 
 LEAST_EXPONENT = -50  # below which single precision underflows
+AT_ONCE = 2**18  # distances between clones, which stay in the processor's cache
 
 
 def clone_poses(tree: Tree, template: Tree) -> list[tuple[float, Floats]]:
@@ -26,7 +26,7 @@ def clone_poses(tree: Tree, template: Tree) -> list[tuple[float, Floats]]:
     start = max(tree.birth.min(), template.birth.min())
     stop = max(start, min(np.quantile(side.end[side.child_count == 0], 0.25) for side in (tree, template)))
     times = np.linspace(start, stop, 41)[1:-1]
-    counts = np.array([len(template.alive(time)) for time in times])
+    counts = template.count(times)
     enough, fewest = np.searchsorted(np.maximum.accumulate(counts), [p.POSE_FOUNDERS, p.FEWEST_SHARED])
     first = min(max(min(enough, len(times) // 2), fewest), len(times) - 1)
     last = int(np.searchsorted(np.maximum.accumulate(counts), p.POSE_GROWTH * counts[first]))
@@ -44,19 +44,20 @@ def clone_poses(tree: Tree, template: Tree) -> list[tuple[float, Floats]]:
     )
 
     def distances(rotations: Floats) -> Floats:
-        turned = rotations.reshape(-1, 9).astype(np.float32) @ cross.T
-        return np.maximum(apart - 2 * turned.reshape(-1, *apart.shape), 0)
+        """(our clones, their clones, rotations)"""
+        turned = (cross @ (-2 * rotations.reshape(-1, 9).T).astype(np.float32)).reshape(*apart.shape, -1)
+        return np.add(turned, apart[..., None], out=turned)
 
     def score(rotations: Floats) -> Floats:
-        parts = np.array_split(rotations, len(rotations) // p.POSE_STARTS[0] // 3 + 1)
-        return -np.concatenate([np.sqrt(distances(part).min(axis=2)).mean(axis=1) for part in parts])
+        parts = np.array_split(rotations, len(rotations) * apart.size // AT_ONCE + 1)
+        return -np.concatenate([np.sqrt(distances(part).min(axis=1).clip(0)).mean(axis=0) for part in parts])
 
     def anneal(rotations: Floats) -> Floats:
         mirrored = is_mirror(rotations[0])
         for temperature in p.POSE_ANNEALING:
-            weight = np.exp(np.maximum(-distances(rotations) / temperature, LEAST_EXPONENT))
-            weight /= np.sqrt(weight.sum(axis=1, keepdims=True)) * np.sqrt(weight.sum(axis=2, keepdims=True))
-            pull = (weight.reshape(len(rotations), -1) @ cross).reshape(-1, 3, 3)
+            weight = np.exp(np.maximum(distances(rotations) / -temperature, LEAST_EXPONENT))
+            weight /= np.sqrt(weight.sum(axis=0)) * np.sqrt(weight.sum(axis=1, keepdims=True))
+            pull = (weight.reshape(-1, len(rotations)).T @ cross).reshape(-1, 3, 3)
             rotations = nearest_rotation(pull.astype(float), mirrored)
         return rotations
 
@@ -88,12 +89,13 @@ def _clones(tree: Tree, times: Floats, most: int) -> tuple[Floats, Floats, Float
     return paths[kept], np.log(sizes[whole[kept]]), centres.mean(axis=0), radius
 
 
-def search(tree: Tree, template: Tree, mirror: bool = True) -> Alignment | None:
-    """The best alignment; None if the two share no stage."""
+def search(tree: Tree, template: Tree, mirror: bool = True) -> tuple[Alignment | None, float, float]:
+    """The best alignment, or None if the two share no stage, and its `agreement`."""
     named = _by_names(tree, template, mirror)
-    if named and agreement(named, template)[0] >= p.GOOD_AGREEMENT:
-        return named
-    return max(filter(None, (named, _by_shape(tree, template, mirror))), key=_merit, default=None)
+    if (agrees := agreement(named, template))[0] >= p.GOOD_AGREEMENT:
+        return named, *agrees
+    best = max(filter(None, (named, _by_shape(tree, template, mirror))), key=_merit, default=None)
+    return best, *agreement(best, template)
 
 
 def agreement(alignment: Alignment | None, template: Tree) -> tuple[float, float]:
@@ -119,10 +121,7 @@ def agreement(alignment: Alignment | None, template: Tree) -> tuple[float, float
     repeated = np.bincount(cell, np.maximum(alike * near, followed), len(tree)).clip(max=1)
 
     overlaps = (tree.birth < last) & (tree.end > first)
-    matched, at_leaf = (
-        np.bincount(one, minlength=len(tree)) > 0 for one in (cell, cell[template.child_count[target] == 0])
-    )
-    extra = ~matched & at_leaf[climb(np.where(matched, -1, tree.parent))[0]]
+    extra = pairs.unmatched(tree, template)[1]
     founder = min(p.FOUNDER_WEIGHT, p.ALL_FOUNDERS_WEIGHT / max(int(np.sum(~newborn)), 1))
     order = np.argsort(tree.birth, kind="stable")
     weight = ((overlaps & ~extra) * np.where(newborn, 1, founder))[order]
@@ -171,11 +170,8 @@ def _by_shape(tree: Tree, template: Tree, mirror: bool) -> Alignment | None:
         return None
     best = max(tried, key=_merit)
     # Cells err together, so a lead counts against the square root of their number.
-    rivals = [one.score for one in tried if one.mirrored == best.mirrored and _differ(one.pairs, best.pairs)]
+    rivals = [
+        one.score for one in tried if one.mirrored == best.mirrored and best.pairs.shared(one.pairs) < 0.5
+    ]
     odds = np.exp((np.array(rivals) - best.score) / np.sqrt(len(best.pairs) + 1) * 2).sum()
     return replace(improve(best, template, 6), probability=float(1 / (1 + odds)))
-
-
-def _differ(one: Pairs, other: Pairs) -> bool:
-    common = np.intersect1d(one.cell << 32 | one.target, other.cell << 32 | other.target)
-    return 2 * len(common) < len(other)

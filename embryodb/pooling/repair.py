@@ -25,9 +25,8 @@ from embryodb.pooling.alignment import cauchy_weights
 
 @dataclass(frozen=True)
 class Repaired:
-    """A lineage with repaired links that neither drifts nor turns. `lineage.nucleus` is the row in `original`."""
+    """A lineage with repaired links that neither drifts nor turns. `lineage.nucleus` is the original's row."""
 
-    original: Lineage
     lineage: Lineage
     stabilisation: Floats  # for each of `lineage.frames`, from the original's space
     errors: int  # links that were changed, and tracks that still start from nothing
@@ -35,9 +34,10 @@ class Repaired:
 
 def repair(lineage: Lineage) -> Repaired:
     """Undo swapped links, close gaps, restore divisions and drop false detections."""
-    frames, index = np.unique(lineage.frame, return_inverse=True)
+    frames = np.unique(lineage.frame)
+    index = np.searchsorted(frames, lineage.frame)
     steady = _stabilisation(lineage.position, index, lineage.predecessor, len(frames))
-    tracks = _Links(moved(steady[index], lineage.position), index, lineage.predecessor.copy())
+    tracks = _Links(moved(steady, lineage.position, index), index, lineage.predecessor.copy())
     tracks.cut_spurs()
     given = tracks.parent.copy()
     leaps = tracks.cut_leaps()
@@ -54,7 +54,7 @@ def repair(lineage: Lineage) -> Repaired:
         number[rows] = np.arange(len(rows))
         return build_lineage(
             frame=lineage.frame[rows],
-            position=tracks.position[rows],
+            position=tracks.position.take(rows, 0),
             parent=number[tracks.parent[rows]],
             ids=rows,
             dies=lineage.cells.fate[lineage.cell[rows]] == "death" if "death" in lineage.cells.fate else None,
@@ -65,20 +65,20 @@ def repair(lineage: Lineage) -> Repaired:
     false = _false_cells(whole)
     if false.any() and not false.all():
         whole = built(whole.nucleus[~false[whole.cell]])
-    return Repaired(lineage, whole, steady, int(errors))
+    return Repaired(whole, steady, int(errors))
 
 
 def _stabilisation(position: Floats, index: Ints, parent: Ints, count: int) -> Floats:
     """For each frame, the rigid motion that undoes the embryo's drift and turning, composed along the links."""
     rows = np.flatnonzero((parent >= 0) & (index[parent] == index - 1))
-    late, early, step = position[rows], position[parent[rows]], index[rows]
+    late, early, step = position.take(rows, 0), position.take(parent[rows], 0), index[rows]
     weight: Floats = np.ones(len(rows))
     for _ in range(2):
         moments = pair_moments(late, early, weight, group=step, count=count)
         # A few nuclei do not fix a rotation, so each step is drawn towards none.
         pull = 2 * np.trace(moments.cross, axis1=1, axis2=2).clip(0) / (moments.mass + p.TINY) ** 2 + p.TINY
         steps = procrustes(moments._replace(cross=moments.cross + pull[:, None, None] * np.eye(3)), scale=1)
-        weight = cauchy_weights(squares(moved(steps[step], late) - early)) if len(rows) else weight
+        weight = cauchy_weights(squares(moved(steps, late, step) - early)) if len(rows) else weight
     steps[0] = affine(np.eye(3), -position[index == 0].mean(axis=0))
     return np.array(list(accumulate(steps, np.matmul)))
 
@@ -105,12 +105,17 @@ class _Links:
             np.arange(count), sampled, np.array([spacing(position[rows_of[at]]) for at in sampled])
         )
         rows = np.flatnonzero(parent >= 0)
-        length = np.sqrt(squares(position[rows] - position[parent[rows]]))
+        length = np.sqrt(squares(self.links)[rows])
         steps = means(index[rows], np.minimum(length, usual[index[rows]]), count)
         step = uniform_filter1d(filled(np.arange(count), np.arange(count), steps), p.STEP_WINDOW)
         self.spacing, self.step = usual[index], np.maximum(step, p.LEAST_STEP * usual)[index]
         self._apart = 4 * np.ptp(position) + 1
         self._tree = KDTree(np.column_stack([position, index * self._apart]), balanced_tree=False)
+
+    @property
+    def links(self) -> Floats:
+        """To each nucleus from its predecessor, if it has one."""
+        return self.position - self.position.take(self.parent, 0)
 
     @property
     def successors(self) -> Ints:
@@ -137,7 +142,7 @@ class _Links:
     def cut_leaps(self) -> Ints:
         """Remove links that leap over several neighbours in one frame, and give their later rows."""
         farthest = np.maximum(p.LEAP_SPACINGS * self.spacing, p.LEAP_STEPS * self.step)
-        leap = squares(self.position - self.position[self.parent]) > farthest**2
+        leap = squares(self.links) > farthest**2
         leap &= (self.parent >= 0) & (self.index - self.index[self.parent] == 1)
         self.parent[leap] = -1
         return np.flatnonzero(leap)
@@ -156,7 +161,7 @@ class _Links:
         position, parent, count = self.position, self.parent, self.successors
         linked = np.flatnonzero(parent >= 0)
         share = 1 / np.maximum(count, 1)[:, None]
-        jump = sums(parent[linked], position[linked] - position[parent[linked]], len(parent)) * share
+        jump = sums(parent[linked], self.links.take(linked, 0), len(parent)) * share
         error = squares(jump)
         suspects = linked[error[parent[linked]] > (p.JUMP_STEPS * self.step[linked]) ** 2]
         one, new, _ = self.earlier(suspects, 1)

@@ -80,6 +80,11 @@ class Tree:
         found = np.array([spacing(self.at(self.alive(time), time)) for time in times])
         return times, np.minimum.accumulate(filled(times, times, found))
 
+    def measured(self) -> Self:
+        """With its units worked out, so that each copy in another process need not do so."""
+        self.spacing(self.cycle)
+        return self
+
     def spacing(self, time: Floats) -> Floats:
         """The usual distance between neighbours."""
         return np.interp(time, *self._spacings)
@@ -106,12 +111,16 @@ class Tree:
 
     def at(self, cell: Ints, time: Floats | float) -> Floats:
         """Where cells are; before or after its life a cell is where it began or ended."""
-        index = (time - self.birth[cell]) * (SAMPLES / (self.end[cell] - self.birth[cell] + p.TINY)) - 0.5
-        index = np.clip(index, 0, SAMPLES - 1 - p.TINY)
+        index = (time - self.birth[cell]) * (SAMPLES / (self.end - self.birth + p.TINY))[cell] - 0.5
+        index = np.minimum(np.maximum(index, 0), SAMPLES - 1 - p.TINY)
         below = index.astype(int)
-        flat, row = self.path.reshape(-1, 3), cell * SAMPLES + below
-        first = flat.take(row, axis=0)
-        return first + (index - below)[..., None] * (flat.take(row + 1, axis=0) - first)
+        # An axis at a time: NumPy's loops are slow over a last axis of three.
+        axes, row = np.ascontiguousarray(self.path.reshape(-1, 3).T), cell * SAMPLES + below
+        first, found = axes.take(row, axis=1), axes.take(row + 1, axis=1)
+        found -= first
+        found *= index - below
+        found += first
+        return found.transpose(*range(1, found.ndim), 0)
 
     def until(self, time: float) -> Self:
         """With every life cut off at a time. No cell may be born later."""
@@ -183,6 +192,18 @@ class Pairs:
         pairs = cls.certain(tree, np.flatnonzero(target >= 0), target[target >= 0])
         starts, ends = template.parent[pairs.target] >= 0, template.child_count[pairs.target] > 0
         return replace(pairs, starts=pairs.starts & starts, ends=pairs.ends & ends)
+
+    def unmatched(self, tree: Tree, template: Tree) -> tuple[Flags, Flags]:
+        """The cells that have no pair, and those of them that come of a division that the template lacks."""
+        unmatched, at_leaf = np.ones(len(tree), bool), np.zeros(len(tree), bool)
+        unmatched[self.cell], at_leaf[self.cell[template.child_count[self.target] == 0]] = False, True
+        return unmatched, unmatched & at_leaf[climb(np.where(unmatched, tree.parent, -1))[0]]
+
+    def shared(self, other: Self) -> float:
+        """The share of these pairs that are among the others."""
+        return float(
+            np.isin(self.cell << 32 | self.target, other.cell << 32 | other.target).sum() / max(len(self), 1)
+        )
 
     def windows(self, tree: Tree, template: Tree) -> tuple[Floats, Floats, Floats, Floats]:
         """The stretch of each cell's life, and that of its target's, that correspond: from, to, from, to.

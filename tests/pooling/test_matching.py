@@ -27,7 +27,7 @@ def as_set(pairs):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_search_finds_what_all_pairs_finds(embryos, seed):
     ours, theirs = (reference.tree(disguise(one, seed).lineage) for one in embryos[seed : seed + 2])
-    alignment = search(ours, theirs)
+    alignment = search(ours, theirs)[0]
     aligned = alignment.placed(alignment.deformed)
     for fast, plain in (
         (alignment.pairs, reference.all_pairs_search(ours, theirs)),

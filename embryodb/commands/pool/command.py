@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.pool.writing import MIRROR_NOTE, sources, write_pool
@@ -117,7 +118,8 @@ def pool(
         ):
             lineages = {specimen: read_member(snapshot, one) for specimen, one in about.items()}
             if next(iter(about.values())).kind == "live":
-                pooled = pool_live(lineages, _timings(about, compared, options), options, compared)
+                with threadpool_limits(1):  # or the last digits would depend on the number of cores
+                    pooled = pool_live(lineages, _timings(about, compared, options), options, compared)
             elif time in (None, "divisions") and {temperature, q10} <= {None, "auto"}:
                 pooled = pool_fixed(lineages, options.mirror, compared)
             else:
