@@ -204,7 +204,10 @@ def member_of(
     rows, pair = _pairs_of_rows(tracks, time, pairs.cell, start)
     share = np.clip((time[rows] - start[pair]) / (stop - start + p.TINY)[pair], 0, 1)
     goal = template.at(pairs.target[pair], first[pair] + share * (last - first)[pair])
-    motion, position = _onto(tracks, rows, goal, alignment.mirrored)
+    weight = cauchy_weights(squares(placed.tree.at(tracks.cell[rows], time[rows]) - goal))
+    index, count = tracks.frame_index, len(tracks.frames)
+    motion = fit_motion(tracks.position.take(rows, 0), goal, index[rows], count, weight, alignment.mirrored)
+    position = moved(motion, tracks.position, index)
 
     seen, own_cell, when = _shown(placed, template, canonical, cell)
     followed = tracks.interpolate(np.c_[position, np.arange(len(tracks))], own_cell, warp.inverse(when))
@@ -233,18 +236,6 @@ def member_of(
         whole=placed.tree.whole,
         by_path=found if by_path is pairs else matches(by_path),
     )
-
-
-def _onto(tracks: Lineage, rows: Ints, goal: Floats, mirrored: bool) -> tuple[Floats, Floats]:
-    """The similarity of each frame that takes some rows nearest their goals, and where it takes all rows."""
-    index = tracks.frame_index
-    weight: Floats = np.ones(len(rows))
-    source, count = tracks.position.take(rows, 0), len(tracks.frames)
-    for _ in range(2):  # the second fit all but ignores cells that stray
-        motion = fit_motion(source, goal, index[rows], count, weight, mirrored)
-        position = moved(motion, tracks.position, index)
-        weight = cauchy_weights(squares(position.take(rows, 0) - goal))
-    return motion, position
 
 
 def _shown(member: Placed, template: Tree, canonical: Lineage, cell: Ints) -> tuple[Ints, Ints, Floats]:

@@ -1,6 +1,6 @@
 """Pool live embryos: repair their tracks, find the correspondence, fix the units, and average."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.special import expit
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Ints, Lineage, Texts
-from embryodb.core.parallel import Result, in_processes
+from embryodb.core.parallel import in_processes, in_threads
 from embryodb.core.transforms import Warp
 from embryodb.pooling import parameters as p
 from embryodb.pooling.alignment import principal_pose
@@ -50,11 +50,9 @@ def pool_live(
     numbers, words = numbered([lineage.cells.given_name for lineage in lineages.values()])
     processes = sum(map(len, lineages.values())) // p.NUCLEI_PER_PROCESS
 
-    def each(work: Callable[..., Result], calls: Mapping[str, tuple], doing: str) -> dict[str, Result]:
-        return dict(zip(calls, in_processes(work, [*calls.values()], doing, processes), strict=True))
-
-    named = {name: (lineages[name], number) for name, number in zip(lineages, numbers, strict=True)}
-    prepared = each(_prepared, named, "Repairing tracks")
+    # A lineage is slow to send to another process, but its arrays are long enough for threads.
+    each = zip(lineages.values(), numbers, strict=True)
+    prepared = dict(zip(lineages, in_threads(lambda one: _prepared(*one), each, "Repairing tracks"), strict=True))
     repaired = {name: one for name, (one, _) in prepared.items()}
     trees = {name: tree for name, (_, tree) in prepared.items()}
     own = {name: tree for name, tree in trees.items() if name not in compare}
@@ -82,16 +80,17 @@ def pool_live(
     )
 
     onto = group.template.measured(), skeleton, cell_of
-    calls = {
-        name: (lineages[name], repaired[name], one, one.pairs, *onto) for name, one in group.members.items()
-    }
-    members = each(member_of, calls, "Placing nuclei")
+
+    def member(name: str) -> Member:
+        return member_of(lineages[name], repaired[name], group.members[name], group.members[name].pairs, *onto)
+
+    members = dict(zip(group.members, in_threads(member, group.members, "Placing nuclei"), strict=True))
     advice = " Match a mutant with --compare."
     others: dict[str, Member | str] = {
         name: _reason(group.refused[name], advice) for name in own if name not in members
     }
-    strangers = {name: (lineages[name], *prepared[name], *onto, options.mirror) for name in compare}
-    others |= each(_compared, strangers, "Matching compared embryos")
+    calls = [(lineages[name], *prepared[name], *onto, options.mirror) for name in compare]
+    others |= zip(compare, in_processes(_compared, calls, "Matching compared embryos", processes), strict=True)
     return Pooled(
         *averaged(skeleton, [member.observation for member in members.values()]),
         members=members,
