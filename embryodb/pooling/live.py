@@ -50,12 +50,9 @@ def pool_live(
     numbers, words = numbered([lineage.cells.given_name for lineage in lineages.values()])
     processes = sum(map(len, lineages.values())) // p.NUCLEI_PER_PROCESS
 
-    # A lineage is slow to send to another process, but its arrays are long enough for threads.
-    each = zip(lineages.values(), numbers, strict=True)
-    prepared = dict(zip(lineages, in_threads(lambda one: _prepared(*one), each, "Repairing tracks"), strict=True))
-    repaired = {name: one for name, (one, _) in prepared.items()}
-    trees = {name: tree for name, (_, tree) in prepared.items()}
-    own = {name: tree for name, tree in trees.items() if name not in compare}
+    each = in_processes(_prepared, [*zip(lineages.values(), numbers, strict=True)], "Repairing tracks", processes)
+    prepared = dict(zip(lineages, each, strict=True))
+    own = {name: tree for name, (_, tree) in prepared.items() if name not in compare}
     group = gather(own, options.mirror, processes)
     if len(group.members) == 1 < len(own):
         raise EmbryoDBError(
@@ -72,7 +69,7 @@ def pool_live(
             "count for time. Check its frame interval."
         )
     setters = [names[index] for index in clock.setters]
-    step = float(np.median([np.median(np.diff(repaired[name].lineage.times)) for name in setters]))
+    step = float(np.median([np.median(np.diff(prepared[name][0].lineage.times)) for name in setters]))
     _end_while_whole(group)
     skeleton, cell_of = _skeleton(group, step, words)
     skeleton = replace(
@@ -81,8 +78,8 @@ def pool_live(
 
     onto = group.template.measured(), skeleton, cell_of
 
-    def member(name: str) -> Member:
-        return member_of(lineages[name], repaired[name], group.members[name], group.members[name].pairs, *onto)
+    def member(name: str) -> Member:  # in a thread, as lineages are slow to send and their arrays are long
+        return member_of(lineages[name], prepared[name][0], one := group.members[name], one.pairs, *onto)
 
     members = dict(zip(group.members, in_threads(member, group.members, "Placing nuclei"), strict=True))
     advice = " Match a mutant with --compare."

@@ -9,15 +9,14 @@ from itertools import accumulate
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
-from scipy.spatial import KDTree
 
-from embryodb.core.arrays import best_of, filled, means, members, spans, sums
+from embryodb.core.arrays import best_of, filled, means, spans, sums
 from embryodb.core.forest import child_counts, end_children
 from embryodb.core.geometry import affine, moved, squares
 from embryodb.core.graphs import greedy
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Flags, Floats, Ints, Lineage
-from embryodb.core.neighbours import spacing
+from embryodb.core.neighbours import SPACING_NEIGHBOURS, SPACING_SAMPLE, FrameTree, local_spacing
 from embryodb.core.transforms import pair_moments, procrustes
 from embryodb.pooling import parameters as p
 from embryodb.pooling.alignment import cauchy_weights
@@ -99,18 +98,18 @@ class _Links:
     def __init__(self, position: Floats, index: Ints, parent: Ints) -> None:
         self.position, self.index, self.parent = position, index, parent
         count = int(index.max()) + 1
-        sampled = np.unique(np.linspace(0, count - 1, p.SPACING_TIMES).astype(int))
-        rows_of = members(index, count)
-        usual = filled(
-            np.arange(count), sampled, np.array([spacing(position[rows_of[at]]) for at in sampled])
-        )
+        self._tree, sampled = FrameTree(position, index), np.linspace(0, count - 1, p.SPACING_TIMES).astype(int)
+        rows = np.flatnonzero(np.isin(index, sampled))
+        rows = rows[:: 1 + len(rows) // (p.SPACING_TIMES * SPACING_SAMPLE)]
+        local = local_spacing(self._tree.nearest(position[rows], index[rows], SPACING_NEIGHBOURS + 1)[0][:, 1:])
+        rows, local = rows[np.isfinite(local)], local[np.isfinite(local)]
+        sampled = np.unique(index[rows])
+        usual = filled(np.arange(count), sampled, np.array([np.median(local[index[rows] == at]) for at in sampled]))
         rows = np.flatnonzero(parent >= 0)
         length = np.sqrt(squares(self.links)[rows])
         steps = means(index[rows], np.minimum(length, usual[index[rows]]), count)
         step = uniform_filter1d(filled(np.arange(count), np.arange(count), steps), p.STEP_WINDOW)
         self.spacing, self.step = usual[index], np.maximum(step, p.LEAST_STEP * usual)[index]
-        self._apart = 4 * np.ptp(position) + 1
-        self._tree = KDTree(np.column_stack([position, index * self._apart]), balanced_tree=False)
 
     @property
     def links(self) -> Floats:
@@ -129,9 +128,8 @@ class _Links:
     def earlier(self, rows: Ints, frames: int, nearest: int = 4) -> tuple[Ints, Ints, Ints]:
         """The nearest few nuclei in each of the frames before: (row, earlier row, frames between)."""
         row, gap = np.repeat(rows, frames), np.tile(np.arange(1, frames + 1), len(rows))
-        places = np.column_stack([self.position[row], (self.index[row] - gap) * self._apart])
-        found = self._tree.query(places, nearest, distance_upper_bound=self._apart / 2)[1]
-        which, rank = np.nonzero(found < len(self.parent))
+        found = self._tree.nearest(self.position[row], self.index[row] - gap, nearest)[1]
+        which, rank = np.nonzero(found >= 0)
         return row[which], found[which, rank], gap[which]
 
     def cut_spurs(self) -> None:
