@@ -26,6 +26,18 @@ def radius_of(volume: Floats | float, flat: bool = False) -> Floats:
     return np.sqrt(volume / np.pi) if flat else np.cbrt(3 * volume / (4 * np.pi))
 
 
+def centre_and_root(points: Floats, share: Floats, floor: Floats | float = 0.0) -> tuple[Floats, Floats]:
+    """The weighted centre of (..., n, 3) points, and the symmetric square root of their covariance.
+
+    Args:
+        share: (..., n) weights that sum to 1.
+        floor: A variance that is added in each direction, so that a flat cloud's root has an inverse.
+    """
+    centre = share[..., None, :] @ points
+    values, axes = np.linalg.eigh((points - centre).mT * share[..., None, :] @ (points - centre))
+    return centre[..., 0, :], axes * np.sqrt(values.clip(0) + floor)[..., None, :] @ axes.mT
+
+
 def affine(linear: Floats, shift: Floats) -> Floats:
     """The matrices of (..., 3, 3) linear maps, each followed by its shift."""
     matrices = np.zeros((*linear.shape[:-2], 4, 4))

@@ -47,8 +47,12 @@ class _Matching:
         misfit = np.abs(template.count(times) - early.sum())
         self.stage = times[np.lexsort((np.abs(times - first), misfit))[0]]
         # They are founders only if the template has that stage.
-        shown = first >= self.begins - self.slack or template.count(self.begins + self.slack) <= early.sum()
-        self.is_founder = early & shown
+        fewest = template.count(self.begins + self.slack)
+        self.is_founder = early & (first >= self.begins - self.slack or fewest <= early.sum())
+        if 2 * early.sum() <= fewest:  # a generation older, whatever the warp says
+            births = np.sort(tree.birth)
+            self.begins = max(self.begins, births[np.argmax(2 * tree.count(births) > fewest)])
+            self.is_founder[:] = False
         self.matched = np.zeros(len(tree), bool)
         self.last = np.full(len(tree) + 1, -1)  # the template cell with which each cell divides
         # The template cells that are taken for all their lives, those taken for a part, and the times of the parts.

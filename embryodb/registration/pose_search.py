@@ -13,7 +13,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
-from embryodb.core.geometry import affine, even_directions
+from embryodb.core.geometry import affine, centre_and_root, even_directions, squares
 from embryodb.core.lineage import Floats, Ints
 from embryodb.core.point_cloud import PointCloud
 from embryodb.core.transforms import pair_moments, procrustes, search_rotations
@@ -23,7 +23,7 @@ from embryodb.registration.template import Template
 
 GRID, REACH = 48, 3.6  # voxels along each side of the density map, and its half-width in SDs
 VOXELS_PER_SD = GRID / 2 / REACH
-LEAST_VARIANCE = 1e-6  # of the largest, along any axis
+LEAST_VARIANCE = 1e-6  # of the whole, along any axis
 
 
 class Start(NamedTuple):
@@ -37,7 +37,7 @@ class Shape:
 
     def __init__(self, template: Template):
         self.weight = template.weight
-        centre, root = _moments(template.mean, self.weight)
+        centre, root = _robust_root(template.mean, self.weight)
         self.unwhiten, self.white = affine(root, centre), (template.mean - centre) @ np.linalg.inv(root)
         counts = np.histogramdd(self.white, GRID, [(-REACH, REACH)] * 3, weights=self.weight)[0]
         width = max(tuned.DENSITY_WIDTH / np.cbrt(self.weight.sum()), tuned.LEAST_DENSITY_WIDTH)
@@ -75,14 +75,14 @@ class Shape:
         for direction in even_directions(tuned.CUT_DIRECTIONS):
             height = self.white @ direction
             level = np.quantile(height, hidden, weights=self.weight, method="inverted_cdf")
-            matrices.append(affine(*_moments(self.white, self.weight * (height >= level))[::-1]))
+            matrices.append(affine(*_robust_root(self.white, self.weight * (height >= level))[::-1]))
             planes.append([*direction, -level])
         return np.array(matrices), np.array(planes)
 
 
 def starting_poses(points: Floats, shape: Shape, mirror: bool, count: int, hidden: float = 0) -> list[Start]:
     """The most promising distinct poses, best first, if a cut hides a share of the embryo."""
-    centre, root = _moments(points, np.ones(len(points)))
+    centre, root = _robust_root(points, np.ones(len(points)))
     whiten = np.linalg.inv(affine(root, centre))
     white = (points[:: -(-len(points) // tuned.POSE_SAMPLE)] - centre) @ whiten[:3, :3]
     parts, planes = shape.parts(hidden)
@@ -150,16 +150,13 @@ def _small_turns(degrees: float) -> Floats:
     ).as_matrix()
 
 
-def _moments(points: Floats, weight: Floats) -> tuple[Floats, Floats]:
-    """The centre and the square root of the covariance, without stray points."""
-    share = weight / weight.sum()
+def _robust_root(points: Floats, weight: Floats) -> tuple[Floats, Floats]:
+    """`centre_and_root` without stray points."""
+    inside, floor = np.ones(len(points), bool), LEAST_VARIANCE * points.var(axis=0).sum()
     for _ in range(3):
-        centred = points - (centre := share @ points)
-        values, axes = np.linalg.eigh(centred.T * share @ centred)
-        sd = np.sqrt(values.clip(values[-1] * LEAST_VARIANCE))
-        share = weight * (((centred @ axes / sd) ** 2).sum(axis=1) < tuned.STRAY)
-        share /= share.sum()
-    return centre, axes * sd @ axes.T
+        centre, root = centre_and_root(points, weight * inside / (weight @ inside), floor)
+        inside = squares((points - centre) @ np.linalg.inv(root)) < tuned.STRAY
+    return centre, root
 
 
 def density_scores(points: Floats, maps: Floats, field: Floats, rotations: Floats) -> Floats:
