@@ -17,8 +17,8 @@ from embryodb.atlas import transaction
 from embryodb.commands.train_match import STEPS
 from embryodb.formats import ReadOptions, read_lineage
 from embryodb.registration.published import METHODS, match_clouds, stage_by_count
+from embryodb.registration.published.dgmc import train_network
 from embryodb.registration.published.icp import normalised, pair_up
-from embryodb.registration.published.training import train_network
 from embryodb.registration.transforms import fit_affine
 from embryodb.simulate import disguise, fix, make_individual, make_species
 from embryodb.store.specimens import Specimen, write_lineage, write_specimen

@@ -67,7 +67,7 @@ def train_match(
     require_torch("Learned matching")
     from safetensors.torch import save
 
-    from embryodb.registration.published.training import accuracy_on_warps, train_network
+    from embryodb.registration.published.dgmc import accuracy_on_warps, train_network
 
     with new_output(out, snapshot) as staged:
         network = train_network(clouds, steps, seed)

@@ -1,4 +1,4 @@
-"""Align one embryo with a template: match, refit time and space to the match, and repeat."""
+"""Align an embryo: with a template, by matching and refitting time and space in turn, or with anatomical axes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from embryodb.core.geometry import affine, is_mirror, moved, scale_of, squares
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.arrays import means
+from embryodb.core.geometry import affine, is_mirror, moved, nearest_rotation, scale_of, squares
+from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.point_cloud import FLAT
 from embryodb.core.transforms import Warp, pair_moments, procrustes
 from embryodb.pooling import parameters as p
@@ -147,3 +148,40 @@ def _fit_deformation(
     weighted = terms * weight
     coefficients = np.linalg.solve(weighted @ terms.T + stiffness, weighted @ (target - source))
     return lambda points, when: basis(points, when).T @ coefficients
+
+
+def anatomical_axes(lineage: Lineage, cells: Ints, sides: Floats) -> Floats:
+    """For each frame, the (4, 4) rigid map onto axes about the embryo's centre in which `cells` lie towards `sides`.
+
+    The embryo's turning between frames is taken out first. The markers then give the rotation that is left (Wahba's
+    problem); along each side, those nearest in time count most, which corrects any drift. With markers on all three
+    axes the map may mirror.
+    """
+    frame, count = lineage.frame_index, len(lineage.frames)
+    centre = np.nan_to_num(means(frame, lineage.position, count))
+    position = lineage.position - centre[frame]
+    still = _without_turning(lineage, position)
+    places = means(lineage.cell, np.einsum("nij,nj->ni", still[frame], position), len(lineage.cells))[cells]
+    middle = np.mean(lineage.lifetimes, axis=0)[cells]
+    weight = 1 / (1 + ((lineage.times[:, None] - middle) / lineage.cycle_length(middle)) ** 2) ** 2
+    weight *= np.where(sides[:, 0], p.MAIN_AXIS_WEIGHT, 1) / (weight @ (sides @ sides.T > 0))
+    cross = np.einsum("fk,ki,kj->fij", weight, sides, places)
+    mirrored = bool(sides.any(axis=0).all() and np.median(np.linalg.det(cross)) < 0)
+    rotation = nearest_rotation(cross, mirrored) @ still
+    return affine(rotation, -np.einsum("fij,fj->fi", rotation, centre))
+
+
+def _without_turning(lineage: Lineage, position: Floats) -> Floats:
+    """Each frame's rotation onto the first, from the Procrustes fits of successive frames' linked nuclei."""
+    later = np.flatnonzero(lineage.predecessor >= 0)
+    frame, count = lineage.frame_index, len(lineage.frames)
+    later = later[frame[later] == frame[lineage.predecessor[later]] + 1]
+    moments = pair_moments(
+        position[later], position[lineage.predecessor[later]], group=frame[later], count=count
+    )
+    # One or two cells leave a rotation open, and a trace of the identity then settles it.
+    slight = np.sqrt(np.finfo(float).eps) * moments.source_scatter + np.finfo(float).tiny
+    rotations = nearest_rotation(moments.cross + slight[:, None, None] * np.eye(3))
+    for index in range(1, count):
+        rotations[index] = rotations[index - 1] @ rotations[index]
+    return rotations

@@ -1,7 +1,10 @@
-"""The consensus tree of embryos that are matched to a template: prune it, graft onto it, and average it."""
+"""The consensus tree of embryos that are matched to a template: prune it, graft onto it, and average it.
+
+One embryo's wrong units, or impossible cycles, are kept out of the means.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +14,6 @@ from embryodb.core.forest import child_counts, climb, levels_of
 from embryodb.core.lineage import Flags, Floats, Ints, cycle_length
 from embryodb.pooling import parameters as p
 from embryodb.pooling.names import elect
-from embryodb.pooling.outliers import typical
 from embryodb.pooling.tree import SAMPLES, Pairs, Tree
 
 
@@ -258,3 +260,34 @@ def _root_of(parent: list[int], cell: int) -> int:
     while parent[cell] >= 0:
         cell = parent[cell]
     return cell
+
+
+def inliers(values: Floats, plausible: float) -> Flags:
+    """Which of the embryos' sizes or durations are like most. Of equal parties, the more plausible wins."""
+    least, most = np.log(p.OUTLIER_FACTORS)
+    apart = np.abs(np.log(values[:, None] / values))
+    medoid = np.lexsort((np.abs(np.log(values / plausible)), np.minimum(apart, most).sum(axis=1).round(6)))[0]
+    return apart[medoid] <= np.clip(p.OUTLIER_DEVIATIONS * np.median(apart[medoid]), least, most)
+
+
+def mean_size(sizes: Mapping[str, float], radius: float) -> tuple[float, dict[str, str]]:
+    """The mean of some embryos' sizes, as multiples of a template of this radius, and a note on each outlier."""
+    values = np.array([*sizes.values()])
+    usual = inliers(values * radius, p.TYPICAL_RADIUS)
+    mean = float(values[usual].mean())
+    note = "It is {:.3g} times the size of the others, and did not count for size. Check its units."
+    return mean, {
+        name: note.format(sizes[name] / mean) for name, kept in zip(sizes, usual, strict=True) if not kept
+    }
+
+
+def typical(cell: Ints, time: Floats, cycle: Floats) -> Flags:
+    """Which of the embryos' times for some cells are near enough to their median to be averaged.
+
+    Args:
+        cycle: For each time, the length of that cell's cycle.
+    """
+    order = np.lexsort((time, cell))
+    first, stop = (np.searchsorted(cell[order], cell, side) for side in ("left", "right"))
+    lower, upper = time[order][(first + stop - 1) // 2], time[order][(first + stop) // 2]
+    return np.abs(time - np.clip(time, lower, upper)) <= p.OUTLYING_TIME * cycle

@@ -17,9 +17,8 @@ from embryodb.core.transforms import pair_moments, procrustes
 from embryodb.pooling import parameters as p
 from embryodb.pooling.alignment import principal_pose
 from embryodb.pooling.canonical import Member, Pooled, averaged, observation_of, tally
-from embryodb.pooling.consensus import credible
+from embryodb.pooling.consensus import credible, mean_size
 from embryodb.pooling.names import completed, elect, numbered
-from embryodb.pooling.outliers import mean_size
 from embryodb.registration.transforms import fit_bspline
 
 

@@ -15,10 +15,9 @@ from embryodb.pooling import parameters as p
 from embryodb.pooling.alignment import principal_pose
 from embryodb.pooling.assignment import match
 from embryodb.pooling.canonical import Member, Pooled, averaged, member_of, skeleton_of
-from embryodb.pooling.consensus import renumbered
+from embryodb.pooling.consensus import mean_size, renumbered
 from embryodb.pooling.groupwise import Group, gather
 from embryodb.pooling.names import completed, numbered
-from embryodb.pooling.outliers import mean_size
 from embryodb.pooling.pose_search import search
 from embryodb.pooling.repair import Repaired, repair
 from embryodb.pooling.time import Clock, Method, Timing, by_count, by_factor, canonical_clock
@@ -50,7 +49,9 @@ def pool_live(
     numbers, words = numbered([lineage.cells.given_name for lineage in lineages.values()])
     processes = sum(map(len, lineages.values())) // p.NUCLEI_PER_PROCESS
 
-    each = in_processes(_prepared, [*zip(lineages.values(), numbers, strict=True)], "Repairing tracks", processes)
+    each = in_processes(
+        _prepared, [*zip(lineages.values(), numbers, strict=True)], "Repairing tracks", processes
+    )
     prepared = dict(zip(lineages, each, strict=True))
     own = {name: tree for name, (_, tree) in prepared.items() if name not in compare}
     group = gather(own, options.mirror, processes)
@@ -87,7 +88,9 @@ def pool_live(
         name: _reason(group.refused[name], advice) for name in own if name not in members
     }
     calls = [(lineages[name], *prepared[name], *onto, options.mirror) for name in compare]
-    others |= zip(compare, in_processes(_compared, calls, "Matching compared embryos", processes), strict=True)
+    others |= zip(
+        compare, in_processes(_compared, calls, "Matching compared embryos", processes), strict=True
+    )
     return Pooled(
         *averaged(skeleton, [member.observation for member in members.values()]),
         members=members,

@@ -76,6 +76,7 @@ CAUCHY_SCALE, LANDMARK_CAUCHY_SCALE = 3.0, 2.0  # median residuals at which a we
 LEAST_LANDMARK_WEIGHT = 0.05  # of a pair that is barely seen; a whole cycle has 1
 LEAST_IMPROVEMENT = 1.02  # the factor by which a round must raise the score for another to follow
 SAME_PAIRS = 0.98  # nor does one follow if this share of the pairs has stayed
+MAIN_AXIS_WEIGHT = 10  # of anterior and posterior markers; left and right sisters are often askew
 
 # Pose search
 POSE_FOUNDERS = 24  # fewer clones than this say little about the pose (t)

@@ -98,13 +98,20 @@ class _Links:
     def __init__(self, position: Floats, index: Ints, parent: Ints) -> None:
         self.position, self.index, self.parent = position, index, parent
         count = int(index.max()) + 1
-        self._tree, sampled = FrameTree(position, index), np.linspace(0, count - 1, p.SPACING_TIMES).astype(int)
+        self._tree, sampled = (
+            FrameTree(position, index),
+            np.linspace(0, count - 1, p.SPACING_TIMES).astype(int),
+        )
         rows = np.flatnonzero(np.isin(index, sampled))
         rows = rows[:: 1 + len(rows) // (p.SPACING_TIMES * SPACING_SAMPLE)]
-        local = local_spacing(self._tree.nearest(position[rows], index[rows], SPACING_NEIGHBOURS + 1)[0][:, 1:])
+        local = local_spacing(
+            self._tree.nearest(position[rows], index[rows], SPACING_NEIGHBOURS + 1)[0][:, 1:]
+        )
         rows, local = rows[np.isfinite(local)], local[np.isfinite(local)]
         sampled = np.unique(index[rows])
-        usual = filled(np.arange(count), sampled, np.array([np.median(local[index[rows] == at]) for at in sampled]))
+        usual = filled(
+            np.arange(count), sampled, np.array([np.median(local[index[rows] == at]) for at in sampled])
+        )
         rows = np.flatnonzero(parent >= 0)
         length = np.sqrt(squares(self.links)[rows])
         steps = means(index[rows], np.minimum(length, usual[index[rows]]), count)

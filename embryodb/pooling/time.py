@@ -10,7 +10,7 @@ from embryodb.core.arrays import places
 from embryodb.core.lineage import Floats, Ints
 from embryodb.core.transforms import Warp
 from embryodb.pooling import parameters as p
-from embryodb.pooling.outliers import inliers
+from embryodb.pooling.consensus import inliers
 from embryodb.pooling.tree import Tree
 
 Method = Literal["divisions", "temperature", "count"]

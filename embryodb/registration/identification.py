@@ -248,8 +248,8 @@ class Search:
 
     def _run(self, fits: Iterable[Fit], blurs: Iterable[float], settle: int = 0) -> list[Fit]:
         """`Fit.run` each once, and give the distinct poses. Only a large cloud leaves threads anything to do."""
-        threads = 1 + len(self.cloud) // MANY_CELLS
-        return self._distinct(stream(lambda fit: fit.run(blurs, settle), dict.fromkeys(fits), threads))
+        each = stream if len(self.cloud) > MANY_CELLS else map
+        return self._distinct(each(lambda fit: fit.run(blurs, settle), dict.fromkeys(fits)))
 
     def _starts(self, models: list[Model], mirror: bool, hidden: float) -> list[Fit]:
         cloud, count = self.cloud, tuned.STARTS
@@ -326,7 +326,7 @@ class Search:
 
     def _perturbed(self, fit: Fit, rivalled: bool) -> Fit:
         """Iterated local search, since a sheet of cells can lock in one row out of place."""
-        idle, patience = 0, tuned.PATIENCE["rivalled" if rivalled else _clarity(fit)]
+        idle, patience = 0, tuned.PATIENCE[2 if rivalled else _is_unclear(fit)]
         for _ in range(3 * patience):
             perturbation = self.rng.normal(0, tuned.PERTURBATION, fit.model.modes.shape[2] - AFFINE)
             other = fit.moved_to(fit.model, perturbation).run(tuned.PERTURBED_BLURS, settle=1)
@@ -338,8 +338,8 @@ class Search:
 
     def _full(self, fit: Fit) -> Fit:
         full = fit.moved_to(self.models.full(fit.template))
-        return full.run(tuned.FULL_BLURS[_clarity(fit)], tuned.FULL_SETTLING)
+        return full.run(tuned.FULL_BLURS[_is_unclear(fit)], tuned.FULL_SETTLING)
 
 
-def _clarity(fit: Fit) -> str:
-    return "clear" if fit.log_ratio > tuned.CLEAR else "unclear"
+def _is_unclear(fit: Fit) -> bool:
+    return fit.log_ratio <= tuned.CLEAR

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from embryodb.core import parallel
 from embryodb.core.indexing import build_lineage
 from embryodb.core.transforms import Warp
 from embryodb.pooling import parameters, tree_matching
@@ -15,9 +16,10 @@ from embryodb.pooling.live import pool_live
 from embryodb.pooling.pose_search import search
 from embryodb.pooling.repair import repair
 from embryodb.pooling.time import fit_warp
+from embryodb.pooling.tree import Tree
 from embryodb.simulate import disguise, make_individual, make_species
 from testbed import pooling_reference as reference
-from testbed.pooling_trials import part
+from testbed.pooling_trials import disguised, part
 
 
 def as_set(pairs):
@@ -85,6 +87,39 @@ def test_an_orphan_beyond_repair_finds_its_place(embryos):
     found = dict(zip(matches.cell[best], pooled.lineage.cells.name[matches.target[best]], strict=True))
     for name in whole.cells.name[cell : whole.cells.subtree_end[cell]]:
         assert found[broken.lineage.cell[broken.true_name == name][0]] == name
+
+
+def test_a_root_that_is_older_than_the_template_is_no_founder():
+    """The warp has put the zygote within the template's two-cell stage."""
+    cells = reference.tree(make_individual(make_species(1, cells=40, founders=4)).lineage)
+    roots, count = np.flatnonzero(cells.parent < 0), len(cells)
+
+    def with_ancestors(parents, births, ends):
+        parent, size = np.r_[cells.parent, parents], len(parents)
+        parent[roots] = count + np.array([0, 0, 1, 1])
+        places = np.r_[cells.path[roots].reshape(2, 2, -1, 3).mean(axis=1), [cells.path[roots].mean(axis=0)]]
+        times = np.r_[cells.birth, births], np.r_[cells.end, ends]
+        return Tree(parent, *times, np.r_[cells.path, places[:size]], parent * 0 - 1, parent < -1, 8.0)
+
+    template = with_ancestors([-1, -1], [-60, -60], [0, 0])
+    pairs = match(with_ancestors([count + 2, count + 2, -1], [-30, -30, -40], [0, 0, -30]), template)[0]
+    assert as_set(pairs) == {(cell, cell) for cell in range(count + 2)}
+
+
+def test_a_large_pool_loses_nothing_by_its_short_cuts_and_is_the_same_on_any_cores(species, monkeypatch):
+    movies = [make_individual(species, seed, end=0.5 + seed / 12).lineage for seed in range(6)]
+    lineages = {name: one.lineage for name, one in disguised(movies).items()}
+    thorough = pool_live(lineages)
+    monkeypatch.setattr(parameters, "MATURE", 3)
+    monkeypatch.setattr(parameters, "NUCLEI_PER_PROCESS", 1)
+    pools = []
+    for count in (1, 2):
+        monkeypatch.setattr(parallel, "cores", lambda count=count: count)
+        pools.append(pool_live(lineages))
+    assert np.array_equal(*(pool.lineage.position for pool in pools))
+    for name, member in thorough.members.items():
+        assert np.array_equal(*(pool.members[name].matches.probability for pool in pools))
+        assert member.has.sum() == pools[0].members[name].has.sum()
 
 
 def test_a_symmetric_embryo_gets_doubtful_matches():

@@ -8,9 +8,9 @@ import pytest
 
 import embryodb
 from embryodb.core.indexing import build_lineage
+from embryodb.pooling.consensus import inliers, typical
 from embryodb.pooling.live import pool_live
 from embryodb.pooling.names import completed, numbered
-from embryodb.pooling.outliers import inliers, typical
 from testbed.pooling_phenotypes import clone_of, retimed
 from testbed.pooling_trials import between, disguised, part, store
 from tests.toys import assert_valid, files_of, rows, toy

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import multivariate_normal
 
+from embryodb.core import parallel
 from embryodb.core.geometry import affine
 from embryodb.core.point_cloud import PointCloud
 from embryodb.registration import mcmc, parameters
@@ -77,7 +78,9 @@ def test_tiles_give_the_probabilities_of_the_whole(monkeypatch):
     whole = mcmc.sampled(fit, rng)[1].diagonal()
     monkeypatch.setattr(parameters, "UNTILED", 60)
     monkeypatch.setattr(parameters, "TILE", 60)
-    tiled = mcmc.sampled(fit, rng)[1].diagonal()
+    tiled = mcmc.sampled(fit, np.random.default_rng(1))[1].diagonal()
+    monkeypatch.setattr(parallel, "cores", lambda: 3)
+    assert np.array_equal(tiled, mcmc.sampled(fit, np.random.default_rng(1))[1].diagonal())
     assert 0.7 < whole.mean() < 0.98 and np.abs(tiled - whole).mean() < 0.03
 
 

@@ -15,7 +15,7 @@ from embryodb.commands.curate.curator import (
     TARGET,
     Curator,
 )
-from embryodb.commands.pool.orienting import orient
+from embryodb.commands.pool.writing import orient
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
