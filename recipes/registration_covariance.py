@@ -1,7 +1,8 @@
 """Refit `registration.parameters.COVARIANCE`: python -m recipes.registration_covariance
 
 The weights maximise the likelihood of tuning specimens under their true names, against targets that leave them
-out. No specimen is registered. The recipe prints the table, what each term is worth, and a cross-validated score.
+out. No specimen is registered. The recipe prints the table, and cross-validates it and each term over folds of
+embryos.
 """
 
 import tempfile
@@ -25,12 +26,13 @@ FREEDOM = 10  # of the Student's t that gives each case its own scale, as a fit 
 MISNAMED = 40  # the squared Mahalanobis distance from which a cell is left out of the fit
 AFFINE_SD = 0.3
 SCALES = (1, 0.85, 0.7, 0.6, 0.5, 1.2)  # of the predictive covariance; a fit estimates this too
-ROUNDS, STEP = 6, 0.7
+ROUNDS, STEP, FOLDS = 5, 0.7, 3
 COUNTS = (50, 100, 140, 180, 260, 330)
 
 
 class Case(NamedTuple):
     kind: str
+    embryo: int
     offset: np.ndarray  # (3 m,): from the template's mean
     base: np.ndarray  # the part of the covariance that has no weight
     terms: np.ndarray  # (terms, 3 m, 3 m)
@@ -66,7 +68,14 @@ def case_of(kind, target, lineage, count, rng):
             terms[-1][each, :, each] += own - tuned.LEAST_VARIANCE * np.eye(3)
     free = AFFINE_SD * affine_modes(mean[patch]).reshape(3 * len(cells), -1)
     base = free @ free.T + (tuned.LEAST_VARIANCE + JITTER) * np.eye(len(free))
-    return Case(kind, offset[patch].ravel(), base, np.reshape(terms, (-1, *base.shape)), template.reliability)
+    return Case(
+        kind,
+        id(lineage),
+        offset[patch].ravel(),
+        base,
+        np.reshape(terms, (-1, *base.shape)),
+        template.reliability,
+    )
 
 
 def left_out(case, weights):
@@ -85,7 +94,7 @@ def left_out(case, weights):
 
 def fitted(cases, weights):
     """By average-information REML, among weights that are not negative. Also gives the information matrix."""
-    free = (weights.ravel() > 0) & np.repeat([kernel != "large" for _, kernel in tuned.COVARIANCE], 2)
+    free = is_free(weights)
     kept = [np.repeat(left_out(case, weights)[0] < MISNAMED, 3) for case in cases]
     for _ in range(ROUNDS):
         gradient, information = np.zeros(weights.size), np.eye(weights.size)
@@ -98,18 +107,25 @@ def fitted(cases, weights):
             traces = case.terms.reshape(len(pushed), -1) @ precision.ravel()
             gradient += np.kron(pushed @ pull - traces, shares) / 2
             information += np.kron(pushed @ precision @ pushed.T, np.outer(shares, shares)) / 2
-        root, flat = np.linalg.cholesky(information[np.ix_(free, free)]).T, weights.ravel().copy()
-        best = nnls(root, root @ flat[free] + solve_triangular(root, gradient[free], trans="T"))[0]
-        flat[free] += STEP * (best - flat[free])
-        weights = flat.reshape(weights.shape)
+        weights = weights + STEP * (optimum(weights, gradient, information, free) - weights)
     return weights, information
 
 
-def scores(cases, weights):
-    """By kind of case, the mean log density of a cell that is predicted from the others."""
-    each = [left_out(case, own)[1] for case, own in zip(cases, weights, strict=True)]
-    kinds = np.array([case.kind for case in cases])
-    return {str(kind): round(float(np.mean(each, where=kinds == kind)), 3) for kind in np.unique(kinds)}
+def optimum(weights, gradient, information, free):
+    """The maximum of a quadratic log likelihood over the free weights, none of them negative."""
+    root, flat = np.linalg.cholesky(information[np.ix_(free, free)]).T, weights.ravel().copy()
+    flat[free] = nnls(root, root @ flat[free] + solve_triangular(root, gradient[free], trans="T"))[0]
+    return flat.reshape(weights.shape)
+
+
+def without(term, weights, information):
+    """The weights with one term at 0, and the others making up for it."""
+    rest = weights * (np.arange(len(weights)) != term)[:, None]
+    return optimum(rest, information @ (weights - rest).ravel(), information, is_free(rest))
+
+
+def is_free(weights):
+    return (weights.ravel() > 0) & np.repeat([kernel != "large" for _, kernel in tuned.COVARIANCE], 2)
 
 
 def tuning_cases(pools):
@@ -145,18 +161,27 @@ def tuning_cases(pools):
 
 def report(cases):
     present = np.array(list(tuned.COVARIANCE.values()), float)
-    fold = np.random.default_rng(0).permutation(len(cases)) % 2
-    folds = [fitted([cases[at] for at in np.flatnonzero(fold != held)], present)[0] for held in (0, 1)]
-    weights, information = fitted(cases, np.mean(folds, axis=0))
-    print("Present:", scores(cases, [present] * len(cases)))
-    print("Cross-validated:", scores(cases, [folds[held] for held in fold]))
-    used = weights.ravel() > 0
-    variance = np.zeros(information.shape)
-    variance[np.ix_(used, used)] = np.linalg.inv(information[np.ix_(used, used)])
-    for number, (term, pair) in enumerate(zip(tuned.COVARIANCE, weights, strict=True)):
-        own = slice(2 * number, 2 * number + 2)
-        worth = pair @ np.linalg.pinv(variance[own, own]) @ pair / 2
-        print(f"    {term}: ({round(pair[0], 4):.2g}, {round(pair[1], 4):.2g}),  # {worth:.0f} nats")
+    number = {embryo: at for at, embryo in enumerate(dict.fromkeys(case.embryo for case in cases))}
+    fold = np.array([number[case.embryo] % FOLDS for case in cases])
+    fits = [fitted([cases[at] for at in np.flatnonzero(fold != held)], present) for held in range(FOLDS)]
+
+    def scores(by_fold):
+        """For each case, the mean log density of a cell that is predicted from the others."""
+        return np.array([left_out(case, by_fold[held])[1] for case, held in zip(cases, fold, strict=True)])
+
+    own, held_out = scores([present] * FOLDS), scores([weights for weights, _ in fits])
+    for kind in [*dict.fromkeys(case.kind for case in cases), "all"]:
+        rows = [kind in (case.kind, "all") for case in cases]
+        print(
+            f"{kind} ({sum(rows)}): present {own[rows].mean():.4f}, cross-validated {held_out[rows].mean():.4f}"
+        )
+    weights = fitted(cases, np.mean([weights for weights, _ in fits], axis=0))[0]
+    for at, (term, pair) in enumerate(zip(tuned.COVARIANCE, weights, strict=True)):
+        worth = held_out - scores([without(at, *fit) for fit in fits])
+        error = worth.std(ddof=1) / np.sqrt(len(worth))
+        print(
+            f"    {term}: ({round(pair[0], 4):.2g}, {round(pair[1], 4):.2g}),  # {worth.mean():.4f} ± {error:.4f}"
+        )
 
 
 if __name__ == "__main__":

@@ -247,9 +247,11 @@ class Search:
         return [fit for mirror in chiralities for fit in self._starts(models, mirror, hidden)]
 
     def _run(self, fits: Iterable[Fit], blurs: Iterable[float], settle: int = 0) -> list[Fit]:
-        """`Fit.run` each once, and give the distinct poses. Only a large cloud leaves threads anything to do."""
+        """`Fit.run` each once, and give them best first. Only a large cloud leaves threads anything to do."""
         each = stream if len(self.cloud) > MANY_CELLS else map
-        return self._distinct(each(lambda fit: fit.run(blurs, settle), dict.fromkeys(fits)))
+        return sorted(
+            each(lambda fit: fit.run(blurs, settle), dict.fromkeys(fits)), key=self._score, reverse=True
+        )
 
     def _starts(self, models: list[Model], mirror: bool, hidden: float) -> list[Fit]:
         cloud, count = self.cloud, tuned.STARTS
@@ -286,7 +288,10 @@ class Search:
         count = len(self.cloud)
         steps = int(np.clip(self.root / tuned.NUCLEI_PER_STEP, *tuned.STEP_RANGE))
         blurs = np.linspace(tuned.FIRST_BLUR, 0, steps)
-        fits = self._run((fit for share in hidden for fit in self._rough_fits(chiralities, share)), blurs[:2])
+        running = self._run(
+            (fit for share in hidden for fit in self._rough_fits(chiralities, share)), blurs[:2]
+        )
+        fits = self._distinct(running)
         control = fits[max(len(fits) // 2, min(tuned.KEPT, len(fits) - 1))]
         early = max(tuned.EARLY_MARGIN[0] * self.root, tuned.EARLY_MARGIN[1] * count)
 
@@ -298,9 +303,9 @@ class Search:
             (blurs[2:], 0, early, None),
             ([0, 0], 1, tuned.KEPT_MARGIN * self.root, tuned.KEPT),
         ):
-            close = [fit for fit in fits[:most] if self._score(fit) > self._score(fits[0]) - margin]
-            running = self._run(close if won else [*close, *fits[:3], control], rest, settle)
-            fits = running + [fit for fit in fits[:3] if fit not in running]
+            close = [fit for fit in running[:most] if self._score(fit) > self._score(fits[0]) - margin]
+            running = self._distinct(self._run(close if won else [*close, *fits[:3], control], rest, settle))
+            fits = self._distinct([*running, *fits[:3]])
         return Shortlist(running, fits[0].log_ratio - control.log_ratio, lead())
 
     def _climbed(self, fit: Fit) -> Fit:

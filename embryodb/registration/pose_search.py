@@ -18,7 +18,7 @@ from embryodb.core.lineage import Floats, Ints
 from embryodb.core.point_cloud import PointCloud
 from embryodb.core.transforms import pair_moments, procrustes, search_rotations
 from embryodb.registration import parameters as tuned
-from embryodb.registration.belief_propagation import compiled
+from embryodb.registration.belief_propagation import MANY_CELLS, compiled
 from embryodb.registration.template import Template
 
 GRID, REACH = 48, 3.6  # voxels along each side of the density map, and its half-width in SDs
@@ -71,13 +71,16 @@ class Shape:
         """For cuts that hide a share of the cells: matrices that unwhiten what is left, and the planes."""
         if not hidden:
             return np.eye(4)[None], np.zeros((1, 4))
-        matrices, planes = [], []
-        for direction in even_directions(tuned.CUT_DIRECTIONS):
-            height = self.white @ direction
-            level = np.quantile(height, hidden, weights=self.weight, method="inverted_cdf")
-            matrices.append(affine(*_robust_root(self.white, self.weight * (height >= level))[::-1]))
-            planes.append([*direction, -level])
-        return np.array(matrices), np.array(planes)
+        sample, directions = (
+            slice(None, None, len(self.white) // MANY_CELLS + 1),
+            even_directions(tuned.CUT_DIRECTIONS),
+        )
+        white, weight = self.white[sample], self.weight[sample]
+        height = directions @ white.T
+        level = np.quantile(height, hidden, axis=1, weights=weight, method="inverted_cdf")
+        return affine(*_robust_root(white, weight * (height >= level[:, None]))[::-1]), np.c_[
+            directions, -level
+        ]
 
 
 def starting_poses(points: Floats, shape: Shape, mirror: bool, count: int, hidden: float = 0) -> list[Start]:
@@ -152,10 +155,10 @@ def _small_turns(degrees: float) -> Floats:
 
 def _robust_root(points: Floats, weight: Floats) -> tuple[Floats, Floats]:
     """`centre_and_root` without stray points."""
-    inside, floor = np.ones(len(points), bool), LEAST_VARIANCE * points.var(axis=0).sum()
+    kept, floor = weight, LEAST_VARIANCE * points.var(axis=0).sum()
     for _ in range(3):
-        centre, root = centre_and_root(points, weight * inside / (weight @ inside), floor)
-        inside = squares((points - centre) @ np.linalg.inv(root)) < tuned.STRAY
+        centre, root = centre_and_root(points, kept / kept.sum(axis=-1, keepdims=True), floor)
+        kept = weight * (squares((points - centre[..., None, :]) @ np.linalg.inv(root)) < tuned.STRAY)
     return centre, root
 
 
