@@ -31,7 +31,7 @@ NEUTRAL = {
 
 
 def tuning_cases(pools, sets):
-    """(target, specimen), one for each embryo. `pools` has (canonical, members, presence) for some of `trials.tuning_sets`."""
+    """(target, specimen), one for each embryo. `pools` has `trials.pooled` for some of `trials.tuning_sets`."""
 
     def target(name, without=None):
         canonical, members, presence = pools[name]

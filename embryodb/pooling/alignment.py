@@ -47,8 +47,9 @@ def improve(alignment: Alignment, template: Tree, rounds: int = 1) -> Alignment:
     """Match and refit, until the score stops rising or the pairs stay."""
     for _ in range(rounds):
         pairs, score = match(alignment.placed(alignment.deformed), template)
-        settled = len(alignment.pairs) and score < p.LEAST_IMPROVEMENT * alignment.score
-        settled = settled or pairs.shared(alignment.pairs) > p.SAME_PAIRS
+        settled = alignment.score and (
+            score < p.LEAST_IMPROVEMENT * alignment.score or pairs.shared(alignment.pairs) > p.SAME_PAIRS
+        )
         alignment = refit(replace(alignment, pairs=pairs, score=score), template)
         if settled:
             break
