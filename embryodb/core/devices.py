@@ -1,6 +1,7 @@
 """Find a GPU, and write array code once for numpy and for torch on any device."""
 
 import ctypes
+import os
 import platform
 import sys
 from contextlib import suppress
@@ -23,6 +24,7 @@ def gpu() -> Any:
         driver = driver or bool(ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"))
     if not (driver and has_torch()):
         return None
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # the CPU does what Apple's GPU lacks
     import torch
 
     if torch.cuda.is_available():
@@ -48,8 +50,10 @@ def least(group: Array, values: Array, count: int, empty: float) -> Array:
     found = namespace(values).full((count,), empty, dtype=values.dtype, device=values.device)
     if isinstance(found, np.ndarray):
         np.minimum.at(found, group, values)
-        return found
-    return found.scatter_reduce_(0, group.long(), values, "amin")
+    elif len(values):  # macOS 14 reduces only floats, and those hold any count of a tile's pixels
+        kind = values.float().dtype if values.is_mps else values.dtype
+        found = found.to(kind).scatter_reduce_(0, group, values.to(kind), "amin").to(values.dtype)
+    return found
 
 
 def totals(group: Array, values: Array, count: int) -> Array:

@@ -39,7 +39,7 @@ def stream(
 
 
 def results(futures: Iterable[Any], ahead: int) -> Generator[Any, None, None]:
-    """In order, taking up to this many futures ahead, of threads or of Dask. Those that are left at an error are cancelled."""
+    """In order, taking up to this many futures ahead, of threads or of Dask. An error cancels the rest."""
     waiting = deque[Any]()
     try:
         for future in futures:

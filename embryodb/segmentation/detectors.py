@@ -160,6 +160,8 @@ class Learned:
         design, xp = self.design, namespace(outputs)
         depth = outputs[..., 0] - math.log(design.foreground / (1 - design.foreground))
         pixels = Embedding.of(outputs, xp.where(depth.ravel() > 0)[0], design.diameter)
+        if not len(pixels.index):
+            return Detection.of(np.zeros(depth.shape, np.int32), on_host(depth), np.zeros(0))
         if seeds is not None:
             labels = by_seeds(pixels, Embedding.of(outputs, seeds, design.diameter))
         elif self.clustering == "multicut":
@@ -172,10 +174,7 @@ class Learned:
                 labels = by_proposals(votes, design.smallest)[vote]
             else:
                 labels = votes.nearest(*votes.centres(design.smallest, reach))[vote]
-        score, count = (
-            pixels.seediness * sigmoid(pixels.outputs[0]),
-            int(labels.max()) + 1 if len(labels) else 1,
-        )
+        score, count = pixels.seediness * sigmoid(pixels.outputs[0]), int(labels.max()) + 1
         sums = totals(labels, pixels.weight, count), totals(labels, score, count)
         return Detection(*map(on_host, (pixels.painted(labels), depth, *sums)))
 

@@ -1,7 +1,8 @@
 """The tuned constants of segmentation, set on the training images of dsb2018 and bbbc050 and on simulated ones.
 
 Pixels are those of the working grid, on which objects have their usual diameter. A model's own thresholds are in
-its `Design`, and training chooses them on held-out images.
+its `Design`, and training chooses them on held-out images. `recipes.segmentation_parameters` cross-validates the main
+ones of size, clustering and the classical detector.
 """
 
 import numpy as np

@@ -89,9 +89,9 @@ def test_clustering_stays_on_the_device_and_gives_the_same_objects(monkeypatch, 
     assert (
         accuracy(expected.labels, found.labels)[4] == 1 and found.labels.max() > 3 and not empty.labels.any()
     )
-    assert device.fetched == 2 * (
-        2 * truth.size + 1 + len(found.sizes)
-    )  # labels, depths, and two sums by label
+    assert device.fetched == 3 * truth.size + 2 * len(
+        found.sizes
+    )  # both depths, the labels and two sums by label
 
 
 @pytest.mark.parametrize("options", [{"clustering": "multicut"}, {"seeds": [(11, 11)]}])
