@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrow import to_numpy
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.names import name_key
 from embryodb.spec import TABLES, Key
@@ -34,7 +35,10 @@ Members = Mapping[str, Ints]  # for each member of a pool, the canonical cell of
 
 def rows_of_source_ids(lineage: Lineage, source_ids: pa.ChunkedArray) -> Ints:
     """The row of each id, or -1."""
-    return pc.index_in(source_ids, lineage.source_ids).fill_null(-1).to_numpy()
+    if not len(source_ids):
+        return np.empty(0, np.int32)
+    rows = np.flatnonzero(pc.is_in(lineage.source_ids, source_ids))  # which hashes the few, not the many
+    return np.append(rows, -1)[to_numpy(pc.index_in(source_ids, lineage.source_ids.take(rows)), -1)]
 
 
 def cells_named(names: np.ndarray, wanted: list[str | None]) -> Ints:
