@@ -48,10 +48,15 @@ def edge_keys(edges: Ints) -> Ints:
     return (edges[0].astype(np.int64) << 32) + edges[1]
 
 
+def keyed_edges(keys: Ints) -> Ints:
+    """The inverse of `edge_keys`."""
+    return np.stack([keys >> 32, keys & 0xFFFFFFFF])
+
+
 def unique_edges(edges: Ints) -> Ints:
     """The different ones of (2, k) edges, sorted, without those that have an end of -1."""
-    ordered = np.sort(edge_keys(edges[:, (edges[0] >= 0) & (edges[1] >= 0)]))
-    return np.stack(np.divmod(ordered[np.diff(ordered, prepend=-1) > 0], 1 << 32))
+    ordered = np.sort(edge_keys(edges)[(edges[0] >= 0) & (edges[1] >= 0)])
+    return keyed_edges(ordered[np.diff(ordered, prepend=-1) > 0])
 
 
 def equal_pairs(values: Ints) -> Ints:

@@ -4,6 +4,7 @@ import numpy as np
 import scipy  # loads its subpackages when they are first used
 
 from embryodb.core.lineage import Floats, Ints
+from embryodb.core.parallel import cores
 
 # Neighbours over which spacing is averaged. The nearest alone is often a newborn sister or a false detection.
 SPACING_NEIGHBOURS = 3
@@ -35,7 +36,7 @@ class FrameTree:
             self._lifted(points, frame),
             range(1, count + 1),
             distance_upper_bound=self._apart * 7 / 8,
-            workers=-1 if len(points) > THREADED_QUERY else 1,
+            workers=cores() if len(points) > THREADED_QUERY else 1,
         )
         return distance, np.where(np.isfinite(distance), index, -1)
 

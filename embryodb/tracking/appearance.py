@@ -33,7 +33,7 @@ class Ellipsoids:
         kept = slice(2 if flat else 3)
         return cls(volume, position[:, kept], (covariance + np.diag(spacing**2 / 12))[:, kept, kept])
 
-    def __getitem__(self, index: Ints) -> "Ellipsoids":
+    def __getitem__(self, index: Ints | slice) -> "Ellipsoids":
         return Ellipsoids(self.volume[index], self.position[index], self.covariance[index])
 
     def __add__(self, other: "Ellipsoids") -> "Ellipsoids":
@@ -85,6 +85,10 @@ class Appearance:
     def __bool__(self) -> bool:
         return bool(self.values or self.embeddings or self.shapes)
 
+    def __getitem__(self, rows: slice) -> "Appearance":
+        values, embeddings = ([one[rows] for one in some] for some in (self.values, self.embeddings))
+        return Appearance(values, embeddings, self.shapes and self.shapes[rows])
+
 
 class AppearanceTerm:
     def __init__(self, appearance: Appearance, frame: Ints) -> None:
@@ -96,7 +100,7 @@ class AppearanceTerm:
 
     def __call__(self, links: LinkEstimate, events: Events, probability: Floats) -> Floats:
         """What to add to each event's score, given how likely each is without."""
-        moves, divisions, _, _, false = np.split(probability, events.bounds[1:-1])
+        moves, divisions, _, _, false = events.by_kind(probability)
         # Whether a nucleus divides at all is fitted apart: competing divisions of one mother would hide it.
         mothers, mother = np.unique(events.divisions[0], return_inverse=True)
         earlier = np.where(links.previous[mothers] < 0, mothers, links.previous[mothers])
@@ -106,7 +110,7 @@ class AppearanceTerm:
         terms = [
             _discounted(self._differences(*events.moves), moves),
             _discounted(self._of_divisions(*events.divisions), divisions) + mitosis[mother],
-            np.zeros(2 * events.nuclei),
+            np.zeros(len(events.starts) + len(events.ends)),
             _discounted(oddities, false),
         ]
         return np.concatenate(terms)

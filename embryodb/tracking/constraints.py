@@ -1,7 +1,6 @@
 """Constraints on the events that tracking may choose: pinned and forbidden links, deaths and families."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,7 +11,7 @@ from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.core.neighbours import FrameTree
 from embryodb.tracking import parameters as p
 from embryodb.tracking.candidates import Events
-from embryodb.tracking.graph import Detections, LinkEstimate, nearest
+from embryodb.tracking.graph import Detections, LinkEstimate, cached_property, nearest
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,17 @@ class Constraints:
 
     @classmethod
     def none(cls, nuclei: int) -> Self:
-        return cls(np.full(nuclei, -1), np.zeros((2, 0), np.int64), np.zeros(nuclei, bool))
+        return cls(np.full(nuclei, -1, np.int32), np.zeros((2, 0), np.int64), np.zeros(nuclei, bool))
+
+    def within(self, rows: slice) -> "Constraints":
+        """Those among some consecutive nuclei."""
+        inside = ((self.forbidden >= rows.start) & (self.forbidden < rows.stop)).all(axis=0)
+        return Constraints(
+            np.maximum(self.parent[rows] - rows.start, -1),
+            self.forbidden[:, inside] - rows.start,
+            self.dies[rows],
+            None if self.family is None else self.family[rows],
+        )
 
     @cached_property
     def _multipolar(self) -> Flags:
@@ -46,15 +55,14 @@ class Constraints:
         if self.family is not None:
             barred |= self.family[source] != self.family[target]
         covering, slot = events.cover
-        required = np.bincount(covering, np.append(pins.parent >= 0, pins.child_count)[slot])
+        required = np.bincount(covering, np.append(pins.parent >= 0, pins.child_count.astype("i1"))[slot])
         made = np.bincount(event, pinned, len(events))  # each pin is required twice, once at either end
         return (np.bincount(event, barred & ~pinned, len(events)) == 0) & (2 * made == required)
 
     def imposed(self, links: LinkEstimate) -> LinkEstimate:
         pinned = self.parent >= 0
-        return LinkEstimate(
-            np.where(pinned, self.parent, links.parent), np.where(pinned, 1, links.probability)
-        )
+        parent = np.where(pinned, self.parent, links.parent)
+        return LinkEstimate(parent, np.where(pinned, 1, links.probability))
 
     def relatives(self, nuclei: Detections) -> Ints:
         """Links to each unpinned nucleus from the nearest few of its family, in the family's previous frame."""

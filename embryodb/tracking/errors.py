@@ -14,10 +14,11 @@ import numpy as np
 from safetensors.numpy import load_file
 from scipy.special import expit, logit
 
-from embryodb.core.graphs import edge_keys
+from embryodb.core.graphs import edge_keys, keyed_edges
 from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking import features
 from embryodb.tracking import parameters as p
+from embryodb.tracking.candidates import doubtful_slots
 from embryodb.tracking.constraints import Constraints
 from embryodb.tracking.context import Context, stacked
 from embryodb.tracking.graph import Detections, LinkEstimate, at
@@ -42,11 +43,12 @@ class Evidence:
     def __init__(self, nuclei: Detections, links: LinkEstimate) -> None:
         self.context, count = Context(correct_drift(nuclei), links), len(nuclei)
         free, networks = Constraints.none(count), built_in_model().rounds[-1]
-        events, score = scored_events(self.context, networks, free, Settings.gap, free.forbidden)
+        doubtful = doubtful_slots(self.context, np.inf)
+        events, score = scored_events(self.context, networks, free, Settings.gap, free.forbidden, doubtful)
         probability = marginals(events, score)
         event, pairs = events.links
         keys, link = np.unique(edge_keys(pairs), return_inverse=True)
-        (source, target), total = np.divmod(keys, 1 << 32), np.bincount(link, probability[event])
+        (source, target), total = keyed_edges(keys), np.bincount(link, probability[event])
         own = source == links.parent[target]
         linked = np.bincount(target, total, count)
         self.right = np.where(links.parent < 0, 1 - linked, np.bincount(target, total * own, count))
@@ -119,9 +121,7 @@ def worst_first(parent: Ints, link_errors: LinkErrors, count: int) -> tuple[Ints
     pool = np.flatnonzero(link_errors.error >= p.LEAST_ERROR)
     pool = pool[np.argsort(-link_errors.error[pool], kind="stable")[: p.POOL_FACTOR * count]]
     left = dict(zip(pool.tolist(), link_errors.error[pool].tolist(), strict=True))
-    onward: dict[int, list[tuple[int, float]]] = defaultdict(
-        list
-    )  # the errors that a source's links would show
+    onward: dict[int, list[tuple[int, float]]] = defaultdict(list)  # the errors that a source's links show
     for nucleus in left:
         onward[parent[nucleus]].append((nucleus, 1.0))
         onward[link_errors.alternative[nucleus]].append((nucleus, p.ALTERNATIVE_SHARE))

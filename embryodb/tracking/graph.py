@@ -3,19 +3,28 @@
 Vectors are stored as (3, n), which makes them quick to gather.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+import functools
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from embryodb.core import arrays
 from embryodb.core.forest import child_counts, climb, end_children
 from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.core.neighbours import FrameTree, local_spacing, nearest_neighbours
 from embryodb.core.point_cloud import PointCloud
 from embryodb.tracking import parameters as p
+
+
+Value = TypeVar("Value")
+
+
+class cached_property(functools.cached_property[Value]):
+    """Without the lock of Python 3.11, by which threads wait for each other's instances."""
+
+    lock = property(lambda _: nullcontext(), lambda *_: None)
 
 
 def dot(a: Floats, b: Floats) -> Floats:
@@ -26,9 +35,9 @@ def length(vectors: Floats) -> Floats:
     return np.sqrt(dot(vectors, vectors))
 
 
-def sums(group: Ints, values: Floats, groups: int) -> Floats:
-    """The sums of the last axis, by group."""
-    return np.ascontiguousarray(arrays.sums(group, values.T, groups).T)
+def asinh(values: Floats) -> Floats:
+    """Five times as quick as numpy's."""
+    return np.copysign(np.log(np.abs(values) + np.sqrt(values * values + 1)), values)
 
 
 def at(values: Floats, index: Ints) -> Floats:
@@ -36,10 +45,15 @@ def at(values: Floats, index: Ints) -> Floats:
     return values.take(index, axis=-1) * (index >= 0)
 
 
+def median(values: Floats, prior: float) -> float:
+    """With three pseudo-observations of a prior."""
+    return float(np.median(np.append(values, np.float32([prior] * 3))))
+
+
 def nearest(tree: FrameTree, position: Floats, frame: Ints, count: int) -> tuple[Floats, Ints]:
     """`FrameTree.nearest` for (3, n) positions, as (count, n)."""
     distance, index = tree.nearest(position.T, frame, count)
-    return distance.T, index.T.astype(np.int32, order="C")
+    return distance.T, np.ascontiguousarray(index.T)
 
 
 @dataclass(frozen=True)
@@ -50,18 +64,37 @@ class Detections:
     frame: Ints  # an index of the frames that have nuclei, of which there are at least two
     times: Floats  # of those frames, in usual intervals
     unit: float  # what a length of 1 is in the source
+    box: Floats  # the whole movie's least and greatest position, as (2, 3, 1)
     overlap: sparse.csr_array | None = None  # of packed masks, from `motion.mask_overlaps`
 
     @classmethod
     def of(cls, time: Floats, position: Floats, volume: Floats | None = None) -> Self:
         """From nuclei in order of time, with positions as (n, 3) in any unit."""
-        times, frame = np.unique(time, return_inverse=True)
-        centred = position - position.mean(axis=0)
-        unit = float(np.abs(centred).max()) or 1
-        scaled = np.asfortranarray(np.where(np.ptp(position, axis=0) > 0, centred / unit, 0), np.float32)
-        cloud = PointCloud(scaled, np.broadcast_to(-1, len(frame)), np.broadcast_to(1, len(frame)), volume)
-        intervals = (times - times[0]) / np.median(np.diff(times))
-        return cls(cloud, frame.astype(np.int32), intervals.astype(np.float32), unit)
+        begins, scaled = np.append(True, time[1:] != time[:-1]), np.empty((3, len(time)), np.float32)
+        for axis, values in enumerate(position.T):
+            scaled[axis] = values - values.mean() if np.ptp(values) else 0
+        scaled /= (unit := float(np.abs(scaled).max()) or 1)
+        sizes = None if volume is None else volume.astype(np.float32)
+        cloud = PointCloud(scaled.T, np.broadcast_to(-1, len(time)), np.broadcast_to(1, len(time)), sizes)
+        intervals = ((time[begins] - time[0]) / np.median(np.diff(time[begins]))).astype(np.float32)
+        return cls(cloud, begins.cumsum(dtype=np.int32) - 1, intervals, unit, _box(scaled))
+
+    def during(self, first: int, stop: int) -> Self:
+        """The nuclei of some frames."""
+        rows, cloud = slice(*self.starts[[first, stop]]), self.cloud
+        volume = None if cloud.volume is None else cloud.volume[rows]
+        return replace(
+            self,
+            cloud=PointCloud(cloud.position[rows], cloud.label[rows], cloud.probability[rows], volume),
+            frame=self.frame[rows].astype(np.intp) - first,
+            times=self.times[first:stop],
+            overlap=None if self.overlap is None else self.overlap[rows, rows],
+        )
+
+    def shifted(self, shift: Floats) -> Self:
+        """With each frame moved by a vector."""
+        position = self.position + shift.repeat(self.counts, axis=1)
+        return replace(self, cloud=replace(self.cloud, position=position.T), box=_box(position))
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -75,18 +108,38 @@ class Detections:
         return np.ascontiguousarray(self.cloud.position.T)
 
     @cached_property
+    def sized(self) -> Flags:
+        return np.zeros(len(self), bool) if self.cloud.volume is None else self.cloud.volume > 0
+
+    @cached_property
     def size(self) -> Floats:
-        """The logarithm of the volume, or NaN."""
-        volume = np.zeros(len(self)) if self.cloud.volume is None else self.cloud.volume
-        return np.log(np.where(volume > 0, volume, np.nan)).astype(np.float32)
+        """The logarithm of the volume, or 0 if that is unknown."""
+        size = np.zeros(len(self), np.float32)
+        return size if self.cloud.volume is None else np.log(self.cloud.volume, size, where=self.sized)
+
+    @cached_property
+    def relative_size(self) -> Floats:
+        """Against the neighbours' mean volume, which a speck among them hardly changes."""
+        volume = np.exp((self.size - median(self.size[self.sized], 0)) * self.sized)
+        usual = self.neighbour_mean(volume, self.sized, volume, p.VOLUME_PRIOR)
+        return np.log(volume / usual).clip(-2) * self.sized
 
     @cached_property
     def flat(self) -> bool:
-        return not np.ptp(self.position, axis=1).all()
+        return bool((self.box[0] == self.box[1]).any())
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Where each frame's nuclei begin, and the last one's end."""
+        return np.searchsorted(self.frame, np.arange(self.frames + 1, dtype=self.frame.dtype))
 
     @cached_property
     def counts(self) -> Ints:
-        return np.bincount(self.frame, minlength=self.frames)
+        return np.diff(self.starts)
+
+    def frame_sums(self, values: Floats) -> Floats:
+        """Of the last axis."""
+        return np.add.reduceat(values, self.starts[:-1], axis=-1)
 
     @cached_property
     def tree(self) -> FrameTree:
@@ -120,29 +173,42 @@ class Detections:
         """The Gaussian weight of each neighbour."""
         return np.exp(-np.square(self._knn[0] / self.spacing) / 2)
 
-    def _offset_from(self, others: Ints) -> Floats:
-        return ((self.position[:, None] - self.position.take(others, axis=1)) * (others >= 0)).mean(axis=1)
-
     @cached_property
     def outward(self) -> Floats:
         """From the centroid of a nucleus's neighbours to it, in spacings: long at the edge of the tissue."""
-        return self._offset_from(self.neighbours) / self.spacing
+        offset = (self.position[:, None] - self.position.take(self.neighbours, 1)) * (self.neighbours >= 0)
+        return offset.mean(axis=1) / self.spacing
 
     @cached_property
     def border_distance(self) -> Floats:
         """The distance to the border of a flat field of view, in spacings."""
-        spread = self.position[np.ptp(self.position, axis=1) > 0]
-        inside = np.minimum(spread - spread.min(axis=1)[:, None], spread.max(axis=1)[:, None] - spread)
-        return (inside.min(axis=0, initial=np.inf) / self.spacing).clip(max=p.NEAR_LIMIT) * self.flat
+        inside = np.minimum(self.position - self.box[0], self.box[1] - self.position)
+        nearest = inside.min(axis=0, initial=np.inf, where=self.box[1] > self.box[0])
+        return (nearest / self.spacing).clip(max=p.NEAR_LIMIT) * self.flat
 
     @cached_property
-    def isolation(self) -> Floats:
-        """The distance to the previous frame's nearest nucleus and to the centroid of its six; then the next's."""
-        found = []
-        for frame in (self.frame - 1, self.frame + 1):
-            distance, index = nearest(self.tree, self.position, frame, 6)
-            found += [distance[0], length(self._offset_from(index))]
-        return (np.array(found) / self.spacing).clip(max=2).astype(np.float32)
+    def closest(self) -> dict[int, Ints]:
+        """Each nucleus's nearest in the next frame (1) and in the previous (-1), or -1."""
+        distance, later = (one[0] for one in nearest(self.tree, self.position, self.frame + 1, 1))
+        # Within half the way to a nucleus's nearest neighbour, no other can be nearer.
+        earlier, near = np.full(len(self), -1), np.flatnonzero(2 * distance < self._knn[0][0])
+        earlier[later[near]] = near
+        rest = np.flatnonzero(earlier < 0)
+        earlier[rest] = nearest(self.tree, self.position[:, rest], self.frame[rest] - 1, 1)[1][0]
+        return {1: later, -1: earlier}
+
+    @cached_property
+    def isolation(self) -> dict[int, Floats]:
+        """The distances to that nucleus, and to the centroid of the nearest six of it and its neighbours."""
+        found = {}
+        for step, closest in self.closest.items():
+            around = np.vstack([closest, self.neighbours.take(closest, axis=1)])
+            offset = self.position.take(around, axis=1) - self.position[:, None]
+            square = np.where((around < 0) | (closest < 0), np.inf, dot(offset, offset))
+            near = (square <= np.sort(square.T)[:, 5]) & (square < np.inf)
+            centroid = np.einsum("akn,kn->an", offset, near.astype(np.float32)) / 6
+            found[step] = (np.array([np.sqrt(square[0]), length(centroid)]) / self.spacing).clip(max=2)
+        return found
 
     @cached_property
     def coverage(self) -> Floats:
@@ -157,21 +223,26 @@ class Detections:
     ) -> Floats:
         """The weighted mean of each nucleus's neighbours' values, shrunk towards a prior."""
         weights = self.affinity * weight.take(self.neighbours)
-        total = sum(values.take(one, -1) * share for one, share in zip(self.neighbours, weights, strict=True))
+        total = np.einsum("...kn,kn->...n", values.take(self.neighbours, -1), weights)
         return ((total + prior_weight * prior) / (weights.sum(axis=0) + prior_weight)).astype(np.float32)
 
-    def moving_average(
-        self, values: np.ndarray, weight: np.ndarray, decay: float, prior_weight: float
-    ) -> Floats:
-        """The weighted mean of the values in the frames around each nucleus's, shrunk towards the movie's."""
-        total, mass = sums(self.frame, np.stack([values * weight, weight]), self.frames)
-        half = min(int(4 * decay), self.frames)
-        window = np.exp(-np.abs(np.arange(-half, half + 1)) / decay)
-        near_total, near_mass = (np.convolve(one, window)[half : half + self.frames] for one in (total, mass))
-        prior = total.sum() / max(mass.sum(), p.TINY)
-        return ((near_total + prior_weight * prior) / (near_mass + prior_weight)).astype(np.float32)[
-            self.frame
-        ]
+    def moving_average(self, values: Floats, weight: Floats, decay: float, prior_weight: float) -> Floats:
+        """`smoothed`, of the nuclei's values and for each nucleus."""
+        sums = self.frame_sums(values * weight), self.frame_sums(weight)
+        return smoothed(*sums, decay, prior_weight).repeat(self.counts)
+
+
+def _box(position: Floats) -> Floats:
+    return np.stack([position.min(axis=1), position.max(axis=1)])[:, :, None]
+
+
+def smoothed(total: np.ndarray, mass: np.ndarray, decay: float, prior_weight: float) -> Floats:
+    """From each frame's sums of values and weights, the mean in the frames around it, shrunk towards that of all."""
+    half = min(int(4 * decay), len(total))
+    window = np.exp(-np.abs(np.arange(-half, half + 1)) / decay)
+    near_total, near_mass = (np.convolve(one, window)[half : half + len(total)] for one in (total, mass))
+    prior = total.sum() / max(mass.sum(), p.TINY)
+    return ((near_total + prior_weight * prior) / (near_mass + prior_weight)).astype(np.float32)
 
 
 def estimate_anisotropy(time: Floats, position: Floats) -> float:
@@ -207,7 +278,12 @@ class LinkEstimate:
 
     @cached_property
     def child_count(self) -> Ints:
-        return child_counts(self.parent)
+        return child_counts(self.parent).astype(self.parent.dtype, copy=False)
+
+    @cached_property
+    def children(self) -> Ints:
+        """Rows of each nucleus's first and last child, or -1."""
+        return np.ascontiguousarray(end_children(self.parent).T, self.parent.dtype)
 
     @cached_property
     def newborn(self) -> Flags:
@@ -221,22 +297,25 @@ class LinkEstimate:
 
     @cached_property
     def next(self) -> Ints:
-        return np.ascontiguousarray(end_children(self.previous)[:, 0])
+        return np.where(self.child_count == 1, self.children[0], -1)
 
     @cached_property
     def first(self) -> Ints:
         """The first nucleus of each nucleus's cell."""
-        return climb(self.previous)[0]
+        return climb(self.previous)[0].astype(self.parent.dtype, copy=False)
 
     @cached_property
     def last(self) -> Ints:
-        return climb(self.next)[0]
+        found, ends = np.empty_like(self.first), np.flatnonzero(self.next < 0)
+        found[self.first[ends]] = ends
+        return found[self.first]
 
     @cached_property
     def sister(self) -> Ints:
         """For the first nucleus of one of two daughters, that of the other; else -1."""
-        other = end_children(self.parent).sum(axis=1)[self.parent] - np.arange(len(self.parent))
-        return np.where(self.newborn & (self.child_count[self.parent] == 2), other, -1)
+        found, (one, other) = np.full_like(self.parent, -1), self.children[:, self.child_count == 2]
+        found[one], found[other] = other, one
+        return found
 
     @cached_property
     def onward_probability(self) -> Floats:
@@ -244,5 +323,5 @@ class LinkEstimate:
 
     def child_mean(self, values: Floats) -> Floats:
         """The mean of the values of each nucleus's children, or 0."""
-        total = sums(self.parent[self.linked], values.take(self.linked, -1), len(self.parent))
-        return (total / np.maximum(self.child_count, 1)).astype(np.float32)
+        first, last = (values.take(one, -1) for one in self.children)
+        return (first + last) * ((self.child_count > 0) * np.float32(1 / 2))

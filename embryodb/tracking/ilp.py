@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from embryodb.core.forest import child_counts
 from embryodb.core.ilp import choose_with_gap
 from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.tracking import parameters as p
@@ -16,6 +17,7 @@ def choose_events(
     nuclei: Detections,
     events: Events,
     probability: Floats,
+    decided: Ints,
     constraints: Constraints,
     shortest_cycle: float | None,
     seconds: float,
@@ -27,18 +29,21 @@ def choose_events(
     Cell cycles that come out too short are forbidden by lazy constraints, and the program is solved again.
 
     Args:
+        decided: The parents of the nuclei whose links no event contests; else -1.
         shortest_cycle: In usual intervals. By default half the movie's own first decile.
         seconds: For each integer program.
     """
     (event, slot), pins = events.cover, constraints.pins
-    cover = sparse.csc_array((np.ones(len(event)), (slot, event)))
+    slots, row = np.unique(slot, return_inverse=True)
+    cover = sparse.csc_array((np.ones(len(event)), (row, event)), (len(slots), len(events)))
     linking = np.arange(len(events)) < events.bounds[2]
     right_if_chosen = cover.sum(axis=0) * probability
     right_if_unlinked = cover @ (probability * ~linking) @ cover
     gain = right_if_chosen - right_if_unlinked
-    pinned = (np.append(pins.parent >= 0, pins.child_count > 0) @ cover) > 0
+    pinned = (np.append(pins.parent >= 0, pins.child_count > 0)[slots] @ cover) > 0
     gain = np.where(pinned, gain.clip(p.EXCLUDED), gain)
     possible = constraints.allows(events) & linking & (pinned | ((gain > 0) & (probability > p.EXCLUDED)))
+    possible &= np.append(decided >= 0, child_counts(decided) > 0)[slots] @ cover == 0  # if windows disagree
     fixed = possible & (probability > p.FIXED)
     fixed &= (cover @ fixed.astype(float) > 1) @ cover == 0
     frame = np.zeros(len(events), np.int32)
@@ -52,7 +57,7 @@ def choose_events(
         picked, gap = solve_packing(gain[free], matrix, limits, frame[free], seconds)
         chosen = fixed.copy()
         chosen[free[picked]] = True
-        links = LinkEstimate.certain(events.parents(chosen))
+        links = LinkEstimate.certain(events.parents(chosen, decided))
         born = np.flatnonzero(links.newborn & (links.child_count[links.last] > 1))
         cycle = nuclei.times[nuclei.frame[links.last[born]] + 1] - nuclei.times[nuclei.frame[born]]
         if shortest_cycle is None:
@@ -69,7 +74,7 @@ def _cuts(
     events: Events, chosen: Flags, links: LinkEstimate, born: Ints, constraints: Constraints
 ) -> sparse.csr_array:
     """For each of these cells, a row of the events from its birth to its division, less those that are pinned."""
-    number = np.full(events.nuclei, -1)
+    number = np.full(events.nuclei, -1, np.int32)
     number[born] = np.arange(len(born))
     event, (source, target) = events.links
     loose = chosen[event] & (constraints.parent[target] != source)

@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
+from threadpoolctl import threadpool_limits
 
-from embryodb.core.graphs import edge_keys, unique_edges
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.graphs import edge_keys
+from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.core.progress import progress
 from embryodb.tracking import features
 from embryodb.tracking import parameters as p
-from embryodb.tracking.appearance import Appearance, AppearanceTerm
-from embryodb.tracking.candidates import Events, candidate_events, candidate_links
+from embryodb.tracking.appearance import Appearance
+from embryodb.tracking.candidates import Events, candidate_events, candidate_links, doubtful_slots
 from embryodb.tracking.constraints import Constraints
-from embryodb.tracking.context import Context
+from embryodb.tracking.context import Context, History
 from embryodb.tracking.graph import Detections, LinkEstimate
 from embryodb.tracking.ilp import choose_events
 from embryodb.tracking.model import Model, Networks, built_in_model, predict
-from embryodb.tracking.motion import correct_drift, initial_links
+from embryodb.tracking.motion import Motion, frame_drift, initial_links, without_jumps
+from embryodb.tracking.windows import Window, Windows
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Solution:
     parent: Ints
     probability: Floats  # of the link from the parent
     optimality_gap: float
-    events: Events
+    events: Events  # that the last round found possible
     marginals: Floats  # of the events
 
 
@@ -51,54 +53,106 @@ def find_tracks(
 
     score = network(features) + log_prior(constraints) + log_likelihood_ratio(appearance)
 
-    From links to `start` with, which are nearly right, only the last rounds are run.
+    The first round scores every link, and later ones only the doubtful links and those that they compete with.
+    From links to `start` with, which are nearly right, only the last rounds are run, and every link is doubted.
     """
     constraints = constraints or Constraints.none(len(nuclei))
-    model, settings, nuclei = model or built_in_model(), settings or Settings(), correct_drift(nuclei)
-    links, relatives = constraints.imposed(start or initial_links(nuclei)), constraints.relatives(nuclei)
-    relatives = relatives[:, np.diff(nuclei.frame[relatives], axis=0)[0] <= settings.gap + 1]
-    appearance_term = AppearanceTerm(appearance, nuclei.frame) if appearance else None
-    for number in progress(range(len(model.rounds) - 1 if start else 0, p.MOST_ROUNDS), "Linking"):
-        networks, context = model.rounds[min(number, len(model.rounds) - 1)], Context(nuclei, links)
-        events, score = scored_events(context, networks, constraints, settings.gap, relatives)
-        probability = marginals(events, score)
-        if appearance_term:
-            probability = marginals(events, score + appearance_term(links, events, probability))
-        links = constraints.imposed(events.estimate(probability))
-        if number >= len(model.rounds) - 1 and (links.parent != context.links.parent).mean() <= p.CONVERGED:
-            break
+    model, settings = model or built_in_model(), settings or Settings()
+    with threadpool_limits(1):  # the products are small, and the windows take the cores
+        windows = Windows(nuclei, constraints, appearance or Appearance(), settings.gap)
+        drift, spacing = map(np.hstack, zip(*windows.map(_survey), strict=True))
+        steady, drift = without_jumps(nuclei, drift, spacing)
+        if steady is not nuclei:
+            windows = Windows(steady, constraints, appearance or Appearance(), settings.gap)
+        if start is None:
+            links, scatter = windows.joined(windows.map(partial(_first_estimate, drift)))
+        else:
+            links, scatter = constraints.imposed(start), None
+        last = len(model.rounds) - 1
+        for number in progress(range(last if start else 0, p.MOST_ROUNDS), "Linking"):
+            sure, before = np.inf if start else p.SURE if number else p.SURE_AT_FIRST, links.parent
+            history, networks = History(steady, links, spacing, scatter), model.rounds[min(number, last)]
+            found = windows.map(partial(_round, history, networks, sure, not number))
+            del history
+            links, scatter = windows.joined(found)
+            if number >= last and (links.parent != before).mean() <= p.CONVERGED:
+                break
+    _, _, _, parts, chances, opened = zip(*found, strict=True)
+    events = Events.joined(len(nuclei), parts, [window.rows.start for window in windows.all])
+    probability = np.hstack(sum(zip(*map(Events.by_kind, parts, chances), strict=True), ()))
+    decided = np.where(np.hstack(opened), -1, links.parent)
+    del windows, found, parts, chances
     chosen, gap = choose_events(
-        nuclei, events, probability, constraints, settings.shortest_cycle, settings.seconds
+        steady, events, probability, decided, constraints, settings.shortest_cycle, settings.seconds
     )
     pinned = constraints.parent >= 0
-    parent = np.where(pinned, constraints.parent, events.parents(chosen))
-    calibrated = expit(logit(events.link_probability(probability, parent)) / p.TEMPERATURE)
+    parent = np.where(pinned, constraints.parent, events.parents(chosen, decided))
+    marginal = np.where(decided >= 0, links.probability, events.link_probability(probability, parent))
+    calibrated = expit(logit(marginal, dtype=np.float32) / p.TEMPERATURE)
     return Solution(parent, np.where(pinned, 1, calibrated), gap, events, probability)
 
 
+def _survey(window: Window) -> tuple[Floats, Floats]:
+    """The drift of each frame of the core, and the spacing of its nuclei."""
+    nuclei, core = window.nuclei, window.core
+    return frame_drift(nuclei)[:, nuclei.frame[core.start] : nuclei.frame[core.stop - 1] + 1], nuclei.spacing[core]
+
+
+def _first_estimate(drift: Floats, window: Window) -> tuple[Ints, Floats, Floats]:
+    links = window.constraints.imposed(initial_links(window.nuclei, drift[:, window.first : window.stop]))
+    return *window.decided(links), Motion(window.nuclei, links).scatter(window.core)
+
+
+def _round(
+    history: History, networks: Networks, sure: float, everything: bool, window: Window
+) -> tuple[Ints, Floats, Floats, Events, Floats, Flags]:
+    """Of the core: its links and scatter, its possible events with their marginals, and the ways in that are open."""
+    context = Context(window.nuclei, window.links(history.links), history, window.rows.start)
+    doubtful = doubtful_slots(context, sure) & window.scored
+    opened = window.scored if everything else doubtful.any(axis=0)
+    events, score = scored_events(context, networks, window.constraints, window.gap, window.relatives, doubtful, opened)
+    probability = marginals(events, score)
+    if window.appearance_term:
+        probability = marginals(events, score + window.appearance_term(context.links, events, probability))
+    links = window.constraints.imposed(events.estimate(probability, context.links))
+    owner = np.hstack([events.moves[1], events.divisions[1], *events.kinds[2:]])
+    kept = (owner >= window.core.start) & (owner < window.core.stop) & (probability > p.IMPOSSIBLE)
+    judged = np.bincount(events.starts, minlength=events.nuclei)[window.core] > 0
+    return *window.decided(links), context.motion.scatter(window.core), events[kept], probability[kept], judged
+
+
 def scored_events(
-    context: Context, networks: Networks, constraints: Constraints, gap: int, relatives: Ints
+    context: Context,
+    networks: Networks,
+    constraints: Constraints,
+    gap: int,
+    relatives: Ints,
+    doubtful: Flags,
+    opened: Flags | bool = True,
 ) -> tuple[Events, Floats]:
     """The candidate events under a link estimate, and their scores."""
-    candidates, kept = candidate_links(context, gap), None
-    if relatives.size:
-        candidates = unique_edges(np.hstack([candidates, relatives]))
-        kept = np.isin(edge_keys(candidates), edge_keys(relatives))
-    events = candidate_events(context, candidates, networks, kept).including(constraints.pins)
+    near = relatives[:, np.broadcast_to(opened, len(context.nuclei))[relatives].any(axis=0)]
+    candidates = candidate_links(context, gap, doubtful, opened, near)
+    kept = np.isin(edge_keys(candidates), edge_keys(relatives)) if relatives.size else None
+    events = candidate_events(context, candidates, networks, opened, kept).including(constraints.pins)
     score = network_scores(context, events, networks).clip(-p.SCORE_LIMIT, p.SCORE_LIMIT)
     return events, score + constraints.log_prior(events, relatives)
 
 
 def network_scores(context: Context, events: Events, networks: Networks) -> Floats:
+    involved = np.flatnonzero(np.bincount(np.hstack([events.starts, events.ends])))
+    unlinked = np.empty((events.nuclei, 3), np.float32)
+    unlinked[involved] = predict(networks["nuclei"], partial(features.of_nuclei, context), [involved])
     moves = predict(networks["moves"], partial(features.of_moves, context), events.moves)
     divisions = predict(networks["divisions"], partial(features.of_divisions, context), events.divisions)
-    unlinked = predict(networks["nuclei"], partial(features.of_nuclei, context), [np.arange(events.nuclei)])
-    start, end, false = unlinked.T
-    return np.concatenate([moves[:, 0], divisions[:, 0], start, end, false[events.false]], dtype=np.float64)
+    rest = (column[kind] for column, kind in zip(unlinked.T, events.kinds[2:], strict=True))
+    return np.concatenate([moves[:, 0], divisions[:, 0], *rest], dtype=np.float64)
 
 
 def marginals(events: Events, score: Floats) -> Floats:
-    return expit(belief_propagation(score, *events.cover, 2 * events.nuclei))
+    event, slot = events.cover
+    number = np.cumsum(np.bincount(slot, minlength=1) > 0)
+    return expit(belief_propagation(score, event, number[slot] - 1, number[-1]))
 
 
 def belief_propagation(
@@ -111,11 +165,15 @@ def belief_propagation(
         event: With `slot`, the pairs of an event and a slot that it fills.
         total: Sums by index, as `np.bincount` does. Training passes torch's, and torch as `xp`.
     """
-    odds, message = score, xp.zeros_like(score[event])
+    alone = total(event, xp.ones_like(score[event]), len(score))[event] == 1
+    # An event of one slot always makes the same claim on it, so it needs no message until the end.
+    single, its_slot, event, slot = event[alone], slot[alone], event[~alone], slot[~alone]
+    constant = total(its_slot, xp.exp(score[single].clip(-60, 60)), slots)[slot]
+    odds, message = score, xp.zeros_like(constant)
     for sweep in range(p.SWEEPS):
         claim = xp.exp((odds[event] - message).clip(-60, 60))
-        others = (total(slot, claim, slots) * (1 + p.CANCELLATION_GUARD))[slot] - claim
-        damping = p.DAMPING if sweep else 0
+        claims, damping = total(slot, claim, slots), p.DAMPING if sweep else 0
+        others = (claims * (1 + p.CANCELLATION_GUARD))[slot] - claim + constant
         message = damping * message - (1 - damping) * xp.log(others)
         odds = score + total(event, message, len(score))
-    return odds
+    return odds - total(single, xp.log(claims[its_slot] + p.LEAST_CLAIM), len(score))

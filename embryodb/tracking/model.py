@@ -21,9 +21,16 @@ Networks = dict[str, Network]  # by what each scores
 
 
 def forward(network: Network, features: Any) -> Any:
-    for weights, biases in zip(network[:-2:2], network[1:-2:2], strict=True):
-        features = (features @ weights + biases).clip(min=0)
-    return features @ network[-2] + network[-1]
+    """Each feature is kept in one piece, along which numpy adds and compares quickest."""
+    values = features.swapaxes(-1, -2)
+    for layer in range(0, len(network), 2):
+        if layer and isinstance(values, np.ndarray):
+            np.maximum(values, np.zeros(values.shape[-1], values.dtype), out=values)
+        elif layer:
+            values = values.relu()
+        values = network[layer].T @ values
+        values += network[layer + 1][:, None]
+    return values.swapaxes(-1, -2)
 
 
 def predict(

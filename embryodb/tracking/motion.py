@@ -1,72 +1,67 @@
 """The motion model: drift of the stage, flow of the tissue and noise, fitted to a movie's own confident links."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from embryodb.core.lineage import Floats, Ints
-from embryodb.core.neighbours import FrameTree
 from embryodb.tracking import parameters as p
-from embryodb.tracking.graph import Detections, LinkEstimate, at, length, nearest, sums
+from embryodb.tracking.graph import Detections, LinkEstimate, at, cached_property, length, nearest
 
 
 class Motion:
     """A nucleus's `flow` is fitted to its neighbours alone: its own link must not vouch for itself."""
 
-    def __init__(self, nuclei: Detections, links: LinkEstimate) -> None:
-        self.nuclei, self.links = nuclei, links
-        span = links.child_mean(nuclei.frame.astype(np.float32)) - nuclei.frame
-        moved = (links.child_mean(nuclei.position) - nuclei.position) * (links.child_count > 0)
-        self.velocity = moved / np.maximum(span, 1, dtype="f4")
-        self.weight = (links.onward_probability * (span == 1) / np.maximum(links.child_count, 1)).astype("f4")
+    def __init__(self, nuclei: Detections, links: LinkEstimate, scatter: Floats | None = None) -> None:
+        """`scatter` is that of the whole movie, where the nuclei are a window of it."""
+        self.nuclei, self._scatter, frame = nuclei, scatter, nuclei.frame.astype(np.float32)
+        span, self._goes_on = links.child_mean(frame) - frame, links.child_count > 0
+        moved = (links.child_mean(nuclei.position) - nuclei.position) * self._goes_on
+        self.velocity = moved / np.maximum(span, 1)
+        self.weight = links.onward_probability * (span == 1) / np.maximum(links.child_count, 1).astype("f4")
         affine = _affine_flow(nuclei, self.velocity, self.weight)
         local = self.velocity - affine
         speed = length(local) / nuclei.spacing
         usual = nuclei.moving_average(speed, self.weight, *p.SPEED_WINDOW) + p.NOISE_FLOOR
-        robust_weight = self.weight / (1 + np.square(speed / (p.CAUCHY_SCALE * usual)))
-        self.flow = affine + nuclei.neighbour_mean(local, robust_weight, 0, p.FLOW_PRIOR)
-        self._advected, self._carrier = [np.zeros_like(self.flow), self.flow], np.arange(len(nuclei))
-
-    def advected(self, frames: int) -> Floats:
-        """The expected displacement of every nucleus over so many frames."""
-        while len(self._advected) <= frames:
-            self._carrier = np.where(self._carrier < 0, -1, self._nearest_next[self._carrier])
-            self._advected.append(self._advected[-1] + at(self.flow, self._carrier))
-        return self._advected[frames]
-
-    @cached_property
-    def _nearest_next(self) -> Ints:
-        nuclei, found = self.nuclei, self.links.next.copy()
-        loose = np.flatnonzero((found < 0) | (nuclei.frame[found] != nuclei.frame + 1))
-        expected = (nuclei.position + self.flow)[:, loose]
-        found[loose] = nearest(nuclei.tree, expected, nuclei.frame[loose] + 1, 1)[1][0]
-        return found
+        self._robust_weight = self.weight / (1 + np.square(speed / (p.CAUCHY_SCALE * usual)))
+        self.flow = affine + nuclei.neighbour_mean(local, self._robust_weight, 0, p.FLOW_PRIOR)
 
     def displacement(self, source: Ints, span: Ints) -> Floats:
-        """`advected` for some nuclei, each over its own number of frames."""
-        found = self.flow.take(source, axis=1)
-        for frames in np.flatnonzero(np.bincount(span[span > 1])).tolist():
-            some = np.flatnonzero(span == frames)
-            found[:, some] = self.advected(min(frames, p.LONGEST_ADVECTION)).take(source[some], axis=1)
+        """What is expected of some nuclei, each over its own number of frames, as the flow carries it along."""
+        found, some, carrier = self.flow.take(source, axis=1), np.arange(len(source)), source
+        for step in range(1, min(span.max(initial=0), p.LONGEST_ADVECTION)):
+            further = np.flatnonzero(span[some] > step)
+            some, carrier = some[further], self.nuclei.closest[1][carrier[further]]
+            for total, flow in zip(found, at(self.flow, carrier), strict=True):
+                total[some] += flow
+        return found
+
+    def origin(self, target: Ints, span: int) -> Floats:
+        """Where the flow has brought some nuclei from, in so many frames."""
+        found = self.nuclei.position.take(target, axis=1)
+        for _ in range(span):
+            target = self.nuclei.closest[-1][target]
+            found -= at(self.flow, target)
         return found
 
     @cached_property
     def residual(self) -> Floats:
-        """Each nucleus's next move, less the flow."""
-        return (self.velocity - self.flow) * (self.links.child_count > 0)
+        """Each nucleus's next move, less the flow, in spacings."""
+        return (self.velocity - self.flow) * (self._goes_on / self.nuclei.spacing)
+
+    def scatter(self, rows: slice = slice(None)) -> Floats:
+        """The robustly weighted sums of squares and products of some residuals and of 1, as (4, 4)."""
+        residual = self.residual[:, rows]
+        extended = np.vstack([residual, np.ones(residual.shape[1])])
+        return (extended * self._robust_weight[rows]) @ extended.T
 
     @cached_property
     def whitening(self) -> Floats:
         """Shrinks the directions in which positions are least certain, such as the optical axis."""
-        residual = self.residual / self.nuclei.spacing
-        scale = p.CAUCHY_SCALE * np.mean(length(residual)) + p.NOISE_FLOOR
-        weight = self.weight / (1 + np.square(length(residual) / scale))
-        covariance = (residual * weight) @ residual.T
-        covariance = (2 if self.nuclei.flat else 3) * covariance / (np.trace(covariance) + p.TINIER)
-        share = (1 - p.LEAST_ISOTROPY) * (weight.sum() / (weight.sum() + p.ISOTROPY_PRIOR))
+        scatter = self.scatter() if self._scatter is None else self._scatter
+        covariance = (3 - self.nuclei.flat) * scatter[:3, :3] / (np.trace(scatter[:3, :3]) + p.TINIER)
+        share = (1 - p.LEAST_ISOTROPY) * scatter[3, 3] / (scatter[3, 3] + p.ISOTROPY_PRIOR)
         variances, axes = np.linalg.eigh(share * covariance + (1 - share) * np.eye(3))
         return (axes / np.sqrt(variances) @ axes.T).astype(np.float32)
 
@@ -74,84 +69,76 @@ class Motion:
     def noise(self) -> Floats:
         """The usual length of a whitened residual around each nucleus."""
         nuclei, weight = self.nuclei, self.weight
-        own = np.log(length(self.whitening @ self.residual) / nuclei.spacing + p.NOISE_FLOOR)
-        usual = (
-            nuclei.moving_average(own, weight, *p.NOISE_WINDOW) if weight.any() else np.log(p.DEFAULT_NOISE)
-        )
+        own = np.log(length(self.whitening @ self.residual) + p.NOISE_FLOOR)
+        usual = nuclei.moving_average(own, weight, *p.NOISE_WINDOW) if weight.any() else np.log(p.DEFAULT_NOISE)
         return np.exp(nuclei.neighbour_mean(own, weight, usual, p.NOISE_PRIOR)) * nuclei.spacing
 
 
 def _affine_flow(nuclei: Detections, velocity: Floats, weight: Floats) -> Floats:
     """Each frame's shift, rotation and growth, by ridge regression."""
-    frame, frames = nuclei.frame, nuclei.frames
-    offset = nuclei.position - (sums(frame, nuclei.position, frames) / nuclei.counts).take(frame, axis=1)
-    radius = np.sqrt(sums(frame, np.square(offset).sum(axis=0), frames) / nuclei.counts) + p.TINY
-    basis, starts = (
-        np.vstack([offset / radius[frame], np.ones(len(nuclei))]),
-        nuclei.counts.cumsum() - nuclei.counts,
-    )
-    normal, moments = (
-        np.stack([np.add.reduceat(values * (weight * one), starts, axis=1) for one in basis]).transpose(
-            2, 0, 1
-        )
-        for values in (basis, velocity)
-    )
-    fitted = np.linalg.solve(normal + np.diag(p.AFFINE_RIDGE), moments)
-    return np.asarray(
-        sum(fitted[:, k].T.take(frame, axis=1) * one for k, one in enumerate(basis)), np.float32
-    )
+    counts = nuclei.counts.astype(np.float32)
+    offset = nuclei.position - (nuclei.frame_sums(nuclei.position) / counts).repeat(nuclei.counts, axis=1)
+    radius = np.sqrt(nuclei.frame_sums(np.square(offset)).sum(axis=0) / counts) + p.TINY
+    basis = np.vstack([offset / radius.repeat(nuclei.counts), np.ones_like(weight)])
+    normal, moments = (nuclei.frame_sums(one[:, None] * (weight * basis)).T for one in (basis, velocity))
+    fitted = np.linalg.solve(normal + np.diag(p.AFFINE_RIDGE), moments).astype(np.float32)
+    return np.einsum("akn,kn->an", fitted.T.repeat(nuclei.counts, axis=2), basis)
 
 
-def initial_links(nuclei: Detections) -> LinkEstimate:
-    """Link mutual nearest neighbours, once drift and then the flow of such links are taken out."""
-    links = _mutual_nearest(nuclei, _drift(nuclei)[:, nuclei.frame])
-    for _ in range(2):
-        links = _mutual_nearest(nuclei, Motion(nuclei, links).flow)
-    return links
+def initial_links(nuclei: Detections, drift: Floats | None = None) -> LinkEstimate:
+    """Link nearest neighbours, once each frame's `drift` and then the flow of such links are taken out."""
+    flow = (frame_drift(nuclei) if drift is None else drift).repeat(nuclei.counts, axis=1)
+    source = nuclei.closest[-1].copy()
+    for _ in range(p.FLOW_FITS):
+        flow = Motion(nuclei, _nearest_links(nuclei, flow, source)).flow
+    return _nearest_links(nuclei, flow, source)
 
 
-def _mutual_nearest(nuclei: Detections, flow: Floats) -> LinkEstimate:
-    expected = nuclei.position + flow
-    ahead = nearest(nuclei.tree, expected, nuclei.frame + 1, 1)[1][0]
-    distance, behind = nearest(FrameTree(expected.T, nuclei.frame + 1), nuclei.position, nuclei.frame, 2)
-    mutual = (behind[0] >= 0) & (ahead[behind[0]] == np.arange(len(nuclei)))
-    first, second = np.minimum(distance, 3 * nuclei.spacing)
-    probability = mutual * (1 - p.AMBIGUITY_PENALTY * np.square(first / (second + p.TINIER)))
-    return LinkEstimate(np.where(mutual, behind[0], -1), probability.astype(np.float32))
+def _nearest_links(nuclei: Detections, flow: Floats, source: Ints) -> LinkEstimate:
+    """Of the nuclei that have one nearest `source`, the nearest is linked. That is sought anew where it is unclear."""
+    carried, apart = flow.take(source, axis=1), nuclei.neighbour_distance[0] * nuclei.spacing
+    origin = nuclei.position - carried
+    first, second = length(origin - nuclei.position.take(source, axis=1)), apart[source]
+    unclear = np.flatnonzero((first > p.CLEAR * second) & (source >= 0) & carried.any(axis=0))
+    distance, index = nearest(nuclei.tree, origin.take(unclear, 1), nuclei.frame[unclear] - 1, 2)
+    source[unclear], (first[unclear], second[unclear]) = index[0], distance
+    claimants = np.argsort(-first)
+    winner = np.empty(len(nuclei) + 1, np.intp)
+    winner[source[claimants]] = claimants
+    linked = (source >= 0) & (winner[source] == np.arange(len(nuclei)))
+    ambiguity = np.minimum(first / (np.minimum(second, 3 * nuclei.spacing) + p.TINIER), 1)
+    return LinkEstimate(np.where(linked, source, -1), linked * (1 - p.AMBIGUITY_PENALTY * ambiguity**2))
 
 
 def correct_drift(nuclei: Detections) -> Detections:
-    """Take out the shifts of whole frames that exceed half a spacing. The flow takes care of the rest."""
-    shift = _drift(nuclei)
-    shift *= length(shift) > np.bincount(nuclei.frame, nuclei.spacing) / nuclei.counts / 2
-    if not shift.any():
-        return nuclei
-    position = nuclei.position - (shift.cumsum(axis=1) - shift)[:, nuclei.frame]
-    return replace(nuclei, cloud=replace(nuclei.cloud, position=position.T))
+    return without_jumps(nuclei, frame_drift(nuclei), nuclei.spacing)[0]
 
 
-def _drift(nuclei: Detections) -> Floats:
+def without_jumps(nuclei: Detections, drift: Floats, spacing: Floats) -> tuple[Detections, Floats]:
+    """Take out the shifts of whole frames that exceed half a spacing. The rest of the drift is left to the flow."""
+    jumps = drift * (length(drift) > nuclei.frame_sums(spacing) / nuclei.counts / 2)
+    return nuclei.shifted(jumps - jumps.cumsum(axis=1)) if jumps.any() else nuclei, drift - jumps
+
+
+def frame_drift(nuclei: Detections) -> Floats:
     """Each frame's shift: none, unless its centroid's or the commonest lays it much closer to the next frame."""
-    starts, size = np.append(0, np.cumsum(nuclei.counts)), p.DRIFT_SAMPLE
-    sample = (starts[:-2, None] + np.arange(size) * nuclei.counts[:-1, None] // size).astype(int)
-
-    def mean_distance(frames: Ints, shifts: Floats) -> Floats:
-        moved = nuclei.position[:, sample[frames]] + shifts[:, :, None]
-        distance = nearest(nuclei.tree, moved.reshape(3, -1), np.repeat(frames + 1, size), 1)[0]
-        return np.minimum(distance.reshape(-1, size) / nuclei.spacing[sample[frames]], 1).mean(axis=1)
-
-    shift = np.zeros((3, nuclei.frames), np.float32)
-    unshifted = mean_distance(np.arange(nuclei.frames - 1), shift[:, :-1])
+    starts, size, shift = nuclei.starts, p.DRIFT_SAMPLE, np.zeros((3, nuclei.frames), np.float32)
+    samples = starts[:-2, None] + np.arange(size) * nuclei.counts[:-1, None] // size
+    unshifted = np.minimum(nuclei.isolation[1][0, samples], 1).mean(axis=1)
     for frame in np.flatnonzero(unshifted > p.DRIFT_SUSPECTED):
         now, then = (nuclei.position[:, starts[one] : starts[one + 1]] for one in (frame, frame + 1))
+        sample, spacing = nuclei.position[:, samples[frame]], nuclei.spacing[samples[frame]]
         # A Hough transform: each sampled nucleus votes for its shift to every nucleus of the next frame.
-        votes = (then[:, None] - nuclei.position[:, np.unique(sample[frame]), None]).reshape(3, -1)
-        bins = np.floor(votes / (p.DRIFT_BIN * np.median(nuclei.spacing[sample[frame]]))).astype(np.int64)
-        _, which, count = np.unique([1 << 40, 1 << 20, 1] @ bins, return_inverse=True, return_counts=True)
+        votes = (then[:, None] - nuclei.position[:, np.unique(samples[frame]), None]).reshape(3, -1)
+        bins = np.floor(votes / (p.DRIFT_BIN * np.median(spacing))).astype(np.int64)
+        keys = (bins[0] << 40) + (bins[1] << 20) + bins[2]
+        distinct, count = np.unique(keys, return_counts=True)
         enough = min(now.shape[1], then.shape[1]) >= p.FEWEST_VOTERS
-        commonest = votes[:, which == count.argmax()].mean(axis=1) * enough
+        commonest = votes[:, keys == distinct[count.argmax()]].mean(axis=1) * enough
         choices = np.column_stack([then.mean(axis=1) - now.mean(axis=1), commonest])
-        distance = mean_distance(np.full(2, frame), choices)
+        moved = (sample[:, None] + choices[:, :, None]).reshape(3, -1)
+        distance = nearest(nuclei.tree, moved, np.full(2 * size, frame + 1), 1)[0].reshape(2, size)
+        distance = np.minimum(distance / spacing, 1).mean(axis=1)
         if distance.min() < p.DRIFT_ACCEPTED * unshifted[frame]:
             shift[:, frame] = choices[:, distance.argmin()]
     return shift
@@ -166,7 +153,7 @@ def mask_overlaps(nuclei: Detections, masks: Callable[[int], np.ndarray], extent
     """
     voxels, counts = extent / np.ptp(nuclei.position, axis=1).clip(p.TINY), nuclei.counts
     shift = np.rint(Motion(nuclei, initial_links(nuclei)).flow.T * voxels).astype(int).T[::-1]
-    starts, later, rows = np.append(0, np.cumsum(counts)), masks(0), []
+    starts, later, rows = nuclei.starts, masks(0), []
     for frame in range(nuclei.frames - 1):
         now, later = later, masks(frame + 1)
         inside = np.nonzero(now)

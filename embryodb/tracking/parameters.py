@@ -53,7 +53,17 @@ DRIFT_SUSPECTED = 0.3  # the mean distance to the next frame's nearest nucleus f
 DRIFT_ACCEPTED = 0.8  # the share of that distance below which a shift must bring it
 DRIFT_BIN, FEWEST_VOTERS = 0.4, 12  # of the Hough transform over shifts; nuclei
 
+# The first estimate.
+FLOW_FITS, CLEAR = 2, 0.3  # a source this share as far away as its own nearest neighbour is not sought again
+
+# Windows of time.
+CORE_NUCLEI, CORE_FRAMES = 250_000, 10  # a core has about as many as meet both
+MARGIN, HALO = 3, 3  # frames around it whose links are judged too; those of context, beyond the longest link
+KEPT_NUCLEI, BUSY_NUCLEI = 2_000_000, 1_500_000  # whose neighbour lists are kept; that are worked on at once
+
 # Candidates.
+SURE, SURE_AT_FIRST = 0.999, 0.9  # probabilities beyond which a move's competitors are not sought
+IMPOSSIBLE = 1e-5
 UNSETTLED_NEIGHBOURS, SETTLED_NEIGHBOURS = 7, 3  # of a predicted position, that a nucleus may be linked to
 LEAST_LINK_ODDS, LEAST_DIVISION_ODDS = -9.0, -14.0  # log odds, of a link and of two together
 MOST_DAUGHTERS = 5  # that are tried for one mother
@@ -62,7 +72,8 @@ RELATIVES, RELATIVE_ODDS = 2, -6.0  # the nearest of its own family that a nucle
 # Inference.
 SWEEPS, DAMPING = 14, 0.25  # of belief propagation. Training runs through exactly these, which calibrates it.
 CANCELLATION_GUARD = 1e-13  # relative; keeps a sum less one of its terms positive
-MOST_ROUNDS, CONVERGED = 8, 2e-4  # rounds stop when no larger share of links changes
+LEAST_CLAIM = 1e-39  # odds; keeps those of an event without competitors finite
+MOST_ROUNDS, CONVERGED = 10, 1e-3  # rounds stop when no larger share of links changes
 SCORE_LIMIT = 40  # log odds
 ORPHAN_PENALTY = 20.0  # log odds against the start of a track in a family that began earlier
 TEMPERATURE = 1.3  # divides the final log odds; fitted on the movies of the calibration benchmark

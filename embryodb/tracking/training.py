@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from embryodb.core.lineage import Flags, Ints
 from embryodb.core.training import AdamW, Schedule, train
 from embryodb.tracking import features
 from embryodb.tracking import parameters as p
-from embryodb.tracking.candidates import Events, candidate_events, candidate_links
+from embryodb.tracking.candidates import Events, candidate_events, candidate_links, doubtful_slots
 from embryodb.tracking.context import Context
 from embryodb.tracking.graph import Detections, LinkEstimate
 from embryodb.tracking.inference import belief_propagation, marginals, network_scores
@@ -53,9 +53,7 @@ class _Batch:
     """Events that share no slot with any outside."""
 
     features: dict[str, torch.Tensor]  # by network
-    outputs: (
-        torch.Tensor
-    )  # where the starts, ends and false detections are in the flattened outputs for nuclei
+    outputs: torch.Tensor  # where starts, ends and false detections are in the flattened outputs for nuclei
     event: torch.Tensor
     slot: torch.Tensor
     slots: int
@@ -72,18 +70,19 @@ def train_rounds(
     for number in range(p.ROUNDS):
         networks = dict(start[number] if number < len(start) else networks)
         contexts = [Context(one.nuclei, links) for one, links in zip(examples, estimates, strict=True)]
-        links = [candidate_links(context, p.TRAINING_GAP) for context in contexts]
+        doubtful = [doubtful_slots(context, p.SURE if number else p.SURE_AT_FIRST) for context in contexts]
+        links = list(map(candidate_links, contexts, repeat(p.TRAINING_GAP), doubtful))
         samples = [_sample_links(*case, rng) for case in zip(examples, contexts, links, strict=True)]
         quick = replace(settings, epochs=4, rate=2 * settings.rate)
         networks |= train_classifier("links", samples, p.LAYERS["links"], networks, quick)
-        events = [candidate_events(*case, networks) for case in zip(contexts, links, strict=True)]
+        events = list(map(candidate_events, contexts, links, repeat(networks)))
         batches = [
             one for case in zip(examples, contexts, events, strict=True) for one in _batches(*case, rng)
         ]
         networks |= _train_scores(batches, networks, settings)
         del batches, links, samples
         estimates = [
-            some.estimate(marginals(some, network_scores(context, some, networks)))
+            some.estimate(marginals(some, network_scores(context, some, networks)), context.links)
             for context, some in zip(contexts, events, strict=True)
         ]
         yield networks
@@ -131,7 +130,7 @@ def _batches(
 
     for number in np.unique(batch[batch >= 0]):
         inside = batch == number
-        moves, divisions, starts, ends, false = np.split(inside, events.bounds[1:-1])
+        moves, divisions, starts, ends, false = events.by_kind(inside)
         unlinked = [np.flatnonzero(starts), np.flatnonzero(ends), events.false[false]]
         nuclei, row = np.unique(np.concatenate(unlinked), return_inverse=True)
         slots, local = np.unique(slot[inside[event]], return_inverse=True)

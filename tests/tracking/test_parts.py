@@ -18,12 +18,14 @@ from embryodb.tracking.ilp import choose_events, solve_packing
 from embryodb.tracking.inference import belief_propagation
 from embryodb.tracking.joint.hypotheses import Hypotheses
 
+UNDECIDED = np.full(6, -1)
+
 
 def all_events(frame):
     """Every move and division between consecutive steps."""
     moves = np.array(np.nonzero(frame[:, None] + 1 == frame))
     one, other = equal_pairs(moves[0])
-    return Events(len(frame), moves, np.vstack([moves[:, one], moves[1, other]]), np.zeros(0, int))
+    return Events.linking(len(frame), moves, np.vstack([moves[:, one], moves[1, other]]))
 
 
 def lineages(frame):
@@ -33,7 +35,7 @@ def lineages(frame):
 
 
 def test_belief_propagation_is_exact_without_loops(rng):
-    events = Events(5, np.array([[0, 0, 1, 1], [2, 3, 3, 4]]), np.zeros((3, 0), int), np.zeros(0, int))
+    events = Events.linking(5, np.array([[0, 0, 1, 1], [2, 3, 3, 4]]), np.zeros((3, 0), int))
     score, (event, slot) = rng.normal(size=len(events)), events.cover
     choices = np.array(list(product([0, 1], repeat=len(events))))
     covers = choices[(choices[:, event] @ np.eye(10)[slot] == 1).all(axis=1)]
@@ -72,7 +74,7 @@ def test_the_choice_has_the_most_slots_expected_right(seed):
     probability = rng.dirichlet(np.full(len(covers), 0.05)) @ covers
     worth = probability * np.bincount(events.cover[0])
     nuclei = Detections.of(frame, rng.normal(size=(6, 3)))
-    parent = events.parents(choose_events(nuclei, events, probability, Constraints.none(6), 0, 10)[0])
+    parent = events.parents(choose_events(nuclei, events, probability, UNDECIDED, Constraints.none(6), 0, 10)[0])
     assert events.indicator(LinkEstimate.certain(parent)) @ worth == pytest.approx((covers @ worth).max())
 
 
@@ -89,7 +91,7 @@ def test_a_cycle_that_is_too_short_loses_its_weaker_division(shortest, pinned, d
     )
     found = events.parents(
         choose_events(
-            Detections.of(frame, rng.normal(size=(6, 3))), events, probability, constraints, shortest, 10
+            Detections.of(frame, rng.normal(size=(6, 3))), events, probability, UNDECIDED, constraints, shortest, 10
         )[0]
     )
     assert (found == (parent if divisions == 2 else other)).all()

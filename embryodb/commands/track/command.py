@@ -149,53 +149,51 @@ def _untracked(snapshot: Snapshot, anew: bool) -> list[str]:
 
 
 def _track(run: Transaction, specimen: str, model: Model, options: Mapping[str, Any]) -> Outcome:
-    subject = read_input(run.snapshot, specimen, links=not options["replace"])
-    before, constraints = subject.lineage, subject.constraints(run.snapshot)
-    # The nuclei are both input and output. Any other writer of them discards the digest that is kept with them.
-    curated = curated_links(run.snapshot, specimen, before)
-    inputs = {
-        **options,
-        "space": before.space,
-        "curated": [sorted(before.nucleus[one].T.tolist()) for one in curated],
-    }
-    current = (
-        Key("nuclei", specimen),
-        [Key(IMAGES, specimen, name=name) for name in ("image", "nuclei", "cells")],
-        inputs,
-    )
-    if run.is_current(*current):
-        return replace(Outcome.of(before, int((constraints.parent >= 0).sum())), up_to_date=True)
+    """A movie's lineage is as large as the tracker's own arrays, so it is let go meanwhile and read again."""
 
-    logging.getLogger("embryodb").info(
-        "Tracking %s: %s.", specimen, counted(len(before), "nucleus", "nuclei")
-    )
-    subject, nuclei, seen, gap = _with_masks(run, subject, model, options)
-    if mended := subject.lineage is not before:
-        constraints = subject.constraints(run.snapshot)
-        run.is_current(*current)  # the next run starts from the new masks
+    def read() -> TrackingInput:
+        return read_input(run.snapshot, specimen, links=not options["replace"])
+
+    subject = read()
+    count, newest = len(subject.lineage), subject.lineage.nucleus.max()
+    # The nuclei are both input and output. Any other writer of them discards the digest that is kept with them.
+    curated = curated_links(run.snapshot, specimen, subject.lineage)
+    curated_ids = [sorted(subject.lineage.nucleus[one].T.tolist()) for one in curated]
+    images = [Key(IMAGES, specimen, name=name) for name in ("image", "nuclei", "cells")]
+    inputs = {**options, "space": subject.lineage.space, "curated": curated_ids}
+    if run.is_current(Key("nuclei", specimen), images, inputs):
+        kept = int((subject.constraints(run.snapshot).parent >= 0).sum())
+        return replace(Outcome.of(subject.lineage, kept), up_to_date=True)
+
+    logging.getLogger("embryodb").info("Tracking %s: %s.", specimen, counted(count, "nucleus", "nuclei"))
+    subject = subject.without_cells()
+    constraints = subject.constraints(run.snapshot)
+    mended, nuclei, seen, gap = _with_masks(run, subject, model, options)
+    if mended:
+        subject, constraints = mended, mended.constraints(run.snapshot)
+        run.is_current(Key("nuclei", specimen), images, inputs)  # the next run starts from the new masks
     embeddings = [*subject.embeddings(options["embedding"]), *seen.embeddings]
     appearance = Appearance(subject.values(options["feature"]), embeddings, seen.shapes)
-    shortest, interval = options["shortest_cycle"], np.median(np.diff(np.unique(before.time)))
+    interval = np.median(np.diff(subject.lineage.times[np.isin(subject.lineage.frames, subject.lineage.frame)]))
+    shortest, kept = options["shortest_cycle"], int((constraints.parent >= 0).sum())
     settings = Settings(options["max_gap"], shortest and shortest / float(interval), options["time_limit"])
+    del subject
     found = find_tracks(nuclei, appearance, constraints, model, settings)
+    parent, probability, gap = found.parent, found.probability, max(gap, found.optimality_gap)
+    del nuclei, appearance, constraints, found
 
-    tracked = subject.relinked(found.parent, found.probability)
+    tracked = (mended or read().without_cells()).relinked(parent, probability)
     run.guard([Key("curated_links", specimen)])
     write_lineage(run, specimen, tracked, same_nuclei=not mended)
-    cut, outcome = (
-        int((tracked.nucleus > before.nucleus.max()).sum()),
-        Outcome.of(tracked, int((constraints.parent >= 0).sum())),
-    )
-    return replace(
-        outcome, joined=len(before) + cut - len(tracked), cut=cut, gap=max(gap, found.optimality_gap)
-    )
+    cut = int((tracked.nucleus > newest).sum())
+    return replace(Outcome.of(tracked, kept), joined=count + cut - len(tracked), cut=cut, gap=gap)
 
 
 def _with_masks(
     run: Transaction, subject: TrackingInput, model: Model, options: Mapping[str, Any]
-) -> tuple[TrackingInput, Detections, Appearance, float]:
-    """The specimen with its masks mended, what its masks and image show, and the optimality gap."""
-    snapshot, specimen, masks, gap = run.snapshot, subject.specimen, None, 0.0
+) -> tuple[TrackingInput | None, Detections, Appearance, float]:
+    """The specimen if its masks are mended, what its masks and image show, and the optimality gap."""
+    snapshot, specimen, masks, mended, gap = run.snapshot, subject.specimen, None, None, 0.0
     if snapshot.parts(IMAGES, specimen):  # points load none of the code for images
         from embryodb.commands.track.masks import mend, read_shapes, read_voxel_samples
         from embryodb.store.images import attributes_of, open_labels, stored_levels
@@ -204,10 +202,11 @@ def _with_masks(
     if masks is None:
         if options["mend"]:
             raise EmbryoDBError(f"{specimen} has no masks to mend. Import it as an image with --labels.")
-        return subject, subject.detections(), Appearance(), gap
+        return None, subject.detections(), Appearance(), gap
     if options["mend"] or attributes_of(snapshot, specimen).get("oversegmented"):
         subject, masks, gap = mend(run, subject, masks, model.joint, options["time_limit"])
+        mended = subject
     embeddings, (nuclei, shapes) = [], read_shapes(subject, masks)
     if model.appearance and stored_levels(snapshot, specimen):
         embeddings.append(read_voxel_samples(snapshot, subject, masks, nuclei).embed(model.appearance))
-    return subject, nuclei, Appearance((), embeddings, shapes), gap
+    return mended, nuclei, Appearance((), embeddings, shapes), gap

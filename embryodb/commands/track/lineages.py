@@ -7,15 +7,17 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrow import to_arrow, to_numpy
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.forest import child_counts
-from embryodb.core.indexing import Links, links_of, relink
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.indexing import Links, relink
+from embryodb.core.lineage import Cells, Flags, Floats, Ints, Lineage
 from embryodb.store.curation import curated_links
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen, read_uncurated
@@ -35,11 +37,14 @@ class Curation:
     parent: Ints  # or -1
     names: pa.Array
     family: Ints | None = None  # see `Constraints`
+    stored: Flags | bool = False  # whether the link is the lineage's own, and so keeps its probability
+    new_cell: Flags | bool = False  # see `Links`
+    dies: Flags | bool = False
 
 
 @dataclass(frozen=True)
 class TrackingInput:
-    """A lineage, and its rows in the tracker's order."""
+    """A lineage, and its rows in the tracker's order. Its cells are not read, so a long movie's can be dropped."""
 
     specimen: str
     lineage: Lineage
@@ -48,12 +53,17 @@ class TrackingInput:
     @cached_property
     def order(self) -> Ints:
         """By frame and id, which unlike the order of rows is the same before and after tracking."""
-        return np.lexsort((self.lineage.nucleus, self.lineage.frame))
+        return np.lexsort((self.lineage.nucleus, self.lineage.frame)).astype(np.int32)
 
     @cached_property
     def index(self) -> Ints:
         """Each row's place in `order`, and -1 for -1."""
-        return np.append(np.argsort(self.order), -1)
+        index = np.full(len(self.order) + 1, -1, np.int32)
+        index[self.order] = np.arange(len(self.order), dtype=np.int32)
+        return index
+
+    def without_cells(self) -> "TrackingInput":
+        return replace(self, lineage=replace(self.lineage, cells=cast(Cells, None)))
 
     def detections(self) -> Detections:
         return Detections.of(*self.measurements())
@@ -61,7 +71,7 @@ class TrackingInput:
     def measurements(self) -> tuple[Floats, Floats, Floats | None]:
         """Times, positions and volumes."""
         lineage, order = self.lineage, self.order
-        time, position = lineage.time[order], lineage.position[order]
+        time, position = lineage.times[np.searchsorted(lineage.frames, lineage.frame[order])], lineage.position.take(order, 0)
         if lineage.space == "unknown" and (factor := estimate_anisotropy(time, position)) != 1:
             logging.getLogger("embryodb").info(
                 "%s is not calibrated, so planes are taken to lie %.1f pixels apart. See `annotate --voxel-size`.",
@@ -81,7 +91,7 @@ class TrackingInput:
             self._refuse(row, "several parents", source[target == row])
         for row in source[child_counts(parent)[source] > 2][:1]:
             self._refuse(row, "more than two daughters", np.flatnonzero(parent == row))
-        dies, family = links_of(lineage).fate == "death", self.curation.family
+        dies, family = np.broadcast_to(self.curation.dies, len(order)), self.curation.family
         return Constraints(
             self.index[parent[order]],
             self.index[forbidden],
@@ -122,21 +132,19 @@ class TrackingInput:
 
     def relinked(self, parent: Ints, probability: Floats) -> Lineage:
         """The lineage with the tracker's links. An imported link keeps the probability that it came with."""
-        lineage, curation, old = self.lineage, self.curation, links_of(self.lineage)
-        parent, probability = np.append(self.order, -1)[parent[self.index[:-1]]], probability[self.index[:-1]]
-        imported = (parent == curation.parent) & (parent == old.parent)
+        lineage, curation, none = self.lineage, self.curation, np.broadcast_to(np.array(None), len(parent))
+        parent = np.append(self.order, np.int32(-1))[parent[self.index[:-1]]]
+        imported = (parent == curation.parent) & curation.stored
+        stated = np.nan if lineage.link_probability is None else lineage.link_probability
+        probability = np.where(parent < 0, np.nan, np.where(imported, stated, probability[self.index[:-1]]))
         features = {name: values for name, values in lineage.features.items() if name not in (NAME, PARENT)}
-        if curation.names.null_count < len(lineage):
+        if named := curation.names.null_count < len(lineage):
             features[NAME] = curation.names
         if (curation.parent >= 0).any():
-            features[PARENT] = pa.array(lineage.nucleus[curation.parent], mask=curation.parent < 0)
-        links = Links(
-            parent,
-            np.where(parent < 0, np.nan, np.where(imported, old.probability, probability)),
-            old.new_cell & imported,
-            curation.names.to_numpy(zero_copy_only=False),
-            np.where(old.fate == "death", old.fate, np.array(None)),
-        )
+            features[PARENT] = to_arrow(lineage.nucleus[curation.parent], curation.parent < 0)
+        fate = np.where(curation.dies, "death", none) if np.any(curation.dies) else none
+        names = to_numpy(curation.names) if named else none
+        links = Links(parent, probability, imported & curation.new_cell, names, fate)
         return relink(replace(lineage, features=features), links)
 
 
@@ -162,18 +170,24 @@ def read_input(snapshot: Snapshot, specimen: str, *, links: bool = True) -> Trac
 
 def input_of(snapshot: Snapshot, specimen: str, lineage: Lineage, *, links: bool = True) -> TrackingInput:
     """From the specimen's lineage without its curated links."""
-    parent, features = lineage.predecessor, lineage.features
+    parent, features, cells = lineage.predecessor.astype(np.int32), lineage.features, lineage.cells
     if was_tracked(snapshot, specimen):
         found = lineage.link_probability is not None and np.isfinite(lineage.link_probability)
         parent, names = np.where(found, -1, parent), features.get(NAME, pa.nulls(len(lineage), pa.string()))
         if PARENT in features:
             imported = pc.index_in(features[PARENT], pa.array(lineage.nucleus)).fill_null(-1).to_numpy()
             parent = np.where(imported < 0, parent, imported)  # a proofreader may have deleted that nucleus
+    elif cells.given_name.astype(bool).any():
+        names = to_arrow(cells.given_name).take(to_arrow(lineage.cell))
     else:
-        names = pa.array(lineage.cells.given_name, pa.string()).take(lineage.cell)
-    if not links:
-        return TrackingInput(specimen, lineage, Curation(np.full(len(lineage), -1), names))
-    return TrackingInput(specimen, lineage, Curation(parent, names, _families(features.get(FAMILY), parent)))
+        names = pa.nulls(len(lineage), pa.string())
+    dies, new_cell = np.zeros((2, len(lineage)), bool)
+    dies[cells.start[1:][cells.fate == "death"] - 1] = True
+    new_cell[cells.first_row[(cells.parent >= 0) & (child_counts(cells.parent) == 1)[cells.parent]]] = True
+    family = _families(features.get(FAMILY), parent) if links else None
+    parent = parent if links else np.full_like(parent, -1)
+    curation = Curation(parent, names, family, parent == lineage.predecessor, new_cell, dies)
+    return TrackingInput(specimen, lineage, curation)
 
 
 def _families(ids: pa.Array | None, parent: Ints) -> Ints | None:

@@ -149,7 +149,7 @@ class Neighbourhoods:
         moves = links[:, self._cheapest(links[0], shapes[links[1]], penalty[links[1]])]
         daughters = shapes[triples[1]] + shapes[triples[2]]
         divisions = triples[:, self._cheapest(triples[0], daughters, penalty[triples[1:]].sum(axis=0))]
-        return Events(len(self.hypotheses), moves, divisions, np.zeros(0, np.int64))
+        return Events.linking(len(self.hypotheses), moves, divisions)
 
     def residual(self, source: Ints, target: Ellipsoids) -> Floats:
         return target.position - self.hypotheses.shapes.position[source] - self.flow[source]

@@ -37,7 +37,7 @@ class Scores:
 
     def __init__(self, hypotheses: Hypotheses) -> None:
         self.hypotheses, self.around = hypotheses, Neighbourhoods(hypotheses, -hypotheses.fragment_count)
-        self.events = Events(len(hypotheses), *(np.zeros(shape, np.int64) for shape in ((2, 0), (3, 0), 0)))
+        self.events = Events.linking(len(hypotheses), np.zeros((2, 0), int), np.zeros((3, 0), int))
         self.odds = {"candidates": np.zeros(len(hypotheses)), "moves": np.zeros(0), "divisions": np.zeros(0)}
 
     def features(self, kind: str) -> Floats:

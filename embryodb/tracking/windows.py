@@ -1,0 +1,99 @@
+"""Overlapping windows of time, which bound the memory of a round and give each thread its share of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.core.parallel import stream
+from embryodb.tracking import parameters as p
+from embryodb.tracking.appearance import Appearance, AppearanceTerm
+from embryodb.tracking.constraints import Constraints
+from embryodb.tracking.graph import Detections, LinkEstimate, Value, cached_property
+
+
+class Windows:
+    """Their cores divide the frames between them, whatever the number of threads."""
+
+    def __init__(self, nuclei: Detections, constraints: Constraints, appearance: Appearance, gap: int) -> None:
+        effort = np.cumsum(np.minimum(nuclei.counts / p.CORE_NUCLEI, 1 / p.CORE_FRAMES))
+        cuts = np.searchsorted(effort, np.linspace(0, effort[-1], max(round(effort[-1]), 1), endpoint=False))
+        source, target = nuclei.frame[constraints.parent[constraints.parent >= 0]], nuclei.frame[constraints.parent >= 0]
+        source, target = source[target - source > 1], target[target - source > 1]
+        self.all, reach = [], gap + 1 + p.HALO
+        for begin, end in pairwise([*np.unique(cuts).tolist(), nuclei.frames]):
+            near = (target >= begin - gap - 1) & (source <= end + gap)  # both ends of such a pin must be seen
+            first = max(source[near].min(initial=begin - reach), 0)
+            stop = min(target[near].max(initial=end + reach - 1) + 1, nuclei.frames)
+            self.all.append(Window(nuclei, constraints, appearance, gap, first, begin, end, stop))
+
+    def map(self, work: Callable[["Window"], Value]) -> list[Value]:
+        """Windows keep their neighbour lists from one call to the next, unless the movie is too large for that."""
+        sizes = [window.rows.stop - window.rows.start for window in self.all]
+        windows = self.all if sum(sizes) <= p.KEPT_NUCLEI else map(replace, self.all)
+        return list(stream(work, windows, max(p.BUSY_NUCLEI // max(sizes), 1)))
+
+    @staticmethod
+    def joined(found: Sequence[Sequence[Any]]) -> tuple[LinkEstimate, Floats]:
+        """The movie's links and scatter, from the parents, probabilities and scatter of each core."""
+        parent, probability, scatter, *_ = zip(*found, strict=True)
+        return LinkEstimate(np.hstack(parent), np.hstack(probability)), np.sum(scatter, axis=0)
+
+
+@dataclass(frozen=True)
+class Window:
+    """It decides the ways into the frames of its core. Those around that give the competitors and the context."""
+
+    movie: Detections
+    movie_constraints: Constraints
+    appearance: Appearance
+    gap: int
+    first: int
+    core_first: int
+    core_stop: int
+    stop: int
+
+    @cached_property
+    def rows(self) -> slice:
+        """Its nuclei among the movie's."""
+        return slice(*self.movie.starts[[self.first, self.stop]].tolist())
+
+    @cached_property
+    def core(self) -> slice:
+        """The core's nuclei among its own."""
+        return slice(*(self.movie.starts[[self.core_first, self.core_stop]] - self.rows.start).tolist())
+
+    @cached_property
+    def nuclei(self) -> Detections:
+        return self.movie.during(self.first, self.stop)
+
+    @cached_property
+    def scored(self) -> Flags:
+        """Whether a nucleus is so near the core that its links are judged."""
+        frame = self.movie.frame[self.rows]
+        return (frame >= self.core_first - p.MARGIN) & (frame < self.core_stop + p.MARGIN - 1)
+
+    @cached_property
+    def constraints(self) -> Constraints:
+        return self.movie_constraints.within(self.rows)
+
+    @cached_property
+    def relatives(self) -> Ints:
+        links = self.constraints.relatives(self.nuclei)
+        return links[:, np.diff(self.nuclei.frame[links], axis=0)[0] <= self.gap + 1]
+
+    @cached_property
+    def appearance_term(self) -> AppearanceTerm | None:
+        return AppearanceTerm(self.appearance[self.rows], self.nuclei.frame) if self.appearance else None
+
+    def links(self, whole: LinkEstimate) -> LinkEstimate:
+        parent = np.maximum(whole.parent[self.rows] - self.rows.start, -1, dtype=np.intp)
+        return LinkEstimate(parent, whole.probability[self.rows] * (parent >= 0))
+
+    def decided(self, links: LinkEstimate) -> tuple[Ints, Floats]:
+        """The parents in the movie, and the probabilities, of the core."""
+        parent = links.parent[self.core].astype(np.int32)
+        return parent + (parent >= 0) * np.int32(self.rows.start), links.probability[self.core].copy()
