@@ -16,8 +16,8 @@ from embryodb.atlas import transaction
 from embryodb.commands.values import store_values
 from embryodb.commands.view.editor import Editor
 from embryodb.core.indexing import build_lineage
-from embryodb.tracking.errors import error_probabilities, worst_first
 from embryodb.tracking.graph import LinkEstimate
+from embryodb.tracking.proofreading import error_probabilities, worst_first
 from embryodb.viewer.answers import answer
 from embryodb.viewer.content import SpecimenContent
 from testbed.browsing import chromium, serving, settle

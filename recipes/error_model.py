@@ -10,10 +10,10 @@ import torch
 from safetensors.numpy import save_file
 
 from embryodb.core.training import AdamW, Schedule, train
-from embryodb.tracking.errors import BUILT_IN, Evidence
 from embryodb.tracking.graph import LinkEstimate
 from embryodb.tracking.model import Network, forward
 from embryodb.tracking.motion import initial_links
+from embryodb.tracking.proofreading import BUILT_IN, Evidence
 from testbed.proofreading import CORRUPTIONS, Tracked, corrupted, detections, tracked
 from testbed.tracking_cases import TRAINING_FRAMES, epic, flat_movie, phallusia, up_to_350
 

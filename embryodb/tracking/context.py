@@ -68,7 +68,9 @@ class History:
         starts, ends = (links.parent < 0) & (frame > 0), (links.child_count == 0) & (frame < frame[-1])
         skips = (links.parent >= 0) & (frame - frame[links.parent] > 1)
         kinds = starts & ~ends, ends & ~starts, starts & ends, skips, links.child_count > 1
-        appears, vanishes, _, _, divides = events = [np.bincount(frame[one], None, len(counts)) for one in kinds]
+        appears, vanishes, _, _, divides = events = [
+            np.bincount(frame[one], None, len(counts)) for one in kinds
+        ]
         population = np.log(counts + 10)
 
         def log_rate(event: Ints, window: tuple[float, float], floor: float) -> Floats:
@@ -133,7 +135,10 @@ class Context:
         self.growth_out = self.growth_in = self.neighbour_growth = np.zeros(len(nuclei), np.float32)
         if nuclei.sized.any():
             self.growth_out = self.excess_growth(np.arange(len(nuclei)), links.next, 1)[1] * (links.next >= 0)
-            self.growth_in, weight = at(self.growth_out, links.previous), self.motion.weight * (links.next >= 0)
+            self.growth_in, weight = (
+                at(self.growth_out, links.previous),
+                self.motion.weight * (links.next >= 0),
+            )
             usual = nuclei.moving_average(self.growth_out, weight, *p.NEIGHBOUR_GROWTH_WINDOW)
             self.neighbour_growth = nuclei.neighbour_mean(self.growth_out, weight, usual, p.GROWTH_PRIOR)
 
@@ -200,7 +205,8 @@ class Context:
             sister_timed * asinh(10 * (log_age - np.log(history.life(sister)))),
             *nuclei.isolation[1].take(some, axis=1),
             nuclei.coverage[1][some],
-            dot(nuclei.outward.take(some, axis=1), self.motion.flow.take(some, axis=1)) / nuclei.spacing[some],
+            dot(nuclei.outward.take(some, axis=1), self.motion.flow.take(some, axis=1))
+            / nuclei.spacing[some],
             self.neighbour_growth[some],
             *self._along_track(some, links.previous, first, self.incoming, self.growth_in),
         ).T
@@ -224,7 +230,9 @@ class Context:
             *self._along_track(some, links.next, last, self.outgoing, self.growth_out),
         ).T
 
-    def _along_track(self, some: Ints, onward: Ints, end: Ints, residual: Floats, growth: Floats) -> list[Floats]:
+    def _along_track(
+        self, some: Ints, onward: Ints, end: Ints, residual: Floats, growth: Floats
+    ) -> list[Floats]:
         """A nucleus's surroundings, and how they, its speed and its size change along its cell in one direction."""
         nuclei, whole, noise, track = self.nuclei, self.history.nuclei, self.motion.noise[some], [some]
         for _ in range(3):

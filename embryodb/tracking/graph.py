@@ -17,7 +17,6 @@ from embryodb.core.neighbours import FrameTree, local_spacing, nearest_neighbour
 from embryodb.core.point_cloud import PointCloud
 from embryodb.tracking import parameters as p
 
-
 Value = TypeVar("Value")
 
 

@@ -95,7 +95,9 @@ def find_tracks(
 def _survey(window: Window) -> tuple[Floats, Floats]:
     """The drift of each frame of the core, and the spacing of its nuclei."""
     nuclei, core = window.nuclei, window.core
-    return frame_drift(nuclei)[:, nuclei.frame[core.start] : nuclei.frame[core.stop - 1] + 1], nuclei.spacing[core]
+    return frame_drift(nuclei)[:, nuclei.frame[core.start] : nuclei.frame[core.stop - 1] + 1], nuclei.spacing[
+        core
+    ]
 
 
 def _first_estimate(drift: Floats, window: Window) -> tuple[Ints, Floats, Floats]:
@@ -110,7 +112,9 @@ def _round(
     context = Context(window.nuclei, window.links(history.links), history, window.rows.start)
     doubtful = doubtful_slots(context, sure) & window.scored
     opened = window.scored if everything else doubtful.any(axis=0)
-    events, score = scored_events(context, networks, window.constraints, window.gap, window.relatives, doubtful, opened)
+    events, score = scored_events(
+        context, networks, window.constraints, window.gap, window.relatives, doubtful, opened
+    )
     probability = marginals(events, score)
     if window.appearance_term:
         probability = marginals(events, score + window.appearance_term(context.links, events, probability))
@@ -118,7 +122,13 @@ def _round(
     owner = np.hstack([events.moves[1], events.divisions[1], *events.kinds[2:]])
     kept = (owner >= window.core.start) & (owner < window.core.stop) & (probability > p.IMPOSSIBLE)
     judged = np.bincount(events.starts, minlength=events.nuclei)[window.core] > 0
-    return *window.decided(links), context.motion.scatter(window.core), events[kept], probability[kept], judged
+    return (
+        *window.decided(links),
+        context.motion.scatter(window.core),
+        events[kept],
+        probability[kept],
+        judged,
+    )
 
 
 def scored_events(

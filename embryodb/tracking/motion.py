@@ -70,7 +70,9 @@ class Motion:
         """The usual length of a whitened residual around each nucleus."""
         nuclei, weight = self.nuclei, self.weight
         own = np.log(length(self.whitening @ self.residual) + p.NOISE_FLOOR)
-        usual = nuclei.moving_average(own, weight, *p.NOISE_WINDOW) if weight.any() else np.log(p.DEFAULT_NOISE)
+        usual = (
+            nuclei.moving_average(own, weight, *p.NOISE_WINDOW) if weight.any() else np.log(p.DEFAULT_NOISE)
+        )
         return np.exp(nuclei.neighbour_mean(own, weight, usual, p.NOISE_PRIOR)) * nuclei.spacing
 
 

@@ -18,10 +18,13 @@ from embryodb.tracking.graph import Detections, LinkEstimate, Value, cached_prop
 class Windows:
     """Their cores divide the frames between them, whatever the number of threads."""
 
-    def __init__(self, nuclei: Detections, constraints: Constraints, appearance: Appearance, gap: int) -> None:
+    def __init__(
+        self, nuclei: Detections, constraints: Constraints, appearance: Appearance, gap: int
+    ) -> None:
         effort = np.cumsum(np.minimum(nuclei.counts / p.CORE_NUCLEI, 1 / p.CORE_FRAMES))
         cuts = np.searchsorted(effort, np.linspace(0, effort[-1], max(round(effort[-1]), 1), endpoint=False))
-        source, target = nuclei.frame[constraints.parent[constraints.parent >= 0]], nuclei.frame[constraints.parent >= 0]
+        pinned = np.flatnonzero(constraints.parent >= 0)
+        source, target = nuclei.frame[constraints.parent[pinned]], nuclei.frame[pinned]
         source, target = source[target - source > 1], target[target - source > 1]
         self.all, reach = [], gap + 1 + p.HALO
         for begin, end in pairwise([*np.unique(cuts).tolist(), nuclei.frames]):

@@ -13,7 +13,7 @@ from embryodb.tracking import parameters
 from embryodb.tracking.appearance import Ellipsoids, log_likelihood_ratio
 from embryodb.tracking.candidates import Events
 from embryodb.tracking.constraints import Constraints
-from embryodb.tracking.graph import Detections, LinkEstimate, estimate_anisotropy
+from embryodb.tracking.graph import Detections, LinkEstimate, asinh, estimate_anisotropy
 from embryodb.tracking.ilp import choose_events, solve_packing
 from embryodb.tracking.inference import belief_propagation
 from embryodb.tracking.joint.hypotheses import Hypotheses
@@ -74,7 +74,9 @@ def test_the_choice_has_the_most_slots_expected_right(seed):
     probability = rng.dirichlet(np.full(len(covers), 0.05)) @ covers
     worth = probability * np.bincount(events.cover[0])
     nuclei = Detections.of(frame, rng.normal(size=(6, 3)))
-    parent = events.parents(choose_events(nuclei, events, probability, UNDECIDED, Constraints.none(6), 0, 10)[0])
+    parent = events.parents(
+        choose_events(nuclei, events, probability, UNDECIDED, Constraints.none(6), 0, 10)[0]
+    )
     assert events.indicator(LinkEstimate.certain(parent)) @ worth == pytest.approx((covers @ worth).max())
 
 
@@ -91,7 +93,13 @@ def test_a_cycle_that_is_too_short_loses_its_weaker_division(shortest, pinned, d
     )
     found = events.parents(
         choose_events(
-            Detections.of(frame, rng.normal(size=(6, 3))), events, probability, UNDECIDED, constraints, shortest, 10
+            Detections.of(frame, rng.normal(size=(6, 3))),
+            events,
+            probability,
+            UNDECIDED,
+            constraints,
+            shortest,
+            10,
         )[0]
     )
     assert (found == (parent if divisions == 2 else other)).all()
@@ -115,6 +123,21 @@ def test_the_tree_stays_within_a_frame(rng):
         rows = np.flatnonzero(frame == frame[at] - 1)
         nearest = rows[np.argsort(np.linalg.norm(position[:, rows].T - position[:, at], axis=1))][:3]
         assert found[:, at].tolist() == [*nearest, -1, -1, -1][:3]
+
+
+def test_the_closest_nuclei_are_those_of_a_search_through_all_pairs(rng):
+    frame = np.repeat([0, 1, 2, 3], [1, 40, 40, 3])
+    position = rng.normal(size=(84, 3))
+    position[41:71] = position[1:31] + rng.normal(0, 0.1, (30, 3))
+    distance = np.linalg.norm(position[:, None] - position, axis=2)
+    for step, closest in Detections.of(frame, position).closest.items():
+        apart = np.where(frame[:, None] + step == frame, distance, np.inf)
+        assert (closest == np.where(np.isinf(apart).all(axis=1), -1, apart.argmin(axis=1))).all()
+
+
+def test_asinh_is_numpys(rng):
+    values = np.float32(rng.normal(size=200) * 10.0 ** rng.integers(-4, 9, 200))
+    assert asinh(values) == pytest.approx(np.arcsinh(values), rel=1e-6, abs=1e-6)
 
 
 def test_planes_are_spaced_only_where_they_are_far_apart(rng):

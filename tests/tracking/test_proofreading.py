@@ -5,9 +5,8 @@ import pytest
 
 from embryodb.tracking import parameters
 from embryodb.tracking.constraints import Constraints
-from embryodb.tracking.errors import LinkErrors, error_probabilities, worst_first
 from embryodb.tracking.graph import LinkEstimate
-from embryodb.tracking.local import Movie, Neighbourhood
+from embryodb.tracking.proofreading import LinkErrors, Movie, Neighbourhood, error_probabilities, worst_first
 from testbed.proofreading import corrupted, detections, shown, tracked
 from testbed.tracking_cases import other_labs, up_to_350
 

@@ -4,11 +4,16 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from embryodb.core import parallel
 from embryodb.formats import read_lineage
+from embryodb.tracking import inference, parameters
 from embryodb.tracking.appearance import Appearance
+from embryodb.tracking.candidates import doubtful_slots
 from embryodb.tracking.constraints import Constraints
 from embryodb.tracking.graph import Detections, LinkEstimate
 from embryodb.tracking.inference import Settings, find_tracks
+from embryodb.tracking.windows import Windows
+from testbed.proofreading import detections
 from testbed.tracking_cases import Case, case_of, epic_files, held_out, up_to_350
 from testbed.tracking_scores import figures, tally
 
@@ -46,6 +51,31 @@ def test_a_cell_lost_for_longer_than_the_gap_seldom_takes_a_stranger_for_sure(ca
         found = tracks(occluded)
         strangers += np.count_nonzero((found.parent != occluded.parent) & (found.probability > 0.9))
     assert strangers <= 2
+
+
+def test_windows_on_threads_give_the_links_of_the_whole_movie(case, rng, monkeypatch):
+    case = case.corrupted(0.02, 0.01)
+    case = replace(case, position=case.position + 300 * (case.frame > 30)[:, None])
+    pins = np.full(len(case.frame), -1)
+    pins[-1] = np.flatnonzero(case.frame == 9)[0]  # longer than any overlap
+    constraints = replace(Constraints.none(len(pins)), parent=pins)
+    whole = tracks(case, constraints=constraints)
+    monkeypatch.setattr(parallel, "cores", lambda: 3)
+    monkeypatch.setattr(parameters, "CORE_NUCLEI", len(pins) // 4)
+    monkeypatch.setattr(parameters, "KEPT_NUCLEI", 0)
+    assert len(Windows(detections(case), constraints, Appearance(), 2).all) > 2
+    parts = tracks(case, constraints=constraints)
+    assert (parts.parent == whole.parent).all()
+    assert parts.probability == pytest.approx(whole.probability, abs=0.05)
+
+
+def test_rescoring_the_doubtful_links_gives_what_rescoring_all_gives(case, monkeypatch):
+    case = case.corrupted(0.02, 0.01, near=0)
+    some = tracks(case)
+    monkeypatch.setattr(inference, "doubtful_slots", lambda context, _: doubtful_slots(context, np.inf))
+    everything = tracks(case)
+    assert len(some.events) < len(everything.events) / 2
+    assert (some.parent == everything.parent).all()
 
 
 def test_absurd_pins_and_bans_hold(case, rng):

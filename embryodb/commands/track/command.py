@@ -174,7 +174,9 @@ def _track(run: Transaction, specimen: str, model: Model, options: Mapping[str, 
         run.is_current(Key("nuclei", specimen), images, inputs)  # the next run starts from the new masks
     embeddings = [*subject.embeddings(options["embedding"]), *seen.embeddings]
     appearance = Appearance(subject.values(options["feature"]), embeddings, seen.shapes)
-    interval = np.median(np.diff(subject.lineage.times[np.isin(subject.lineage.frames, subject.lineage.frame)]))
+    interval = np.median(
+        np.diff(subject.lineage.times[np.isin(subject.lineage.frames, subject.lineage.frame)])
+    )
     shortest, kept = options["shortest_cycle"], int((constraints.parent >= 0).sum())
     settings = Settings(options["max_gap"], shortest and shortest / float(interval), options["time_limit"])
     del subject

@@ -71,7 +71,8 @@ class TrackingInput:
     def measurements(self) -> tuple[Floats, Floats, Floats | None]:
         """Times, positions and volumes."""
         lineage, order = self.lineage, self.order
-        time, position = lineage.times[np.searchsorted(lineage.frames, lineage.frame[order])], lineage.position.take(order, 0)
+        time = lineage.times[np.searchsorted(lineage.frames, lineage.frame[order])]
+        position = lineage.position.take(order, axis=0)
         if lineage.space == "unknown" and (factor := estimate_anisotropy(time, position)) != 1:
             logging.getLogger("embryodb").info(
                 "%s is not calibrated, so planes are taken to lie %.1f pixels apart. See `annotate --voxel-size`.",

@@ -10,9 +10,8 @@ from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.store.curation import curated_links
 from embryodb.store.snapshot import Snapshot
 from embryodb.tracking.constraints import Constraints
-from embryodb.tracking.errors import LinkErrors, error_probabilities
 from embryodb.tracking.graph import LinkEstimate
-from embryodb.tracking.local import Alternative, Movie, Neighbourhood
+from embryodb.tracking.proofreading import Alternative, LinkErrors, Movie, Neighbourhood, error_probabilities
 
 UNKNOWN = 0.5  # the probability of an error where a track starts, until the movie is judged again
 MOST_CHANGED = 200  # links, after which it is

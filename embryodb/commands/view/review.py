@@ -16,8 +16,8 @@ from embryodb.store.curation import curated_links
 from embryodb.store.members import best_matches
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage
-from embryodb.tracking.errors import worst_first
 from embryodb.tracking.parameters import LEAST_ERROR
+from embryodb.tracking.proofreading import worst_first
 
 LISTED = 300  # rows; more follow as those are settled
 WEAK = 0.9  # the probability below which a match is listed
