@@ -58,7 +58,7 @@ FLOW_FITS, CLEAR = 2, 0.3  # a source this share as far away as its own nearest 
 
 # Windows of time.
 CORE_NUCLEI, CORE_FRAMES = 250_000, 10  # a core has about as many as meet both
-MARGIN, HALO = 3, 3  # frames around it whose links are judged too; those of context, beyond the longest link
+HALO = 2  # frames of context on either side, beyond the longest link
 KEPT_NUCLEI, BUSY_NUCLEI = 2_000_000, 1_500_000  # whose neighbour lists are kept; that are worked on at once
 
 # Candidates.

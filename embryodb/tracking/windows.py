@@ -24,13 +24,14 @@ class Windows:
         effort = np.cumsum(np.minimum(nuclei.counts / p.CORE_NUCLEI, 1 / p.CORE_FRAMES))
         cuts = np.searchsorted(effort, np.linspace(0, effort[-1], max(round(effort[-1]), 1), endpoint=False))
         pinned = np.flatnonzero(constraints.parent >= 0)
-        source, target = nuclei.frame[constraints.parent[pinned]], nuclei.frame[pinned]
-        source, target = source[target - source > 1], target[target - source > 1]
-        self.all, reach = [], gap + 1 + p.HALO
+        pins = nuclei.frame[np.stack([constraints.parent[pinned], pinned])]
+        pins, self.all, reach = pins[:, pins[1] - pins[0] > 1], [], gap + 1 + p.HALO
         for begin, end in pairwise([*np.unique(cuts).tolist(), nuclei.frames]):
-            near = (target >= begin - gap - 1) & (source <= end + gap)  # both ends of such a pin must be seen
-            first = max(source[near].min(initial=begin - reach), 0)
-            stop = min(target[near].max(initial=end + reach - 1) + 1, nuclei.frames)
+            seen = pins[
+                :, ((pins >= begin - reach) & (pins < end + reach)).any(axis=0)
+            ]  # with both their ends
+            first = max(seen.min(initial=begin - reach), 0)
+            stop = min(seen.max(initial=end + reach - 1) + 1, nuclei.frames)
             self.all.append(Window(nuclei, constraints, appearance, gap, first, begin, end, stop))
 
     def map(self, work: Callable[["Window"], Value]) -> list[Value]:
@@ -77,7 +78,7 @@ class Window:
     def scored(self) -> Flags:
         """Whether a nucleus is so near the core that its links are judged."""
         frame = self.movie.frame[self.rows]
-        return (frame >= self.core_first - p.MARGIN) & (frame < self.core_stop + p.MARGIN - 1)
+        return (frame >= self.core_first - self.gap - 1) & (frame < self.core_stop + max(self.gap, 1))
 
     @cached_property
     def constraints(self) -> Constraints:

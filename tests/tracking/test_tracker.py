@@ -53,11 +53,14 @@ def test_a_cell_lost_for_longer_than_the_gap_seldom_takes_a_stranger_for_sure(ca
     assert strangers <= 2
 
 
-def test_windows_on_threads_give_the_links_of_the_whole_movie(case, rng, monkeypatch):
-    case = case.corrupted(0.02, 0.01)
+def test_windows_on_threads_give_the_links_of_the_whole_movie(case, monkeypatch):
+    lost = [int(np.flatnonzero(case.frame == 50)[0])]
+    for _ in range(20):  # longer than any overlap
+        lost.append(case.parent[lost[-1]])
+    case = case.keep(np.setdiff1d(np.arange(len(case.frame)), lost)).corrupted(0.02, 0.01)
     case = replace(case, position=case.position + 300 * (case.frame > 30)[:, None])
-    pins = np.full(len(case.frame), -1)
-    pins[-1] = np.flatnonzero(case.frame == 9)[0]  # longer than any overlap
+    pins = np.where(case.frame - case.frame[case.parent] > 3, case.parent, -1)
+    assert (pins >= 0).any()
     constraints = replace(Constraints.none(len(pins)), parent=pins)
     whole = tracks(case, constraints=constraints)
     monkeypatch.setattr(parallel, "cores", lambda: 3)
