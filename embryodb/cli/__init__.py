@@ -1,6 +1,8 @@
 """The `embryodb` command. Results go to standard output, progress and errors to standard error."""
 
+import atexit
 import difflib
+import gc
 import glob
 import io
 import logging
@@ -17,6 +19,11 @@ from embryodb.core.errors import EmbryoDBError
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    if (
+        words is None
+    ):  # a process of its own, where collecting garbage would take a quarter of a short command
+        gc.set_threshold(100_000, 50, 50)
+        atexit.register(gc.freeze)
     words = _typed() if words is None else list(words)
     if words[:1] == ["--version"]:
         print(f"embryodb {embryodb.__version__}")
