@@ -7,7 +7,7 @@ import numpy as np
 
 from embryodb.comparison import parameters
 from embryodb.comparison.cohort import mean, median
-from embryodb.core.geometry import squares
+from embryodb.core.geometry import centre_and_root, squares
 from embryodb.core.lineage import Flags, Floats
 
 FEWEST_CELLS = 8  # twice as many as an affine map fits exactly
@@ -72,20 +72,12 @@ def _affine(points: Floats, reference: Floats, prior: Floats, size: float | Floa
         weight = np.nan_to_num(1 / (1 + (square / (OUTLYING * median(square, 1)[:, None] + TINY)) ** 2))
     # Regression shrinks an embryo that fits badly, which would point all its displacements inwards.
     share = weight / weight.sum(axis=1, keepdims=True).clip(TINY)
-    (centre, root), (goal, goal_root) = (_moments(one, share, size) for one in (source @ maps, target[None]))
+    (centre, root), (goal, goal_root) = (
+        centre_and_root(one, share, (THINNEST * size) ** 2) for one in (source @ maps, target[None])
+    )
     stretch = np.linalg.solve(root, goal_root)
-    maps[:, 3:] -= centre
+    maps[:, 3] -= centre
     maps = maps @ stretch
-    maps[:, 3:] += goal
+    maps[:, 3] += goal
     maps[known.sum(axis=1) < FEWEST_CELLS] = np.nan
     return maps
-
-
-def _moments(points: Floats, share: Floats, size: float | Floats) -> tuple[Floats, Floats]:
-    """Each embryo's weighted centre, and the square root of its covariance, which a flat one has too."""
-    centre = share[:, None] @ points
-    values, vectors = np.linalg.eigh(
-        ((points - centre) * share[..., None]).transpose(0, 2, 1) @ (points - centre)
-    )
-    roots = np.sqrt(values.clip(0) + (THINNEST * size) ** 2)
-    return centre, vectors * roots[:, None] @ vectors.transpose(0, 2, 1)
