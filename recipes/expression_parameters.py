@@ -3,6 +3,9 @@
 Without names, each term of the model is switched off in turn, to show whether it earns its place. Named constants are
 also tried at two thirds and three halves of their values. A trial takes about 20 CPU seconds. The score is minus the
 Brier score, in percent, of the nuclei that are clearly on or off, in the tuning movies and in simulated stains.
+
+The costs of complexity stand in for each other: any one can go at little loss, but not all. So take out one at a time,
+and only if `tests/expression`, which has rarer cases, still passes.
 """
 
 import sys
@@ -17,19 +20,15 @@ from testbed import expression_stains as stains
 from testbed import expression_trials as trials
 
 SEEDS = range(1000, 1010)  # no test or benchmark uses these
-NEUTRAL = {
-    **dict.fromkeys(
-        ("ROUNDED_COST", "FITTED_FREEDOM", "FADE_ERROR", "OFFSET_COST", "PATTERNED_OFFSET_COST"), 0
-    ),
-    **dict.fromkeys(
-        ("MOST_LIFT", "MOST_DIMMING", "MIXTURE_COST", "HEIGHT_COST", "OVERLAP_COST", "SHARE_COST"), 0
-    ),
-    **dict.fromkeys(("FEW_COST", "NEGATIVE_COST", "ZERO_COST", "ZERO_COUNT_COST", "SCORE_STEP_COST"), 0),
-    **dict.fromkeys(("SCORE_PATTERN_ODDS", "BOUND_COST", "FAR_SPILL", "DRIFT_SDS"), 0),
-    **dict.fromkeys(("DIM_AS_OFF", "DEPTH_LAYERS", "REFERENCE_WEIGHT"), 1),
-    **dict.fromkeys(("FADE_REACH", "WIDEST", "NOISE_GROWTH", "MOST_BLEACHING", "MOST_INDEPENDENT"), 1e9),
-    "EVEN_SIGNAL": (-2, -1),
+OFF_AT = {
+    0: """FITTED_FREEDOM FADE_ERROR OFFSET_COST PATTERNED_OFFSET_COST MOST_LIFT MOST_DIMMING MIXTURE_COST HEIGHT_COST
+        OVERLAP_COST SHARE_COST FEW_COST ZERO_COST ZERO_COUNT_COST SCORE_STEP_COST SCORE_PATTERN_ODDS DRIFT_SDS
+        FAR_SPILL""",
+    1: "DIM_AS_OFF DEPTH_LAYERS",
+    1e9: "FADE_REACH NOISE_GROWTH MOST_BLEACHING MOST_INDEPENDENT",
+    (-2, -1): "EVEN_SIGNAL",
 }
+NEUTRAL = {name: value for value, names in OFF_AT.items() for name in names.split()}
 
 
 def brier(probability, on, off):

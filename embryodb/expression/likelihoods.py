@@ -73,15 +73,15 @@ class Background(ABC):
         best = (products**2 / (squares + p.FADE_SHRINKAGE)).argmax(1)
         product, square, middle = (one[rows, best, None] for one in (products, squares, middle))
         slope, sd = ~self.pinned * product / (square + p.FADE_SHRINKAGE), self.sd
-        centre, weighs = mean - slope * middle, p.REFERENCE_WEIGHT if prior else 1
+        centre = mean - slope * middle
         if prior:
             usual = self.transform(prior.level)
             sd = self.transform(prior.level + prior.noise) - usual
             centre = np.minimum((count * centre + usual) / (count + 1), self.transform(prior.highest))
         centre, reach = np.where(self.pinned, self.centre, centre), np.sqrt(square / count)
         left = total(weight * ((scaled - centre - slope * fades[best]) ** 2 + censored))
-        left *= 1 + p.FITTED_FREEDOM / (count + weighs)  # few cells understate the noise of the next one
-        fitted = np.hypot(np.sqrt((left + weighs * sd**2) / (count + weighs)), p.FADE_ERROR * slope * reach)
+        left *= 1 + p.FITTED_FREEDOM / (count + 1)  # few cells understate the noise of the next one
+        fitted = np.hypot(np.sqrt((left + sd**2) / (count + 1)), p.FADE_ERROR * slope * reach)
         sd = np.where(self.pinned & bool(prior), sd, fitted) + p.LEAST_NOISE
         low, high = middle - p.FADE_REACH * reach, middle + p.FADE_REACH * reach
         return replace(

@@ -185,7 +185,6 @@ def _fit_family(
     mean, square = (members @ np.log(np.abs(HEIGHTS)) ** power / (members.sum(1) + TINY) for power in (1, 2))
     uneven = np.interp(np.sqrt(np.abs(square - mean**2)), p.EVEN_SIGNAL, (0, 1))
     complexity += (prior is None) * p.FEW_COST * uneven / np.maximum(cells * dark, 1)
-    complexity += p.NEGATIVE_COST * (on * (values < 0) * (z > 0)).mean(1)
     patchy, either, as_background = _implausibility(sample, prior, background, z, used - on, off)
     cost = sample.independent * misfit + mixed[:, 0] * complexity + patchy + either
     # A graded signal looks like patches of background, so it has the prior probability that those are denied.
@@ -201,8 +200,6 @@ def _fit_family(
     at_zero = p.ZERO_COST * (low / (dark + 1) - p.OUTLIER_SHARE).clip(0)
     if isinstance(start, Counts):
         at_zero = p.ZERO_COUNT_COST * np.exp(-level[:, 0])
-    elif sample.whole and values.min() == 0 and not sample.zeros_apart:
-        cost += p.ROUNDED_COST
     as_signal = np.log(1 / chance - 1) + at_zero
     columns = zip(heights, graded, dimming[:, 0], cost + as_background, cost + as_signal, strict=True)
     return [Candidate(background.row(row), *found) for row, found in enumerate(columns)]
@@ -215,22 +212,20 @@ def _implausibility(
     values, (level, noise), dark = sample.values, background.level(sample.depth), off.sum(1) + TINY
     if prior:  # which bounds the level; the noise may grow, but slowly
         growth = np.log(np.median(noise, axis=1) / prior.noise).clip(0)
-        held = (background.centre >= background.transform(prior.highest)) & ~background.pinned
         none = np.zeros(len(z))
-        return none, (growth / p.NOISE_GROWTH) ** 2 / 2 + p.BOUND_COST * held[:, 0], none
+        return none, (growth / p.NOISE_GROWTH) ** 2 / 2, none
     z = z.clip(-p.OUTLIER_WIDTH, p.OUTLIER_WIDTH)
     alike = coherence(z, not_on, sample.near)
     clear = (off * level / noise).sum(1) / dark  # SDs above zero
     patches = np.sqrt(alike * clear.clip(0, 1)) / np.maximum(clear, 1)  # their SD, as a share of the level
     patchy = ((patches * _span(z, not_on, sample.near) - p.PATCH_RANGE).clip(0) / p.PATCH_SPREAD) ** 2 / 2
-    wide = (values.min() > 0) * (np.log(p.WIDEST * clear.clip(TINY)).clip(max=0) / p.WIDEST_SPREAD) ** 2 / 2
     # Zeros alone as the background are the same reading as masked zeros and a ubiquitous gene.
     twice = sample.zeros_apart & ((off * (values != 0)).sum(1) < np.minimum(2, dark / 2))
     offset = (
         min(np.mean(values < 0) / p.FEW_NEGATIVE, 1) ** 2
         * np.quantile(level / noise, p.COVERAGE, axis=1).clip(0) ** 2
     )
-    return patchy, np.where(twice, np.inf, wide), offset * (p.OFFSET_COST + p.PATTERNED_OFFSET_COST * alike)
+    return patchy, np.where(twice, np.inf, 0), offset * (p.OFFSET_COST + p.PATTERNED_OFFSET_COST * alike)
 
 
 def _span(values: Floats, weight: Floats, near: Ints | None) -> Floats:

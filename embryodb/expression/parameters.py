@@ -1,7 +1,7 @@
 """The constants of expression.
 
 A cost is minus a log probability, in nats. Those marked "tuned" were chosen on half of the EPIC movies and on
-simulated stains; `recipes/expression_parameters.py` shows what changing each does. The others are stated priors,
+simulated stains; `recipes/expression_parameters.py` cross-validates them. The others are stated priors,
 or numerical settings.
 """
 
@@ -11,7 +11,6 @@ import numpy as np
 POWERS = (0.03, 0.4, 1.0)  # of the Box-Cox scale: lognormal, gamma-like and normal noise
 COUNT_VARIATIONS = (0.1, 0.4)  # coefficients of variation of a count's mean between nuclei
 MOST_COUNTS = 10  # whole numbers may be counts if their darkest are no higher
-ROUNDED_COST = 8.0  # of taking 0, 1, 2, ... for rounded intensities, and not for counts
 LEAST_COUNT = 0.02  # the mean count of a background that shows none
 LEAST_NOISE = 1e-12  # only to avoid a division by zero
 FADE_BENDS = np.array([-2, -1, -0.5, -0.1, 0.5, 1, 2])  # rates of the exponential fades, per SD of depth
@@ -23,10 +22,6 @@ DEPTH_RANGE = 3.0  # SDs
 OUTLIER_SHARE, OUTLIER_WIDTH = 0.003, 3.0  # of a Cauchy tail for debris and poor masks; its width in SDs
 MASKED_SHARE = 0.05  # the usual share of zeros where they stand for nuclei outside a mask
 PATCH_RANGE, PATCH_SPREAD = 1.4, 0.15  # the most log contrast of autofluorescent patches, give or take; tuned
-WIDEST, WIDEST_SPREAD = (
-    1.5,
-    0.3,
-)  # the most noise of raw light, as a share of its level; the SD of that bound's log
 OFFSET_COST = 0.3  # per squared SD that a subtracted background lies above 0; tuned
 PATTERNED_OFFSET_COST = 20.0  # more, times the coherence of neighbours; tuned
 FEW_NEGATIVE = (
@@ -48,11 +43,8 @@ HEIGHT_COST = 0.3  # per height, times the log of its nuclei; tuned
 OVERLAP_COST = 20.0  # times the overlap of background and signal, as a share of the smaller; tuned
 SHARE_COST = 2.0  # times the log of one over the background's share of the nuclei; tuned
 FEW_COST = 8.0  # over the background's cells, since a few always fit themselves; tuned
-EVEN_SIGNAL = (
-    0.25,
-    0.5,
-)  # SDs of the log height between which that cost sets in: an even signal stands apart
-NEGATIVE_COST = 100.0  # times the share of nuclei that have a negative value and yet are signal
+# SDs of the log height between which that cost sets in: an even signal stands apart.
+EVEN_SIGNAL = 0.25, 0.5
 
 # That the lowest population is signal too.
 UBIQUITOUS = 0.35  # the probability if it is the only one, or runs on into the signal without an edge
@@ -61,40 +53,30 @@ NO_EDGE = 0.1  # the overlap from which there is no edge
 ZERO_COST = 300.0  # times its share of values that are not positive...
 NEAR_ZERO = 0.1  # ...or, beside masked zeros, below this share of its level
 ZERO_COUNT_COST = 20.0  # for counts: times the share of zeros that its mean implies
-NOISE_REACH, NOISE_COUNT = (
-    3.7,
-    7,
-)  # noise ends at these multiples of the negative values' median or number; tuned
+# Noise ends at these multiples of the negative values' median or number; tuned.
+NOISE_REACH, NOISE_COUNT = 3.7, 7
 SETTLED = 0.1  # a probability this near to 0 or 1 leaves no question
 # The log odds that a nucleus's mean over its surroundings' adds. A blank's cytoplasm may outshine its nuclei too.
 SURROUNDINGS = {0.4: 2.5, 0.6: 1.0, 0.75: 0.0, 0.85: 0.0, 0.93: -1.5, 1.08: -1.5, 1.25: 0.0, 1.6: 5.0}
 REPLICATE_ODDS = 50.0  # that a replicate adds if it agrees with one reading only
 LEAST_UBIQUITY = 1e-4  # without a control, as no model is exact
 SUBTRACTED_ODDS = 2e5  # that other stains add if their backgrounds were subtracted
-SUBTRACTED_SHARE, CENTRED_SHARE = (
-    0.15,
-    0.35,
-)  # negative values from which a background is subtracted, and at 0
-BACKGROUND_SPREADS = np.array(
-    [0.15, 0.5, 1.5]
-)  # SDs of the log, by which a gene's stains' backgrounds may differ
+# Negative values from which a background is subtracted, and at 0.
+SUBTRACTED_SHARE, CENTRED_SHARE = 0.15, 0.35
+# SDs of the log, by which a gene's stains' backgrounds may differ.
+BACKGROUND_SPREADS = np.array([0.15, 0.5, 1.5])
 CONTRASTS = np.log([2, 3, 5, 8, 12, 20, 40])  # of signal over background
-USUAL_SCORE, HIGHEST_SCORE, SCORE_STEP_COST = (
-    3,
-    5,
-    2.0,
-)  # the top of a scale of scores; each step more costs so much
+# The top of a scale of scores; each step more costs so much.
+USUAL_SCORE, HIGHEST_SCORE, SCORE_STEP_COST = 3, 5, 2.0
 SCORE_EVENNESS = 2.0  # the Dirichlet prior of the scores above 0
 ZERO_SCORE_WEIGHT = 2.0  # the Beta prior of the share of 0, against 1: most genes are off in most cells
 EVEN_ODDS = 0.5  # that small whole numbers are equally common, be they scores or a blank's counts
 SCORE_PATTERN_ODDS = 20.0  # log odds of scores against blank counts, times the coherence of neighbours
 
 # Controls and earlier frames.
-REFERENCE_WEIGHT = 3.0  # cells that a reference's noise counts for; tuned
 NOISE_GROWTH = 0.1  # the SD of the log by which noise grows from one window to the next; tuned
 LEAST_GROWTH, MOST_GROWTH = 0.25, 0.5  # the shares of its level by which a background may rise...
 GROWTH_SDS, DRIFT_SDS = 8.0, 0.5  # ...the SDs that it rises between those bounds, and those that any may
-BOUND_COST = 15.0  # of a background that would rise further than that; tuned
 MOST_BLEACHING = 3.0  # the factor by which it may fall from one window to the next
 CONTROL_TOP, CONTROL_MARGIN = 0.99, 0.25  # a control's range ends at this quantile, and this share beyond
 WINDOW_NUCLEI, WINDOW_GROWTH = 300, 0.3  # a window's least nuclei, and its least share of all before it
@@ -103,10 +85,8 @@ WINDOW_NUCLEI, WINDOW_GROWTH = 300, 0.3  # a window's least nuclei, and its leas
 SPILL_NEIGHBOURS = 8
 SPILL_LIGHT = 10.0  # SDs: neighbours that are this bright show whether their light spills
 ALONE = 0.1  # the share of nuclei, those with the dimmest neighbours, that are taken to have no spill
-SPILL_REACH, MOST_SPILL = (
-    10.0,
-    0.3,
-)  # spill reaches this multiple of its median, up to this share of the brightest
+# Spill reaches this multiple of its median, up to this share of the brightest.
+SPILL_REACH, MOST_SPILL = 10.0, 0.3
 FAR_SPILL = 0.2  # all nuclei have neighbours of at least this share of the bright level
 STEEPNESS = 8.0  # log odds per unit of the ratio to the most spill or autofluorescence
 
