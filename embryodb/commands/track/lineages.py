@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core.arrow import to_arrow, to_numpy
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.forest import child_counts
 from embryodb.core.indexing import Links, relink
@@ -142,9 +141,9 @@ class TrackingInput:
         if named := curation.names.null_count < len(lineage):
             features[NAME] = curation.names
         if (curation.parent >= 0).any():
-            features[PARENT] = to_arrow(lineage.nucleus[curation.parent], curation.parent < 0)
+            features[PARENT] = pa.array(lineage.nucleus[curation.parent], mask=curation.parent < 0)
         fate = np.where(curation.dies, "death", none) if np.any(curation.dies) else none
-        names = to_numpy(curation.names) if named else none
+        names = curation.names.to_numpy(zero_copy_only=False) if named else none
         links = Links(parent, probability, imported & curation.new_cell, names, fate)
         return relink(replace(lineage, features=features), links)
 
@@ -179,7 +178,7 @@ def input_of(snapshot: Snapshot, specimen: str, lineage: Lineage, *, links: bool
             imported = pc.index_in(features[PARENT], pa.array(lineage.nucleus)).fill_null(-1).to_numpy()
             parent = np.where(imported < 0, parent, imported)  # a proofreader may have deleted that nucleus
     elif cells.given_name.astype(bool).any():
-        names = to_arrow(cells.given_name).take(to_arrow(lineage.cell))
+        names = pa.array(cells.given_name, pa.string()).take(lineage.cell)
     else:
         names = pa.nulls(len(lineage), pa.string())
     dies, new_cell = np.zeros((2, len(lineage)), bool)
