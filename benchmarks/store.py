@@ -116,7 +116,6 @@ def speed_queries():
             ),
             "`embryodb info`": lambda path: (COMMAND, "info", path),
             "`embryodb validate`": lambda path: (COMMAND, "validate", path),
-            "`embryodb annotate`": lambda path: (COMMAND, "annotate", path, "e", "--species", time.time()),
         }
         for name, words in commands.items():
             repeats = 1 if "validate" in name else 3

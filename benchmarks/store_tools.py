@@ -12,6 +12,8 @@ def sql_tool(task):
     import embryodb.atlas
 
     if task == "write":
+        import pandas  # noqa: F401  Arrow imports it on first use
+
         from embryodb.core.indexing import build_lineage
         from embryodb.store.specimens import Specimen, write_lineage, write_specimen
 

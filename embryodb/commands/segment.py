@@ -8,11 +8,11 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from embryodb import __version__
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.values import store_values
-from embryodb.core.arrow import to_arrow
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.files import delete
 from embryodb.core.image import Box, Image
@@ -285,7 +285,9 @@ def _stored(run: Transaction, specimen: str, job: Job, written: Masks) -> Lineag
     measured = measure_movie(image, masks, cells, said["genes"], said["gene_region"], found=list(regions))
     lineage, folder = measured.lineage, written.folder / masks.dtype.name
     rows = np.cumsum([0, *map(len, regions)])[lineage.frame] + np.asarray(lineage.label, int) - 1
-    lineage.features["confidence"] = to_arrow(np.concatenate(confidences, dtype=np.float32)[rows])
+    lineage.features["confidence"] = pa.array(
+        np.concatenate(confidences, dtype=np.float32)[rows], from_pandas=True
+    )
     if job.seeds is not None:
         lineage.notes["seeds lie in no object, and were left out"] = len(job.seeds) - len(lineage)
     attributes = {"genes": said["genes"], "gene_region": said["gene_region"]}

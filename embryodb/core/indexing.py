@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from embryodb.core.arrow import to_arrow, to_numpy
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.forest import child_counts, climb, preorder
 from embryodb.core.lineage import Cells, Contacts, Flags, Floats, Ints, Lineage, Texts
@@ -77,11 +76,11 @@ def build_lineage(
         fate[np.asarray(dies, bool)[last]] = 2
     fate[tree["subtree_end"] > np.arange(1, cells + 1)] = 3
 
-    columns = {key: _arrow(values).take(to_arrow(order)) for key, values in (features or {}).items()}
+    columns = {key: _arrow(values).take(order) for key, values in (features or {}).items()}
     counted = Counter(notes or {})
     given: Texts = np.full(cells, None, object)
     if names is not None:
-        by_row = _arrow(names).cast(pa.string()).take(to_arrow(order))
+        by_row = _arrow(names).cast(pa.string()).take(order)
         given, renamed = _cell_names(by_row, cell, cells)
         if renamed:
             columns.setdefault("name", by_row)
@@ -105,7 +104,7 @@ def build_lineage(
         times=times,
         space=space,
         time_calibrated=frame_times is not None,
-        source_id=None if source_id is None else source_id.take(to_arrow(order)),
+        source_id=None if source_id is None else source_id.take(order),
         volume=sort(volume, np.float64),
         label=sort(label, np.int64),
         link_probability=sort(link_probability, np.float64),
@@ -211,7 +210,9 @@ def relink(lineage: Lineage, links: Links, rows: Ints | None = None) -> Lineage:
 
 
 def _arrow(values: ArrayLike | pa.Array) -> pa.Array:
-    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else to_arrow(values)
+    if isinstance(values, pa.ChunkedArray):
+        return values.combine_chunks()
+    return values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)
 
 
 def _split_ids(
@@ -224,7 +225,7 @@ def _split_ids(
     if given.null_count:
         raise EmbryoDBError(f"{place(pc.index(given.is_null(), True).as_py())}: the id is empty. Fill it in.")
     numeric = pa.types.is_integer(given.type)
-    codes = to_numpy(given if numeric else given.dictionary_encode().indices)
+    codes = (given if numeric else given.dictionary_encode().indices).to_numpy()
     ranked = np.sort(codes)
     if len(repeats := ranked[1:][ranked[1:] == ranked[:-1]]):
         first, second = (int(row) for row in np.flatnonzero(codes == repeats[0])[:2])
@@ -262,7 +263,7 @@ def _check(frame: Ints, position: Floats, parent: Ints, place: Callable[[int], s
 
 
 def _timeline(frame: Ints, frame_times: Mapping[int, float] | None) -> tuple[Ints, Floats]:
-    frames = np.sort(to_numpy(pc.unique(to_arrow(frame)))).astype(np.int64)
+    frames = np.sort(pc.unique(pa.array(frame)).to_numpy()).astype(np.int64)
     if frame_times is None:
         return frames, (frames - frames[:1]).astype(np.float64)
     if missing := sorted(set(frames.tolist()) - frame_times.keys()):
@@ -280,9 +281,9 @@ def _timeline(frame: Ints, frame_times: Mapping[int, float] | None) -> tuple[Int
 
 def _cell_names(names: pa.Array, cell: Ints, cells: int) -> tuple[Texts, int]:
     """The commonest name of each cell, and how many cells have more than one."""
-    coded = pc.utf8_trim_whitespace(names).dictionary_encode()
-    words = np.array([*coded.dictionary.to_pylist(), ""], object)
-    code = to_numpy(coded.indices, len(words) - 1)
+    coded = pc.utf8_trim_whitespace(names).fill_null("").dictionary_encode()
+    words = coded.dictionary.to_numpy(zero_copy_only=False)
+    code = coded.indices.to_numpy()
     named = (words != "")[code]
     pairs, votes = np.unique(cell[named].astype(np.int64) * len(words) + code[named], return_counts=True)
     owner, word = np.divmod(pairs[np.argsort(-votes, kind="stable")], max(len(words), 1))

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from embryodb.core.arrow import to_arrow
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.names import name_key
 
@@ -147,7 +146,7 @@ class Lineage:
     @cached_property
     def source_ids(self) -> pa.Array:
         """Each row's id in the source, as text."""
-        return to_arrow(self.nucleus).cast(pa.string()) if self.source_id is None else self.source_id
+        return pa.array(self.nucleus).cast(pa.string()) if self.source_id is None else self.source_id
 
     @cached_property
     def _by_nucleus(self) -> Ints:

@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core.arrow import to_numpy
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.names import name_key
 from embryodb.spec import TABLES, Key
@@ -38,7 +37,9 @@ def rows_of_source_ids(lineage: Lineage, source_ids: pa.ChunkedArray) -> Ints:
     if not len(source_ids):
         return np.empty(0, np.int32)
     rows = np.flatnonzero(pc.is_in(lineage.source_ids, source_ids))  # which hashes the few, not the many
-    return np.append(rows, -1)[to_numpy(pc.index_in(source_ids, lineage.source_ids.take(rows)), -1)]
+    return np.append(rows, -1)[
+        pc.index_in(source_ids, lineage.source_ids.take(rows)).fill_null(-1).to_numpy()
+    ]
 
 
 def cells_named(names: np.ndarray, wanted: list[str | None]) -> Ints:

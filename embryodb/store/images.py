@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from embryodb.core.arrow import to_numpy
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
 from embryodb.core.lineage import Floats, Ints
@@ -80,7 +79,7 @@ def stored_levels(
         levels = open_levels(Path(url), store=Complete(LocalStore(url, read_only=True)), version=3)
         levels = [read_directly(Path(url, str(at)), level) for at, level in enumerate(levels)]
     frames = snapshot.read("frames", specimen)
-    times = frame_times(to_numpy(frames["frame"]), to_numpy(frames["time"]), levels[0].shape[0])
+    times = frame_times(frames["frame"].to_numpy(), frames["time"].to_numpy(), levels[0].shape[0])
     size = None if target else about.voxel_size
     return [replace(sized(level, size), times=times, timed=about.time_calibrated) for level in levels]
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from embryodb.core.arrow import to_numpy
 from embryodb.core.lineage import Floats, Lineage
 from embryodb.core.transforms import Correspondence, Matches, Warp
 from embryodb.store.snapshot import Snapshot
@@ -18,8 +17,8 @@ def read_members(snapshot: Snapshot, canonical: str) -> dict[str, Correspondence
                 snapshot.read(table, row["specimen"], target=canonical) for table in ("transforms", "matches")
             )
             found[row["specimen"]] = Correspondence(
-                to_numpy(transforms["matrix"].combine_chunks().flatten()).reshape(-1, 4, 4),
-                Matches(*(to_numpy(matches[column]) for column in ("cell", "target_cell", "probability"))),
+                transforms["matrix"].combine_chunks().flatten().to_numpy().reshape(-1, 4, 4),
+                Matches(*(matches[column].to_numpy() for column in ("cell", "target_cell", "probability"))),
                 read_warp(snapshot, row["specimen"], canonical),
             )
     return found
@@ -28,7 +27,7 @@ def read_members(snapshot: Snapshot, canonical: str) -> dict[str, Correspondence
 def read_warp(snapshot: Snapshot, specimen: str, target: str) -> Warp | None:
     """From a movie's time to its target's."""
     knots = snapshot.read("time_warps", specimen, target=target)
-    return Warp(to_numpy(knots["time"]), to_numpy(knots["target_time"])) if len(knots) else None
+    return Warp(knots["time"].to_numpy(), knots["target_time"].to_numpy()) if len(knots) else None
 
 
 def best_matches(snapshot: Snapshot, specimen: str, target: str) -> dict[str, np.ndarray]:

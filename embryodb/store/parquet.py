@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, cast
 
@@ -17,7 +17,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embryodb.core.arrays import members
-from embryodb.core.arrow import to_arrow, to_numpy
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.files import delete, same_tree, sync, sync_tree
 from embryodb.core.lineage import Flags, Ints
@@ -50,22 +49,18 @@ def conform(key: Key, rows: Rows) -> pa.Table:
         if field.name in TABLES[key.table].split:
             values = getattr(key, field.name)
             if values is not None:
-                codes = to_arrow(np.zeros(count, np.int8))
-                columns[field.name] = pa.DictionaryArray.from_arrays(codes, to_arrow([values]))
+                columns[field.name] = pa.DictionaryArray.from_arrays(np.zeros(count, np.int8), [values])
                 continue
         if values is None:
             values = pa.nulls(count, field.type)
-        elif pa.types.is_list(field.type) and not isinstance(values, pa.Array | pa.ChunkedArray):
-            plain = len(values := list(values)) == 1 and isinstance(values[0], list | None)
-            plain = plain and all(one == one for one in values[0] or ())  # NaN in a list must reach the rules
-            values = to_arrow(values) if plain else pa.array(values, field.type)
-        else:
-            values = to_arrow(values)
+        elif not isinstance(values, pa.Array | pa.ChunkedArray):
+            nested = pa.types.is_list(field.type)
+            values = pa.array(list(values), field.type) if nested else pa.array(values, from_pandas=True)
         coded_text = pa.types.is_dictionary(values.type) and field.type == values.type.value_type
         columns[field.name] = (
             values if coded_text else values.cast(field.type, safe=field.type != pa.float32())
         )
-    return pa.table(columns | {name: to_arrow(values) for name, values in given.items()})
+    return pa.table(columns | given)
 
 
 class Written(TypedDict):
@@ -82,7 +77,7 @@ def blocks_for(table: str, rows: pa.Table) -> list[int]:
     """The frames at which a part's blocks start, after the first; none if it is small or in their order already."""
     if table != "nuclei" or len(rows) < BLOCKED_FROM or rows["frame"].null_count:
         return []
-    frames, counts = np.unique(frame := to_numpy(rows["frame"]), return_counts=True)
+    frames, counts = np.unique(frame := rows["frame"].to_numpy(), return_counts=True)
     filled = (np.cumsum(counts) - counts)[::BLOCK_FRAMES] // ROW_GROUP
     blocks = frames[::BLOCK_FRAMES][1:][np.diff(filled) > 0].tolist()
     return blocks if _falls([_block_of(frame, blocks)]).any() else []
@@ -108,13 +103,13 @@ def _falls(columns: Sequence[np.ndarray]) -> Flags:
 
 def out_of_order(table: str, part: Part, rows: pa.Table) -> Ints:
     """Those of a part's rows, as its file has them, that belong before the previous one."""
-    columns = [to_numpy(rows[name]) for name in TABLES[table].order]
+    columns = [rows[name].to_numpy() for name in TABLES[table].order]
     if "blocks" in part and table == "nuclei":
-        columns.insert(0, _block_of(to_numpy(rows["frame"]), part["blocks"]))
+        columns.insert(0, _block_of(rows["frame"].to_numpy(), part["blocks"]))
     return np.flatnonzero(_falls(columns)) + 1
 
 
-def _taken(rows: pa.Table, order: pa.Array) -> pa.Table:
+def _taken(rows: pa.Table, order: Ints) -> pa.Table:
     columns = [one[: len(order)] if one.null_count == len(one) else one.take(order) for one in rows.columns]
     return pa.table(columns, schema=rows.schema)
 
@@ -131,8 +126,8 @@ def write_file(path: Path, rows: pa.Table, blocks: Sequence[int] = ()) -> Writte
             encodings[field.name] = "DELTA_BYTE_ARRAY"
     pieces: Iterable[pa.Table] = [rows]
     if blocks:
-        rows, block = rows.combine_chunks(), _block_of(to_numpy(rows["frame"]), blocks)
-        pieces = stream(lambda own: _taken(rows, to_arrow(own)), members(block, len(blocks) + 1), most=1)
+        rows, block = rows.combine_chunks(), _block_of(rows["frame"].to_numpy(), blocks)
+        pieces = stream(partial(_taken, rows), members(block, len(blocks) + 1), most=1)
     group = min(ROW_GROUP, ROW_GROUP_BYTES * len(rows) // max(rows.nbytes, 1) + 1)
     path.parent.mkdir(exist_ok=True)
     path.unlink(missing_ok=True)  # never write through a link
@@ -230,7 +225,7 @@ def read_part(snapshot: Snapshot, part: Part, columns: Sequence[str] | None = No
 
             if not part.get("blocks"):
                 return read(columns)
-            order = to_arrow(np.argsort(to_numpy(read(["cell"])[0]), kind="stable"))
+            order = np.argsort(read(["cell"])[0].to_numpy(), kind="stable")
             return pa.table(
                 {name: _taken(read([name]), order)[0] for name in columns or file.schema_arrow.names}
             )

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core.arrow import to_arrow, to_numpy
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import Links, links_of, relink
 from embryodb.core.lineage import Cells, Contacts, Lineage, Texts
@@ -128,7 +127,7 @@ def write_lineage(
         ],  # which `lineage.time` would keep
         **{axis: lineage.position[:, index].astype(np.float32) for index, axis in enumerate("xyz")},
         "volume": lineage.volume,
-        "label": None if lineage.label is None else to_arrow(lineage.label, lineage.label == 0),
+        "label": None if lineage.label is None else pa.array(lineage.label, mask=lineage.label == 0),
         "source_id": lineage.source_id,
         "link_probability": lineage.link_probability,
     }
@@ -148,7 +147,7 @@ def write_lineage(
 
     cell_rows = {
         "cell": np.arange(len(cells)),
-        "parent": to_arrow(cells.parent, cells.parent < 0),
+        "parent": pa.array(cells.parent, mask=cells.parent < 0),
         "root": cells.root,
         "name": cells.name if named else None,
         "given_name": cells.given_name,
@@ -172,7 +171,7 @@ def write_lineage(
         links = links_of(uncurated)
         rows_before = vars(links) | {
             "nucleus": uncurated.nucleus,
-            "parent": to_arrow(links.parent, links.parent < 0),
+            "parent": pa.array(links.parent, mask=links.parent < 0),
         }
         transaction.put("uncurated_links", rows_before, specimen=specimen, inputs=[Key("cells", specimen)])
     resolve_names(transaction, specimen, lineage)
@@ -213,22 +212,26 @@ def read_lineage(
     nuclei = _read_nuclei(snapshot, specimen)
     pa.default_memory_pool().release_unused()
 
-    def of_cells(column: str) -> np.ndarray:
-        return to_numpy(snapshot.read("cells", specimen, columns=[column])[0], -1)
+    def of_cells(column: str) -> pa.Array:
+        return snapshot.read("cells", specimen, columns=[column])[0].combine_chunks()
 
     given, name = _names(snapshot, specimen, renamed)
+    fates = of_cells("fate").dictionary_encode()  # so that the cells share four strings
     lineage = Lineage(
         **nuclei,
         cells=Cells(
-            **{column: of_cells(column).astype(np.int64) for column in ("parent", "root", "subtree_end")},
-            generation=of_cells("generation"),
+            **{
+                column: of_cells(column).fill_null(-1).to_numpy().astype(np.int64)
+                for column in ("parent", "root", "subtree_end")
+            },
+            generation=of_cells("generation").to_numpy(),
             start=np.searchsorted(nuclei["cell"], np.arange(len(name) + 1, dtype=np.int32)),
-            fate=of_cells("fate"),
+            fate=fates.dictionary.to_numpy(zero_copy_only=False)[fates.indices.to_numpy()],
             given_name=given,
             name=name,
         ),
-        frames=to_numpy(frames["frame"]).astype(np.int64),
-        times=to_numpy(frames["time"]),
+        frames=frames["frame"].to_numpy().astype(np.int64),
+        times=frames["time"].to_numpy(),
         space="stated" if about.space_calibrated else "unknown",
         time_calibrated=about.time_calibrated,
     )
@@ -240,28 +243,28 @@ def _read_nuclei(snapshot: Snapshot, specimen: str) -> dict[str, Any]:
     """The fields of a `Lineage` that have an entry for each nucleus."""
     names = [column.name for column in TABLES["nuclei"].columns if column.name not in ("specimen", "time")]
     stored = dict(zip(names, snapshot.read("nuclei", specimen, columns=names).columns, strict=True))
-    found: dict[str, Any] = {name: to_numpy(stored.pop(name)) for name in ("nucleus", "cell", "frame")}
+    found: dict[str, Any] = {name: stored.pop(name).to_numpy() for name in ("nucleus", "cell", "frame")}
     found["position"] = np.empty((len(found["cell"]), 3))
     for index, axis in enumerate("xyz"):
-        found["position"][:, index] = to_numpy(stored.pop(axis))
+        found["position"][:, index] = stored.pop(axis).to_numpy()
     for name, values in stored.items():
         if values.null_count == len(values):
             continue
         if name == "source_id":
             found[name] = values.combine_chunks()
+        elif name == "label":
+            found[name] = values.fill_null(0).to_numpy().copy()
         else:
-            found[name] = (
-                to_numpy(values, 0).copy() if name == "label" else to_numpy(values).astype(np.float64)
-            )
+            found[name] = values.to_numpy().astype(np.float64)
     return found
 
 
 def _names(snapshot: Snapshot, specimen: str, renamed: bool) -> tuple[Texts, Texts]:
     """The given and the best-known names, as the `cells` view has them."""
     cells = snapshot.read("cells", specimen, columns=["name", "given_name"])
-    given = name = to_numpy(cells["given_name"])
+    given = name = np.array(cells["given_name"])
     if cells["name"].null_count < len(cells):
-        name = np.where(np.equal(own := to_numpy(cells["name"]), np.array(None)), given, own)
+        name = np.array(pc.coalesce(cells["name"], cells["given_name"]))
     if renamed and snapshot.parts("cell_names", specimen):
         name, later = name.copy(), snapshot.read("cell_names", specimen).to_pylist()
         for row in sorted(later, key=lambda row: (-row["probability"], row["name"])):
@@ -275,8 +278,8 @@ def _names(snapshot: Snapshot, specimen: str, renamed: bool) -> tuple[Texts, Tex
 def _with_side_tables(snapshot: Snapshot, specimen: str, lineage: Lineage, features: bool) -> Lineage:
     found: dict[str, Any] = {}
     if features and len(table := snapshot.read("features", specimen)):
-        if not np.array_equal(ids := to_numpy(table["nucleus"]), lineage.nucleus):
-            table = table.take(pc.index_in(lineage.nucleus, pa.array(ids)))
+        if not np.array_equal(table["nucleus"].to_numpy(), lineage.nucleus):
+            table = table.take(pc.index_in(lineage.nucleus, table["nucleus"].combine_chunks()))
         found["features"] = {name: table[name].combine_chunks() for name in table.column_names[2:]}
     if len(table := snapshot.read("extra_links", specimen)):
         found["extra_links"] = np.column_stack([lineage.rows_of(table[end]) for end in ("source", "target")])

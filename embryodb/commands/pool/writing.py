@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.core.arrays import nearest
-from embryodb.core.arrow import to_arrow
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Floats, Lineage, Texts
 from embryodb.core.text import counted
@@ -50,10 +49,8 @@ def write_pool(run: Transaction, about: Specimen, pooled: Pooled, lineages: Mapp
         cells.parent, cells.given_name, reserved=reserved, earlier=earlier_names(run.snapshot, name, targets)
     )
     # A nucleus's source id means the same after the next pool, as far as the frames do.
-    frames = to_arrow(lineage.frame).cast(pa.string())
-    ids = pc.binary_join_element_wise(
-        to_arrow(names).take(to_arrow(lineage.cell)), frames, to_arrow([":"])[0]
-    )
+    frames = pa.array(lineage.frame).cast(pa.string())
+    ids = pc.binary_join_element_wise(pa.array(names, pa.string()).take(lineage.cell), frames, ":")
     lineage = replace(
         lineage, nucleus=np.arange(len(lineage)), source_id=ids, cells=replace(cells, name=names)
     )
@@ -178,7 +175,7 @@ def mapping_tables(
         "members": {"averaged": [averaged], "first_time": [member.whole[0]], "last_time": [member.whole[1]]},
         "transforms": {
             "frame": lineage.frames,
-            "matrix": pa.FixedSizeListArray.from_arrays(to_arrow(member.matrices.ravel()), 16),
+            "matrix": pa.FixedSizeListArray.from_arrays(pa.array(member.matrices.ravel()), 16),
         },
         "matches": {
             "cell": matches.cell,

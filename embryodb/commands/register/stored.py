@@ -6,7 +6,6 @@ import numpy as np
 
 from embryodb.commands.references import read_arrays
 from embryodb.core.arrays import places
-from embryodb.core.arrow import to_numpy
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Floats, Ints, Lineage
@@ -47,7 +46,7 @@ def read_target(snapshot: Snapshot, name: str) -> Target:
     movie = np.ptp(lineage.frame) > 0  # trackers do put two nuclei of a frame in one place
     position = np.unique(lineage.position[fullest], axis=0) if movie else lineage.position
     check_cloud(position, f"The target {name}", lineage.source_ids)
-    presence = to_numpy(snapshot.read("canonical_cells", name).sort_by("cell")["presence"])
+    presence = snapshot.read("canonical_cells", name).sort_by("cell")["presence"].to_numpy()
     return Target(
         lineage, read_summary(snapshot, name, lineage), presence.astype(float) if len(presence) else None
     )
