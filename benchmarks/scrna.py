@@ -71,9 +71,11 @@ def searched(peer, tuning, tests):
     )
 
 
-def _worm_cases(stack, draws):
-    tracked = [stack.enter_context(worms.tracked(draw, count)) for count in (16, 45) for draw in draws]
-    return [worms.pooled(ROOT / ".peers" / "scrna"), *tracked]
+def _worm_cases(stack, draws, half="test", least=worms.COMMON):
+    tracked = [
+        stack.enter_context(worms.tracked(draw, count, half, least)) for count in (16, 45) for draw in draws
+    ]
+    return [worms.pooled(ROOT / ".peers" / "scrna", half, least=least), *tracked]
 
 
 def _by_markers(scores):
@@ -81,16 +83,20 @@ def _by_markers(scores):
     return ["{:.2f}, {:.2f}".format(*np.mean(group, axis=0)) for group in groups]
 
 
-def worm():
+def worm(half="test", least=worms.COMMON):
     yield "Method", "EPIC reporters", "16 factors", "45 factors"
     with ExitStack() as stack:
-        tests = _worm_cases(stack, DRAWS)
+        tests = _worm_cases(stack, DRAWS, half, least)
         for name, plan in (
             ("Plain transport", worms.plain_transport),
             ("Smoothed transport", worms.smoothed_transport),
         ):
             yield name, *_by_markers([case.score_plan(plan(case)) for case in tests])
         yield "**embryodb**", *_by_markers([case.mapped() for case in tests])
+
+
+def worm_whole():
+    return worm("all", worms.ANY)
 
 
 def peers():
@@ -206,4 +212,4 @@ def speed_large():
 
 
 if __name__ == "__main__":
-    main("scrna", worm, peers, fly, harder, speed, speed_large)
+    main("scrna", worm, worm_whole, peers, fly, harder, speed, speed_large)

@@ -17,6 +17,10 @@ from embryodb.core.names import mother_name as mother
 from testbed.data import data
 
 FRAMES = range(9, 190, 5)  # of the WormGUIDES embryo, which has 346 cells in the last
+COMMON, ANY = (
+    0.05,
+    0.001,
+)  # the least share of the atlas's cells in which a factor is on, and off: 53 and 90 factors
 
 
 def ancestry(name):
@@ -48,20 +52,22 @@ def _clades():
 
 
 @cache
-def _atlas():
-    """Ma et al.'s (2021) calls of the factors that were sequenced too, and are on in 5 to 95% of their cells."""
+def _atlas(least):
+    """Ma et al.'s (2021) calls of the factors that were sequenced too, and are on and off in this share of cells."""
     calls = pd.read_csv(data("lineage", "celegans_tf_atlas", "UMAP_matrix.txt"), sep="\t", index_col=0)
     spelling = {gene.lower(): gene for gene in sequenced("all")[0]}
     calls = calls.rename(columns=lambda column: spelling.get(column.rpartition("_")[0].lower(), ""))
     calls = calls.drop(columns="")
-    return calls.loc[:, calls.mean().between(0.05, 0.95)]
+    return calls.loc[:, calls.mean().between(least, 1 - least)]
 
 
 @cache
-def factors(names):
+def factors(names, least):
     """For each cell, the share of its descendants in which each factor is on; NaN if the atlas has none."""
-    calls, lines = _atlas(), {cell: set(ancestry(cell)) for cell in _atlas().index}
-    own = [[name in line or cell in ancestry(name) for cell, line in lines.items()] for name in names]
+    calls = _atlas(least)
+    lines = {cell: set(ancestry(cell)) for cell in calls.index}
+    above = {name: set(ancestry(name)) for name in names}
+    own = [[name in line or cell in above[name] for cell, line in lines.items()] for name in names]
     with np.errstate(invalid="ignore"):
         shares = np.array(own) @ calls.to_numpy() / np.sum(own, axis=1, keepdims=True)
     return pd.DataFrame(shares, list(names), calls.columns)
@@ -108,9 +114,10 @@ class Case:
     specimen: str
     time: float
     half: str
+    least: float = COMMON  # which factors are scored
 
     def exported(self, kind):
-        path = self.atlas.with_name(f"exported.{kind}")
+        path = self.atlas.with_name(f"exported-{self.time:g}.{kind}")
         if not path.exists():
             embryodb.export(self.atlas, self.specimen, path, format=kind, time=self.time)
         return path
@@ -132,7 +139,9 @@ class Case:
         """The share of cells whose best label is their clade, and the median AUROC of the factors left out."""
         clade = self.markers.index.map(clade_of)
         truth = (
-            factors(tuple(self.markers.index)).drop(columns=self.markers.columns, errors="ignore").dropna()
+            factors(tuple(self.markers.index), self.least)
+            .drop(columns=self.markers.columns, errors="ignore")
+            .dropna()
         )
         on = truth.loc[:, (truth >= 0.5).any()] >= 0.5
         right = (best[self.markers.index] == clade)[clade != ""].mean()
@@ -154,7 +163,7 @@ class Case:
         atlas = embryodb.open(self.atlas)
         query = """SELECT name, gene, value FROM imputed_expression JOIN cells USING (specimen, cell)
             WHERE gene IN (SELECT unnest(?))"""
-        imputed = atlas.sql(query, [list(_atlas())]).pivot_table("value", "name", "gene")
+        imputed = atlas.sql(query, [list(_atlas(self.least))]).pivot_table("value", "name", "gene")
         best = atlas.sql(
             "SELECT name, label FROM imputed_labels JOIN cells USING (specimen, cell) WHERE rank = 1"
         )
@@ -162,21 +171,21 @@ class Case:
 
 
 @contextmanager
-def tracked(draw, markers, half="test"):
+def tracked(draw, markers, half="test", least=COMMON):
     """The tracked embryo, with a random draw of factors as the markers of its last frame."""
     nuclei = tracks()
     last = nuclei[nuclei["frame"] == nuclei["frame"].max()]
-    chosen = np.random.default_rng([draw, markers]).choice(_atlas().columns, markers, replace=False)
-    stained = factors(tuple(last["name"]))[chosen]
+    chosen = np.random.default_rng([draw, markers]).choice(_atlas(least).columns, markers, replace=False)
+    stained = factors(tuple(last["name"]), least)[chosen]
     with tempfile.TemporaryDirectory() as folder:
         atlas, table = Path(folder, "worm.atlas"), Path(folder, "worm.csv")
         nuclei.join(stained.set_axis(last.index)).to_csv(table, index=False)
         embryodb.import_(atlas, table, gene=list(chosen), frame_minutes=FRAMES.step)
-        yield Case(atlas, "worm", last["frame"].max() * FRAMES.step, half)
+        yield Case(atlas, "worm", last["frame"].max() * FRAMES.step, half, least)
 
 
-def pooled(folder, half="test"):
-    """The EPIC embryos (Murray et al. 2012) of genes that were sequenced, pooled, at 345 cells. Kept in a folder."""
+def pooled(folder, half="test", cells=345, least=COMMON):
+    """The EPIC embryos (Murray et al. 2012) of genes that were sequenced, pooled, at a stage. Kept in a folder."""
     if not (atlas := folder / "epic.atlas").exists():
         plain = {re.sub(r"\W", "", gene): gene for gene in sequenced("all")[0]}
         rows = []
@@ -190,7 +199,9 @@ def pooled(folder, half="test"):
         embryodb.pool(atlas)
         embryodb.express(atlas, on="canonical")
     lineage = embryodb.open(atlas).lineage("canonical")
-    return Case(atlas, "canonical", lineage.times[np.argmax(np.bincount(lineage.frame_index) >= 345)], half)
+    return Case(
+        atlas, "canonical", lineage.times[np.argmax(np.bincount(lineage.frame_index) >= cells)], half, least
+    )
 
 
 def _standardised(values):

@@ -11,7 +11,6 @@ from threadpoolctl import threadpool_limits
 
 from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.scrna import parameters as p
-from embryodb.scrna.gromov import GromovSolver
 from embryodb.scrna.matrices import (
     TINY,
     averaging,
@@ -24,7 +23,7 @@ from embryodb.scrna.matrices import (
 )
 from embryodb.scrna.profiles import Profiles, make_profiles
 from embryodb.scrna.sites import Geometry, Sites, fit_geometry, reach
-from embryodb.scrna.transport import FieldSolver, Problem
+from embryodb.scrna.transport import FieldSolver, GromovSolver, Problem
 
 Method = Literal["field", "gromov"]
 
@@ -58,16 +57,19 @@ class Mapping:
     def label_shares(self, label: Ints, known: Flags) -> sparse.csr_array:
         """Cells by labels, from each sequenced cell's label number. Labels that are not `known` carry nothing.
 
-        The noisier the counts, the more a mixture mirrors how often each type was captured. That is divided out.
-        It is also more diffuse than the evidence warrants, and is sharpened.
+        The noisier the counts, the more diffuse a mixture is, and the more it mirrors how often each type was
+        captured. So the shares are sharpened, and scaled towards totals that follow those frequencies only in part.
         """
         noise = 1 - self.profiles.reliability
-        has = sparse.csr_array(
-            ((known * np.bincount(label) ** -noise)[label], (np.arange(len(label)), label))
-        )
+        has = sparse.csr_array((known[label].astype(float), (np.arange(len(label)), label)))
         shares = self.lend @ sparse.csr_array(self.votes @ (group_means(self.profiles.group) @ has))
-        shares = shares.power(1 + p.LABEL_SHARPNESS * noise)
-        return sparse.csr_array(shares / (shares.sum(axis=1)[:, None] + TINY**2))
+        total = shares.sum(axis=0) + TINY
+        wanted, shares = total ** (1 - p.LABEL_EVENNESS * noise), shares.power(1 + p.LABEL_SHARPNESS * noise)
+        scale = np.ones_like(total)
+        for _ in range(p.LABEL_SWEEPS):
+            scale = wanted / (1 / (shares @ scale + TINY**8) @ shares + TINY**8)
+            scale /= scale.max()
+        return sparse.csr_array(shares * scale / ((shares @ scale)[:, None] + TINY**16))
 
 
 def confidence(accuracy: Floats) -> float:
@@ -120,12 +122,12 @@ def map_cells(
         solver = (FieldSolver if method == "field" else GromovSolver)(problem, random)
         weights, shed = np.ones(len(marker_columns), np.float32), False
         if unbalanced is not False:
-            gain = solver.shedding_gain(weights)
-            shed = bool(unbalanced or gain > p.LEAST_GAIN + p.CHANCE_GAIN / len(weights))
+            kept, gain = solver.selection(some.markers, weights, bool(unbalanced))
+            shed = bool(unbalanced or gain > p.SELECTION_EVIDENCE * (1 / len(chosen) + 1 / counts.shape[0]))
         levels = (profiles.means @ counts[:, marker_columns]).toarray()
         accuracy = _cross_validated(solver, geometry, levels, some.markers, shed)
         if shed:
-            solver = solver.without_surplus(weights)
+            solver = solver.keeping(kept)
             problem = solver.full
         weights = _marker_weights(solver, some.markers)
         plan, certainty = _averaged(solver.solve(weights), profiles.embedding)
@@ -133,8 +135,8 @@ def map_cells(
     imaged, sequenced = problem.marker_factors(weights)
     fit = (unit_rows(imaged) * (plan @ sequenced)).sum(axis=1)
     resemblance = np.exp(-((np.minimum(fit - np.median(fit), 0) / p.MISFIT) ** 4))
-    plans = (plan, _balanced(plan, problem))
-    plan, votes = (geometry.blurred(one, profiles.reliability, imaged) for one in plans)
+    plan = geometry.blurred(plan, profiles.reliability, imaged)
+    votes = geometry.blurred(_balanced(plan, problem), profiles.reliability, imaged)
     posterior = _posterior(votes, problem, confidence(accuracy))
     entries = (posterior.data, chosen[posterior.indices], posterior.indptr)
     lend = _nearest_sites(sites, some, geometry.lineage_weight)
@@ -160,6 +162,8 @@ def _problem(
     means, known = group_means(profiles.group), ~np.isnan(age)
     # -(time - age)^2 / 2, in units of the error, as a sum of three products. An unknown age adds nothing.
     time, stated = sites.life.mean(axis=1) / p.AGE_ERROR, np.nan_to_num(age) / p.AGE_ERROR
+    prior = means @ np.column_stack([stated, known, -(stated**2) / 2])
+    prior[:, -1] += p.DEPTH_POWER * profiles.log_depth
     return Problem(
         geometry.distance,
         geometry.near,
@@ -168,7 +172,8 @@ def _problem(
         np.column_stack([time, -(time**2) / 2, np.ones_like(time)]).astype(np.float32),
         profiles.mass,
         profiles.markers,
-        means @ np.column_stack([stated, known, -(stated**2) / 2]).astype(np.float32),
+        profiles.marker_reliability,
+        prior.astype(np.float32),
         profiles.embedding,
         profiles.diffusion,
         profiles.reliability,
@@ -186,7 +191,7 @@ def _cross_validated(
     for fold in range(min(count, p.MOST_FOLDS) if count > 1 else 0):
         out = np.arange(count) % p.MOST_FOLDS == fold
         others = (~out).astype(np.float32)
-        solver = whole.without_surplus(others) if shed else whole
+        solver = whole.keeping(whole.selection(stained, others, forced=True)[0]) if shed else whole
         predicted = solver.sketch(others) @ (solver.means @ levels[:, out])
         predicted = geometry.blurred(predicted, solver.full.reliability, solver.full.site_markers[:, ~out])
         accuracy[out] = correlation(predicted, stained[:, out])
@@ -210,10 +215,12 @@ def _balanced(plan: Floats, problem: Problem) -> Floats:
 
 def _posterior(plan: Floats, problem: Problem, trust: float) -> sparse.csr_array:
     """Profiles by sites. Smoothing over mothers and daughters has blurred the ages, so they are applied again."""
-    ages = problem.profile_age @ problem.site_age.T
-    prior = problem.site_mass * np.exp(ages - ages.max(axis=1, keepdims=True))
-    ratio = trust * plan / (problem.site_mass @ plan) + (1 - trust)
-    return _strongest(sparse.eye_array(len(prior), dtype=np.float32, format="csr"), prior * ratio.T)
+    joint = problem.site_prior @ problem.profile_prior.T
+    joint -= joint.max(axis=0)
+    np.exp(joint, out=joint)
+    joint *= problem.site_mass[:, None]
+    joint *= plan * (trust / (problem.site_mass @ plan)) + (1 - trust)
+    return _strongest(sparse.eye_array(joint.shape[1], dtype=np.float32, format="csr"), joint.T)
 
 
 def _averaged(arrangements: Iterable[tuple[float, Floats]], embedding: Floats) -> tuple[Floats, Floats]:

@@ -8,6 +8,7 @@ from scipy import sparse
 from embryodb.core.lineage import Floats, Ints
 
 TINY = 1e-12  # keeps a divisor from 0
+LEAST_LOGIT = -35  # below a row's greatest; subnormal numbers are slow
 
 Neighbours = tuple[Ints, Floats]  # for each point, others and their distances, nearest first
 
@@ -78,6 +79,13 @@ def correlation(a: Floats, b: Floats) -> Floats:
     count = np.maximum(known.sum(axis=0), 1)
     a, b = (np.where(known, x - np.where(known, x, 0).sum(axis=0, dtype=float) / count, 0) for x in (a, b))
     return np.clip((a * b).sum(axis=0) / np.sqrt((a * a).sum(axis=0) * (b * b).sum(axis=0) + 1e-60), -1, 1)
+
+
+def standardised(values: Floats, mass: Floats) -> Floats:
+    """Columns of mean 0 and variance 1, over rows with these masses, which sum to 1. Constant ones become 0."""
+    centred = values - values[0]
+    centred -= mass @ centred
+    return centred / (np.sqrt(mass @ np.square(centred)) + TINY)
 
 
 def unit_rows(values: Floats) -> Floats:

@@ -1,10 +1,8 @@
 """The mapping's constants.
 
-"Tuned" means chosen by a coordinate search on the tuning data of `testbed.scrna_*`: one half of Packer et al.'s
-cells and the fly blastoderm, with draws of markers below 100. Sizes bound time and memory, and are not tuned.
+"Tuned" means chosen on the tuning cases of `recipes/scrna_parameters.py`, which also cross-validates them. Weights
+are in nats. Sizes bound time and memory, and are not tuned.
 """
-
-from typing import NamedTuple
 
 # Sizes
 MOST_PROFILES = 2000  # further sequenced cells are grouped by k-means
@@ -13,6 +11,7 @@ SAMPLE = 10_000  # sequenced cells from which genes and components are chosen
 VARIABLE_GENES = 2000  # Seurat's and scanpy's custom
 ABUNDANCE_BINS = 20  # within which genes' variances are compared; the same custom
 PROBE_GENES = 200  # on which reliability is measured
+PROBE_CELLS = 200  # that tell whether values were counts
 COARSE_SIZE = 200  # regions, and groups of profiles, of the coarse problem
 MOST_NEIGHBOURS = 90  # of a site
 MOST_FOLDS = 8  # of markers, in cross-validation
@@ -21,10 +20,11 @@ FEWEST_PARTNERS = 96  # ... unless that leaves a row fewer than these
 LEAST_WEIGHT = 0.005  # of a stored entry, as a share of its row's largest
 LENDERS = 3  # sites that a cell beyond MOST_SITES takes after
 
-# Sequenced cells. Tuned, but for the first two.
+# Sequenced cells. Tuned, but for the first three.
+ROUNDING = 0.05  # the mean distance from whole numbers, below which values were counts
 FEWEST_GENES = 30  # whose total tells the depth of sequencing
 SCALE_FLOOR = 0.001  # of a gene's SD, as a share of the mean SD
-POWER = 1 / 3  # to which counts are raised
+POWER = 0.5  # to which counts are raised
 GENE_SCALING = 0.75  # genes are divided by this power of their SD
 COMPONENTS = 50
 WHITENING = 0.15  # components are divided by this power of their variance
@@ -32,9 +32,9 @@ DIFFUSION_COMPONENTS = 12
 DIFFUSION_DAMPING = 0.001  # keeps the slowest mode's weight finite
 NEIGHBOURS = 12  # of a profile
 RIDGE = 3.0  # of a marker's regression on the other genes, in mean variances of a gene
-REGRESSION_SHARE = 0.75  # of what a marker borrows; the rest is from neighbours
-MARKER_POWER = (0.5, 3.0)  # of denoised markers, at these two ...
-MARKER_POWER_AT = (0.3, 0.9)  # ... reliabilities
+REGRESSION_SHARE = 0.6  # of what a marker borrows; the rest is from neighbours
+MARKER_POWER = 1.3  # of denoised markers, times the squared reliability
+MARKER_FLOOR = 0.02  # added to them first, as a share of their mean
 LEAST_RELIABILITY = 0.2  # that of the noisiest tuning data
 MOST_RELIABILITY = 0.95  # keeps the transport from freezing
 
@@ -43,17 +43,18 @@ BATCH_CLUSTERS = 20
 BATCH_ROUNDS = 3
 BATCH_SHRINKAGE = 5.0  # cells without an offset, added to each batch in each cluster
 
-# Sites. Tuned, but for the last four.
+# Sites. Tuned, but for the last seven.
 LINEAGE_WEIGHTS = (0.0, 0.25, 0.5, 0.75)  # that cross-validation chooses from
 ANNOTATION_WEIGHTS = (0.0, 0.3, 0.6, 0.9)  # likewise
 CLOSE = 6  # neighbours that touch a cell
 REACH = 10  # neighbours, the distance to the last of which is the unit of space and of lineage
-KINSHIP_DECAY = 2.0  # divisions over which a relative's weight falls by e
-MARKER_BLEND = 0.7  # of a marker with its neighbours' mean, if they predict it perfectly
-MARKER_SCALING = 0.5  # markers are divided by this power of their SD
-BLUR = 1.7  # steps of smoothing of the result, at a coherence and a reliability of 1
+KINSHIP_DECAY = 3.0  # divisions over which a relative's weight falls by e
+MARKER_BLEND = 0.65  # of a marker with its neighbours' mean, if they predict it perfectly
+INHERITANCE = 0.85  # the share of markers' smoothness among relatives that transcripts do not have
+BLUR = 5.5  # steps of smoothing of the result, at a smoothness of 1, times ...
+BLUR_POWER = 0.7  # ... this power of the share of noise
 BLUR_STEP = 0.7  # the most that one step takes from neighbours
-EDGE = 2.0  # nats that a neighbour's weight loses there for a unit of squared distance in markers
+EDGE = 1.4  # nats that a neighbour's weight loses there for a unit of squared distance in markers
 REPORTER_LAG = 0.25  # the share of a cell's marker that is read in its daughters
 BRIGHT_QUANTILE = 0.98  # of a gene's levels, from which it is fully on
 LEVEL_POWER = 0.5  # of a level's share of that
@@ -62,38 +63,37 @@ SPAN = 0.5  # cell cycles on either side of the stage
 AGE_ERROR = 0.5  # cell cycles: the SD of a stated age
 LEAST_SITE_MASS = 0.05  # as a share of the mean
 
-
-class Weights(NamedTuple):
-    """Both are multiplied by the signal-to-noise ratio of the sequenced cells."""
-
-    field: float  # of the cosine between a profile and the field
-    mass: float  # of the Kullback-Leibler divergence from the profiles' masses
-
-
 # Transport. Tuned.
-MARKER_WEIGHT = 6.0  # of the cosine between markers, over the share of variance that is noise
-SEARCH = Weights(field=10.0, mass=60.0)
-REFINEMENT = Weights(field=9.0, mass=3.0)
-LOOSE = Weights(field=6.0, mass=0.5)  # to test for populations that the specimen lacks
-LEAST_GAIN = 0.04  # in the markers' mean cosine, that shedding mass must give, ...
-CHANCE_GAIN = 0.3  # ... with this over their number
-CLEAN = 0.8  # the reliability from which that gain counts in full: below the fly's, above the worm's
-MIXTURE_VARIANCE = 0.1  # of a site's standardised marker about its profile's, over the number of markers
-MIXTURE_HOPS = 3  # between similar groups of profiles, over which the mixture's weights are smoothed
-MIXTURE_ROUNDS = 30  # of expectation maximisation
-MIXTURE_FREEDOM = 0.85  # the power of the weights in each round, which draws them towards the given masses
-SMOOTH = 0.6  # the markers' mean correlation with their neighbours', from which the field has its full weight
-SWEEPS = 6  # of Sinkhorn's scaling, for each field
-BALANCING_SWEEPS = 3  # towards one vote for each sequenced cell, for labels and the posterior
+MARKER_WEIGHT = 4.5  # of the cosine between markers; `transport` has the objective
+FIELD_WEIGHT = 7.5  # of the cosine between a profile and the field
+MASS_WEIGHT = 3.0  # of the Kullback-Leibler divergence from the profiles' masses
+DEPTH_POWER = 1.5  # of a profile's depth, by which it is preferred as far as the masses are loose
+SEARCH_MARKER_WEIGHT = 16.0  # in the coarse problem
+SEARCH_FIELD_WEIGHT = 40.0  # likewise, at a smoothness of 1
+REPEATS = 4  # of each coarse step; half as many while a marker is left out
+SWEEPS = 4  # of Sinkhorn's scaling, for each field
 REGION_SHARES = (0.2, 0.1, 0.05, 0.025, 0.012)  # of the embryo, over which the coarse field is averaged
-SITE_COUNTS = (30, 15, 10)  # of neighbours, over which the full field is
-STARTS = 9  # and the mirror images of the best
-UNANIMOUS = 4  # if this many end alike, the rest are not tried
+SITE_COUNTS = (30, 20, 15)  # of neighbours, over which the full field is
+STARTS = 6  # and the mirror images of the best
 ALIKE = 0.75  # the least cosine between two fields of one arrangement
-RIVALRY = 0.004  # a start whose score is lower by this share counts 1/e times as much
+RIVALRY = 0.006  # a start whose score is lower by this share counts 1/e times as much
 RIVALRY_POWER = 0.4  # of the arrangements' odds, when their agreement is judged
 LEAST_ODDS = 0.03  # of an arrangement that is solved in full
 MOST_ARRANGEMENTS = 3
+
+# Selection. Tuned on the fly with and without its head.
+MARKER_SLOPE = 2.2  # a marker's log odds for an SD of its level, times the root of the signal-to-noise ratio
+SHEDDING_COST = 0.45  # for each nat of mass lost, over the signal-to-noise ratio
+FORCED_SHEDDING_COST = 0.1  # its most, once a surplus is taken as given
+SELECTION_RIDGE = 0.1  # the precision of the prior on each slope
+SELECTION_EVIDENCE = 5.0  # that shedding must gain, over all cells
+SELECTION_STEPS = 25
+
+# Labels and the posterior. Tuned, but for the sweeps.
+LABEL_SHARPNESS = 2.5  # times the share of noise, is added to the power of labels' shares
+LABEL_EVENNESS = 0.45  # times the share of noise, is taken from the power of labels' totals
+LABEL_SWEEPS = 30  # of scaling towards those totals
+BALANCING_SWEEPS = 3  # towards one vote for each sequenced cell
 
 # Fused Gromov-Wasserstein: novoSpaRc's defaults.
 GROMOV_NEIGHBOURS = 5
@@ -106,6 +106,5 @@ EVEN_ODDS = 0.5  # the confidence before any marker is left out, and so with a l
 CHANCE_SD = 0.2  # of one marker's r by chance
 USEFUL_R = 0.3  # the mean r of a mapping that is just useful, with many markers
 FEW_MARKERS = 3  # with one more than these, half of that r is expected
-DISAGREEMENT = 0.7  # the power of a marker's agreement, relative to the median, that is its weight
-LABEL_SHARPNESS = 1.5  # times the share of noise, is added to the power of labels' shares; for calibration
+DISAGREEMENT = 0.5  # the power of a marker's agreement, relative to the median, that is its weight
 MISFIT = 0.3  # a site whose markers' cosine is this much below the median has a resemblance of 1/e

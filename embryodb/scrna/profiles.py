@@ -31,6 +31,8 @@ class Profiles:
     embedding: Floats  # directions from the mean cell, of length 1
     diffusion: Floats  # coordinates along the graph of similar profiles
     markers: Floats  # denoised, with their variance stabilised
+    marker_reliability: Floats  # each marker's correlation with its mean in neighbours
+    log_depth: Floats  # relative to the mean
     reliability: float  # the share of a typical gene's or marker's variance that neighbours explain
 
     @property
@@ -79,14 +81,25 @@ def make_profiles(
 
     # Imputed values are means of uncorrected counts, so a batch effect is noise that they must average out.
     probes = ((means @ levels[:, :: len(genes) // p.PROBE_GENES + 1]).toarray(), means @ uncorrected)
-    of_genes, of_markers = (correlation(graph @ probe, probe).clip(0) ** 2 for probe in probes)
+    of_genes, of_markers = (correlation(graph @ probe, probe).clip(p.LEAST_WEIGHT) for probe in probes)
     # Among thousands of genes the typical one is mostly noise, however well the markers are measured.
-    explained = max(of_genes.mean(), np.quantile(of_markers, 1 / 4))
+    explained = max(np.mean(of_genes**2), np.quantile(of_markers**2, 1 / 4))
     reliability = float(np.clip(explained, p.LEAST_RELIABILITY, p.MOST_RELIABILITY))
     denoised = _denoised(means @ measured, means @ predicted, graph, reliability)
     # Depth that neighbours share is taken to be biology, and the rest to be technique.
     even = sparse.csr_array(means * ((graph @ (means @ depth))[group] / depth).astype(np.float32))
-    return Profiles(group, even, centres, _diffusion(graph), denoised, reliability)
+    log_depth = np.log(depth * _former_depth(counts))
+    log_depth = means @ _centred(log_depth.clip(*np.quantile(log_depth, [0.01, 0.99])))
+    return Profiles(
+        group,
+        even,
+        centres,
+        _diffusion(graph),
+        denoised,
+        of_markers.astype(np.float32),
+        log_depth,
+        reliability,
+    )
 
 
 def _centred(values: Floats) -> Floats:
@@ -96,14 +109,14 @@ def _centred(values: Floats) -> Floats:
 def _denoised(measured: Floats, predicted: Floats, graph: sparse.csr_array, reliability: float) -> Floats:
     """Markers that borrow from other genes and similar cells, the more the noisier the counts.
 
-    In sparse counts a trace of a gene says almost as much as plenty, so their root is taken. In clean values it is
-    background, and the first root is undone.
+    In sparse counts a trace of a gene says almost as much as plenty, so they end up nearly logarithmic. In clean
+    values it is background, and they stay nearer linear.
     """
     borrowed = p.REGRESSION_SHARE * predicted + (1 - p.REGRESSION_SHARE) * (graph @ (graph @ measured))
     least = measured.min(axis=0)
     level = reliability * (measured - least) + (1 - reliability) * (borrowed - least).clip(0)
-    power = np.float32(np.interp(reliability, p.MARKER_POWER_AT, p.MARKER_POWER))
-    return ((level / (level.max() + TINY)) ** power).astype(np.float32)
+    relative = level / (level.mean(axis=0) + TINY) + p.MARKER_FLOOR
+    return (relative ** (p.MARKER_POWER * reliability**2)).astype(np.float32)
 
 
 def _depth(counts: sparse.csr_array) -> Floats:
@@ -114,6 +127,16 @@ def _depth(counts: sparse.csr_array) -> Floats:
         return np.ones(counts.shape[0], np.float32)
     totals = np.maximum(counts @ np.ones(counts.shape[1], np.float32), 1)
     return totals / np.median(totals)
+
+
+def _former_depth(counts: sparse.csr_array) -> Floats:
+    """The size factors that sparse counts were divided by, if each cell's values are multiples of its least."""
+    ones, filled = np.ones(counts.shape[0], np.float32), np.diff(counts.indptr)
+    if counts.shape[1] < p.FEWEST_GENES or not filled.all() or counts.data.min() <= 0:
+        return ones
+    least, some = np.minimum.reduceat(counts.data, counts.indptr[:-1]), slice(p.PROBE_CELLS)
+    molecules = counts[some].data / np.repeat(least[some], filled[some])
+    return 1 / least if np.abs(molecules - np.rint(molecules)).mean() < p.ROUNDING else ones
 
 
 def _compressed(counts: sparse.csr_array, depth: Floats) -> sparse.csr_array:

@@ -16,6 +16,7 @@ from embryodb.scrna.matrices import (
     group_means,
     neighbours,
     squared_distances,
+    standardised,
 )
 
 
@@ -99,18 +100,17 @@ class Geometry:
     smoothness: float  # from 0 to 1: how far the markers show that sites which are near are alike
 
     def marker_features(self, markers: Floats) -> Floats:
-        """Centred markers that borrow from neighbours: wholly where unknown, and else as far as they cohere."""
-        around, share = _local_mean(self.around, markers), p.MARKER_BLEND * self.coherence
+        """Standardised markers that borrow from neighbours: wholly where unknown, and else as far as they cohere."""
+        around, share = _local_mean(self.around, markers), p.MARKER_BLEND * np.sqrt(self.coherence)
         blended = np.where(np.isnan(markers), around, (1 - share) * markers + share * around)
-        scale = (blended.std(axis=0) + TINY) ** p.MARKER_SCALING
-        return ((blended - blended.mean(axis=0)) / scale).astype(np.float32)
+        return standardised(blended, np.full(len(blended), 1 / len(blended))).astype(np.float32)
 
     def blurred(self, values: Floats, reliability: float, features: Floats) -> Floats:
         """Values of sites mixed with their neighbours': more where markers are smooth and counts are noisy.
 
         As in a bilateral filter, a neighbour counts less the more its marker `features` differ, if counts are clean.
         """
-        amount = p.BLUR * float(np.mean(self.coherence**2)) ** 2 / reliability
+        amount = p.BLUR * self.smoothness * (1 - reliability) ** p.BLUR_POWER
         steps, pairs = int(amount / p.BLUR_STEP) + 1, self.around.tocoo()
         features = features / np.sqrt(np.square(features).sum(axis=1).mean() + TINY)
         unlike = np.square(features[pairs.row] - features[pairs.col]).sum(axis=1)
@@ -140,7 +140,8 @@ def fit_geometry(sites: Sites, lineage_weight: float | None) -> Geometry:
         weight, around = max(blends.items(), key=lambda blend: np.square(coherence(blend[1])).sum())
         distance = (1 - weight) * distance / reach(distance) + weight * tree / reach(tree)
         near = neighbours(distance, p.MOST_NEIGHBOURS)
-    smoothness = min(float(coherence(around).mean()) / p.SMOOTH, 1)
+    # A reporter is inherited, so its agreement among relatives says little about the transcripts'.
+    smoothness = float(np.square(coherence(around)).mean()) * (1 - p.INHERITANCE * weight)
     if sites.traits is not None:
         blends = _with_traits(around, sites.traits)
         around = max(blends.values(), key=lambda blend: np.square(coherence(blend)).sum())

@@ -1,12 +1,12 @@
 """Entropic unbalanced optimal transport onto a smooth field of expression.
 
 Two steps alternate. The field at a site is the mean embedding that the plan brings to its neighbours. The plan is the
-transport that maximises, with r the reliability of the sequenced cells,
+transport that maximises, with r the reliability of the sequenced cells and c the smoothness of the markers,
 
-    markers:   MARKER_WEIGHT / (1 - r) * <site's markers, profile's markers>
-    field:     + Weights.field * r / (1 - r) * smoothness * cos(field, profile's embedding)
-    age:       - (site's time - profile's age)^2 / (2 AGE_ERROR^2)
-    mass:      - Weights.mass * r / (1 - r) * KL(mass used of each profile, its mass)
+    markers:   MARKER_WEIGHT / (1 - r) * cos(site's markers, profile's markers)
+    field:     + FIELD_WEIGHT * c / (1 - r) * cos(field, profile's embedding)
+    prior:     + DEPTH_POWER * log(depth) - (site's time - profile's age)^2 / (2 AGE_ERROR^2)
+    mass:      - MASS_WEIGHT * c / (1 - r) * KL(mass used of each profile, its mass)
     entropy:   - KL(plan, independent masses)
 
 The neighbourhoods narrow as it goes. This has local optima, in which the embryo is flipped or folded, so a coarse
@@ -20,20 +20,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.core.lineage import Floats, Ints
 from embryodb.scrna import parameters as p
 from embryodb.scrna.matrices import (
+    LEAST_LOGIT,
     TINY,
     Neighbours,
+    averaging,
     group_means,
     k_means,
     neighbours,
     squared_distances,
+    standardised,
     unit_rows,
 )
+from embryodb.scrna.selection import fit_selection
 from embryodb.scrna.sites import principal_coordinates, regions, smoother
-
-LEAST_LOGIT = -35  # below a row's greatest; subnormal numbers are slow
 
 
 @dataclass(frozen=True)
@@ -44,22 +46,36 @@ class Problem:
     near: Neighbours
     site_mass: Floats
     site_markers: Floats
-    site_age: Floats  # `site_age @ profile_age.T` is the term for age
+    site_prior: Floats  # `site_prior @ profile_prior.T` is the term for age and depth
     profile_mass: Floats
     profile_markers: Floats
-    profile_age: Floats
+    marker_reliability: Floats  # in the profiles
+    profile_prior: Floats  # its first column is the age
     embedding: Floats
     diffusion: Floats
     reliability: float
-    smoothness: float  # from 0 to 1: how far the markers show that neighbours are alike
+    smoothness: float
     balanced: bool  # whether the profiles' masses are held exactly
 
     def marker_factors(self, weights: Floats) -> tuple[Floats, Floats]:
         """Two matrices, `a @ b.T` of which is how well sites and profiles agree: a cosine, in the mean site."""
         imaged = self.site_markers * weights
         imaged /= np.sqrt(self.site_mass @ np.square(imaged).sum(axis=1)) + TINY
-        centred = self.profile_markers - self.profile_mass @ self.profile_markers
-        return imaged, unit_rows(centred * weights)
+        sequenced = standardised(self.profile_markers, self.profile_mass) * np.sqrt(self.marker_reliability)
+        return imaged, unit_rows(sequenced * weights)
+
+    def strengths(self, search: bool) -> tuple[float, float, float]:
+        """The weights of markers and field, and the rigidity of the masses.
+
+        The search takes no account of noise, which its groups of profiles average out. It holds the masses, or the
+        field would collapse onto a few.
+        """
+        if search:
+            return p.SEARCH_MARKER_WEIGHT, p.SEARCH_FIELD_WEIGHT * self.smoothness, 1
+        precision = 1 / (1 - self.reliability)
+        signal = self.smoothness * precision
+        rigidity = 1 if self.balanced else 1 - 1 / (1 + p.MASS_WEIGHT * signal)
+        return p.MARKER_WEIGHT * precision, p.FIELD_WEIGHT * signal, rigidity
 
 
 def sinkhorn(
@@ -90,7 +106,7 @@ def alternate(
     features: Floats,
     brought: Floats,
     steps: Sequence[Floats | sparse.csr_array],
-    weights: p.Weights,
+    search: bool,
 ) -> tuple[Floats, float]:
     """The plan after one step with each smoother, and the mean of its terms for markers, age and field.
 
@@ -99,13 +115,11 @@ def alternate(
         features: Of the profiles, in which the field is.
         brought: The features at each site, to start from.
     """
-    a, b, noise = problem.site_mass, problem.profile_mass, 1 - problem.reliability
-    signal = problem.reliability / noise
-    rigidity = 1 if problem.balanced else 1 - 1 / (1 + weights.mass * signal)
-    pull = weights.field * signal * problem.smoothness
+    a, b = problem.site_mass, problem.profile_mass
+    sharpness, pull, rigidity = problem.strengths(search)
     imaged, sequenced = problem.marker_factors(markers)
-    fixed = np.hstack([p.MARKER_WEIGHT / noise * imaged, problem.site_age, np.ones_like(a)[:, None]])
-    right = np.hstack([unit_rows(features), sequenced, problem.profile_age, b[:, None]])
+    fixed = np.hstack([sharpness * imaged, problem.site_prior, np.ones_like(a)[:, None]])
+    right = np.hstack([unit_rows(features), sequenced, problem.profile_prior, b[:, None]])
     logits, potential = np.empty((len(a), len(b)), np.float32), np.zeros_like(b)
     for step in steps:
         field = step @ brought
@@ -124,7 +138,7 @@ class FieldSolver:
     def __init__(self, full: Problem, random: np.random.Generator) -> None:
         self.random = random
         self.region = regions(full.distance, p.COARSE_SIZE, random)
-        ages = full.profile_age[:, :1]
+        ages = full.profile_prior[:, :1]
         self.group = k_means(np.hstack([full.embedding, ages]), p.COARSE_SIZE, random)
         self.pose(full)
         small = self.small
@@ -140,7 +154,7 @@ class FieldSolver:
         self.full, self.means = full, group_means(self.group, full.profile_mass)
         between = sites @ (sites @ full.distance).T
         distance = np.maximum(between - (between.diagonal() + between.diagonal()[:, None]) / 2, 0)
-        averaged = ("profile_markers", "profile_age", "embedding", "diffusion")
+        averaged = ("profile_markers", "profile_prior", "embedding", "diffusion")
         self.halfway = replace(
             full,
             profile_mass=np.bincount(self.group, full.profile_mass).astype(np.float32),
@@ -152,72 +166,45 @@ class FieldSolver:
             near=neighbours(distance, len(distance)),
             site_mass=np.bincount(self.region, full.site_mass).astype(np.float32),
             site_markers=sites @ full.site_markers,
-            site_age=sites @ full.site_age,
+            site_prior=sites @ full.site_prior,
         )
 
-    def shedding_gain(self, markers: Floats) -> float:
-        """How far loose masses raise the mean cosine of the markers.
+    def selection(self, stained: Floats, markers: Floats, forced: bool) -> tuple[Floats, float]:
+        """`fit_selection` for each profile, from the markers whose weight is not 0.
 
-        Some gain is had even where both sides have the same cells.
-        Noisy counts gain by leaving out the cells whose markers dropped out, so their gain counts for less.
+        Noisy counts fit better without the cells whose markers dropped out, so shedding costs them more.
         """
-        small, agreement = self.small, []
-        imaged, sequenced = small.marker_factors(markers)
-        for weights in (p.SEARCH, p.LOOSE):
-            attempts = [self._attempt(markers, start, 3, weights) for start in self._starts(3)]
-            plan = max(attempts, key=lambda attempt: attempt[1])[0]
-            agreement.append(float(small.site_mass @ (imaged * (plan @ sequenced)).sum(axis=1)))
-        return (agreement[1] - agreement[0]) * min(small.reliability / p.CLEAN, 1) ** 2
+        full, small, used = self.full, self.small, markers > 0
+        signal = full.reliability / (1 - full.reliability)
+        cost = min(p.SHEDDING_COST / signal, p.FORCED_SHEDDING_COST if forced else 1)
+        if cost == 1:
+            return np.ones_like(full.profile_mass), 0
+        levels = self.means @ standardised(full.profile_markers[:, used], full.profile_mass)
+        levels *= p.MARKER_SLOPE * signal**0.5
+        kept, gain = fit_selection(
+            stained[:, used], full.site_mass, levels, small.diffusion, small.profile_mass, cost
+        )
+        return kept[self.group], gain
 
-    def without_surplus(self, markers: Floats) -> "FieldSolver":
-        """A solver whose profiles have only the mass that these markers find a place for."""
-        solver, mass = copy(self), self.matched_share(markers > 0) * self.full.profile_mass
+    def keeping(self, share: Floats) -> "FieldSolver":
+        """A solver whose profiles have this share of their mass."""
+        solver, mass = copy(self), (share / share.max()).clip(p.LEAST_WEIGHT) * self.full.profile_mass
         solver.pose(replace(self.full, profile_mass=mass / mass.sum()))
         return solver
 
-    def matched_share(self, markers: Flags) -> Floats:
-        """The share of each profile's mass that the specimen has a place for.
-
-        The sites' markers are a mixture of the profiles', whose weights are fitted by expectation maximisation with
-        smoothing (Silverman et al. 1990): a population is shed as a whole. The profiles' markers are standardised
-        over the mass that is left, as the sites' are over the tissues that are there. The field has no say, since it
-        would stretch the specimen over the surplus.
-        """
-        small = self.small
-        a, b = small.site_mass, small.profile_mass
-        similar = neighbours(squared_distances(small.embedding, small.embedding), p.MOST_NEIGHBOURS)
-        smooth = np.linalg.matrix_power(smoother(similar, p.CLOSE, b).toarray(), p.MIXTURE_HOPS)
-        imaged, share = _standardised(small.site_markers[:, markers], a), np.ones_like(b)
-        for _ in range(p.MIXTURE_ROUNDS):
-            misfit = squared_distances(imaged, _standardised(small.profile_markers[:, markers], share * b))
-            logits = small.site_age @ small.profile_age.T - misfit / (
-                2 * p.MIXTURE_VARIANCE * imaged.shape[1]
-            )
-            likelihood = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), LEAST_LOGIT))
-            share *= smooth @ (a / (likelihood @ (share * b)) @ likelihood)
-            share = ((share / np.median(share)) ** p.MIXTURE_FREEDOM).clip(p.LEAST_WEIGHT, 1)
-        return share[self.group]
-
     def solve(self, markers: Floats) -> Iterator[tuple[float, Floats]]:
         """Each arrangement that fits, with its probability, as sites by profiles; each row sums to 1."""
-        attempts = []
-        for start in self._starts(p.STARTS):
-            attempts.append(self._attempt(markers, start, 6))
-            if len(attempts) == p.UNANIMOUS and _odds(attempts).min() > p.ALIKE:
-                break
+        attempts = [self._attempt(markers, start, p.REPEATS) for start in self._starts(p.STARTS)]
         best = max(attempts, key=lambda attempt: attempt[1])[0] @ self.small.diffusion
-        attempts += [self._attempt(markers, best[mirror], 6) for mirror in self._mirrors()]
+        attempts += [self._attempt(markers, best[mirror], p.REPEATS) for mirror in self._mirrors()]
         plans, odds = np.array([plan for plan, _ in attempts]), _odds(attempts)
-        steps = [step for step in self.fine for _ in range(2)]
         for probability, own in _arrangements(odds, plans @ self.small.embedding):
-            yield probability, self._refine(self.full, markers, plans[own], odds[own], steps)
+            yield probability, self._refine(self.full, markers, plans[own], odds[own], self.fine)
 
     def sketch(self, markers: Floats) -> Floats:
         """Sites by groups of profiles, with less effort."""
         count = int(np.count_nonzero(markers))
-        attempts = [
-            self._attempt(markers, start, 2 if count > 8 else 3) for start in self._starts(8 // count or 1)
-        ]
+        attempts = [self._attempt(markers, start, p.REPEATS // 2) for start in self._starts(8 // count or 1)]
         plans = np.array([plan for plan, _ in attempts])
         return self._refine(self.halfway, markers, plans, _odds(attempts), self.fine[-1:])
 
@@ -225,7 +212,7 @@ class FieldSolver:
         self, problem: Problem, markers: Floats, plans: Floats, odds: Floats, steps: list[sparse.csr_array]
     ) -> Floats:
         brought = (np.tensordot(odds / odds.sum(), plans, 1) @ self.small.embedding)[self.region]
-        return alternate(problem, markers, problem.embedding, brought, steps, p.REFINEMENT)[0]
+        return alternate(problem, markers, problem.embedding, brought, steps, search=False)[0]
 
     def _starts(self, count: int) -> Iterator[Floats]:
         """A flat field, and then random gradients of the slowest diffusion coordinates."""
@@ -243,20 +230,50 @@ class FieldSolver:
         flips = 1 - 2 * np.eye(self.axes.shape[1])
         return [squared_distances(self.axes * flip, self.axes).argmin(axis=1) for flip in flips]
 
-    def _attempt(
-        self, markers: Floats, start: Floats, repeats: int, weights: p.Weights | None = None
-    ) -> tuple[Floats, float]:
+    def _attempt(self, markers: Floats, start: Floats, repeats: int) -> tuple[Floats, float]:
         """One coarse plan, and its score in both the diffusion coordinates and the embedding."""
-        small, weights = self.small, weights or p.SEARCH
+        small = self.small
         steps = [step for step in self.coarse for _ in range(repeats)]
-        plan, score = alternate(small, markers, small.diffusion, start, steps, weights)
-        _, detail = alternate(small, markers, small.embedding, plan @ small.embedding, steps[-1:], weights)
+        plan, score = alternate(small, markers, small.diffusion, start, steps, search=True)
+        _, detail = alternate(
+            small, markers, small.embedding, plan @ small.embedding, steps[-1:], search=True
+        )
         return plan, score + detail
 
 
-def _standardised(values: Floats, mass: Floats) -> Floats:
-    centred = values - mass @ values / mass.sum()
-    return centred / (np.sqrt(mass @ np.square(centred) / mass.sum()) + TINY)
+class GromovSolver(FieldSolver):
+    """Entropic fused Gromov-Wasserstein transport between neighbour graphs, as in novoSpaRc."""
+
+    def solve(self, markers: Floats) -> Iterator[tuple[float, Floats]]:
+        yield 1.0, _gromov(self.full, markers)
+
+    def sketch(self, markers: Floats) -> Floats:
+        return _gromov(self.small, markers)[self.region]
+
+
+def _gromov(problem: Problem, markers: Floats) -> Floats:
+    """Peyré et al.'s (2016) iteration: each step is the entropic transport of the loss's gradient."""
+    a, b = problem.site_mass, problem.profile_mass
+    imaged, sequenced = problem.marker_factors(markers)
+    agreement = imaged @ sequenced.T
+    fixed = (1 - p.GROMOV_STRUCTURE) / p.GROMOV_ENTROPY * agreement / (np.ptp(agreement) or 1)
+    fixed += problem.site_prior @ problem.profile_prior.T + np.log(b)
+    sites, profiles = _hops(problem.distance), _hops(squared_distances(problem.embedding, problem.embedding))
+    plan, potential = np.tile(b, (len(a), 1)), np.zeros_like(b)
+    for _ in range(p.GROMOV_STEPS):
+        structure = 4 * p.GROMOV_STRUCTURE / p.GROMOV_ENTROPY * (sites * a) @ plan @ profiles
+        u, kernel, v = sinkhorn(fixed + structure + potential, a, b, 1, potential, p.GROMOV_STEPS)
+        plan = u[:, None] * kernel * v
+    return plan
+
+
+def _hops(distance: Floats) -> Floats:
+    """Path lengths in the graph of nearest neighbours, scaled to at most 1."""
+    from scipy.sparse.csgraph import shortest_path  # slow to load
+
+    near, _ = neighbours(distance, p.GROMOV_NEIGHBOURS)
+    hops = shortest_path(averaging(near, np.ones(near.shape), len(near)), directed=False, unweighted=True)
+    return np.minimum(hops / hops[np.isfinite(hops)].max(), 1).astype(np.float32)
 
 
 def _odds(attempts: list[tuple[Floats, float]]) -> Floats:

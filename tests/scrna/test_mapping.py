@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,7 @@ from embryodb.scrna import parameters
 from embryodb.scrna.mapping import confidence, map_cells
 from embryodb.scrna.matrices import correlation, k_means, neighbours, squared_distances
 from embryodb.scrna.profiles import make_profiles
+from embryodb.scrna.selection import fit_selection
 from embryodb.scrna.sites import Sites, sites_of, stretch
 from embryodb.scrna.transport import sinkhorn
 from tests.scrna.sheets import tissue
@@ -28,6 +31,7 @@ def mapped(place, stained, counts, **options):
     return found, found.impute(counts)
 
 
+@cache
 def sheet_score(markers=4, change=lambda counts: counts, hide=0.0, **options):
     position, truth = tissue(300, 1)
     stained = (truth.to_numpy()[:, :markers] > 0.4).astype(float)
@@ -65,7 +69,7 @@ def test_the_unit_of_expression_does_not_matter():
 
 def test_cells_beyond_the_sites_take_after_their_neighbours(monkeypatch):
     monkeypatch.setattr(parameters, "MOST_SITES", 150)
-    score, found = sheet_score()
+    score, found = sheet_score.__wrapped__()
     assert score > 0.88
     assert found.coupling.shape[0] == len(found.support) == 300
 
@@ -176,11 +180,12 @@ def test_a_batch_effect_is_removed():
     position, truth = tissue(300, 1)
     counts, batch = tissue(400, 2)[1].to_numpy(), np.arange(400) % 2
     counts = counts + batch[:, None] * np.random.default_rng(0).random(40)
-    scores = [
+    stained = truth.to_numpy()[:, :6] > 0.4
+    scores = [  # balanced, or one of the uncorrected batches would be shed
         np.median(
-            correlation(mapped(position, truth.to_numpy()[:, :6] > 0.4, counts, **given)[1], truth.to_numpy())
+            correlation(mapped(position, stained, counts, batch=given, unbalanced=False)[1], truth.to_numpy())
         )
-        for given in ({}, {"batch": batch})
+        for given in (None, batch)
     ]
     assert scores[1] > max(0.85, scores[0] + 0.05)
 
@@ -254,6 +259,30 @@ def test_an_axis_along_which_no_marker_varies_is_doubted(seed):
 def test_markers_along_both_axes_leave_no_doubt():
     _, found = sheet_score(8)
     assert found.certainty.min() > 0.9 and not found.unbalanced
+
+
+@pytest.mark.parametrize("lacks", [False, True])
+def test_selection_sheds_a_population_only_if_its_markers_never_occur(lacks):
+    kind, code = np.arange(40) % 4, np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0]], np.float32)
+    stained, diffusion = code[np.arange(600) % (4 - lacks)], np.eye(4, dtype=np.float32)[kind] - 0.25
+    stained[::7, 2] = np.nan
+    masses = (np.full(count, 1 / count, np.float32) for count in (600, 40))
+    kept, gain = fit_selection(stained, next(masses), 20 * code[kind] - 10, diffusion, next(masses), 0.1)
+    assert kept[kind < 3].min() > 0.9 and (kept[kind == 3].max() < 0.05) == lacks
+    assert gain == pytest.approx(0.9 * np.log(4 / 3) * lacks, abs=0.015)
+
+
+def test_depth_is_found_in_raw_and_in_normalised_counts_alone():
+    random = np.random.default_rng(0)
+    depth = random.lognormal(0, 0.5, (100, 1))
+    counts = random.poisson(depth * np.ones(300) / 2)
+
+    def found(values):
+        return make_profiles(sparse.csr_array(values.astype(np.float32)), np.arange(1), 100, random).log_depth
+
+    for values in (counts, counts / depth):
+        assert np.corrcoef(found(values), np.log(depth[:, 0]))[0, 1] > 0.95
+    assert not found((counts > 0) * random.random(counts.shape)).any()
 
 
 def test_a_tissue_that_the_specimen_lacks_is_found_from_graded_markers():
