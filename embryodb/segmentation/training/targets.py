@@ -130,6 +130,12 @@ def medoid(points: np.ndarray) -> np.ndarray:
     return points[nearest]
 
 
+@numba.njit(forceinline=True)
+def _assign(point: np.ndarray, z: int, y: int, x: int) -> None:
+    """Assigning to a whole row takes numba seconds to compile."""
+    point[0], point[1], point[2] = z, y, x
+
+
 @numba.njit(cache=True, nogil=True)
 def sample_objects(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each object of one crop: its samples as Z, Y, X, those inside first; its medoid; and its size.
@@ -146,16 +152,18 @@ def sample_objects(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarra
     points = np.empty((sizes.sum(), 3), np.int64)
     for z, y, x in np.ndindex(labels.shape):
         if labels[z, y, x] > 0:
-            points[ends[labels[z, y, x]]] = z, y, x
+            _assign(points[ends[labels[z, y, x]]], z, y, x)
             ends[labels[z, y, x]] += 1
     present = np.flatnonzero(sizes)
     samples, medoids = np.full((len(present), 2 * SAMPLES, 3), -1), np.empty((len(present), 3), np.int64)
     for row, label in enumerate(present):
         own = points[ends[label] - sizes[label] : ends[label]]
-        medoids[row] = medoid(own)
+        z, y, x = medoid(own)
+        _assign(medoids[row], z, y, x)
         radius = 1 + (np.sqrt(len(own) / np.pi) if depth == 1 else (len(own) / 4.19) ** (1 / 3))
         for at in range(SAMPLES):
-            samples[row, at] = own[int((at + np.random.random()) * len(own) / SAMPLES)]
+            z, y, x = own[int((at + np.random.random()) * len(own) / SAMPLES)]
+            _assign(samples[row, at], z, y, x)
             reach = radius * (3.0 if at % 4 == 0 else 1.0)
             for _ in range(20):
                 start = own[np.random.randint(len(own))]
@@ -164,6 +172,6 @@ def sample_objects(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarra
                 k = start[2] + round(np.random.uniform(-reach, reach))
                 within = 0 <= i < depth and 0 <= j < height and 0 <= k < width
                 if within and labels[i, j, k] != label and labels[i, j, k] != SHARED:
-                    samples[row, SAMPLES + at] = i, j, k
+                    _assign(samples[row, SAMPLES + at], i, j, k)
                     break
     return samples, medoids, sizes[present]
