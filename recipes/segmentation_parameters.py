@@ -2,6 +2,9 @@
 
 The cases are the validation images of the bundled models, some also at other sizes, and training embryos; no test image
 is among them. The score is the accuracy at IoU 0.5 plus its mean over 0.5 to 0.9, halved. A trial takes 10 CPU seconds.
+
+Two choices are not followed. A size tolerance of 2 gains under 0.001, and gives the network more voxels. Trials correct
+no guess here, but they are for the images on which the variogram fails.
 """
 
 import sys
@@ -24,7 +27,7 @@ CANDIDATES = {
     "embeddings": ({"FARTHEST": (2.0, 3.0)}, {}),
     "classical": (
         {"EDGE_LEVEL": (0.2, 0.3), "SEPARATION": (0.15, 0.3), "NOISE_MULTIPLE": (3.5, 6.0)},
-        dict.fromkeys(("BLUR_CORRECTION", "BACKGROUND_SLOPE", "INTENSITY_WEIGHT", "PLATEAU"), 0),
+        dict.fromkeys(("BLUR_CORRECTION", "BACKGROUND_SLOPE"), 0),
     ),
 }
 

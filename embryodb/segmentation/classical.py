@@ -16,12 +16,10 @@ from embryodb.segmentation.parameters import (
     CLASSICAL_SMALLEST,
     EDGE_LEVEL,
     FAINTEST,
-    INTENSITY_WEIGHT,
     NOISE_MULTIPLE,
     NOISE_QUANTILE,
     PEAK_BLURS,
     PEAK_WINDOW,
-    PLATEAU,
     SEPARATION,
     SMOOTHING,
 )
@@ -62,11 +60,10 @@ class Classical:
         dark = np.zeros(count + 1, bool)  # a gap with no dark pixel is a nucleolus
         dark[gaps[above < -depth]] = True
         inside = ~dark[gaps]
-        height = inner_distance(inside) / diameter + INTENSITY_WEIGHT * above / np.maximum(peak, floor)
-        height = ndimage.gaussian_filter(height, PEAK_BLURS[0] * diameter)
+        height = ndimage.gaussian_filter(inner_distance(inside), PEAK_BLURS[0] * diameter)
         reach = round(SEPARATION * diameter)
         deep = reach if len(inside) > diameter else len(inside)  # a thin volume holds one layer
-        labels = basins(height, inside, (deep, reach, reach), PLATEAU)
+        labels = basins(height, inside, (deep, reach, reach))
         if seeds is not None:
             markers = np.zeros(inside.shape, np.int32)
             markers.ravel()[seeds] = 1 + np.arange(len(seeds))
