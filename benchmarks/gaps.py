@@ -5,6 +5,8 @@ from itertools import groupby
 
 from benchmarks.harness import main, published
 
+WORST = 12
+
 
 def by_rows(job, page, section, tool, measure, others=".", ours="embryodb"):
     """A table with a row for each tool. Its first column, if not the tools', names the case."""
@@ -77,5 +79,16 @@ def speed_floors():
     )
 
 
+def speed_growth():
+    """Every command, view and macro of the study page, by how much longer it takes on the large study."""
+    yield "Large over small", "Job", "Small, CPU s", "Large, CPU s"
+    commands, queries = (published("study", name) for name in ("speed_commands", "speed_queries"))
+    times = [(row[0], number(row["In Python, small"]), number(row["In Python, large"])) for row in commands]
+    times += [(row[0], number(row["small"]) / 1000, number(row["large"]) / 1000) for row in queries]
+    yield from sorted(((large / small, job, small, large) for job, small, large in times), reverse=True)[
+        :WORST
+    ]
+
+
 if __name__ == "__main__":
-    main("gaps", speed_peers, speed_floors)
+    main("gaps", speed_peers, speed_floors, speed_growth)

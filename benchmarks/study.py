@@ -19,30 +19,42 @@ from benchmarks.harness import main, measure
 SCRATCH = tempfile.TemporaryDirectory()
 SIZES = {"small": (300, 6), "large": (3000, 2)}  # cells at the end, and minutes between frames
 COMMAND = (sys.executable, "-m", "embryodb")
-JOBS = {
-    "add-labels": "stain1 {labels} --replace",
-    "resample": "stain1 --to canonical",
-    "suggest": "--gene gene1",
-    "plot tree": "--gene gene1 --out {out}.pdf",
-    "plot variance": "--gene gene1 --out {out}.pdf",
-    "plot warps": "--out {out}.pdf",
-    "plot registration": "--out {out}.pdf",
-    "plot overlay": "stain1 --out {out}.pdf",
-    "export": "canonical {out}.h5ad",
-    "import-meshes": "canonical {meshes}",
-    "train segment": "stain1 --steps 5 --out {out}",
-    "train track": "live1 --epochs 1 --out {out}",
-    "annotate": "live1 --species worm",
-    "curate": "canonical --states {states}",
-    "remove": "live1",
-    "references": "",
-    "rename": "live1 renamed",
-    "restore": "",
-    "log": "",
-    "undo": "",
-    "compact": "",
-    "gc": "--keep 1",
-}
+JOBS = """
+add-labels {atlas} stain1 {home}/labels.tif --replace
+resample {atlas} stain1 --to canonical
+suggest {atlas} --gene gene1
+compare {atlas} --by strain --control wild --on canonical --name again
+plot {atlas} tree --gene gene1 --out {out}.pdf
+plot {atlas} variance --gene gene1 --out {out}.pdf
+plot {atlas} warps --out {out}.pdf
+plot {atlas} registration --out {out}.pdf
+plot {atlas} overlay stain1 --out {out}.pdf
+plot {atlas} effects --out {out}.pdf
+plot {atlas} trees --out {out}.pdf
+plot {atlas} volcano --out {out}.pdf
+plot {atlas} displacement --out {out}.pdf
+export {atlas} --format=h5ad canonical {out}.h5ad
+export {atlas} --format=posterior canonical {out}.h5ad
+export {atlas} --format=reference canonical {out}.zip
+import {out} {atlas}
+import-meshes {atlas} canonical {home}/meshes.glb
+train segment {atlas} stain1 --steps 5 --out {out}
+train track {atlas} live1 --epochs 1 --out {out}
+annotate {atlas} live1 --species worm
+curate {atlas} --states={home}/states.csv canonical
+curate {atlas} --annotations={home}/fates.csv live1
+curate {atlas} --axes={home}/other_sides.csv canonical
+remove {atlas} live1
+references
+rename {atlas} live1 renamed
+restore {atlas}
+info {atlas}
+validate {atlas}
+log {atlas}
+undo {atlas}
+compact {atlas}
+gc {atlas} --keep 1
+""".strip().splitlines()
 CALLS = {
     "Atlas.lineage": lambda atlas: atlas.lineage("canonical"),
     "Atlas.to_xarray": lambda atlas: atlas.to_xarray("canonical"),
@@ -78,6 +90,39 @@ def study(size):
     return folder, late, measure(*COMMAND, "run", folder / "study.toml")
 
 
+@cache
+def furnished(size):
+    """The study's atlas with anatomy and a comparison too, beside the files that the commands read."""
+    home, late, _ = study(size)
+    shutil.copytree(home / "study.atlas", atlas := home / "furnished.atlas")
+    embryodb.export(atlas, "stain1", home / "labels.tif", format="labels")
+    embryodb.export(atlas, "canonical", home / "meshes.glb")
+    leaves = embryodb.open(atlas).sql("SELECT name FROM cells WHERE specimen = 'canonical' AND fate = 'end'")[
+        "name"
+    ]
+    tables = {
+        "states": ["cell,gene,state", "0,gene1,on"],
+        "fates": ["cell,tissue", "0,gut", "1,skin"],
+        "leaves": ["cell,tissue", *(f"{name},tissue{at // 50}" for at, name in enumerate(leaves))],
+    }
+    for name, cells in (
+        ("sides", leaves[:: len(leaves) // 4]),
+        ("other_sides", leaves[5 :: len(leaves) // 4]),
+    ):
+        tables[name] = [
+            "cell,side",
+            *map(",".join, zip(cells, ("anterior", "posterior", "left", "right"), strict=False)),
+        ]
+    for name, lines in tables.items():
+        (home / f"{name}.csv").write_text("\n".join(lines))
+    embryodb.curate(atlas, "canonical", annotations=home / "leaves.csv", axes=home / "sides.csv")
+    embryodb.map_scrna(atlas, home / "counts.csv", on="canonical", time=late)
+    embryodb.annotate(atlas, ["live1", "live2"], set="strain=wild")
+    embryodb.annotate(atlas, "live3", set="strain=mutant")
+    embryodb.compare(atlas, by="strain", control="wild", on="canonical")
+    return atlas
+
+
 def speed_run():
     yield "", "Nuclei", "Seconds", "CPU seconds", "Peak MB"
     with tempfile.TemporaryDirectory() as folder:
@@ -110,30 +155,26 @@ def speed_commands():
         "CPU seconds",
         *(f"{what}, {size}" for size in SIZES for what in ("Command", "In Python", "Peak MB")),
     )
-    files = {}
-    for size in SIZES:
-        folder = study(size)[0]
-        files[size] = own = {
-            "labels": folder / "l.tif",
-            "meshes": folder / "m.glb",
-            "states": folder / "s.csv",
-        }
-        embryodb.export(folder / "study.atlas", "stain1", own["labels"], format="labels")
-        embryodb.export(folder / "study.atlas", "canonical", own["meshes"])
-        own["states"].write_text("cell,gene,state\n0,gene1,on")
-    for name, options in JOBS.items():
+    for job in JOBS:
         figures = []
-        for size in SIZES:
+        for atlas in map(furnished, SIZES):
             with tempfile.TemporaryDirectory() as folder:
                 for copy in ("first", "second"):
-                    shutil.copytree(study(size)[0] / "study.atlas", Path(folder, copy), copy_function=os.link)
-                words = [word.format(out=f"{folder}/{{copy}}-out", **files[size]) for word in options.split()]
-                first, *rest = name.split()
-                atlas = [] if first == "references" else [f"{folder}/{{copy}}"]
-                words = [first, *(atlas + rest if first == "plot" else rest + atlas), *words]
+                    shutil.copytree(atlas, Path(folder, copy), copy_function=os.link)
+                places = {
+                    "atlas": f"{folder}/{{copy}}",
+                    "out": f"{folder}/{{copy}}-out",
+                    "home": atlas.parent,
+                }
                 code = "import sys, benchmarks.study as b; b.twice(sys.argv[1:])"
+                words = (word.format(**places) for word in job.split())
                 figures += measure(sys.executable, "-c", code, *words).result
-        yield f"`{name}`", *figures
+        yield f"`{name_of(job)}`", *figures
+
+
+def name_of(job):
+    """The command, with its figure, format or kind of file."""
+    return re.match(r"(plot \S+|train \S+|\S+)( --format=\w+| --\w+(?==))?", job.replace(" {atlas}", ""))[0]
 
 
 def least_cpu(call, atlas):
@@ -147,7 +188,7 @@ def least_cpu(call, atlas):
 
 def queries(late):
     """A query for each view and table macro that has a file of its own."""
-    given = {"specimen": "'canonical'", "canonical": "'canonical'", "cell": "2", "a": "2", "b": "5"}
+    given = {"specimen": "'canonical'", "canonical": "'canonical'", "cell": "1", "a": "2", "b": "5"}
     given |= {
         "gene": "'gene1'",
         "genes": "['gene1', 'gene2']",
@@ -168,7 +209,7 @@ def queries(late):
 
 def speed_queries():
     yield "CPU milliseconds", *SIZES, "Rows, large"
-    atlases = [embryodb.open(study(size)[0] / "study.atlas") for size in SIZES]
+    atlases = [embryodb.open(furnished(size)) for size in SIZES]
     asked = [dict(queries(study(size)[1])) for size in SIZES]
     for name in asked[0]:
         calls = [lambda atlas, query=own[name]: atlas.sql(query, output="arrow") for own in asked]
