@@ -103,9 +103,12 @@ def _falls(columns: Sequence[np.ndarray]) -> Flags:
 
 def out_of_order(table: str, part: Part, rows: pa.Table) -> Ints:
     """Those of a part's rows, as its file has them, that belong before the previous one."""
-    columns = [rows[name].to_numpy() for name in TABLES[table].order]
+    keys = rows.select(TABLES[table].order).drop_null()
+    columns = [
+        np.from_dlpack(column.combine_chunks()) for column in keys.columns
+    ]  # `to_numpy` would load pandas
     if "blocks" in part and table == "nuclei":
-        columns.insert(0, _block_of(rows["frame"].to_numpy(), part["blocks"]))
+        columns.insert(0, _block_of(columns[-1], part["blocks"]))
     return np.flatnonzero(_falls(columns)) + 1
 
 

@@ -29,7 +29,7 @@ def blocked(atlas):
 
 
 def test_compact_brings_blocks_and_every_answer_stays(v1, tmp_path, shrink, monkeypatch):
-    plain = embryodb.open(shutil.copytree(v1, tmp_path / "plain"))
+    plain = embryodb.open(shutil.copytree(v1, tmp_path / "plain", copy_function=shutil.copyfile))
     shrink()
     monkeypatch.setattr("embryodb.commands.compact.PACK_ROWS", 100)
     embryodb.compact(v1)
