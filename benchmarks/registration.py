@@ -193,7 +193,7 @@ def peers():
     registered(atlas, [pairs[0][0]], "embryo 000")  # compiles, if need be
     began = time.process_time()
     scored = [registered(atlas, [one], f"embryo {target:03}")[0] for one, target in pairs]
-    yield "embryodb, with storing and scoring", mean_share(scored), (time.process_time() - began) / len(pairs)
+    yield "embryodb, with importing, storing and scoring", mean_share(scored), (time.process_time() - began) / len(pairs)
     yield "pycpd 2.0.0", *by_peer("pycpd", pairs)
     yield "PlatyMatch 0.0.3", *by_peer("platymatch", pairs)
 
@@ -348,12 +348,12 @@ def speed():
     yield "Job", "CPU seconds"
     atlas, seeds = worm_atlas(), iter(range(1, 100))
     for count in (100, 330):
-        pairs = live_pairs(count)[:6]
+        pairs = live_pairs(count)[:4]
         names = [f"still {number}" for number in range(len(pairs))]
         store(atlas, {name: one.lineage for name, (one, _) in zip(names, pairs, strict=True)})
         embryodb.register(atlas, names[0], to="embryo 000")  # compiles, if need be
         for label, calls in {
-            "canonical, each of a batch of 6": [(names, "canonical")],
+            "canonical, each of a batch of 4": [(names, "canonical")],
             "canonical, alone": [(name, "canonical") for name in names],
             "one live embryo": [
                 (name, f"embryo {to:03}") for name, (_, to) in zip(names, pairs, strict=True)
@@ -363,13 +363,13 @@ def speed():
             for batch, to in calls:
                 embryodb.register(atlas, batch, to=to, seed=seed)
             yield f"{count} cells onto {label}", (time.process_time() - began) / len(names)
-        yield f"{count} cells by pycpd, onto one live embryo", by_pycpd(count)[1]
+        yield f"{count} cells by pycpd, onto one live embryo", by_peer("pycpd", pairs)[1]
     done = measure(*COMMAND, atlas, "still 0", "--to", "canonical", "--seed", 0)
     yield "The command, 330 cells onto canonical", done.cpu_seconds
 
 
 def large():
-    yield "Job", "CPU seconds", "Peak MB", "Accuracy"
+    yield "Job", "Seconds", "CPU seconds", "Peak MB", "Accuracy"
     larva = read_lineage(
         data("lineage", "platynereis_platybrowser", "nuclei_default.tsv.gz"), ReadOptions(fixed=True)
     )
@@ -380,6 +380,7 @@ def large():
     right = float(np.sum(copy.source[best.cell] == best.target_cell) / np.sum(copy.source >= 0))
     yield (
         f"Command, {len(larva):,} nuclei from a warped copy",
+        done.seconds,
         done.cpu_seconds,
         round(done.megabytes),
         right,

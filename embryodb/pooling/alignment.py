@@ -92,15 +92,11 @@ def fit_motion(
     group = nearest[index]
     moments = pair_moments(source, target, weight, group=group, count=len(seen), blur=1)
     near = gaussian_filter1d(moments.cross, 1 + len(seen) / 8, axis=0, mode="constant")
-    spread = weight @ squares(source - moments.source_centre.take(group, 0))
-    scale = (
-        np.sqrt(weight @ squares(target - moments.target_centre.take(group, 0)) / spread)
-        if spread > 0
-        else 1.0
-    )
+    sides = (source, moments.source_centre), (target, moments.target_centre)
+    spread, wanted = (weight @ squares(points - centre.take(group, 0)) for points, centre in sides)
+    scale = np.sqrt(wanted / spread) if spread > 0 else 1.0
     moments = moments._replace(cross=moments.cross + p.ROTATION_SHARING * near)
-    motion = procrustes(moments, scale=scale or 1.0, mirror=mirrored)
-    return motion[nearest]
+    return procrustes(moments, scale=scale or 1.0, mirror=mirrored)[nearest]
 
 
 def cauchy_weights(squared_residual: Floats, scale: float = p.CAUCHY_SCALE) -> Floats:

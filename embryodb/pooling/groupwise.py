@@ -37,18 +37,16 @@ class Group:
             else:
                 self.refused[name] = agrees
 
-    def rematch(self) -> int:
-        """Match, and count, those that met a young template or have cells for which it may now have a place."""
+    def rematch(self) -> None:
+        """Match those that met a young template or have cells for which it may now have a place."""
         due = {
             name: one
             for name, one in self.members.items()
             if name not in self.settled or np.not_equal(*one.pairs.unmatched(one.tree, self.template)).any()
         }
         calls = [(one, self.template.measured()) for one in due.values()]
-        self._take(
-            dict(zip(due, in_processes(improve, calls, "Matching embryos", self.processes), strict=True))
-        )
-        return len(due)
+        matched = in_processes(improve, calls, "Matching embryos", self.processes)
+        self._take(dict(zip(due, matched, strict=True)))
 
     def _take(self, matched: Mapping[str, Alignment]) -> None:
         self.members |= matched
@@ -140,8 +138,7 @@ def _refine(group: Group) -> None:
     for left in reversed(range(p.MOST_ROUNDS)):
         limit = p.LEAST_GROWTH * before if left else np.inf
         before = group.update(limit)
-        if not group.rematch() and before <= limit:
-            return
+        group.rematch()
         if before <= limit:
             break
     group.update()
