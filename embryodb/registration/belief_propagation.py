@@ -96,10 +96,10 @@ def consistent(probabilities: sparse.csr_array, subtree_end: Ints) -> Ints:
     """Take matches from the likeliest down, where neither the nucleus nor any of the cell's line is taken."""
     pairs = probabilities.tocoo()
     order = np.argsort(-pairs.data, kind="stable")[: np.count_nonzero(pairs.data >= LEAST_PROBABILITY)]
-    chosen, taken = np.full(probabilities.shape[0], -1), np.zeros(len(subtree_end), bool)
+    chosen, taken = np.full(probabilities.shape[0], -1), bytearray(len(subtree_end))
     for nucleus, cell in zip(pairs.row[order].tolist(), pairs.col[order].tolist(), strict=True):
-        if chosen[nucleus] < 0 and not taken[clone := slice(cell, subtree_end[cell])].any():
-            chosen[nucleus], taken[clone] = cell, True
+        if chosen[nucleus] < 0 and taken.find(1, cell, subtree_end[cell]) < 0:
+            chosen[nucleus], taken[cell : subtree_end[cell]] = cell, b"\1" * (subtree_end[cell] - cell)
     return chosen
 
 

@@ -7,6 +7,7 @@ other cells' matches, and the deformation cannot explain away a wrong match.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -15,10 +16,18 @@ from scipy.special import expit, log_expit
 
 from embryodb.core.geometry import affine, is_mirror, moved
 from embryodb.core.lineage import Floats, Ints
+from embryodb.core.parallel import stream
 from embryodb.core.point_cloud import PointCloud
 from embryodb.core.statistics import logistic_regression
 from embryodb.registration import parameters as tuned
-from embryodb.registration.belief_propagation import Matching, Predictive, invert, propagate, summed_offsets
+from embryodb.registration.belief_propagation import (
+    MANY_CELLS,
+    Matching,
+    Predictive,
+    invert,
+    propagate,
+    summed_offsets,
+)
 from embryodb.registration.covariance import AFFINE, Model, blocks
 from embryodb.registration.pose_search import strain
 from embryodb.registration.template import Template
@@ -42,7 +51,12 @@ class Deformation:
         count, _, rank = modes.shape
         prior = np.where(np.arange(rank) < AFFINE, 1, 1 / scale)
         halves = np.linalg.cholesky(precision + EPSILON * EYE).mT.astype(np.float32)
-        system = blas.ssyrk(1.0, (halves @ modes).reshape(-1, rank).T, lower=True)
+
+        def gram(first: int) -> Floats:
+            rows = (halves[first : first + MANY_CELLS] @ modes[first : first + MANY_CELLS]).reshape(-1, rank)
+            return rows.T @ rows
+
+        system = reduce(np.add, (stream if count > MANY_CELLS else map)(gram, range(0, count, MANY_CELLS))).T
         np.fill_diagonal(system, system.diagonal() + prior)
         root = lapack.spotrf(system, lower=True, overwrite_a=True)[0]
         log_det = 2 * np.log(np.diag(root)).sum(dtype=float) - np.log(prior).sum()

@@ -1,6 +1,7 @@
 """The tuned constants of registration. Lengths are in nuclear spacings and times in cell cycles.
 
 Unless a line says otherwise, a value was set by hand on the tuning data of docs/benchmarks/registration.md.
+`recipes/registration_parameters.py` cross-validates the main ones.
 """
 
 # The summary of a pool
@@ -126,7 +127,7 @@ NUCLEI_PER_STEP, STEP_RANGE = 6, (4, 10)
 NEIGHBOUR_BLURS = (0.18, 0)  # after a move to another frame or component
 PERTURBED_BLURS = (0.26, 0.18, 0, 0)
 PERTURBATION = 2.5  # prior SDs of each mode
-PATIENCE = 2, 4, 8  # perturbations in a row that gain nothing: for a clear, an unclear and a rivalled fit
+PATIENCE = 0, 4, 8  # perturbations in a row that gain nothing: for a clear, an unclear and a rivalled fit
 LEAST_GAIN = 2  # nats
 FULL_SETTLING = 3  # cheap updates after each step of a full fit
 FULL_BLURS = (0.18, 0), (0.3, 0.13, 0)  # of a clear fit, and of an unclear one

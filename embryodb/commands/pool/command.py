@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from embryodb.commands.pool.writing import MIRROR_NOTE, sources, write_pool
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Floats, Lineage
 from embryodb.core.options import require_choice, several
+from embryodb.core.parallel import stream
 from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.pooling.canonical import CELL_VOLUME, Pooled
@@ -116,7 +118,7 @@ def pool(
         if not run.is_current(
             Key("cells", name), sources(name, *about), vars(options) | {"compare": compared}
         ):
-            lineages = {specimen: read_member(snapshot, one) for specimen, one in about.items()}
+            lineages = dict(zip(about, stream(partial(read_member, snapshot), about.values()), strict=True))
             if next(iter(about.values())).kind == "live":
                 with threadpool_limits(1):  # or the last digits would depend on the number of cores
                     pooled = pool_live(lineages, _timings(about, compared, options), options, compared)
@@ -171,8 +173,8 @@ def read_member(snapshot: Snapshot, about: Specimen) -> Lineage:
     lineage.require_positions(name, "pool")
     if about.kind == "live" and len(lineage.cells) == len(lineage):
         raise EmbryoDBError(f"{name} has no tracks. Run `track` on it, or leave it out.")
-    spread = lineage.position.std(axis=0)
-    if not about.space_calibrated and 0 < spread[2] < THINNEST * spread[:2].min():
+    spread = np.zeros(3) if about.space_calibrated else lineage.position.std(axis=0)
+    if 0 < spread[2] < THINNEST * spread[:2].min():
         raise EmbryoDBError(
             f"{name} is in voxels, and so thin in z that they seem not to be cubes. "
             "Give their size with `annotate --voxel-size Z,Y,X`."
