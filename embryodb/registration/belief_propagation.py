@@ -3,9 +3,11 @@
 Nucleus `i` may be the candidate `near[i, k]`, whose position is predicted with Student's t errors.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import gamma, log, pi
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -23,7 +25,7 @@ EPSILON = 1e-12
 UPPER = np.triu_indices(3)
 
 # Compiling takes time for each line, and far more for allocation. So kernels are loops that fill their arguments.
-compiled = partial(
+compiled: Callable[..., Any] = partial(
     njit, cache=True, nogil=True, fastmath=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False
 )
 

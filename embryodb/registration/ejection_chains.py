@@ -92,7 +92,8 @@ def run_chain(
         proposal: The probability with which each option is proposed.
     """
     held, scratch = np.zeros(options.cell.shape), np.empty((2, len(state.holder)))
-    move = Move(*np.empty((3, LONGEST + 1), int), np.empty((LONGEST + 1, 3)))
+    who, new, old = np.empty((3, LONGEST + 1), int)
+    move = Move(who, new, old, np.empty((LONGEST + 1, 3)))
     model = options, gaussian, families, contacts
     _run(state, proposal, temperatures, *model, move, scratch, held, int(rng.integers(2**62)))
     return held / len(temperatures)
