@@ -26,11 +26,13 @@ CANDIDATES = {
 }
 # Values that switch a term off.
 NEUTRAL = {
-    **dict.fromkeys(["INHERITED_OFFSET", "BEAM_MEMORY", "HEIR_BONUS"], 0),
+    **dict.fromkeys(
+        ["INHERITED_OFFSET", "BEAM_MEMORY", "HEIR_BONUS", "COVER_WEIGHT", "ROOT_KIN", "STAGE_ERROR"], 0
+    ),
     **dict.fromkeys(
         ["CLONE_SIZE_WEIGHT", "LEAP_CREDIT", "MOTHER_LEAD", "DIVISION_GAP_STEPS", "FALSE_ALARMS"], 0
     ),
-    **dict.fromkeys(["DISPLACED", "RETIMED"], inf),
+    **dict.fromkeys(["DISPLACED", "RETIMED", "LARGE_CLONE"], inf),
     "NORMAL_FIT": 0,
     "LEAST_OVERLAP_WEIGHT": 1,
     "DEFORMATION_RIDGE": 1e9,

@@ -7,6 +7,7 @@ import scipy  # loads its subpackages when they are first used
 from scipy.spatial import KDTree
 
 from embryodb.core.arrays import best_of, spans
+from embryodb.core.forest import climb
 from embryodb.core.graphs import assigned
 from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.pooling import parameters as p
@@ -40,6 +41,11 @@ class _Matching:
         self.slack = p.OUTLASTS * template.cycle[template.birth.argmin()]
         cycle = template.cycle[np.abs(template.birth - first).argmin()]
         early = (tree.parent < 0) & (tree.birth <= first + p.FOUNDER_START * cycle)  # unlike orphans
+        # A phenotype bends the warp, so the stage at which the movie starts is set right by its cell count.
+        times = first + cycle * np.linspace(-p.STAGE_ERROR, p.STAGE_ERROR, p.WARP_KNOTS + 1)
+        times = times.clip(*template.whole)
+        misfit = np.abs(template.count(times) - early.sum())
+        self.stage = times[np.lexsort((np.abs(times - first), misfit))[0]]
         # They are founders only if the template has that stage.
         fewest = template.count(self.begins + self.slack)
         self.is_founder = early & (first >= self.begins - self.slack or fewest <= early.sum())
@@ -81,7 +87,9 @@ class _Matching:
         value = np.where(expected, np.maximum(clones.value, 0) + p.HEIR_BONUS, value)
         if (founder := self.is_founder[u]).any():
             normal = expected | (clones.value > 0) & (rest or self._looks_normal(clones, u, value))
-            value[founder & ~normal] = 0
+            value = np.where(
+                founder, normal * (value + _cover(tree, template, clones, u, v, self.stage)), value
+            )
         value[_outbid(tree, template, u, v, value)] = 0
         kept = self._claim(clones, _order(template, u, v, value, founder))
         pairs, root = clones.pairs.take(kept), clones.root[kept]
@@ -100,21 +108,28 @@ class _Matching:
 
     def _looks_normal(self, clones: Clones, u: Ints, value: Floats) -> Flags:
         """The options whose cells fit about as well as the median founder's do, its own missed divisions aside."""
-        size, founder = np.bincount(clones.root), self.is_founder[u]
+        size, largest, founder = np.bincount(clones.root), np.zeros(len(self.tree)), self.is_founder[u]
+        np.maximum.at(largest, u, size)
+        size = np.where(largest[u] < p.LARGE_CLONE, size, largest[u])
         missed = np.bincount(clones.root, clones.pairs.cell == u[clones.root]) - 1
         usual = max(np.median((clones.value / size)[founder][best_of(u[founder], value[founder])]), 0)
         return clones.value + missed * self.tree.error_cost > p.NORMAL_FIT * usual * (size - 1)
 
     def _candidates(self, cells: Ints, free: Flags, rest: bool) -> tuple[Ints, Ints]:
-        """For each cell, the free template cells near its start, its mother's match's daughters, and its namesake."""
+        """For each cell, the free template cells near its start, its mother's match's daughters, and its namesake.
+
+        A founder may be early or late, so it also tries the mothers and daughters of the nearest.
+        """
         tree, template = self.tree, self.template
-        daughters = np.vstack([template.daughters, [-1, -1]])
+        parent, daughters = np.append(template.parent, -1), np.vstack([template.daughters, [-1, -1]])
         near = _nearest(tree, template, cells, free, p.FOUNDER_DELAY if rest else p.OUTLASTS)
         if rest:  # the first cells of the vacant clones
             vacant = free & ~np.append(free, False)[template.parent]
             near = np.c_[_nearest(tree, template, cells, vacant, p.FOUNDER_DELAY), near]
+        nearest = np.where(self.is_founder[cells, None], near[:, : p.ROOT_KIN], -1)
+        kin = parent[nearest], daughters[nearest].reshape(len(cells), -1)
         expected = daughters[self.last[tree.parent[cells]]], template.called(tree.name[cells])
-        v = np.column_stack([near, *expected])
+        v = np.column_stack([near, *kin, *expected])
         return np.divmod(np.unique((cells[:, None] * len(template) + v)[(v >= 0) & free[v]]), len(template))
 
     def _claim(self, clones: Clones, order: Ints) -> Ints:
@@ -179,6 +194,18 @@ def _order(template: Tree, u: Ints, v: Ints, value: Floats, founder: Flags) -> I
         best[founders] = _assign_founders(template, u[founders], v[founders], value[founders])
     good = np.flatnonzero(value > 0)
     return good[np.lexsort((-value[good], -best[good].round(1)))]
+
+
+def _cover(tree: Tree, template: Tree, clones: Clones, u: Ints, v: Ints, first: float) -> Floats:
+    """The gain for the part of the embryo that each option accounts for, since all of it should have a founder.
+
+    The part is 1 for a cell of the movie's start, 2 for her ancestors, and halves with each generation after her.
+    """
+    own, last = clones.pairs.cell == u[clones.root], v.copy()
+    last[clones.root[own]] = clones.pairs.target[own]  # another cell, if its track runs through a division
+    later = climb(np.where(template.birth > first, template.parent, -1))[1]
+    part = np.where(template.end[last] < first, 2, 1 / 2 ** later[v])
+    return part * p.COVER_WEIGHT * (tree.error_cost - p.LEAST_ERROR_COST)
 
 
 def _assign_founders(template: Tree, u: Ints, v: Ints, value: Floats) -> Floats:

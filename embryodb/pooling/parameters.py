@@ -55,8 +55,12 @@ BEAM_WIDTH, LEAST_BEAM_WIDTH = 5, 2  # pairs followed for each cell: near ones, 
 BEAM_REACH = 2.3  # what counts as near (t)
 BEAM_MEMORY = 0.8  # the weight of the mothers' rank in their daughters' (t)
 ROOT_CANDIDATES = 8  # template cells that are tried for each root
+ROOT_KIN = 3  # of those, the nearest whose mothers and daughters a founder tries too (t)
+STAGE_ERROR = 0.5  # by which the warp may misplace the start of a movie (t)
 FOUNDER_DELAY = 1.5  # how early or late a founder may be, once the others are placed
 NORMAL_FIT = 0.6  # of the median founder's score for each cell: one with less is placed after the others (t)
+LARGE_CLONE = 6  # cells, from which an option is also judged by those that it leaves unmatched (t)
+COVER_WEIGHT = 2.0  # error costs, for each cell that no founder covers (t)
 
 # Alignment
 POSE_TIMES = 32  # at which the pose is fitted
