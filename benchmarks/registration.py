@@ -193,7 +193,11 @@ def peers():
     registered(atlas, [pairs[0][0]], "embryo 000")  # compiles, if need be
     began = time.process_time()
     scored = [registered(atlas, [one], f"embryo {target:03}")[0] for one, target in pairs]
-    yield "embryodb, with importing, storing and scoring", mean_share(scored), (time.process_time() - began) / len(pairs)
+    yield (
+        "embryodb, with importing, storing and scoring",
+        mean_share(scored),
+        (time.process_time() - began) / len(pairs),
+    )
     yield "pycpd 2.0.0", *by_peer("pycpd", pairs)
     yield "PlatyMatch 0.0.3", *by_peer("platymatch", pairs)
 
