@@ -17,6 +17,7 @@ from embryodb.core.files import sync
 from embryodb.core.graphs import components
 from embryodb.core.image import Box, Image, common, within
 from embryodb.core.parallel import active_client, results, stream
+from embryodb.core.progress import progress
 from embryodb.segmentation.metrics import overlaps
 from embryodb.segmentation.object_size import Size, estimate_scale
 from embryodb.segmentation.parameters import HALO, NEARBY_FRAMES
@@ -210,10 +211,8 @@ class Job:
             plans, ahead = tee(plans)
             packed = stage(Job.label, ((plan, tile) for plan in ahead for tile in plan.tiling.tiles))
             for plan in plans:
-                tiles, smallest = (
-                    dict(zip(plan.tiling.tiles, packed, strict=False)),
-                    self.segmenter.smallest / np.prod(plan.scale.zoom),
-                )
+                tiles = dict(zip(progress(plan.tiling.tiles, "Segmenting tiles"), packed, strict=False))
+                smallest = self.segmenter.smallest / np.prod(plan.scale.zoom)
                 limits = (smallest, self.segmenter.accepted) if self.seeds is None else ()
                 yield plan.frame, plan.tiling.stitch(tiles, *limits)
 
