@@ -138,9 +138,8 @@ def doubtful_slots(context: Context, sure: float) -> Flags:
     """Rows for the ways in and out: whether a link is possible, and there is no move that is more than `sure`."""
     links, frame = context.links, context.nuclei.frame
     entered = context.moved_in & (links.probability > np.float32(sure))
-    return np.stack(
-        [~entered & (frame > 0), ~(entered[links.next] & (links.next >= 0)) & (frame < frame[-1])]
-    )
+    left = entered[links.next] & (links.next >= 0)
+    return np.stack([~entered & (frame > 0), ~left & (frame < frame[-1])])
 
 
 def _with_links(slots: Flags | bool, links: LinkEstimate, more: Ints) -> Flags:
@@ -165,17 +164,12 @@ def candidate_links(
     nuclei, links, motion, frame = context.nuclei, context.links, context.motion, context.nuclei.frame
     settled, found = np.stack([context.settled_in, context.settled_out]), []
     loose = doubtful & doubtful_slots(context, 0)
-    searches = [
-        (1, doubtful & settled, p.SETTLED_NEIGHBOURS),
-        (1, doubtful & ~settled, p.UNSETTLED_NEIGHBOURS),
-    ]
-    for span, (into, out), count in searches + [
-        (span, loose, max(6 - span, 2)) for span in range(2, gap + 2)
-    ]:
-        source, target = (
-            np.flatnonzero(out & (frame <= frame[-1] - span)),
-            np.flatnonzero(into & (frame >= span)),
-        )
+    searches = [(span, loose, max(6 - span, 2)) for span in range(2, gap + 2)]
+    searches.append((1, doubtful & settled, p.SETTLED_NEIGHBOURS))
+    searches.append((1, doubtful & ~settled, p.UNSETTLED_NEIGHBOURS))
+    for span, (into, out), count in searches:
+        source = np.flatnonzero(out & (frame <= frame[-1] - span))
+        target = np.flatnonzero(into & (frame >= span))
         expected = nuclei.position.take(source, 1) + motion.displacement(source, np.full(len(source), span))
         later = nearest(nuclei.tree, expected, frame[source] + span, count)[1]
         earlier = nearest(nuclei.tree, motion.origin(target, span), frame[target] - span, count)[1]
@@ -201,10 +195,8 @@ def candidate_events(
     daughters = daughters[ranks(links[0, daughters], odds[daughters, 1]) < p.MOST_DAUGHTERS]
     pairs = daughters[equal_pairs(links[0, daughters])]
     one, other = pairs[:, np.minimum(odds[pairs, 1], 0).sum(axis=0) > p.LEAST_DIVISION_ODDS]
-    moves, divisions = (
-        links.compress(odds[:, 0] > p.LEAST_LINK_ODDS, 1),
-        np.vstack([links[:, one], links[1, other]]),
-    )
+    moves = links.compress(odds[:, 0] > p.LEAST_LINK_ODDS, axis=1)
+    divisions = np.vstack([links[:, one], links[1, other]])
     made = np.hstack([moves, divisions[:2], divisions[::2]])
     into, out = _with_links(opened, context.links, made.compress(context.links.parent[made[1]] != made[0], 1))
     false = into & out & (frame > 0) & (frame < frame[-1]) & ~(context.settled_in & context.settled_out)

@@ -1,7 +1,7 @@
 """Track a movie: score the events, find their marginals by belief propagation, repeat, and choose a lineage."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from embryodb.tracking.graph import Detections, LinkEstimate
 from embryodb.tracking.ilp import choose_events
 from embryodb.tracking.model import Model, Networks, built_in_model, predict
 from embryodb.tracking.motion import Motion, frame_drift, initial_links, without_jumps
-from embryodb.tracking.windows import Window, Windows
+from embryodb.tracking.windows import Window, Windows, release_memory
 
 
 @dataclass(frozen=True)
@@ -56,48 +56,59 @@ def find_tracks(
     The first round scores every link, and later ones only the doubtful links and those that they compete with.
     From links to `start` with, which are nearly right, only the last rounds are run, and every link is doubted.
     """
-    constraints = constraints or Constraints.none(len(nuclei))
-    model, settings = model or built_in_model(), settings or Settings()
+    constraints, settings = constraints or Constraints.none(len(nuclei)), settings or Settings()
     with threadpool_limits(1):  # the products are small, and the windows take the cores
         windows = Windows(nuclei, constraints, appearance or Appearance(), settings.gap)
-        drift, spacing = map(np.hstack, zip(*windows.map(_survey), strict=True))
-        steady, drift = without_jumps(nuclei, drift, spacing)
-        if steady is not nuclei:
-            windows = Windows(steady, constraints, appearance or Appearance(), settings.gap)
-        if start is None:
-            links, scatter = windows.joined(windows.map(partial(_first_estimate, drift)))
-        else:
-            links, scatter = constraints.imposed(start), None
-        last = len(model.rounds) - 1
-        for number in progress(range(last if start else 0, p.MOST_ROUNDS), "Linking"):
-            sure, before = np.inf if start else p.SURE if number else p.SURE_AT_FIRST, links.parent
-            history, networks = History(steady, links, spacing, scatter), model.rounds[min(number, last)]
-            found = windows.map(partial(_round, history, networks, sure, not number))
-            del history
-            links, scatter = windows.joined(found)
-            if number >= last and (links.parent != before).mean() <= p.CONVERGED:
-                break
-    _, _, _, parts, chances, opened = zip(*found, strict=True)
-    events = Events.joined(len(nuclei), parts, [window.rows.start for window in windows.all])
-    probability = np.hstack(sum(zip(*map(Events.by_kind, parts, chances), strict=True), ()))
-    decided = np.where(np.hstack(opened), -1, links.parent)
-    del windows, found, parts, chances
-    chosen, gap = choose_events(
-        steady, events, probability, decided, constraints, settings.shortest_cycle, settings.seconds
-    )
+        links, decided, events, probability = _rounds(windows, model or built_in_model(), start)
+    del windows
+    release_memory()
+    limits = settings.shortest_cycle, settings.seconds
+    chosen, gap = choose_events(nuclei, events, probability, decided, constraints, *limits)
     pinned = constraints.parent >= 0
     parent = np.where(pinned, constraints.parent, events.parents(chosen, decided))
     marginal = np.where(decided >= 0, links.probability, events.link_probability(probability, parent))
-    calibrated = expit(logit(marginal, dtype=np.float32) / p.TEMPERATURE)
+    calibrated = expit(logit(marginal.astype(np.float32)) / p.TEMPERATURE)
     return Solution(parent, np.where(pinned, 1, calibrated), gap, events, probability)
+
+
+def _rounds(
+    windows: Windows, model: Model, start: LinkEstimate | None
+) -> tuple[LinkEstimate, Ints, Events, Floats]:
+    """The last estimate, its parents where the last round left them alone, and that round's events and marginals."""
+    drift, spacing = map(np.hstack, zip(*windows.map(_survey), strict=True))
+    nuclei, drift = without_jumps(windows.nuclei, drift, spacing)
+    windows, last = (
+        windows if nuclei is windows.nuclei else replace(windows, nuclei=nuclei),
+        len(model.rounds) - 1,
+    )
+    if start is None:
+        links, scatter = _joined(windows.map(partial(_first_estimate, drift)))
+    else:
+        links, scatter = windows.constraints.imposed(start), None
+    for number in progress(range(last if start else 0, p.MOST_ROUNDS), "Linking"):
+        history, sure = History(nuclei, links, spacing, scatter), p.SURE if number else p.SURE_AT_FIRST
+        found = windows.map(partial(_round, history, model, number, np.inf if start else sure))
+        before, (links, scatter) = history.links.parent, _joined(found)
+        if number == p.MOST_ROUNDS - 1 or (number >= last and (links.parent != before).mean() <= p.CONVERGED):
+            break
+        del history
+        found.clear()
+    *_, judged, parts, chances = zip(*found, strict=True)
+    events = Events.joined(len(nuclei), parts, [window.rows.start for window in windows.all])
+    probability = np.hstack(sum(zip(*map(Events.by_kind, parts, chances), strict=True), ()))
+    return links, np.where(np.hstack(judged), -1, links.parent), events, probability
+
+
+def _joined(found: Sequence[Sequence[Any]]) -> tuple[LinkEstimate, Floats | None]:
+    """The movie's links and scatter, from the parents, probabilities and scatter of each core."""
+    parent, probability, scatter, *_ = zip(*found, strict=True)
+    return LinkEstimate(np.hstack(parent), np.hstack(probability)), np.sum(scatter, axis=0)
 
 
 def _survey(window: Window) -> tuple[Floats, Floats]:
     """The drift of each frame of the core, and the spacing of its nuclei."""
-    nuclei, core = window.nuclei, window.core
-    return frame_drift(nuclei)[:, nuclei.frame[core.start] : nuclei.frame[core.stop - 1] + 1], nuclei.spacing[
-        core
-    ]
+    frames = slice(window.core_first - window.first, window.core_stop - window.first)
+    return frame_drift(window.nuclei)[:, frames], window.nuclei.spacing[window.core].copy()
 
 
 def _first_estimate(drift: Floats, window: Window) -> tuple[Ints, Floats, Floats]:
@@ -105,30 +116,23 @@ def _first_estimate(drift: Floats, window: Window) -> tuple[Ints, Floats, Floats
     return *window.decided(links), Motion(window.nuclei, links).scatter(window.core)
 
 
-def _round(
-    history: History, networks: Networks, sure: float, everything: bool, window: Window
-) -> tuple[Ints, Floats, Floats, Events, Floats, Flags]:
-    """Of the core: its links and scatter, its possible events with their marginals, and the ways in that are open."""
+def _round(history: History, model: Model, number: int, sure: float, window: Window) -> tuple[Any, ...]:
+    """The core's links and scatter; and unless more rounds must follow, its open ways in, events and marginals."""
     context = Context(window.nuclei, window.links(history.links), history, window.rows.start)
-    doubtful = doubtful_slots(context, sure) & window.scored
-    opened = window.scored if everything else doubtful.any(axis=0)
-    events, score = scored_events(
-        context, networks, window.constraints, window.gap, window.relatives, doubtful, opened
-    )
+    doubtful, last = doubtful_slots(context, sure) & window.scored, len(model.rounds) - 1
+    slots = doubtful, doubtful.any(axis=0) if number else window.scored
+    networks, constraints, core = model.rounds[min(number, last)], window.constraints, window.core
+    events, score = scored_events(context, networks, constraints, window.gap, window.relatives, *slots)
     probability = marginals(events, score)
     if window.appearance_term:
         probability = marginals(events, score + window.appearance_term(context.links, events, probability))
-    links = window.constraints.imposed(events.estimate(probability, context.links))
+    links = constraints.imposed(events.estimate(probability, context.links))
+    found = *window.decided(links), context.motion.scatter(core)
+    if number < last:
+        return found
     owner = np.hstack([events.moves[1], events.divisions[1], *events.kinds[2:]])
-    kept = (owner >= window.core.start) & (owner < window.core.stop) & (probability > p.IMPOSSIBLE)
-    judged = np.bincount(events.starts, minlength=events.nuclei)[window.core] > 0
-    return (
-        *window.decided(links),
-        context.motion.scatter(window.core),
-        events[kept],
-        probability[kept],
-        judged,
-    )
+    kept = (owner >= core.start) & (owner < core.stop) & (probability > p.IMPOSSIBLE)
+    return *found, np.bincount(events.starts, minlength=core.stop)[core] > 0, events[kept], probability[kept]
 
 
 def scored_events(

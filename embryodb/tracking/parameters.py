@@ -1,6 +1,7 @@
 """The tracker's constants. Lengths are in spacings of the nuclei, and times in frames, unless a unit is given.
 
-All were set by hand on the training movies of `recipes/tracking_model.py`, except where a comment says otherwise.
+`recipes/tracking_parameters.py` chooses those of the search by cross-validation. The rest were set on the training
+movies of `recipes/tracking_model.py`, except where a comment says otherwise.
 """
 
 TINY = 1e-9  # keeps a division finite
@@ -19,13 +20,8 @@ DISTANCE_FLOOR, MOVE_FLOOR, SISTER_FLOOR, NOISE_FLOOR = 0.05, 0.03, 0.02, 0.01
 AREA_FLOOR = 1e-3  # square spacings
 RESIDUAL_FLOOR, STRAIN_FLOOR = 0.3, 0.2  # in units of the local noise
 SIZE_NOISE_FLOOR, SURPRISE_FLOOR = 0.01, 0.5  # log volume; in units of that noise
-ERROR_FLOOR, COMPETITION_FLOOR, TURN_FLOOR, ASYMMETRY_FLOOR, OVERLAP_FLOOR = (
-    1e-3,
-    0.02,
-    0.01,
-    0.02,
-    0.1,
-)  # shares
+ERROR_FLOOR, COMPETITION_FLOOR, TURN_FLOOR = 1e-3, 0.02, 0.01  # shares
+ASYMMETRY_FLOOR, OVERLAP_FLOOR = 0.02, 0.1  # shares
 MOVIE_RATE_FLOOR, SLOW_RATE_FLOOR, FAST_RATE_FLOOR = 3e-4, 2e-3, 5e-3  # events per nucleus
 WEIGHT_FLOOR = 0.1  # neighbours
 # Ranges to which features are clipped.
@@ -54,16 +50,19 @@ DRIFT_ACCEPTED = 0.8  # the share of that distance below which a shift must brin
 DRIFT_BIN, FEWEST_VOTERS = 0.4, 12  # of the Hough transform over shifts; nuclei
 
 # The first estimate.
-FLOW_FITS, CLEAR = 2, 0.3  # a source this share as far away as its own nearest neighbour is not sought again
+FLOW_FITS = 2  # each to the links that the one before gave
+CLEAR = 0.3  # of a source's distance to its neighbour: if the flow leads so near, no other is sought
 
 # Windows of time.
-CORE_NUCLEI, CORE_FRAMES = 250_000, 10  # a core has about as many as meet both
+CORE_NUCLEI, CORE_FRAMES = 250_000, 10  # the fewest in a core, roughly
 HALO = 2  # frames of context on either side, beyond the longest link
 KEPT_NUCLEI, BUSY_NUCLEI = 2_000_000, 1_500_000  # whose neighbour lists are kept; that are worked on at once
 
 # Candidates.
-SURE, SURE_AT_FIRST = 0.999, 0.9  # probabilities beyond which a move's competitors are not sought
-IMPOSSIBLE = 1e-5
+SURE, SURE_AT_FIRST = (
+    0.999,
+    0.9,
+)  # the probability above which no competitors are sought; of the first estimate
 UNSETTLED_NEIGHBOURS, SETTLED_NEIGHBOURS = 7, 3  # of a predicted position, that a nucleus may be linked to
 LEAST_LINK_ODDS, LEAST_DIVISION_ODDS = -9.0, -14.0  # log odds, of a link and of two together
 MOST_DAUGHTERS = 5  # that are tried for one mother
@@ -80,12 +79,10 @@ TEMPERATURE = 1.3  # divides the final log odds; fitted on the movies of the cal
 
 # The integer program.
 FIXED, EXCLUDED = 0.9, 1e-3  # events above or below these probabilities are no variables
+IMPOSSIBLE = 1e-5  # the probability below which an event is forgotten
 SHORT_CYCLE_QUANTILE, SHORT_CYCLE_SHARE, FEWEST_CYCLES = 0.1, 0.5, 10  # give the default shortest cycle
 CYCLE_TOLERANCE = 1e-3
-WINDOW, LOOKAHEAD = (
-    3000,
-    1000,
-)  # variables that are decided at a time, and later ones that are solved with them
+WINDOW, LOOKAHEAD = 3000, 1000  # variables that are decided at a time; later ones solved with them
 
 # Proofreading. The sizes keep a local solution within a second.
 LOCAL_NUCLEI, LOCAL_FRAMES = 2500, 5  # the budget of a local solution, and the fewest frames on either side
@@ -99,42 +96,25 @@ ODDS_LIMIT = 12  # log odds, as a feature
 
 # Appearance.
 RIDGE, FEWEST_EVENTS, MOST_EVENTS = 3.0, 5, 100_000  # of the logistic regression
-CLOSE_COMPETITOR, COMPETITOR_POWER = (
-    0.01,
-    0.25,
-)  # an event less probable than the first counts less, by this power
-HALF_TRUSTED = (
-    4.0  # the separation in log odds of likely events from competitors at which evidence counts half
-)
+CLOSE_COMPETITOR, COMPETITOR_POWER = 0.01, 0.25  # a less probable event counts less, by this power
+HALF_TRUSTED = 4.0  # log odds between likely events and competitors at which evidence counts half
 MEAN_SHARE = 0.1  # of a distance's mean, added to its median to scale it
 EVIDENCE_LIMIT, FADING_PRIOR = 6, 10  # log odds, or usual distances; the weight in nuclei of no fading
 DIRECTION_FLOOR = 1e-3  # radii
 
 # Joint segmentation and tracking, set on simulated masks.
-LARGEST_UNION, LARGE_FRAGMENT = (
-    2.5,
-    0.98,
-)  # a union's volume, in units of this quantile of its frame's fragments
-HYPOTHESIS_NEIGHBOURS, HYPOTHESIS_EVENTS = (
-    14,
-    5,
-)  # that each may be linked to; moves, and divisions, kept for each
+LARGEST_UNION, LARGE_FRAGMENT = 2.5, 0.98  # a union's volume, in this quantile of its frame's fragments
+HYPOTHESIS_NEIGHBOURS, HYPOTHESIS_EVENTS = 14, 5  # that each may be linked to; moves, and divisions, kept
 LEAST_HYPOTHESIS_ODDS, HYPOTHESIS_ODDS_LIMIT = -6.0, 8.0  # log odds
 DETECTION_WEIGHT = 0.15  # radii of distance for a unit of negative log probability
 DAUGHTER_SHARE, DAUGHTER_REACH = 0.2, 3  # the least of the mother's volume; the most of her radii
 DEFAULT_CHANGE, CHANGE_FLOOR = 0.1, 0.02  # of a movie's usual change in log volume or shape
 SHAPE_FLOOR, MAHALANOBIS_FLOOR = 0.03, 0.1
-UNLIKELY_HYPOTHESIS, LIKELY_HYPOTHESIS = (
-    0.02,
-    0.8,
-)  # a likely one whose competitors are all unlikely is no variable
+UNLIKELY_HYPOTHESIS, LIKELY_HYPOTHESIS = 0.02, 0.8  # a likely one among unlikely ones is no variable
 LINK_WEIGHT, LINK_COST = 0.2, 0.1  # against one fragment in the right candidate; as a probability
 MATCH_IOU = 0.5  # above which a candidate is a true mask
 LONGEST_MERGE = 3
-LEAST_PART, VOLUME_TOLERANCE = (
-    0.08,
-    0.5,
-)  # the smaller part's share of a merged mask; the log ratio of both to it
+LEAST_PART, VOLUME_TOLERANCE = 0.08, 0.5  # the smaller part's share of a mask; the log ratio of both to it
 CONTAINMENT = 1.2  # radii of a mask within which its parts' centres must arrive
 
 # Training.
@@ -142,26 +122,15 @@ ROUNDS, TRAINING_GAP = 4, 2
 LAYERS = {"links": (32, 16, 2), "moves": (64, 32, 1), "divisions": (96, 32, 1), "nuclei": (32, 16, 3)}
 JOINT_LAYERS = (32, 16, 1)
 LEARNING_RATES = {"links": 6e-4, "joint": 2e-3, "appearance": 3e-3}  # when adapting the built-in model
-HALF_RATE_ERRORS = (
-    200  # errors of the built-in model at which it adapts at half that rate; a few would mislead it
-)
-FEWEST_LINKS, COMPLETE = (
-    20,
-    0.9,
-)  # to train on; the share with a parent from which the rest are known to have none
+HALF_RATE_ERRORS = 200  # of the built-in model, at which it adapts at half that rate; a few would mislead it
+FEWEST_LINKS, COMPLETE = 20, 0.9  # to train on; the share with a parent from which the rest truly have none
 WEIGHT_DECAY, MAX_GRADIENT_NORM, FEWEST_STEPS = 0.05, 0.3, 60
 CONSTANT_SD, SD_FLOOR = 1e-4, 0.2  # of a feature, for standardising it
 BATCH_EVENTS, BATCH_ROWS = 3000, 1024
-EASY_SHARE = (
-    0.04  # of the examples that the last round had right and was sure of, the share that is trained on
-)
+EASY_SHARE = 0.04  # of the examples that the last round was rightly sure of, the share that is trained on
 
 # The embedding of pixels.
 POINTS, OCTAVES = 64, 4  # sampled from each mask; of the positional encoding
 POINT_WIDTH, EMBEDDING_WIDTH = 32, 32
-BATCH_TRACKS, VIEWS, VIEW_SPAN = (
-    24,
-    3,
-    3,
-)  # tracks in a batch, nuclei of each, and the most frames between those
+BATCH_TRACKS, VIEWS, VIEW_SPAN = 24, 3, 3  # tracks in a batch, nuclei of each, the most frames between those
 TRIPLET_MARGIN, SQUARED_DISTANCE_FLOOR = 0.2, 1e-4  # between unit vectors

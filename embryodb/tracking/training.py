@@ -176,7 +176,8 @@ def train_classifier(
 ) -> Networks:
     """A network that gives log odds, from each movie's rows of features, of labels and of weights."""
     inputs, labels, weight = (
-        torch.from_numpy(np.concatenate(part, dtype=np.float32)) for part in zip(*samples, strict=True)
+        torch.from_numpy(np.concatenate(part, dtype=np.float32)).contiguous()
+        for part in zip(*samples, strict=True)
     )
     batches = torch.from_numpy(settings.rng.permutation(len(labels))).split(p.BATCH_ROWS)
 

@@ -1,50 +1,60 @@
 """Overlapping windows of time, which bound the memory of a round and give each thread its share of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.core.parallel import stream
+from embryodb.core.progress import progress
 from embryodb.tracking import parameters as p
 from embryodb.tracking.appearance import Appearance, AppearanceTerm
 from embryodb.tracking.constraints import Constraints
 from embryodb.tracking.graph import Detections, LinkEstimate, Value, cached_property
 
 
-class Windows:
-    """Their cores divide the frames between them, whatever the number of threads."""
+def release_memory() -> None:
+    """Give back what threads have freed, which the C library would keep for them alone."""
+    pa.system_memory_pool().release_unused()
 
-    def __init__(
-        self, nuclei: Detections, constraints: Constraints, appearance: Appearance, gap: int
-    ) -> None:
-        effort = np.cumsum(np.minimum(nuclei.counts / p.CORE_NUCLEI, 1 / p.CORE_FRAMES))
-        cuts = np.searchsorted(effort, np.linspace(0, effort[-1], max(round(effort[-1]), 1), endpoint=False))
-        pinned = np.flatnonzero(constraints.parent >= 0)
-        pins = nuclei.frame[np.stack([constraints.parent[pinned], pinned])]
-        pins, self.all, reach = pins[:, pins[1] - pins[0] > 1], [], gap + 1 + p.HALO
-        for begin, end in pairwise([*np.unique(cuts).tolist(), nuclei.frames]):
-            seen = pins[
-                :, ((pins >= begin - reach) & (pins < end + reach)).any(axis=0)
-            ]  # with both their ends
-            first = max(seen.min(initial=begin - reach), 0)
-            stop = min(seen.max(initial=end + reach - 1) + 1, nuclei.frames)
-            self.all.append(Window(nuclei, constraints, appearance, gap, first, begin, end, stop))
+
+@dataclass(frozen=True)
+class Windows:
+    """Their cores divide the frames between them, in a way that does not depend on the number of threads."""
+
+    nuclei: Detections
+    constraints: Constraints
+    appearance: Appearance
+    gap: int
+
+    @cached_property
+    def all(self) -> list["Window"]:
+        nuclei, reach = self.nuclei, self.gap + 1 + p.HALO
+        cores = np.cumsum(np.minimum(nuclei.counts / p.CORE_NUCLEI, 1 / p.CORE_FRAMES))
+        cuts = np.searchsorted(cores, np.linspace(0, cores[-1], max(round(cores[-1]), 1), endpoint=False))
+        pinned = np.flatnonzero(self.constraints.parent >= 0)
+        pins = nuclei.frame[np.stack([self.constraints.parent[pinned], pinned])]
+        pins, found = pins[:, pins[1] - pins[0] > 1], []
+        for begin, end in pairwise([*cuts.tolist(), nuclei.frames]):
+            seen = pins[:, ((pins >= begin - reach) & (pins < end + reach)).any(axis=0)]  # with both ends
+            first, stop = seen.min(initial=begin - reach), seen.max(initial=end + reach - 1) + 1
+            frames = max(first, 0), begin, end, min(stop, nuclei.frames)
+            found.append(Window(nuclei, self.constraints, self.appearance, self.gap, *frames))
+        return found
 
     def map(self, work: Callable[["Window"], Value]) -> list[Value]:
         """Windows keep their neighbour lists from one call to the next, unless the movie is too large for that."""
         sizes = [window.rows.stop - window.rows.start for window in self.all]
-        windows = self.all if sum(sizes) <= p.KEPT_NUCLEI else map(replace, self.all)
-        return list(stream(work, windows, max(p.BUSY_NUCLEI // max(sizes), 1)))
-
-    @staticmethod
-    def joined(found: Sequence[Sequence[Any]]) -> tuple[LinkEstimate, Floats]:
-        """The movie's links and scatter, from the parents, probabilities and scatter of each core."""
-        parent, probability, scatter, *_ = zip(*found, strict=True)
-        return LinkEstimate(np.hstack(parent), np.hstack(probability)), np.sum(scatter, axis=0)
+        if sum(sizes) <= p.KEPT_NUCLEI:
+            return list(stream(work, self.all))
+        threads = max(p.BUSY_NUCLEI // max(sizes), 1)
+        results = stream(lambda window: work(replace(window)), self.all, threads)
+        found = list(progress(results, "Linking windows", len(sizes)))
+        release_memory()
+        return found
 
 
 @dataclass(frozen=True)

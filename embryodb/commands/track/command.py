@@ -32,6 +32,7 @@ from embryodb.tracking.appearance import Appearance
 from embryodb.tracking.graph import Detections
 from embryodb.tracking.inference import Settings, find_tracks
 from embryodb.tracking.model import Model, read_model
+from embryodb.tracking.windows import release_memory
 
 LONGEST_GAP = 10
 DOUBTFUL = 0.9  # as in the view `doubtful_links`
@@ -183,6 +184,7 @@ def _track(run: Transaction, specimen: str, model: Model, options: Mapping[str, 
     found = find_tracks(nuclei, appearance, constraints, model, settings)
     parent, probability, gap = found.parent, found.probability, max(gap, found.optimality_gap)
     del nuclei, appearance, constraints, found
+    release_memory()
 
     tracked = (mended or read().without_cells()).relinked(parent, probability)
     run.guard([Key("curated_links", specimen)])
