@@ -212,28 +212,41 @@ def speed():
                 yield ("", tool, float(np.load(out)["seconds"][0]))
 
 
-def speed_command():
-    """The large movie is a field of held-out embryos, with 2% of nuclei missing and 1% spurious."""
+def field(one: Case, across: int, along: int = 1) -> Case:
+    """So many copies of a movie side by side, and those so many times in a row."""
+    size, copy = len(one.frame), np.repeat(np.arange(across * along), len(one.frame))
+    turn, place = np.divmod(copy, across)
+    frame, parent = (np.tile(values, across * along) for values in (one.frame, one.parent))
+    shift = 1.2 * np.ptp(one.position) * np.column_stack([place % 8, place // 8, turn])
+    position = np.tile(one.position, (across * along, 1)) + shift
+    return Case(
+        frame + turn * (one.frame.max() + 1), position, np.where(parent < 0, -1, parent + size * copy)
+    )
+
+
+def by_command(*sizes: tuple[int, int]):
     yield ("Nuclei", "Seconds", "Peak MB", "SQL for doubtful links, seconds", "% of links wrong")
     one = cases.worms(1)[0].corrupted(0.02, 0.01)
-    for copies in (1, 57):
-        size, place = len(one.frame), np.repeat(np.arange(copies), len(one.frame))
-        parent = np.tile(one.parent, copies)
-        shift = 1.2 * np.ptp(one.position) * np.column_stack([place % 8, place // 8, 0 * place])
-        case = Case(
-            np.tile(one.frame, copies),
-            np.tile(one.position, (copies, 1)) + shift,
-            np.where(parent < 0, -1, parent + size * place),
-        )
+    for size in sizes:
+        case = field(one, *size)
         with tempfile.TemporaryDirectory() as work:
             embryodb.import_(atlas := Path(work, "a.atlas"), table(case, Path(work, "e.parquet")))
             tracked = measure(sys.executable, "-m", "embryodb", "track", atlas)
             asked = measure(sys.executable, "-m", "embryodb", "sql", atlas, "FROM doubtful_links LIMIT 100")
             links = embryodb.open(atlas).sql("SELECT source, target FROM links")
-        found = np.full(len(parent), -1)
+        found = np.full(len(case.frame), -1)
         found[links["target"]] = links["source"]
-        yield (len(parent), tracked.seconds, tracked.megabytes, asked.seconds, total([case], [found])[1])
+        yield (len(found), tracked.seconds, tracked.megabytes, asked.seconds, total([case], [found])[1])
+
+
+def speed_command():
+    return by_command((1, 1), (57, 1))
+
+
+def long_movie():
+    return by_command((57, 3))
 
 
 if __name__ == "__main__":
-    main("tracking", worms, peers, traccuracy, appearance, calibration, joint, names, speed, speed_command)
+    accuracy = worms, peers, traccuracy, appearance, calibration, joint, names
+    main("tracking", *accuracy, speed, speed_command, long_movie)

@@ -68,9 +68,8 @@ class History:
         starts, ends = (links.parent < 0) & (frame > 0), (links.child_count == 0) & (frame < frame[-1])
         skips = (links.parent >= 0) & (frame - frame[links.parent] > 1)
         kinds = starts & ~ends, ends & ~starts, starts & ends, skips, links.child_count > 1
-        appears, vanishes, _, _, divides = events = [
-            np.bincount(frame[one], None, len(counts)) for one in kinds
-        ]
+        events = [np.bincount(frame[one], minlength=len(counts)) for one in kinds]
+        appears, vanishes, _, _, divides = events
         population = np.log(counts + 10)
 
         def log_rate(event: Ints, window: tuple[float, float], floor: float) -> Floats:
@@ -135,10 +134,8 @@ class Context:
         self.growth_out = self.growth_in = self.neighbour_growth = np.zeros(len(nuclei), np.float32)
         if nuclei.sized.any():
             self.growth_out = self.excess_growth(np.arange(len(nuclei)), links.next, 1)[1] * (links.next >= 0)
-            self.growth_in, weight = (
-                at(self.growth_out, links.previous),
-                self.motion.weight * (links.next >= 0),
-            )
+            self.growth_in = at(self.growth_out, links.previous)
+            weight = self.motion.weight * (links.next >= 0)
             usual = nuclei.moving_average(self.growth_out, weight, *p.NEIGHBOUR_GROWTH_WINDOW)
             self.neighbour_growth = nuclei.neighbour_mean(self.growth_out, weight, usual, p.GROWTH_PRIOR)
 

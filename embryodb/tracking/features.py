@@ -68,13 +68,11 @@ def of_moves(context: Context, source: Ints, target: Ints) -> Floats:
     span = nuclei.frame[target] - nuclei.frame[source]
     growth = context.excess_growth(source, target, span.astype("f4"))[1]
     residual, motion = _motion_fit(context, source, nuclei.position.take(target, axis=1), span, outgoing)
-    later = (residual + outgoing + at(context.outgoing, context.links.next[target])) / context.motion.noise[
-        source
-    ]
+    later = residual + outgoing + at(context.outgoing, context.links.next[target])
     return stacked(
         len(source),
         *motion,
-        np.log(length(later) + p.RESIDUAL_FLOOR),
+        np.log(length(later) / context.motion.noise[source] + p.RESIDUAL_FLOOR),
         np.log(nuclei.spacing[target] / nuclei.spacing[source]),
         context.phase(context.age[source] + context.remaining[target], source),
         growth.clip(*p.LOG_RATIO_RANGE),

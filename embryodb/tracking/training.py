@@ -94,10 +94,8 @@ def _sample_links(
     """An importance sample of links, rich in hard ones: features, whether each is a move or a birth, and weights."""
     (source, target), competition = links, features.competition(context, links)
     true, estimated = example.truth.parent[target] == source, context.links.parent[target] == source
-    birth, settled = (
-        true & example.truth.newborn[target],
-        context.settled_in[target] & context.settled_out[source],
-    )
+    birth = true & example.truth.newborn[target]
+    settled = context.settled_in[target] & context.settled_out[source]
     easy = (true == estimated) & ~birth & (settled | true)
     chance = np.where(easy, 0, np.where(true | estimated, 1, np.exp(-1 - competition[3] - competition[5])))
     chance = chance.clip(p.EASY_SHARE / 2) * example.labelled[target]
@@ -230,16 +228,9 @@ def train_networks(
     tensors = [one.requires_grad_() for network in changes.values() for one in network]
     epochs = max(settings.epochs, p.FEWEST_STEPS // max(batches, 1))
     order = np.concatenate([settings.rng.permutation(batches) for _ in range(epochs)])
-    optimiser, schedule = (
-        AdamW(tensors, p.MAX_GRADIENT_NORM, p.WEIGHT_DECAY),
-        Schedule(len(order), settings.rate),
-    )
-    train(
-        lambda step: loss(current(), order[step - 1]),
-        optimiser,
-        schedule,
-        f"Training on {', '.join(samples)}",
-    )
+    optimiser = AdamW(tensors, p.MAX_GRADIENT_NORM, p.WEIGHT_DECAY)
+    schedule, doing = Schedule(len(order), settings.rate), f"Training on {', '.join(samples)}"
+    train(lambda step: loss(current(), order[step - 1]), optimiser, schedule, doing)
     return {name: [one.detach().numpy() for one in network] for name, network in current().items()}
 
 

@@ -11,8 +11,7 @@ from embryodb.tracking.appearance import Appearance
 from embryodb.tracking.candidates import doubtful_slots
 from embryodb.tracking.constraints import Constraints
 from embryodb.tracking.graph import Detections, LinkEstimate
-from embryodb.tracking.inference import Settings, find_tracks
-from embryodb.tracking.windows import Windows
+from embryodb.tracking.inference import Settings, Windows, find_tracks
 from testbed.proofreading import detections
 from testbed.tracking_cases import Case, case_of, epic_files, held_out, up_to_350
 from testbed.tracking_scores import figures, tally

@@ -30,9 +30,8 @@ from embryodb.store.specimens import read_uncurated, write_lineage
 from embryodb.store.transaction import Transaction
 from embryodb.tracking.appearance import Appearance
 from embryodb.tracking.graph import Detections
-from embryodb.tracking.inference import Settings, find_tracks
+from embryodb.tracking.inference import Settings, find_tracks, release_memory
 from embryodb.tracking.model import Model, read_model
-from embryodb.tracking.windows import release_memory
 
 LONGEST_GAP = 10
 DOUBTFUL = 0.9  # as in the view `doubtful_links`
@@ -175,9 +174,7 @@ def _track(run: Transaction, specimen: str, model: Model, options: Mapping[str, 
         run.is_current(Key("nuclei", specimen), images, inputs)  # the next run starts from the new masks
     embeddings = [*subject.embeddings(options["embedding"]), *seen.embeddings]
     appearance = Appearance(subject.values(options["feature"]), embeddings, seen.shapes)
-    interval = np.median(
-        np.diff(subject.lineage.times[np.isin(subject.lineage.frames, subject.lineage.frame)])
-    )
+    interval = np.median(np.diff(subject.times))
     shortest, kept = options["shortest_cycle"], int((constraints.parent >= 0).sum())
     settings = Settings(options["max_gap"], shortest and shortest / float(interval), options["time_limit"])
     del subject

@@ -61,6 +61,11 @@ class TrackingInput:
         index[self.order] = np.arange(len(self.order), dtype=np.int32)
         return index
 
+    @property
+    def times(self) -> Floats:
+        """Of the frames that have nuclei."""
+        return self.lineage.times[np.isin(self.lineage.frames, self.lineage.frame)]
+
     def without_cells(self) -> "TrackingInput":
         return replace(self, lineage=replace(self.lineage, cells=cast(Cells, None)))
 
