@@ -163,10 +163,9 @@ def candidate_links(
     """
     nuclei, links, motion, frame = context.nuclei, context.links, context.motion, context.nuclei.frame
     settled, found = np.stack([context.settled_in, context.settled_out]), []
-    loose = doubtful & doubtful_slots(context, 0)
-    searches = [(span, loose, max(6 - span, 2)) for span in range(2, gap + 2)]
-    searches.append((1, doubtful & settled, p.SETTLED_NEIGHBOURS))
-    searches.append((1, doubtful & ~settled, p.UNSETTLED_NEIGHBOURS))
+    loose = doubtful & ~settled
+    searches = [(1, doubtful & settled, p.SETTLED_NEIGHBOURS), (1, loose, p.UNSETTLED_NEIGHBOURS)]
+    searches += [(span, loose, max(6 - span, 2)) for span in range(2, gap + 2)]
     for span, (into, out), count in searches:
         source = np.flatnonzero(out & (frame <= frame[-1] - span))
         target = np.flatnonzero(into & (frame >= span))

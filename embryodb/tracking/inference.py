@@ -42,7 +42,7 @@ class Solution:
     parent: Ints
     probability: Floats  # of the link from the parent
     optimality_gap: float
-    events: Events  # that the last round found possible
+    events: Events  # that the last round left in doubt
     marginals: Floats  # of the events
 
 
@@ -176,7 +176,7 @@ def find_tracks(
 def _rounds(
     windows: Windows, model: Model, start: LinkEstimate | None
 ) -> tuple[LinkEstimate, Ints, Events, Floats]:
-    """The last estimate, its parents where the last round left them alone, and that round's events and marginals."""
+    """The last estimate, its parents where they are sure, and the last round's other events and marginals."""
     drift, spacing = map(np.hstack, zip(*windows.map(_survey), strict=True))
     nuclei, drift = without_jumps(windows.nuclei, drift, spacing)
     windows = windows if nuclei is windows.nuclei else replace(windows, nuclei=nuclei)
@@ -193,10 +193,10 @@ def _rounds(
             break
         del history
         found.clear()
-    *_, judged, parts, chances = zip(*found, strict=True)
+    *_, undecided, parts, chances = zip(*found, strict=True)
     events = Events.joined(len(nuclei), parts, [window.rows.start for window in windows.all])
     probability = np.hstack(sum(zip(*map(Events.by_kind, parts, chances), strict=True), ()))
-    return links, np.where(np.hstack(judged), -1, links.parent), events, probability
+    return links, np.where(np.hstack(undecided), -1, links.parent), events, probability
 
 
 def _joined(found: Sequence[Sequence[Any]]) -> tuple[LinkEstimate, Floats | None]:
@@ -217,7 +217,7 @@ def _first_estimate(drift: Floats, window: Window) -> tuple[Ints, Floats, Floats
 
 
 def _round(history: History, model: Model, number: int, sure: float, window: Window) -> tuple[Any, ...]:
-    """The core's links and scatter; and unless more rounds must follow, its open ways in, events and marginals."""
+    """The core's links and scatter; and unless more rounds must follow, its undecided ways in, events and marginals."""
     context = Context(window.nuclei, window.links(history.links), history, window.rows.start)
     doubtful, last = doubtful_slots(context, sure) & window.scored, len(model.rounds) - 1
     slots = doubtful, doubtful.any(axis=0) if number else window.scored
@@ -231,8 +231,11 @@ def _round(history: History, model: Model, number: int, sure: float, window: Win
     if number < last:
         return found
     owner = np.hstack([events.moves[1], events.divisions[1], *events.kinds[2:]])
+    undecided = np.bincount(events.starts, minlength=events.nuclei) > 0
+    undecided[events.moves[1, events.by_kind(probability)[0] > sure]] = False
     kept = (owner >= core.start) & (owner < core.stop) & (probability > p.IMPOSSIBLE)
-    return *found, np.bincount(events.starts, minlength=core.stop)[core] > 0, events[kept], probability[kept]
+    kept[: events.bounds[3]] &= undecided[owner[: events.bounds[3]]]
+    return *found, undecided[core], events[kept], probability[kept]
 
 
 def scored_events(

@@ -59,10 +59,7 @@ HALO = 2  # frames of context on either side, beyond the longest link
 KEPT_NUCLEI, BUSY_NUCLEI = 2_000_000, 1_500_000  # whose neighbour lists are kept; that are worked on at once
 
 # Candidates.
-SURE, SURE_AT_FIRST = (
-    0.999,
-    0.9,
-)  # the probability above which no competitors are sought; of the first estimate
+SURE, SURE_AT_FIRST = 0.9999, 0.95  # a move more probable than this is not doubted; in the first estimate
 UNSETTLED_NEIGHBOURS, SETTLED_NEIGHBOURS = 7, 3  # of a predicted position, that a nucleus may be linked to
 LEAST_LINK_ODDS, LEAST_DIVISION_ODDS = -9.0, -14.0  # log odds, of a link and of two together
 MOST_DAUGHTERS = 5  # that are tried for one mother

@@ -76,7 +76,7 @@ def test_rescoring_the_doubtful_links_gives_what_rescoring_all_gives(case, monke
     some = tracks(case)
     monkeypatch.setattr(inference, "doubtful_slots", lambda context, _: doubtful_slots(context, np.inf))
     everything = tracks(case)
-    assert len(some.events) < len(everything.events) / 2
+    assert some.probability == pytest.approx(everything.probability, abs=0.05)
     assert (some.parent == everything.parent).all()
 
 
