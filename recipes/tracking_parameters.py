@@ -13,8 +13,8 @@ from recipes.crossvalidation import cross_validate
 from testbed import tracking_cases as cases
 from testbed.proofreading import corrupted, tracked
 
-CANDIDATES = {"MOST_ROUNDS": [14], "CONVERGED": [2e-4], "SURE": [0.99999], "SURE_AT_FIRST": [0.98]}
-QUICKER = {"MOST_ROUNDS": 6, "CONVERGED": 3e-3, "SURE": 0.999, "SURE_AT_FIRST": 0.9, "FLOW_FITS": 1}
+CANDIDATES = {"MOST_ROUNDS": [20], "CONVERGED": [2e-4], "SURE": [0.99999], "SURE_AT_FIRST": [0.98]}
+QUICKER = {"MOST_ROUNDS": 8, "CONVERGED": 3e-3, "SURE": 0.999, "SURE_AT_FIRST": 0.9, "FLOW_FITS": 1}
 QUICKER |= {"UNSETTLED_NEIGHBOURS": 5, "SETTLED_NEIGHBOURS": 2, "LEAST_DIVISION_ODDS": -11.0}
 
 
