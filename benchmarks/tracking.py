@@ -244,7 +244,7 @@ def speed_command():
 
 
 def long_movie():
-    return by_command((57, 3))
+    return by_command((57, 2))
 
 
 if __name__ == "__main__":
