@@ -2,6 +2,9 @@
 
 Each case is an unnamed tuning movie, corrupted or with a planted phenotype, and a pool that leaves it out. Its score
 is the share of cells that are identified, less the mean squared error of their probabilities.
+
+The phenotypes here are milder than real ones. COVER_WEIGHT, ROOT_KIN, STAGE_ERROR and LARGE_CLONE each seem idle, but
+without all four a real mutant is refused. So take changes only if the cross-validated score beats the present one.
 """
 
 import sys

@@ -22,7 +22,7 @@ CANDIDATES = {"TEMPERATURE": [1.15, 1.6], "HEAVY_TAIL": [10], "FIRST_BLUR": [0.3
 # Values that switch a step off, or that take about half its time.
 NEUTRAL = {
     "SMOOTHING": 0,
-    "PATIENCE": (0, 0, 8),
+    "PATIENCE": (0, 2, 8),
     "ROUGH_RANK": 48,
     "ROUGH_ANCHORS": 40,
     "BELIEF_ROUNDS": 6,
