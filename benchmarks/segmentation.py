@@ -184,6 +184,15 @@ def large_volume():
     yield " x ".join(map(str, shape)), *counts, round(run.cpu_seconds), round(run.megabytes)
 
 
+def speed_movie():
+    yield "Movie", "Seconds", "M voxels a second", "Peak MB"
+    with tempfile.TemporaryDirectory() as folder:
+        atlas, _ = lattice(folder, shape := (128, 512, 512), frames := 3)
+        run = measure(sys.executable, "-m", "embryodb", "segment", atlas)
+    size = f"{frames} frames of {' x '.join(map(str, shape))}"
+    yield size, run.seconds, frames * np.prod(shape) / run.seconds / 1e6, round(run.megabytes)
+
+
 def host_share():
     """`segment` with the device's part, the network and clustering, replayed from an earlier run."""
     yield (
@@ -221,4 +230,5 @@ if __name__ == "__main__":
         host_share,
         speed_peers,
         speed_command,
+        speed_movie,
     )
