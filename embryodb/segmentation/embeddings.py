@@ -98,7 +98,7 @@ class Embedding:
         start, stop = xp.searchsorted(keys, first), xp.searchsorted(keys, first + span[2][centre])
         line, step = unrolled(stop - start)
         centre, column = centre[line], columns[start[line] + step]
-        far = sum(
+        far: Array = sum(
             ((self.embedding[at][column] - centres[at][centre]) / widths[at][centre]) ** 2 for at in range(3)
         )
         within = xp.where(far < reach**2)[0]
