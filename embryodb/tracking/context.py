@@ -160,7 +160,7 @@ class Context:
         first = links.first[nucleus + self._offset]
         return (position.take(links.sister[first], 1) - position.take(first, 1)) * (links.sister[first] >= 0)
 
-    def general(self, nucleus: Ints) -> list[Floats | bool]:
+    def general(self, nucleus: Ints) -> list[Floats | Flags | bool]:
         """What the movie is like around some nuclei, as rows of features."""
         nuclei, sized = self.nuclei, self.nuclei.sized[nucleus]
         return [

@@ -46,7 +46,7 @@ def at(values: Floats, index: Ints) -> Floats:
 
 def median(values: Floats, prior: float) -> float:
     """With three pseudo-observations of a prior."""
-    return float(np.median(np.append(values, np.float32([prior] * 3))))
+    return float(np.median(np.append(values, np.full(3, prior, np.float32))))
 
 
 def nearest(tree: FrameTree, position: Floats, frame: Ints, count: int) -> tuple[Floats, Ints]:
@@ -218,7 +218,7 @@ class Detections:
         return np.stack([volume @ self.overlap / volume, self.overlap.sum(axis=1)]).clip(max=p.OVERLAP_LIMIT)
 
     def neighbour_mean(
-        self, values: Floats, weight: Floats, prior: Floats | float, prior_weight: float
+        self, values: Floats, weight: Floats | Flags, prior: Floats | float, prior_weight: float
     ) -> Floats:
         """The weighted mean of each nucleus's neighbours' values, shrunk towards a prior."""
         weights = self.affinity * weight.take(self.neighbours)

@@ -220,7 +220,7 @@ def _round(history: History, model: Model, number: int, sure: float, window: Win
     """The core's links and scatter; and unless more rounds must follow, its undecided ways in, events and marginals."""
     context = Context(window.nuclei, window.links(history.links), history, window.rows.start)
     doubtful, last = doubtful_slots(context, sure) & window.scored, len(model.rounds) - 1
-    slots = doubtful, doubtful.any(axis=0) if number else window.scored
+    slots = doubtful, doubtful[0] | doubtful[1] if number else window.scored
     networks, constraints, core = model.rounds[min(number, last)], window.constraints, window.core
     events, score = scored_events(context, networks, constraints, window.gap, window.relatives, *slots)
     probability = marginals(events, score)
