@@ -204,7 +204,7 @@ class FieldSolver:
     def sketch(self, markers: Floats) -> Floats:
         """Sites by groups of profiles, with less effort."""
         count = int(np.count_nonzero(markers))
-        attempts = [self._attempt(markers, start, p.REPEATS // 2) for start in self._starts(8 // count or 1)]
+        attempts = [self._attempt(markers, start, p.REPEATS // 3) for start in self._starts(8 // count or 1)]
         plans = np.array([plan for plan, _ in attempts])
         return self._refine(self.halfway, markers, plans, _odds(attempts), self.fine[-1:])
 
