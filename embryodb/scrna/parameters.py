@@ -76,10 +76,12 @@ REGION_SHARES = (0.2, 0.1, 0.05, 0.025, 0.012)  # of the embryo, over which the 
 SITE_COUNTS = (30, 20, 15)  # of neighbours, over which the full field is
 STARTS = 8  # and the mirror images of the best
 ALIKE = 0.75  # the least cosine between two fields of one arrangement
-RIVALRY = 0.005  # a start whose score is lower by this share counts 1/e times as much
+RIVALRY = (
+    0.018  # a start that scores less by this share, times the root of the noise, counts 1/e times as much
+)
 RIVALRY_POWER = 0.4  # of the arrangements' odds, when their agreement is judged
 LEAST_ODDS = 0.03  # of an arrangement that is solved in full
-MOST_ARRANGEMENTS = 3
+MOST_ARRANGEMENTS = 5
 
 # Selection. Tuned on the fly with and without its head.
 MARKER_SLOPE = 2.2  # a marker's log odds for an SD of its level, times the root of the signal-to-noise ratio

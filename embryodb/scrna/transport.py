@@ -197,7 +197,7 @@ class FieldSolver:
         attempts = [self._attempt(markers, start, p.REPEATS) for start in self._starts(p.STARTS)]
         best = max(attempts, key=lambda attempt: attempt[1])[0] @ self.small.diffusion
         attempts += [self._attempt(markers, best[mirror], p.REPEATS) for mirror in self._mirrors()]
-        plans, odds = np.array([plan for plan, _ in attempts]), _odds(attempts)
+        plans, odds = np.array([plan for plan, _ in attempts]), _odds(attempts, self.small.reliability)
         for probability, own in _arrangements(odds, plans @ self.small.embedding):
             yield probability, self._refine(self.full, markers, plans[own], odds[own], self.fine)
 
@@ -206,7 +206,9 @@ class FieldSolver:
         count = int(np.count_nonzero(markers))
         attempts = [self._attempt(markers, start, p.REPEATS // 3) for start in self._starts(8 // count or 1)]
         plans = np.array([plan for plan, _ in attempts])
-        return self._refine(self.halfway, markers, plans, _odds(attempts), self.fine[-1:])
+        return self._refine(
+            self.halfway, markers, plans, _odds(attempts, self.small.reliability), self.fine[-1:]
+        )
 
     def _refine(
         self, problem: Problem, markers: Floats, plans: Floats, odds: Floats, steps: list[sparse.csr_array]
@@ -276,10 +278,10 @@ def _hops(distance: Floats) -> Floats:
     return np.minimum(hops / hops[np.isfinite(hops)].max(), 1).astype(np.float32)
 
 
-def _odds(attempts: list[tuple[Floats, float]]) -> Floats:
-    """Of each attempt, against the best."""
+def _odds(attempts: list[tuple[Floats, float]], reliability: float) -> Floats:
+    """Of each attempt, against the best. The noisier the counts, the less their scores tell them apart."""
     scores = np.array([score for _, score in attempts], np.float32)
-    return np.exp((scores - scores.max()) / (p.RIVALRY * abs(scores.max()) + TINY))
+    return np.exp((scores - scores.max()) / (p.RIVALRY * (1 - reliability) ** 0.5 * abs(scores.max()) + TINY))
 
 
 def _arrangements(odds: Floats, fields: Floats) -> list[tuple[float, Ints]]:
