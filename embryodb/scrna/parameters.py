@@ -88,7 +88,7 @@ MARKER_SLOPE = 2.2  # a marker's log odds for an SD of its level, times the root
 SHEDDING_COST = 0.45  # for each nat of mass lost, over the signal-to-noise ratio
 FORCED_SHEDDING_COST = 0.1  # its most, once a surplus is taken as given
 SELECTION_RIDGE = 0.1  # the precision of the prior on each slope
-SELECTION_EVIDENCE = 5.0  # that shedding must gain, over all cells
+SELECTION_EVIDENCE = 1.25  # that shedding must gain over all cells, for each marker
 SELECTION_STEPS = 25
 
 # Labels and the posterior. Tuned, but for the sweeps.

@@ -230,7 +230,11 @@ def test_h5ad_of_a_canonical_specimen_agrees_with_sql(pooled, tmp_path):
 
 @pytest.mark.parametrize("markers, least", [(2, 0.6), (4, 0.78), (8, 0.85), (16, 0.91)])
 def test_the_fly(data, markers, least):
-    assert scrna_cases.fly(0, markers).mapped()[0] > least
+    case = scrna_cases.fly(0, markers)
+    with case.imported() as folder:
+        embryodb.map_scrna(folder / "study.atlas", folder / "counts.h5ad", on="embryo")
+        assert case.score(case.imputed(folder)) > least
+        assert not sql(folder / "study.atlas", "FROM scrna_mappings")["unbalanced"].item()
 
 
 def test_the_fly_without_its_head(data):
