@@ -123,7 +123,9 @@ def map_cells(
         weights, shed = np.ones(len(marker_columns), np.float32), False
         if unbalanced is not False:
             kept, gain = solver.selection(some.markers, weights, bool(unbalanced))
-            by_chance = p.SELECTION_EVIDENCE * len(weights) * (1 / len(chosen) + 1 / counts.shape[0])
+            # Relatives share their markers' errors, so they are fewer observations than cells.
+            independent = some.present * (1 - p.INHERITANCE * geometry.lineage_weight)
+            by_chance = p.SELECTION_EVIDENCE * len(weights) * (1 / independent + 1 / counts.shape[0])
             shed = bool(unbalanced or gain > by_chance)
         levels = (profiles.means @ counts[:, marker_columns]).toarray()
         accuracy = _cross_validated(solver, geometry, levels, some.markers, shed)
