@@ -7,7 +7,8 @@ from typing_extensions import TypedDict
 
 from embryodb.spec.tables import TABLES
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 2  # of the tables
+BLOCKED_VERSION = 3  # the same with `blocks`, whose rows a reader of version 2 would take for sorted
 IMAGES = "images"  # stands for the table in the key of an image group
 
 TABLE_NAME = re.compile(r"[a-z][a-z0-9_]*")
@@ -85,7 +86,7 @@ class Manifest(TypedDict):
 
     format: Literal["embryodb"]
     version: int
-    """The format version. A reader refuses one that it does not know."""
+    """The format version: 3 if a part has `blocks`, and else 2. A reader refuses one that it does not know."""
     commit: int
     """Counts commits; 0 is the empty atlas."""
     previous: int | None
@@ -96,6 +97,12 @@ class Manifest(TypedDict):
 
 def empty_manifest() -> Manifest:
     return Manifest(format="embryodb", version=FORMAT_VERSION, commit=0, previous=None, tables={}, images=[])
+
+
+def version_of(manifest: Manifest) -> int:
+    """The earliest format version that describes a manifest of current tables."""
+    blocked = any("blocks" in part for part in manifest["tables"].get("nuclei", ()))
+    return BLOCKED_VERSION if blocked else FORMAT_VERSION
 
 
 def key_of(table: str, part: Part) -> Key:

@@ -10,7 +10,7 @@ from pathlib import Path
 from embryodb.core.errors import ConflictError, EmbryoDBError, listing
 from embryodb.core.names import gene_to_write
 from embryodb.spec import FORMAT_VERSION, TABLES, Key, Manifest, Part
-from embryodb.spec.manifest import key_of
+from embryodb.spec.manifest import key_of, version_of
 from embryodb.store import publishing
 from embryodb.store.history import DAMAGE, abridge_before
 from embryodb.store.locks import commit_lock
@@ -213,7 +213,7 @@ class Pending:
         manifest = with_parts(head.manifest, parts)
         manifest["commit"] = number
         manifest["previous"] = self.restored["previous"] if self.restored else number - 1
-        manifest["version"] = self.restored["version"] if self.restored else FORMAT_VERSION
+        manifest["version"] = self.restored["version"] if self.restored else version_of(manifest)
         publishing.publish(self.root, manifest, script)
         # A stage's own earlier rows for what it has just rewritten are no loss.
         rewritten = {key.specimen for key in self.changes.inputs if key.table == "specimens"}
@@ -236,7 +236,7 @@ class Pending:
 
     def _check_conflicts(self, head: Snapshot, stored: Manifest) -> None:
         stale = self.changes.conflicts(head)
-        if (self.rests_on_all or stored["version"] != FORMAT_VERSION) and stored["commit"] != self.base:
+        if (self.rests_on_all or stored["version"] < FORMAT_VERSION) and stored["commit"] != self.base:
             stale.append("the atlas")
         if stale:
             raise ConflictError(

@@ -15,8 +15,8 @@ import duckdb
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.files import patiently
 from embryodb.core.names import composed, find_name
-from embryodb.spec import FORMAT_VERSION, IMAGES, Column, Key, Manifest, Part, Table
-from embryodb.spec.manifest import PART_PATH, TABLE_NAME, key_of
+from embryodb.spec import IMAGES, Column, Key, Manifest, Part, Table
+from embryodb.spec.manifest import BLOCKED_VERSION, PART_PATH, TABLE_NAME, key_of
 from embryodb.store.history import DAMAGE, in_full, kept_commits, snapshot_file
 from embryodb.store.locks import lease
 
@@ -222,10 +222,10 @@ def parse_manifest(load: Callable[[], Manifest], where: object) -> Manifest:
         manifest = load()
         if manifest["format"] != "embryodb":
             raise ValueError("it is of another format")
-        if manifest["version"] > FORMAT_VERSION:
+        if manifest["version"] > BLOCKED_VERSION:
             raise EmbryoDBError(
                 f"{where} has format version {manifest['version']}, which is newer than this embryodb reads "
-                f"({FORMAT_VERSION}). Upgrade embryodb."
+                f"({BLOCKED_VERSION}). Upgrade embryodb."
             )
         if not isinstance(manifest["commit"], int):
             raise ValueError("its commit is not a number")

@@ -9,10 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import embryodb
+from embryodb.atlas import transaction
 from embryodb.core.indexing import build_lineage
 from embryodb.store import parquet
+from embryodb.store.specimens import Specimen, write_specimen
 from tests.spec.test_frozen import questions, same
-from tests.toys import add, assert_valid, random_links, rows
+from tests.toys import FROZEN, add, assert_valid, random_links, rows
 
 
 @pytest.fixture
@@ -75,6 +77,37 @@ def test_blocks_follow_the_format_page_and_survive_each_rewriting(tmp_path, shri
         assert blocked(atlas) >= name
         assert np.array_equal(embryodb.open(atlas).lineage("f").nucleus, lineage.nucleus)
         assert_valid(atlas)
+
+
+def test_readers_without_blocks_are_refused_just_while_there_are_any(tmp_path, shrink):
+    def version():
+        return embryodb.open(atlas).snapshot.manifest["version"]
+
+    shrink()
+    add(atlas := tmp_path / "x", "toy")
+    assert version() == 2
+    add(atlas, "e", build_lineage(**random_links(0, 200)))
+    with transaction(atlas, "import", {}) as run:  # two writers at once, as in any current atlas
+        add(atlas, "other")
+        write_specimen(run, Specimen("third", "live"))
+    assert version() == 3
+    embryodb.remove(atlas, "e")
+    assert version() == 2
+    embryodb.undo(atlas)
+    assert version() == 3
+
+
+def test_version_3_opens_whole(tmp_path):
+    shutil.unpack_archive(FROZEN / "v3.atlas.zip", atlas := tmp_path / "a")
+    assert blocked(atlas) == {"e"}
+    embryodb.import_(tmp_path / "b", atlas)
+    for one in (atlas, tmp_path / "b"):
+        assert_valid(one)
+        lineage = embryodb.open(one).lineage("e")
+        # Six cells of 20 frames, whose ids and x count their rows.
+        assert lineage.nucleus.tolist() == lineage.position[:, 0].tolist() == list(range(120))
+        assert lineage.cells.start.tolist() == list(range(0, 121, 20))
+        assert rows(one, "SELECT nucleus FROM nuclei_at('e', 7)") == [(row,) for row in range(7, 120, 20)]
 
 
 def test_validate_sees_blocks_that_the_file_does_not_follow(tmp_path, shrink):

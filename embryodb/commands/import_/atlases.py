@@ -69,7 +69,7 @@ def import_whole(run: Transaction, sample: Sample, names: Names) -> list[Importe
 @contextmanager
 def _migrated(source: Snapshot) -> Iterator[Snapshot]:
     """An atlas's tables in the current format. Those of an older one are migrated in a copy."""
-    if source.manifest["version"] == FORMAT_VERSION:
+    if source.manifest["version"] >= FORMAT_VERSION:
         yield source
         return
     with TemporaryDirectory() as folder:
