@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -61,7 +62,7 @@ def broken_rules(
         unreadable: Parts that the snapshot no longer lists. What would need one is passed over.
     """
     found: dict[str, Violation] = {}
-    with connect(snapshot) if snapshot.filesystem else _database(os.getpid()).cursor() as connection:
+    with connect(snapshot) if snapshot.filesystem else _database().cursor() as connection:
         for checks in _grouped(_checks(snapshot, changed, unreadable)):
             with suppress(duckdb.Error):  # then each is run alone
                 screens = [check.rule.screen or check.rule.sql for check in checks]
@@ -79,9 +80,13 @@ def broken_rules(
 
 
 @cache
-def _database(process: int) -> duckdb.DuckDBPyConnection:
-    """One for each process, as opening it takes longer than a small commit's checks. It keeps nothing."""
+def _database() -> duckdb.DuckDBPyConnection:
+    """Kept open, as opening it takes longer than a small commit's checks. It keeps nothing."""
     return duckdb.connect(config={"python_enable_replacements": False})
+
+
+if sys.platform != "win32":  # a child would wait at its exit for the database's threads, which it lacks
+    os.register_at_fork(before=_database.cache_clear)
 
 
 class _Source(NamedTuple):
@@ -192,7 +197,7 @@ def _run(
 
 @lru_cache(64)
 def _parsed(query: str) -> Any:
-    with _database(os.getpid()).cursor() as connection:
+    with _database().cursor() as connection:
         return connection.extract_statements(query)[0]
 
 

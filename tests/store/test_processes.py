@@ -29,6 +29,21 @@ def command(*arguments, **options):
 
 
 @posix
+def test_a_child_forked_after_a_commit_commits_and_ends(tmp_path):
+    program = f"""
+import os, signal, sys
+from tests.toys import add
+add({str(tmp_path)!r}, "a")
+if not os.fork():
+    signal.alarm(60)
+    add({str(tmp_path)!r}, "b")
+    sys.exit()
+sys.exit(os.wait()[1])"""
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
+    assert embryodb.open(tmp_path).snapshot.specimens == ["a", "b"]
+
+
+@posix
 @pytest.mark.parametrize(
     ("change", "how"), [("create", "kill"), ("replace", "kill"), ("replace", "full"), ("gc", "kill")]
 )
