@@ -15,6 +15,7 @@ import tifffile
 import zarr
 
 import embryodb
+from embryodb.core.files import same_tree
 from embryodb.formats.images import Hints, list_series, open_image, vendor
 from embryodb.formats.images.ome_zarr import open_levels
 
@@ -222,7 +223,10 @@ def test_nikon_frames_begin_with_their_first_plane(monkeypatch):
 
 
 class PlainServer(SimpleHTTPRequestHandler):
-    """It knows no ranges, and forbids what is absent."""
+    """It knows no ranges, lists no folder, and forbids what is absent."""
+
+    def list_directory(self, _):
+        self.send_error(403)
 
     def send_error(self, code, *_):
         super().send_error(403)
@@ -235,17 +239,19 @@ def test_images_come_from_any_server_that_tables_do(tmp_path, pixels):
     pixels[0, 0, 2:] = 0  # whose shard zarr leaves out
     ome_zarr(zarr.create_group(tmp_path / "e.zarr"), pixels[0, 0], "micrometer")
     tifffile.imwrite(tmp_path / "wide.tif", wide := np.tile(pixels[0, 0], (2, 1, 40)), **GREY)
-    embryodb.import_(tmp_path / "atlas", tmp_path / "wide.tif", fixed=True)
+    embryodb.import_(tmp_path / "x.atlas", tmp_path / "wide.tif", fixed=True, labels=tmp_path / "wide.tif")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(PlainServer, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url, box = f"http://127.0.0.1:{server.server_port}", np.s_[1:4, 3:5, 5:7]
         try:
             assert np.array_equal(open_image(f"{url}/e.zarr").read(0, 0, box), pixels[0, 0][box])
             assert np.array_equal(
-                embryodb.open_image(f"{url}/atlas", "wide")[0, 0, ..., 200:], wide[..., 200:]
+                embryodb.open_image(f"{url}/x.atlas", "wide")[0, 0, ..., 200:], wide[..., 200:]
             )
+            embryodb.import_(tmp_path / "copy", f"{url}/x.atlas")
         finally:
             server.shutdown()
+    assert same_tree(*(next(tmp_path.glob(f"{name}/images/*")) for name in ("x.atlas", "copy")))
 
 
 def test_stored_groups_follow_a_new_calibration(tmp_path, pixels):

@@ -218,7 +218,7 @@ def _copy_image(run: Transaction, source: Snapshot, key: Key, part: Part, inputs
         copy = run.workspace(f"import of {key} by {run.run}") / "image"
         if source.filesystem:
             with requesting(str(group)):
-                _download(source, str(group), copy)
+                _download(source, part, copy)
         elif any(path.is_symlink() or not (path.is_file() or path.is_dir()) for path in _within(Path(group))):
             raise EmbryoDBError(f"the {key} holds links to other files, which are not followed.")
         else:
@@ -238,15 +238,17 @@ def _within(group: Path) -> Iterator[Path]:
     yield from group.rglob("*")
 
 
-def _download(source: Snapshot, group: str, copy: Path) -> None:
-    files = source.filesystem.get_mapper(group)  # type: ignore[union-attr]
-    for name in files:
-        if not (path := (copy / name).resolve()).is_relative_to(copy.resolve()):
-            raise ValueError(f"it lists the file {name!r}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(files[name])
-    if not (copy / "zarr.json").is_file() or missing_shards(copy):
-        raise ValueError("the server does not list its files. Download the atlas, and import the copy")
+def _download(source: Snapshot, part: Part, copy: Path) -> None:
+    """A server need not list its folders, so the metadata that has come says which files are next."""
+    assert source.filesystem
+    wanted = ["zarr.json", *["labels/zarr.json"] * bool(part.get("attributes", {}).get("masks"))]
+    while wanted:
+        for name in wanted:
+            if not (path := (copy / name).resolve()).is_relative_to(copy.resolve()) or path.exists():
+                raise ValueError(f"it names the file {name!r}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(source.filesystem.cat_file(f"{source.locate(part)}/{name}"))
+        wanted = missing_shards(copy)
 
 
 def _imported(staged: Snapshot, name: str, kind: str, notes: Mapping[str, int]) -> Imported:
