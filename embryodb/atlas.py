@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -118,7 +119,9 @@ class Atlas:
         """A specimen's nuclei, cells and features as arrays."""
         from embryodb.store.specimens import read_lineage
 
-        return read_lineage(self.snapshot, specimen, features=True)
+        lineage = read_lineage(self.snapshot, specimen, features=True)
+        # To save memory, `name` may be the array `given_name`, which a change by the caller must not reach.
+        return replace(lineage, cells=replace(lineage.cells, name=lineage.cells.name.copy()))
 
     def to_xarray(self, specimen: str) -> "xr.Dataset":
         """A specimen along the dimensions `nucleus`, `cell`, `frame`, `axis` and `gene`.

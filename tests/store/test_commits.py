@@ -11,6 +11,8 @@ from embryodb.atlas import transaction
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts
 from embryodb.spec import Key
+from embryodb.store import parquet, publishing
+from embryodb.store.snapshot import parts_of
 from embryodb.store.specimens import Specimen, read_lineage, write_specimen
 from tests.toys import add, assert_valid, files_of, put_match, random_links, rows, toy
 
@@ -197,3 +199,30 @@ def test_features_keep_each_specimens_own_columns_and_types(toy_atlas):
     assert rows(toy_atlas, "FROM nucleus_features('a') WHERE nucleus = 11") == [("a", 11, 1)]
     assert rows(toy_atlas, "FROM nucleus_features('b') WHERE nucleus = 11") == [("b", 11, "x", 0.5)]
     assert rows(toy_atlas, "SELECT count(*), count(glow) FROM features") == [(24, 12)]
+
+
+def test_changing_a_loaded_name_leaves_the_given_one(toy_atlas):
+    atlas = embryodb.open(toy_atlas)
+    cells = atlas.lineage(atlas.snapshot.specimens[0]).cells
+    cells.name[0] = "mine"
+    assert cells.given_name[0] != "mine"
+
+
+def test_files_and_their_folders_are_synced_before_a_manifest_lists_them(v1, monkeypatch):
+    synced, checked = set(), []
+    old = {part.get("path") for part in embryodb.open(v1).snapshot.by_key.values()}
+    sync, publish = parquet.sync, publishing.publish
+
+    def publish_checked(root, manifest, script):
+        new = {part.get("path") for part in parts_of(manifest).values()} - old
+        files = {root / path for path in new}
+        checked.append(files and {root / "tables", *files, *(file.parent for file in files)} <= synced)
+        old.update(new)
+        synced.clear()
+        publish(root, manifest, script)
+
+    monkeypatch.setattr(parquet, "sync", lambda path: (sync(path), synced.add(path)))
+    monkeypatch.setattr(publishing, "publish", publish_checked)
+    embryodb.compact(v1)  # which migrates it too
+    embryodb.remove(v1, "stack")  # which writes packs again under the commit lock
+    assert checked == [True, True]
