@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.core.report import Message
+from embryodb.core.text import counted
 from embryodb.spec import TABLES, Part
 from embryodb.store.parquet import lacks_blocks, verify
 from embryodb.store.snapshot import Snapshot
@@ -36,7 +37,8 @@ def compact(atlas: AtlasLike) -> Message:
     if not before:
         return Message("There is nothing to pack.")
     return Message(
-        f"Packed {before:,} files into {after:,}. `embryodb gc` deletes those that no kept snapshot needs."
+        f"Packed {counted(before, 'file')} into {after:,}. "
+        "`embryodb gc` deletes those that no kept snapshot needs."
     )
 
 

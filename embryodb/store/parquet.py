@@ -104,7 +104,7 @@ def _falls(columns: Sequence[np.ndarray]) -> Flags:
 def out_of_order(table: str, part: Part, rows: pa.Table) -> Ints:
     """Those of a part's rows, as its file has them, that belong before the previous one."""
     keys = rows.select(TABLES[table].order).drop_null()
-    columns = [
+    columns: list[np.ndarray] = [
         np.from_dlpack(column.combine_chunks()) for column in keys.columns
     ]  # `to_numpy` would load pandas
     if "blocks" in part and table == "nuclei":
