@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import tifffile
@@ -33,20 +35,21 @@ def masks(colony):
     return {"pieces": np.array(pieces, np.uint16), "whole": np.array(whole, np.uint16)}
 
 
-@pytest.fixture
-def atlas(tmp_path, colony, masks, rng):
+@pytest.fixture(scope="module")
+def imported(tmp_path_factory, colony, masks):
+    folder, rng = tmp_path_factory.mktemp("colony"), np.random.default_rng(0)
     shade = np.append(0, rng.uniform(50, 200, len(colony.lineage.cells))[colony.lineage.cell])[masks["whole"]]
     for name, pixels in (masks | {"image": rng.poisson(shade + 5).astype(np.uint16)}).items():
-        tifffile.imwrite(tmp_path / f"{name}.tif", pixels, photometric="minisblack", metadata={"axes": "TYX"})
+        tifffile.imwrite(folder / f"{name}.tif", pixels, photometric="minisblack", metadata={"axes": "TYX"})
     for name in masks:
-        embryodb.import_(
-            tmp_path / "a.atlas",
-            tmp_path / "image.tif",
-            name=name,
-            labels=tmp_path / f"{name}.tif",
-            gene=["g=0"],
-        )
-    return tmp_path / "a.atlas"
+        labels = folder / f"{name}.tif"
+        embryodb.import_(folder / "a.atlas", folder / "image.tif", name=name, labels=labels, gene=["g=0"])
+    return folder / "a.atlas"
+
+
+@pytest.fixture
+def atlas(imported, tmp_path):
+    return shutil.copytree(imported, tmp_path / "a.atlas")
 
 
 def true_links(colony):

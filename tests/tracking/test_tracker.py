@@ -124,10 +124,15 @@ def wanderers(rng, cells=80, frames=15):
     )
 
 
-def test_appearance_is_weighed_by_what_it_tells(rng):
+@pytest.fixture(scope="module")
+def alone():
+    """The wanderers' errors from position alone."""
+    return wrong(wanderers(np.random.default_rng(0)))
+
+
+def test_appearance_is_weighed_by_what_it_tells(rng, alone):
     case = wanderers(rng)
     colour = rng.normal(size=(80, 4))[case.row] + rng.normal(0, 0.1, (len(case.row), 4))
-    alone = wrong(case)
     assert wrong(case, appearance=Appearance(embeddings=[colour])) < alone / 3
     assert wrong(case, appearance=Appearance(values=list(colour.T))) < alone / 3
     assert (
@@ -155,9 +160,9 @@ def test_a_reporter_of_division_finds_mothers(data, rng):
     assert wrong(case, appearance=Appearance(values=[reporter])) < 0.85 * wrong(case)
 
 
-def test_families_are_kept_apart_and_whole(rng):
+def test_families_are_kept_apart_and_whole(rng, alone):
     case = wanderers(rng)
     family = case.row % 40
     found = tracks(case, constraints=replace(Constraints.none(len(family)), family=family)).parent
     assert (family[found] == family)[found >= 0].all() and (found[case.frame > 0] >= 0).all()
-    assert (found != case.parent).sum() < wrong(case) / 10
+    assert (found != case.parent).sum() < alone / 10
