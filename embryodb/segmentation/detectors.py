@@ -78,10 +78,9 @@ class External:
 
     def __call__(self, pixels: np.ndarray, seeds: np.ndarray | None) -> Detection:
         shape = pixels.shape[-self.dimensions :]
+        own = pixels.reshape((*[self.channels] * (self.channels > 1), *shape)).copy()  # which it may change
         with _ONE_AT_A_TIME:
-            labels = np.asarray(
-                self.function(pixels.reshape((*[self.channels] * (self.channels > 1), *shape)))
-            )
+            labels = np.array(self.function(own))
         if labels.shape != shape:
             raise EmbryoDBError(
                 f"The model gave {labels.shape} for pixels of shape {shape}. It must give their labels."

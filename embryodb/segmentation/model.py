@@ -98,11 +98,11 @@ class Model:
 
 
 def _folded(design: Design, weights: bytes) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Each layer's weights and bias, with its batch norm folded in. They must have the shapes of the design."""
+    """Each layer's weights and bias, with its batch norm folded in. They must be finite, and fit the design."""
     tensors, d = load(weights), design.dimensions
 
     def tensor(name: str, *shape: int) -> np.ndarray:
-        if tensors[name].shape != shape:
+        if tensors[name].shape != shape or not np.isfinite(tensors[name]).all():
             raise ValueError(name)
         return tensors[name].astype(np.float32)
 

@@ -15,7 +15,8 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 intrinsic: Callable[..., Any] = extending.intrinsic  # whose callers leave out the first argument
 
-_FEATURES = vars(config)["CPU_FEATURES"] or get_host_cpu_features()
+# Those by which numba files its cache, which unlike machines may share. NUMBA_CPU_NAME=generic makes them empty.
+_FEATURES = get_host_cpu_features() if (_SET := vars(config)["CPU_FEATURES"]) is None else _SET
 LANES = 32 if "+avx512f" in _FEATURES else 16  # two registers, so that six vectors hide the latency of an FMA
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 

@@ -4,6 +4,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import tifffile
+from safetensors.numpy import load, save
 from scipy.spatial.distance import cdist
 
 import embryodb
@@ -211,6 +212,14 @@ def test_a_model_that_misstates_itself_is_refused(tmp_path, change):
     model = Model.bundled(2)
     (tmp_path / "m").write_bytes(replace(model, design=replace(model.design, **change)).to_bytes())
     with pytest.raises(embryodb.EmbryoDBError, match="no segmentation model"):
+        Model.read(tmp_path / "m")
+
+
+def test_a_model_whose_training_diverged_is_refused(tmp_path):
+    tensors = load((model := Model.bundled(2)).weights)
+    tensors["up.0.0.weight"][0, 0] = np.nan
+    (tmp_path / "m").write_bytes(replace(model, weights=save(tensors)).to_bytes())
+    with pytest.raises(embryodb.EmbryoDBError, match="is damaged"):
         Model.read(tmp_path / "m")
 
 

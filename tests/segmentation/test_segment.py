@@ -226,3 +226,5 @@ def test_any_function_from_pixels_to_labels_is_a_model(tmp_path, tile):
         assert (accuracy(LABELS[0] * (pixels <= most), found) == 1).all()
     with pytest.raises(embryodb.EmbryoDBError, match="must give their labels"):
         embryodb.segment_image(pixels, model=lambda tile: tile[0])
+    found = embryodb.segment_image(pixels, model=lambda own: np.subtract(own, 100, out=own), tile=tile)
+    assert (accuracy(LABELS[0], found) == 1).all() and (pixels == 100 + LABELS[0]).all()
