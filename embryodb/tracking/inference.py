@@ -212,7 +212,8 @@ def _survey(window: Window) -> tuple[Floats, Floats]:
 
 
 def _first_estimate(drift: Floats, window: Window) -> tuple[Ints, Floats, Floats]:
-    links = window.constraints.imposed(initial_links(window.nuclei, drift[:, window.first : window.stop]))
+    """Without the pins: the first round's networks have never seen an estimate with a division or a gap."""
+    links = initial_links(window.nuclei, drift[:, window.first : window.stop])
     return *window.decided(links), Motion(window.nuclei, links).scatter(window.core)
 
 

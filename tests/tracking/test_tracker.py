@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from embryodb.core import parallel
+from embryodb.core.forest import child_counts
 from embryodb.formats import read_lineage
 from embryodb.tracking import inference, parameters
 from embryodb.tracking.appearance import Appearance
@@ -78,6 +79,14 @@ def test_rescoring_the_doubtful_links_gives_what_rescoring_all_gives(case, monke
     everything = tracks(case)
     assert some.probability == pytest.approx(everything.probability, abs=0.05)
     assert (some.parent == everything.parent).all()
+
+
+def test_a_few_right_pins_do_not_mislead_the_first_round(case, rng, monkeypatch):
+    case = case.corrupted(0.05, 0.01)
+    unusual = (case.frame - case.frame[case.parent] > 1) | (child_counts(case.parent)[case.parent] > 1)
+    pins = np.where(unusual & (rng.random(len(unusual)) < 0.3), case.parent, -1)
+    monkeypatch.setattr(parameters, "MOST_ROUNDS", 4)  # an easy movie would recover in more
+    assert wrong(case, constraints=replace(Constraints.none(len(pins)), parent=pins)) <= wrong(case)
 
 
 def test_absurd_pins_and_bans_hold(case, rng):
