@@ -10,7 +10,7 @@ import tifffile
 
 import embryodb
 from embryodb.cli import main
-from embryodb.commands.export.command import EXPORTS
+from embryodb.commands.export import EXPORTS
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.formats import read_lineage

@@ -14,7 +14,7 @@ from scipy.ndimage import gaussian_filter
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.cli import main
-from embryodb.commands.run import command as running
+from embryodb.commands import run as running
 from embryodb.commands.run import steps as checksums
 from embryodb.formats.tables.nuclei import write_csv
 from embryodb.simulate import fix, make_genes, make_individual, make_species
