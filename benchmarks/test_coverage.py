@@ -1,7 +1,7 @@
 """The benchmarks leave nothing untimed, and their list of gaps can be worked out."""
 
 from benchmarks import gaps, study
-from embryodb.cli.commands import COMMANDS
+from embryodb.cli import COMMANDS
 
 ON_THEIR_OWN_PAGES = {"import", "segment", "track", "pool", "register", "express", "map-scrna", "train match"}
 ON_THEIR_OWN_PAGES |= {"view", "sql", "demo", "run"}

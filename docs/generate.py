@@ -23,9 +23,8 @@ import docstring_parser
 
 import embryodb
 from embryodb import simulate
-from embryodb.cli import main
+from embryodb.cli import COMMANDS, main
 from embryodb.cli.arguments import parser_of
-from embryodb.cli.commands import COMMANDS
 from embryodb.core.report import Report
 
 DOCS = Path(__file__).resolve().parent

@@ -7,7 +7,7 @@ from embryodb.commands.values import store_values
 from embryodb.core.indexing import build_lineage
 from embryodb.expression.background import score_values
 from embryodb.expression.evidence import Measurement, Placement
-from embryodb.simulate.genes import signal
+from embryodb.simulate.individuals import signal
 from embryodb.store.specimens import Specimen, lineage_keys, write_lineage, write_specimen
 
 

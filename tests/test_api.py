@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pytest
 
 import embryodb
-from embryodb.cli.commands import COMMANDS
+from embryodb.cli import COMMANDS
 from embryodb.core.options import several
 from embryodb.core.report import Report
 

@@ -14,8 +14,44 @@ from contextlib import contextmanager
 
 import embryodb
 from embryodb.cli.arguments import call
-from embryodb.cli.commands import COMMANDS
 from embryodb.core.errors import EmbryoDBError
+
+# Each command, with its public function and a line of help. The function gives the options and the rest.
+COMMANDS = {
+    "demo": ("demo", "Build an atlas from simulated images, and ask it three questions."),
+    "run": ("run", "Take a whole study from its files to its results."),
+    "import": ("import_", "Add tracks, points, images, a reference or another atlas to an atlas."),
+    "add-labels": ("add_labels", "Give masks to an image that was imported earlier."),
+    "segment": ("segment", "Find the nuclei in images, and measure their genes."),
+    "track": ("track", "Link nuclei into lineage trees."),
+    "pool": ("pool", "Average embryos into a canonical one."),
+    "sql": ("sql", "Answer a query."),
+    "register": ("register", "Name specimens' cells, by matching them to a reference or another target."),
+    "references": ("references", "List the built-in references, with their stages, sources and terms."),
+    "resample": ("resample", "Resample a registered specimen's image into its target's space."),
+    "express": ("express", "Infer where and when genes are on."),
+    "suggest": ("suggest", "Rank the times at which to stain a gene next."),
+    "map-scrna": ("map_scrna", "Couple sequenced cells to a specimen, and impute their genes."),
+    "compare": ("compare", "Test what differs between conditions and a control."),
+    "plot": ("plot", "Draw a figure for a paper."),
+    "view": ("view", "Show an atlas in a web browser, or write it as a static site."),
+    "import-meshes": ("import_meshes", "Show meshes from Blender in the viewer."),
+    "export": ("export", "Write a specimen in another program's format."),
+    "train segment": ("train_segment", "Train a segmentation model on your own masks."),
+    "train track": ("train_track", "Adapt the tracker to your own lineages."),
+    "train match": ("train_match", "Train the network of the learned registration methods."),
+    "info": ("info", "Summarise the specimens and tables."),
+    "validate": ("validate", "Check every file and rule."),
+    "annotate": ("annotate", "Correct specimens' metadata, units or roles."),
+    "curate": ("curate", "Record names, links or states that you are sure of."),
+    "rename": ("rename", "Give a specimen another name."),
+    "remove": ("remove", "Remove specimens."),
+    "log": ("log", "List the commits."),
+    "undo": ("undo", "Take back the latest change."),
+    "restore": ("restore", "Return a damaged atlas to its last sound snapshot."),
+    "compact": ("compact", "Pack small files into larger ones."),
+    "gc": ("gc", "Delete old snapshots and the files that nothing needs."),
+}
 
 
 def main(words: Sequence[str] | None = None) -> int:

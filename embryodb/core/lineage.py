@@ -52,6 +52,13 @@ class Cells:
             child = int(self.subtree_end[child])
         return found
 
+    def founder_among(self, tops: ArrayLike) -> Ints:
+        """Each cell's nearest one of these cells at or above it, or -1."""
+        founder = np.full(len(self), -1)
+        for top in np.unique(tops).tolist():
+            founder[top : self.subtree_end[top]] = top
+        return founder
+
 
 @dataclass(frozen=True)
 class Contacts:

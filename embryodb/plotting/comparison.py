@@ -395,7 +395,6 @@ def _founders(lineage: Lineage, top: int | None = None) -> Ints:
 
 def _clone_index(lineage: Lineage, tops: Sequence[str]) -> Ints:
     """For each cell, which of these names its clone has, or -1."""
-    cells, found = lineage.cells, np.full(len(lineage.cells), -1)
-    for cell in np.flatnonzero(np.isin(cells.name, tops)):
-        found[cell : cells.subtree_end[cell]] = tops.index(cells.name[cell])
-    return found
+    names = lineage.cells.name
+    index = np.array([*(tops.index(name) if name in tops else -1 for name in names), -1])
+    return index[lineage.cells.founder_among(np.flatnonzero(index >= 0))]

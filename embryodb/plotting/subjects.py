@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -149,11 +148,8 @@ def founders_of(
     Args:
         all_roots: Where those are roots, count the ones that never divide too, as SQL does.
     """
-    cells, tops = lineage.cells, sorted(find_cell(snapshot, specimen, lineage, cell) for cell in chosen)
+    cells, tops = lineage.cells, [find_cell(snapshot, specimen, lineage, cell) for cell in chosen]
     depth = usual_depth(cells)
     if all_roots and not tops and not depth:
         return cells.root
-    founder = np.full(len(cells), -1)
-    for top in tops or founders(cells, depth):
-        founder[top : cells.subtree_end[top]] = top
-    return founder
+    return cells.founder_among(tops or founders(cells, depth))

@@ -107,10 +107,7 @@ def shown_cells(lineage: Lineage, tops: Sequence[int]) -> Flags:
     cells = lineage.cells
     if not tops:
         return (np.diff(cells.start) > 1) | (cells.parent >= 0) | (cells.fate == "division")
-    shown = np.zeros(len(cells), bool)
-    for top in tops:
-        shown[top : cells.subtree_end[top]] = True
-    return shown
+    return cells.founder_among(tops) >= 0
 
 
 def limits_of(values: Floats, *, diverging: bool = False) -> tuple[float, float]:

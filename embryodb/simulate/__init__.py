@@ -1,9 +1,8 @@
 """Seeded embryos with known truth, for the demo, tests and benchmarks."""
 
 from embryodb.core.geometry import smooth_field
-from embryodb.simulate.genes import Gene, make_genes
 from embryodb.simulate.individuals import Individual, make_individual
-from embryodb.simulate.species import Species, make_species
+from embryodb.simulate.species import Gene, Species, make_genes, make_species
 from embryodb.simulate.specimens import Disguised, Fixed, disguise, fix
 
 __all__ = [

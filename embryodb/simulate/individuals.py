@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from embryodb.core.geometry import radius_of, smooth_field
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.simulate.genes import Gene, signal
-from embryodb.simulate.species import Species
+from embryodb.simulate.species import Gene, Species
 
 NUCLEAR_SHARE = 0.1  # of a cell's volume
 RISE_MINUTES = 5.0  # of a reporter, after its gene comes on
@@ -99,3 +98,9 @@ def make_individual(
         level = states[gene.name] * (1 - 0.5 * np.exp(-np.abs(since) / RISE_MINUTES))
         features[gene.name] = pa.array(signal(level, 1000 * rng.lognormal(0, 0.3), noise, rng))
     return Individual(replace(lineage, features=features), cell, stage, states)
+
+
+def signal(level: Floats, brightness: float, noise: float, rng: np.random.Generator) -> Floats:
+    """What a microscope measures of levels from 0 to 1: a background, uneven gain and additive noise."""
+    gain = rng.lognormal(0, noise, len(level))
+    return brightness * (0.2 + level * gain + 0.5 * noise * rng.normal(size=len(level)))

@@ -1,4 +1,4 @@
-"""A stereotyped body plan, drawn from a seed: which cell divides when, and where it goes."""
+"""A stereotyped body plan, drawn from a seed: which cell divides when, where it goes, and which genes it turns on."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -150,3 +150,25 @@ def _divide(first: _Founders, rounds: int, rng: np.random.Generator) -> Unplaced
             UnplacedCells(name, mother + count * (2**level - 1), birth, cycle, size, spindle, twin, turn)
         )
     return UnplacedCells(*map(np.concatenate, zip(*generations, strict=True)))
+
+
+@dataclass(frozen=True)
+class Gene:
+    name: str
+    origins: Ints  # the species's cells in which it comes on, independently; all others inherit it
+    onset: Floats  # for each of the species's cells, when it or its ancestor came on; infinite if never
+
+
+def make_genes(species: Species, count: int = 3, seed: int = 0, *, origins: int = 6) -> list[Gene]:
+    """Draw `gene1`, `gene2` and so on. Each comes on in up to `origins` unrelated cells, early to late."""
+    rng = np.random.default_rng([seed, 2])
+    genes = []
+    for number in range(count):
+        own = np.zeros(len(species.parent))
+        for time in np.sort(rng.uniform(0.03, 0.6, origins)) * species.duration:
+            alive = (species.birth <= time) & (time < species.birth + species.cycle)
+            if len(free := np.flatnonzero(alive & (species.inherit(own) == 0))):
+                own[rng.choice(free)] = time
+        onset = species.inherit(own)
+        genes.append(Gene(f"gene{number + 1}", np.flatnonzero(own), np.where(onset > 0, onset, np.inf)))
+    return genes

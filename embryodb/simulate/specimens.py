@@ -12,8 +12,7 @@ from scipy.spatial.transform import Rotation
 from embryodb.core.geometry import smooth_field
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage, Texts
-from embryodb.simulate.genes import signal
-from embryodb.simulate.individuals import Individual
+from embryodb.simulate.individuals import Individual, signal
 
 
 @dataclass(frozen=True)

@@ -1,32 +1,37 @@
 """What the page can load of one specimen. A frame's files are numbered by its place in the movie."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from scipy.spatial.transform import Rotation
 
+from embryodb.core.arrays import means
 from embryodb.core.geometry import scale_of
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.names import name_key
+from embryodb.query.session import Session
 from embryodb.registration.transforms import Transform
-from embryodb.store.genes import STATES, VALUES, has_levels
+from embryodb.store.annotations import has_annotations
+from embryodb.store.genes import STATES, VALUES, has_levels, read_levels, read_states, read_values
 from embryodb.store.images import attributes_of, open_labels, stored_levels
 from embryodb.store.members import best_matches, read_variation, read_warp
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
-from embryodb.viewer import tree
 from embryodb.viewer.meshes import drawn_radii, frame_meshes
 from embryodb.viewer.packing import Lengths
 from embryodb.viewer.slices import Tiles, greys, grid_of, sliced_level
-from embryodb.viewer.values import (
-    annotation_content,
-    difference_tests,
-    gene_content,
-    level_content,
-    stereotypy,
-    variances,
+from embryodb.viewer.tree import (
+    DEPTHS,
+    founder_colours,
+    founder_of,
+    tree_layout,
+    usual_depth,
+    variance_over_time,
 )
 
 SAMPLE = 100_000  # nuclei; of a fuller frame, the page at first loads and draws about this many
@@ -138,8 +143,8 @@ class SpecimenContent:
             "differences": list(self._differences),
             "meshes": self.meshes,
             "image": self._image() if self.images else None,
-            "depth": tree.usual_depth(cells),
-            "founders": [tree.founder_colours(cells, depth).astype(np.int8) for depth in tree.DEPTHS],
+            "depth": usual_depth(cells),
+            "founders": [founder_colours(cells, depth).astype(np.int8) for depth in DEPTHS],
             "cells": {
                 "parent": cells.parent,
                 "end": cells.subtree_end,
@@ -147,7 +152,7 @@ class SpecimenContent:
                 "start": cells.start,
                 "first": index[cells.first_row],
                 "last": index[cells.last_row],
-                "place": tree.tree_layout(cells),
+                "place": tree_layout(cells),
                 "named": named,
                 "names": cells.name[named].tolist(),
                 "guessed": ((cells.name != cells.given_name) & (not canonical)).astype(np.uint8),
@@ -281,3 +286,81 @@ def ellipsoid_axes(covariance: Floats) -> Floats:
     values, vectors = np.linalg.eigh(np.nan_to_num(covariance))
     lengths = np.sqrt(np.maximum(values, values[:, 2:].clip(0) / 100))
     return (vectors * np.linalg.det(vectors)[:, None, None] * lengths[:, None]).transpose(0, 2, 1)
+
+
+UNKNOWN = 255  # in place of a percentage
+EFFECTS = {"position": "distance", "division_axis": "degrees", "presence": "difference in share"}
+
+
+def variances(lineage: Lineage, values: Floats) -> list[tuple[Floats, Floats]]:
+    """Within and between lineages in each frame, for the founders of each depth."""
+    return [variance_over_time(lineage, values, founder_of(lineage.cells, depth)) for depth in DEPTHS]
+
+
+def gene_content(snapshot: Snapshot, specimen: str, lineage: Lineage, gene: str, inferred: bool) -> dict:
+    """A gene's probability and states, or else its measured score. Levels are percentages by row."""
+    if inferred:
+        states = read_states(snapshot, specimen, lineage, gene)
+        levels, more = states.probability, {"state": states.state, "evidence": states.evidence}
+    else:
+        levels, more = read_values(snapshot, specimen, lineage, gene, "score"), {}
+    percent = np.nan_to_num(np.round(levels * 100), nan=UNKNOWN).astype(np.uint8)
+    return {"percent": percent, "variance": variances(lineage, levels), **more}
+
+
+def stereotypy(snapshot: Snapshot, specimen: str, lineage: Lineage, covariance: Floats) -> dict[str, Floats]:
+    """For each canonical cell, the SD between embryos of its position and of its division, and its presence."""
+    table = snapshot.read("canonical_cells", specimen).sort_by("cell")
+    variance = means(lineage.cell, np.trace(covariance, axis1=1, axis2=2), len(lineage.cells))
+    return {
+        "spread": np.sqrt(variance),
+        "timing": table["division_time_sd"].to_numpy(),
+        "presence": table["presence"].to_numpy(),
+    }
+
+
+def level_content(snapshot: Snapshot, specimen: str, lineage: Lineage, gene: str) -> dict[str, Floats]:
+    levels = read_levels(snapshot, specimen, lineage, gene)
+    return {"level": levels.level, "sd": levels.sd}
+
+
+def annotation_content(snapshot: Snapshot, specimen: str, lineage: Lineage) -> dict[str, dict[str, Any]]:
+    """For each key: its `values`, and for each cell the place among them of its commonest, with that one's share."""
+    if not has_annotations(snapshot):
+        return {}
+    session = Session(Snapshot(snapshot.root, snapshot.manifest, filesystem=snapshot.filesystem))
+    query = """SELECT DISTINCT ON (key, cell) key, cell, value, share FROM cell_annotations WHERE specimen = ?
+        ORDER BY key, cell, share DESC, value"""
+    table, content = session.relation(query, [specimen]).to_arrow_table(), {}
+    for key in table["key"].unique().to_pylist():
+        rows = table.filter(pc.field("key") == key)
+        values, codes = np.unique(rows["value"].to_numpy(), return_inverse=True)
+        value, share = np.full(len(lineage.cells), -1), np.zeros(len(lineage.cells))
+        value[rows["cell"]], share[rows["cell"]] = codes, rows["share"]
+        content[key] = {"values": values.tolist(), "value": value, "share": share}
+    return content
+
+
+def difference_tests(snapshot: Snapshot, lineage: Lineage) -> dict[str, dict[str, Any]]:
+    """By the title of each test that is about some of these cells: their `effect` and `q`, and what the effect is.
+
+    The test of a clade colours its cells, those of a smaller clade last.
+    """
+    cells, found = lineage.cells, defaultdict(list)
+    if not len(table := snapshot.read("differences").filter(pc.field("level") != "embryo")):
+        return {}
+    named = {name_key(name): cell for cell, name in enumerate(cells.name) if name}
+    several = len(table["comparison"].unique()) > 1
+    for row in table.to_pylist():
+        if (cell := named.get(name_key(row["name"]))) is not None:
+            what = row["gene"] or row["measure"].replace("_", " ")
+            title = f"{row['condition']}: {what} by {row['level']}" + f" ({row['comparison']})" * several
+            found[title].append((cell, row))
+    tests = {}
+    for title, rows in found.items():
+        effect, q = np.full((2, len(cells)), np.nan)
+        for cell, row in sorted(rows, key=lambda pair: pair[0]):
+            span = slice(cell, cells.subtree_end[cell] if row["level"] == "clade" else cell + 1)
+            effect[span], q[span] = row["effect"], np.nan if row["q"] is None else row["q"]
+        tests[title] = {"effect": effect, "q": q, "unit": EFFECTS.get(rows[0][1]["measure"], "log2 ratio")}
+    return tests

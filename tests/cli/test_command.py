@@ -7,8 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import embryodb
-from embryodb.cli import main
-from embryodb.cli.commands import COMMANDS
+from embryodb.cli import COMMANDS, main
 from tests.toys import files_of
 
 QUERY = "SELECT name, parent, 0.5::DOUBLE AS half FROM ancestors('a', 'Aa1')"

@@ -21,7 +21,7 @@ from embryodb.formats import reference
 from embryodb.measure.cells import estimate_contacts
 from embryodb.simulate import disguise, fix, make_individual, make_species
 from embryodb.simulate.images import render
-from embryodb.viewer.values import annotation_content
+from embryodb.viewer.content import annotation_content
 from testbed.pooling_trials import store
 from tests.toys import assert_valid, rows
 
