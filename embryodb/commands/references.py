@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Flags, Floats, Ints, Lineage
 from embryodb.core.options import several
-from embryodb.core.progress import progress
-from embryodb.core.report import Record, Report
+from embryodb.core.report import Record, Report, progress
 from embryodb.formats import reference as files
 from embryodb.formats.damage import checked, reading
 from embryodb.formats.reference import EXPRESSION, HELD, Card, Reference, Statement

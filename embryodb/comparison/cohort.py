@@ -10,8 +10,17 @@ import numpy as np
 
 from embryodb.comparison import parameters
 from embryodb.comparison.census import CellType, Census
-from embryodb.core.forest import child_counts, climb, end_children, preorder
-from embryodb.core.lineage import Flags, Floats, Ints, Lineage, Texts
+from embryodb.core.lineage import (
+    Flags,
+    Floats,
+    Ints,
+    Lineage,
+    Texts,
+    child_counts,
+    climb,
+    end_children,
+    preorder,
+)
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,8 @@ from embryodb.comparison.linear_model import (
     welch_test,
 )
 from embryodb.comparison.timing import Timing, first_known
-from embryodb.core.forest import levels_of
 from embryodb.core.geometry import squares
-from embryodb.core.lineage import Flags, Floats, Texts
+from embryodb.core.lineage import Flags, Floats, Texts, levels_of
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from scipy import special
 from embryodb.comparison import parameters
 from embryodb.comparison.cohort import Cohort, mean, median
 from embryodb.comparison.timing import first_known
-from embryodb.core.forest import end_children
 from embryodb.core.geometry import squares
-from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.core.lineage import Flags, Floats, Ints, end_children
 
 Profile = tuple[str, Floats]  # a key of FATE_EVIDENCE, and (embryos, cells) values
 

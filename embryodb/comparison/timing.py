@@ -8,8 +8,7 @@ from scipy import special
 
 from embryodb.comparison import parameters
 from embryodb.comparison.cohort import Cohort, mean, median
-from embryodb.core.forest import child_counts, levels_of
-from embryodb.core.lineage import Flags, Floats
+from embryodb.core.lineage import Flags, Floats, child_counts, levels_of
 
 MAD_TO_SD = 1.4826
 STEPS = 5  # of the biweight, and of expectation maximisation

@@ -11,8 +11,18 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.forest import child_counts, climb, preorder
-from embryodb.core.lineage import Cells, Contacts, Flags, Floats, Ints, Lineage, Texts
+from embryodb.core.lineage import (
+    Cells,
+    Contacts,
+    Flags,
+    Floats,
+    Ints,
+    Lineage,
+    Texts,
+    child_counts,
+    climb,
+    preorder,
+)
 
 FARTHEST = 1e12  # past this a coordinate is a placeholder, not a place
 LAST_FRAME = 2**31 - 1
@@ -160,7 +170,7 @@ class Links:
 def links_of(lineage: Lineage) -> Links:
     cells, parent = lineage.cells, lineage.predecessor
     new_cell, fate = np.zeros(len(lineage), bool), np.full(len(lineage), None, object)
-    new_cell[cells.first_row] = (cells.parent >= 0) & (child_counts(cells.parent)[cells.parent] == 1)
+    new_cell[cells.first_row] = (cells.parent >= 0) & (cells.child_count[cells.parent] == 1)
     fate[cells.last_row] = np.where(cells.fate == "division", np.array(None), cells.fate)
     probability = (
         np.full(len(lineage), np.nan) if lineage.link_probability is None else lineage.link_probability

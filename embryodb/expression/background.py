@@ -11,7 +11,7 @@ import scipy  # loads its subpackages when they are first used
 from numpy.typing import ArrayLike
 
 from embryodb.core.lineage import Flags, Floats, Ints
-from embryodb.core.neighbours import neighbours_by_frame
+from embryodb.core.point_cloud import neighbours_by_frame
 from embryodb.expression import parameters as p
 from embryodb.expression.likelihoods import Reference, ordinal_log_odds
 from embryodb.expression.mixture import Sample, coherence, fit

@@ -7,9 +7,8 @@ import scipy  # loads its subpackages when they are first used
 from scipy.spatial import KDTree
 
 from embryodb.core.arrays import best_of, spans
-from embryodb.core.forest import climb
 from embryodb.core.graphs import assigned
-from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.core.lineage import Flags, Floats, Ints, climb
 from embryodb.pooling import parameters as p
 from embryodb.pooling.tree import Pairs, Tree
 from embryodb.pooling.tree_matching import Clones, match_clones, temperature

@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from embryodb.core.arrays import means, nearest, spans, sums
-from embryodb.core.forest import levels_of
 from embryodb.core.geometry import moved, scale_of, squares
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
+from embryodb.core.lineage import Contacts, Floats, Ints, Lineage, levels_of
 from embryodb.core.transforms import Correspondence, Matches, Warp
 from embryodb.pooling import parameters as p
 from embryodb.pooling.alignment import Alignment, cauchy_weights, fit_motion

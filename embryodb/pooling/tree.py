@@ -7,9 +7,17 @@ from typing import Self
 import numpy as np
 
 from embryodb.core.arrays import best_of, filled
-from embryodb.core.forest import child_counts, climb, end_children
-from embryodb.core.lineage import Flags, Floats, Ints, Lineage, cycle_length
-from embryodb.core.neighbours import spacing
+from embryodb.core.lineage import (
+    Flags,
+    Floats,
+    Ints,
+    Lineage,
+    child_counts,
+    climb,
+    cycle_length,
+    end_children,
+)
+from embryodb.core.point_cloud import spacing
 from embryodb.pooling import parameters as p
 
 SAMPLES = p.PATH_SAMPLES

@@ -17,7 +17,7 @@ from embryodb.core.geometry import moved
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Lineage
 from embryodb.core.point_cloud import PointCloud, check_cloud
-from embryodb.core.progress import progress
+from embryodb.core.report import progress
 from embryodb.registration import parameters as tuned
 from embryodb.registration.identification import Models, Registration, identify
 from embryodb.registration.summary import Member, summarise

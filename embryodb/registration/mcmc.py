@@ -14,8 +14,8 @@ from scipy.linalg import lapack
 
 from embryodb.core.arrays import ranks
 from embryodb.core.lineage import Floats, Ints
-from embryodb.core.neighbours import nearest_neighbours
 from embryodb.core.parallel import stream
+from embryodb.core.point_cloud import nearest_neighbours
 from embryodb.core.statistics import logistic_regression
 from embryodb.registration import parameters as tuned
 from embryodb.registration.belief_propagation import EPSILON, Matching, consistent

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from scipy.special import ndtr
 
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.core.neighbours import SPACING_NEIGHBOURS, local_spacing
+from embryodb.core.point_cloud import SPACING_NEIGHBOURS, local_spacing
 from embryodb.registration import parameters as tuned
 from embryodb.registration.summary import Summary, affinely_aligned
 

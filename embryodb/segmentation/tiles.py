@@ -17,7 +17,7 @@ from embryodb.core.files import sync
 from embryodb.core.graphs import components
 from embryodb.core.image import Box, Image, common, within
 from embryodb.core.parallel import active_client, results, stream
-from embryodb.core.progress import progress
+from embryodb.core.report import progress
 from embryodb.segmentation.metrics import overlaps
 from embryodb.segmentation.object_size import Size, estimate_scale
 from embryodb.segmentation.parameters import HALO, NEARBY_FRAMES

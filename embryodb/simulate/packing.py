@@ -6,9 +6,8 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from embryodb.core.forest import levels_of
 from embryodb.core.geometry import radius_of
-from embryodb.core.lineage import Floats, Ints, Texts
+from embryodb.core.lineage import Floats, Ints, Texts, levels_of
 
 NEIGHBOURS = 12
 GIANTS = 4  # the largest cells touch many whose nearest neighbours they are not

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.forest import levels_of
-from embryodb.core.lineage import Floats, Ints, Texts
+from embryodb.core.lineage import Floats, Ints, Texts, levels_of
 from embryodb.simulate.packing import UnplacedCells, grow
 
 CYCLE_MINUTES = 60.0

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from embryodb.core.arrays import best_of
-from embryodb.core.forest import child_counts, climb
-from embryodb.core.lineage import Ints, Lineage, Texts
+from embryodb.core.lineage import Ints, Lineage, Texts, child_counts, climb
 from embryodb.core.names import mother_name, standard_name
 from embryodb.spec import Key
 from embryodb.store.curation import curated_cells

@@ -11,10 +11,8 @@ from typing import Self, TypeVar
 import numpy as np
 from scipy import sparse
 
-from embryodb.core.forest import child_counts, climb, end_children
-from embryodb.core.lineage import Flags, Floats, Ints
-from embryodb.core.neighbours import FrameTree, local_spacing, nearest_neighbours
-from embryodb.core.point_cloud import PointCloud
+from embryodb.core.lineage import Flags, Floats, Ints, child_counts, climb, end_children
+from embryodb.core.point_cloud import FrameTree, PointCloud, local_spacing, nearest_neighbours
 from embryodb.tracking import parameters as p
 
 Value = TypeVar("Value")

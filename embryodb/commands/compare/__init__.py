@@ -14,7 +14,7 @@ from embryodb.comparison.differences import Contrast, MeanTree
 from embryodb.comparison.linear_model import Design
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.options import several
-from embryodb.core.progress import progress
+from embryodb.core.report import progress
 from embryodb.spec import Key
 from embryodb.spec.arrow import arrow_schema
 from embryodb.spec.tables.comparison import TABLES

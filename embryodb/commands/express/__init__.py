@@ -13,8 +13,7 @@ from embryodb.commands.express.reading import Reader, default_target
 from embryodb.core.errors import listing
 from embryodb.core.lineage import Lineage
 from embryodb.core.options import require_choice, several
-from embryodb.core.progress import progress
-from embryodb.core.report import Record, Report
+from embryodb.core.report import Record, Report, progress
 from embryodb.core.text import aligned
 from embryodb.expression.levels import infer_levels
 from embryodb.expression.replicates import Replicate

@@ -27,9 +27,9 @@ from embryodb.commands.import_.sample import (
 )
 from embryodb.commands.values import store_values
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.forest import child_counts
+from embryodb.core.lineage import child_counts
 from embryodb.core.options import several
-from embryodb.core.progress import progress
+from embryodb.core.report import progress
 from embryodb.formats.images import address_of, is_image
 from embryodb.formats.registry import Embryo
 from embryodb.spec import IMAGES, TABLES

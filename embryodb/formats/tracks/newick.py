@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.forest import child_counts, levels_of
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Floats, Ints, Lineage, child_counts, levels_of
 from embryodb.formats.damage import Damaged
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.tables.files import decode, read_bytes

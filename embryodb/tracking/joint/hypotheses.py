@@ -11,7 +11,7 @@ from scipy import sparse
 from embryodb.core.arrays import best_of, ranks
 from embryodb.core.graphs import equal_pairs, unique_edges
 from embryodb.core.lineage import Flags, Floats, Ints
-from embryodb.core.neighbours import FrameTree
+from embryodb.core.point_cloud import FrameTree
 from embryodb.segmentation.candidates import Candidates
 from embryodb.tracking import parameters as p
 from embryodb.tracking.appearance import Ellipsoids

@@ -9,8 +9,8 @@ from embryodb.core.arrays import best_of
 from embryodb.core.graphs import edge_keys, equal_pairs
 from embryodb.core.image import Box, Image
 from embryodb.core.lineage import Flags, Ints
-from embryodb.core.neighbours import FrameTree
 from embryodb.core.parallel import in_threads
+from embryodb.core.point_cloud import FrameTree
 from embryodb.measure.regions import measure_labels
 from embryodb.segmentation.candidates import Candidates, candidates
 from embryodb.tracking import parameters as p

@@ -11,8 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from embryodb.core.forest import child_counts
-from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.core.lineage import Flags, Floats, Ints, child_counts
 from embryodb.tracking import parameters as p
 from embryodb.tracking.appearance import Ellipsoids
 from embryodb.tracking.candidates import Events
