@@ -17,7 +17,7 @@ from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Ints, Lineage
 from embryodb.core.report import Report
 from embryodb.core.text import counted
-from embryodb.formats.meshes import gltf
+from embryodb.formats import gltf
 from embryodb.query.session import rows_at_time
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.genes import is_expressed, measured_genes, read_states, read_values

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.files import new_output
 from embryodb.core.options import require_choice
 from embryodb.core.report import Report
 from embryodb.plotting.comparison import (
@@ -22,7 +23,6 @@ from embryodb.plotting.results import Compared, Level
 from embryodb.plotting.subjects import Measure
 from embryodb.plotting.tree import plot_tree
 from embryodb.plotting.variance import plot_variance
-from embryodb.store.outputs import new_output
 
 Kind = Literal[
     "tree",
@@ -122,7 +122,7 @@ def plot(
     if unused := given.keys() - inspect.signature(FIGURES[figure]).parameters:
         raise EmbryoDBError(f"The figure {figure} does not take --{min(unused)}. Leave it out.")
     opened = open(atlas)
-    with new_output(out, opened.snapshot) as path:
+    with new_output(out, opened.snapshot.root) as path:
         drawn = FIGURES[figure](opened, specimen, **given)
         finest = int((MOST_PIXELS / drawn.get_size_inches().prod()) ** 0.5)
         if not 50 <= dpi <= finest:

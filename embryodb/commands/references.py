@@ -16,13 +16,12 @@ from embryodb.core.lineage import Flags, Floats, Ints, Lineage
 from embryodb.core.options import several
 from embryodb.core.report import Record, Report, progress
 from embryodb.formats import reference as files
-from embryodb.formats.damage import checked, reading
+from embryodb.formats.files import checked, reading
 from embryodb.formats.reference import EXPRESSION, HELD, Card, Reference, Statement
 from embryodb.measure.cells import estimate_contacts
 from embryodb.query.session import Session
 from embryodb.spec import Key
-from embryodb.store.annotations import resolve_annotations
-from embryodb.store.curation import resolve_names
+from embryodb.store.curation import resolve_annotations, resolve_names
 from embryodb.store.genes import LEVELS, STATES
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import Specimen, read_lineage, read_specimen, write_specimen

@@ -12,11 +12,10 @@ from embryodb.core.report import Message
 from embryodb.query.catalog import script
 from embryodb.spec import IMAGES, Key, Manifest
 from embryodb.store.commit import Pending
-from embryodb.store.history import kept_commits
+from embryodb.store.history import kept_commits, read_head, read_manifest
 from embryodb.store.locks import commit_lock
 from embryodb.store.parquet import Drafts, verify
-from embryodb.store.publishing import read_head
-from embryodb.store.snapshot import Snapshot, read_manifest, with_parts
+from embryodb.store.snapshot import Snapshot, with_parts
 from embryodb.store.validation import image_fault
 
 

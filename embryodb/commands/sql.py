@@ -14,11 +14,11 @@ import duckdb
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.files import new_output
 from embryodb.core.options import require_choice
 from embryodb.core.report import Report
 from embryodb.core.text import FORMULA, aligned, bytes_text
 from embryodb.query.session import user_errors
-from embryodb.store.outputs import new_output
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -129,7 +129,7 @@ def sql(
             f"{out}: its suffix is none of {', '.join(_SUFFIXES)}. Change it, or give --format."
         )
     empty = out.is_file() and not out.stat().st_size
-    with new_output(out, opened.snapshot, replace=replace or empty) as staged:
+    with new_output(out, opened.snapshot.root, replace=replace or empty) as staged:
         Answer(opened.sql(query, output="relation"), format).save(staged)
     logging.getLogger("embryodb").info("Wrote %s (%s).", out, bytes_text(out.stat().st_size))
     return None

@@ -9,12 +9,12 @@ import numpy as np
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.files import new_output
 from embryodb.core.options import require_torch, several
 from embryodb.core.point_cloud import FEWEST
 from embryodb.core.report import Report
 from embryodb.core.text import counted
 from embryodb.registration.published.icp import normalised
-from embryodb.store.outputs import new_output
 from embryodb.store.specimens import read_lineage
 
 STEPS = 3000
@@ -69,7 +69,7 @@ def train_match(
 
     from embryodb.registration.published.dgmc import accuracy_on_warps, train_network
 
-    with new_output(out, snapshot) as staged:
+    with new_output(out, snapshot.root) as staged:
         network = train_network(clouds, steps, seed)
         staged.write_bytes(save(network.state_dict()))
     return TrainedMatcher(out, len(clouds), accuracy_on_warps(network, clouds, seed + 1))

@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.files import new_output
 from embryodb.core.image import Image
 from embryodb.core.options import require_torch, several
 from embryodb.core.report import Report
 from embryodb.core.text import counted
-from embryodb.formats.damage import reading
+from embryodb.formats.files import reading
 from embryodb.formats.images import Hints, is_image, open_image
 from embryodb.formats.images.masks import open_masks
 from embryodb.measure.channels import find_channel
@@ -23,7 +24,6 @@ from embryodb.segmentation.arrays import as_volume
 from embryodb.segmentation.design import STEPS, Head
 from embryodb.segmentation.training.examples import Annotated, around_axes, one_layer
 from embryodb.store.images import attributes_of, image_key, open_labels, stored_image, stored_levels
-from embryodb.store.outputs import new_output
 from embryodb.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def train_segment(
             f"{folder} is a folder of images, which has no specimens or --cells. Leave them out."
         )
     out, images, voxels = Path(out).expanduser().absolute(), [], 0
-    with new_output(out, snapshot) as staged:
+    with new_output(out, snapshot.root) as staged:
         source = (
             _of_atlas(snapshot, names, channel, cells) if snapshot else _of_folder(Path(str(folder)), channel)
         )

@@ -10,12 +10,12 @@ from embryodb.atlas import AtlasLike, open
 from embryodb.commands.track.lineages import TrackingInput, live_specimens, read_input
 from embryodb.commands.track.masks import by_frame, read_shapes, read_voxel_samples
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.files import new_output
 from embryodb.core.lineage import Ints
 from embryodb.core.options import require_torch, several
 from embryodb.core.report import Report
 from embryodb.core.text import counted
 from embryodb.store.images import open_labels, stored_levels
-from embryodb.store.outputs import new_output
 from embryodb.store.snapshot import Snapshot
 from embryodb.tracking import parameters as p
 from embryodb.tracking.inference import find_tracks
@@ -67,7 +67,7 @@ def train_track(
         part: OptimiserSettings(np.random.default_rng(seed), epochs, rate)
         for part, rate in p.LEARNING_RATES.items()
     }
-    with new_output(out, snapshot) as staged:
+    with new_output(out, snapshot.root) as staged:
         subjects = [read_input(snapshot, name) for name in names or live_specimens(snapshot)]
         matched = [_matched(snapshot, *pair) for pair in zip(subjects, fragments, strict=False)]
         examples, imaged, links, errors = [], [], 0, 0

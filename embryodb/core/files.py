@@ -1,14 +1,17 @@
-"""Writes that survive a crash."""
+"""Writes that survive a crash, and outputs that appear whole or not at all."""
 
 import filecmp
 import os
 import shutil
 import sys
+import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
+
+from embryodb.core.errors import EmbryoDBError
 
 WINDOWS = sys.platform == "win32"
 PATIENCE = 10.0  # seconds that Windows may keep a file busy for another process
@@ -77,3 +80,38 @@ def delete(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_output(
+    out: Path, atlas: str | None, *, folder: bool = False, replace: bool | None = None
+) -> Iterator[Path]:
+    """A path to write, which takes the name `out` if the block ends well.
+
+    Args:
+        atlas: The root of an atlas, which `out` must be outside.
+        folder: What is written may fill an empty folder.
+        replace: It may replace a file. None where the command has no --replace.
+    """
+    if atlas and out.resolve().is_relative_to(atlas):
+        raise EmbryoDBError(f"{out} is inside the atlas. Give a place outside it.")
+    try:
+        free = (folder and not any(out.iterdir())) if out.is_dir() else (replace and out.is_file())
+        if out.is_symlink() or (out.exists() and not free):
+            cure = "Give --replace" if replace is False and out.is_file() else "Remove it"
+            raise EmbryoDBError(f"{out} exists, and will not be replaced. {cure}, or give another name.")
+        out = out.resolve()
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".embryodb-") as work:
+            yield (staged := Path(work, out.name))
+            sync_tree(Path(work))
+            if not staged.is_dir():
+                out.touch(exist_ok=bool(replace))  # fails if another program has taken the name meanwhile
+            elif out.is_dir():
+                out.rmdir()  # Windows replaces no folder, even an empty one
+            staged.replace(out)
+        sync(out.parent)
+    except OSError as error:
+        raise EmbryoDBError(
+            f"{out} cannot be written: {error.strerror or error}. Give another place."
+        ) from error

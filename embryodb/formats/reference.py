@@ -19,10 +19,9 @@ from pydantic import AfterValidator, BaseModel, Field
 from embryodb.core.errors import EmbryoDBError, listing, requesting
 from embryodb.core.lineage import Ints
 from embryodb.core.text import bytes_text
-from embryodb.formats.damage import checked, reading
+from embryodb.formats.files import checked, reading
 from embryodb.formats.images import address_of
-from embryodb.spec import TABLES
-from embryodb.spec.arrow import arrow_schema
+from embryodb.spec import TABLES, arrow_schema
 
 SUFFIX, CARD, VERSION = ".reference", "reference.json", 1
 BUILT_IN = Path(__file__).parents[1] / "data"

@@ -16,10 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.formats.damage import BAD_DATA, open_hdf5, reading
-from embryodb.formats.tables.files import ZIP, read_bytes
-from embryodb.formats.tables.headers import key, peek
-from embryodb.formats.tracks import signatures
+from embryodb.formats.files import BAD_DATA, ZIP, decode, open_hdf5, read_bytes, reading
+from embryodb.formats.tables.layout import key, peek
 
 if TYPE_CHECKING:
     from embryodb.core.lineage import Lineage
@@ -109,7 +107,7 @@ class Format:
     @property
     def several(self) -> bool:
         """Whether a file of this format may hold several specimens."""
-        return self.reader.startswith("tables.") or self.reader == "tracks.acetree:read_csv"
+        return self.reader.startswith(("tables.", "tracks.acetree:")) and self.reader != SPOTS
 
     def read(self, path: Path, options: ReadOptions) -> Iterator[Embryo]:
         module, _, function = self.reader.partition(":")
@@ -128,39 +126,38 @@ class Format:
 LAST_FRAME = 10**7
 LINKS, TRACKS = "table of links", "table of track statistics"  # exported beside a table of spots
 PLAIN = "table"
+SPOTS = "tables.dialects:read_spots"
 NEWICK = (".nwk", ".newick", ".tre", ".nhx")
 FRAME_TABLE = re.compile(r"(?![.~])(?:.*\D)?(\d{1,9})\D*\.(csv|tsv|txt|xlsx|parquet)(\.gz)?", re.I)
 
 # The first match wins, so formats with a signature come before the tables.
 FORMATS = [
     Format("Mastodon", "tracks.mastodon", lambda p: "model.raw" in p.members or p.name.endswith(".mastodon")),
-    Format("GEFF", "tracks.geff", lambda p: p.name.endswith(".geff") or signatures.geff_groups(p.path)),
-    Format("Cell Tracking Challenge", "tracks.ctc", lambda p: signatures.ctc_table(p.path)),
-    Format("AceTree", "tracks.acetree", lambda p: signatures.is_acetree(p.path, p.members, p.head)),
-    Format("TGMM", "tracks.tgmm", lambda p: any(map(signatures.TGMM_FILE.fullmatch, [*p.members, p.name]))),
+    Format("GEFF", "tracks.geff", lambda p: p.name.endswith(".geff") or geff_groups(p.path)),
+    Format("Cell Tracking Challenge", "tracks.ctc", lambda p: ctc_table(p.path)),
+    Format("AceTree", "tracks.acetree", lambda p: is_acetree(p.path, p.members, p.head)),
+    Format("TGMM", "tracks.tgmm", lambda p: any(map(TGMM_FILE.fullmatch, [*p.members, p.name]))),
     Format("btrack", "tracks.btrack", lambda p: "objects" in p.groups),
     Format("BD5", "tracks.bd5", lambda p: "data/scaleUnit" in p.groups),
     Format(
         "Simi BioCell", "tracks.simi", lambda p: re.search(rb"\A\W*SIMI.{1,3}BIOCELL", p.head, re.I | re.S)
     ),
-    Format(
-        "TrackMate XML", "tracks.trackmate", lambda p: signatures.xml_root(p.head) in ("TrackMate", "Tracks")
-    ),
-    Format("ASTEC XML", "tracks.astec", lambda p: signatures.is_astec(p.head)),
-    Format("Newick", "tracks.newick", lambda p: p.name.endswith(NEWICK) or signatures.NEWICK.match(p.head)),
+    Format("TrackMate XML", "tracks.trackmate", lambda p: xml_root(p.head) in ("TrackMate", "Tracks")),
+    Format("ASTEC XML", "tracks.astec", lambda p: is_astec(p.head)),
+    Format("Newick", "tracks.newick", lambda p: p.name.endswith(NEWICK) or NEWICK_START.match(p.head)),
     Format(
         "AceTree CSV", "tracks.acetree:read_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")
     ),
-    Format("TrackMate CSV", "tracks.spot_tables", lambda p: p.has("POSITION_X", "POSITION_T", "FRAME", "ID")),
-    Format("Mastodon CSV", "tracks.spot_tables", lambda p: p.has("Spot position")),
-    Format(LINKS, "tracks.spot_tables", lambda p: p.has("SPOT_SOURCE_ID") or p.has("Link target IDs")),
-    Format(TRACKS, "tracks.spot_tables", lambda p: p.has("TRACK_INDEX", "NUMBER_SPOTS")),
+    Format("TrackMate CSV", SPOTS, lambda p: p.has("POSITION_X", "POSITION_T", "FRAME", "ID")),
+    Format("Mastodon CSV", SPOTS, lambda p: p.has("Spot position")),
+    Format(LINKS, SPOTS, lambda p: p.has("SPOT_SOURCE_ID") or p.has("Link target IDs")),
+    Format(TRACKS, SPOTS, lambda p: p.has("TRACK_INDEX", "NUMBER_SPOTS")),
     Format(
         "Vaa3D points",
         "tables.dialects:read_vaa3d",
         lambda p: re.search(r"\.(apo|ano\.txt)$", p.name) and p.words,
     ),
-    Format("Imaris statistics", "tables.imaris", lambda p: _is_imaris(p)),
+    Format("Imaris statistics", "tables.dialects:read_imaris", lambda p: _is_imaris(p)),
     Format("BioEmergences", "tables.dialects:read_bioemergences", lambda p: p.has("id_center", "id_mother")),
     Format("MINS", "tables.dialects:read_mins", lambda p: p.has("Inlier/Outlier", "Embryo Id")),
     Format("a table for each frame", "tables.dialects:read_frames", lambda p: _are_frames(p.members)),
@@ -201,7 +198,7 @@ def _unread(probe: Probe) -> str | None:
     for start, endings, kind, cure in UNREAD:
         if probe.name.endswith(endings) or (start and re.match(start, probe.head, re.S)):
             return f"{kind}. {cure}"
-    if root := signatures.xml_root(probe.head):
+    if root := xml_root(probe.head):
         cure = "Give the BD5 file that it names." if root == "bdml" else "Export its nuclei as CSV."
         return f"XML with the root <{root}>, which is of no tracker that is read. {cure}"
     return None
@@ -209,7 +206,7 @@ def _unread(probe: Probe) -> str | None:
 
 def _is_imaris(probe: Probe) -> bool:
     if probe.path.is_dir():
-        return bool(signatures.imaris_positions(probe.path))
+        return bool(imaris_positions(probe.path))
     return (probe.has("Unit", "Category", "ID") or probe.has("Category", "Collection")) and not probe.has(
         "x", "y"
     )
@@ -268,11 +265,118 @@ def companions(file: Path) -> list[Path]:
     """The files beside this one that belong to its specimen, and that its reader finds for itself."""
     if not file.is_file():
         return []
-    found = [links_beside(file), *signatures.imaris_statistics(file).values()]
+    found = [links_beside(file), *imaris_statistics(file).values()]
     if ".sbd" in file.name.lower():
-        found.append(signatures.simi_file(file, ".sbc"))
+        found.append(simi_file(file, ".sbc"))
     if file.suffix.lower() == ".xml":  # BigDataViewer's pixels
         found.append(file.with_suffix(".h5"))
     if file.suffix.lower() == ".zip" or file.name.startswith(("CD", "CA", "SCD")):
-        found += signatures.acetree_companions(file).values()
+        found += acetree_companions(file).values()
     return [other for other in dict.fromkeys(found) if other and other.is_file()]
+
+
+ACETREE_FILE = re.compile(r"(?:.*/)?t(\d+)-nuclei(?:\.gz)?")
+TGMM_FILE = re.compile(r"[^.].*frame(\d+)\.xml(?:\.gz)?")
+ACETREE_ROW = re.compile(rb"\s*\d+,( *(-?\d+|nill),){4}( *-?[\d.]+,){4} *([A-Za-z][^,\n]*)?, *-?\d+,")
+NEWICK_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\[[^]]*]\s*)?\((?=[^)]*[,(])(.*;\s*\Z|[^)]*:\d)", re.S)
+IMARIS_TITLE = re.compile(r'[\s,;"]*([^\r\n,;"\t]+)[\s,;"]+=====')
+IMARIS_POSITIONS = ("position", "nucleusposition", "cellposition", "positionreferenceframe")  # the best first
+CTC_MASK = re.compile(r"(?:mask|man_track)(\d+)\.tiff?", re.IGNORECASE)
+CTC_ROWS = re.compile(rb"(\s*\d+[ \t]+\d+[ \t]+\d+[ \t]+(\d+|-1)[ \t\r]*\n)+[\s\d]*")
+CTC_TABLES = ("res_track.txt", "man_track.txt")
+
+
+def geff_groups(path: Path) -> list[Path]:
+    """The zarr groups that hold a GEFF graph: the folder itself, or else those directly within it."""
+    for pattern in ("", "*/"):
+        files = [file for name in (".zattrs", "zarr.json") for file in path.glob(pattern + name)]
+        if found := {
+            file.parent for file in files if re.search(rb'"geff(_version)?"\s*:', read_bytes(file, 2**24))
+        }:
+            return sorted(found)
+    return []
+
+
+def ctc_table(path: Path) -> Path | None:
+    """The track table of a Cell Tracking Challenge result, of its ground truth, or the table itself."""
+    places = [path] if path.name.lower() in CTC_TABLES else []
+    places += [path / folder / name for folder in ("", "TRA") for name in CTC_TABLES]
+    if found := next((place for place in places if place.is_file()), None):
+        return found
+    renamed = (
+        path.suffix.lower() == ".txt"
+        and path.is_file()
+        and CTC_ROWS.fullmatch(read_bytes(path, 2**12) + b"\n")
+    )
+    return path if renamed and any(CTC_MASK.fullmatch(file.name) for file in path.parent.iterdir()) else None
+
+
+def xml_root(head: bytes) -> str | None:
+    """The tag of the first element, if this is the start of an XML file."""
+    found = re.match(r"\s*(?:(?:<!--.*?-->|<[?!][^>]*>)\s*)*+<(\w+)", decode(head), re.S)
+    return found[1] if found else None
+
+
+def is_acetree(path: Path, members: list[str], head: bytes) -> bool:
+    """Whether this is AceTree's configuration, a zip or a folder with its nuclei files, or one of these."""
+    within = any(map(ACETREE_FILE.fullmatch, members)) or any(path.glob("nuclei/t*-nuclei*"))
+    single = not members and (ACETREE_FILE.fullmatch(path.name.lower()) or ACETREE_ROW.match(head))
+    return within or bool(single) or xml_root(head) == "embryo"
+
+
+def acetree_companions(path: Path) -> dict[str, Path]:
+    """The `configuration`, `times` and `orientation` that lie beside a zip of nuclei, or a CD or CA table."""
+    stem = re.sub(r"(?i)(\.(zip|csv|tsv|txt|xlsx|gz))+$", "", path.name)
+    series = [stem, re.sub(r"^S?C[DA]|[-_]edit(ed)?$", "", stem)]
+    patterns = {"configuration": "{}.xml", "times": "TIME{}.csv", "orientation": "{}AuxInfo.csv"}
+    return {
+        role: file
+        for role, pattern in patterns.items()
+        for name in reversed(series)
+        for packed in ("", ".gz")
+        if (file := path.parent / (pattern.format(name) + packed)).is_file()
+    }
+
+
+def is_astec(head: bytes) -> bool:
+    return xml_root(head) == "data" or (xml_root(head) is not None and b"<cell cell-id=" in head)
+
+
+def simi_file(path: Path, suffix: str) -> Path | None:
+    """The `.sbd` or `.sbc` file of the Simi BioCell project that a file is of."""
+    stem = re.sub(r"(?i)\.sb[cd](\.gz)?$", "", path.name)
+    names = (stem + ending + packed for ending in (suffix, suffix.upper()) for packed in ("", ".gz"))
+    return next(filter(Path.is_file, map(path.with_name, names)), None)
+
+
+def _imaris_tables(folder: Path, start: str = "") -> dict[str, dict[str, Path]]:
+    """A folder's statistics, by data set and title. Imaris names each file after the two."""
+    found: dict[str, dict[str, Path]] = {}
+    for file in sorted(folder.iterdir()):
+        stem, table = re.subn(r"(?i)\.csv(\.gz)?$", "", file.name)
+        if not (table and stem.startswith(start) and file.is_file()):
+            continue
+        if (title := IMARIS_TITLE.match(decode(read_bytes(file, 512)))) and key(stem).endswith(key(title[1])):
+            found.setdefault(stem[: -len(title[1].strip())], {})[title[1].strip()] = file
+    return found
+
+
+def _imaris_main(tables: dict[str, Path]) -> Path | None:
+    by_key = {key(title): file for title, file in tables.items()}
+    return next((by_key[title] for title in IMARIS_POSITIONS if title in by_key), None)
+
+
+def imaris_positions(folder: Path) -> list[Path]:
+    """The table of positions of each data set in a folder of statistics."""
+    if not folder.is_dir() or not any(folder.glob("*[Pp]osition*")):
+        return []
+    return list(filter(None, map(_imaris_main, _imaris_tables(folder).values())))
+
+
+def imaris_statistics(positions: Path) -> dict[str, Path]:
+    """The other statistics that were exported with a table of positions, by their titles."""
+    if len(parts := re.split(r"(?i)(?:nucleus_|cell_)?position", positions.name)) > 1:
+        for tables in _imaris_tables(positions.parent, parts[0]).values():
+            if _imaris_main(tables) == positions:
+                return {title: file for title, file in tables.items() if file != positions}
+    return {}

@@ -15,13 +15,13 @@ from skimage.segmentation import find_boundaries
 
 import embryodb
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.files import new_output
 from embryodb.core.options import require_torch
 from embryodb.napari.layers import PALETTE
 from embryodb.napari.panel import MODELS, Panel, refill
 from embryodb.segmentation.arrays import as_volume
 from embryodb.segmentation.design import STEPS
 from embryodb.segmentation.training.examples import Annotated, one_layer
-from embryodb.store.outputs import new_output
 
 if TYPE_CHECKING:
     from embryodb.segmentation.training.learning import Progress

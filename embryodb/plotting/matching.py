@@ -27,7 +27,7 @@ from embryodb.plotting.style import (
 )
 from embryodb.plotting.subjects import axis_names, length_unit, target_of, the_only, time_label
 from embryodb.registration.transforms import Transform
-from embryodb.store.members import best_matches, read_warp
+from embryodb.store.matches import best_matches, read_warp
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
 from embryodb.viewer.palettes import CATEGORIES

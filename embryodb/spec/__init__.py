@@ -4,8 +4,8 @@ Importing it loads the standard library only.
 """
 
 from embryodb.spec.manifest import FORMAT_VERSION, IMAGES, Key, Manifest, Part
-from embryodb.spec.model import Column, Reference, Rule, Table
-from embryodb.spec.tables import TABLES
+from embryodb.spec.model import Column, Rule, Table
+from embryodb.spec.tables import TABLES, arrow_schema
 
 __all__ = [
     "FORMAT_VERSION",
@@ -15,7 +15,7 @@ __all__ = [
     "Key",
     "Manifest",
     "Part",
-    "Reference",
     "Rule",
     "Table",
+    "arrow_schema",
 ]

@@ -7,12 +7,24 @@ from typing import Literal
 
 UNIT_INTERVAL = (0, 1)
 NOT_NEGATIVE = (0, None)
+ARROW_TYPES = {
+    "BOOLEAN": "bool",
+    "TINYINT": "int8",
+    "SMALLINT": "int16",
+    "INTEGER": "int32",
+    "BIGINT": "int64",
+    "FLOAT": "float32",
+    "DOUBLE": "float64",
+    "VARCHAR": "string",
+    "BLOB": "binary",
+    "TIMESTAMP": "timestamp[us]",
+}
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    type: str  # a key of `spec.arrow.TYPES`, or one followed by []
+    type: str  # a key of `ARROW_TYPES`, or one followed by []
     doc: str
     unit: str = ""
     nullable: bool = False

@@ -2,19 +2,22 @@
 
 A curated row names a nucleus by its source id. When the lineage is replaced, the nucleus is looked for by its frame
 and position, and the row takes its new id. If it is not found, the id is marked so that it matches nothing, and the
-position is kept in `anchors` for the next lineage. A canonical cell is known by its members' nuclei.
+position is kept in `anchors` for the next lineage. A canonical cell is known by its members' nuclei. Nuclei that
+people added or deleted are known by their places alone.
 """
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.indexing import Links, links_of, relink
+from embryodb.core.lineage import Contacts, Flags, Floats, Ints, Lineage
 from embryodb.core.names import name_key
 from embryodb.spec import TABLES, Key
 from embryodb.spec.manifest import key_of
@@ -22,6 +25,7 @@ from embryodb.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from embryodb.store.transaction import Transaction
+
 
 UNRESOLVED = re.compile(r"(.*) \(unresolved (\d+)\)", re.DOTALL)  # a source id, and its set in `anchors`
 SAMPLE = 64  # other nuclei that are kept with the anchors, to tell the same embryo from another
@@ -249,3 +253,146 @@ def _nuclei(snapshot: Snapshot, specimen: str) -> tuple[pa.Array, Ints]:
     nuclei = snapshot.read("nuclei", specimen, columns=["nucleus", "source_id", "cell"])
     ids = pc.coalesce(nuclei["source_id"], nuclei["nucleus"].cast(pa.string()))
     return ids.combine_chunks(), nuclei["cell"].to_numpy()
+
+
+@dataclass(frozen=True)
+class Place:
+    frame: int
+    position: Floats
+
+
+def record(run: "Transaction", specimen: str, lineage: Lineage, row: int, kind: str) -> None:
+    """Note that a row of this lineage was `added`, or is to be `deleted`."""
+    stored = run.read(Key("curated_nuclei", specimen)).drop_columns("specimen")
+    rows, number = stored.to_pylist(), pc.max(stored["set"]).as_py() or 0
+    references = stored.filter((pc.field("set") == number) & (pc.field("kind") == "reference"))
+    same = rows_of_source_ids(lineage, references["id"])
+    moved = lineage.position[same[same >= 0]].astype(np.float32) != _positions(references)[same >= 0]
+    new = [(row, kind)]
+    if 2 * (same >= 0).sum() <= len(references) or moved.any():
+        sample = np.unique(np.linspace(0, len(lineage) - 1, SAMPLE).astype(int))
+        number, new = number + 1, [*((one, "reference") for one in sample), *new]
+    for one, what in new:
+        others = lineage.position[np.setdiff1d(lineage.rows_at(lineage.frame[one]), [one])]
+        distance = np.linalg.norm(others - lineage.position[one], axis=1)
+        rows.append(
+            {
+                "set": number,
+                "number": len(rows),
+                "kind": what,
+                "id": lineage.source_ids[one].as_py(),
+                "frame": int(lineage.frame[one]),
+                **dict(zip("xyz", lineage.position[one].tolist(), strict=True)),
+                "reach": float(distance.min()) / 2 if len(distance) else None,
+            }
+        )
+    run.put("curated_nuclei", pa.Table.from_pylist(rows, stored.schema), specimen=specimen)
+
+
+def with_curated_nuclei(run: "Transaction", specimen: str, lineage: Lineage) -> Lineage:
+    """New nuclei of a specimen, less those that were deleted and with those that were added and are still lacking."""
+    removed, added = _differences(run.read(Key("curated_nuclei", specimen)), lineage)
+    return with_nuclei(lineage, removed, added) if removed or added else lineage
+
+
+def deleted(run: "Transaction", specimen: str, lineage: Lineage) -> Flags:
+    """The rows of new nuclei that `with_curated_nuclei` takes out."""
+    return np.isin(
+        np.arange(len(lineage)), _differences(run.read(Key("curated_nuclei", specimen)), lineage)[0]
+    )
+
+
+def _differences(curated: pa.Table, lineage: Lineage) -> tuple[list[int], list[Place]]:
+    """The rows to take out and the places to add, from replaying the edits in their order."""
+    removed: list[int] = []
+    added: list[Place] = []
+    for kind, place, reach in _edits(curated, lineage):
+        rows = np.setdiff1d(lineage.rows_at(place.frame), removed)
+        ours = [at for at, one in enumerate(added) if one.frame == place.frame]
+        points = np.vstack([lineage.position[rows], *(added[at].position for at in ours)])
+        distance = np.linalg.norm(points - place.position, axis=1)
+        if not (distance <= reach).any():
+            added += [place] * (kind == "added" and place.frame in lineage.frames)
+        elif kind == "deleted" and (nearest := int(distance.argmin())) < len(rows):
+            removed.append(int(rows[nearest]))
+        elif kind == "deleted":
+            del added[ours[nearest - len(rows)]]
+    return removed, added
+
+
+def _edits(curated: pa.Table, lineage: Lineage) -> Iterator[tuple[str, Place, float]]:
+    """Each edit's kind, with its place and reach in a lineage. Those of another embryo are left out."""
+    for number in curated["set"].unique().to_pylist() if len(lineage) and lineage.has_positions else ():
+        own = curated.filter(pc.field("set") == number)
+        references, edits = (own.filter(test(own["kind"], "reference")) for test in (pc.equal, pc.not_equal))
+        rows = follow(references, lineage)
+        if not (found := rows >= 0).any():
+            continue
+        before, after = _positions(references)[found], lineage.position[rows[found]]
+        shift = int(np.median(lineage.frame[rows[found]] - references["frame"].to_numpy()[found]))
+        position, scale = _positions(edits), 1.0
+        reach = references["reach"].fill_null(np.inf).to_numpy()[found]
+        if len(before) >= LEAST_PAIRS and np.median(np.linalg.norm(after - before, axis=1) / reach) > 1 / 2:
+            centre, goal = before.mean(axis=0), after.mean(axis=0)  # they were calibrated anew
+            matrix = np.linalg.lstsq(before - centre, after - goal, rcond=None)[0]
+            position = (position - centre) @ matrix + goal
+            scale = np.linalg.svd(matrix, compute_uv=False)[1 if lineage.is_flat else 2]
+        for edit, point in zip(edits.to_pylist(), position, strict=True):
+            radius = np.inf if edit["reach"] is None else edit["reach"] * scale
+            yield edit["kind"], Place(edit["frame"] + shift, point), radius
+
+
+def _positions(rows: pa.Table) -> Floats:
+    return np.column_stack([rows[axis].to_numpy() for axis in "xyz"]).astype(np.float64)
+
+
+def with_nuclei(lineage: Lineage, removed: list[int], added: list[Place]) -> Lineage:
+    """Without some rows, whose tracks close over the gap, and with unlinked nuclei that have the highest ids."""
+    links, kept = links_of(lineage), np.setdiff1d(np.arange(len(lineage)), removed)
+    index = np.full(len(lineage) + 1, -1)
+    index[kept] = np.arange(len(kept))
+    parent = links.parent[kept]
+    while (gone := (parent >= 0) & (index[parent] < 0)).any():
+        parent[gone] = links.parent[parent[gone]]
+    nucleus = lineage.nucleus.max() + 1 + np.arange(len(added))
+
+    def extended(values: np.ndarray, filler: object) -> np.ndarray:
+        return np.concatenate([values[kept], np.full(len(added), filler, values.dtype)])
+
+    def surviving(pairs: Ints) -> Flags:
+        return index[pairs].min(axis=1) >= 0
+
+    source = pa.array(
+        extended(np.arange(len(lineage)), -1), mask=extended(np.zeros(len(lineage), bool), True)
+    )
+    ids, extra, contacts = lineage.source_id, lineage.extra_links, lineage.contacts
+    if ids is not None:
+        ids = pa.concat_arrays([ids.take(kept), pa.array(_new_ids(ids, len(added)), ids.type)])
+    unsorted = replace(
+        lineage,
+        nucleus=np.append(lineage.nucleus[kept], nucleus),
+        frame=np.append(lineage.frame[kept], np.array([one.frame for one in added], lineage.frame.dtype)),
+        position=np.vstack([lineage.position[kept], *(one.position for one in added)]),
+        source_id=ids,
+        volume=None if lineage.volume is None else extended(lineage.volume, np.nan),
+        label=None if lineage.label is None else extended(lineage.label, 0),
+        features={name: values.take(source) for name, values in lineage.features.items()},
+        extra_links=None if extra is None else index[extra[surviving(extra)]],
+        contacts=contacts
+        and Contacts(index[contacts.rows[surviving(contacts.rows)]], contacts.area[surviving(contacts.rows)]),
+    )
+    edited = Links(
+        np.append(index[parent], np.full(len(added), -1)),
+        extended(links.probability, np.nan),
+        extended(links.new_cell, False),
+        extended(links.name, None),
+        extended(links.fate, None),
+    )
+    return relink(
+        unsorted, replace(edited, probability=np.where(edited.parent < 0, np.nan, edited.probability))
+    )
+
+
+def _new_ids(ids: pa.Array, count: int) -> list[str]:
+    taken = set(ids.filter(pc.starts_with(ids, "added-")).to_pylist())
+    return [one for at in range(len(taken) + count) if (one := f"added-{at + 1}") not in taken][:count]

@@ -11,11 +11,11 @@ from embryodb.core.errors import ConflictError, EmbryoDBError, listing
 from embryodb.core.names import gene_to_write
 from embryodb.spec import FORMAT_VERSION, TABLES, Key, Manifest, Part
 from embryodb.spec.manifest import key_of, version_of
-from embryodb.store import publishing
-from embryodb.store.history import DAMAGE, abridge_before
+from embryodb.store import history
+from embryodb.store.history import read_manifest
 from embryodb.store.locks import commit_lock
 from embryodb.store.parquet import Drafts
-from embryodb.store.snapshot import Parts, Snapshot, parts_of, read_manifest, with_parts
+from embryodb.store.snapshot import Parts, Snapshot, parts_of, with_parts
 
 PIPELINE = ("import", "segment", "track", "pool", "register", "express", "map-scrna", "compare")
 
@@ -191,30 +191,30 @@ class Pending:
         parts, retired = self.changes.apply(before.by_key)
         return self.drafts.repack(before, parts), retired
 
-    def commit(self, script: publishing.Script) -> Commit:
+    def commit(self, script: history.Script) -> Commit:
         """Publish it, unless another writer has changed what it saw."""
         with commit_lock(self.root):
-            stored = publishing.read_head(self.root)
+            stored = history.read_head(self.root)
             head = Snapshot(str(self.root), self.migrated or stored)
             self._check_conflicts(head, stored)
             commit = self.publish(head, script)
-            with suppress(OSError, *DAMAGE):  # the commit stands, whatever is wrong with the history
-                abridge_before(self.root, stored)
+            with suppress(OSError, *history.DAMAGE):  # the commit stands, whatever is wrong with the history
+                history.abridge_before(self.root, stored)
         return commit
 
-    def publish(self, head: Snapshot, script: publishing.Script) -> Commit:
+    def publish(self, head: Snapshot, script: history.Script) -> Commit:
         """Make it the commit after `head`. Needs the commit lock."""
         parts, retired = self.apply(head)
         number = head.manifest["commit"] + 1
         row = {**self.record, "commit": number}
-        history = self.drafts.table(Key("runs"), {column: [value] for column, value in row.items()})
-        parts[key_of("runs", history)] = history
+        logged = self.drafts.table(Key("runs"), {column: [value] for column, value in row.items()})
+        parts[key_of("runs", logged)] = logged
         self.drafts.sync()
         manifest = with_parts(head.manifest, parts)
         manifest["commit"] = number
         manifest["previous"] = self.restored["previous"] if self.restored else number - 1
         manifest["version"] = self.restored["version"] if self.restored else version_of(manifest)
-        publishing.publish(self.root, manifest, script)
+        history.publish(self.root, manifest, script)
         # A stage's own earlier rows for what it has just rewritten are no loss.
         rewritten = {key.specimen for key in self.changes.inputs if key.table == "specimens"}
         lost = {

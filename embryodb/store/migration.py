@@ -14,10 +14,10 @@ from embryodb.spec import FORMAT_VERSION, TABLES, Key, Manifest
 from embryodb.store.anchors import anchor_cells, anchored_keys, carry, middle_rows, without_repeats
 from embryodb.store.choices import Choices, choice_key, remember
 from embryodb.store.curation import curated_cells, phase_of, state_places
-from embryodb.store.history import kept_commits
-from embryodb.store.members import best_matches
+from embryodb.store.history import kept_commits, read_manifest
+from embryodb.store.matches import best_matches
 from embryodb.store.parquet import readable_runs
-from embryodb.store.snapshot import Snapshot, read_manifest, with_parts
+from embryodb.store.snapshot import Snapshot, with_parts
 from embryodb.store.specimens import annotations_of, read_lineage, read_specimen
 from embryodb.store.transaction import Transaction
 

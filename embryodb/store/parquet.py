@@ -21,8 +21,7 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.files import delete, same_tree, sync, sync_tree
 from embryodb.core.lineage import Flags, Ints
 from embryodb.core.parallel import stream
-from embryodb.spec import FORMAT_VERSION, TABLES, Key, Part
-from embryodb.spec.arrow import arrow_schema
+from embryodb.spec import FORMAT_VERSION, TABLES, Key, Part, arrow_schema
 from embryodb.store.snapshot import Parts, Snapshot
 
 ROW_GROUP = 65_536

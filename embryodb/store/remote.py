@@ -9,7 +9,8 @@ import fsspec
 from fsspec.spec import AbstractBufferedFile
 
 from embryodb.core.errors import EmbryoDBError, requesting
-from embryodb.store.snapshot import Snapshot, parse_manifest
+from embryodb.store.history import parse_manifest
+from embryodb.store.snapshot import Snapshot
 
 
 def open_remote(url: str, storage_options: Mapping[str, Any] | None = None) -> Snapshot:

@@ -1,11 +1,10 @@
 """One commit of an atlas, held open: its files stay until the snapshot is closed."""
 
 import difflib
-import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -13,11 +12,10 @@ from typing import TYPE_CHECKING, BinaryIO
 import duckdb
 
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.files import patiently
 from embryodb.core.names import composed, find_name
 from embryodb.spec import IMAGES, Column, Key, Manifest, Part, Table
-from embryodb.spec.manifest import BLOCKED_VERSION, PART_PATH, TABLE_NAME, key_of
-from embryodb.store.history import DAMAGE, in_full, kept_commits, snapshot_file
+from embryodb.spec.manifest import key_of
+from embryodb.store.history import read_manifest, snapshot_file
 from embryodb.store.locks import lease
 
 if TYPE_CHECKING:
@@ -198,52 +196,6 @@ def open_snapshot(atlas: str | os.PathLike[str], commit: int | None = None) -> S
         if manifest["commit"] == tried["commit"]:
             break
     return Snapshot(str(root), manifest, lease=held)
-
-
-def read_manifest(root: Path, commit: int | None = None) -> Manifest:
-    """The current manifest, or that of an earlier commit."""
-    path = root / "atlas.json" if commit is None else snapshot_file(root, commit)
-    if path.is_file():
-        return parse_manifest(
-            lambda: json.loads(patiently(path.read_bytes)) if commit is None else in_full(root, commit), path
-        )
-    if commit is None and any(kept_commits(root)):
-        raise EmbryoDBError(
-            f"{root} has lost its atlas.json. `embryodb restore` returns to the last sound snapshot."
-        )
-    if commit is None:
-        raise EmbryoDBError(f"{root} is not an atlas: it has no atlas.json. `embryodb import` makes one.")
-    raise EmbryoDBError(f"{root} does not keep commit {commit}. `embryodb log` shows those that it keeps.")
-
-
-def parse_manifest(load: Callable[[], Manifest], where: object) -> Manifest:
-    """Check what every reader relies on. `validate` checks the rest."""
-    try:
-        manifest = load()
-        if manifest["format"] != "embryodb":
-            raise ValueError("it is of another format")
-        if manifest["version"] > BLOCKED_VERSION:
-            raise EmbryoDBError(
-                f"{where} has format version {manifest['version']}, which is newer than this embryodb reads "
-                f"({BLOCKED_VERSION}). Upgrade embryodb."
-            )
-        if not isinstance(manifest["commit"], int):
-            raise ValueError("its commit is not a number")
-        for table, parts in (*manifest["tables"].items(), (IMAGES, manifest["images"])):
-            if not TABLE_NAME.fullmatch(table):
-                raise ValueError(f"{table!r} is not a table name")
-            for part in parts:
-                linked = table == IMAGES and "link" in part and "path" not in part
-                if not linked and not PART_PATH.fullmatch(part["path"]):
-                    raise ValueError(f"the path {part['path']!r} is not in the atlas's own folders")
-                if not isinstance(part["id"], str) or not isinstance(part.get("specimen", ""), str):
-                    raise ValueError("an id or a specimen is not text")
-    except DAMAGE as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise EmbryoDBError(
-            f"{where} is damaged: {cause}. `embryodb restore` returns to the last sound snapshot."
-        ) from error
-    return manifest
 
 
 def connect(snapshot: Snapshot) -> duckdb.DuckDBPyConnection:

@@ -20,11 +20,12 @@ from embryodb.core.errors import ConflictError, EmbryoDBError, listing
 from embryodb.core.names import gene_to_write, other_spellings
 from embryodb.spec import FORMAT_VERSION, IMAGES, Key, Manifest, Part
 from embryodb.spec.manifest import key_of
-from embryodb.store import publishing
+from embryodb.store import history
 from embryodb.store.commit import Changes, Commit, Pending, is_given, steps_kept, warn_of_retired
+from embryodb.store.history import read_manifest
 from embryodb.store.locks import commit_lock, hold, release, run_lock
 from embryodb.store.parquet import Drafts, Rows, is_same, read_parts
-from embryodb.store.snapshot import Snapshot, open_snapshot, read_manifest, readable_path, with_parts
+from embryodb.store.snapshot import Snapshot, open_snapshot, readable_path, with_parts
 from embryodb.store.validation import broken_rules
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Transaction:
         stage: str,
         parameters: Mapping[str, object],
         *,
-        script: publishing.Script,
+        script: history.Script,
         seed: int | None = None,
         create: bool = False,
     ) -> None:
@@ -81,11 +82,11 @@ class Transaction:
 
     def __enter__(self) -> Self:
         self._had_folder = self.root.exists()
-        self._created = self._create and publishing.create(self.root, self._script)
+        self._created = self._create and history.create(self.root, self._script)
         if not (self.root / "locks" / "commit").exists():
             read_manifest(self.root)  # refuse what is no atlas before writing a lock into it
         with commit_lock(self.root):
-            publishing.read_head(self.root)
+            history.read_head(self.root)
             self.snapshot = self._held.enter_context(closing(open_snapshot(self.root)))
             self._claim(self.run)
         if self.snapshot.manifest["version"] < FORMAT_VERSION and self.stage != "undo":
@@ -105,7 +106,7 @@ class Transaction:
         finally:
             resumable = not isinstance(error, EmbryoDBError) and any(self.root.glob("staging/*"))
             if self._created and not self.commit and not resumable:
-                publishing.discard_if_empty(self.root, keep_folder=self._had_folder)
+                history.discard_if_empty(self.root, keep_folder=self._had_folder)
 
     def gene(self, name: str) -> str:
         """The spelling under which a gene is written."""

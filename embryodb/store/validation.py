@@ -19,13 +19,11 @@ import pyarrow.parquet as pq
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.parallel import stream
-from embryodb.spec import IMAGES, TABLES, Key, Manifest, Part, Rule
-from embryodb.spec.arrow import arrow_schema
+from embryodb.spec import IMAGES, TABLES, Key, Manifest, Part, Rule, arrow_schema
 from embryodb.spec.manifest import MANIFEST_RULES, key_of
 from embryodb.spec.model import rules_of
-from embryodb.store.history import DAMAGE
+from embryodb.store.history import DAMAGE, read_head
 from embryodb.store.parquet import fingerprint, out_of_order
-from embryodb.store.publishing import read_head
 from embryodb.store.snapshot import Snapshot, column_list, connect, literal_path, no_rows, with_parts
 
 BATCH_ROWS = 1_000_000  # of a table that are checked together, unless one file has more

@@ -24,7 +24,7 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.files import write_synced
 from embryodb.core.image import Box, Image, common, within
 from embryodb.core.parallel import in_threads
-from embryodb.formats.damage import reading
+from embryodb.formats.files import reading
 
 COARSEST = 256  # levels are added until a plane is no wider than this
 MOST_LEVELS = 6  # a block's 32 planes can be halved five times

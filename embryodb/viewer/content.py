@@ -16,10 +16,10 @@ from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.names import name_key
 from embryodb.query.session import Session
 from embryodb.registration.transforms import Transform
-from embryodb.store.annotations import has_annotations
+from embryodb.store.curation import has_annotations
 from embryodb.store.genes import STATES, VALUES, has_levels, read_levels, read_states, read_values
 from embryodb.store.images import attributes_of, open_labels, stored_levels
-from embryodb.store.members import best_matches, read_variation, read_warp
+from embryodb.store.matches import best_matches, read_variation, read_warp
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
 from embryodb.viewer.meshes import drawn_radii, frame_meshes

@@ -14,7 +14,7 @@ from PIL import Image as Picture
 import embryodb
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
-from embryodb.formats.damage import reading
+from embryodb.formats.files import reading
 from embryodb.formats.images import open_image
 from embryodb.measure.channels import NUCLEAR_STAINS, assign_channels, find_channel
 from embryodb.viewer.site import Site

@@ -12,7 +12,7 @@ from embryodb.core import point_cloud
 from embryodb.core.geometry import radius_of
 from embryodb.core.image import Image
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.meshes.gltf import Mesh
+from embryodb.formats.gltf import Mesh
 from embryodb.store.curation import rows_of_source_ids
 from embryodb.store.images import stored_levels
 from embryodb.store.snapshot import Snapshot

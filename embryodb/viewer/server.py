@@ -17,7 +17,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.text import bytes_text
-from embryodb.store.snapshot import read_manifest
+from embryodb.store.history import read_manifest
 from embryodb.viewer.answers import answer, locate
 from embryodb.viewer.content import SpecimenContent
 from embryodb.viewer.dropping import add_dropped

@@ -15,7 +15,7 @@ from embryodb.core.lineage import Contacts
 from embryodb.core.names import mother_name, name_key, standard_name
 from embryodb.pooling.alignment import anatomical_axes
 from embryodb.simulate import fix, make_individual, make_species
-from embryodb.store.annotations import shares
+from embryodb.store.curation import shares
 from tests.toys import add, assert_valid, random_links, rows
 
 

@@ -12,9 +12,8 @@ import zarr
 
 import embryodb
 from embryodb.core.errors import EmbryoDBError
-from embryodb.formats import ReadOptions, read_lineage
-from embryodb.formats.damage import reading
-from embryodb.formats.tables import files
+from embryodb.formats import ReadOptions, files, read_lineage
+from embryodb.formats.files import reading
 from tests.formats import samples
 from tests.formats.samples import by_id, graph, names, note
 from tests.tables.samples import workbook

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.formats.tracks.links import frame_minutes, resolve_links, rows_of, whole
+from embryodb.formats.tracks.incoming import frame_minutes, resolve_links, rows_of, whole
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=12), st.data())

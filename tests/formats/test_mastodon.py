@@ -5,8 +5,8 @@ import pytest
 
 import embryodb
 from embryodb.core.errors import EmbryoDBError
-from embryodb.formats import damage, read_lineage
-from embryodb.formats.tracks.names import name_founders
+from embryodb.formats import files, read_lineage
+from embryodb.formats.tracks.incoming import name_founders
 from tests.formats.samples import by_id, graph, mastodon, mastodon_members, names, note, zipped
 
 
@@ -58,7 +58,7 @@ def test_faults_are_named(tmp_path):
 
 
 def test_a_zip_that_unpacks_to_too_much_is_not_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(damage, "ALWAYS_READ", 1000)
+    monkeypatch.setattr(files, "ALWAYS_READ", 1000)
     with zipfile.ZipFile(tmp_path / "a.mastodon", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("model.raw", bytes(10**6))
     with pytest.raises(EmbryoDBError, match="unpack to 1,000,000"):

@@ -6,7 +6,7 @@ import pytest
 import embryodb
 from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import read_lineage
-from embryodb.formats.tracks.names import name_founders
+from embryodb.formats.tracks.incoming import name_founders
 from tests.formats.samples import TRACKMATE, by_id, graph, names, note, trackmate
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import embryodb
-from embryodb.store.outputs import new_output
+from embryodb.core.files import new_output
 from tests.toys import add, rows, toy_csv
 
 NAMES = ["CON", "a:b", "Wild", "wild", "胚 \u03b1", "x\\y."]

@@ -11,7 +11,7 @@ from embryodb.atlas import transaction
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts
 from embryodb.spec import Key
-from embryodb.store import parquet, publishing
+from embryodb.store import history, parquet
 from embryodb.store.snapshot import parts_of
 from embryodb.store.specimens import Specimen, read_lineage, write_specimen
 from tests.toys import add, assert_valid, files_of, put_match, random_links, rows, toy
@@ -211,7 +211,7 @@ def test_changing_a_loaded_name_leaves_the_given_one(toy_atlas):
 def test_files_and_their_folders_are_synced_before_a_manifest_lists_them(v1, monkeypatch):
     synced, checked = set(), []
     old = {part.get("path") for part in embryodb.open(v1).snapshot.by_key.values()}
-    sync, publish = parquet.sync, publishing.publish
+    sync, publish = parquet.sync, history.publish
 
     def publish_checked(root, manifest, script):
         new = {part.get("path") for part in parts_of(manifest).values()} - old
@@ -222,7 +222,7 @@ def test_files_and_their_folders_are_synced_before_a_manifest_lists_them(v1, mon
         publish(root, manifest, script)
 
     monkeypatch.setattr(parquet, "sync", lambda path: (sync(path), synced.add(path)))
-    monkeypatch.setattr(publishing, "publish", publish_checked)
+    monkeypatch.setattr(history, "publish", publish_checked)
     embryodb.compact(v1)  # which migrates it too
     embryodb.remove(v1, "stack")  # which writes packs again under the commit lock
     assert checked == [True, True]

@@ -10,7 +10,7 @@ import pytest
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.core.files import sync_tree
-from embryodb.store import publishing
+from embryodb.store import history
 from tests.toys import add, assert_valid, files_of, rows, toy
 
 
@@ -100,7 +100,7 @@ def test_gc_needs_no_free_space(toy_atlas, monkeypatch):
         raise OSError(28, "No space left on device")
 
     embryodb.remove(toy_atlas, "a")
-    monkeypatch.setattr(publishing, "write_synced", full)
+    monkeypatch.setattr(history, "write_synced", full)
     assert "3 snapshots and 4 files" in embryodb.gc(toy_atlas, keep=0)
     assert_valid(toy_atlas)
 

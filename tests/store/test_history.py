@@ -2,7 +2,7 @@ import pytest
 
 import embryodb
 from embryodb.store import history
-from embryodb.store.snapshot import read_manifest
+from embryodb.store.history import read_manifest
 from tests.toys import add, assert_valid, toy
 
 

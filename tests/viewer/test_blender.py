@@ -9,7 +9,7 @@ import trimesh
 
 import embryodb
 from embryodb import EmbryoDBError
-from embryodb.formats.meshes import gltf
+from embryodb.formats import gltf
 from embryodb.viewer import palettes
 from embryodb.viewer.meshes import frame_meshes
 from tests.toys import assert_valid, files_of, rows

@@ -6,7 +6,7 @@ import trimesh
 
 import embryodb
 from embryodb.core.indexing import build_lineage
-from embryodb.store.members import read_variation
+from embryodb.store.matches import read_variation
 from embryodb.viewer import content, tree
 from embryodb.viewer.meshes import label_meshes, sphere
 from embryodb.viewer.slices import greys

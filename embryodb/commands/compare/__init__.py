@@ -15,8 +15,7 @@ from embryodb.comparison.linear_model import Design
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.options import several
 from embryodb.core.report import progress
-from embryodb.spec import Key
-from embryodb.spec.arrow import arrow_schema
+from embryodb.spec import Key, arrow_schema
 from embryodb.spec.tables.comparison import TABLES
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import Specimen, lineage_keys, read_specimen

@@ -21,7 +21,7 @@ from embryodb.core.names import find_name, mother_name, name_key, standard_name
 from embryodb.spec import Key
 from embryodb.store.choices import choice_key
 from embryodb.store.genes import VALUES
-from embryodb.store.members import best_matches
+from embryodb.store.matches import best_matches
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import Specimen, lineage_keys, read_lineage
 

@@ -15,7 +15,7 @@ from embryodb.core.errors import listing
 from embryodb.core.lineage import Flags
 from embryodb.core.report import Record, Report
 from embryodb.core.text import aligned, counted, printable
-from embryodb.spec.arrow import arrow_schema
+from embryodb.spec import arrow_schema
 
 
 def table_of(table: str, labels: dict[str, object], columns: dict[str, object], count: int) -> pa.Table:

@@ -12,15 +12,14 @@ import pyarrow as pa
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Ints, Lineage
 from embryodb.core.names import find_name, standard_name
-from embryodb.formats.tables.numbers import without_missing
-from embryodb.formats.tables.table import Column, Table
+from embryodb.formats.tables.table import Column, Table, without_missing
 from embryodb.formats.units import minutes, parse_minutes
 from embryodb.spec import TABLES, Key
 from embryodb.spec.manifest import key_of
-from embryodb.spec.tables.anatomy import SIDES
+from embryodb.spec.tables.curation import SIDES
 from embryodb.store.anchors import cells_named, middle_rows, rows_of_source_ids, without_repeats
 from embryodb.store.curation import phase_of, resolve_names
-from embryodb.store.members import best_matches
+from embryodb.store.matches import best_matches
 from embryodb.store.specimens import read_lineage, read_specimen
 from embryodb.store.transaction import Transaction
 

@@ -13,12 +13,10 @@ from embryodb.core.lineage import Lineage
 from embryodb.core.text import counted
 from embryodb.spec import Key
 from embryodb.spec.manifest import key_of
-from embryodb.store import curated_matches
-from embryodb.store.anchors import anchored_keys, id_columns, without_repeats
-from embryodb.store.annotations import resolve_annotations
-from embryodb.store.curated_nuclei import Place, record, with_nuclei
-from embryodb.store.curation import with_curated_links
+from embryodb.store.anchors import Place, anchored_keys, id_columns, record, with_nuclei, without_repeats
+from embryodb.store.curation import resolve_annotations, with_curated_links
 from embryodb.store.genes import VALUES
+from embryodb.store.matches import apply_curated_matches
 from embryodb.store.specimens import LONGEST_NAME, read_lineage, read_uncurated, write_lineage
 
 
@@ -122,12 +120,12 @@ class Edits(Curator):
         # Two nuclei of a stain are never one cell.
         fixed = len(self.stored.frames) == 1 and partner is not None
         self.merge(
-            curated_matches.TABLE,
+            "curated_matches",
             [{"source_id": self._id(self.middle[self.stored.cell[row]]), "partner": partner}],
             target=target,
             overridden=lambda old: fixed and old["partner"] == partner,
         )
-        curated_matches.apply_curated_matches(self.run, self.specimen, target)
+        apply_curated_matches(self.run, self.specimen, target)
         return "Set the match." if partner else "The cell now has no match."
 
     def _id(self, row: int) -> str:

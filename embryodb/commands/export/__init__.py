@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from embryodb.atlas import AtlasLike, open
 from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.files import new_output
 from embryodb.core.lineage import Lineage
 from embryodb.core.options import several
 from embryodb.core.report import Report
 from embryodb.store.genes import VALUES, is_expressed, measured_genes, read_states, read_values
 from embryodb.store.images import open_labels, stored_levels
-from embryodb.store.outputs import new_output
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
 
@@ -120,7 +120,7 @@ def export(
         raise EmbryoDBError(
             f"--{unused[0].removesuffix('s')} does not apply to the format {name}. Leave it out."
         )
-    with new_output(out, snapshot, folder=chosen.folder) as staged:
+    with new_output(out, snapshot.root, folder=chosen.folder) as staged:
         if chosen.takes == "snapshot":
             left_out = write(snapshot, specimen, staged, **options)
         else:

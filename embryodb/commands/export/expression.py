@@ -18,7 +18,7 @@ from embryodb.core.names import find_name
 from embryodb.core.text import counted, inert
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.genes import measured_genes
-from embryodb.store.members import read_variation
+from embryodb.store.matches import read_variation
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
 

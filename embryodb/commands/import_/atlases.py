@@ -21,7 +21,7 @@ from embryodb.commands.rename import with_names
 from embryodb.core.errors import EmbryoDBError, requesting
 from embryodb.core.report import progress
 from embryodb.formats import reference
-from embryodb.formats.damage import reading
+from embryodb.formats.files import reading
 from embryodb.formats.images import address_of
 from embryodb.spec import FORMAT_VERSION, IMAGES, TABLES, Key, Part
 from embryodb.store.commit import is_given

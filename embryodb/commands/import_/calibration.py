@@ -12,7 +12,7 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Lineage
 from embryodb.formats.tables.timing import has_event_frames
-from embryodb.formats.tracks.links import scaled
+from embryodb.formats.tracks.incoming import scaled
 from embryodb.formats.units import micrometres
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
 from embryodb.core.lineage import Floats, Lineage
-from embryodb.formats.damage import reading
-from embryodb.formats.images import Hints, address_of, open_image
+from embryodb.formats.files import reading
+from embryodb.formats.images import Hints, address_of, image_format, open_image
 from embryodb.formats.images.masks import open_masks, tracks_beside
-from embryodb.formats.images.registry import image_format
 from embryodb.measure.channels import assign_channels
 from embryodb.measure.nuclei import Region, measure_movie
 from embryodb.store.images import put_masks, sized, staging, without_channels, write_with_masks

@@ -14,6 +14,7 @@ from embryodb.formats.images import address_of, is_image, list_series
 from embryodb.formats.registry import (
     LINKS,
     PLAIN,
+    SPOTS,
     TRACKS,
     Format,
     companions,
@@ -102,7 +103,7 @@ def _check_options(sample: Sample, found: Format | None) -> None:
         raise EmbryoDBError(
             "--masks-only says that there is no image, which --labels, --link and --gene need."
         )
-    if sample.links and not (found and found.reader == "tracks.spot_tables"):
+    if sample.links and not (found and found.reader == SPOTS):
         raise EmbryoDBError("this is no TrackMate or Mastodon table of spots, which --links needs.")
     if micrometres(sample.units) not in (None, 1) and (sample.voxel_size or not found):
         raise EmbryoDBError("--units is not for voxels. Give --voxel-size with its unit: 1000,90,90nm.")
@@ -147,7 +148,7 @@ def _without_companions(jobs: list[Job]) -> list[Job]:
     jobs = [job for job in jobs if job[0].file not in owned or (job[1] and job[1].name == LINKS)]
     links = [sample.file for sample, found in jobs if found and found.name == LINKS]
     main = [(sample, found) for sample, found in jobs if not (found and found.name in (LINKS, TRACKS))]
-    spots = [sample for sample, found in main if found and found.reader == "tracks.spot_tables"]
+    spots = [sample for sample, found in main if found and found.reader == SPOTS]
     if not spots:
         return jobs
     if len(spots) == len(links) == 1:

@@ -13,9 +13,9 @@ from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.image import Image
 from embryodb.core.lineage import Floats, Lineage
 from embryodb.formats.registry import Embryo, Format, ReadOptions
-from embryodb.formats.tables.headers import key, split_unit
+from embryodb.formats.tables.layout import key, split_unit
 from embryodb.formats.tables.timing import has_event_frames
-from embryodb.formats.tracks.names import name_founders
+from embryodb.formats.tracks.incoming import name_founders
 from embryodb.store.transaction import Transaction
 
 

@@ -11,10 +11,8 @@ from typing import Any, Literal
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.options import require_choice, several
 from embryodb.formats.images import address_of
-from embryodb.formats.tables.headers import key
-from embryodb.formats.tables.layout import NUMBER
-from embryodb.formats.tables.numbers import without_missing
-from embryodb.formats.tables.table import Column, Table, read_table
+from embryodb.formats.tables.layout import NUMBER, key
+from embryodb.formats.tables.table import Column, Table, read_table, without_missing
 from embryodb.formats.units import VOXELS, micrometres, minutes, parse_minutes, unit_word
 from embryodb.spec import TABLES
 

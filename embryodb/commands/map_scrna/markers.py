@@ -13,7 +13,7 @@ from embryodb.query.session import Session, rows_at_time
 from embryodb.scrna import parameters
 from embryodb.spec import Key
 from embryodb.spec.tables.expression import EVIDENCE
-from embryodb.store.annotations import has_annotations
+from embryodb.store.curation import has_annotations
 from embryodb.store.genes import (
     LEVELS,
     STATES,

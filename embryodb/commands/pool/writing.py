@@ -18,11 +18,11 @@ from embryodb.pooling.consensus import typical
 from embryodb.pooling.names import completed, conflicts
 from embryodb.registration.transforms import Transform, fit_bspline
 from embryodb.spec import IMAGES, Key
-from embryodb.spec.tables.anatomy import SIDES
+from embryodb.spec.tables.curation import SIDES
 from embryodb.store.anchors import earlier_names
 from embryodb.store.choices import choice_key
-from embryodb.store.curated_matches import apply_curated_matches
 from embryodb.store.curation import curated_cells
+from embryodb.store.matches import apply_curated_matches
 from embryodb.store.specimens import Specimen, lineage_keys, read_lineage, write_lineage, write_specimen
 from embryodb.store.transaction import Transaction
 

@@ -16,8 +16,7 @@ from embryodb.registration.parameters import LEAST_PROBABILITY
 from embryodb.registration.summary import Member, Summary, summarise
 from embryodb.registration.template import Target
 from embryodb.spec import Key
-from embryodb.store.curated_matches import apply_curated_matches
-from embryodb.store.members import read_members
+from embryodb.store.matches import apply_curated_matches, read_members
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import lineage_keys, read_lineage, read_specimen
 from embryodb.store.transaction import Transaction

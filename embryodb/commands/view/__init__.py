@@ -10,10 +10,10 @@ from pathlib import Path
 
 from embryodb.atlas import AtlasLike, folder_of, open
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.files import new_output
 from embryodb.core.options import several
 from embryodb.core.report import Report
 from embryodb.core.text import bytes_text, counted
-from embryodb.store.outputs import new_output
 from embryodb.viewer.server import Server
 from embryodb.viewer.site import Site
 
@@ -57,7 +57,7 @@ def view(
     site = Site(snapshot, several(specimen), served=out is None, editable=edit)
     if out is not None:
         out = Path(out).expanduser().absolute()
-        with new_output(out, snapshot, folder=True) as staged:
+        with new_output(out, snapshot.root, folder=True) as staged:
             site.write(staged)
         size = sum(file.stat().st_size for file in out.rglob("*.*"))
         return Written(out / "index.html", len(site.specimens), size)

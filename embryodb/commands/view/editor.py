@@ -21,7 +21,7 @@ from embryodb.commands.view.stale import run_again, stale_runs
 from embryodb.core.errors import ConflictError, EmbryoDBError, listing
 from embryodb.core.lineage import Lineage
 from embryodb.store.anchors import rows_of_source_ids
-from embryodb.store.curated_matches import partner_of
+from embryodb.store.matches import partner_of
 from embryodb.store.snapshot import open_snapshot
 from embryodb.store.specimens import read_lineage
 from embryodb.viewer.content import SpecimenContent

@@ -13,7 +13,7 @@ from embryodb.commands.view.stale import before_edits
 from embryodb.core.lineage import Ints, Lineage
 from embryodb.store.anchors import middle_rows, rows_of_source_ids
 from embryodb.store.curation import curated_links
-from embryodb.store.members import best_matches
+from embryodb.store.matches import best_matches
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage
 from embryodb.tracking.parameters import LEAST_ERROR

@@ -12,11 +12,9 @@ from scipy import sparse
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Texts
 from embryodb.formats.counts.matrix import Counts, found_among, from_10x, texts
-from embryodb.formats.damage import reading
-from embryodb.formats.tables.files import decode, read_bytes
-from embryodb.formats.tables.headers import key
-from embryodb.formats.tables.numbers import to_numbers
-from embryodb.formats.tables.table import Column, Table, read_table
+from embryodb.formats.files import decode, read_bytes, reading
+from embryodb.formats.tables.layout import key
+from embryodb.formats.tables.table import Column, Table, read_table, to_numbers
 
 CELL_IDS = {"", "id", "cell", "cells", "cellid", "cellname", "barcode", "barcodes", "index", "unnamed0"}
 GENE_IDS = {

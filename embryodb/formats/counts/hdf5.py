@@ -14,7 +14,7 @@ from scipy import sparse
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Floats, Texts
 from embryodb.formats.counts.matrix import Columns, Counts, found_among, from_10x, named
-from embryodb.formats.damage import reading
+from embryodb.formats.files import reading
 
 KIND = "h5ad or 10x HDF5"
 MOST_VALUES = 2**31 - 1  # that are stored, in a sparse matrix

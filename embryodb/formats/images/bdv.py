@@ -12,9 +12,8 @@ from scipy import ndimage
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
-from embryodb.formats.images.hints import Hints
-from embryodb.formats.images.registry import bdv_xml
-from embryodb.formats.images.stack import Take, as_image, length, with_gaps
+from embryodb.formats.images import bdv_xml
+from embryodb.formats.images.stack import Hints, Take, as_image, length, with_gaps
 from embryodb.formats.units import micrometres
 
 ZYX = [2, 1, 0, 3]  # the rows or columns of an affine, which BigDataViewer has as X, Y, Z

@@ -11,9 +11,9 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Box, Image
 from embryodb.core.lineage import Lineage
 from embryodb.formats import ReadOptions, read_lineage
-from embryodb.formats.damage import reading
+from embryodb.formats.files import reading
 from embryodb.formats.images import Hints, open_image
-from embryodb.formats.tracks.signatures import ctc_table
+from embryodb.formats.registry import ctc_table
 from embryodb.measure.regions import whole_labels
 
 LARGEST_LABEL = 2**32 - 1

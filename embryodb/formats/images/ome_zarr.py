@@ -17,9 +17,8 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from embryodb.core.errors import EmbryoDBError, requesting
 from embryodb.core.image import Image
-from embryodb.formats.damage import check_array, reading
-from embryodb.formats.images.hints import Hints
-from embryodb.formats.images.stack import as_image, duration, length
+from embryodb.formats.files import check_array, reading
+from embryodb.formats.images.stack import Hints, as_image, duration, length
 from embryodb.formats.units import micrometres
 
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
-from embryodb.formats.images.hints import Hints
-from embryodb.formats.images.stack import as_image, duration, length
+from embryodb.formats.images.stack import Hints, as_image, duration, length
 
 READERS = {".czi": "czi", ".nd2": "nd2", ".dv": "dv", ".r3d": "dv", ".png": "imageio"}
 IMAGE_AXES = "TCZYXS"  # any other, such as a view, a tile or an illumination, counts images

@@ -17,7 +17,7 @@ from embryodb.core.lineage import Floats, Ints
 from embryodb.core.names import mother_name, standard_name
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables.table import Column, Table
-from embryodb.formats.tracks.links import rows_of
+from embryodb.formats.tracks.incoming import rows_of
 from embryodb.formats.units import VOXELS, micrometres, unit_word
 
 Space = Literal["stated", "assumed", "unknown"]

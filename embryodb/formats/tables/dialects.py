@@ -1,5 +1,6 @@
-"""Programs' tables that need more than other headers: a table for each frame, Vaa3D, BioEmergences, MINS."""
+"""Programs' tables that need more than other headers to be read as a plain table of nuclei."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,12 +11,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Lineage
-from embryodb.formats.registry import FRAME_TABLE, Embryo, ReadOptions
-from embryodb.formats.tables.columns import look_up
-from embryodb.formats.tables.headers import key
+from embryodb.core.lineage import Ints, Lineage
+from embryodb.formats.files import ZIP, read_bytes
+from embryodb.formats.registry import (
+    FRAME_TABLE,
+    IMARIS_POSITIONS,
+    Embryo,
+    ReadOptions,
+    imaris_positions,
+    imaris_statistics,
+    links_beside,
+)
+from embryodb.formats.tables import columns
+from embryodb.formats.tables.columns import link_by_track, look_up
+from embryodb.formats.tables.layout import NUMBER, key
 from embryodb.formats.tables.nuclei import EXPECTED, FRAME, TIME, embryos_of, lineage_of
-from embryodb.formats.tables.table import Table, read_table
+from embryodb.formats.tables.table import Table, read_sheets, read_table
+from embryodb.formats.tracks.incoming import linked_lineage
+from embryodb.formats.units import is_unit, minutes
 
 BIOEMERGENCES = {"id_center": "id", "id_mother": "parent_id", "timestep": "frame"}
 LINES = 2**32  # more than a file has
@@ -112,3 +125,162 @@ def read_mins(path: Path, options: ReadOptions) -> Iterator[Embryo]:
     for embryo in embryos_of(table.take(~outside), replace(options, fixed=True), "unknown"):
         yield replace(embryo, lineage=replace(embryo.lineage, notes=embryo.lineage.notes + notes))
         notes = Counter()
+
+
+IMARIS = ("Unit", "Category", "Collection", "Time", "TrackID", "ID")
+POSITION = re.compile(r"(?:nucleus|cell)?position([xyz])(?:referenceframe)?")
+
+
+def read_imaris(path: Path, options: ReadOptions) -> Iterator[Embryo]:
+    positions, others = _imaris_tables(path)
+    table, notes = _imaris_plain(positions), Counter[str]()
+    wanted = {key(name) for name in (*options.genes, *options.columns)}
+    added: dict[str, pa.Array] = {}
+    for title, other in others.items():
+        joined = _imaris_statistics(title, other, table, wanted)
+        notes["tables of statistics are not of single objects, and were left out"] += not joined
+        added |= joined
+    # A statistic must not stand in for a column of the positions, as "Time Index" would.
+    taken = {key(word) for word in (*EXPECTED, *(one.name for one in table.columns))}
+    added = {name: values for name, values in added.items() if key(name) not in taken}
+    if table.find("time"):
+        added = {name: values for name, values in added.items() if not name.startswith("Time (")}
+    table = replace(table, headers=[*table.headers, *added], cells=[*table.cells, *added.values()])
+    for embryo in embryos_of(table, options):
+        yield replace(embryo, lineage=replace(embryo.lineage, notes=embryo.lineage.notes + notes))
+
+
+def _imaris_tables(path: Path) -> tuple[Table, dict[str, Table]]:
+    """The table of positions, and the others by their titles."""
+    if path.is_dir():
+        if len(found := imaris_positions(path)) > 1:
+            raise EmbryoDBError(
+                f"it holds {listing(file.name for file in found)}. Give these files, or folder/*."
+            )
+        path = found[0]
+    if read_bytes(path, 4) != ZIP:
+        others = imaris_statistics(path)
+        return read_table(path, IMARIS), {title: read_table(file, IMARIS) for title, file in others.items()}
+    sheets = read_sheets(path, IMARIS)
+    placed = [
+        title for title, one in sheets.items() if any(POSITION.fullmatch(key(c.name)) for c in one.columns)
+    ]
+    main = min(placed or sheets, key=lambda title: key(title) not in IMARIS_POSITIONS[:1])
+    return sheets.pop(main), sheets
+
+
+def _imaris_plain(table: Table) -> Table:
+    """Positions with the headers of a plain table, from those of any version of Imaris."""
+    headers = []
+    for column in (table := table.drop(table.find("Death"))).columns:
+        name, unit = key(column.name), f" ({column.unit})" if column.unit else ""
+        if axis := POSITION.fullmatch(name):
+            headers.append(axis[1] + unit)
+        elif name in ("time", "birth") and (minutes(column.unit) or name == "birth"):
+            headers.append("time" + unit if minutes(column.unit) else "frame")
+        elif name == "time" and (column.numbers() % 1 == 0).all() and not table.find("Time Index"):
+            headers.append("frame")
+        else:
+            headers.append("TrackID" if name in ("trackid", "parent") else column.header)
+    if not any(header.split(" ")[0] == "x" for header in headers):
+        raise EmbryoDBError(
+            "this is one of Imaris's statistics. Give its folder, or the file of positions in it."
+        )
+    return replace(table, headers=headers)
+
+
+def _imaris_statistics(title: str, table: Table, positions: Table, wanted: set[str]) -> dict[str, pa.Array]:
+    """A table's values for each row of `positions`. They stand before its column Unit."""
+    ids, own, unit, channel = (
+        table.find("ID"),
+        positions.find("ID"),
+        table.find("Unit"),
+        table.find("Channel"),
+    )
+    if not (ids and own and unit and len(table)) or table.find("Variable"):
+        return {}
+    values = [one for one in table.columns[: table.columns.index(unit)] if one.values().type != pa.string()]
+    channels = channel.text().fill_null("").to_numpy(False) if channel else np.full(len(table), "")
+    found = {}
+    for number in (distinct := np.unique(channels)):
+        rows = np.flatnonzero(channels == number)
+        row = columns.look_up(own.ids(), ids.ids().take(rows))
+        for column in values if (row >= 0).any() else ():
+            name = title if len(values) == 1 else column.header
+            name = (f"{name} Ch={number}" if len(distinct) > 1 else name).replace(" ", "_")
+            if key(name) not in wanted:
+                name = name.removesuffix("_Img=1")
+            if key(name) in ("volume", "time") and unit.cells[0].is_valid:
+                name = f"{name} ({unit.cells[0]})"
+            found[name] = pa.array(column.numbers(optional=True)[rows[row]], mask=row < 0)
+    return found
+
+
+def read_spots(path: Path, options: ReadOptions) -> Lineage:
+    stored = _with_subheaders(path)
+    if not stored.find("POSITION_X", "Spot position X"):
+        raise EmbryoDBError(f"{path}: this table has no spots. Import the table of spots that goes with it.")
+    visibility = stored.find("VISIBILITY")
+    hidden = pa.array(visibility.numbers(optional=True) == 0 if visibility else [], pa.bool_())
+    table = columns.nuclei_rows(stored.without(hidden))
+    notes = Counter({"spots were left out: a filter hides them": hidden.true_count})
+
+    ids, frames = table.need("ID"), table.need("FRAME", "Spot frame")
+    label, time, tracks = table.find("LABEL"), table.find("POSITION_T"), table.find("TRACK_ID")
+    axes = [table.need(f"POSITION_{axis}", f"Spot position {axis}") for axis in "XYZ"]
+    frame, radius = frames.integers(), table.find("RADIUS", "Spot radius")
+    timed = time if time and minutes(time.unit) else None
+    features = table.rest(ids, frames, label, radius, timed, *axes) | columns.measurements(table, options)
+    if radius:
+        features["radius"] = pa.array(radius.numbers(optional=True))
+
+    if beside := options.links or links_beside(path):
+        pairs, link_features = _spot_links(_with_subheaders(beside), stored, table, notes)
+    else:
+        notes["table of links was not found beside the spots, so no division is known; give --links"] += 1
+        parent = link_by_track(tracks, None, frame, notes) if tracks else np.full(len(table), -1)
+        pairs, link_features = np.column_stack([parent, np.arange(len(table))])[parent >= 0], {}
+    return linked_lineage(
+        frame,
+        np.column_stack([axis.numbers() for axis in axes]),
+        pairs,
+        space_unit=axes[0].unit,
+        time=timed.numbers() if timed else None,
+        time_unit=timed.unit if timed else None,
+        names=label and label.text(),
+        features=features,
+        link_features=link_features,
+        notes=notes,
+        ids=ids.filled().ids(),
+        place=table.place,
+    )
+
+
+def _with_subheaders(path: Path) -> Table:
+    """Under the header are up to three more: Mastodon's name components, TrackMate's repeat it, and units."""
+    table = read_table(path, ["LABEL", "ID", "POSITION_X", "TRACK_ID", "SPOT_SOURCE_ID", "SPOT_TARGET_ID"])
+    mastodon = any(re.match("(?i)spot position|link target ids", header) for header in table.headers)
+    for _ in range(min(3, len(table))):
+        words = [str(cells[0]) if cells[0].is_valid else "" for cells in table.cells]
+        if any(map(NUMBER.fullmatch, words)):
+            break
+        if any(map(is_unit, words[1:])) and not any(word in ("X", "Y") for word in words):
+            table = table.under([word and f"({word.strip('()[]')})" for word in words])
+        else:
+            table = table.under([word * mastodon for word in words])
+    return table
+
+
+def _spot_links(
+    table: Table, stored: Table, spots: Table, notes: Counter[str]
+) -> tuple[Ints, dict[str, pa.Array]]:
+    """The links between the spots that were kept, as pairs of rows, and their features."""
+    ends = [table.need(f"SPOT_{end}_ID", f"Link target IDs {end} spot id") for end in ("SOURCE", "TARGET")]
+    pairs = np.column_stack([look_up(end.ids(), spots.need("ID").ids()) for end in ends])
+    kept = np.flatnonzero((pairs >= 0).all(axis=1))
+    for end in ends if len(kept) < len(pairs) else ():
+        if (absent := look_up(end.ids(), stored.need("ID").ids()) < 0).any():
+            end.refuse(int(absent.argmax()), f"is no spot of {spots.path.name}", "Export both tables again.")
+    notes["links of hidden spots were left out"] += len(pairs) - len(kept)
+    features = table.rest(*ends, table.find("LABEL"), table.find("ID"), table.find("TRACK_ID"))
+    return pairs[kept], {name: values.take(kept) for name, values in features.items()}

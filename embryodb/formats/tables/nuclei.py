@@ -19,12 +19,10 @@ from embryodb.core.text import inert
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables import columns
 from embryodb.formats.tables import timing as cell_tables
-from embryodb.formats.tables.headers import key
-from embryodb.formats.tables.numbers import without_missing
-from embryodb.formats.tables.table import Column, Table, read_table
+from embryodb.formats.tables.layout import key
+from embryodb.formats.tables.table import Column, Table, read_table, without_missing
 from embryodb.formats.tracks import outgoing
-from embryodb.formats.tracks.links import frame_minutes
-from embryodb.formats.tracks.names import mostly_systematic, without_placeholders
+from embryodb.formats.tracks.incoming import frame_minutes, mostly_systematic, without_placeholders
 from embryodb.formats.units import minutes, unit_word
 
 # Spellings, the surest first. Letter case, spaces, punctuation and units do not count.

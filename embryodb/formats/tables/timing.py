@@ -14,10 +14,9 @@ from embryodb.core.lineage import Floats, Ints, Lineage, child_counts, levels_of
 from embryodb.core.names import mother_name
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables import columns
-from embryodb.formats.tables.headers import key
-from embryodb.formats.tables.numbers import MISSING, without_missing
-from embryodb.formats.tables.table import Column, Table
-from embryodb.formats.tracks.names import mostly_systematic
+from embryodb.formats.tables.layout import key
+from embryodb.formats.tables.table import MISSING, Column, Table, without_missing
+from embryodb.formats.tracks.incoming import mostly_systematic
 from embryodb.formats.units import minutes
 
 NAME = ("cell", "cell_name", "name", "lineage", "blastomere")

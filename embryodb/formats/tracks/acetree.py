@@ -17,14 +17,11 @@ from embryodb.core.arrays import frame_ids, spans
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.damage import open_members, reading
-from embryodb.formats.registry import Embryo, ReadOptions
+from embryodb.formats.files import ZIP, decode, open_members, read_bytes, reading
+from embryodb.formats.registry import ACETREE_FILE, Embryo, ReadOptions, acetree_companions
 from embryodb.formats.tables import columns
-from embryodb.formats.tables.files import ZIP, decode, read_bytes
 from embryodb.formats.tables.table import Table, read_table
-from embryodb.formats.tracks.links import rows_of, scaled, whole
-from embryodb.formats.tracks.names import without_placeholders
-from embryodb.formats.tracks.signatures import ACETREE_FILE, acetree_companions
+from embryodb.formats.tracks.incoming import rows_of, scaled, whole, without_placeholders
 from embryodb.formats.tracks.xml_columns import parse_tree
 
 # The fields of a row, named as in AceTree's CSV. `global` to `cross` are stored as corrections of `none`.

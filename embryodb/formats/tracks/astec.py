@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
-from embryodb.formats.damage import reading
+from embryodb.formats.files import reading
 from embryodb.formats.registry import ReadOptions
-from embryodb.formats.tracks.links import linked_lineage, rows_of
+from embryodb.formats.tracks.incoming import linked_lineage, rows_of
 from embryodb.formats.tracks.xml_columns import blocks, feed, numbers_if_all, safe_parser
 
 ALIASES = {

@@ -10,9 +10,9 @@ import pyarrow as pa
 from embryodb.core.arrays import means
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.damage import hdf5_arrays
+from embryodb.formats.files import hdf5_arrays
 from embryodb.formats.registry import ReadOptions
-from embryodb.formats.tracks.links import linked_lineage, rows_of
+from embryodb.formats.tracks.incoming import linked_lineage, rows_of
 
 Arrays = dict[str, np.ndarray]
 

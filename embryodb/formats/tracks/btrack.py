@@ -11,9 +11,9 @@ import pyarrow as pa
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Lineage
-from embryodb.formats.damage import hdf5_arrays, open_hdf5, reading
+from embryodb.formats.files import hdf5_arrays, open_hdf5, reading
 from embryodb.formats.registry import ReadOptions
-from embryodb.formats.tracks.links import chain, whole
+from embryodb.formats.tracks.incoming import chain, whole
 
 APOPTOSIS = 5  # among btrack's fates
 

@@ -19,14 +19,12 @@ from embryodb.core.image import Box, Image
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.parallel import in_threads
-from embryodb.formats.damage import checked, reading
+from embryodb.formats.files import checked, decode, read_bytes, reading
 from embryodb.formats.images import Hints
 from embryodb.formats.images.tiff import open_tiff
-from embryodb.formats.registry import ReadOptions
-from embryodb.formats.tables.files import decode, read_bytes
+from embryodb.formats.registry import CTC_MASK, ReadOptions, ctc_table
 from embryodb.formats.tracks import outgoing
-from embryodb.formats.tracks.links import chain, rows_of
-from embryodb.formats.tracks.signatures import CTC_MASK, ctc_table
+from embryodb.formats.tracks.incoming import chain, rows_of
 from embryodb.measure.regions import Regions, measure_labels
 
 CALIBRATION = "calibration.json"  # which exports add, since the format has no units

@@ -21,11 +21,10 @@ from embryodb.core.arrays import frame_ids, spans
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.graphs import components
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.damage import BAD_DATA, Damaged, check_array, check_size, checked, reading
-from embryodb.formats.registry import Embryo, ReadOptions
-from embryodb.formats.tables.files import read_bytes
+from embryodb.formats.files import BAD_DATA, Damaged, check_array, check_size, checked, read_bytes, reading
+from embryodb.formats.registry import Embryo, ReadOptions, geff_groups
 from embryodb.formats.tracks import outgoing
-from embryodb.formats.tracks.links import (
+from embryodb.formats.tracks.incoming import (
     OUTLINE,
     OUTLINE_Z,
     linked_lineage,
@@ -34,7 +33,6 @@ from embryodb.formats.tracks.links import (
     scaled_outlines,
     whole,
 )
-from embryodb.formats.tracks.signatures import geff_groups
 from embryodb.formats.units import micrometres, minutes
 
 HINTS = {"x": "display_horizontal", "y": "display_vertical", "z": "display_depth", "t": "display_time"}

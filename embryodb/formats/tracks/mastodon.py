@@ -11,11 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.damage import Damaged, Members, open_members, reading
-from embryodb.formats.registry import Embryo, ReadOptions
-from embryodb.formats.tables.files import read_bytes
-from embryodb.formats.tracks.links import linked_lineage, scaled
-from embryodb.formats.tracks.signatures import xml_root
+from embryodb.formats.files import Damaged, Members, open_members, read_bytes, reading
+from embryodb.formats.registry import Embryo, ReadOptions, xml_root
+from embryodb.formats.tracks.incoming import linked_lineage, scaled
 from embryodb.formats.tracks.xml_columns import parse_tree
 from embryodb.formats.units import micrometres
 

@@ -10,12 +10,11 @@ import pyarrow as pa
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Floats, Ints, Lineage, child_counts, levels_of
-from embryodb.formats.damage import Damaged
+from embryodb.formats.files import Damaged, decode, read_bytes
 from embryodb.formats.registry import ReadOptions
-from embryodb.formats.tables.files import decode, read_bytes
 from embryodb.formats.tables.layout import NUMBER
 from embryodb.formats.tables.timing import count_in_minutes, lineage_of_cells
-from embryodb.formats.tracks.names import without_placeholders
+from embryodb.formats.tracks.incoming import without_placeholders
 from embryodb.formats.tracks.outgoing import labels, lost_merges
 
 TOKEN = re.compile(r"\s*(?:\[[^]]*]\s*)*+('(?:[^']|'')*+'|[(),:;]|[^(),:;'\[\]]+|$)")

@@ -12,11 +12,9 @@ from embryodb.core.arrays import frame_ids
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Lineage
-from embryodb.formats.damage import Damaged
-from embryodb.formats.registry import ReadOptions
-from embryodb.formats.tables.files import decode, read_bytes
-from embryodb.formats.tracks.links import chain, whole
-from embryodb.formats.tracks.signatures import simi_file
+from embryodb.formats.files import Damaged, decode, read_bytes
+from embryodb.formats.registry import ReadOptions, simi_file
+from embryodb.formats.tracks.incoming import chain, whole
 
 VERSION = "400"
 TENTHS = 600  # of a second in a minute: the unit of SCANTIME

@@ -11,10 +11,9 @@ from embryodb.core.arrays import frame_ids
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import FARTHEST, build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.damage import reading
-from embryodb.formats.registry import ReadOptions
-from embryodb.formats.tracks.links import rows_of, whole
-from embryodb.formats.tracks.signatures import TGMM_FILE
+from embryodb.formats.files import reading
+from embryodb.formats.registry import TGMM_FILE, ReadOptions
+from embryodb.formats.tracks.incoming import rows_of, whole
 from embryodb.formats.tracks.xml_columns import Columns, Document, numbers, optional_numbers
 
 GAUSSIAN = "GaussianMixtureModel"

@@ -16,12 +16,18 @@ import pyarrow.compute as pc
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.graphs import components
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.damage import reading
+from embryodb.formats.files import reading
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tracks import outgoing
-from embryodb.formats.tracks.links import OUTLINE, linked_lineage, outlines_of, rows_of, whole
+from embryodb.formats.tracks.incoming import (
+    OUTLINE,
+    linked_lineage,
+    outlines_of,
+    rows_of,
+    whole,
+    without_placeholders,
+)
 from embryodb.formats.tracks.mastodon import image_beside, in_image_units
-from embryodb.formats.tracks.names import without_placeholders
 from embryodb.formats.tracks.xml_columns import CONTENT, Columns, Document, Mark, numbers, optional_numbers
 
 # Features of a link that follow from the positions and times of its spots.

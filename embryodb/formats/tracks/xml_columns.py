@@ -22,8 +22,7 @@ import pyarrow.compute as pc
 from embryodb.core.arrays import members
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Floats, Ints
-from embryodb.formats.damage import Damaged, check_size
-from embryodb.formats.tables.files import unpacked
+from embryodb.formats.files import Damaged, check_size, unpacked
 
 BLOCK = 1 << 22  # bytes
 HIDING = re.compile(rb"<!--.*?-->|<!\[CDATA\[.*?]]>|(<!--|<!\[CDATA\[).*", re.DOTALL)

@@ -18,7 +18,7 @@ from scipy.spatial.transform import Rotation
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Floats, Ints
-from embryodb.formats.damage import reading
+from embryodb.formats.files import reading
 
 # From our x, y, z to glTF's, whose second axis points up. Blender turns them back, so it shows our numbers.
 Y_UP = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
