@@ -16,8 +16,8 @@ from embryodb.formats.images import Hints
 from embryodb.formats.images.stack import as_image
 from embryodb.measure.nuclei import measure_movie
 from embryodb.measure.regions import measure_labels
-from embryodb.registration.intensity import View, refine
 from embryodb.registration.transforms import fit_affine
+from embryodb.registration.warping import View, refine
 from embryodb.simulate import disguise, make_individual, make_species
 from embryodb.simulate.images import render
 from testbed.data import data

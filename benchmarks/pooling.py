@@ -15,10 +15,9 @@ from benchmarks.harness import fastest, main, measure
 from embryodb.core.arrays import means
 from embryodb.core.geometry import cosines
 from embryodb.core.transforms import Matches
-from embryodb.pooling.alignment import posed, refit
 from embryodb.pooling.live import pool_live
 from embryodb.pooling.names import numbered
-from embryodb.pooling.pose_search import search
+from embryodb.pooling.pose_search import posed, refit, search
 from embryodb.pooling.time import warp_by_count
 from embryodb.pooling.tree import Pairs, tree_of
 from embryodb.simulate import make_individual, make_species

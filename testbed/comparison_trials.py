@@ -11,11 +11,12 @@ from itertools import permutations, product
 import numpy as np
 from scipy import stats
 
-from embryodb.comparison.cohort import Embryo, mean, measure_embryo
+from embryodb.comparison.cohort import Embryo, measure_embryo
 from embryodb.comparison.differences import Contrast
 from embryodb.comparison.linear_model import Design, benjamini_hochberg, variance_prior
 from embryodb.core.lineage import Floats
 from embryodb.core.names import mother_name, standard_name
+from embryodb.core.statistics import mean
 from embryodb.formats import read_embryos
 from testbed.data import data
 

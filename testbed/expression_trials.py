@@ -9,8 +9,8 @@ from embryodb.commands.import_.calibration import until
 from embryodb.expression.background import score_values
 from embryodb.expression.evidence import Curated, Measurement, Placement
 from embryodb.expression.hmm import Tree
+from embryodb.expression.replicates import readings_of
 from embryodb.expression.states import averaged, fit_gene, learned_states
-from embryodb.expression.ubiquity import readings_of
 from embryodb.formats import ReadOptions, read_lineage
 from testbed.data import data
 

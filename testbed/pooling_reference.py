@@ -7,9 +7,9 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
-from embryodb.core.geometry import cosines
+from embryodb.core.geometry import cosines, principal_pose
 from embryodb.core.lineage import climb
-from embryodb.pooling.alignment import posed, principal_pose, refit
+from embryodb.pooling.pose_search import posed, refit
 from embryodb.pooling.repair import repair
 from embryodb.pooling.time import warp_by_count
 from embryodb.pooling.tree import Pairs, tree_of

@@ -29,7 +29,7 @@ from embryodb.store.transaction import Transaction
 from embryodb.store.validation import broken_rules
 
 if TYPE_CHECKING:
-    from embryodb.registration.summary import Member
+    from embryodb.registration.template import Member
 
 CARDS, ARRAYS = "reference_cards", "reference_arrays"
 WIDTH = 110  # of a card's lines
@@ -102,7 +102,7 @@ def stored_references(snapshot: Snapshot) -> dict[str, str]:
 def export_reference(snapshot: Snapshot, specimen: str, out: Path, card: str | Path | None = None) -> None:
     """Write a canonical specimen without its members."""
     from embryodb.commands.register.stored import pooled_members
-    from embryodb.registration.summary import summarise
+    from embryodb.registration.template import summarise
 
     about = read_specimen(snapshot, specimen := snapshot.require(specimen))
     if about.kind != "canonical":
@@ -303,7 +303,7 @@ def store_reference(run: Transaction, name: str, reference: Reference, source: s
 
 def _check_complete(staged: Snapshot, name: str, lineage: Lineage) -> None:
     """What holds by construction in a pool, and so is no rule of the atlas."""
-    from embryodb.registration.summary import Summary
+    from embryodb.registration.template import Summary
 
     def rows(table: pa.Table, frame: str = "frame") -> Ints:
         return lineage.rows_in(table["cell"].to_numpy(), table[frame].to_numpy())

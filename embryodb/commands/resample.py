@@ -6,13 +6,14 @@ import numpy as np
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.geometry import scale_of
 from embryodb.core.image import Image
 from embryodb.core.report import Report
-from embryodb.registration import intensity as refining
+from embryodb.registration import warping
 from embryodb.registration.transforms import Transform
-from embryodb.registration.warping import enlargement, on_grid, warp
 from embryodb.spec import Key
 from embryodb.store.images import attributes_of, image_key, staging, stored_image, stored_levels
+from embryodb.store.matches import read_warp
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage, read_specimen
 from embryodb.store.zarr_writer import write_ome_zarr
@@ -63,7 +64,7 @@ def resample(
         if not rows:
             raise EmbryoDBError(f"{specimen} is not registered to {to}. Run `embryodb register` first.")
         transforms, correlation = {row["frame"]: Transform.from_row(row) for row in rows}, None
-        grid = _grid(snapshot, to, image, enlargement(next(iter(transforms.values()))), voxel_size)
+        grid = _grid(snapshot, to, image, scale_of(next(iter(transforms.values())).matrix), voxel_size)
         inputs = [image_key(specimen), Key("transforms", specimen, target=to)]
         options = {"voxel_size": voxel_size, "refine": refine, "seed": seed}
         if changes.is_current(image_key(specimen, "resampled", to), [*inputs, image_key(to)], options):
@@ -77,7 +78,7 @@ def resample(
             rows = [{"frame": frame, **transform.to_row()} for frame, transform in transforms.items()]
             columns = {name: [row[name] for row in rows] for name in rows[0]}
             changes.put("transforms", columns, specimen=specimen, target=to, same_content=True)
-        warped = warp(stored_levels(snapshot, specimen), transforms, grid)
+        warped = warping.warp(stored_levels(snapshot, specimen), transforms, grid)
         purpose = repr((snapshot.by_key[image_key(specimen)]["id"], grid.origin, rows))
         with staging(changes, specimen, warped, purpose=purpose) as folder:
             write_ome_zarr(folder / "resampled", warped)
@@ -109,23 +110,23 @@ def _grid(
     shape = np.rint(extent / spacing) + 1
     if shape.prod() > MOST_VOXELS:
         raise EmbryoDBError(f"A frame would have {shape.prod():,.0f} voxels. Give a larger --voxel-size.")
-    return on_grid(image, shape.tolist(), spacing, low)
+    return warping.on_grid(image, shape.tolist(), spacing, low)
 
 
 def _refined(
     snapshot: Snapshot, specimen: str, target: str, transforms: dict[int, Transform], seed: int
-) -> dict[int, refining.Refined]:
+) -> dict[int, warping.Refined]:
     """Each frame against the target's frame of the same stage."""
     moving, fixed = stored_levels(snapshot, specimen), stored_levels(snapshot, target)
     if not fixed:
         raise EmbryoDBError(f"--refine compares images, and {target} has none. Leave it out.")
-    warps = snapshot.read("time_warps", specimen, target=target).sort_by("time")
+    warp = read_warp(snapshot, specimen, target)
     stage = snapshot.read("registrations", specimen, target=target)["target_time"][0].as_py() or 0
-    stages = np.interp(moving[0].times, warps["time"], warps["target_time"]) if len(warps) else [stage]
+    stages = warp(np.array(moving[0].times)) if warp else [stage]
     own, other = (attributes_of(snapshot, name)["nuclei_channel"] for name in (specimen, target))
     refined = {}
     for frame, transform in transforms.items():
         nearest = int(np.abs(np.subtract(fixed[0].times, stages[frame])).argmin())
-        views = refining.View(moving, frame, own), refining.View(fixed, nearest, other)
-        refined[frame] = refining.refine(*views, transform, seed)
+        views = warping.View(moving, frame, own), warping.View(fixed, nearest, other)
+        refined[frame] = warping.refine(*views, transform, seed)
     return refined

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from embryodb.atlas import AtlasLike, open
-from embryodb.commands.express.reading import Reader, default_target, genes_on
+from embryodb.commands.express import Reader, default_target, genes_on
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.names import find_name
 from embryodb.core.options import several
 from embryodb.core.report import Record, Report
 from embryodb.expression.design import expected_drops
+from embryodb.expression.replicates import readings_of
 from embryodb.expression.states import fit_gene
-from embryodb.expression.ubiquity import readings_of
 from embryodb.store.genes import is_expressed
 from embryodb.store.snapshot import Snapshot
 

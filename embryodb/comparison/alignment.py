@@ -5,10 +5,10 @@ Mounted embryos are squashed, and roll as they develop, so each stage has a map 
 
 import numpy as np
 
-from embryodb.comparison import parameters
-from embryodb.comparison.cohort import mean, median
-from embryodb.core.geometry import centre_and_root, squares
+from embryodb.comparison import parameters as tuned
+from embryodb.core.geometry import centre_and_root, principal_pose, squares
 from embryodb.core.lineage import Flags, Floats
+from embryodb.core.statistics import mean, median
 
 FEWEST_CELLS = 8  # twice as many as an affine map fits exactly
 THINNEST = 0.02  # of an embryo's size
@@ -34,13 +34,11 @@ def align(
     size = median(np.sqrt(mean(squares(position[control]), 1)))
     middle, reference = (times[0] + times[1]) / 2, position[counts.argmax()] if space is None else space
     ranked = np.sort(middle[np.isfinite(reference[:, 0])])
-    ends = parameters.FIRST_STAGE * 2 ** np.arange(
-        np.log2(max(len(ranked) / parameters.FIRST_STAGE / 1.5, 1))
-    )
+    ends = tuned.FIRST_STAGE * 2 ** np.arange(np.log2(max(len(ranked) / tuned.FIRST_STAGE / 1.5, 1)))
     edges = np.unique(ranked[ends.astype(int)])
     stage, stage_of_division = (np.searchsorted(edges, time, "right") for time in (middle, times[1]))
     moved, turned = np.full_like(position, np.nan), np.full_like(axis, np.nan)
-    for _ in range(parameters.ALIGNMENT_ROUNDS):
+    for _ in range(tuned.ALIGNMENT_ROUNDS):
         whole = _affine(position, reference, np.zeros((len(position), 4, 3)), size)
         for one in range(len(edges) + 1):
             cells, dividing = stage == one, stage_of_division == one
@@ -52,11 +50,9 @@ def align(
     known, turned = reference[np.isfinite(reference[:, 0])], turned / np.where(length > 0, length, np.nan)
     if space is not None or not len(known):
         return moved, turned
-    centre = known.mean(axis=0)
-    frame = np.linalg.eigh((known - centre).T @ (known - centre))[1][:, ::-1]
-    frame[:, 2] *= np.linalg.det(frame)
-    scale = size / np.sqrt(squares(known - centre).mean())  # to the controls' usual size
-    return (moved - centre) @ frame * scale, turned @ frame
+    frame = principal_pose(known, 1, False)[:3, :3].T
+    scale = size / np.sqrt(known.var(axis=0).sum())  # to the controls' usual size
+    return (moved - known.mean(axis=0)) @ frame * scale, turned @ frame
 
 
 def _affine(points: Floats, reference: Floats, prior: Floats, size: float | Floats) -> Floats:
@@ -64,7 +60,7 @@ def _affine(points: Floats, reference: Floats, prior: Floats, size: float | Floa
     known = np.isfinite(points[..., 0] + reference[:, 0])
     source = np.concatenate([np.nan_to_num(points), np.ones((*known.shape, 1))], axis=2)
     target, weight = np.nan_to_num(reference), known * 1.0
-    ridge = parameters.ALIGNMENT_RIDGE * np.diag([size**2, size**2, size**2, TINY])
+    ridge = tuned.ALIGNMENT_RIDGE * np.diag([size**2, size**2, size**2, TINY])
     for _ in range(STEPS):
         weighted = (source * weight[..., None]).transpose(0, 2, 1)
         maps = np.linalg.solve(weighted @ source + ridge, weighted @ target + ridge @ prior)

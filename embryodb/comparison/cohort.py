@@ -8,19 +8,81 @@ from typing import Self
 
 import numpy as np
 
-from embryodb.comparison import parameters
-from embryodb.comparison.census import CellType, Census
+from embryodb.comparison import parameters as tuned
+from embryodb.core.arrays import means
 from embryodb.core.lineage import (
     Flags,
     Floats,
+    Forest,
     Ints,
     Lineage,
     Texts,
+    cells_alive,
     child_counts,
     climb,
-    end_children,
     preorder,
 )
+
+WHOLE = "embryo"  # the name of a row that is about all cells
+
+CellType = tuple[str, str]  # a column, and one of its labels
+ALL = ("", WHOLE)
+
+
+@dataclass(frozen=True)
+class Census:
+    """One embryo, without regard to which cell is which. Keys are the cell types that it has, and ALL."""
+
+    counts: dict[CellType, int]  # empty for a movie
+    levels: dict[str, dict[CellType, float]]  # by gene: the mean over nuclei
+    cycles: Floats  # of each complete one: the embryo's cell count at its start and its end, and its length
+
+    @classmethod
+    def of(
+        cls, lineage: Lineage, complete: Flags, levels: Mapping[str, Floats], types: Mapping[CellType, Flags]
+    ) -> Self:
+        types = {ALL: np.ones(len(lineage), bool), **types}
+        birth, end = lineage.lifetimes
+        births, times = np.sort(birth), np.c_[birth, end][complete]
+        most = np.maximum.accumulate(cells_alive(birth, end, births))
+        stages = most[np.searchsorted(births, times, "right") - 1]
+        return cls(
+            {kind: int(rows.sum()) for kind, rows in types.items()} if len(lineage.frames) == 1 else {},
+            {
+                gene: {kind: float(means(rows * 1, values, 2)[1]) for kind, rows in types.items()}
+                for gene, values in levels.items()
+            },
+            np.c_[stages, np.diff(times)],
+        )
+
+    def count(self, kind: CellType) -> float:
+        """0 where the embryo's cells were sorted into other types, and NaN where they were not sorted."""
+        return self.counts.get(kind, 0 if any(column == kind[0] for column, _ in self.counts) else np.nan)
+
+
+def cell_types(censuses: Sequence[Census]) -> dict[str, CellType]:
+    """By name, the types of each column that sorts the cells of some embryo.
+
+    Columns may share a label. It is listed once if it counts the same cells, and otherwise after each column's name.
+    """
+    sorting = {kind[0] for one in censuses for kind, count in one.counts.items() if count < one.counts[ALL]}
+    found: dict[str, dict[bytes, CellType]] = defaultdict(dict)
+    for kind in dict.fromkeys(kind for census in censuses for kind in census.counts if kind[0] in sorting):
+        found[kind[1]].setdefault(np.array([one.count(kind) for one in censuses], float).tobytes(), kind)
+    return {
+        label if len(kinds) == 1 else " ".join(kind): kind
+        for label, kinds in sorted(found.items())
+        for kind in kinds.values()
+    }
+
+
+def median_cycles(censuses: Sequence[Census]) -> Floats:
+    """Of each embryo, between the cell counts that all movies span, since cycles lengthen as an embryo develops."""
+    every = [census.cycles for census in censuses]
+    first = max((one[:, 0].min() for one in every if len(one)), default=0)
+    last = min((one[:, 1].max() for one in every if len(one)), default=0)
+    shared = [one[(one[:, 0] >= first) & (one[:, 1] <= last), 2] for one in every]
+    return np.array([np.median(lengths) if len(lengths) else np.nan for lengths in shared])
 
 
 @dataclass(frozen=True)
@@ -50,9 +112,9 @@ def measure_embryo(
     names, repeated = _distinct(names, birth, end)
     named, divided = names.astype(bool), cells.fate == "division"
     start, fixed = lineage.time.min(), len(lineage.frames) == 1
-    vague, vague_end = parameters.VAGUE * lineage.cycle_length([birth, end])
+    vague, vague_end = tuned.VAGUE * lineage.cycle_length([birth, end])
     born = (cells.parent >= 0) & (birth > start + vague) & (lineage.time[cells.first_row] < birth + vague)
-    traced_until = np.nan if fixed else float(np.quantile(end[~divided], 1 - parameters.TRACED_SHARE))
+    traced_until = np.nan if fixed else float(np.quantile(end[~divided], 1 - tuned.TRACED_SHARE))
     # A track that stops well before nearly all others is how most files record a death.
     vanished = (
         (cells.fate == "loss") & (end + vague_end < traced_until) & (traced_until >= lineage.time.max())
@@ -96,7 +158,7 @@ def _distinct(names: Texts, birth: Floats, end: Floats) -> tuple[Texts, list[str
 def _running_means(lineage: Lineage, values: Floats, cells: Ints) -> Floats:
     """(cells, PHASES, k) means of (rows, k) values."""
     first, length = lineage.cells.first_row[cells, None], np.diff(lineage.cells.start)[cells, None]
-    stop = first - (-length * np.arange(1, parameters.PHASES + 1) // parameters.PHASES)
+    stop = first - (-length * np.arange(1, tuned.PHASES + 1) // tuned.PHASES)
     known, zero = np.isfinite(values[:, :1]), np.zeros((1, values.shape[1] + 1))
     sums = np.vstack([zero, np.hstack([np.where(known, values, 0), known]).cumsum(axis=0)])
     within = sums[stop] - sums[first]
@@ -106,21 +168,18 @@ def _running_means(lineage: Lineage, values: Floats, cells: Ints) -> Floats:
 def _division_axes(lineage: Lineage, names: Texts) -> Floats:
     """From the newborn daughter whose name comes first to her sister."""
     cells, axis = lineage.cells, np.full((len(names), 3), np.nan)
-    mothers = np.flatnonzero(
-        (child_counts(cells.parent) == 2) & (child_counts(cells.parent, names.astype(bool)) == 2)
-    )
-    one, other = end_children(cells.parent)[mothers].T
+    mothers = np.flatnonzero((cells.child_count == 2) & (child_counts(cells.parent, names.astype(bool)) == 2))
+    one, other = cells.daughters[mothers].T
     step = lineage.position[cells.first_row[other]] - lineage.position[cells.first_row[one]]
     axis[mothers] = np.where((names[one] < names[other])[:, None], step, -step)
     return axis
 
 
 @dataclass(frozen=True)
-class Cohort:
+class Cohort(Forest):
     """Embryos by cells, on the union of their trees in pre-order. What an embryo lacks is NaN or False."""
 
     names: Texts
-    parent: Ints
     subtree_end: Ints
     traced_until: Floats  # for each embryo
     seen: Flags
@@ -157,7 +216,7 @@ class Cohort:
         levels = {gene: table([embryo.levels.get(gene) for embryo in embryos]) for gene in genes}
         traced_until = np.array([embryo.traced_until for embryo in embryos])
         return cls(
-            names, parent, subtree_end, traced_until, np.isfinite(fields["birth"]), levels=levels, **fields
+            parent, names, subtree_end, traced_until, np.isfinite(fields["birth"]), levels=levels, **fields
         )
 
     @cached_property
@@ -210,19 +269,3 @@ def _without_cycles(parent: list[int]) -> Ints:
         if cell >= 0 and reached_from[cell] == start:
             parent[cell] = -1
     return np.array(parent, int)
-
-
-def median(values: Floats, axis: int = 0) -> Floats:
-    """Of the values that are not NaN. It is quicker than numpy's, and silent where all are."""
-    if not values.shape[axis]:
-        return np.full(np.delete(values.shape, axis), np.nan)
-    ranked, count = np.sort(values, axis), np.isfinite(values).sum(axis, keepdims=True)
-    low, high = (np.take_along_axis(ranked, place, axis) for place in ((count - 1).clip(0) // 2, count // 2))
-    return ((low + high) / 2).squeeze(axis)
-
-
-def mean(values: Floats, axis: int = 0) -> Floats:
-    """Of the values that are not NaN; silently NaN where all are."""
-    known = np.isfinite(values)
-    count = known.sum(axis)
-    return np.where(known, values, 0).sum(axis) / np.where(count > 0, count, np.nan)

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from embryodb.comparison import parameters
+from embryodb.comparison import parameters as tuned
 from embryodb.comparison.alignment import align
-from embryodb.comparison.census import ALL, WHOLE, cell_types, median_cycles
-from embryodb.comparison.clades import Scale, clade_means, cofactor_of, log_like
-from embryodb.comparison.cohort import Cohort, Embryo, mean, median
+from embryodb.comparison.cohort import ALL, WHOLE, Cohort, Embryo, cell_types, median_cycles
 from embryodb.comparison.fates import FateChange, fate_changes, movement_profiles
 from embryodb.comparison.linear_model import (
     TINY,
@@ -24,9 +23,12 @@ from embryodb.comparison.linear_model import (
     strongest_clade,
     welch_test,
 )
-from embryodb.comparison.timing import Timing, first_known
+from embryodb.comparison.timing import Timing
 from embryodb.core.geometry import squares
 from embryodb.core.lineage import Flags, Floats, Texts, levels_of
+from embryodb.core.statistics import first_known, mean, median
+
+Scale = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Contrast:
             np.array([space.get(name, [np.nan] * 3) for name in self.cohort.names]) if space else None
         )
         self.timing = Timing(self.cohort, self.treated)
-        self.identified = bool(np.logical_and(*design.counts(self.cohort.seen)).any())
+        self.identified = bool(design.in_both(self.cohort.seen).any())
         mixed = np.asarray(design.strata.any(axis=2).all(axis=0))
         self.paired = mixed[design.batch] | ~mixed.any()  # the embryos that effects are estimated from
         self.confounded: list[str] = []  # the measures for which batches could not be allowed for
@@ -157,7 +159,7 @@ class Contrast:
 
     def cycle_lengths(self) -> Iterator[Tests]:
         timing, design = self.timing, self._design("cycle_length", self.timing.cycles)
-        if not (both := np.logical_and(*design.counts(timing.complete))).any():
+        if not (both := design.in_both(timing.complete)).any():
             return
         pace = timing.log_pace[:, None]
         yield self._whole("pace", [WHOLE], 2**pace, pace)
@@ -168,35 +170,23 @@ class Contrast:
         counts = np.array([design.counts(np.isfinite(one)) for one in (log, timing.cycles + 0 * log)])
         within = np.array([self.cohort.clade_sums(one) for one in counts])
         widening = [np.sqrt(one[0] / one[1].clip(1)).max(axis=0).clip(1) for one in (counts, within)]
-        estimate = moderated_test(log[..., None], design, np.nan_to_num(mean(log)))
-        yield self._tests(
-            "cell",
-            "cycle_length",
-            timing.cycles * 2**put_back,
-            estimate.widened(widening[0], error),
+        estimate = moderated_test(log[..., None], design, np.nan_to_num(mean(log))).widened(
+            widening[0], error
         )
+        yield self._tests("cell", "cycle_length", timing.cycles * 2**put_back, estimate)
         clades, _, size = clade_means(self.cohort, design, log)
         estimate = self._clade_test(clades, size, design).widened(widening[1], error)
         yield self._tests("clade", "cycle_length", 2**clades, estimate, size=size)
 
     def _presence(self) -> Iterator[Tests]:
         design = self._design("presence", self._present)
-        present = np.where(np.logical_and(*design.counts(np.isfinite(self._present))), self._present, np.nan)
+        present = np.where(design.in_both(np.isfinite(self._present)), self._present, np.nan)
         if not np.isfinite(present).any():
             return
         effect = mean(present[self.treated]) - mean(present[~self.treated])
         low, high, p = proportion_test(present, design)
-        p = p + 0 * effect
-        yield Tests(
-            "cell",
-            "presence",
-            self.cohort.names,
-            present,
-            effect,
-            np.minimum(low, effect),
-            np.maximum(high, effect),
-            p,
-        )
+        low, high, p = np.minimum(low, effect), np.maximum(high, effect), p + 0 * effect
+        yield Tests("cell", "presence", self.cohort.names, present, effect, low, high, p)
         shares, share, size = clade_means(self.cohort, design, present)
         # Most clades are whole in every control, so their variance says nothing of how rare a loss is.
         estimate = self._clade_test(shares, size, design, resolution=0.5 / size.clip(1))
@@ -227,10 +217,9 @@ class Contrast:
             distance = unit(np.sqrt(squares(values - mean(values[control]))))
             yield Tests(level, measure, self.cohort.names, distance, effect, low, high, estimate.p, size=size)
         # A control is nearer to a mean that it is part of.
-        fair = np.where(n_control >= parameters.FEWEST_CONTROLS, n_control, np.nan)
-        scatter = mean(unit(np.sqrt(squares(vectors) / (1 + np.where(control, -1, 1)[:, None] / fair))), 1)[
-            :, None
-        ]
+        fair = np.where(n_control >= tuned.FEWEST_CONTROLS, n_control, np.nan)
+        distance = np.sqrt(squares(vectors) / (1 + np.where(control, -1, 1)[:, None] / fair))
+        scatter = mean(unit(distance), 1)[:, None]
         yield self._whole(measure, [WHOLE], scatter, scatter)
 
     def _expression(self, gene: str) -> Iterator[Tests]:
@@ -241,18 +230,15 @@ class Contrast:
 
         def interest(values: Floats) -> Floats:
             """Where a gene is off in every embryo there is little to find (independent filtering)."""
-            return (np.fmax.reduce(values, initial=0) / (parameters.EXPRESSED * cofactor)).clip(
-                parameters.LEAST_INTEREST, 1
-            )
+            share = np.fmax.reduce(values, initial=0) / (tuned.EXPRESSED * cofactor)
+            return share.clip(tuned.LEAST_INTEREST, 1) ** 2
 
-        yield replace(
-            self._tests("cell", "expression", levels, estimate, gene), interest=interest(levels) ** 2
-        )
+        yield self._tests("cell", "expression", levels, estimate, gene=gene, interest=interest(levels))
         clades, whole, size = clade_means(self.cohort, design, levels, cofactor)
         tested = np.where(self._testable(size), scale(clades), np.nan)[..., None]
         estimate = moderated_test(tested, design, np.nan_to_num(scale(mean(clades))))
-        yield replace(
-            self._tests("clade", "expression", clades, estimate, gene, size), interest=interest(clades) ** 2
+        yield self._tests(
+            "clade", "expression", clades, estimate, gene=gene, size=size, interest=interest(clades)
         )
         yield self._whole("expression", [WHOLE], whole, scale(whole), gene)
 
@@ -271,7 +257,7 @@ class Contrast:
                 [[one.levels.get(gene, {}).get(types[name], np.nan) for name in names] for one in censuses]
             )
             yield self._whole("expression", names, levels, log_like(levels)(levels), gene)
-        if not np.logical_and(*self._batches.counts(self.timing.complete)).any():
+        if not self._batches.in_both(self.timing.complete).any():
             cycle = median_cycles(censuses)[:, None]
             pace = mean(np.log2(cycle[~self.treated])) - np.log2(cycle)
             yield self._whole("pace", [WHOLE], 2**pace, pace)
@@ -290,7 +276,7 @@ class Contrast:
         found = {}
         for gene, running in self.cohort.levels.items():
             levels = self.timing.averaged(running)
-            if (both := np.logical_and(*self._batches.counts(np.isfinite(levels)))).any():
+            if (both := self._batches.in_both(np.isfinite(levels))).any():
                 found[gene] = np.where(both, levels, np.nan)
         return found
 
@@ -318,8 +304,7 @@ class Contrast:
     def _testable(self, size: Floats) -> Flags:
         """A clade of one measured cell repeats that cell's test, and only a founder's is wanted anyway."""
         cohort = self.cohort
-        divides = cohort.subtree_end > np.arange(len(size)) + 1
-        return (size > 1) | (divides & (cohort.generation <= parameters.FOUNDER_GENERATIONS))
+        return (size > 1) | ((cohort.child_count > 0) & (cohort.generation <= tuned.FOUNDER_GENERATIONS))
 
     def _clade_test(
         self, values: Floats, size: Floats, design: Design, resolution: Floats | float = TINY
@@ -331,30 +316,12 @@ class Contrast:
         self, measure: str, names: list[str], values: Floats, scaled: Floats, gene: str | None = None
     ) -> Tests:
         estimate = welch_test(scaled, self._design(measure, scaled))
-        return replace(self._tests("embryo", measure, values, estimate, gene), names=np.array(names, object))
+        return self._tests("embryo", measure, values, estimate, gene=gene, names=np.array(names, object))
 
-    def _tests(
-        self,
-        level: str,
-        measure: str,
-        values: Floats,
-        estimate: Estimate,
-        gene: str | None = None,
-        size: Floats | None = None,
-    ) -> Tests:
+    def _tests(self, level: str, measure: str, values: Floats, estimate: Estimate, **more: Any) -> Tests:
         effect, margin = estimate.effect[:, 0].round(12), estimate.margin
-        return Tests(
-            level,
-            measure,
-            self.cohort.names,
-            values,
-            effect,
-            effect - margin,
-            effect + margin,
-            estimate.p,
-            gene,
-            size,
-        )
+        more = {"names": self.cohort.names, "low": effect - margin, "high": effect + margin} | more
+        return Tests(level, measure, values=values, effect=effect, p=estimate.p, **more)
 
 
 def _joined(family: Sequence[Tests], field: str) -> Floats:
@@ -364,3 +331,52 @@ def _joined(family: Sequence[Tests], field: str) -> Floats:
 def _degrees(chord: Floats) -> Floats:
     """The angle between two unit vectors that lie this far apart."""
     return np.degrees(2 * np.arcsin(np.minimum(chord / 2, 1)))
+
+
+def clade_means(
+    cohort: Cohort, design: Design, values: Floats, cofactor: float | None = None
+) -> tuple[Floats, Floats, Floats]:
+    """Each embryo's mean over each clade and over all cells, and the number of measured cells in each clade.
+
+    A cell counts in full if half of each group shows it. In the cells that it lacks, an embryo is taken to lie
+    as far from the usual as in the rest: by a difference or, given a cofactor, by a ratio. A ratio needs cells
+    with enough of the signal, since those in which a gene is off say nothing of the others.
+    """
+    known, usual = np.isfinite(values), mean(values)[None]
+    counts = design.counts(known)
+    weight = np.minimum(*(count / max(count.max(), 1) for count in counts))
+    weight = np.minimum(2 * weight, 1)[None]
+
+    def average(values: Floats, weight: Floats) -> Floats:
+        mass, total = (
+            np.concatenate([cohort.clade_sums(one), one.sum(axis=1, keepdims=True)], axis=1)
+            for one in (weight, weight * np.nan_to_num(values))
+        )
+        return total / np.where(mass > TINY, mass, np.nan)
+
+    own = average(values, known * weight)
+    expected = average(usual, known * weight)
+    whole = average(usual, weight)
+    if cofactor:
+        own, expected, whole = (np.arcsinh(one / cofactor) for one in (own, expected, whole))
+        shown = average(known * 1.0, weight * np.hypot(np.nan_to_num(usual), cofactor))
+        found = np.where(shown >= tuned.LEAST_SIGNAL, cofactor * np.sinh(own - expected + whole), np.nan)
+    else:
+        found = own - expected + whole
+    size = cohort.clade_sums(weight.reshape(1, values.shape[1], -1)[..., 0] > 0)[0]
+    return found[:, :-1], found[:, -1:], size
+
+
+def cofactor_of(levels: Floats) -> float:
+    """The level below which a ratio means nothing. Negative levels show how large the noise is."""
+    known = levels[np.isfinite(levels)]
+    if not known.any():
+        return 1.0
+    noise = np.sqrt(np.nan_to_num(mean(known[known < 0] ** 2)))
+    return float(max(2 * noise, tuned.LEAST_COFACTOR * np.quantile(abs(known[known != 0]), 0.99)))
+
+
+def log_like(levels: Floats) -> Scale:
+    """The inverse hyperbolic sine: log2 for levels well above the cofactor, and linear through zero."""
+    cofactor = cofactor_of(levels)
+    return lambda values: np.arcsinh(values / cofactor) / np.log(2)

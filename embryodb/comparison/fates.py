@@ -9,17 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from embryodb.comparison import parameters
-from embryodb.comparison.cohort import Cohort, mean, median
-from embryodb.comparison.timing import first_known
+from embryodb.comparison import parameters as tuned
+from embryodb.comparison.cohort import Cohort
 from embryodb.core.geometry import squares
-from embryodb.core.lineage import Flags, Floats, Ints, end_children
+from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.core.statistics import first_known, mean, median
 
 Profile = tuple[str, Floats]  # a key of FATE_EVIDENCE, and (embryos, cells) values
 
 FLAT = 1e-6  # of the greatest variance, below which an embryo has no depth along an axis
 # The priors, for each half of a clone.
-_OTHER, _PARTIAL = np.log(parameters.FATE_OTHER_CHANGE) / 2, np.sqrt(parameters.FATE_PARTIAL)
+_OTHER, _PARTIAL = np.log(tuned.FATE_OTHER_CHANGE) / 2, np.sqrt(tuned.FATE_PARTIAL)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def movement_profiles(position: Floats, parent: Ints, control: Flags) -> list[Pr
 
 def fate_changes(cohort: Cohort, profiles: Sequence[Profile], treated: Flags) -> list[FateChange]:
     """The probable transformations, in the order of the tree."""
-    members = _descendants(cohort.parent)
+    members = _descendants(cohort)
     sides = members[:, 1:3]
     means = [_Means.of(kind, values, treated) for kind, values in profiles]
     means = [one for one in means if one.noise > 0 and one.spread > 0]
@@ -53,7 +53,7 @@ def fate_changes(cohort: Cohort, profiles: Sequence[Profile], treated: Flags) ->
         return []
     measured = np.isfinite([one.treated + one.control for one in means]).sum(axis=0) > 0
     fewest = measured[members].sum(axis=1)[sides].min(axis=1) * (sides.min(axis=1) >= 0)
-    clones, found = np.flatnonzero(fewest >= parameters.FEWEST_FATE_CELLS), []
+    clones, found = np.flatnonzero(fewest >= tuned.FEWEST_FATE_CELLS), []
     for clone in clones.tolist():
         others, prior = _candidates(cohort, clone, clones)
         if not len(others):
@@ -67,7 +67,7 @@ def fate_changes(cohort: Cohort, profiles: Sequence[Profile], treated: Flags) ->
         # Where only one daughter's clone has changed, the transformation is hers. So the weaker one counts twice.
         weaker = np.argmin(sum(halves.values()), axis=0), np.arange(len(others))
         evidence = {kind: 2 * log[weaker] for kind, log in halves.items()}
-        odds = np.log(prior) + special.logit(parameters.FATE_PRIOR) + sum(evidence.values())
+        odds = np.log(prior) + special.logit(tuned.FATE_PRIOR) + sum(evidence.values())
         probability = special.softmax(np.append(odds, 0))[:-1]
         found += [
             FateChange(
@@ -77,18 +77,18 @@ def fate_changes(cohort: Cohort, profiles: Sequence[Profile], treated: Flags) ->
                 {kind: float(log[best] / np.log(10)) for kind, log in evidence.items()},
             )
             for best in np.argsort(-probability, kind="stable")
-            if probability[best] >= parameters.LEAST_FATE_PROBABILITY
+            if probability[best] >= tuned.LEAST_FATE_PROBABILITY
         ]
     return found
 
 
-def _descendants(parent: Ints) -> Ints:
+def _descendants(cohort: Cohort) -> Ints:
     """For each cell, itself, its daughters, theirs and so on, in fixed places; -1 where there is none."""
-    daughters = np.vstack([end_children(parent), [-1, -1]])
+    daughters = np.vstack([cohort.daughters, [-1, -1]])
     daughters[daughters[:, 0] == daughters[:, 1], 1] = -1
-    generations = [np.arange(len(parent))[:, None]]
-    for _ in range(parameters.FATE_GENERATIONS - 1):
-        generations.append(daughters[generations[-1]].reshape(len(parent), -1))
+    generations = [np.arange(len(cohort))[:, None]]
+    for _ in range(tuned.FATE_GENERATIONS - 1):
+        generations.append(daughters[generations[-1]].reshape(len(cohort), -1))
     return np.hstack(generations)
 
 
@@ -99,8 +99,8 @@ def _candidates(cohort: Cohort, clone: int, clones: Ints) -> tuple[Ints, Floats]
     others = clones[~nested & (abs(generation[clones] - generation[clone]) <= 1)]
     ancestors = np.flatnonzero(end[:clone] > clone)
     shared = ((ancestors <= others[:, None]) & (others[:, None] < end[ancestors])).sum(axis=1)
-    prior = parameters.FATE_KINSHIP ** (generation[others] - 2.0 * shared)
-    prior *= np.where(generation[others] == generation[clone], 1, parameters.FATE_HETEROCHRONY)
+    prior = tuned.FATE_KINSHIP ** (generation[others] - 2.0 * shared)
+    prior *= np.where(generation[others] == generation[clone], 1, tuned.FATE_HETEROCHRONY)
     return others, prior / prior.sum()
 
 
@@ -149,9 +149,9 @@ class _Means:
             return (weight * np.where(known, one - other, 0) ** 2).sum(axis=1)
 
         usual, beside = self.control[own], first_known(self.treated[others], patterns)
-        kept_its_fate = distance(beside, patterns) < parameters.FATE_KEPT * distance(usual, patterns)
+        kept_its_fate = distance(beside, patterns) < tuned.FATE_KEPT * distance(usual, patterns)
         ends = patterns, np.where(kept_its_fate[:, None], beside, patterns)
-        fits = [fit(usual + degree * (end - usual)) for end in ends for degree in parameters.FATE_DEGREES]
+        fits = [fit(usual + degree * (end - usual)) for end in ends for degree in tuned.FATE_DEGREES]
         model = np.logaddexp.reduce(fits) - np.log(len(fits))
         lost = -np.inf if self.kind == "timing" else _OTHER + fit(median(patterns))
         factor = np.logaddexp(model, lost) - np.logaddexp(fit(usual), lost)
@@ -160,8 +160,8 @@ class _Means:
     def _log_likelihood(self, residual: Floats, weight: Floats) -> Floats:
         """Of residuals of uncertain size, with or without a shift that all share, up to a constant."""
         total = weight.sum(axis=1)
-        count = parameters.FATE_EVIDENCE[self.kind] * total
-        floor = self.noise + parameters.FATE_TOLERANCE * self.spread
+        count = tuned.FATE_EVIDENCE[self.kind] * total
+        floor = self.noise + tuned.FATE_TOLERANCE * self.spread
         shift, square = ((weight * residual**power).sum(axis=1) / total.clip(1) for power in (1, 2))
         # A shift uses up one observation, of which this half of the clone has half.
         paid = count.clip(max=1 / 2)

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from embryodb.comparison import parameters
+from embryodb.comparison import parameters as tuned
 from embryodb.core.geometry import squares
 from embryodb.core.lineage import Flags, Floats, Ints
 
@@ -37,6 +37,10 @@ class Design:
         """How many treated embryos, and how many controls, show each feature."""
         return known[self.treated].sum(axis=0), known[~self.treated].sum(axis=0)
 
+    def in_both(self, known: Flags) -> Flags:
+        """The features that both groups show."""
+        return np.logical_and(*self.counts(known))
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -59,7 +63,7 @@ class Estimate:
     @property
     def margin(self) -> Floats:
         """Half the width of the confidence interval, or the radius of the region."""
-        return self.error * np.sqrt(self.rank * special.fdtri(self.rank, self.df, parameters.CONFIDENCE))
+        return self.error * np.sqrt(self.rank * special.fdtri(self.rank, self.df, tuned.CONFIDENCE))
 
 
 class _Fit:
@@ -121,7 +125,7 @@ def welch_test(values: Floats, design: Design) -> Estimate:
     pooled_df = np.where(df.any(axis=0), df.sum(axis=0), np.nan)
     student = np.sqrt(_ratio(total.sum(axis=0) / pooled_df, fit.information)), pooled_df
     error, df = np.where(fit.estimate(*welch).p > fit.estimate(*student).p, welch, student)
-    return fit.estimate(error, np.minimum(df, _tail_df(design, known, parameters.TAIL_DF[1], 1)))
+    return fit.estimate(error, np.minimum(df, _tail_df(design, known, tuned.TAIL_DF[1], 1)))
 
 
 def _tail_df(design: Design, known: Flags, df: float, rank: int) -> Floats:
@@ -151,7 +155,7 @@ def moderated_test(
     def robust(null: bool) -> tuple[Floats, Floats]:
         """The effect and the deviance, by iteratively reweighted least squares."""
         current = _Fit(values, weight, design, null=True) if null else fit
-        for _ in range(parameters.IRLS_STEPS):
+        for _ in range(tuned.IRLS_STEPS):
             current = _Fit(values, weight / (spread + current.square), design, null=null)
         deviance = (weight * np.log1p(current.square / spread)).sum(axis=0)
         return current.effect, (tail_df + rank) * deviance
@@ -178,13 +182,13 @@ def _error_model(
     usable = fit.free > 0
     df, total = rank * fit.free.sum(axis=0).round(), (fit.square * usable).sum(axis=0)
     variance = _ratio(total, df)
-    least = np.maximum(np.square(resolution), parameters.LEAST_VARIANCE * np.median(variance[df > 0]))
+    least = np.maximum(np.square(resolution), tuned.LEAST_VARIANCE * np.median(variance[df > 0]))
     prior, prior_df = variance_prior(np.maximum(variance, least), df, covariate)
     total, df = total + prior_df * prior, df + prior_df
     own = _ratio(fit.square, fit.free)
     studentised = (own / rank * (df - rank) / (total - own))[usable]  # each by a variance that leaves it out
     scale, tail_df = fit_tails(studentised, rank, int(usable.any(axis=1).sum()))
-    return np.maximum(total / df, least), df, max(scale, parameters.LEAST_VARIANCE), tail_df
+    return np.maximum(total / df, least), df, max(scale, tuned.LEAST_VARIANCE), tail_df
 
 
 def variance_prior(variance: Floats, df: Floats, covariate: Floats) -> tuple[Floats, float]:
@@ -193,11 +197,11 @@ def variance_prior(variance: Floats, df: Floats, covariate: Floats) -> tuple[Flo
     usable = usable[np.argsort(covariate[usable], kind="stable")]
     half = df[usable] / 2
     log = np.log(variance[usable]) - special.digamma(half) + np.log(half)
-    count = np.clip(len(usable) // parameters.FEATURES_PER_BIN, 1, parameters.MOST_BINS)
+    count = np.clip(len(usable) // tuned.FEATURES_PER_BIN, 1, tuned.MOST_BINS)
     knots, levels = ([part.mean() for part in np.array_split(one, count)] for one in (covariate[usable], log))
     trend = np.interp(covariate, knots, levels)
     spread = ((log - trend[usable]) ** 2).sum() / max(len(log) - count, 1)
-    excess, choices = spread - special.polygamma(1, half).mean(), np.geomspace(*parameters.PRIOR_DF)
+    excess, choices = spread - special.polygamma(1, half).mean(), np.geomspace(*tuned.PRIOR_DF)
     prior_df = float(np.interp(-excess, -special.polygamma(1, choices / 2), choices))
     prior_df = min(prior_df, max(df.sum() - df.max(), TINY))  # no more than the other features have to lend
     return np.exp(trend + special.digamma(max(prior_df, 1) / 2) - np.log(max(prior_df, 1) / 2)), prior_df
@@ -205,16 +209,14 @@ def variance_prior(variance: Floats, df: Floats, covariate: Floats) -> tuple[Flo
 
 def fit_tails(studentised: Floats, rank: int, embryos: int) -> tuple[float, float]:
     """The scale and denominator degrees of freedom of an F distribution, from two of their quantiles."""
-    if len(studentised) * (1 - parameters.TAIL_QUANTILES[0]) < parameters.FEATURES_PER_BIN:
-        return 1.0, parameters.TAIL_DF[1]
-    low, high = np.quantile(studentised, parameters.TAIL_QUANTILES).clip(TINY)
-    choices = np.geomspace(*parameters.TAIL_DF)
-    inner, outer = (special.fdtri(rank, choices, share) for share in parameters.TAIL_QUANTILES)
+    if len(studentised) * (1 - tuned.TAIL_QUANTILES[0]) < tuned.FEATURES_PER_BIN:
+        return 1.0, tuned.TAIL_DF[1]
+    low, high = np.quantile(studentised, tuned.TAIL_QUANTILES).clip(TINY)
+    choices = np.geomspace(*tuned.TAIL_DF)
+    inner, outer = (special.fdtri(rank, choices, share) for share in tuned.TAIL_QUANTILES)
     fitted = float(np.interp(-high / low, -outer / inner, choices))
-    df = float(
-        1 / np.average([1 / fitted, 1 / parameters.TAIL_DF[1]], weights=[embryos, parameters.TAIL_EMBRYOS])
-    )
-    return low / special.fdtri(rank, df, parameters.TAIL_QUANTILES[0]), df
+    df = float(1 / np.average([1 / fitted, 1 / tuned.TAIL_DF[1]], weights=[embryos, tuned.TAIL_EMBRYOS]))
+    return low / special.fdtri(rank, df, tuned.TAIL_QUANTILES[0]), df
 
 
 def proportion_test(present: Floats, design: Design) -> tuple[Floats, Floats, Floats]:
@@ -229,7 +231,7 @@ def proportion_test(present: Floats, design: Design) -> tuple[Floats, Floats, Fl
     error = np.sqrt(
         sum(share * (1 - share) / (size + 2) for share, size in zip(adjusted, (n, n0), strict=True))
     )
-    centre, margin = adjusted[0] - adjusted[1], special.ndtri((1 + parameters.CONFIDENCE) / 2) * error
+    centre, margin = adjusted[0] - adjusted[1], special.ndtri((1 + tuned.CONFIDENCE) / 2) * error
     low, high = (centre - margin).clip(-1), (centre + margin).clip(max=1)
     if not (pairs := (n0 * (n0 - 1)).sum()):
         return low, high, np.full(len(n), np.nan)
@@ -274,7 +276,7 @@ def stagewise_q(p: Floats, weight: Floats, clade: Ints, clade_q: Floats) -> Floa
 
     A cell is a discovery among all cells, or else among those of a clade that is itself a discovery.
     """
-    screened, share = np.full(len(p), np.nan), parameters.SCREENING_SHARE
+    screened, share = np.full(len(p), np.nan), tuned.SCREENING_SHARE
     for top in np.flatnonzero(clade_q < share):
         inside = np.flatnonzero(clade == top)
         screened[inside] = np.maximum(

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from embryodb.comparison import parameters
-from embryodb.comparison.cohort import Cohort, mean, median
+from embryodb.comparison import parameters as tuned
+from embryodb.comparison.cohort import Cohort
 from embryodb.core.lineage import Flags, Floats, child_counts, levels_of
+from embryodb.core.statistics import first_known, mean, median
 
 MAD_TO_SD = 1.4826
 STEPS = 5  # of the biweight, and of expectation maximisation
@@ -55,18 +56,16 @@ class Timing:
         gap = log - mean(log[control])
         cells = np.flatnonzero(np.isfinite(gap[self.treated]).any(axis=0))
         cells = cells[np.argsort(median(self.clock[0][control])[cells], kind="stable")]
-        ends = parameters.FIRST_STAGE * 2 ** np.arange(len(cells).bit_length())
+        ends = tuned.FIRST_STAGE * 2 ** np.arange(len(cells).bit_length())
         pace, found = float(np.nan_to_num(mean(self.log_pace[self.treated]))), (0.0, 0.0)
-        for stage in np.split(cells, ends[ends <= len(cells) - parameters.FIRST_STAGE]):
+        for stage in np.split(cells, ends[ends <= len(cells) - tuned.FIRST_STAGE]):
             by_cell, by_embryo = mean(gap[self.treated][:, stage]), median(gap[:, stage], 1)
             centre = median(by_cell)
             sampling = MAD_TO_SD * median(abs(by_cell - centre)) / np.sqrt(len(stage))
             error = np.hypot(sampling, self._chance(by_embryo))
-            lack, margin = np.sign(pace) * centre, parameters.STAGE_ERRORS * error
+            lack, margin = np.sign(pace) * centre, tuned.STAGE_ERRORS * error
             excess = min(lack - margin**2 / lack, abs(pace)) if lack > margin else 0  # Breiman's garrote
-            if excess > abs(
-                found[0]
-            ):  # what is put back brings the embryos' chance differences of pace with it
+            if excess > abs(found[0]):  # what is put back brings the embryos' chance differences of pace
                 found = -np.sign(pace) * excess, min(excess, np.hypot(error, self._chance(self.log_pace)))
         return found
 
@@ -107,7 +106,7 @@ class Timing:
         spread = MAD_TO_SD * median(abs(log - median(log))[:, self.complete.sum(axis=0) > 2].ravel())
         if not spread > 0:
             return log
-        filled, (low, high) = log.copy(), parameters.CENSORED_RANGE
+        filled, (low, high) = log.copy(), tuned.CENSORED_RANGE
         for group in (self.treated, ~self.treated):
             cells = np.flatnonzero(cut[group].any(axis=0) & self.complete.any(axis=0))
             block = np.flatnonzero(group)[:, None], cells
@@ -132,20 +131,18 @@ class Timing:
             cycle = self.usual_cycle[mother] * slowing[:, mother] / self.pace
             begun = first_known(cohort.birth[:, mother], due[:, mother])
             due[:, cells] = np.where(cohort.divided[:, mother], cohort.end[:, mother], begun + cycle)
-            slowing[:, cells] = first_known(
-                self.cycles[:, mother] / self.usual_cycle[mother], slowing[:, mother]
-            ).clip(1)
-            until = first_known(
-                np.maximum(cohort.end[:, mother], cohort.traced_until[:, None]), watched_until[:, mother]
-            )
+            slower = self.cycles[:, mother] / self.usual_cycle[mother]
+            slowing[:, cells] = first_known(slower, slowing[:, mother]).clip(1)
+            until = np.maximum(cohort.end[:, mother], cohort.traced_until[:, None])
+            until = first_known(until, watched_until[:, mother])
             unnamed = cohort.unnamed_daughters[:, mother]
             # Daughters are named by the division's axis, so a mother may have both of hers under other names.
             renamed = (daughters[:, mother] >= 2) & ~seen[:, cells]
             watched_until[:, cells] = np.where(unnamed | renamed, np.nan, until)
-            overdue = due[:, cells] + (parameters.OVERDUE - 1) * cycle <= watched_until[:, cells]
+            overdue = due[:, cells] + (tuned.OVERDUE - 1) * cycle <= watched_until[:, cells]
             present[:, cells] = np.select([unnamed, overdue & ~orphaned[:, cells]], [1, 0], present[:, cells])
         lifespan = median(np.where(cohort.died, self.duration, np.nan))
-        present[~cohort.divided & (self.duration < parameters.OVERDUE * lifespan)] = np.nan
+        present[~cohort.divided & (self.duration < tuned.OVERDUE * lifespan)] = np.nan
         present[cohort.died] = 0
         return present
 
@@ -161,11 +158,9 @@ class Timing:
 
     def averaged(self, running: Floats) -> Floats:
         """Running means at the end of those windows, so that a movie's length changes no cell's value."""
-        step = (
-            np.rint(np.nan_to_num(self._windows) * parameters.PHASES).clip(1, parameters.PHASES).astype(int)
-        )
+        step = np.rint(np.nan_to_num(self._windows) * tuned.PHASES).clip(1, tuned.PHASES).astype(int)
         found = running[np.arange(len(running))[:, None], np.arange(running.shape[1]), step - 1]
-        found[~(self._windows * parameters.LEAST_COVERAGE <= 1)] = np.nan
+        found[~(self._windows * tuned.LEAST_COVERAGE <= 1)] = np.nan
         return found
 
     @cached_property
@@ -177,18 +172,9 @@ class Timing:
         usual = divisions[np.argmax(self.complete.sum(axis=1) * ~self.treated)]
         usual = median((divisions - median(divisions - usual, 1)[:, None])[~self.treated])
         lead = (divisions - usual)[:, np.argsort(usual)]
-        first = np.isfinite(lead).cumsum(axis=1) <= parameters.FIRST_DIVISIONS
+        first = np.isfinite(lead).cumsum(axis=1) <= tuned.FIRST_DIVISIONS
         shift = np.nan_to_num(median(np.where(first, lead, np.nan), 1))[:, None]
         return birth - shift, end - shift
-
-
-def first_known(*choices: Floats) -> Floats:
-    """Entry by entry, the first that is not NaN."""
-    return (
-        choices[0]
-        if len(choices) == 1
-        else np.where(np.isnan(choices[0]), first_known(*choices[1:]), choices[0])
-    )
 
 
 def biweight_location(values: Floats, sd: Floats | None = None) -> Floats:
@@ -196,7 +182,7 @@ def biweight_location(values: Floats, sd: Floats | None = None) -> Floats:
     centre = median(values, 1)
     for _ in range(STEPS):
         residual = values - centre[:, None]
-        reach = parameters.BIWEIGHT * (MAD_TO_SD * median(abs(residual), 1)[:, None] if sd is None else sd)
+        reach = tuned.BIWEIGHT * (MAD_TO_SD * median(abs(residual), 1)[:, None] if sd is None else sd)
         weight = (1 - (residual / np.where(reach > 0, reach, np.nan)) ** 2).clip(0) ** 2
         centre = centre + np.nan_to_num(mean(weight * residual, 1) / mean(weight, 1))
     return centre

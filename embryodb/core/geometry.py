@@ -106,3 +106,12 @@ def smooth_field(points: Floats, reach: float, rng: np.random.Generator) -> Floa
     frequency = rng.normal(size=(points.shape[1], WAVES)) / reach
     phase = rng.uniform(0, 2 * np.pi, WAVES)
     return np.cos(points @ frequency + phase) @ rng.normal(size=(WAVES, 3)) * np.sqrt(2 / (3 * WAVES))
+
+
+def principal_pose(points: Floats, scale: float, mirrored: bool) -> Floats:
+    """The similarity that centres points and lays their longest axis along x and their shortest along z."""
+    centred = points - points.mean(axis=0)
+    axes = np.linalg.eigh(centred.T @ centred)[1].T[::-1]
+    axes = axes * np.where(((centred @ axes.T) ** 3).sum(axis=0) < 0, -1, 1)[:, None]
+    axes[2] *= np.sign(np.linalg.det(axes)) * (-1 if mirrored else 1)
+    return affine(scale * axes, -scale * axes @ points.mean(axis=0))

@@ -51,15 +51,6 @@ class FrameTree:
         return distance, np.where(np.isfinite(distance), index, -1)
 
 
-def neighbours_by_frame(points: Floats, frames: list[Ints], count: int) -> tuple[Floats, Ints]:
-    """`nearest_neighbours` within each frame, given as its rows of `points`."""
-    distance, index = np.full((len(points), count), np.inf), np.full((len(points), count), -1)
-    for rows in filter(len, frames):
-        distance[rows], near = nearest_neighbours(points[rows], count)
-        index[rows] = np.where(near < 0, -1, rows[near])
-    return distance, index
-
-
 def local_spacing(distance: Floats) -> Floats:
     """Each point's mean distance to its three nearest neighbours, from their sorted distances; NaN if none."""
     near = distance[:, :SPACING_NEIGHBOURS]
@@ -118,10 +109,6 @@ class PointCloud:
         """The principal axes as the rows of a rotation, longest first."""
         axes = np.linalg.svd(self.position - self.centre, full_matrices=False)[2]
         return axes * np.sign(np.linalg.det(axes))
-
-    @cached_property
-    def spacing(self) -> float:
-        return spacing(self.position)
 
     @cached_property
     def tree(self) -> "scipy.spatial.KDTree":

@@ -48,10 +48,8 @@ def pair_moments(
     """
     weights = np.ones(source.shape[:-1]) if weights is None else weights
     # Rows of x, y, z and 1, as long rows are quick. Sums of products lose no digits about a point within the cloud.
-    left, right = (
-        np.ones((*target.shape[:-2], 4, target.shape[-2])),
-        np.ones((*source.shape[:-2], 5, source.shape[-2])),
-    )
+    left = np.ones((*target.shape[:-2], 4, target.shape[-2]))
+    right = np.ones((*source.shape[:-2], 5, source.shape[-2]))
     x, y = right[..., :3, :], left[..., :3, :]
     x[:], y[:] = source.mT, target.mT
     origins = [rows.sum(axis=-1) / max(rows.shape[-1], 1) for rows in (x, y)]

@@ -11,10 +11,9 @@ import scipy  # loads its subpackages when they are first used
 from numpy.typing import ArrayLike
 
 from embryodb.core.lineage import Flags, Floats, Ints
-from embryodb.core.point_cloud import neighbours_by_frame
+from embryodb.core.point_cloud import FrameTree
 from embryodb.expression import parameters as p
-from embryodb.expression.likelihoods import Reference, ordinal_log_odds
-from embryodb.expression.mixture import Sample, coherence, fit
+from embryodb.expression.mixture import Reference, Sample, coherence, fit, ordinal_log_odds
 
 
 @dataclass(frozen=True)
@@ -130,7 +129,7 @@ def _sample(values: Floats, position: Floats, frame: Ints, neighbours: bool) -> 
     depth = position[:, 2] - position[:, 2].mean()
     depth, near = (depth / (depth.std() or 1)).clip(-p.DEPTH_RANGE, p.DEPTH_RANGE), None
     if neighbours and position.any():
-        near = neighbours_by_frame(position[chosen], _frames(frame[chosen]), 3)[1]
+        near = _neighbours(position[chosen], frame[chosen], 3)
         near = None if (near < 0).mean() > p.SETTLED else near
     cells = max(np.unique(frame, return_counts=True)[1].max(), p.FEWEST_INDEPENDENT)
     weight = min(cells / len(chosen), 1)
@@ -178,21 +177,21 @@ def _beyond_control(value: Floats, background: Floats, control: Control) -> Floa
 def _beyond_spill(height: Floats, noise: Floats, position: Floats, frame: Ints) -> Floats | float:
     """The probability that each height exceeds the light of its neighbours, if the last frame shows that it spills."""
 
-    def brightest(frames: list[Ints]) -> Floats:
-        return np.append(height, 0)[neighbours_by_frame(position, frames, p.SPILL_NEIGHBOURS)[1]].max(1)
+    def brightest(rows: Flags | slice) -> Floats:
+        return np.append(height[rows], 0)[_neighbours(position[rows], frame[rows], p.SPILL_NEIGHBOURS)].max(1)
 
-    last = (frames := _frames(frame))[-1]
-    around, own, sd = brightest([last])[last], height[last], float(np.median(noise))
+    last = frame == frame[-1]
+    around, own, sd = brightest(last), height[last], float(np.median(noise))
     floor = np.median(own[around <= np.quantile(around, p.ALONE)]).clip(0)  # which is no spill
     around, own = around - floor, own - floor
     dark = (around > max(p.SPILL_LIGHT * sd, around.max() / 4)) & (own < p.MOST_SPILL * around)
     if dark.sum() < p.FEWEST_MEMBERS or np.quantile(own[dark], 1 / 4) < sd / 2:
         return 1.0
     share = min(p.SPILL_REACH * np.median(own[dark] / around[dark]), p.MOST_SPILL)
-    light = np.maximum(brightest(frames), p.FAR_SPILL * np.quantile(height, p.BRIGHT))
+    light = np.maximum(brightest(slice(None)), p.FAR_SPILL * np.quantile(height, p.BRIGHT))
     return scipy.special.expit(p.STEEPNESS * (height / np.maximum(share * light, sd) - 1))
 
 
-def _frames(frame: Ints) -> list[Ints]:
-    """The indices of each frame, where the frames are in order."""
-    return np.split(np.arange(len(frame)), np.flatnonzero(np.diff(frame)) + 1)
+def _neighbours(position: Floats, frame: Ints, count: int) -> Ints:
+    """The nearest others in each nucleus's frame, or -1."""
+    return FrameTree(position, frame).nearest(position, frame, count + 1)[1][:, 1:]

@@ -24,9 +24,7 @@ MASKED_SHARE = 0.05  # the usual share of zeros where they stand for nuclei outs
 PATCH_RANGE, PATCH_SPREAD = 1.4, 0.15  # the most log contrast of autofluorescent patches, give or take; tuned
 OFFSET_COST = 0.3  # per squared SD that a subtracted background lies above 0; tuned
 PATTERNED_OFFSET_COST = 20.0  # more, times the coherence of neighbours; tuned
-FEW_NEGATIVE = (
-    0.02  # the share of negative values from which those costs count in full; below it, by the square
-)
+FEW_NEGATIVE = 0.02  # the share of negative values from which those count in full; below it, by the square
 MOST_LIFT = 2.0  # SDs by which a background below zero is raised towards it, for scoring
 
 # The signal: heights over the background, in its SDs.

@@ -1,4 +1,8 @@
-"""Compare the replicates of a gene, and decide which to use."""
+"""Compare the replicates of a gene: which to use, and how to read those that may be background or signal.
+
+The lowest population of such a stain is all on or all off, so a hundred of its nuclei are no surer than one. Each
+reading is therefore taken through the hidden Markov model alone, and the results are averaged.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +11,8 @@ import numpy as np
 
 from embryodb.core.lineage import Floats, Lineage
 from embryodb.expression import parameters as p
-from embryodb.expression.evidence import Source
+from embryodb.expression.background import Scores
+from embryodb.expression.evidence import Measurement, Source
 
 
 @dataclass(frozen=True)
@@ -58,14 +63,17 @@ def compare_replicates(target: Lineage, sources: Sequence[Source], cycle: float)
     return [replicates[index] for index in range(len(sources))]
 
 
-def agreements(calls: Floats) -> Floats:
-    """Cohen's kappa of each two rows of 0, 1 and NaN, tempered so that two blank stains agree.
-
-    It is NaN on the diagonal, and for rows that share too few cells.
-    """
-    seen, on = np.isfinite(calls) * 1.0, np.nan_to_num(calls)
+def _in_common(rows: Floats) -> tuple[Floats, Floats, Floats]:
+    """The values with 0 for NaN, 1 where they are known, and how many each two rows share; NaN if too few."""
+    seen = np.isfinite(rows) * 1.0
     shared = seen @ seen.T
-    shared[(shared < p.FEWEST_SHARED) | np.eye(len(calls), dtype=bool)] = np.nan
+    shared[(shared < p.FEWEST_SHARED) | np.eye(len(rows), dtype=bool)] = np.nan
+    return np.nan_to_num(rows), seen, shared
+
+
+def agreements(calls: Floats) -> Floats:
+    """Cohen's kappa of each two rows of 0, 1 and NaN, tempered so that two blank stains agree."""
+    on, seen, shared = _in_common(calls)
     share, both = on @ seen.T / shared, on @ on.T / shared
     differ, by_chance = share + share.T - 2 * both, share + share.T - 2 * share * share.T
     return 1 - differ / (by_chance + p.TOLERATED)
@@ -76,15 +84,12 @@ def shared_variance(levels: Floats) -> Floats:
 
     Replicates of a graded gene may agree in it and not in their states, if one is the noisier.
     """
-    seen, values = np.isfinite(levels) * 1.0, np.nan_to_num(levels)
-    shared = seen @ seen.T
-    shared[(shared < p.FEWEST_SHARED) | np.eye(len(levels), dtype=bool)] = np.nan
+    values, seen, shared = _in_common(levels)
     mean = values @ seen.T / shared
     variance = values**2 @ seen.T / shared - mean**2
     variance[variance <= p.LEAST_NOISE * mean**2] = np.nan
-    beyond = (values @ values.T / shared - mean * mean.T) / np.sqrt(variance * variance.T) - 2 / np.sqrt(
-        shared
-    )
+    correlation = (values @ values.T / shared - mean * mean.T) / np.sqrt(variance * variance.T)
+    beyond = correlation - 2 / np.sqrt(shared)
     return np.where(beyond > 0, beyond**2, np.nan)
 
 
@@ -128,3 +133,80 @@ def _by_cell(target: Lineage, source: Source) -> tuple[Floats, Floats]:
     mass = np.where(mass > 0, mass, np.nan)
     signal = np.bincount(cell[found.slot], seen[found.slot] * found.probability * found.signal, count)
     return np.where(mass > 0, 2 * source.share * on > mass, np.nan), signal / mass
+
+
+@dataclass(frozen=True)
+class Readings:
+    likeliest: list[Source]
+    others: list[tuple[float, list[Source]]]  # each with its probability; one stage's stains go the other way
+    unsure: dict[str, float]  # those specimens, and the probability that their lowest population is signal
+
+
+def readings_of(target: Lineage, cycle: float, measured: Sequence[Measurement]) -> Readings:
+    """The ways to read a gene's measurements."""
+    sure = [one.scores for one in measured if one.scores.ubiquity < p.SETTLED]
+    chances = [_weighed(one.scores.ubiquity, _by_backgrounds(one.scores, sure)) for one in measured]
+    sources = [one.source(chance) for one, chance in zip(measured, chances, strict=True)]
+    asked = [at for at, chance in enumerate(chances) if p.SETTLED < chance < 1 - p.SETTLED]
+    if not asked:
+        return Readings(sources, [], {})
+
+    def read(on: dict[int, bool]) -> list[Source]:
+        return [measured[at].source(float(on[at])) if at in on else one for at, one in enumerate(sources)]
+
+    if_off, if_on = (
+        compare_replicates(target, read(dict.fromkeys(asked, on)), cycle) for on in (False, True)
+    )
+    for at in asked:
+        agrees = (if_on[at].status == "confirmed") - (if_off[at].status == "confirmed")
+        chances[at] = _weighed(chances[at], p.REPLICATE_ODDS**agrees)
+    likeliest, others = dict[int, bool](), []
+    for stage in dict.fromkeys(if_off[at].stage for at in asked):  # the surest replicate speaks for all
+        group = [at for at in asked if if_off[at].stage == stage]
+        chance = max((chances[at] for at in group), key=lambda one: abs(one - 1 / 2))
+        likeliest |= dict.fromkeys(group, chance > 1 / 2)
+        others.append((min(chance, 1 - chance), group))
+    return Readings(
+        read(likeliest),
+        [(chance, read(likeliest | {at: not likeliest[at] for at in group})) for chance, group in others],
+        {
+            measured[at].specimen: chances[at]
+            for chance, group in others
+            if chance > p.SETTLED
+            for at in group
+        },
+    )
+
+
+def _weighed(chance: float, odds: float) -> float:
+    return chance * odds / (chance * odds + 1 - chance)
+
+
+def _lowest(scores: Scores) -> Floats:
+    return scores.value[scores.above < 1 / 2]
+
+
+def _by_backgrounds(asked: Scores, sure: Sequence[Scores]) -> float:
+    """The odds that a stain's lowest population is signal, from the backgrounds of the stains that leave no doubt.
+
+    Brightness counts only as far as those backgrounds are alike, and only for a stain that is ambiguous itself.
+    """
+    if not asked.ubiquity or not len(own := _lowest(asked)):
+        return 1.0
+    others = [one for one in sure if one is not asked]
+    if not (dark := [values for one in others if len(values := _lowest(one)) >= p.FEWEST_MEMBERS]):
+        return 1.0
+    subtracted, negative = max(np.mean(values < 0) for values in dark) > p.SUBTRACTED_SHARE, np.mean(own < 0)
+    if subtracted and negative < p.CENTRED_SHARE and (negative or asked.ubiquity > p.SETTLED):
+        return p.SUBTRACTED_ODDS  # a blank would lie around zero too
+    tops = np.array([np.quantile(values, p.COVERAGE) for values in (*dark, own)])
+    if asked.ubiquity < p.SETTLED or (tops <= 0).any():
+        return 1.0
+    logs = np.log(tops) - np.append(0, p.CONTRASTS)[:, None] * np.eye(len(tops))[-1]
+    spreads = p.BACKGROUND_SPREADS
+    fit = -len(tops) * logs.var(1)[:, None] / (2 * spreads**2) - len(dark) * np.log(spreads)
+    likelihood = np.exp(fit - fit.max()).sum(1) + p.LEAST_NOISE
+    # A gene that other stains show in few cells is seldom on in most.
+    shown = np.mean([np.nanmean(one.above) for one in others])
+    widely = min(1, (shown + p.SETTLED) * np.isfinite(asked.above).sum() / len(own))
+    return float(widely * likelihood[1:].mean() / likelihood[0])

@@ -8,8 +8,16 @@ import numpy as np
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.expression import parameters as p
 from embryodb.expression.evidence import Curated, Source
-from embryodb.expression.hmm import CERTAIN, Tree, accumulate, ratio_of, reach
-from embryodb.expression.rates import Model, fit_rates, reporter_evidence
+from embryodb.expression.hmm import (
+    CERTAIN,
+    Model,
+    Tree,
+    accumulate,
+    fit_rates,
+    ratio_of,
+    reach,
+    reporter_evidence,
+)
 from embryodb.expression.replicates import Replicate, compare_replicates
 
 PRIOR, INFERRED, OBSERVED, CURATED = range(4)  # what a probability rests on, in the format's order

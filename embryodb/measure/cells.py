@@ -8,6 +8,7 @@ import numpy as np
 import scipy  # loads its subpackages when they are first used
 
 from embryodb.core.arrays import sums
+from embryodb.core.geometry import even_directions
 from embryodb.core.image import Box, Image
 from embryodb.core.lineage import Contacts, Floats, Ints
 from embryodb.measure.regions import Regions, by_frame, measure_frames, typical_radius, widened
@@ -233,7 +234,7 @@ def estimate_contacts(position: Floats, mother: Ints) -> Contacts:
     )
     apart, count = np.where(apart > 0, apart, np.inf), other.shape[1]
     spacing = np.ma.masked_invalid(np.sort(apart)[:, :3]).mean(axis=1, keepdims=True).filled(1)
-    rays, normals = _directions(RAYS).astype(np.float32), _directions(HULL_PLANES)
+    rays, normals = even_directions(RAYS).astype(np.float32), even_directions(HULL_PLANES)
     height = position @ normals.T
     # A ray u meets the plane w at the length 1 / (u . w). Bisectors and the hull compete to be the nearest.
     planes = np.concatenate(
@@ -254,11 +255,3 @@ def estimate_contacts(position: Floats, mother: Ints) -> Contacts:
     terms = (1, np.sqrt(area) / spacing, np.log(apart / spacing), sisters)
     touch = (area > 0) & (sum(weight * term for weight, term in zip(COEFFICIENTS, terms, strict=True)) > 0)
     return Contacts(np.column_stack([np.nonzero(touch)[0], other[touch]]), area[touch])
-
-
-def _directions(count: int) -> Floats:
-    """Unit vectors spread evenly over the sphere, on a Fibonacci spiral."""
-    height, turn = 1 - (2 * np.arange(count) + 1) / count, np.arange(count) * np.pi * (3 - np.sqrt(5))
-    return np.column_stack(
-        [np.sqrt(1 - height**2) * np.cos(turn), np.sqrt(1 - height**2) * np.sin(turn), height]
-    )

@@ -132,9 +132,7 @@ def _lifetimes(parent: Ints, members: Sequence[Placed]) -> tuple[Floats, Floats]
     birth, end = np.full(count, np.inf), np.full(count, -np.inf)
     np.minimum.at(birth, target, births)
     np.maximum.at(end, target, ends)
-    lost = np.bincount(target[goes], minlength=count) >= p.LOST_SHARE * np.bincount(
-        target, minlength=count
-    ).clip(1)
+    lost = means(target, goes * 1.0, count) >= p.LOST_SHARE
     end[lost] = means(target[goes], ends[goes], count)[lost]
 
     levels = levels_of(parent)[1:]

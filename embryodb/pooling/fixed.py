@@ -8,14 +8,13 @@ from scipy.spatial import KDTree
 
 from embryodb.core.arrays import means, sums
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.geometry import affine, is_mirror, moved, scale_of, squares
+from embryodb.core.geometry import affine, is_mirror, moved, principal_pose, scale_of, squares
 from embryodb.core.graphs import assigned
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
 from embryodb.core.point_cloud import PointCloud, check_cloud
 from embryodb.core.transforms import pair_moments, procrustes
 from embryodb.pooling import parameters as p
-from embryodb.pooling.alignment import principal_pose
 from embryodb.pooling.canonical import Member, Pooled, averaged, observation_of, tally
 from embryodb.pooling.consensus import credible, mean_size
 from embryodb.pooling.names import completed, elect, numbered
@@ -192,15 +191,12 @@ def _named(lineage: Lineage, name: Ints) -> _Posed:
 
 def _labelled(lineages: Mapping[str, Lineage], *models: Floats) -> list[PointCloud]:
     """Common labels for some specimens, and after them for bare positions."""
-    from embryodb.registration.labelling import (
-        common_labels,
-    )  # loads numba, which named specimens do not need
+    # It loads numba, which named specimens do not need.
+    from embryodb.registration.labelling import common_labels
 
     for name, lineage in lineages.items():
         check_cloud(lineage.position, name, lineage.source_ids)
-    positions = [*(lineage.position for lineage in lineages.values()), *models]
-    found = common_labels(positions)
-    return [PointCloud(own, one.label, one.probability) for own, one in zip(positions, found, strict=True)]
+    return common_labels([*(lineage.position for lineage in lineages.values()), *models])
 
 
 def _labelled_like(name: str, lineage: Lineage, mean: Floats) -> _Posed:

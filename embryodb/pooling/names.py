@@ -84,9 +84,7 @@ def conflicts(cells: Cells, matches: Matches, canonical: Cells) -> Ints:
     (own, theirs), _ = numbered([cells.given_name, canonical.given_name])
     given, found = own[matches.cell], theirs[matches.target]
     best = matches.target[np.searchsorted(matches.cell, matches.cell)]
-    lineal = (
-        canonical.parent[matches.target] != canonical.parent[best]
-    )  # run through, not a alternative sister
+    lineal = canonical.parent[matches.target] != canonical.parent[best]  # run through, and not a sister
     agrees = np.bincount(matches.cell, (given == found) & ((matches.rank == 1) | lineal), len(cells)) > 0
     contested = (found >= 0) | np.isin(given, theirs)
     return np.flatnonzero((matches.rank == 1) & (given >= 0) & contested & ~agrees[matches.cell])

@@ -1,20 +1,140 @@
-"""Find an embryo's stage and pose against a template, and judge whether it is of that kind at all."""
+"""Align an embryo with a template: search for its stage and pose, then match and refit time and space in turn."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 from embryodb.core.arrays import sums
-from embryodb.core.geometry import affine, cosines, is_mirror, nearest_rotation, squares
-from embryodb.core.lineage import Floats
-from embryodb.core.transforms import Warp, search_rotations
+from embryodb.core.geometry import affine, cosines, is_mirror, moved, nearest_rotation, scale_of, squares
+from embryodb.core.lineage import Floats, Ints
+from embryodb.core.point_cloud import FLAT
+from embryodb.core.statistics import cauchy_weights
+from embryodb.core.transforms import Warp, pair_moments, procrustes, search_rotations
 from embryodb.pooling import parameters as p
-from embryodb.pooling.alignment import Alignment, improve, posed, refit
-from embryodb.pooling.time import warp_by_count, warp_through
-from embryodb.pooling.tree import Pairs, Tree
+from embryodb.pooling.time import fit_warp, warp_by_count, warp_through
+from embryodb.pooling.tree import Pairs, Tree, phases
+from embryodb.pooling.tree_matching import match
 
 LEAST_EXPONENT = -50  # below which single precision underflows
 AT_ONCE = 2**18  # distances between clones, which stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """How an embryo maps onto a template."""
+
+    tree: Tree  # in its own time and space
+    warp: Warp
+    rigid: Floats  # `tree.path`, turned, scaled and shifted
+    deformed: Floats  # and smoothly deformed, which serves matching only
+    mirrored: bool
+    scale: float
+    pairs: Pairs
+    score: float = 0.0
+    probability: float = 1.0  # that it is not one of the other poses that fit nearly as well
+
+    def placed(self, path: Floats | None = None) -> Tree:
+        """The embryo in the template's time and space."""
+        path = self.rigid if path is None else path
+        return replace(self.tree, birth=self.warp(self.tree.birth), end=self.warp(self.tree.end), path=path)
+
+
+def posed(tree: Tree, warp: Warp, matrix: Floats) -> Alignment:
+    """An alignment without pairs."""
+    path = moved(matrix, tree.path)
+    return Alignment(tree, warp, path, path, is_mirror(matrix), scale_of(matrix), Pairs.none())
+
+
+def improve(alignment: Alignment, template: Tree, rounds: int = 1) -> Alignment:
+    """Match and refit, until the score stops rising or the pairs stay."""
+    for _ in range(rounds):
+        pairs, score = match(alignment.placed(alignment.deformed), template)
+        settled = alignment.score and (
+            score < p.LEAST_IMPROVEMENT * alignment.score or pairs.shared(alignment.pairs) > p.SAME_PAIRS
+        )
+        alignment = refit(replace(alignment, pairs=pairs, score=score), template)
+        if settled:
+            break
+    return alignment
+
+
+def refit(alignment: Alignment, template: Tree) -> Alignment:
+    """Fit the warp to the matched divisions, and the pose and deformation to the matched paths."""
+    tree, pairs = alignment.tree, alignment.pairs
+    if not len(pairs):
+        return alignment
+    divides = pairs.take(pairs.ends)
+    warp = fit_warp(tree.end[divides.cell], template.end[divides.target], alignment.warp)
+    alignment = replace(alignment, warp=warp)
+    time, source, target, weight = _landmarks(alignment, template)
+    first, span = time.min(), np.ptp(time) + p.TINY
+    times = phases(warp(tree.birth), warp(tree.end)).ravel()
+    share, path_share = (np.clip((when - first) / span, 0, 1) for when in (time, times))
+    index, path_index = (np.rint(one * (p.POSE_TIMES - 1)).astype(int) for one in (share, path_share))
+    motion = fit_motion(source, target, index, p.POSE_TIMES, weight, alignment.mirrored)
+    rigid = moved(motion, tree.path.reshape(-1, 3), path_index)
+    deformation = _fit_deformation(moved(motion, source, index), target, share, weight)
+    deformed: Floats = rigid + deformation(rigid, path_share)
+    slope = np.linalg.lstsq(rigid - rigid.mean(axis=0), deformed - rigid, FLAT)[0]
+    if np.linalg.det(np.eye(3) + slope) < p.LEAST_VOLUME:  # it would flatten the embryo, or mirror it unseen
+        deformed = rigid
+    rigid, deformed = rigid.reshape(tree.path.shape), deformed.reshape(tree.path.shape)
+    return replace(alignment, rigid=rigid, deformed=deformed, scale=scale_of(motion[0]))
+
+
+def fit_motion(
+    source: Floats, target: Floats, index: Ints, count: int, weight: Floats, mirrored: bool
+) -> Floats:
+    """A similarity for each of `count` times, all of one scale, by least squares.
+
+    Each time shares its points with its neighbours, and one with few points leans on the fit to all.
+    """
+    seen = np.flatnonzero(np.bincount(index))
+    nearest = np.minimum(np.searchsorted(seen, np.arange(count)), len(seen) - 1)
+    group = nearest[index]
+    moments = pair_moments(source, target, weight, group=group, count=len(seen), blur=1)
+    near = gaussian_filter1d(moments.cross, 1 + len(seen) / 8, axis=0, mode="constant")
+    sides = (source, moments.source_centre), (target, moments.target_centre)
+    spread, wanted = (weight @ squares(points - centre.take(group, 0)) for points, centre in sides)
+    scale = np.sqrt(wanted / spread) if spread > 0 else 1.0
+    moments = moments._replace(cross=moments.cross + p.ROTATION_SHARING * near)
+    return procrustes(moments, scale=scale or 1.0, mirror=mirrored)[nearest]
+
+
+def _landmarks(alignment: Alignment, template: Tree) -> tuple[Floats, Floats, Floats, Floats]:
+    """A few phases of each pair: their time, the embryo's own position, the template's, and their weight."""
+    pairs, own = alignment.pairs, alignment.placed(alignment.tree.path)
+    start, stop, target_start, target_stop = pairs.windows(own, template)
+    time, cell = phases(start, stop)[:, ::2], pairs.cell[:, None]
+    target = template.at(pairs.target[:, None], phases(target_start, target_stop)[:, ::2]).reshape(-1, 3)
+    residual = squares(replace(own, path=alignment.deformed).at(cell, time).reshape(-1, 3) - target)
+    length = np.clip((stop - start) / template.cycle[pairs.target], p.LEAST_LANDMARK_WEIGHT, 1)
+    weight = length.repeat(time.shape[1]) * cauchy_weights(residual, p.LANDMARK_CAUCHY_SCALE)
+    return time.ravel(), own.at(cell, time).reshape(-1, 3), target, weight
+
+
+def _fit_deformation(
+    source: Floats, target: Floats, share: Floats, weight: Floats
+) -> Callable[[Floats, Floats], Floats]:
+    """A displacement that is quadratic in position, and piecewise linear in the share of the movie that has passed."""
+    centre, radius = target.mean(axis=0), np.sqrt(target.var(axis=0).sum()) or 1.0
+    first, second = np.triu_indices(4)
+    knots = np.arange(p.DEFORMATION_TIMES)
+
+    def basis(points: Floats, when: Floats) -> Floats:
+        padded = np.vstack([np.ones(len(points)), (points.T - centre[:, None]) / radius])
+        hats = np.maximum(1 - np.abs(when * knots[-1] - knots[:, None]), 0)
+        return (hats[:, None] * (padded[first] * padded[second])).reshape(-1, len(points))
+
+    change = np.diff(np.eye(len(knots)), axis=0)
+    in_time = p.DEFORMATION_RIDGE * np.eye(len(knots)) + p.DEFORMATION_SMOOTHNESS * change.T @ change
+    stiffness = np.kron(in_time, np.diag(np.take(p.DEGREE_STIFFNESS, np.sign(first) + np.sign(second))))
+    terms = basis(source, share)
+    weighted = terms * weight
+    coefficients = np.linalg.solve(weighted @ terms.T + stiffness, weighted @ (target - source))
+    return lambda points, when: basis(points, when).T @ coefficients
 
 
 def clone_poses(tree: Tree, template: Tree) -> list[tuple[float, Floats]]:

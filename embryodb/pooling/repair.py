@@ -16,9 +16,9 @@ from embryodb.core.graphs import greedy
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Flags, Floats, Ints, Lineage, child_counts, end_children
 from embryodb.core.point_cloud import SPACING_NEIGHBOURS, SPACING_SAMPLE, FrameTree, local_spacing
+from embryodb.core.statistics import cauchy_weights
 from embryodb.core.transforms import pair_moments, procrustes
 from embryodb.pooling import parameters as p
-from embryodb.pooling.alignment import cauchy_weights
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ def _stabilisation(position: Floats, index: Ints, parent: Ints, count: int) -> F
         # A few nuclei do not fix a rotation, so each step is drawn towards none.
         pull = 2 * np.trace(moments.cross, axis1=1, axis2=2).clip(0) / (moments.mass + p.TINY) ** 2 + p.TINY
         steps = procrustes(moments._replace(cross=moments.cross + pull[:, None, None] * np.eye(3)), scale=1)
-        weight = cauchy_weights(squares(moved(steps, late, step) - early)) if len(rows) else weight
+        if len(rows):
+            weight = cauchy_weights(squares(moved(steps, late, step) - early), p.CAUCHY_SCALE)
     steps[0] = affine(np.eye(3), -position[index == 0].mean(axis=0))
     return np.array(list(accumulate(steps, np.matmul)))
 
@@ -97,10 +98,8 @@ class _Links:
     def __init__(self, position: Floats, index: Ints, parent: Ints) -> None:
         self.position, self.index, self.parent = position, index, parent
         count = int(index.max()) + 1
-        self._tree, sampled = (
-            FrameTree(position, index),
-            np.linspace(0, count - 1, p.SPACING_TIMES).astype(int),
-        )
+        self._tree = FrameTree(position, index)
+        sampled = np.linspace(0, count - 1, p.SPACING_TIMES).astype(int)
         rows = np.flatnonzero(np.isin(index, sampled))
         rows = rows[:: 1 + len(rows) // (p.SPACING_TIMES * SPACING_SAMPLE)]
         local = local_spacing(

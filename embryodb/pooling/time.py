@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 
 from embryodb.core.arrays import places
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.lineage import Floats, Ints, cells_alive
+from embryodb.core.statistics import cauchy_weights
 from embryodb.core.transforms import Warp
 from embryodb.pooling import parameters as p
 from embryodb.pooling.consensus import inliers
@@ -32,8 +33,7 @@ def fit_warp(time: Floats, target: Floats, start: Warp) -> Warp:
         change = np.linalg.solve(
             weighted @ basis + stiff + slope.T @ slope, weighted @ ahead - stiff @ fitted
         )
-        error = (basis @ change - ahead) ** 2
-        weight = 1 / (1 + error / (p.CAUCHY_SCALE**2 * np.median(error) + (p.SIMULTANEOUS * even) ** 2))
+        weight = cauchy_weights((basis @ change - ahead) ** 2, p.CAUCHY_SCALE, (p.SIMULTANEOUS * even) ** 2)
     rising = np.r_[0, np.maximum(np.diff(fitted + change), p.LEAST_WARP_RATE * even).cumsum()]
     return Warp(knots, rising - np.mean(rising - fitted - change))
 
@@ -41,7 +41,7 @@ def fit_warp(time: Floats, target: Floats, start: Warp) -> Warp:
 def growth(tree: Tree) -> tuple[Floats, Ints]:
     """The times of the divisions, and the most cells that there have been after each."""
     times = np.sort(tree.end[tree.child_count > 1])
-    before = np.searchsorted(np.sort(tree.birth), times) - np.searchsorted(np.sort(tree.end), times)
+    before = cells_alive(tree.birth, tree.end, times, "left")
     return times, np.maximum.accumulate(before + places(times) + 1)
 
 

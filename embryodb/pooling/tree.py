@@ -10,12 +10,12 @@ from embryodb.core.arrays import best_of, filled
 from embryodb.core.lineage import (
     Flags,
     Floats,
+    Forest,
     Ints,
     Lineage,
-    child_counts,
+    cells_alive,
     climb,
     cycle_length,
-    end_children,
 )
 from embryodb.core.point_cloud import spacing
 from embryodb.pooling import parameters as p
@@ -25,10 +25,9 @@ PHASES = (np.arange(SAMPLES) + 0.5) / SAMPLES
 
 
 @dataclass(frozen=True)
-class Tree:
+class Tree(Forest):
     """Cells in any order. A division falls between the mother's last frame and the daughters' first."""
 
-    parent: Ints
     birth: Floats  # a root's is when it is first seen
     end: Floats  # its division, or when it is last seen
     path: Floats  # (cells, SAMPLES, 3): its places at `PHASES` of the time between
@@ -36,9 +35,6 @@ class Tree:
     dies: Flags  # its source says so
     error_cost: float = p.LEAST_ERROR_COST  # of supposing that a link is wrong or a division missed
     name_weight: float = 0.0  # of each name that a match follows; without it, names are hints
-
-    def __len__(self) -> int:
-        return len(self.parent)
 
     @property
     def span(self) -> Floats:
@@ -49,16 +45,6 @@ class Tree:
     def times(self) -> Floats:
         """The time of each place of `path`."""
         return phases(self.birth, self.end)
-
-    @cached_property
-    def child_count(self) -> Ints:
-        """The number of daughters."""
-        return child_counts(self.parent)
-
-    @cached_property
-    def daughters(self) -> Ints:
-        """(cells, 2): the first and last daughter, or -1."""
-        return end_children(self.parent)
 
     @cached_property
     def division_axis(self) -> Floats:
@@ -101,16 +87,12 @@ class Tree:
     def whole(self) -> tuple[float, float]:
         """The time for which it shows the whole embryo: until it ends, or its cell count falls but by death."""
         times = np.sort(self.end)
-        count = np.searchsorted(np.sort(self.birth), times) - np.searchsorted(
-            np.sort(self.end[~self.dies]), times
-        )
+        count = cells_alive(self.birth, self.end[~self.dies], times, "left")
         return float(self.birth.min()), float(times[count >= p.WHOLE_SHARE * count.max()][-1])
 
     def count(self, time: Floats) -> Ints:
         """The number of cells just after some times."""
-        return np.searchsorted(np.sort(self.birth), time, "right") - np.searchsorted(
-            np.sort(self.end), time, "right"
-        )
+        return cells_alive(self.birth, self.end, time)
 
     def alive(self, time: float) -> Ints:
         return np.flatnonzero(
@@ -209,9 +191,8 @@ class Pairs:
 
     def shared(self, other: Self) -> float:
         """The share of these pairs that are among the others."""
-        return float(
-            np.isin(self.cell << 32 | self.target, other.cell << 32 | other.target).sum() / max(len(self), 1)
-        )
+        common = np.isin(self.cell << 32 | self.target, other.cell << 32 | other.target)
+        return float(common.sum() / max(len(self), 1))
 
     def windows(self, tree: Tree, template: Tree) -> tuple[Floats, Floats, Floats, Floats]:
         """The stretch of each cell's life, and that of its target's, that correspond: from, to, from, to.

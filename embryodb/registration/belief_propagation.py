@@ -83,10 +83,8 @@ class Predictive:
 
 def _least(cost: Floats) -> Ints:
     """The columns of each row's least few costs, in order. The last bits of a cost carry its column."""
-    keys, width = (
-        cost.astype(np.float32).view(np.int32),
-        cost.shape[1],
-    )  # positive floats sort like their bits
+    keys = cost.astype(np.float32).view(np.int32)  # positive floats sort like their bits
+    width = cost.shape[1]
     count, last_bits = min(CANDIDATES, width), 2 ** width.bit_length() - 1
     keys &= ~last_bits
     keys |= np.arange(width, dtype=np.int32)

@@ -1,4 +1,4 @@
-"""How far a fit can be believed, why a registration failed, and what a user should know about one that holds."""
+"""How reliable a fit is, why a registration failed, and what a user should know about one that holds."""
 
 from collections.abc import Sequence
 

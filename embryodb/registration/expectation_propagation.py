@@ -144,11 +144,8 @@ class Fit:
         self.model, self.template, self.cloud, self.pose = model, model.template, cloud, pose
         self.points = moved(pose, cloud.position)
         self.hyper, self.landmarks = Hyperparameters(cut=cut), LandmarkPrior(cloud, model.template)
-        count = len(model.template.cell)
-        self._sites: tuple[Floats, Floats] = (
-            np.zeros((count, 3, 3)),
-            np.zeros((count, 3, 1)),
-        )  # for the next step
+        count = len(model.template.cell)  # of the sites, which the next step uses
+        self._sites: tuple[Floats, Floats] = np.zeros((count, 3, 3)), np.zeros((count, 3, 1))
         self._strain, self._log_jacobian = float(strain(pose)), np.linalg.slogdet(pose)[1]
         self._volumes = self.template.weight * self.template.local_spacing**3
 
@@ -205,11 +202,11 @@ class Fit:
             pair: Probabilities to use in place of the matching's.
         """
         old, new, found = self.template, model.template, self.matching
-        change = (self.deformation.coefficients(self.information)[:AFFINE] * self.model.affine_sd).reshape(
-            3, 4
-        )
+        change = np.r_[
+            self.deformation.coefficients(self.information)[:AFFINE] * self.model.affine_sd, [0] * 4
+        ]
         units = affine(np.eye(3) * old.spacing / new.spacing, (old.centre - new.centre) / new.spacing)
-        fit = Fit(model, self.cloud, units @ np.linalg.solve(np.eye(4) + np.r_[change, [[0] * 4]], self.pose))
+        fit = Fit(model, self.cloud, units @ np.linalg.solve(np.eye(4) + change.reshape(4, 4), self.pose))
         place = new.place_of(old.cell)[found.near]
         pair = found.pair if pair is None else pair
         weight, place = pair * found.robust_weight * (place >= 0), place.clip(0)
@@ -233,10 +230,8 @@ class Fit:
         points = np.r_[self.points, self.expected]
         design, is_nucleus = np.c_[points, np.ones(len(points))], np.arange(len(points)) < count
         precision = tuned.CUT_PRECISION * np.array([1, 1, 1, tuned.CUT_OFFSET_PRECISION])
-        return (
-            logistic_regression(design, is_nucleus, precision, weights=np.r_[np.ones(count), hidden])
-            @ self.pose
-        )
+        weights = np.r_[np.ones(count), hidden]
+        return logistic_regression(design, is_nucleus, precision, weights=weights) @ self.pose
 
     def missed(self, missing: float) -> Floats:
         """The probability that a living cell has no nucleus."""
@@ -275,9 +270,8 @@ class Fit:
         unmatched_prior = tuned.PRIOR_NUCLEI / 2 * (np.log1p(-hyper.missing) - hyper.spurious)
         visibility = 0.0
         if hyper.cut is not None:
-            visibility = log_expit(
-                self.cloud.position @ hyper.cut[:3] + hyper.cut[3]
-            ).sum() - tuned.CUT_COST * np.sqrt(count)
+            log_odds = self.cloud.position @ hyper.cut[:3] + hyper.cut[3]
+            visibility = log_expit(log_odds).sum() - tuned.CUT_COST * np.sqrt(count)
         total = self.matching.log_z + clutter + unmatched_prior + visibility
         total -= deformation_cost + self._strain
         self.evidence = float(total + count * self._log_jacobian)
@@ -295,9 +289,9 @@ class Fit:
             expected = found.alive @ within
         scatter = (found.pair * found.robust_weight * found.squared).sum() / 3
         bending = self.deformation.coefficients(self.information)[AFFINE:]
-        # Where cells and nuclei are both left over, most have only strayed, unless members show the spread.
-        strayed = tuned.STRAYED * (1 - self.template.reliability) * max(min(count, expected) - matched, 0)
-        unpaired = tuned.PRIOR_UNMATCHED * prior - matched - strayed
+        # Where cells and nuclei are both left over, most are only displaced, unless members show the spread.
+        displaced = tuned.DISPLACED * (1 - self.template.reliability) * max(min(count, expected) - matched, 0)
+        unpaired = tuned.PRIOR_UNMATCHED * prior - matched - displaced
         own_scale = (self.hyper.own_scale * scatter + prior) / (matched + prior)
         joint_scale = (bending @ bending + tuned.PRIOR_MODES) / (
             self.deformation.modes_used + tuned.PRIOR_MODES

@@ -20,8 +20,7 @@ from embryodb.core.point_cloud import PointCloud, check_cloud
 from embryodb.core.report import progress
 from embryodb.registration import parameters as tuned
 from embryodb.registration.identification import Models, Registration, identify
-from embryodb.registration.summary import Member, summarise
-from embryodb.registration.template import Target
+from embryodb.registration.template import Member, Target, summarise
 
 
 class Placed(NamedTuple):
@@ -55,9 +54,8 @@ def common_labels(clouds: Sequence[Floats], *, seed: int = 0) -> list[PointCloud
 def _start(clouds: Sequence[Floats], seed: int) -> tuple[dict[int, Placed], Floats]:
     """A cloud of typical size that most of a few others fit, and those placed on it."""
     counts = np.array([len(cloud) for cloud in clouds])
-    few = np.argsort(np.abs(counts - np.quantile(counts, tuned.TYPICAL_SIZE)), kind="stable")[
-        : tuned.FOLDS
-    ].tolist()
+    unusual = np.abs(counts - np.quantile(counts, tuned.TYPICAL_SIZE))
+    few = np.argsort(unusual, kind="stable")[: tuned.FOLDS].tolist()
     trials = []
     for number in few:
         cloud = clouds[number]

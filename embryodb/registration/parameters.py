@@ -1,6 +1,6 @@
 """The tuned constants of registration. Lengths are in nuclear spacings and times in cell cycles.
 
-Unless a line says otherwise, a value was set by hand on the tuning data of docs/benchmarks/registration.md.
+Unless a line says otherwise, a value was chosen by trial on the tuning data of docs/benchmarks/registration.md.
 `recipes/registration_parameters.py` cross-validates the main ones.
 """
 
@@ -74,7 +74,7 @@ REFINING_ANGLES = (7, 4)  # degrees, of the steps that improve one
 POSE_EXCESS = 6  # rotations that take those steps and then ascend the density, for each pose wanted
 ASCENT_STEPS, ASCENT_RATE = 12, 3.0  # a rate of 1 would be mean shift
 POSE_SAMPLE = 600  # nuclei; more say no more about the shape
-STRAY = 14  # the squared Mahalanobis distance beyond which a nucleus is left out of a cloud's moments
+OUTLYING = 14  # the squared Mahalanobis distance from which a nucleus is left out of a cloud's moments
 DENSITY_WIDTH = 1.0  # the kernel's SD in whitened units, times the cube root of the number of cells
 LEAST_DENSITY_WIDTH = 0.13
 DENSITY_FLOOR = 0.3  # of the density at a typical cell
@@ -97,7 +97,7 @@ MISSING, SPURIOUS = 0.05, 0.03  # the shares of cells and of nuclei with no part
 PRIOR_UNMATCHED = 0.01  # and in the prior
 PRIOR_NUCLEI, PRIOR_MODES = 30, 10  # what the priors on those shares and on the two scales are worth
 OWN_SCALE_RANGE, JOINT_SCALE_RANGE, MISSING_RANGE = (0.1, 6.0), (0.2, 30.0), (0.002, 0.6)
-STRAYED = 0.8  # without members, the share of left-over cells and nuclei that belong together after all
+DISPLACED = 0.8  # without members, the share of left-over cells and nuclei that belong together after all
 CUT_PRECISION = 0.1  # of the Gaussian prior on a cut's slope, in log odds for each spacing
 CUT_OFFSET_PRECISION = 0.1  # of that on its offset, as a share of the same
 CUT_COST = 1.0  # nats for each root of the number of nuclei: what a cut must gain, beyond the noise
@@ -110,10 +110,7 @@ STARTS = 6  # poses of each chirality
 SETTLED_CONTRAST, SETTLED_LEAD = 1.0, 6.0  # as CONTRAST and LEAD: with either, the search for a pose ends
 CUT_LEAD = 1.5  # added to LEAD for a partial stack, which has many more ways to fit by chance
 KEPT = 8  # the most rough fits that are carried on: four turns of a spiralian, and their mirror images
-EARLY_MARGIN = (
-    4,
-    0.4,
-)  # a start that is so many nats behind, for each root and for each nucleus, stops at once
+EARLY_MARGIN = 4, 0.4  # a start that is so many nats behind, for each root and each nucleus, stops at once
 KEPT_MARGIN = 6  # nats behind the best, for each root of the number of nuclei
 RIVALS = 4  # the most that get a full fit
 LEAST_ROUGH, LEAST_REFINED = 0.003, 0.01  # probabilities of poses that are carried on

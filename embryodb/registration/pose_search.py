@@ -71,16 +71,13 @@ class Shape:
         """For cuts that hide a share of the cells: matrices that unwhiten what is left, and the planes."""
         if not hidden:
             return np.eye(4)[None], np.zeros((1, 4))
-        sample, directions = (
-            slice(None, None, len(self.white) // MANY_CELLS + 1),
-            even_directions(tuned.CUT_DIRECTIONS),
-        )
+        sample = slice(None, None, len(self.white) // MANY_CELLS + 1)
+        directions = even_directions(tuned.CUT_DIRECTIONS)
         white, weight = self.white[sample], self.weight[sample]
         height = directions @ white.T
         level = np.quantile(height, hidden, axis=1, weights=weight, method="inverted_cdf")
-        return affine(*_robust_root(white, weight * (height >= level[:, None]))[::-1]), np.c_[
-            directions, -level
-        ]
+        centre, root = _robust_root(white, weight * (height >= level[:, None]))
+        return affine(root, centre), np.c_[directions, -level]
 
 
 def starting_poses(points: Floats, shape: Shape, mirror: bool, count: int, hidden: float = 0) -> list[Start]:
@@ -148,17 +145,16 @@ def _strain(squared_norm: Floats, determinant: Floats) -> Floats:
 @cache
 def _small_turns(degrees: float) -> Floats:
     """None, and one each way about each axis."""
-    return Rotation.from_rotvec(
-        np.r_[[np.zeros(3)], np.eye(3), -np.eye(3)] * degrees, degrees=True
-    ).as_matrix()
+    axes = np.r_[[np.zeros(3)], np.eye(3), -np.eye(3)]
+    return Rotation.from_rotvec(axes * degrees, degrees=True).as_matrix()
 
 
 def _robust_root(points: Floats, weight: Floats) -> tuple[Floats, Floats]:
-    """`centre_and_root` without stray points."""
+    """`centre_and_root` without outliers."""
     kept, floor = weight, LEAST_VARIANCE * points.var(axis=0).sum()
     for _ in range(3):
         centre, root = centre_and_root(points, kept / kept.sum(axis=-1, keepdims=True), floor)
-        kept = weight * (squares((points - centre[..., None, :]) @ np.linalg.inv(root)) < tuned.STRAY)
+        kept = weight * (squares((points - centre[..., None, :]) @ np.linalg.inv(root)) < tuned.OUTLYING)
     return centre, root
 
 
@@ -167,9 +163,7 @@ def density_scores(points: Floats, maps: Floats, field: Floats, rotations: Float
 
     The origin is the middle of the field.
     """
-    linear = rotations.mT.reshape(-1, 3).astype(np.float32) @ maps[..., :3].reshape(-1, 3).T.astype(
-        np.float32
-    )
+    linear = np.matmul(rotations.mT.reshape(-1, 3), maps[..., :3].reshape(-1, 3).T, dtype=np.float32)
     shift, scores = (maps[..., 3] + len(field) / 2).astype(np.float32), np.empty((len(rotations), len(maps)))
     axes, place = np.array(points.T, np.float32, order="C"), np.empty(len(points), np.uint32)
     _look_up(axes, linear.reshape(-1, 3, len(maps), 3), shift, field.ravel(), len(field), place, scores)

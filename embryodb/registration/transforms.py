@@ -18,10 +18,7 @@ STEEPEST = 0.8  # a displacement whose slope stays below 1 cannot fold space, an
 POINTS_PER_BOX = 8
 MOST_BOXES = 500
 MOST_KNOTS = 4000  # a fit holds a square matrix of this side
-STIFFNESS, STIFFENING = (
-    0.1,
-    4,
-)  # the usual cost of bending, and the factor by which it rises while space folds
+STIFFNESS, STIFFENING = 0.1, 4  # the usual cost of bending, and its factor for as long as space folds
 TENSION = 0.05  # the cost of a slope, as a share of that of a bend
 DEGENERATE = 1e6  # the condition number of a linear map that has lost a dimension
 DIFFERENCE = 1e-4  # knot spacings: the step of a numerical derivative
@@ -178,11 +175,9 @@ def fit_bspline(
     columns = np.ravel_multi_index(knots.reshape(-1, 3).T, shape)
     basis = sparse.csr_array((values, columns, np.arange(len(at) + 1) * 64), (len(at), shape.prod()))
     weighted = basis.T * (weights * weights.sum() / (weights @ weights))
-    normal, pull, bending = (
-        (weighted @ basis).toarray(),
-        weighted @ (target - moved),
-        _bending(*shape).toarray(),
-    )
+    normal = (weighted @ basis).toarray()
+    pull = weighted @ (target - moved)
+    bending = _bending(*shape).toarray()
     while True:
         coefficients = linalg.cho_solve(linalg.cho_factor(normal + stiffness * bending), pull)
         spline = Spline(origin, np.full(3, spacing), coefficients.reshape(*shape, 3))

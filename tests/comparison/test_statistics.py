@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from embryodb.comparison.cohort import _without_cycles, median
+from embryodb.comparison.cohort import _without_cycles
 from embryodb.comparison.linear_model import (
     Design,
     benjamini_hochberg,
@@ -13,6 +13,7 @@ from embryodb.comparison.linear_model import (
     variance_prior,
     welch_test,
 )
+from embryodb.core.statistics import median
 
 
 def design(n, controls, batch=None):

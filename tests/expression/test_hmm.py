@@ -7,8 +7,7 @@ import pytest
 from scipy.linalg import expm
 
 from embryodb.core.indexing import build_lineage
-from embryodb.expression.hmm import Tree
-from embryodb.expression.rates import Model, expected_paths
+from embryodb.expression.hmm import Model, Tree, expected_paths
 from testbed.expression_cases import binary_tree
 
 

@@ -7,7 +7,6 @@ from yaozarrs import validate_zarr_store
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.atlas import transaction
-from embryodb.registration import intensity as refining
 from embryodb.registration import warping
 from embryodb.registration.transforms import Transform, fit_affine, fit_bspline
 from embryodb.simulate import disguise, fix, make_genes, make_individual, make_species
@@ -46,10 +45,10 @@ def test_refining_finds_a_warp_that_the_affine_misses(live, in_memory):
     for seed, lineage in enumerate((bent.lineage, live)):
         drawn = render(lineage, seed=seed, voxel_size=SIZE)
         views.append(
-            refining.View([in_memory(drawn.pixels, voxel_size=SIZE, origin=drawn.origin[::-1])], 0, 0)
+            warping.View([in_memory(drawn.pixels, voxel_size=SIZE, origin=drawn.origin[::-1])], 0, 0)
         )
     affine = fit_affine(bent.lineage.position, truth)
-    refined = refining.refine(*views, affine)
+    refined = warping.refine(*views, affine)
     before, after = (
         np.linalg.norm(one.apply(bent.lineage.position) - truth, axis=1).mean()
         for one in (affine, refined.transform)
@@ -60,10 +59,9 @@ def test_refining_finds_a_warp_that_the_affine_misses(live, in_memory):
 def test_refining_flat_images(rng, in_memory):
     spots = ndimage.gaussian_filter((rng.random((120, 150)) < 0.006) * 1000.0, 3) + 1
     views = [
-        refining.View([in_memory(one, voxel_size=(None, 1, 1))], 0, 0)
-        for one in (spots[:, 2:], spots[:, :-2])
+        warping.View([in_memory(one, voxel_size=(None, 1, 1))], 0, 0) for one in (spots[:, 2:], spots[:, :-2])
     ]
-    moved = refining.refine(*views, Transform()).transform.apply(np.array([[70.0, 60, 0]]))
+    moved = warping.refine(*views, Transform()).transform.apply(np.array([[70.0, 60, 0]]))
     assert np.allclose(moved, [[72, 60, 0]], atol=0.5)
 
 

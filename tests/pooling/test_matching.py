@@ -11,12 +11,12 @@ from embryodb.core import parallel
 from embryodb.core.indexing import build_lineage
 from embryodb.core.transforms import Warp
 from embryodb.pooling import parameters, tree_matching
-from embryodb.pooling.assignment import match
 from embryodb.pooling.live import pool_live
 from embryodb.pooling.pose_search import search
 from embryodb.pooling.repair import repair
 from embryodb.pooling.time import fit_warp
 from embryodb.pooling.tree import Tree
+from embryodb.pooling.tree_matching import match
 from embryodb.simulate import disguise, make_individual, make_species
 from testbed import pooling_reference as reference
 from testbed.pooling_trials import disguised, part

@@ -11,10 +11,17 @@ from embryodb.core import parallel
 from embryodb.core.geometry import affine
 from embryodb.core.point_cloud import PointCloud
 from embryodb.registration import mcmc, parameters
-from embryodb.registration.ejection_chains import ContactOdds, Families, Gaussian, Options, State, run_chain
 from embryodb.registration.expectation_propagation import Fit
 from embryodb.registration.identification import Models
-from embryodb.registration.mcmc import contact_odds
+from embryodb.registration.mcmc import (
+    ContactOdds,
+    Families,
+    Gaussian,
+    Options,
+    State,
+    contact_odds,
+    run_chain,
+)
 from embryodb.registration.template import Target
 from testbed.registration_trials import cloud, with_contacts
 

@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 
 from embryodb.commands.values import read_signal
 from embryodb.comparison import parameters
-from embryodb.comparison.census import WHOLE, CellType
-from embryodb.comparison.cohort import Embryo, measure_embryo
+from embryodb.comparison.cohort import WHOLE, CellType, Embryo, measure_embryo
 from embryodb.core.arrays import means
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved
@@ -79,9 +78,7 @@ class Reader:
     genes: Sequence[str]  # none for all
     type_columns: Sequence[str]  # none for those that look like cell types
     lent_names: bool = False  # whether a fixed embryo had its names from a match
-    _spellings: dict[str | None, str | None] = field(
-        default_factory=dict
-    )  # the first that was read, by name and key
+    _spellings: dict[str | None, str | None] = field(default_factory=dict)  # the first read, by name and key
 
     @cached_property
     def target(self) -> Lineage | None:

@@ -11,9 +11,7 @@ from embryodb.core.arrays import nearest
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Floats, Lineage, Texts
 from embryodb.core.text import counted
-from embryodb.core.transforms import Warp
-from embryodb.pooling.alignment import anatomical_axes
-from embryodb.pooling.canonical import CELL_VOLUME, Member, Pooled, displacement
+from embryodb.pooling.canonical import CELL_VOLUME, Member, Pooled, anatomical_axes, displacement
 from embryodb.pooling.consensus import typical
 from embryodb.pooling.names import completed, conflicts
 from embryodb.registration.transforms import Transform, fit_bspline
@@ -22,7 +20,8 @@ from embryodb.spec.tables.curation import SIDES
 from embryodb.store.anchors import earlier_names
 from embryodb.store.choices import choice_key
 from embryodb.store.curation import curated_cells
-from embryodb.store.matches import apply_curated_matches
+from embryodb.store.matches import apply_curated_matches, read_warp
+from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import Specimen, lineage_keys, read_lineage, write_lineage, write_specimen
 from embryodb.store.transaction import Transaction
 
@@ -75,12 +74,19 @@ def write_pool(run: Transaction, about: Specimen, pooled: Pooled, lineages: Mapp
             pooled.lineage, member, own, names, notes, averaged=specimen in pooled.members
         )
         own_inputs = inputs + ([] if specimen in pooled.members else sources(name, specimen))
-        for table in MAPPING_TABLES:
-            run.drop(table, specimen, target=name)
-        for table, rows in tables.items():
-            run.put(table, rows, specimen=specimen, target=name, inputs=own_inputs)
-        apply_curated_matches(run, specimen, name)
+        write_mapping(run, specimen, name, tables, own_inputs)
     orient(run, name)
+
+
+def write_mapping(
+    run: Transaction, specimen: str, target: str, tables: Mapping[str, dict], inputs: Sequence[Key]
+) -> None:
+    """Stage a specimen's rows, in place of all from an earlier map onto the same target, and curate its matches."""
+    for table in MAPPING_TABLES:
+        run.drop(table, specimen, target=target)
+    for table, rows in tables.items():
+        run.put(table, rows, specimen=specimen, target=target, inputs=inputs)
+    apply_curated_matches(run, specimen, target)
 
 
 def sources(canonical: str, *specimens: str) -> list[Key]:
@@ -94,27 +100,19 @@ def sources(canonical: str, *specimens: str) -> list[Key]:
 def _timing(pooled: Pooled) -> tuple[dict[str, Floats], dict[str, int]]:
     """The mean and SD of each cell's times, without the outlying ones, and each member's outlying cycles."""
     lineage = pooled.lineage
-    birth, division = np.array(
-        [(member.birth, member.division) for member in pooled.members.values()]
-    ).swapaxes(0, 1)
-    cycle = np.maximum(
-        np.diff(lineage.lifetimes, axis=0)[0], lineage.cycle_length(np.mean(lineage.lifetimes, axis=0))
-    )
-    columns = {}
-    for column, times in (
-        ("birth_time", birth),
-        ("division_time", division),
-        ("cycle_length", division - birth),
-    ):
+    start, end = lineage.lifetimes
+    cycle, columns = np.maximum(end - start, lineage.cycle_length((start + end) / 2)), {}
+    birth, division = np.stack([(one.birth, one.division) for one in pooled.members.values()], axis=1)
+    each = {"birth_time": birth, "division_time": division, "cycle_length": division - birth}
+    for column, times in each.items():
         member, cell = np.nonzero(np.isfinite(times))
         outlying = ~typical(cell, times[member, cell], cycle[cell])
         known = np.ma.masked_invalid(times)
         known[member[outlying], cell[outlying]] = np.ma.masked
         columns[f"{column}_mean"] = known.mean(axis=0).filled(np.nan)
         columns[f"{column}_sd"] = known.std(axis=0, ddof=1).filled(np.nan)
-    return columns, dict(
-        zip(pooled.members, np.bincount(member[outlying], minlength=len(birth)).tolist(), strict=True)
-    )
+    counts = np.bincount(member[outlying], minlength=len(birth)).tolist()
+    return columns, dict(zip(pooled.members, counts, strict=True))
 
 
 def _statistics(pooled: Pooled, timing: Mapping[str, Floats]) -> dict[str, dict[str, object]]:
@@ -241,7 +239,9 @@ def orient(run: Transaction, canonical: str) -> bool:
 
     for specimen in (part["specimen"] for part in staged.parts("transforms", target=canonical)):
         stored = run.read(key := Key("transforms", specimen, target=canonical))
-        frames = nearest(lineage.times, _target_times(run, specimen, canonical, stored["frame"].to_numpy()))
+        frames = nearest(
+            lineage.times, _target_times(staged, specimen, canonical, stored["frame"].to_numpy())
+        )
         rows = [
             _followed_by(Transform.from_row(row), matrix).to_row()
             for row, matrix in zip(stored.to_pylist(), matrices[frames], strict=True)
@@ -256,15 +256,12 @@ def _amend(run: Transaction, key: Key, columns: dict[str, object]) -> None:
     run.amend(key, dict(zip(rows.column_names, rows.columns, strict=True)) | columns)
 
 
-def _target_times(run: Transaction, specimen: str, canonical: str, frame: np.ndarray) -> Floats:
-    knots, stage = (
-        run.read(Key(table, specimen, target=canonical)) for table in ("time_warps", "registrations")
-    )
-    if len(knots) < 2:
+def _target_times(snapshot: Snapshot, specimen: str, canonical: str, frame: np.ndarray) -> Floats:
+    if not (warp := read_warp(snapshot, specimen, canonical)):
+        stage = snapshot.read("registrations", specimen, target=canonical)
         return np.full(len(frame), stage["target_time"].fill_null(0)[0].as_py())
-    frames = run.read(Key("frames", specimen))
-    times = np.interp(frame, frames["frame"].to_numpy(), frames["time"].to_numpy())
-    return Warp(knots["time"].to_numpy(), knots["target_time"].to_numpy())(times)
+    frames = snapshot.read("frames", specimen)
+    return warp(np.interp(frame, frames["frame"].to_numpy(), frames["time"].to_numpy()))
 
 
 def _followed_by(transform: Transform, matrix: Floats) -> Transform:

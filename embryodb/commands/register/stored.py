@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, fields, replace
 
 import numpy as np
 
+from embryodb.commands.pool.writing import mapping_tables, write_mapping
 from embryodb.commands.references import read_arrays
 from embryodb.core.arrays import places
 from embryodb.core.errors import EmbryoDBError
@@ -13,10 +14,9 @@ from embryodb.core.point_cloud import check_cloud
 from embryodb.core.transforms import Correspondence
 from embryodb.registration.identification import Failure, Mirror, Registration
 from embryodb.registration.parameters import LEAST_PROBABILITY
-from embryodb.registration.summary import Member, Summary, summarise
-from embryodb.registration.template import Target
+from embryodb.registration.template import Member, Summary, Target, summarise
 from embryodb.spec import Key
-from embryodb.store.matches import apply_curated_matches, read_members
+from embryodb.store.matches import read_members
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import lineage_keys, read_lineage, read_specimen
 from embryodb.store.transaction import Transaction
@@ -61,20 +61,20 @@ def read_summary(snapshot: Snapshot, name: str, canonical: Lineage) -> Summary |
 
 def pooled_members(snapshot: Snapshot, name: str, canonical: Lineage) -> list[Member]:
     return [
-        _member(read_lineage(snapshot, member, renamed=False), mapped, len(canonical.cells))
-        for member, mapped in read_members(snapshot, name).items()
+        _member(read_lineage(snapshot, member, renamed=False), correspondence, len(canonical.cells))
+        for member, correspondence in read_members(snapshot, name).items()
     ]
 
 
-def _member(lineage: Lineage, mapped: Correspondence, cells: int) -> Member:
+def _member(lineage: Lineage, correspondence: Correspondence, cells: int) -> Member:
     """Of the pieces of a broken track, the longest stands for the cell."""
-    matches, own = mapped.matches, np.full(cells, -1)
+    matches, own = correspondence.matches, np.full(cells, -1)
     order = np.argsort(np.diff(lineage.cells.start)[matches.cell], kind="stable")
     order = order[matches.probability[order] > SURE]
     own[matches.target[order]] = matches.cell[order]
-    position = moved(mapped.matrices[lineage.frame_index], lineage.position)
-    times = mapped.warp(lineage.times) if mapped.warp else None
-    return Member(replace(lineage, position=position, times=lineage.times if times is None else times), own)
+    position = moved(correspondence.matrices, lineage.position, lineage.frame_index)
+    times = correspondence.warp(lineage.times) if correspondence.warp else lineage.times
+    return Member(replace(lineage, position=position, times=times), own)
 
 
 def read_outcome(snapshot: Snapshot, name: str, to: str) -> Outcome:
@@ -87,7 +87,6 @@ def register_movie(
 ) -> Outcome:
     """Match a movie's tree to a canonical one, as `pool` does for a compared specimen, and stage its rows."""
     from embryodb.commands.pool.command import read_member
-    from embryodb.commands.pool.writing import MAPPING_TABLES, mapping_tables
     from embryodb.pooling.live import match_to_canonical
 
     lineage, canonical = read_member(run.snapshot, read_specimen(run.snapshot, name)), target.lineage
@@ -99,11 +98,7 @@ def register_movie(
     tables["registrations"]["method"] = ["tree"]
     if mirror == "yes" and not isinstance(member, str):  # so nothing was found out about its mirror image
         tables["registrations"]["note"] = [None]
-    for table in MAPPING_TABLES:
-        run.drop(table, name, target=to)
-    for table, rows in tables.items():
-        run.put(table, rows, specimen=name, target=to, inputs=inputs)
-    apply_curated_matches(run, name, to)
+    write_mapping(run, name, to, tables, inputs)
     return read_outcome(run.staged, name, to)
 
 
@@ -152,12 +147,7 @@ def write_registration(
     tables["registrations"] = {
         column: [value] for column, value in (asdict(outcome) | {"method": method}).items()
     }
-    for table in ("transforms", "matches", "cell_names", "registrations"):
-        if table in tables:
-            run.put(table, tables[table], specimen=name, target=to, inputs=lineage_keys(name, to))
-        else:
-            run.drop(table, name, target=to)
-    apply_curated_matches(run, name, to)
+    write_mapping(run, name, to, tables, lineage_keys(name, to))
     return outcome
 
 

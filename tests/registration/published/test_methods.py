@@ -4,7 +4,8 @@ from scipy.spatial.transform import Rotation
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.formats import ReadOptions, read_lineage
-from embryodb.registration.published import match_clouds, methods
+from embryodb.registration import published
+from embryodb.registration.published import match_clouds
 from embryodb.simulate import disguise, fix, make_individual, make_species
 
 ONE = make_individual(make_species(cells=150)).lineage
@@ -48,7 +49,7 @@ def test_a_mirror_image_is_not_mirrored_back_and_fits_badly():
 
 
 def test_a_cloud_too_large_to_search_whole_is_matched(monkeypatch):
-    monkeypatch.setattr(methods, "SEARCHED", 110)
+    monkeypatch.setattr(published, "SEARCHED", 110)
     moving, truth = hidden()
     assert np.array_equal(match_clouds(moving, POINTS).target, truth)
 
