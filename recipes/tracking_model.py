@@ -1,6 +1,11 @@
-"""Train the model that ships with `track`, in about 12 CPU minutes: python -m recipes.tracking_model."""
+"""Train the model that ships with `track`: python -m recipes.tracking_model [--continue]
+
+With --continue, the built-in networks of the links learn on, from movies that are augmented anew. The built-in model
+is one run without it and one with it, each of about 12 CPU minutes. Every fifth worm is left out, for validation.
+"""
 
 import logging
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,13 +15,22 @@ from scipy.spatial.transform import Rotation
 from embryodb.simulate import make_individual, make_species
 from embryodb.tracking.graph import Detections
 from embryodb.tracking.joint.selection import train_cascade
-from embryodb.tracking.model import BUILT_IN, Model, Networks
+from embryodb.tracking.model import BUILT_IN, Model, Networks, built_in_model
 from embryodb.tracking.motion import mask_overlaps
 from embryodb.tracking.training import OptimiserSettings, TrainingExample, train_rounds
 from testbed.outlines import film_nuclei
 from testbed.rods import make_colony
 from testbed.sheets import make_sheet
-from testbed.tracking_cases import TRAINING_FRAMES, Case, case_of, epic, flat_masks, flat_movie, phallusia
+from testbed.tracking_cases import (
+    TRAINING_FRAMES,
+    Case,
+    case_of,
+    epic,
+    flat_masks,
+    flat_movie,
+    phallusia,
+    up_to_350,
+)
 from testbed.tracking_masks import embryo, rods
 
 
@@ -73,7 +87,10 @@ def packed(case: Case, masks: np.ndarray, rng: np.random.Generator, voxel: float
 
 
 def real(rng: np.random.Generator) -> Iterator[TrainingExample]:
-    worms, squirts = epic(held_out=False), phallusia(held_out=False)
+    worms = [worm for at, worm in enumerate(epic(held_out=False)) if at % 5]
+    squirts = phallusia(held_out=False)
+    for worm in map(up_to_350, worms):
+        yield TrainingExample.of(Detections.of(worm.frame, worm.position), worm.parent)
     for at in range(104):
         yield augmented(
             worms[at % len(worms)], rng, (1, 1, 2, 2, 3, 3, 3, 3, 4, 5), most=rng.choice([7_000, 12_000])
@@ -88,9 +105,10 @@ def real(rng: np.random.Generator) -> Iterator[TrainingExample]:
 
 
 def simulated(rng: np.random.Generator) -> Iterator[TrainingExample]:
+    seed = int(rng.integers(1000, 2**30))  # those below are the tests' and benchmarks'
     for at in range(15):
         cells = rng.integers(100, 500 if at < 12 else 150)
-        species = make_species(1000 + at, cells=int(cells), founders=int(rng.integers(4, 40)))
+        species = make_species(seed + at, cells=int(cells), founders=int(rng.integers(4, 40)))
         lineage = make_individual(
             species, at, frame_minutes=rng.uniform(2, 7), place_jitter=rng.uniform(0.1, 0.6)
         ).lineage
@@ -101,12 +119,12 @@ def simulated(rng: np.random.Generator) -> Iterator[TrainingExample]:
         masks = film_nuclei(lineage, at, voxel=4, swell=2.8, lumpiness=0.08, flicker=0.02)
         yield packed(replace(case, volume=np.bincount(masks.ravel())[case.row + 1]), masks, rng, 4)
     for at in range(12):
-        colony = make_colony(1000 + at, cells=150, cycle=rng.uniform(4, 14), longest=rng.uniform(4, 7))
+        colony = make_colony(seed + at, cells=150, cycle=rng.uniform(4, 14), longest=rng.uniform(4, 7))
         case = case_of(colony.lineage, volume=True)
         yield packed(case, colony.masks(6), rng, 1 / 6) if at % 2 else augmented(case, rng)
     for at in range(90):
         sheet = make_sheet(
-            1000 + at,
+            seed + at,
             cells=int(rng.integers(200, 450)),
             frames=8,
             cycle=rng.uniform(4, 10),
@@ -126,9 +144,9 @@ def optimiser_settings(epochs: int, rate: float) -> OptimiserSettings:
     return OptimiserSettings(np.random.default_rng(0), epochs, rate)
 
 
-def rounds() -> list[Networks]:
-    rng = np.random.default_rng(0)
-    return list(train_rounds([*real(rng), *simulated(rng)], (), optimiser_settings(8, 3e-3)))
+def rounds(start: list[Networks]) -> list[Networks]:
+    rng, settings = np.random.default_rng(len(start)), (5, 2e-3) if start else (8, 3e-3)
+    return list(train_rounds([*real(rng), *simulated(rng)], start, optimiser_settings(*settings)))
 
 
 def joint() -> Networks:
@@ -147,4 +165,5 @@ def joint() -> Networks:
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO)
-    BUILT_IN.write_bytes(Model(rounds(), joint()).to_bytes())
+    start = built_in_model() if "--continue" in sys.argv else Model([], joint())
+    BUILT_IN.write_bytes(replace(start, rounds=rounds(start.rounds)).to_bytes())

@@ -18,7 +18,7 @@ def choose_events(
     probability: Floats,
     decided: Ints,
     constraints: Constraints,
-    shortest_cycle: float | None,
+    shortest_cycle: float,
     seconds: float,
 ) -> tuple[Flags, float]:
     """The moves and divisions that leave the most slots right in expectation, and the relative optimality gap.
@@ -29,7 +29,7 @@ def choose_events(
 
     Args:
         decided: The parents of the nuclei whose links no event contests; else -1.
-        shortest_cycle: In usual intervals. By default half the movie's own first decile.
+        shortest_cycle: In usual intervals.
         seconds: For each integer program.
     """
     (event, slot), pins = events.cover, constraints.pins
@@ -56,15 +56,15 @@ def choose_events(
         picked, gap = solve_packing(gain[free], matrix, limits, frame[free], seconds)
         chosen = fixed.copy()
         chosen[free[picked]] = True
+        gap /= max(gain[chosen].sum(), 1)
+        if not shortest_cycle:
+            return chosen, gap
         links = LinkEstimate.certain(events.parents(chosen, decided))
         born = np.flatnonzero(links.newborn & (links.child_count[links.last] > 1))
         cycle = nuclei.times[nuclei.frame[links.last[born]] + 1] - nuclei.times[nuclei.frame[born]]
-        if shortest_cycle is None:
-            short = np.quantile(cycle, p.SHORT_CYCLE_QUANTILE) if len(cycle) >= p.FEWEST_CYCLES else 0
-            shortest_cycle = p.SHORT_CYCLE_SHARE * float(short)
         more = _cuts(events, chosen, links, born[cycle < shortest_cycle - p.CYCLE_TOLERANCE], constraints)
         if not more.shape[0]:
-            return chosen, gap / max(gain[chosen].sum(), 1)
+            return chosen, gap
         cuts = sparse.vstack([cuts, more], format="csc")
         fixed &= cuts.sum(axis=0) == 0
 

@@ -33,7 +33,7 @@ from embryodb.tracking.motion import Motion, frame_drift, initial_links, without
 @dataclass(frozen=True)
 class Settings:
     gap: int = 2  # the most frames in a row that a nucleus may be missing from
-    shortest_cycle: float | None = None  # in usual intervals
+    shortest_cycle: float = 0  # in usual intervals
     seconds: float = 30  # for each integer program
 
 

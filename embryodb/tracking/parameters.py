@@ -77,7 +77,6 @@ TEMPERATURE = 1.3  # divides the final log odds; fitted on the movies of the cal
 # The integer program.
 FIXED, EXCLUDED = 0.9, 1e-3  # events above or below these probabilities are no variables
 IMPOSSIBLE = 1e-5  # the probability below which an event is forgotten
-SHORT_CYCLE_QUANTILE, SHORT_CYCLE_SHARE, FEWEST_CYCLES = 0.1, 0.5, 10  # give the default shortest cycle
 CYCLE_TOLERANCE = 1e-3
 WINDOW, LOOKAHEAD = 3000, 1000  # variables that are decided at a time; later ones solved with them
 

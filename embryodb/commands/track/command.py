@@ -107,7 +107,7 @@ def track(
         embedding: How the names begin of columns that together are a vector, to be compared by their cosine.
         max_gap: The most frames in a row that a nucleus may be missing from.
         shortest_cycle: From birth to division, in minutes or such as 2h; in frames if time is not calibrated.
-            By default half of what the movie's quickest tenth of cells take.
+            By default there is no limit, and a cycle that is unusual for the movie is only unlikely.
         time_limit: Seconds for each integer program.
     """
     if not 0 <= max_gap <= LONGEST_GAP or not time_limit > 0:
@@ -176,7 +176,7 @@ def _track(run: Transaction, specimen: str, model: Model, options: Mapping[str, 
     appearance = Appearance(subject.values(options["feature"]), embeddings, seen.shapes)
     interval = np.median(np.diff(subject.times))
     shortest, kept = options["shortest_cycle"], int((constraints.parent >= 0).sum())
-    settings = Settings(options["max_gap"], shortest and shortest / float(interval), options["time_limit"])
+    settings = Settings(options["max_gap"], (shortest or 0) / float(interval), options["time_limit"])
     del subject
     found = find_tracks(nuclei, appearance, constraints, model, settings)
     parent, probability, gap = found.parent, found.probability, max(gap, found.optimality_gap)
