@@ -12,13 +12,13 @@ import torch
 from benchmarks import segmentation_peers as peers
 from benchmarks.harness import peer_python
 from embryodb import learn_segmentation
-from embryodb.segmentation.arrays import label_array
-from embryodb.segmentation.design import Design
 from embryodb.segmentation.detectors import Learned
 from embryodb.segmentation.metrics import accuracy, tally
+from embryodb.segmentation.model import Design
 from embryodb.segmentation.network import Network
 from embryodb.segmentation.segmenter import Segmenter
-from embryodb.segmentation.training.learning import Schedule, fit
+from embryodb.segmentation.tiles import label_array
+from embryodb.segmentation.training import Schedule, fit
 from recipes.nuclei_models import DESIGNS, examples, real
 from testbed.data import data
 

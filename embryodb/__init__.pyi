@@ -52,6 +52,6 @@ from .plotting.matching import plot_registration as plot_registration
 from .plotting.matching import plot_warps as plot_warps
 from .plotting.tree import plot_tree as plot_tree
 from .plotting.variance import plot_variance as plot_variance
-from .segmentation.arrays import segment_image as segment_image
+from .segmentation.tiles import segment_image as segment_image
 
 __version__: str

@@ -14,12 +14,11 @@ import torch
 from scipy import ndimage
 
 from embryodb.core.image import normalised
-from embryodb.segmentation.design import WIDTHS, Design
-from embryodb.segmentation.model import BUNDLED, Model
+from embryodb.segmentation.examples import Annotated, Example
+from embryodb.segmentation.model import BUNDLED, WIDTHS, Design, Model
 from embryodb.segmentation.network import Network
 from embryodb.segmentation.object_size import diameters
-from embryodb.segmentation.training.examples import Annotated, Example
-from embryodb.segmentation.training.learning import Schedule, fit, tuned
+from embryodb.segmentation.training import Schedule, fit, tuned
 from embryodb.simulate import make_individual, make_species
 from embryodb.simulate.images import render
 

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from embryodb.simulate import make_individual, make_species
 from embryodb.tracking.graph import Detections
-from embryodb.tracking.joint.selection import train_cascade
+from embryodb.tracking.joint import train_cascade
 from embryodb.tracking.model import BUILT_IN, Model, Networks, built_in_model
 from embryodb.tracking.motion import mask_overlaps
 from embryodb.tracking.training import OptimiserSettings, TrainingExample, train_rounds

@@ -11,9 +11,14 @@ from embryodb.segmentation.candidates import candidates
 from embryodb.simulate import make_individual, make_species
 from embryodb.tracking.appearance import Appearance
 from embryodb.tracking.inference import find_tracks
-from embryodb.tracking.joint.hypotheses import Hypotheses, match_truth
-from embryodb.tracking.joint.mending import Oversegmentation, mend_masks
-from embryodb.tracking.joint.selection import choose_candidates, classify
+from embryodb.tracking.joint import (
+    Hypotheses,
+    Oversegmentation,
+    choose_candidates,
+    classify,
+    match_truth,
+    mend_masks,
+)
 from embryodb.tracking.model import built_in_model
 from testbed.outlines import film_nuclei
 from testbed.rods import make_colony

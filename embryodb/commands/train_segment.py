@@ -20,14 +20,14 @@ from embryodb.formats.files import reading
 from embryodb.formats.images import Hints, is_image, open_image
 from embryodb.formats.images.masks import open_masks
 from embryodb.measure.channels import find_channel
-from embryodb.segmentation.arrays import as_volume
-from embryodb.segmentation.design import STEPS, Head
-from embryodb.segmentation.training.examples import Annotated, around_axes, one_layer
+from embryodb.segmentation.examples import Annotated, around_axes, one_layer
+from embryodb.segmentation.model import STEPS, Head
+from embryodb.segmentation.tiles import as_volume
 from embryodb.store.images import attributes_of, image_key, open_labels, stored_image, stored_levels
 from embryodb.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from embryodb.segmentation.training.learning import Progress, Trained
+    from embryodb.segmentation.training import Progress, Trained
 
 MOST_VOXELS = 2**30  # of all images together, which are held in memory
 MASK_ENDS = ("_masks", "_mask", "_labels", "_label")
@@ -107,7 +107,7 @@ def train_segment(
             )
         if not images:
             raise EmbryoDBError(f"{atlas} has no masks to learn from. Give some with `embryodb add-labels`.")
-        from embryodb.segmentation.training.learning import train
+        from embryodb.segmentation.training import train
 
         trained = train(images, head, steps, start, scratch, slices, seed, out)
         staged.write_bytes(trained.model.to_bytes())
@@ -136,7 +136,7 @@ def learn_segmentation(
         on_progress: Called after each step. An exception from it ends the training.
     """
     require_torch("Training")
-    from embryodb.segmentation.training.learning import train
+    from embryodb.segmentation.training import train
 
     annotated = []
     for at, (image, masks) in enumerate(zip(images, map(np.asarray, labels), strict=True)):

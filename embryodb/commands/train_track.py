@@ -19,8 +19,7 @@ from embryodb.store.images import open_labels, stored_levels
 from embryodb.store.snapshot import Snapshot
 from embryodb.tracking import parameters as p
 from embryodb.tracking.inference import find_tracks
-from embryodb.tracking.joint.hypotheses import Hypotheses, match_truth
-from embryodb.tracking.joint.mending import Oversegmentation
+from embryodb.tracking.joint import Hypotheses, Oversegmentation, match_truth
 from embryodb.tracking.model import built_in_model
 
 
@@ -59,7 +58,7 @@ def train_track(
         raise EmbryoDBError("Give --epochs from 1, --seed from 0, and name a specimen for each --fragments.")
     require_torch("Training")
     from embryodb.tracking.embedding import train_embedding
-    from embryodb.tracking.joint.selection import train_cascade
+    from embryodb.tracking.joint import train_cascade
     from embryodb.tracking.training import OptimiserSettings, TrainingExample, train_rounds
 
     snapshot, out = open(atlas).snapshot, Path(out).expanduser().absolute()

@@ -19,12 +19,12 @@ from embryodb.core.files import new_output
 from embryodb.core.options import require_torch
 from embryodb.napari.layers import PALETTE
 from embryodb.napari.panel import MODELS, Panel, refill
-from embryodb.segmentation.arrays import as_volume
-from embryodb.segmentation.design import STEPS
-from embryodb.segmentation.training.examples import Annotated, one_layer
+from embryodb.segmentation.examples import Annotated, one_layer
+from embryodb.segmentation.model import STEPS
+from embryodb.segmentation.tiles import as_volume
 
 if TYPE_CHECKING:
-    from embryodb.segmentation.training.learning import Progress
+    from embryodb.segmentation.training import Progress
 
 PREVIEW_SHARE = 0.15  # of the training's time, at most
 PREVIEW_SECONDS = 1  # between two, at least
@@ -115,7 +115,7 @@ class TrainPanel(Panel):
 
     def _learn(self, image: Image, masks: Labels, out: Path, options: dict[str, Any]) -> Path:
         from embryodb.segmentation.model import Model
-        from embryodb.segmentation.training.learning import train
+        from embryodb.segmentation.training import train
 
         with new_output(out, None) as staged:
             try:

@@ -2,9 +2,11 @@
 
 Convolutions of 3 x 3 (x 3) use Winograd's minimal filtering F(4, 3) along every axis (Lavin and Gray, 2016), which
 takes a quarter of the multiplications in 2D and an eighth in 3D. The others are direct. A 2D network takes planes as Z.
+The kernels have their own SIMD vector, as numba's loop vectoriser keeps no block of sums in registers.
 """
 
 import math
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -12,10 +14,14 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba import config, extending, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from embryodb.core.parallel import cores, stream
-from embryodb.segmentation.design import Design, unet
-from embryodb.segmentation.simd import LANES, at_least, broadcast, load, prefetch, store
+from embryodb.segmentation.model import Design, unet
 
 ROWS = 6  # of a matrix product, whose sums stay in registers
 BLOCKS = 12  # of 4 x 4 (x 4) outputs, which are transformed together within the cache
@@ -26,6 +32,12 @@ FILTER_TRANSFORM = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1
 
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
+intrinsic: Callable[..., Any] = extending.intrinsic  # whose callers leave out the first argument
+
+# Those by which numba files its cache, which unlike machines may share. NUMBA_CPU_NAME=generic makes them empty.
+_FEATURES = get_host_cpu_features() if (_SET := vars(config)["CPU_FEATURES"]) is None else _SET
+LANES = 32 if "+avx512f" in _FEATURES else 16  # two registers, so that six vectors hide the latency of an FMA
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
 class Filter(NamedTuple):
@@ -163,6 +175,91 @@ def _split(work: Callable[[slice], None], count: int, floats: int) -> None:
     if (parts := min(cores(), count, floats // LEAST_TASK)) < 2:
         return work(slice(count))
     list(stream(work, [slice(at * count // parts, (at + 1) * count // parts) for at in range(parts)]))
+
+
+class Vector(types.Type):
+    """Floats that LLVM keeps in SIMD registers on any processor. Takes +, - and *, also with a number on the left."""
+
+
+_VECTOR = Vector("float32 lanes")
+register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    return builder.gep(data, [values[1]])
+
+
+def _spread(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_FLOATS(None), number, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+
+
+@intrinsic
+def load(_: Any, array: Any, at: Any) -> Any:
+    """The floats from a flat index of a contiguous array. Like the others, this checks no bounds."""
+
+    def emit(context: Any, builder: Any, *call: Any) -> Any:
+        return builder.load(builder.bitcast(_address(context, builder, *call), _FLOATS.as_pointer()), align=4)
+
+    return _VECTOR(array, types.intp), emit
+
+
+@intrinsic
+def broadcast(_: Any, array: Any, at: Any) -> Any:
+    """One float in every lane."""
+
+    def emit(context: Any, builder: Any, *call: Any) -> Any:
+        return _spread(builder, builder.load(_address(context, builder, *call)))
+
+    return _VECTOR(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, values), _FLOATS.as_pointer())
+        builder.store(values[2], address, align=4)
+
+    return types.none(array, types.intp, vector), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Begin to bring a float into the second-level cache."""
+
+    def emit(context: Any, builder: Any, *call: Any) -> None:
+        address = builder.bitcast(_address(context, builder, *call), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 2, 1))])
+
+    return types.none(array, types.intp), emit
+
+
+@intrinsic
+def at_least(_: Any, vector: Any, floor: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        least = _spread(builder, values[1])
+        return builder.select(builder.fcmp_ordered(">", values[0], least), values[0], least)
+
+    return _VECTOR(vector, types.float32), emit
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    type_callable(operation)(lambda _: lambda left, right: _VECTOR if right == _VECTOR else None)
+
+    @lower_builtin(operation, types.Any, Vector)
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left, right = values
+        if signature.args[0] != _VECTOR:
+            left = _spread(builder, context.cast(builder, left, signature.args[0], types.float32))
+        return getattr(builder, instruction)(left, right, flags=["contract"])
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
 
 
 @inlined

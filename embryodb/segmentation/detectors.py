@@ -17,20 +17,10 @@ from embryodb.core.devices import Array, gpu, namespace, on_host, totals
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.graphs import components
 from embryodb.measure.regions import whole_labels
-from embryodb.segmentation.design import BACKGROUND, INNER, Design
+from embryodb.segmentation import parameters as p
 from embryodb.segmentation.embeddings import Embedding, by_proposals, by_seeds, sigmoid
 from embryodb.segmentation.metrics import overlaps
-from embryodb.segmentation.model import Model
-from embryodb.segmentation.parameters import (
-    CORE_PROBABILITY,
-    END_COST,
-    FEATURE_DISTANCE,
-    OVERSEGMENT_CORE,
-    OVERSEGMENT_REACH,
-    OVERSEGMENT_SHARE,
-    PLANE_REACH,
-    SKIP_COST,
-)
+from embryodb.segmentation.model import BACKGROUND, INNER, Design, Model
 
 Clustering = Literal["greedy", "multicut", "proposals"]
 Slices = Literal["axes", "ilp"]
@@ -139,17 +129,17 @@ class Learned:
             return self._spatial(outputs, seeds)
         from embryodb.segmentation import watershed
 
-        if head in FEATURE_DISTANCE:
+        if head in p.FEATURE_DISTANCE:
             features, score = outputs[..., 1:], sigmoid(outputs[..., 0])
             if head == "cosine":
                 features = features / np.linalg.norm(features, axis=-1, keepdims=True).clip(1e-6)
-            limit = FEATURE_DISTANCE[head] * (OVERSEGMENT_SHARE if self.oversegment else 1)
+            limit = p.FEATURE_DISTANCE[head] * (p.OVERSEGMENT_SHARE if self.oversegment else 1)
             labels = watershed.by_features(features, score > self.design.foreground, limit)
         else:
             shares = softmax(outputs, axis=-1)
             score, inner = 1 - shares[..., BACKGROUND], shares[..., INNER]
             cores = watershed.label(
-                inner > (OVERSEGMENT_CORE if self.oversegment else CORE_PROBABILITY[head]), connectivity=1
+                inner > (p.OVERSEGMENT_CORE if self.oversegment else p.CORE_PROBABILITY[head]), connectivity=1
             )
             cores *= (np.bincount(cores.ravel()) >= self.design.smallest / 4)[cores]
             labels = watershed.flooded(inner, cores, score > self.design.foreground)
@@ -168,7 +158,7 @@ class Learned:
 
             labels = by_multicut(pixels).ravel()[pixels.index]
         else:
-            (votes, vote), reach = pixels.votes(), OVERSEGMENT_REACH if self.oversegment else design.reach
+            (votes, vote), reach = pixels.votes(), p.OVERSEGMENT_REACH if self.oversegment else design.reach
             if self.clustering == "proposals":
                 labels = by_proposals(votes, design.smallest)[vote]
             else:
@@ -205,7 +195,7 @@ def linked(planes: np.ndarray) -> np.ndarray:
 
     found = [
         (*overlaps(planes[z], planes[z + step]), z, step)
-        for step in range(1, PLANE_REACH + 1)
+        for step in range(1, p.PLANE_REACH + 1)
         for z in range(len(planes) - step)
     ]
     areas = np.bincount(planes[planes > 0])
@@ -213,8 +203,8 @@ def linked(planes: np.ndarray) -> np.ndarray:
         return planes
     below, above, iou = (np.concatenate([one[at] for one in found]) for at in range(3))
     z, step = np.repeat([one[3:] for one in found], [len(one[0]) for one in found], axis=0).T
-    ends = END_COST * np.sqrt(np.minimum(areas / np.median(areas[areas > 0]), 1))
-    costs = 1 - iou + SKIP_COST * (step - 1) - ends[below] - ends[above]
+    ends = p.END_COST * np.sqrt(np.minimum(areas / np.median(areas[areas > 0]), 1))
+    costs = 1 - iou + p.SKIP_COST * (step - 1) - ends[below] - ends[above]
     useful = np.flatnonzero(costs < 0)
     rows, columns = np.append(below[useful], len(areas) + above[useful]), np.tile(np.arange(len(useful)), 2)
     once = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (2 * len(areas), len(useful)))

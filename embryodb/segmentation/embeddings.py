@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from embryodb.core.devices import Array, least, namespace, totals, unrolled
-from embryodb.segmentation.parameters import BANDWIDTH, FARTHEST, MOST_OVERLAP
+from embryodb.segmentation import parameters as p
 
 HALF = 1.1774  # bandwidths from a centre, at which belonging is as likely as not
 CELL = 3  # the side of a bin of embeddings, in pixels
@@ -61,7 +61,7 @@ class Embedding:
     @cached_property
     def bandwidth(self) -> Array:
         widths, d = self.xp.full_like(self.embedding, 0.1), len(self.outputs) // 2 - 1
-        widths[-d:] = BANDWIDTH * self.diameter * self.xp.exp(self.outputs[-d:].clip(-2, 2))
+        widths[-d:] = p.BANDWIDTH * self.diameter * self.xp.exp(self.outputs[-d:].clip(-2, 2))
         return widths
 
     @cached_property
@@ -147,8 +147,8 @@ class Embedding:
     def nearest(self, centres: Array, bandwidths: Array) -> Array:
         """For each column its likeliest centre, from 1, or 0 if none is near."""
         xp, count, none = self.xp, len(self.index), centres.shape[1]
-        centre, column, far = self.near(centres, bandwidths, FARTHEST)
-        best = far == least(column, far, count, FARTHEST**2)[column]
+        centre, column, far = self.near(centres, bandwidths, p.FARTHEST)
+        best = far == least(column, far, count, p.FARTHEST**2)[column]
         return (least(column[best], xp.asarray(centre[best], dtype=xp.int32), count, none) + 1) % (none + 1)
 
     def painted(self, values: Array) -> Array:
@@ -189,7 +189,7 @@ def by_proposals(votes: Embedding, smallest: float) -> np.ndarray:
             rivals, index = np.unique(owner[members], return_inverse=True)
             size = (shared := np.bincount(index, votes.weight[members])).sum()
             unions = size + np.array([sizes[rival] for rival in rivals]) - shared
-            if size >= smallest and (shared <= MOST_OVERLAP * unions)[rivals > 0].all():
+            if size >= smallest and (shared <= p.MOST_OVERLAP * unions)[rivals > 0].all():
                 accepted.append(at)
                 sizes.append(size)
                 owner[members[owner[members] == 0]] = len(accepted)

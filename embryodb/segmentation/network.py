@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from embryodb.segmentation.design import Design, unet
+from embryodb.segmentation.model import Design, unet
 
 
 class Conv3d(nn.Conv3d):

@@ -9,18 +9,8 @@ from scipy import ndimage
 
 from embryodb.core.image import Box, intensity_range, normalised
 from embryodb.measure.regions import measure_labels
-from embryodb.segmentation.design import MOST_ZOOM
-from embryodb.segmentation.parameters import (
-    DIAMETER_PER_RANGE,
-    LEAST_DIAMETER,
-    SIZE_TOLERANCE,
-    SPECK_DIAMETER,
-    VARIOGRAM_DROP,
-    WIDEST_OBJECT,
-    ZOOM_CONVERGED,
-    ZOOM_TOLERANCE,
-    ZOOM_TRIALS,
-)
+from embryodb.segmentation import parameters as p
+from embryodb.segmentation.model import MOST_ZOOM
 from embryodb.segmentation.segmenter import Labelled, Scale, Segmenter
 
 MOST_PIXELS = 2**16  # that a guess looks at
@@ -46,7 +36,7 @@ def estimate_diameters(pixels: np.ndarray, limits: tuple[float, float]) -> np.nd
     """
     deep, down, along = (_variogram_range(pixels, limits, axis) for axis in range(3))
     across = np.fmin(down, along)
-    if not 3 < across < WIDEST_OBJECT * max(pixels.shape[1:]):
+    if not 3 < across < p.WIDEST_OBJECT * max(pixels.shape[1:]):
         return np.full(3, np.nan)
     return np.array([deep, across, across])
 
@@ -62,8 +52,8 @@ def _variogram_range(pixels: np.ndarray, limits: tuple[float, float], axis: int)
     growth = np.array([np.square(lines[lag:] - lines[:-lag]).mean() for lag in lags])
     noise = np.clip(2 * growth[0] - growth[1], 0, growth[0])
     curve = (growth - noise) / np.sqrt(lags)
-    fallen = np.flatnonzero((curve < VARIOGRAM_DROP * np.maximum.accumulate(curve)) & (lags > 3))
-    return DIAMETER_PER_RANGE * float(lags[curve[: fallen[0]].argmax()]) if len(fallen) else np.nan
+    fallen = np.flatnonzero((curve < p.VARIOGRAM_DROP * np.maximum.accumulate(curve)) & (lags > 3))
+    return p.DIAMETER_PER_RANGE * float(lags[curve[: fallen[0]].argmax()]) if len(fallen) else np.nan
 
 
 SAMPLE = 2**23  # voxels that are read
@@ -73,11 +63,11 @@ PROBE = {2: 2**18, 3: 2**20}  # and on which it is tried in a larger one
 
 def zoom_for(sizes: np.ndarray, usual: float) -> np.ndarray:
     """Half of the way, in logarithms, as resampling loses detail too; and further if that is not enough."""
-    return usual / sizes * np.sqrt(sizes / usual).clip(1 / SIZE_TOLERANCE, SIZE_TOLERANCE)
+    return usual / sizes * np.sqrt(sizes / usual).clip(1 / p.SIZE_TOLERANCE, p.SIZE_TOLERANCE)
 
 
 def snapped(zoom: np.ndarray) -> np.ndarray:
-    return np.where(np.abs(np.log(zoom)) < np.log(ZOOM_TOLERANCE), 1.0, zoom)
+    return np.where(np.abs(np.log(zoom)) < np.log(p.ZOOM_TOLERANCE), 1.0, zoom)
 
 
 def extent_within(shape: np.ndarray, budget: float) -> np.ndarray:
@@ -127,7 +117,7 @@ def estimate_scale(
         return scale_of(zoom), None, None
 
     def scale_for(sizes: np.ndarray) -> Scale:
-        sizes = np.maximum(sizes, LEAST_DIAMETER)
+        sizes = np.maximum(sizes, p.LEAST_DIAMETER)
         zoom = design.diameter / sizes if design.zoom else zoom_for(sizes, design.diameter)
         return scale_of(snapped(zoom))
 
@@ -145,13 +135,13 @@ def estimate_scale(
         scale = scale_of(np.array(nearby.zoom))
         if np.multiply(shape, scale.zoom).prod() > WHOLE[d]:
             return scale, None, None
-    for _ in range(ZOOM_TRIALS):
+    for _ in range(p.ZOOM_TRIALS):
         extent = np.multiply(sample.shape[1:], scale.zoom)
         extent = extent if extent.prod() <= WHOLE[d] else extent_within(extent, PROBE[d])
         probe = sample[(slice(None), *_busiest(lambda: sample[0], sample.shape[1:], extent / scale.zoom))]
         found = segmenter.label(probe, scale)
         sizes = diameters(found.labels)
-        sizes = sizes[sizes[:, 1] > SPECK_DIAMETER]
+        sizes = sizes[sizes[:, 1] > p.SPECK_DIAMETER]
         better = scale_for(_typical(sizes) * square) if len(sizes) else scale
         if _agree(better.zoom, scale.zoom):
             return (
@@ -164,7 +154,7 @@ def estimate_scale(
 
 
 def _agree(first: ArrayLike, second: ArrayLike) -> bool:
-    return bool(np.abs(np.log(np.divide(first, second))).max() < np.log(ZOOM_CONVERGED))
+    return bool(np.abs(np.log(np.divide(first, second))).max() < np.log(p.ZOOM_CONVERGED))
 
 
 def _typical(sizes: np.ndarray) -> np.ndarray:

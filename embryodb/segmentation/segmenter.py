@@ -11,6 +11,7 @@ from scipy import sparse
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import normalised
 from embryodb.core.options import require_choice
+from embryodb.segmentation import parameters as p
 from embryodb.segmentation.detectors import (
     Clustering,
     Detector,
@@ -21,7 +22,6 @@ from embryodb.segmentation.detectors import (
     usual_slices,
 )
 from embryodb.segmentation.model import Model
-from embryodb.segmentation.parameters import FEATURE_DISTANCE, OVERSEGMENT_SHARE, USUAL_CONFIDENCE
 
 Method = Literal["auto", "network", "classical"]
 
@@ -67,7 +67,7 @@ class Segmenter:
         """Which of a whole frame's objects to keep. In a clear frame a doubtful one is likely debris."""
         if self.oversegment or not len(confidence):
             return np.ones(len(confidence), bool)
-        return confidence >= self.detector.design.relative * np.quantile(confidence, USUAL_CONFIDENCE)
+        return confidence >= self.detector.design.relative * np.quantile(confidence, p.USUAL_CONFIDENCE)
 
     def label(self, pixels: np.ndarray, scale: Scale, seeds: np.ndarray | None = None) -> Labelled:
         """Segment C, Z, Y, X in one piece.
@@ -87,7 +87,7 @@ class Segmenter:
         labels, depth, sizes, scores = self.detector(resized(normalised(pixels, scale.ranges), shape), seeds)
         confidence = scores / (sizes + self.smallest)  # so a small object needs more
         if seeds is None:
-            least = self.detector.design.confidence * (OVERSEGMENT_SHARE if self.oversegment else 1)
+            least = self.detector.design.confidence * (p.OVERSEGMENT_SHARE if self.oversegment else 1)
             kept = (sizes >= self.smallest) & (confidence >= least)
             labels = (np.arange(len(kept), dtype=np.int32) * kept).take(labels)
         if self.oversegment:
@@ -132,7 +132,7 @@ def choose_detector(
             raise EmbryoDBError("A function does its own clustering. Leave out the options of our networks.")
         return External(model, 2 if flat else 3, channels)
     if method == "classical":
-        from embryodb.segmentation.classical import Classical
+        from embryodb.segmentation.watershed import Classical
 
         return Classical(2 if flat else 3)
     chosen = model or Model.bundled(2 if flat or slices else 3)
@@ -143,7 +143,7 @@ def choose_detector(
     slices = None if flat else slices or usual_slices(chosen.design, flat)
     if head != "spatial" and (seeded or clustering != "greedy"):
         raise EmbryoDBError(f"--seeds and --clustering need a spatial head, but {name} has a {head} one.")
-    if head in FEATURE_DISTANCE and (augment or slices == "axes"):
+    if head in p.FEATURE_DISTANCE and (augment or slices == "axes"):
         raise EmbryoDBError(
             f"The {head} features of {name} cannot be averaged. Leave out --augment and --slices."
         )

@@ -14,7 +14,7 @@ from embryodb.core.graphs import edge_keys, equal_pairs, keyed_edges, unique_edg
 from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.tracking import features
 from embryodb.tracking import parameters as p
-from embryodb.tracking.context import Context
+from embryodb.tracking.features import Context
 from embryodb.tracking.graph import LinkEstimate, cached_property, nearest
 from embryodb.tracking.model import Networks, predict
 

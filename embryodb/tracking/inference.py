@@ -23,7 +23,7 @@ from embryodb.tracking import parameters as p
 from embryodb.tracking.appearance import Appearance, AppearanceTerm
 from embryodb.tracking.candidates import Events, candidate_events, candidate_links, doubtful_slots
 from embryodb.tracking.constraints import Constraints
-from embryodb.tracking.context import Context, History
+from embryodb.tracking.features import Context, History
 from embryodb.tracking.graph import Detections, LinkEstimate, Value, cached_property
 from embryodb.tracking.ilp import choose_events
 from embryodb.tracking.model import Model, Networks, built_in_model, predict

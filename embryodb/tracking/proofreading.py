@@ -21,7 +21,7 @@ from embryodb.tracking import features
 from embryodb.tracking import parameters as p
 from embryodb.tracking.candidates import doubtful_slots
 from embryodb.tracking.constraints import Constraints
-from embryodb.tracking.context import Context, stacked
+from embryodb.tracking.features import Context, stacked
 from embryodb.tracking.graph import Detections, LinkEstimate, at
 from embryodb.tracking.inference import Settings, find_tracks, marginals, scored_events
 from embryodb.tracking.model import Network, built_in_model, predict

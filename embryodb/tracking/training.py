@@ -15,7 +15,7 @@ from embryodb.core.training import AdamW, Schedule, train
 from embryodb.tracking import features
 from embryodb.tracking import parameters as p
 from embryodb.tracking.candidates import Events, candidate_events, candidate_links, doubtful_slots
-from embryodb.tracking.context import Context
+from embryodb.tracking.features import Context
 from embryodb.tracking.graph import Detections, LinkEstimate
 from embryodb.tracking.inference import belief_propagation, marginals, network_scores
 from embryodb.tracking.model import Network, Networks, forward

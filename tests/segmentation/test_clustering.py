@@ -8,12 +8,12 @@ from scipy import ndimage, sparse
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.ilp import choose
 from embryodb.segmentation.candidates import candidates
-from embryodb.segmentation.design import Design
 from embryodb.segmentation.detectors import Learned, from_three_axes, linked
 from embryodb.segmentation.embeddings import FARTHEST, HALF, Embedding
+from embryodb.segmentation.losses import targets
 from embryodb.segmentation.metrics import accuracy, overlaps
+from embryodb.segmentation.model import Design
 from embryodb.segmentation.segmenter import resized, resized_labels
-from embryodb.segmentation.training.targets import targets
 from embryodb.segmentation.watershed import multicut, split_at_necks
 from tests.segmentation.scenes import balls, ideal, rods
 

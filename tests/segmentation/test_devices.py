@@ -6,9 +6,8 @@ import pytest
 
 from embryodb import segment_image
 from embryodb.segmentation import convolution, detectors, segmenter
-from embryodb.segmentation.design import Design
 from embryodb.segmentation.metrics import accuracy
-from embryodb.segmentation.model import Model
+from embryodb.segmentation.model import Design, Model
 from tests.segmentation.scenes import balls, photograph
 
 torch = pytest.importorskip("torch")

@@ -9,9 +9,7 @@ from scipy.spatial.distance import cdist
 
 import embryodb
 from embryodb.cli import main
-from embryodb.segmentation.design import SHARED, Design
-from embryodb.segmentation.metrics import accuracy
-from embryodb.segmentation.training.examples import (
+from embryodb.segmentation.examples import (
     Annotated,
     Example,
     are_rods,
@@ -21,19 +19,21 @@ from embryodb.segmentation.training.examples import (
     held_out,
     one_layer,
 )
-from embryodb.segmentation.training.targets import SAMPLES, medoid, sample_objects
+from embryodb.segmentation.losses import SAMPLES, medoid, sample_objects
+from embryodb.segmentation.metrics import accuracy
+from embryodb.segmentation.model import SHARED, Design
 from tests.segmentation.scenes import balls, ideal, photograph, rods
 
 torch = pytest.importorskip("torch")
 
+from embryodb.segmentation import losses, training  # noqa: E402
 from embryodb.segmentation.model import BUNDLED, Model  # noqa: E402
 from embryodb.segmentation.network import Conv3d, Network  # noqa: E402
-from embryodb.segmentation.training import learning, losses  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(learning, "BATCH_PIXELS", {2: 1, 3: 1})
+    monkeypatch.setattr(training, "BATCH_PIXELS", {2: 1, 3: 1})
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (3, 1), (3, 2), (4, 2)])
@@ -122,12 +122,12 @@ def test_a_resumed_run_ends_like_an_unbroken_one(tmp_path, monkeypatch):
     monkeypatch.setattr("embryodb.core.training.CHECKPOINT_INTERVAL", 2)
     labels = rods()[None]
     examples = [Example((labels > 0).astype(np.float32)[None], labels)]
-    design, schedule = Design(2, "classes", widths=(8, 8)), learning.Schedule(5, (1, 32, 32), 2)
+    design, schedule = Design(2, "classes", widths=(8, 8)), training.Schedule(5, (1, 32, 32), 2)
 
     def run(checkpoint, stop=None):
         torch.manual_seed(0)
         network = Network(design)
-        steps = [step for step, _ in islice(learning.fit(network, examples, schedule, checkpoint), stop)]
+        steps = [step for step, _ in islice(training.fit(network, examples, schedule, checkpoint), stop)]
         return steps, Model.of(network)
 
     run(tmp_path / "checkpoint", 3)
@@ -138,11 +138,11 @@ def test_the_last_steps_keep_the_norms_and_take_fewer_wider_crops():
     labels = rods()[None]
     examples = [Example((labels > 0).astype(np.float32)[None], labels)]
     network = Network(Design(2, "three-class", widths=(4,)))
-    schedule = learning.Schedule(140, (1, 16, 16), 4, wide=(1, 32, 32))
+    schedule = training.Schedule(140, (1, 16, 16), 4, wide=(1, 32, 32))
     norm = network.down[0][1]
     seen = {
         step: (norm.running_mean.sum().item(), norm.weight.sum().item())
-        for step, _ in learning.fit(network, examples, schedule)
+        for step, _ in training.fit(network, examples, schedule)
     }
     assert seen[104][0] != seen[105][0] == seen[140][0] and seen[105][1] != seen[140][1]
     assert [schedule.batch_at(step) for step in (105, 106)] == [(4, (1, 16, 16)), (1, (1, 32, 32))]

@@ -16,7 +16,7 @@ from embryodb.tracking.constraints import Constraints
 from embryodb.tracking.graph import Detections, LinkEstimate, asinh, estimate_anisotropy
 from embryodb.tracking.ilp import choose_events, solve_packing
 from embryodb.tracking.inference import belief_propagation
-from embryodb.tracking.joint.hypotheses import Hypotheses
+from embryodb.tracking.joint import Hypotheses
 
 UNDECIDED = np.full(6, -1)
 

@@ -30,7 +30,7 @@ from embryodb.store.snapshot import Snapshot
 from embryodb.store.transaction import Transaction
 from embryodb.tracking.appearance import Ellipsoids
 from embryodb.tracking.graph import Detections
-from embryodb.tracking.joint.mending import Oversegmentation, mend_masks
+from embryodb.tracking.joint import Oversegmentation, mend_masks
 from embryodb.tracking.model import Networks
 from embryodb.tracking.motion import mask_overlaps
 from embryodb.tracking.parameters import OVERLAP_SAMPLES, PACKED

@@ -11,7 +11,7 @@ from scipy import ndimage
 from embryodb.core.errors import EmbryoDBError
 from embryodb.measure.regions import Regions, measure_labels, whole_labels
 from embryodb.segmentation import parameters as p
-from embryodb.segmentation.design import MOST_ZOOM, SHARED, Design
+from embryodb.segmentation.model import MOST_ZOOM, SHARED, Design
 from embryodb.segmentation.object_size import diameters, snapped
 
 HELD_OUT = 0.15

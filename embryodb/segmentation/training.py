@@ -20,14 +20,8 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import normalised
 from embryodb.core.parallel import stream
 from embryodb.segmentation import parameters as p
-from embryodb.segmentation.arrays import label_array
-from embryodb.segmentation.design import WIDTHS, Design, Head
 from embryodb.segmentation.detectors import Learned, usual_slices
-from embryodb.segmentation.metrics import accuracy
-from embryodb.segmentation.model import Model
-from embryodb.segmentation.network import Network, fast_type, laid_out
-from embryodb.segmentation.segmenter import Labelled, Segmenter
-from embryodb.segmentation.training.examples import (
+from embryodb.segmentation.examples import (
     Annotated,
     Example,
     are_rods,
@@ -35,7 +29,12 @@ from embryodb.segmentation.training.examples import (
     fitted,
     held_out,
 )
-from embryodb.segmentation.training.losses import Targets, loss, targets_of
+from embryodb.segmentation.losses import Targets, loss, targets_of
+from embryodb.segmentation.metrics import accuracy
+from embryodb.segmentation.model import WIDTHS, Design, Head, Model
+from embryodb.segmentation.network import Network, fast_type, laid_out
+from embryodb.segmentation.segmenter import Labelled, Segmenter
+from embryodb.segmentation.tiles import label_array
 
 BATCH_PIXELS = {2: 50_000, 3: 130_000}
 VALIDATIONS = 4  # during a run

@@ -1,1 +1,0 @@
-"""Train segmentation networks."""

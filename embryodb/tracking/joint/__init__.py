@@ -1,1 +1,0 @@
-"""Joint segmentation and tracking: choose among overlapping candidates by their links, and mend the masks."""
