@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +41,11 @@ class Outcome:
     frames: int
     detector: str
     notes: list[str]
+
+    @classmethod
+    def of(cls, lineage: Lineage, detector: str) -> "Outcome":
+        notes = [f"{count:,} {note}" for note, count in lineage.notes.items() if count > 0]
+        return cls(len(lineage), len(lineage.frames), detector, notes)
 
 
 @dataclass(frozen=True)
@@ -96,22 +102,12 @@ def segment(
         scheduler: The address of a Dask cluster whose workers can reach the atlas.
     """
     asked, channel = several(specimens), several(channel)
-    options = {
-        "model": model,
-        "method": method,
-        "clustering": clustering,
-        "slices": slices,
-        "augment": augment,
-    }
-    parameters = options | {
-        "diameter": diameter,
-        "channel": channel,
-        "seeds": seeds,
-        "oversegment": oversegment,
-    }
+    options: dict[str, Any] = {"model": model, "method": method, "clustering": clustering, "slices": slices}
+    options |= {"augment": augment, "oversegment": oversegment}
+    parameters = {"specimens": asked, "tile": tile, "diameter": diameter, "channel": channel, "seeds": seeds}
     if tile is not None and tile < 1:
         raise EmbryoDBError(f"--tile {tile} is no length. Give one such as 128.")
-    with transaction(atlas, "segment", {"specimens": asked, "tile": tile, **parameters}) as run:
+    with transaction(atlas, "segment", parameters | options) as run:
         snapshot, jobs = run.snapshot, {}
         names = list(dict.fromkeys(asked)) or _waiting(snapshot)
         if seeds and len(names) > 1:
@@ -120,26 +116,12 @@ def segment(
         for name in names:
             image = levels[name][0]
             voxels = image.shape[0] * math.prod(image.shape[2:])
-            if (
-                not replace
-                and _has_nuclei(snapshot, name)
-                and "oversegmented" not in attributes_of(snapshot, name)
-            ):
+            imported = _has_nuclei(snapshot, name) and "oversegmented" not in attributes_of(snapshot, name)
+            if imported and not replace:
                 raise EmbryoDBError(
                     f"{name} has nuclei that were imported. Give --replace to segment it all the same."
                 )
-            detector = choose_detector(
-                image.flat,
-                model,
-                method,
-                clustering,
-                slices,
-                augment,
-                oversegment,
-                bool(seeds),
-                len(channel) or 1,
-                voxels,
-            )
+            detector = choose_detector(image.flat, bool(seeds), len(channel) or 1, voxels, **options)
             size = tuple(image.spacing.tolist()) if image.calibrated else None
             channels = _channels(snapshot, name, image, channel, detector.design.channels)
             places = read_seeds(Path(seeds), image) if seeds else None
@@ -151,18 +133,9 @@ def segment(
                 name: _stored(run, name, jobs[name], one) if one else read_lineage(snapshot, name)
                 for name, one in done.items()
             }
-    by = "your function" if callable(model) else str(model or "the bundled model")
-    return Segmented(
-        {
-            name: Outcome(
-                len(lineage),
-                len(lineage.frames),
-                "the classical detector" if method == "classical" else by,
-                [f"{count:,} {note}" for note, count in lineage.notes.items() if count > 0],
-            )
-            for name, lineage in found.items()
-        }
-    )
+    by = "the classical detector" if method == "classical" else "the bundled model"
+    by = "your function" if callable(model) else str(model or by)
+    return Segmented({name: Outcome.of(lineage, by) for name, lineage in found.items()})
 
 
 def _has_nuclei(snapshot: Snapshot, specimen: str) -> bool:

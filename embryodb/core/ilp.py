@@ -42,10 +42,8 @@ def choose_with_gap(
             if np.isfinite(bound):
                 problem.addConstraint(relation(_expression(members[start:end], weights[start:end]), bound))
     problem.solve(pulp.HiGHS(msg=False, timeLimit=seconds))
-    solver, info = (
-        problem.solverModel,
-        problem.solverModel.getInfo(),
-    )  # PuLP 3 and 4 report the status differently
+    solver = problem.solverModel  # PuLP 3 and 4 report the status differently
+    info = solver.getInfo()
     if info.primal_solution_status != highspy.kSolutionStatusFeasible:
         raise EmbryoDBError(
             "No choice was found that meets every constraint. Allow more time, or relax them."

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from embryodb.core.geometry import radius_of
 from embryodb.core.lineage import Floats, Ints
 from embryodb.measure.cells import contact_areas, count_faces
 from embryodb.measure.regions import measure_labels
@@ -72,8 +73,8 @@ def candidates(labels: np.ndarray, most: int = 3, largest: float | None = None) 
     position = weights @ found.position / voxels[:, None]
     second = found.covariance + found.position[:, :, None] * found.position[:, None]
     second = (weights @ second.reshape(-1, 9) / voxels[:, None]).reshape(-1, 3, 3)
-    each = voxels / counts
-    section = 2 * np.sqrt(each / np.pi) if len(labels) == 1 else np.pi * (0.75 * each / np.pi) ** (2 / 3)
+    radius = radius_of(voxels / counts, flat := len(labels) == 1)
+    section = 2 * radius if flat else np.pi * radius**2
     return Candidates(
         members=tuple(tuple(found.label[list(rows)].tolist()) for rows in unions),
         voxels=voxels,

@@ -70,10 +70,11 @@ class External:
         shape = pixels.shape[-self.dimensions :]
         own = pixels.reshape((*[self.channels] * (self.channels > 1), *shape)).copy()  # which it may change
         with _ONE_AT_A_TIME:
-            labels = np.array(self.function(own))
-        if labels.shape != shape:
+            made = self.function(own)
+            given = "a tuple" if isinstance(made, tuple) else (labels := np.array(made)).shape
+        if given != shape:
             raise EmbryoDBError(
-                f"The model gave {labels.shape} for pixels of shape {shape}. It must give their labels."
+                f"The model gave {given} for pixels of shape {shape}. It must give their labels."
             )
         labels = labels.reshape(pixels.shape[1:])
         numbered, inside = np.zeros(labels.shape, np.int32), labels != 0
@@ -110,10 +111,7 @@ class Learned:
             if self.slices == "axes":
                 return self.read(from_three_axes(predict, pixels, self.design.head == "spatial"), seeds)
             planes = [self.read(plane[None], None) for plane in on_host(predict(pixels))]
-        labels, depth = (
-            np.concatenate([one.labels for one in planes]),
-            np.concatenate([one.depth for one in planes]),
-        )
+        labels, depth = (np.concatenate([one[field] for one in planes]) for field in range(2))
         firsts = np.cumsum([0, *(len(one.sizes) for one in planes[:-1])])
         labels = np.where(labels > 0, labels + firsts[:, None, None], 0)
         score = np.concatenate([one.scores / one.sizes.clip(1) for one in planes])[labels]

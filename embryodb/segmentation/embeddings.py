@@ -70,11 +70,8 @@ class Embedding:
 
     def votes(self) -> tuple["Embedding", Array]:
         """The seediest of the pixels that land in each pixel, seediest first, and the vote of each pixel."""
-        xp, rows, key = (
-            self.xp,
-            self._range(len(self.index)),
-            self._key(self._bin(self.embedding + 0.5, 1), 1),
-        )
+        xp, rows = self.xp, self._range(len(self.index))
+        key = self._key(self._bin(self.embedding + 0.5, 1), 1)
         one = xp.empty(math.prod(self.shape), dtype=xp.int32, device=rows.device)
         one[key] = rows  # whichever is written last names its vote
         heads = xp.where((vote := one[key]) == rows)[0]
@@ -125,9 +122,7 @@ class Embedding:
             waiting = xp.where((free & ~tried)[columns])[0]
             if not len(waiting) and (free == seeds).all():
                 break
-            new = columns[
-                xp.concatenate([waiting[:1], waiting[1:][xp.diff(keys[waiting]) > 0]])
-            ]  # one to a bin
+            new = columns[xp.concatenate([waiting[:1], waiting[1:][xp.diff(keys[waiting]) > 0]])]  # one a bin
             which, reached, _ = self.near(self.embedding[:, new], self.bandwidth[:, new], HALF * reach)
             seed, member = xp.concatenate([seed, new[which]]), xp.concatenate([member, reached])
             tried[new] = True

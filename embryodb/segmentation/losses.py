@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from embryodb.core.arrays import means
+from embryodb.core.geometry import radius_of
 from embryodb.segmentation import parameters as p
 from embryodb.segmentation.model import BACKGROUND, INNER, OUTER, SHARED, TIP, Design
 
@@ -200,12 +201,11 @@ def targets_of(labels: np.ndarray, design: Design, rng: np.random.Generator) -> 
     keys = label + crop * (int(labels.max()) + 1)
     neighbour = np.where(valid & (label > 0), np.searchsorted(keys[:, 0], keys), -1)[:, SAMPLES:]
     d = design.dimensions
-    radius = (sizes / (np.pi if d == 2 else 4 / 3 * np.pi)) ** (1 / d)
     weight = np.minimum(sizes / (2 * design.smallest), 1) ** 2 / max(len(sizes), 1)
     real = {
         "toward": (medoids[:, None] - samples)[..., -d:],  # by object and sample, the way to the medoid
         "valid": valid,
-        "radius": radius,
+        "radius": radius_of(sizes, d == 2),
         "weight": weight,  # sums to 1 at most; slivers at a crop's edge count less
         "filled": labels.ravel() != 0,
     }

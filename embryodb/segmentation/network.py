@@ -104,12 +104,8 @@ def _outputs(
 
     def merge(coarse: Tensor, skip: Tensor) -> Tensor:  # in planes, as Apple's GPU may not upsample volumes
         if d == 3 and coarse.device.type == "mps":
-            return (
-                functional.interpolate(
-                    coarse.repeat_interleave(2, 2).flatten(1, 2), scale_factor=2.0
-                ).view_as(skip)
-                + skip
-            )
+            planes = coarse.repeat_interleave(2, 2).flatten(1, 2)
+            return functional.interpolate(planes, scale_factor=2.0).view_as(skip) + skip
         return functional.interpolate(coarse, scale_factor=2.0).add_(skip)
 
     made = unet(design, layer, merge, laid_out(torch.asinh(4 * pixels).to(precision)))

@@ -144,11 +144,8 @@ def estimate_scale(
         sizes = sizes[sizes[:, 1] > p.SPECK_DIAMETER]
         better = scale_for(_typical(sizes) * square) if len(sizes) else scale
         if _agree(better.zoom, scale.zoom):
-            return (
-                scale,
-                found if probe.shape[1:] == shape else None,
-                Size(guess, scale.zoom) if len(sizes) else None,
-            )
+            whole = found if probe.shape[1:] == shape else None
+            return scale, whole, Size(guess, scale.zoom) if len(sizes) else None
         scale = better
     return scale, None, None
 

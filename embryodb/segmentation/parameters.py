@@ -12,9 +12,7 @@ LEAST_DIAMETER = np.array([2.5, 5.0, 5.0])  # voxels of the image, as Z, Y, X
 SPECK_DIAMETER = 3.5  # pixels of the image, below which an object says nothing of the size of nuclei
 SIZE_TOLERANCE = 1.6  # the factor by which an object may be shown off its usual size
 ZOOM_TOLERANCE = 1.2  # a zoom within this factor of 1 is not worth resampling for
-ZOOM_CONVERGED = (
-    1.35  # a trial stands if the sizes that it finds ask for a zoom within this factor of its own
-)
+ZOOM_CONVERGED = 1.35  # a trial stands if the sizes that it finds ask for a zoom within this factor
 ZOOM_TRIALS = 3
 NEARBY_FRAMES = 8  # that start from the zoom of the first of them
 VARIOGRAM_DROP = 0.9  # the share of its peak below which the scaled variogram has levelled off
@@ -72,10 +70,7 @@ SHADING_CHANCE, SHADING_SD, SHADING_GRAIN = 0.3, 0.3, 40  # of a field of log ga
 HAZE_CHANCE, HAZE_LEVEL = 0.3, (0, 0.3)  # of an added background, in the normalised range
 HAZE_VARIATION, HAZE_GRAIN = 0.35, (40, 150)  # as a share of its level; pixels
 NOISE_CHANCE, NOISE_GRAIN = 0.3, (0, 2.5)  # pixels; a draw below 1 gives white noise
-NOISE_SD, NOISE_OFFSET = (
-    0.2,
-    (0.05, 0.5),
-)  # the largest shot noise at intensity 1; the intensity of read noise
+NOISE_SD, NOISE_OFFSET = 0.2, (0.05, 0.5)  # the most shot noise at intensity 1; the intensity of read noise
 GAIN_SD = 0.35  # of the log gain of a whole crop
 
 # Losses. A weight is relative to the Lovász loss.

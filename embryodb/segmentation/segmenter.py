@@ -102,33 +102,28 @@ class Segmenter:
 
 def choose_detector(
     flat: bool,
+    seeded: bool = False,
+    channels: int = 1,
+    voxels: int = 0,
     model: Path | Model | LabelFunction | None = None,
     method: Method = "auto",
     clustering: Clustering = "greedy",
     slices: Slices | None = None,
     augment: bool = False,
     oversegment: bool = False,
-    seeded: bool = False,
-    channels: int = 1,
-    voxels: int = 0,
 ) -> Detector:
     """The detector that the options of `segment` ask for, refusing those that do not go together."""
     require_choice("--method", method, Method)
     require_choice("--clustering", clustering, Clustering)
     require_choice("--slices", slices or "axes", Slices)
-    given = {
-        "--model": model,
-        "--clustering": clustering != "greedy",
-        "--slices": slices,
-        "--augment": augment,
-    }
-    learned = next((option for option, value in given.items() if value), None)
+    given = {"--clustering": clustering != "greedy", "--slices": slices, "--augment": augment}
+    learned = next((option for option, value in ({"--model": model} | given).items() if value), None)
     if seeded and (clustering != "greedy" or slices == "ilp" or oversegment):
         raise EmbryoDBError("--seeds goes with none of --clustering, --slices ilp and --oversegment.")
     if method == "classical" and learned:
         raise EmbryoDBError(f"{learned} is for networks. Leave it out, or --method classical.")
     if callable(model):
-        if seeded or oversegment or clustering != "greedy" or slices or augment:
+        if seeded or oversegment or any(given.values()):
             raise EmbryoDBError("A function does its own clustering. Leave out the options of our networks.")
         return External(model, 2 if flat else 3, channels)
     if method == "classical":
@@ -147,9 +142,8 @@ def choose_detector(
         raise EmbryoDBError(
             f"The {head} features of {name} cannot be averaged. Leave out --augment and --slices."
         )
-    return Learned(
-        chosen, clustering, slices, augment, oversegment, voxels * (8 if augment else 1) > GPU_VOXELS
-    )
+    large = voxels * (8 if augment else 1) > GPU_VOXELS
+    return Learned(chosen, clustering, slices, augment, oversegment, large)
 
 
 def resized(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

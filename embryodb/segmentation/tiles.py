@@ -51,7 +51,7 @@ class Tiling:
     ) -> "Tiling":
         """Equal tiles that fit in memory, or whose cores are at most `side` voxels long."""
         d, size, counts = 2 if shape[0] == 1 else 3, np.array(shape), np.ones(3, int)
-        halo = np.ceil(p.HALO[d] * diameter / np.array(zoom)).astype(int)
+        halo = np.ceil(p.HALO[d] * diameter / np.array(zoom)).astype(int).clip(2)  # so no seam is empty
         most = min(WORKING_VOXELS[d] / np.prod(zoom), IMAGE_VOXELS)
         while (
             side is None
@@ -192,9 +192,7 @@ class Job:
     channels: tuple[int, ...]
     seeds: np.ndarray | None = None  # as frame, Z, Y, X
     side: int | None = None  # of a tile
-    folder: Path | None = (
-        None  # which every worker can reach; without one, all stays in this process's memory
-    )
+    folder: Path | None = None  # which every worker can reach; without one, all stays in memory
 
     def run(self, frames: Sequence[int]) -> Generator[tuple[int, Stitched], None, None]:
         """Each frame as it is done, while the next are under way, on the active `distributed` client if there is one.
@@ -289,7 +287,7 @@ def segment_image(
         raise EmbryoDBError(f"The voxel size {voxel_size} needs a positive length for each axis.")
     flat, seeded = volume.shape[1] == 1, seeds is not None
     detector = choose_detector(
-        flat, model, method, clustering, slices, augment, oversegment, seeded, len(volume), volume[0].size
+        flat, seeded, len(volume), volume[0].size, model, method, clustering, slices, augment, oversegment
     )
     if len(volume) != detector.design.channels:
         raise EmbryoDBError(f"The model takes {detector.design.channels} channels, not {len(volume)}.")

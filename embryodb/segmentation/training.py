@@ -54,11 +54,8 @@ class Progress:
 
     def preview(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """One validation image as C, Z, Y, X, its true labels, and those that the network gives now."""
-        return (
-            self.shown.pixels,
-            self.shown.labels.clip(0),
-            labelled(Model.of(self.network), self.shown).labels,
-        )
+        found = labelled(Model.of(self.network), self.shown)
+        return self.shown.pixels, self.shown.labels.clip(0), found.labels
 
 
 @dataclass(frozen=True)
@@ -124,9 +121,8 @@ def train(
             logger.info("Step %d of %d: loss %.3f%s", step, steps, loss, judged)
         if on_progress:
             on_progress(Progress(step, steps, loss, score, network, (validation or training)[0]))
-    trained = (
-        Trained(*tuned(Model.of(network), validation)) if validation else Trained(Model.of(network), None)
-    )
+    model = Model.of(network)
+    trained = Trained(*tuned(model, validation)) if validation else Trained(model, None)
     if checkpoint:
         checkpoint.unlink()
     return trained
@@ -145,13 +141,8 @@ def _network(design: Design, first: Model | None, seed: int) -> Network:
     return network
 
 
-TRIALS: tuple[dict[str, Any], ...] = (
-    {},
-    {"foreground": 0.65},
-    {"foreground": 0.75},
-    {"foreground": 0.35},
-    {"reach": 1.5},
-)  # each on top of the best so far
+# Changes to the thresholds, each on top of the best so far.
+TRIALS: list[dict[str, Any]] = [{}, *({"foreground": one} for one in (0.65, 0.75, 0.35)), {"reach": 1.5}]
 CONFIDENCES = (0.45, 0.3, 0.5, 0.55, 0.6, 0.65)
 WORTH = 0.001  # a smaller gain is chance
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from embryodb.core.lineage import Flags, Floats, Ints, child_counts, climb, end_children
-from embryodb.core.point_cloud import FrameTree, PointCloud, local_spacing, nearest_neighbours
+from embryodb.core.point_cloud import FrameTree, PointCloud, local_spacing
 from embryodb.tracking import parameters as p
 
 Value = TypeVar("Value")
@@ -240,22 +240,6 @@ def smoothed(total: np.ndarray, mass: np.ndarray, decay: float, prior_weight: fl
     near_total, near_mass = (np.convolve(one, window)[half : half + len(total)] for one in (total, mass))
     prior = total.sum() / max(mass.sum(), p.TINY)
     return ((near_total + prior_weight * prior) / (near_mass + prior_weight)).astype(np.float32)
-
-
-def estimate_anisotropy(time: Floats, position: Floats) -> float:
-    """For positions in voxels: the factor for z that puts neighbours as far apart in depth as across.
-
-    It is 1 for flat data, and where the voxels are about cubes.
-    """
-    cloud, factor = position[time == time[len(time) * 3 // 4]], 1.0
-    if len(cloud) < 20 or not np.ptp(cloud, axis=0).all():
-        return 1
-    for _ in range(12):
-        scaled = cloud * (1, 1, factor)
-        offset = scaled[nearest_neighbours(scaled, 6, slice(500))[1]] - scaled[:500, None]
-        x, y, z = np.square(offset).sum(axis=(0, 1))
-        factor = min(factor * np.sqrt((x + y) / 2 / max(z, p.TINY * x, np.finfo(np.float32).tiny)), 20)
-    return float(factor) if factor > 2 else 1
 
 
 @dataclass(frozen=True)

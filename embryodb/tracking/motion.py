@@ -1,10 +1,12 @@
-"""The motion model: drift of the stage, flow of the tissue and noise, fitted to a movie's own confident links."""
+"""The motion model: the scale of z, drift of the stage, flow of the tissue and noise, fitted to a movie's own links."""
 
 from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial import KDTree
 
+from embryodb.core.geometry import squares
 from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking import parameters as p
 from embryodb.tracking.graph import Detections, LinkEstimate, at, cached_property, length, nearest
@@ -165,3 +167,32 @@ def mask_overlaps(nuclei: Detections, masks: Callable[[int], np.ndarray], extent
         share, hit = 1 / np.bincount(source)[source], target >= 0
         rows.append(sparse.csr_array((share[hit], (source[hit], target[hit])), (counts[frame], len(nuclei))))
     return sparse.vstack([*rows, sparse.csr_array((counts[-1], len(nuclei)))], "csr", np.float32)
+
+
+def estimate_anisotropy(time: Floats, position: Floats) -> float:
+    """For positions in voxels, in order of time: the factor for z of least cost, or 1 if the voxels are about cubes.
+
+    cost = mean(nearest / second nearest in the frame before) - mean(nearest / sixth nearest in the same frame)
+
+    At the right scale links are clearest, and nuclei keep the most even distances. Alone, the first term would flatten
+    a tissue that moves fast, and the second would inflate the noise of a single layer.
+    """
+    factors, cost = np.array(p.ANISOTROPIES), np.zeros(len(p.ANISOTROPIES))
+    for now in np.unique(time[np.linspace(0, len(time) - 1, p.ANISOTROPY_FRAMES + 1).astype(int)[1:]]):
+        first, stop = np.searchsorted(time, now), np.searchsorted(time, now, "right")
+        before, after = position[np.searchsorted(time, time[first - 1]) : first], position[first:stop]
+        if min(len(before), len(after)) < p.FEWEST_VOTERS or not np.ptp(before, axis=0).all():
+            continue
+
+        def around(points: Floats, count: int, centre: Floats = before[0, :2]) -> Floats:
+            return points[np.argsort(squares(points[:, :2] - centre))[:count]]
+
+        shifts = 0, before.mean(axis=0) - after.mean(axis=0)  # the stage may have jumped
+        after = np.array([around(after + shift, p.ANISOTROPY_SAMPLE) for shift in shifts])
+        before = around(before, 3 * p.ANISOTROPY_SAMPLE)
+        for trial, scale in enumerate((1, 1, factor) for factor in factors):
+            tree = KDTree(before * scale)
+            links, gaps = tree.query(after * scale, 2)[0], tree.query(tree.data[: after.shape[1]], [2, 7])[0]
+            unclear, even = (one[..., 0] / (one[..., 1] + p.TINY) for one in (links, gaps))
+            cost[trial] += unclear.mean(axis=1).min() - even.mean()
+    return float(best) if (best := factors[cost.argmin()]) > p.LEAST_ANISOTROPY else 1

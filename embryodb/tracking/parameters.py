@@ -49,6 +49,10 @@ DRIFT_SUSPECTED = 0.3  # the mean distance to the next frame's nearest nucleus f
 DRIFT_ACCEPTED = 0.8  # the share of that distance below which a shift must bring it
 DRIFT_BIN, FEWEST_VOTERS = 0.4, 12  # of the Hough transform over shifts; nuclei
 
+# The distance between planes, in pixels, where it is not known.
+ANISOTROPIES, LEAST_ANISOTROPY = [2 ** (step / 4) for step in range(19)], 2  # that are tried; that is applied
+ANISOTROPY_FRAMES, ANISOTROPY_SAMPLE = 5, 200  # that judge them; nuclei of each
+
 # The first estimate.
 FLOW_FITS = 2  # each to the links that the one before gave
 CLEAR = 0.3  # of a source's distance to its neighbour: if the flow leads so near, no other is sought

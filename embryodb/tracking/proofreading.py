@@ -78,14 +78,8 @@ def _summary(evidence: Evidence, wrong: Floats, rival: Floats, spurious: Floats,
     """The log odds at a nucleus and at those that are linked to it, near it, or compete with it."""
     links, nuclei, other = evidence.context.links, evidence.context.nuclei, evidence.alternative
     onward, near = links.child_mean(wrong), at(wrong, nuclei.neighbours)
-    related = (
-        links.parent,
-        links.sister,
-        links.next,
-        links.first,
-        other,
-        np.where(other < 0, -1, links.next[other]),
-    )
+    rival_next = np.where(other < 0, -1, links.next[other])
+    related = links.parent, links.sister, links.next, links.first, other, rival_next
     return stacked(
         len(nuclei),
         links.parent < 0,
@@ -105,11 +99,9 @@ def built_in_network() -> Network:
     return [values for _, values in sorted(load_file(BUILT_IN).items())]
 
 
-def error_probabilities(
-    nuclei: Detections, links: LinkEstimate, network: Network | None = None
-) -> LinkErrors:
+def error_probabilities(nuclei: Detections, links: LinkEstimate) -> LinkErrors:
     evidence = Evidence(nuclei, links)
-    odds = predict(network or built_in_network(), evidence.features, [np.arange(len(nuclei))])[:, 0]
+    odds = predict(built_in_network(), evidence.features, [np.arange(len(nuclei))])[:, 0]
     return LinkErrors(np.where(nuclei.frame > 0, expit(odds), 0), evidence.alternative)
 
 
@@ -201,11 +193,8 @@ class Neighbourhood:
     def links(self) -> tuple[Ints, Ints, Floats]:
         """The free nuclei, the parent of each or -1, and its probability."""
         parent = np.append(self.nuclei, -1)[self.solution.parent[self.free]]
-        return (
-            self.nuclei[self.free],
-            parent,
-            np.where(parent < 0, np.nan, self.solution.probability[self.free]),
-        )
+        probability = np.where(parent < 0, np.nan, self.solution.probability[self.free])
+        return self.nuclei[self.free], parent, probability
 
     def alternatives(self, nucleus: int) -> list[Alternative]:
         """Likeliest first."""
@@ -234,10 +223,10 @@ def _window(frame: Ints, position: Floats, seeds: Ints) -> tuple[Ints, Flags]:
     def span(reach: int) -> range:
         return range(max(first - reach, 0), min(last + reach, frame[-1]) + 1)
 
-    while (
-        len(span(reach)) <= frame[-1]
-        and np.ptp(bounds[[span(reach).start, span(reach).stop]]) < p.LOCAL_NUCLEI
-    ):
+    def count(frames: range) -> int:
+        return bounds[frames.stop] - bounds[frames.start]
+
+    while len(span(reach)) <= frame[-1] and count(span(reach)) < p.LOCAL_NUCLEI:
         reach += 1
     crowded = reach == p.LOCAL_FRAMES
     most = max(p.LOCAL_NUCLEI // len(span(reach)), 4 * p.FREE_NEIGHBOURS * len(seeds)) if crowded else None

@@ -224,7 +224,8 @@ def test_any_function_from_pixels_to_labels_is_a_model(tmp_path, tile):
         )
         found = embryodb.open_image(atlas, "e", "nuclei").values[0, 0, 0]
         assert (accuracy(LABELS[0] * (pixels <= most), found) == 1).all()
-    with pytest.raises(embryodb.EmbryoDBError, match="must give their labels"):
-        embryodb.segment_image(pixels, model=lambda tile: tile[0])
+    for mistaken in (lambda tile: tile[0], lambda tile: (tile, {"points": []}), lambda tile: None):
+        with pytest.raises(embryodb.EmbryoDBError, match="must give their labels"):
+            embryodb.segment_image(pixels, model=mistaken)
     found = embryodb.segment_image(pixels, model=lambda own: np.subtract(own, 100, out=own), tile=tile)
     assert (accuracy(LABELS[0], found) == 1).all() and (pixels == 100 + LABELS[0]).all()

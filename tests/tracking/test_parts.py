@@ -13,10 +13,11 @@ from embryodb.tracking import parameters
 from embryodb.tracking.appearance import Ellipsoids, log_likelihood_ratio
 from embryodb.tracking.candidates import Events
 from embryodb.tracking.constraints import Constraints
-from embryodb.tracking.graph import Detections, LinkEstimate, asinh, estimate_anisotropy
+from embryodb.tracking.graph import Detections, LinkEstimate, asinh
 from embryodb.tracking.ilp import choose_events, solve_packing
 from embryodb.tracking.inference import belief_propagation
 from embryodb.tracking.joint import Hypotheses
+from embryodb.tracking.motion import estimate_anisotropy
 
 UNDECIDED = np.full(6, -1)
 
@@ -140,11 +141,19 @@ def test_asinh_is_numpys(rng):
     assert asinh(values) == pytest.approx(np.arcsinh(values), rel=1e-6, abs=1e-6)
 
 
-def test_planes_are_spaced_only_where_they_are_far_apart(rng):
-    cloud = rng.normal(size=(300, 3))
-    assert estimate_anisotropy(np.zeros(300), cloud) == 1
-    assert estimate_anisotropy(np.zeros(300), cloud * (1, 1, 0)) == 1
-    assert 4 < estimate_anisotropy(np.zeros(300), cloud / (1, 1, 10)) < 13
+@pytest.mark.parametrize("jump", [0, 50])
+def test_planes_are_spaced_only_where_they_are_far_apart(case, rng, jump):
+    position = case.position + rng.normal(0, jump, (case.frame.max() + 1, 3))[case.frame]
+    assert estimate_anisotropy(case.frame, position) == 1
+    assert estimate_anisotropy(case.frame, position * (1, 1, 0)) == 1
+    assert 7 < estimate_anisotropy(case.frame, position / (1, 1, 10)) < 13
+
+
+@pytest.mark.parametrize("roughness", [0.02, 0.2])
+def test_the_noise_of_a_single_layer_is_not_taken_for_depth(rng, roughness):
+    layer = np.tile(np.argwhere(np.ones((30, 30, 1))) + rng.normal(0, (0.2, 0.2, 0), (900, 3)), (3, 1))
+    position = layer + rng.normal(0, (0.05, 0.05, roughness), layer.shape)
+    assert estimate_anisotropy(np.arange(2700) // 900, position) == 1
 
 
 def test_two_shapes_add_up_to_their_union(rng):

@@ -35,6 +35,18 @@ def test_an_embryo_in_any_pose_scale_and_drift(case, rng):
     )
 
 
+def test_a_cycle_much_shorter_than_most_is_kept_unless_that_is_forbidden(case):
+    born = LinkEstimate.certain(case.parent)
+    first = np.flatnonzero(born.newborn & (born.child_count[born.last] > 1))[0]
+    birth, division = case.frame[[first, born.last[first]]]
+    kept = np.flatnonzero((case.frame <= birth + 1) | (case.frame >= division - 1))
+    hurried = replace(case, frame=case.frame - (division - birth - 3) * (case.frame > birth + 1)).keep(kept)
+    pins = np.where(hurried.frame == birth + 2, hurried.parent, -1)  # across the frames that were cut out
+    constraints = replace(Constraints.none(len(pins)), parent=pins)
+    assert wrong(hurried, constraints=constraints) == 0
+    assert wrong(hurried, constraints=constraints, settings=Settings(shortest_cycle=5)) > 0
+
+
 def test_gaps_are_bridged_and_false_nuclei_left_alone(case):
     corrupted = case.corrupted(0.02, 0.01, near=0)
     found = tracks(corrupted).parent

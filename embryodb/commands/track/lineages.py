@@ -20,7 +20,8 @@ from embryodb.store.curation import curated_links
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen, read_uncurated
 from embryodb.tracking.constraints import Constraints
-from embryodb.tracking.graph import Detections, estimate_anisotropy
+from embryodb.tracking.graph import Detections
+from embryodb.tracking.motion import estimate_anisotropy
 
 NAME, PARENT = "name_before_tracking", "parent_before_tracking"
 FAMILY = "TrackID"  # the feature in which Imaris gives each nucleus's tree, but not its branches
@@ -82,7 +83,7 @@ class TrackingInput:
                 self.specimen,
                 factor,
             )
-            position = position * (1, 1, factor)
+            position[:, 2] *= factor
         return time, position, None if lineage.volume is None else lineage.volume[order]
 
     def constraints(self, snapshot: Snapshot) -> Constraints:
