@@ -244,7 +244,8 @@ def speed_command():
 
 
 def long_movie():
-    return by_command((57, 2))
+    """20 M nuclei."""
+    return by_command((57, 20))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Choose segmentation's constants by cross-validation: python -m recipes.segmentation_parameters [MODULE...]
+"""Choose segmentation's constants by cross-validation: python -m recipes.segmentation_parameters [PART...]
 
 The cases are the validation images of the bundled models, some also at other sizes, and training embryos; no test image
 is among them. The score is the accuracy at IoU 0.5 plus its mean over 0.5 to 0.9, halved. A trial takes 10 CPU seconds.
@@ -8,17 +8,17 @@ no guess here, but they are for the images on which the variogram fails.
 """
 
 import sys
-from importlib import import_module
 
 import numpy as np
 from scipy import ndimage
 
 from embryodb import segment_image
+from embryodb.segmentation import parameters
 from embryodb.segmentation.metrics import accuracy
 from recipes.crossvalidation import cross_validate
 from recipes.nuclei_models import real, simulated
 
-# By the module that reads them: other values, and those that switch a term off.
+# By the part that they belong to: other values, and those that switch a term off.
 CANDIDATES = {
     "object_size": (
         {"SIZE_TOLERANCE": (1.3, 2.0), "ZOOM_TOLERANCE": (1.1, 1.35), "ZOOM_CONVERGED": (1.2, 1.6)},
@@ -51,5 +51,5 @@ if __name__ == "__main__":
             scores = accuracy(pair[1], segment_image(pair[0], method=method))
             return np.mean([scores[0], scores.mean()])
 
-        module, (values, neutral) = import_module(f"embryodb.segmentation.{name}"), CANDIDATES[name]
-        cross_validate(module, values, pairs, score, neutral=neutral, folds=folds)
+        values, neutral = CANDIDATES[name]
+        cross_validate(parameters, values, pairs, score, neutral=neutral, folds=folds)

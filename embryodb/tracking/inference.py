@@ -231,12 +231,22 @@ def _round(history: History, model: Model, number: int, sure: float, window: Win
     found = *window.decided(links), context.motion.scatter(core)
     if number < last:
         return found
+    return *found, *_undecided(events, probability, core, p.DECIDED if sure < 1 else sure)
+
+
+def _undecided(
+    events: Events, probability: Floats, core: slice, limit: float
+) -> tuple[Flags, Events, Floats]:
+    """The core's ways in that no move above the limit decides, and its events that may yet be chosen."""
+    (event, slot), slots = events.cover, 2 * events.nuclei
+    decided = (probability > limit) & (np.arange(len(events)) < events.bounds[1])
+    decided[event[np.bincount(slot, decided[event], slots)[slot] > 1]] = False  # if messages did not settle
+    taken = np.bincount(slot, decided[event], slots) > 0
     owner = np.hstack([events.moves[1], events.divisions[1], *events.kinds[2:]])
-    undecided = np.bincount(events.starts, minlength=events.nuclei) > 0
-    undecided[events.moves[1, events.by_kind(probability)[0] > sure]] = False
     kept = (owner >= core.start) & (owner < core.stop) & (probability > p.IMPOSSIBLE)
-    kept[: events.bounds[3]] &= undecided[owner[: events.bounds[3]]]
-    return *found, undecided[core], events[kept], probability[kept]
+    kept[event[taken[slot]]] = False
+    undecided = (np.bincount(events.starts, minlength=events.nuclei) > 0) & ~taken[: events.nuclei]
+    return undecided[core], events[kept], probability[kept]
 
 
 def scored_events(

@@ -80,7 +80,10 @@ TEMPERATURE = 1.3  # divides the final log odds; fitted on the movies of the cal
 
 # The integer program.
 FIXED, EXCLUDED = 0.9, 1e-3  # events above or below these probabilities are no variables
-IMPOSSIBLE = 1e-5  # the probability below which an event is forgotten
+DECIDED, IMPOSSIBLE = (
+    0.999,
+    1e-4,
+)  # a window takes a move above, and forgets an event below, these probabilities
 CYCLE_TOLERANCE = 1e-3
 WINDOW, LOOKAHEAD = 3000, 1000  # variables that are decided at a time; later ones solved with them
 

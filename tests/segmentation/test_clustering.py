@@ -9,10 +9,11 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.ilp import choose
 from embryodb.segmentation.candidates import candidates
 from embryodb.segmentation.detectors import Learned, from_three_axes, linked
-from embryodb.segmentation.embeddings import FARTHEST, HALF, Embedding
+from embryodb.segmentation.embeddings import HALF, Embedding
 from embryodb.segmentation.losses import targets
 from embryodb.segmentation.metrics import accuracy, overlaps
 from embryodb.segmentation.model import Design
+from embryodb.segmentation.parameters import FARTHEST
 from embryodb.segmentation.segmenter import resized, resized_labels
 from embryodb.segmentation.watershed import multicut, split_at_necks
 from tests.segmentation.scenes import balls, ideal, rods
