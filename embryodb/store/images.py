@@ -8,7 +8,7 @@ that pixels are never written twice, and are preferred. So are masks that have n
 import logging
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +25,7 @@ from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen
 from embryodb.store.transaction import Transaction
 
+OWN = ("image", "nuclei", "cells")  # the groups that have no target
 CURES = {
     "image": "Import it from an image file.",
     "nuclei": "Give masks with `embryodb add-labels`.",
@@ -39,8 +40,7 @@ def image_key(specimen: str, name: str = "image", target: str | None = None) -> 
 
 def attributes_of(snapshot: Snapshot, specimen: str) -> dict[str, Any]:
     """What was said of an image: its `nuclei_channel`, its `genes`' channels, and the `gene_region`."""
-    keys = (image_key(specimen), image_key(specimen, "nuclei"), image_key(specimen, "cells"))
-    parts = [snapshot.by_key[key] for key in keys if key in snapshot.by_key]
+    parts = [part for name in OWN for part in snapshot.parts(IMAGES, specimen, name=name)]
     said = {name: value for part in parts for name, value in part.get("attributes", {}).items()}
     return {"genes": {}, "gene_region": None} | said
 
@@ -52,9 +52,10 @@ def stored_levels(
     from zarr.storage import FsspecStore, LocalStore
 
     from embryodb.formats.images.ome_zarr import Served, open_levels
-    from embryodb.store.zarr_writer import Complete, read_directly
+    from embryodb.store.zarr_writer import Complete
 
     about, said = read_specimen(snapshot, specimen), attributes_of(snapshot, specimen)
+    specimen, target = about.specimen, target and snapshot.specimen(target)
     part, inside = snapshot.by_key.get(image_key(specimen, name, target)), ""
     if part is None and name in said.get("masks", ()):
         part, inside = snapshot.by_key[image_key(specimen)], f"/labels/{name}"
@@ -77,7 +78,6 @@ def stored_levels(
         levels = open_levels(url, store=Complete(Served(remote)), version=3)
     else:
         levels = open_levels(Path(url), store=Complete(LocalStore(url, read_only=True)), version=3)
-        levels = [read_directly(Path(url, str(at)), level) for at, level in enumerate(levels)]
     frames = snapshot.read("frames", specimen)
     times = frame_times(frames["frame"].to_numpy(), frames["time"].to_numpy(), levels[0].shape[0])
     size = None if target else about.voxel_size
@@ -109,9 +109,8 @@ def stored_image(
     if name not in CURES:
         raise EmbryoDBError(f"There are no images called {name!r}. Ask for one of: {', '.join(CURES)}.")
     if not (levels := stored_levels(snapshot, specimen, name, target)):
-        what = {"image": "image", "resampled": f"image resampled onto {target!r}"}.get(
-            name, f"masks of {name}"
-        )
+        kinds = {"image": "image", "resampled": f"image resampled onto {target!r}"}
+        what = kinds.get(name, f"masks of {name}")
         raise EmbryoDBError(f"The specimen {specimen!r} has no {what}. {CURES[name]}")
     if not -len(levels) <= level < len(levels):
         raise EmbryoDBError(f"{specimen}'s {name} has levels 0 to {len(levels) - 1}, not {level}.")
@@ -120,14 +119,13 @@ def stored_image(
 
 def open_labels(snapshot: Snapshot, specimen: str) -> Image | None:
     """The masks that `nuclei.label` refers to, if there are any."""
-    return next(
-        iter(stored_levels(snapshot, specimen, "nuclei") or stored_levels(snapshot, specimen, "cells")), None
-    )
+    levels = stored_levels(snapshot, specimen, "nuclei") or stored_levels(snapshot, specimen, "cells")
+    return levels[0] if levels else None
 
 
 def open_pixels(snapshot: Snapshot, specimen: str) -> Image:
     """What to measure masks on: the specimen's image, or one without channels if it has masks alone."""
-    if image_key(specimen) not in snapshot.by_key and (masks := open_labels(snapshot, specimen)):
+    if not snapshot.parts(IMAGES, specimen, name="image") and (masks := open_labels(snapshot, specimen)):
         return without_channels(masks)
     return stored_image(snapshot, specimen)
 
@@ -149,24 +147,12 @@ def staging(transaction: Transaction, specimen: str, *images: Image, purpose: st
     shutil.rmtree(folder)
 
 
-def write_with_masks(folder: Path, image: Image, masks: Mapping[str, Image]) -> None:
-    """Write an image with masks in its `labels/`."""
-    from embryodb.store.zarr_writer import list_labels, write_ome_zarr
-
-    for name, labels in masks.items():
-        write_ome_zarr(folder / "labels" / name, labels, labels=True)
-    if masks:
-        list_labels(folder, list(masks))
-    write_ome_zarr(folder, image)
-
-
 def put_masks(
-    transaction: Transaction,
+    run: Transaction,
     folder: Path,
     specimen: str,
     masks: Mapping[str, Image],
     attributes: Mapping[str, object],
-    inputs: Iterable[Key] = (),
 ) -> None:
     """Write masks in a staging folder, and attach each as a group of its own."""
     from embryodb.store.zarr_writer import write_ome_zarr
@@ -174,9 +160,7 @@ def put_masks(
     for name, labels in masks.items():
         write_ome_zarr(folder / name, labels, labels=True)
     for name in masks:
-        transaction.put_image(
-            folder / name, specimen=specimen, name=name, attributes=attributes, inputs=inputs
-        )
+        run.put_image(folder / name, specimen=specimen, name=name, attributes=attributes)
 
 
 def restate_calibrations(transaction: Transaction, specimen: str) -> None:
@@ -187,7 +171,7 @@ def restate_calibrations(transaction: Transaction, specimen: str) -> None:
     from embryodb.store.zarr_writer import restate_calibration
 
     snapshot = transaction.staged
-    for name in ("image", "nuclei", "cells"):
+    for name in OWN:
         if not (part := snapshot.by_key.get(image_key(specimen, name))) or "path" not in part:
             continue
         with staging(transaction, specimen, purpose=transaction.run) as folder:

@@ -4,10 +4,7 @@ A block of the image is one shard on every level. So each voxel is read once, bl
 other, and a block is finished exactly when its full-size shard, which is written last, exists.
 """
 
-import json
-import math
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from pathlib import Path
@@ -22,23 +19,14 @@ from zarr.storage import WrapperStore
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.files import write_synced
-from embryodb.core.image import Box, Image, common, within
+from embryodb.core.image import Box, Image
 from embryodb.core.parallel import in_threads
-from embryodb.formats.files import reading
 
 COARSEST = 256  # levels are added until a plane is no wider than this
 MOST_LEVELS = 6  # a block's 32 planes can be halved five times
 COLOURS = ("FFFFFF", "FF00FF", "00FF00", "00FFFF", "FFFF00", "FF8000")
 COMPRESSORS = (BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec())
 ABSENT = 2**64 - 1  # in the index of a shard, a chunk that was not written
-LAYOUT = [
-    "sharding_indexed",
-    "bytes",
-    "blosc",
-    "crc32c",
-    "bytes",
-    "crc32c",
-]  # the codecs of shards, chunks and index
 
 
 @dataclass(frozen=True)
@@ -73,9 +61,8 @@ class Pyramid:
 
     def __init__(self, folder: Path, image: Image, *, labels: bool) -> None:
         self.folder, self.block, self.labels, self.levels = folder, image.block, labels, _plan_levels(image)
-        for number, level in enumerate(self.levels):
-            _create_array(folder / str(number), image, level)
-        self.image = read_directly(folder / "0", image)
+        full, *_ = (_create_array(folder / str(at), image, level) for at, level in enumerate(self.levels))
+        self.image = replace(image, read=lambda frame, channel, box: np.asarray(full[frame, channel, *box]))
 
     def has(self, frame: int, channel: int, box: Box) -> bool:
         return self._shard(0, frame, channel, box).exists()
@@ -88,11 +75,8 @@ class Pyramid:
                 pixels[:: step[0], :: step[1], :: step[2]] if self.labels else _averaged(pixels, step)
             )
         for number, pixels in reversed(list(enumerate(pyramid))):
-            _write_shard(
-                self._shard(number, frame, channel, box),
-                pixels.astype(self.image.dtype, copy=False),
-                self.levels[number],
-            )
+            stored = pixels.astype(self.image.dtype, copy=False)
+            _write_shard(self._shard(number, frame, channel, box), stored, self.levels[number])
 
     def _shard(self, level: int, frame: int, channel: int, box: Box) -> Path:
         index = [along.start // step for along, step in zip(box, self.block, strict=True)]
@@ -102,12 +86,12 @@ class Pyramid:
 def _write_shard(file: Path, pixels: np.ndarray, level: Level) -> None:
     """Whole or not at all, as Zarr's sharding codec has it: chunks, and an index of their starts and lengths.
 
-    zarr's own writer copies every chunk on one thread, which many cores would wait for.
+    With numcodecs before 0.16, which geff requires on Python 3.11, zarr's own writer fails to shuffle the bytes.
+    It then takes three times as long, and its files are a third larger.
     """
-    grid, chunks = level.shard // level.chunk, []
-    index = np.full((*grid, 2), ABSENT, "<u8")
-    for place, part in _cells(tuple(slice(0, size) for size in pixels.shape), level.chunk.tolist()):
-        chunk = pixels[part]
+    chunks, index = [], np.full((*level.shard // level.chunk, 2), ABSENT, "<u8")
+    for place in np.ndindex(*-(-np.array(pixels.shape) // level.chunk)):
+        chunk = pixels[*map(slice, corner := place * level.chunk, corner + level.chunk)]
         if (short := level.chunk - chunk.shape).any():
             chunk = np.pad(chunk, [(0, extra) for extra in short])
         chunks.append(_checked(blosc.compress(np.ascontiguousarray(chunk), b"zstd", 1, blosc.SHUFFLE)))
@@ -115,60 +99,6 @@ def _write_shard(file: Path, pixels: np.ndarray, level: Level) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     write_synced(draft := file.with_suffix(".partial"), b"".join([*chunks, _checked(index.tobytes())]))
     draft.replace(file)
-
-
-def read_directly(folder: Path, image: Image) -> Image:
-    """The level in a folder, read on the caller's thread and not on zarr's, if it is laid out as we write it."""
-    about = json.loads((folder / "zarr.json").read_text())
-    sharding = about["codecs"][0].get("configuration", {})
-    codecs = [
-        one["name"]
-        for one in (*about["codecs"], *sharding.get("codecs", ()), *sharding.get("index_codecs", ()))
-    ]
-    if codecs != LAYOUT or sharding.get("index_location") == "start" or about["shape"] != list(image.shape):
-        return image
-    chunk, shard = sharding["chunk_shape"][2:], about["chunk_grid"]["configuration"]["chunk_shape"][2:]
-    grid, stored = np.floor_divide(shard, chunk).tolist(), image.dtype.newbyteorder("<")
-    empty = np.broadcast_to(np.zeros(1, stored), math.prod(chunk))
-
-    def read(frame: int, channel: int, box: Box) -> np.ndarray:
-        pixels = np.empty([along.stop - along.start for along in box], image.dtype)
-        for place, held in _cells(box, shard):
-            key = "/".join(map(str, (folder.name, "c", frame, channel, *place)))
-            with reading(folder.parent, "an image"):
-                if not (folder.parent / key).exists():
-                    raise _lost(key)
-                with (folder.parent / key).open("rb") as file:
-                    file.seek(-16 * math.prod(grid) - 4, os.SEEK_END)
-                    index = np.frombuffer(_verified(file.read()), "<u8").reshape(*grid, 2)
-                    for inner, part in _cells(common(held, box), chunk):
-                        start, length = index[tuple(np.mod(inner, grid))].tolist()
-                        both, decoded = common(part, box), empty
-                        if start != ABSENT:
-                            file.seek(start)
-                            decoded = np.frombuffer(blosc.decompress(_verified(file.read(length))), stored)
-                        pixels[within(both, box)] = decoded.reshape(chunk)[within(both, part)]
-        return pixels
-
-    return replace(image, read=read)
-
-
-def _cells(box: Box, sides: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Box]]:
-    """The index and the box of each cell of a grid that a box touches."""
-    for place in product(
-        *(range(one.start // side, -(-one.stop // side)) for one, side in zip(box, sides, strict=True))
-    ):
-        yield place, tuple(slice(at * side, (at + 1) * side) for at, side in zip(place, sides, strict=True))
-
-
-def _verified(content: bytes) -> bytes:
-    if _checked(content[:-4]) != content:
-        raise ValueError("a chunk does not match its checksum")
-    return content[:-4]
-
-
-def _lost(key: str) -> EmbryoDBError:
-    return EmbryoDBError(f"the shard {key} is missing. Put it back from a copy, or import the image again.")
 
 
 def _checked(content: bytes) -> bytes:
@@ -195,10 +125,10 @@ def write_ome_zarr(folder: Path, image: Image, *, labels: bool = False) -> None:
         leftover.unlink()
 
 
-def _create_array(folder: Path, image: Image, level: Level) -> None:
+def _create_array(folder: Path, image: Image, level: Level) -> Any:
     """A level, with any shards that the folder holds. Empty shards are written too, so a lost one shows."""
     (folder / "zarr.json").unlink(missing_ok=True)
-    zarr.create_array(
+    return zarr.create_array(
         folder,
         shape=(*image.shape[:2], *level.shape.tolist()),
         dtype=image.dtype,
@@ -215,7 +145,9 @@ class Complete(WrapperStore):
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         found = await super().get(key, prototype, byte_range)
         if found is None and "/c/" in key:
-            raise _lost(key)
+            raise EmbryoDBError(
+                f"the shard {key} is missing. Put it back from a copy, or import the image again."
+            )
         return found
 
 
@@ -225,9 +157,7 @@ def missing_shards(folder: Path) -> list[str]:
         return ["zarr.json"]
     ome: Any = zarr.open_group(folder, mode="r").attrs["ome"]
     missing = []
-    for level in (
-        dataset["path"] for multiscale in ome.get("multiscales", ()) for dataset in multiscale["datasets"]
-    ):
+    for level in (one["path"] for scales in ome.get("multiscales", ()) for one in scales["datasets"]):
         keys = ["zarr.json"]
         if (folder / level / "zarr.json").exists():
             array = zarr.open_array(folder / level, mode="r")
@@ -286,11 +216,13 @@ def restate_calibration(folder: Path, image: Image) -> None:
         _write_metadata(group, image, list(np.rint(scales / scales[0])), labels="image-label" in ome)
 
 
-def list_labels(folder: Path, names: list[str]) -> None:
-    """Announce the label images that were written to `labels/` in an image's folder."""
-    zarr.open_group(folder / "labels", mode="a").update_attributes(
-        {"ome": {"version": "0.5", "labels": names}}
-    )
+def write_with_masks(folder: Path, image: Image, masks: Mapping[str, Image]) -> None:
+    """Write an image with masks in its `labels/`."""
+    for name, labels in masks.items():
+        write_ome_zarr(folder / "labels" / name, labels, labels=True)
+    if masks:
+        zarr.open_group(folder / "labels", mode="a").attrs["ome"] = {"version": "0.5", "labels": list(masks)}
+    write_ome_zarr(folder, image)
 
 
 def _display(image: Image) -> list[dict[str, Any]]:

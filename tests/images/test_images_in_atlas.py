@@ -236,3 +236,10 @@ def test_real_masks_bring_their_tracks(data, tmp_path, monkeypatch):
     values = "SELECT label, value FROM expression_scores JOIN nuclei USING (specimen, nucleus) WHERE nuclei.frame = 2"
     labels, means = np.transpose(rows(values))
     assert np.allclose(means, ndimage.mean(pixels, masks, labels))
+
+
+def test_an_image_is_found_however_the_accents_of_its_name_are_typed(here, pixels, labels):
+    embryodb.import_("a", "movie.ome.tif", name="s\u00e9rie", gene="pha-4=GFP")
+    assert embryodb.add_labels("a", decomposed := "se\u0301rie", "masks.tif").genes == ["pha-4"]
+    assert np.array_equal(embryodb.open_image("a", decomposed), pixels)
+    assert np.array_equal(embryodb.open_image("a", decomposed, "nuclei")[:, 0], labels)

@@ -93,20 +93,3 @@ def test_a_flipped_bit_is_never_read_as_other_pixels(tmp_path, rng, in_memory):
     shard.write_bytes(content)
     with pytest.raises(embryodb.EmbryoDBError, match="checksum"):
         open_levels(tmp_path)[0].volume()
-    with pytest.raises(embryodb.EmbryoDBError, match="checksum"):
-        zarr_writer.read_directly(tmp_path / "0", open_levels(tmp_path)[0]).volume()
-
-
-def test_reading_shards_directly_gives_what_zarr_does(tmp_path, rng, in_memory, many_levels):
-    write_ome_zarr(tmp_path, in_memory(rng.integers(0, 999, (2, 2, 19, 45, 71)).astype("i2")))
-    array = zarr.open_array(tmp_path / "0")
-    array[1, 0, :8, :16, :32] = 0  # which zarr leaves out
-    with pytest.raises(embryodb.EmbryoDBError, match="0/c/1/0/0/0/0 is missing"):
-        zarr_writer.read_directly(tmp_path / "0", open_levels(tmp_path)[0]).volume(1, 0)
-    for number, level in enumerate(open_levels(tmp_path)):
-        direct = zarr_writer.read_directly(tmp_path / str(number), level)
-        for _ in range(4):
-            box = tuple(slice(*sorted(rng.choice(size + 1, 2, replace=False))) for size in level.shape[2:])
-            assert direct.read is not level.read and np.array_equal(
-                direct.read(1, 1, box), level.read(1, 1, box)
-            )
