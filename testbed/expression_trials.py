@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from embryodb.commands.import_.calibration import until
+from embryodb.commands.import_.reading import until
 from embryodb.expression.background import score_values
 from embryodb.expression.evidence import Curated, Measurement, Placement
 from embryodb.expression.hmm import Tree

@@ -53,13 +53,8 @@ def add_labels(
     given, gene = {"nuclei": labels, "cells": cell_labels}, several(gene)
     if not any(given.values()):
         raise EmbryoDBError("Give a label image of nuclei, or one of cells with --cell-labels.")
-    parameters = {
-        "specimen": specimen,
-        "labels": labels,
-        "cell_labels": cell_labels,
-        "gene": gene,
-        "gene_region": gene_region,
-    }
+    files = {"labels": labels, "cell_labels": cell_labels}
+    parameters = {"specimen": specimen, **files, "gene": gene, "gene_region": gene_region}
     with transaction(atlas, "add-labels", parameters) as changes:
         snapshot = changes.snapshot
         image, said = stored_image(snapshot, specimen), attributes_of(snapshot, specimen)

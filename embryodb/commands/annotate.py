@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from embryodb.atlas import AtlasLike, transaction
-from embryodb.commands.import_.calibration import in_micrometres, in_minutes
+from embryodb.commands.import_.reading import in_micrometres, in_minutes
 from embryodb.commands.import_.sample import Sample, own_column, parse, with_columns
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.options import require_choice, several
@@ -133,16 +133,13 @@ def _recalibrate(
         lineage.require_positions(about.specimen, "--voxel-size")
     if size and math.isnan(size[0]) and lineage.is_flat:  # flat data need no Z
         size = (old_size[0] if old_size else 1.0, *size[1:])
-    sample = Sample(
-        Path(),
-        rescale=rescale or bool(old_size),
-        frame_minutes=given.get("frame_minutes"),
-        start_time=start_time,
-    )
+    sample = Sample(Path(), frame_minutes=given.get("frame_minutes"), start_time=start_time)
     try:
         if size and list(size) != old_size:
             z, y, x = (new / old for new, old in zip(size, old_size or (1, 1, 1), strict=True))
-            lineage = in_micrometres(lineage, replace(sample, voxel_size=(z, y, x)))
+            lineage = in_micrometres(
+                lineage, Sample(Path(), voxel_size=(z, y, x), rescale=rescale or bool(old_size))
+            )
             _scale_meshes(run, about.specimen, (x, y, z))
         timed = in_minutes(lineage, sample)
     except EmbryoDBError as error:

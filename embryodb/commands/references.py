@@ -115,7 +115,7 @@ def export_reference(snapshot: Snapshot, specimen: str, out: Path, card: str | P
         with reading(card, "a card in TOML"):
             said |= tomllib.loads(Path(card).expanduser().read_text("utf-8-sig"))
             said |= {key: several(said[key]) for key in ("sources", "accuracy") if key in said}
-            said = checked(Statement, said, "card")
+            said = checked(Statement, said, "card").model_dump()
     lineage = read_lineage(snapshot, specimen)
     if len(members := pooled_members(snapshot, specimen, lineage)) == 1:
         raise EmbryoDBError(
@@ -123,9 +123,8 @@ def export_reference(snapshot: Snapshot, specimen: str, out: Path, card: str | P
         )
     tables = {table: snapshot.read(table, specimen) for table in HELD}
     query = "SELECT cell, key, value, share FROM cell_annotations WHERE specimen = ? ORDER BY ALL"
-    tables["reference_annotations"] = annotations = (
-        Session(snapshot).relation(query, [specimen]).to_arrow_table()
-    )
+    annotations = Session(snapshot).relation(query, [specimen]).to_arrow_table()
+    tables["reference_annotations"] = annotations
     if members:  # or else it is a reference already
         tables[ARRAYS] = _arrays(vars(summarise(lineage, members).truncated(MOST_FACTORS)))
         tables["reference_contacts"] = _contacts(lineage, members)
@@ -140,7 +139,7 @@ def export_reference(snapshot: Snapshot, specimen: str, out: Path, card: str | P
             "genes": sorted(tables[STATES]["gene"].unique().to_pylist(), key=str.casefold)[: files.LISTED],
             "annotations": sorted(annotations["key"].unique().to_pylist())[: files.LISTED],
         }
-        written = Card(**checked(Card, described, "card"))
+        written = checked(Card, described, "card")
     files.write(Reference(written, {name: _rounded(rows) for name, rows in tables.items() if len(rows)}), out)
     files.read(out)  # so that a pool past the limits is refused here, and not by those who are given it
 
@@ -212,9 +211,8 @@ def _contacts(canonical: Lineage, members: Sequence["Member"]) -> pa.Table:
             one for one in members if len(times) == 1 or one.lineage.times[0] <= now <= one.lineage.times[-1]
         ]
         has, pairs = np.zeros((CONTACT_EMBRYOS, len(cells)), bool), []
-        for number, which in enumerate(
-            np.random.default_rng(index).permutation(len(filmed))[:CONTACT_EMBRYOS]
-        ):
+        drawn = np.random.default_rng(index).permutation(len(filmed))[:CONTACT_EMBRYOS]
+        for number, which in enumerate(drawn):
             lineage, own = filmed[which]
             label = np.full(len(lineage.cells), -1)
             for cell in alive[own[alive] >= 0]:  # a cell that has divided early stands for its mother
@@ -223,13 +221,8 @@ def _contacts(canonical: Lineage, members: Sequence["Member"]) -> pa.Table:
             has[number, np.setdiff1d(label[lineage.cell[rows]], -1)] = True
             ends, area, measured = _touching(lineage, rows)
             a, b = label[lineage.cell[ends.T]]
-            columns = {
-                "a": a,
-                "b": b,
-                "area": area,
-                "embryo": np.full(len(a), number),
-                "measured": np.full(len(a), measured),
-            }
+            columns = {"a": a, "b": b, "area": area, "embryo": np.full(len(a), number)}
+            columns["measured"] = np.full(len(a), measured)
             pairs.append(pa.table(columns).filter((a >= 0) & (b >= 0) & (a != b)))
         if pairs:
             found.append(_shares(pa.concat_tables(pairs), has, canonical.frames[index]))
@@ -256,17 +249,10 @@ def _shares(pairs: pa.Table, has: Flags, frame: int) -> pa.Table:
     )
     a, b, area, measured, shown = (column.to_numpy() for column in both.columns)
     able = (has[:, a] & has[:, b]).sum(axis=0)
-    columns = [
-        np.full(len(a), frame),
-        a,
-        b,
-        pa.array(area, from_pandas=True),
-        shown / 2 / able,
-        measured,
-        able,
-    ]
+    share = shown / 2 / able
+    columns = [np.full(len(a), frame), a, b, pa.array(area, from_pandas=True), share, measured, able]
     schema = files.schema_of("reference_contacts")
-    rows = pa.table(columns, schema.names).cast(schema).filter(shown / 2 / able >= RAREST_CONTACT)
+    rows = pa.table(columns, schema.names).cast(schema).filter(share >= RAREST_CONTACT)
     return rows.sort_by([("cell_a", "ascending"), ("cell_b", "ascending")])
 
 
@@ -279,9 +265,7 @@ def store_reference(run: Transaction, name: str, reference: Reference, source: s
     run.clear(name)
     run.delete(Key("curated_axes", name))
     write_specimen(run, Specimen(name, **rows.to_pylist()[0] | {"source": source}))
-    card = reference.card.model_dump(include={*Statement.model_fields, "n_embryos"}) | {
-        "sha256": reference.sha256
-    }
+    card = reference.card.model_dump() | {"sha256": reference.sha256}
     tables[CARDS] = pa.Table.from_pylist([card], files.schema_of(CARDS))
     for table, rows in tables.items():
         if table in EXPRESSION:

@@ -38,11 +38,8 @@ def _remove(run: Transaction, name: str, curation: bool) -> None:
         and name in ((key.target,) if key.table == "cell_anchors" else (key.specimen, key.target))
     ]
     gone = [key for key in said if curation or (key.table == "choices" and key.specimen == name)]
-    gone += [
-        key
-        for key, role in all_choices(run.snapshot, option="role").items()
-        if (key.target, role) == (name, "member")
-    ]
+    roles = all_choices(run.snapshot, option="role")
+    gone += [key for key, role in roles.items() if (key.target, role) == (name, "member")]
     if not gone:
         run.snapshot.require(name)
     run.clear(name)

@@ -12,8 +12,7 @@ from embryodb.spec import IMAGES, TABLES, Key
 from embryodb.store.parquet import read_part
 from embryodb.store.specimens import check_name
 
-_NAMES = ("specimen", "target")  # of a key
-_NAMING = {*_NAMES, "source", "matched_to", "specimens", "controls"}  # columns of results
+_NAMING = {"specimen", "target", "source", "matched_to", "specimens", "controls"}  # columns of results
 
 
 def rename(atlas: AtlasLike, specimen: str, name: str) -> Message:
@@ -33,12 +32,12 @@ def rename(atlas: AtlasLike, specimen: str, name: str) -> Message:
                 f"The atlas keeps curation or choices for an earlier {new!r}. Drop them with `embryodb remove` "
                 "and --curation, or give another name."
             )
-        swapped = {old: new, new: old}  # what is left of a removed specimen must not pass to this one
+        # What is left of a removed specimen must not pass to this one.
+        swapped: dict[str | None, str] = {old: new, new: old}
 
         def respelt(key: Key) -> Key:
-            return key._replace(
-                **{field: swapped.get(getattr(key, field), getattr(key, field)) for field in _NAMES}
-            )
+            specimen, target = (swapped.get(name, name) for name in (key.specimen, key.target))
+            return key._replace(specimen=specimen, target=target)
 
         moves = {}
         for key, part in snapshot.by_key.items():

@@ -2,10 +2,8 @@
 
 import secrets
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
-from embryodb import __version__
 from embryodb.atlas import Atlas, AtlasLike, folder_of
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.report import Message
@@ -15,7 +13,7 @@ from embryodb.store.commit import Pending
 from embryodb.store.history import kept_commits, read_head, read_manifest
 from embryodb.store.locks import commit_lock
 from embryodb.store.parquet import Drafts, verify
-from embryodb.store.snapshot import Snapshot, with_parts
+from embryodb.store.snapshot import Snapshot
 from embryodb.store.validation import image_fault
 
 
@@ -62,29 +60,13 @@ def _restore(root: Path) -> str:
 
     run = secrets.token_hex(6)
     pending = Pending(root, run, "restore", Drafts(root, run, "restore"), restored=snapshot.manifest)
-    pending.record = {
-        "run": run,
-        "stage": "restore",
-        "parameters": f'{{"to": {commit}}}',
-        "version": __version__,
-    }
-    pending.record |= {
-        "inputs": [],
-        "specimens": [],
-        "started": datetime.now(UTC).replace(tzinfo=None),
-        "seconds": 0,
-    }
-    readable = with_parts(
-        newest.manifest, {key: part for key, part in newest.by_key.items() if key not in damaged}
-    )
+    pending.describe({}, {"to": commit})
+    readable = newest.without(damaged).manifest
     pending.publish(Snapshot(str(root), {**readable, "commit": last}), script)
     lines = [f"The atlas is as it was after commit {commit}, its last sound snapshot."]
     if commit < last:
-        cause = (
-            f"Damaged: {listing(key for key in damaged if key.table != 'runs')}. "
-            if newest is not snapshot
-            else ""
-        )
+        tables = listing(key for key in damaged if key.table != "runs")
+        cause = f"Damaged: {tables}. " * (newest is not snapshot)
         lines.append(f"{cause}`embryodb log` lists the later commands, which must be run again.")
     if any(key.table == "runs" for key in damaged):
         lines.append("Damaged rows of the history were dropped.")

@@ -55,16 +55,13 @@ def read_scores(
     value, score, background = found = np.full((3, len(lineage)), np.nan)
     if not len(table):
         return Scores(value, background, score, 0.0)
-    found[:, lineage.rows_of(table["nucleus"].to_numpy())] = [
-        column.to_numpy() for column in table.columns[1:4]
-    ]
+    found[:, lineage.rows_of(table["nucleus"].to_numpy())] = [one.to_numpy() for one in table.columns[1:4]]
     if control or table["ubiquity"].null_count:
         return score_values(value, lineage.position, lineage.frame, control=control)
     ubiquity = table["ubiquity"][0].as_py()
-    above = (
-        score if ubiquity > CERTAIN else ((score - ubiquity * positive(value)) / (1 - ubiquity)).clip(0, 1)
-    )
-    return Scores(value, background, above, ubiquity)
+    if ubiquity <= CERTAIN:
+        score = ((score - ubiquity * positive(value)) / (1 - ubiquity)).clip(0, 1)
+    return Scores(value, background, score, ubiquity)
 
 
 def read_control(snapshot: Snapshot, controls: list[str], gene: str) -> Control | None:

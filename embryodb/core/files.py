@@ -33,17 +33,13 @@ def sync(path: Path) -> None:
     folder = path.is_dir()
     if WINDOWS and folder:  # it cannot be opened, and NTFS journals its names
         return
-    if (
-        sys.platform == "win32"
-    ):  # it syncs only what is open to write, and in text mode would cut off a last Ctrl-Z
-        descriptor = os.open(path, os.O_RDWR | os.O_BINARY)
-    else:
-        descriptor = os.open(path, os.O_RDONLY)
+    flags = os.O_RDONLY
+    if sys.platform == "win32":  # it syncs only what is open to write, and text mode would cut a last Ctrl-Z
+        flags = os.O_RDWR | os.O_BINARY
+    descriptor = os.open(path, flags)
     try:
         os.fsync(descriptor)
-        if (
-            sys.platform == "darwin" and folder
-        ):  # fsync leaves data in the drive's cache; this empties all of it
+        if sys.platform == "darwin" and folder:  # fsync leaves data in the drive's cache; this empties it
             import fcntl
 
             with suppress(OSError):  # network file systems lack it
@@ -59,9 +55,7 @@ def sync_tree(folder: Path) -> None:
 
 def same_tree(one: Path, other: Path) -> bool:
     """Whether two folders have the same files, byte for byte."""
-    names, others = (
-        {path.relative_to(top) for path in top.rglob("*") if path.is_file()} for top in (one, other)
-    )
+    names, others = ({p.relative_to(top) for p in top.rglob("*") if p.is_file()} for top in (one, other))
     return names == others and all(filecmp.cmp(one / name, other / name, shallow=False) for name in names)
 
 

@@ -99,7 +99,7 @@ def build_lineage(
     def sort(values: ArrayLike | None, kind: type) -> np.ndarray | None:
         return None if values is None else np.asarray(values)[order].astype(kind, copy=False)
 
-    return Lineage(
+    lineage = Lineage(
         nucleus=order if nucleus is None else nucleus.take(order),
         cell=cell,
         frame=frame.astype(np.int32, copy=False).take(order),
@@ -121,16 +121,19 @@ def build_lineage(
         features=columns,
         extra_links=None if extra_links is None else row[np.asarray(extra_links, np.int64).reshape(-1, 2)],
         contacts=contacts and Contacts(row[contacts.rows], contacts.area),
-        notes=+counted,
+    )
+    return noted(lineage, counted)
+
+
+def noted(lineage: Lineage, notes: Mapping[str, int]) -> Lineage:
+    """With more of what was left out or changed. Counts of 0 are dropped."""
+    return replace(
+        lineage, notes=lineage.notes + Counter({note: int(count) for note, count in notes.items()})
     )
 
 
 def _integers(values: ArrayLike) -> Ints:
-    return (
-        values
-        if isinstance(values, np.ndarray) and values.dtype == np.int32
-        else np.asarray(values, np.int64)
-    )
+    return np.asarray(values, np.int32 if getattr(values, "dtype", None) == np.int32 else np.int64)
 
 
 def _forest(parent: Ints, new_cell: ArrayLike | None) -> tuple[Ints, dict[str, Ints]]:
@@ -167,28 +170,36 @@ class Links:
     fate: Texts  # at the last nucleus of a cell that does not divide; else None
 
 
-def links_of(lineage: Lineage) -> Links:
+def links_of(lineage: Lineage, kept: Ints | None = None) -> Links:
+    """Of all rows, or of the `kept` ones, whose tracks then close over the others."""
     cells, parent = lineage.cells, lineage.predecessor
     new_cell, fate = np.zeros(len(lineage), bool), np.full(len(lineage), None, object)
     new_cell[cells.first_row] = (cells.parent >= 0) & (cells.child_count[cells.parent] == 1)
     fate[cells.last_row] = np.where(cells.fate == "division", np.array(None), cells.fate)
-    probability = (
-        np.full(len(lineage), np.nan) if lineage.link_probability is None else lineage.link_probability
-    )
-    return Links(parent, probability, new_cell, cells.given_name[lineage.cell], fate)
+    chance = np.full(len(lineage), np.nan) if lineage.link_probability is None else lineage.link_probability
+    name = cells.given_name[lineage.cell]
+    if kept is None:
+        return Links(parent, chance, new_cell, name, fate)
+    place, above = _places(kept, len(lineage)), parent[kept]
+    while (gone := (above >= 0) & (place[above] < 0)).any():
+        above[gone] = parent[above[gone]]
+    return Links(place[above], chance[kept], new_cell[kept], name[kept], fate[kept])
+
+
+def _places(rows: Ints, count: int) -> Ints:
+    """The place of each of `count` rows among some, or -1. A last entry answers for -1."""
+    place = np.full(count + 1, -1)
+    place[rows] = np.arange(len(rows))
+    return place
 
 
 def relink(lineage: Lineage, links: Links, rows: Ints | None = None) -> Lineage:
     """The same nuclei with other links.
 
     Args:
-        rows: The row that each entry of `links` is about. By default they are in the lineage's order.
+        rows: The row that each entry of `links` is about; others are left out. By default all, in their order.
     """
     own = slice(None) if rows is None else rows
-
-    def entries(values: Ints) -> Ints:
-        return values if rows is None else np.argsort(rows)[values]
-
     built = build_lineage(
         frame=lineage.frame[own],
         position=lineage.position[own] if lineage.has_positions else None,
@@ -196,12 +207,14 @@ def relink(lineage: Lineage, links: Links, rows: Ints | None = None) -> Lineage:
         names=pa.array(links.name, pa.string()) if links.name.astype(bool).any() else None,
         new_cell=links.new_cell,
         link_probability=None if np.isnan(links.probability).all() else links.probability,
-        extra_links=None if lineage.extra_links is None else entries(lineage.extra_links),
-        contacts=lineage.contacts and Contacts(entries(lineage.contacts.rows), lineage.contacts.area),
     )
     stated = links.fate[built.nucleus[built.cells.last_row]]
     fate = np.where((built.cells.fate == "division") | ~stated.astype(bool), built.cells.fate, stated)
     old = built.nucleus if rows is None else rows[built.nucleus]
+    place, extra, contacts = _places(old, len(lineage)), lineage.extra_links, lineage.contacts
+    if contacts:
+        both = place[contacts.rows].min(axis=1) >= 0
+        contacts = Contacts(place[contacts.rows[both]], contacts.area[both])
     return replace(
         lineage,
         nucleus=lineage.nucleus[old],
@@ -214,8 +227,8 @@ def relink(lineage: Lineage, links: Links, rows: Ints | None = None) -> Lineage:
         label=None if lineage.label is None else lineage.label[old],
         link_probability=built.link_probability,
         features={name: values.take(old) for name, values in lineage.features.items()},
-        extra_links=built.extra_links,
-        contacts=built.contacts,
+        extra_links=None if extra is None else place[extra[place[extra].min(axis=1) >= 0]],
+        contacts=contacts,
     )
 
 

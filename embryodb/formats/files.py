@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from xml.parsers import expat
 
 from embryodb.core.errors import EmbryoDBError
@@ -35,11 +35,6 @@ def unpacked(path: Path) -> Iterator[BufferedIOBase]:
     """Open a file, gunzipped if it is gzipped."""
     with path.open("rb") as file:
         yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-
-
-def is_gzipped(path: Path) -> bool:
-    with unpacked(path) as stream:
-        return isinstance(stream, gzip.GzipFile)
 
 
 def read_bytes(path: Path, most: int | None = None) -> bytes:
@@ -69,6 +64,7 @@ def decode(data: bytes) -> str:
     return unicodedata.normalize("NFC", text or "")
 
 
+Model = TypeVar("Model", bound="BaseModel")
 Members = dict[str, Callable[[], bytes]]
 
 MOST_PACKING = 200  # unpacked bytes for each packed one; tracks reach about 10
@@ -83,16 +79,8 @@ class Damaged(ValueError):
 
 DAMAGE = (Damaged, EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 # zipfile, h5py, zarr and the XML parsers share no base class for bad data.
-BAD_DATA = (
-    *DAMAGE,
-    ArithmeticError,
-    LookupError,
-    OSError,
-    RuntimeError,
-    SyntaxError,
-    ValueError,
-    expat.ExpatError,
-)
+BUILT_IN = (ArithmeticError, LookupError, OSError, RuntimeError, SyntaxError, ValueError)
+BAD_DATA = (*DAMAGE, *BUILT_IN, expat.ExpatError)
 
 
 @contextmanager
@@ -126,12 +114,12 @@ def _from_parser(error: Exception) -> bool:
     return next((one in PARSERS for one in reversed(packages) if one in (*PARSERS, "embryodb")), False)
 
 
-def checked(model: "type[BaseModel]", metadata: object, what: str) -> dict[str, Any]:
+def checked(model: type[Model], metadata: object, what: str) -> Model:
     """Metadata with the types and defaults of a model."""
     from pydantic import ValidationError
 
     try:
-        return model.model_validate(metadata).model_dump()
+        return model.model_validate(metadata)
     except ValidationError as error:
         fault = error.errors()[0]
         raise ValueError(f"{'.'.join(map(str, (what, *fault['loc'])))} is wrong ({fault['msg']})") from None
@@ -149,11 +137,9 @@ def check_size(unpacked: int, stored: int) -> None:
 def open_members(path: Path) -> Iterator[Members]:
     """The files in a folder or a zip, by their paths in lower case without `.gz`."""
     if path.is_dir():
-        files = (file for depth in ("*", "*/*") for file in path.glob(depth) if file.is_file())
-        yield {
-            file.relative_to(path).as_posix().lower().removesuffix(".gz"): partial(read_bytes, file)
-            for file in files
-        }
+        found = (file for depth in ("*", "*/*") for file in path.glob(depth) if file.is_file())
+        names = {file.relative_to(path).as_posix().lower().removesuffix(".gz"): file for file in found}
+        yield {name: partial(read_bytes, file) for name, file in names.items()}
         return
     if not zipfile.is_zipfile(path):
         raise (Damaged("its end is cut off") if read_bytes(path, 4) == ZIP else ValueError("it is no zip"))
@@ -166,7 +152,7 @@ def open_hdf5(path: Path) -> Any:
     """An `h5py.File`, gzipped or not."""
     import h5py
 
-    return h5py.File(io.BytesIO(read_bytes(path)) if is_gzipped(path) else path, "r")
+    return h5py.File(path if h5py.is_hdf5(path) else io.BytesIO(read_bytes(path)), "r")
 
 
 def hdf5_arrays(path: Path, *groups: str) -> "dict[str, np.ndarray]":
@@ -176,12 +162,7 @@ def hdf5_arrays(path: Path, *groups: str) -> "dict[str, np.ndarray]":
     found: dict[str, h5py.Dataset] = {}
 
     def note(name: str | bytes, item: h5py.HLObject) -> None:
-        if (
-            isinstance(name, str)
-            and name.startswith(groups)
-            and isinstance(item, h5py.Dataset)
-            and item.shape
-        ):
+        if isinstance(item, h5py.Dataset) and item.shape and (name := str(name)).startswith(groups):
             if item.external or item.is_virtual:
                 raise EmbryoDBError(f"{name} is stored in another file, which is not read. Repack it as one.")
             found[name] = item
@@ -201,3 +182,10 @@ def check_array(array: Any, name: str) -> None:
         raise EmbryoDBError(f"{name} is pickled, and pickles are not read. Write it as a plain array.")
     if math.prod(array.chunks) * array.dtype.itemsize > LARGEST_CHUNK:
         raise EmbryoDBError(f"{name} has chunks of more than {LARGEST_CHUNK:,} bytes. Write smaller ones.")
+
+
+def numbered_files(folder: Path, pattern: re.Pattern[str]) -> list[tuple[int, Path]]:
+    """The files whose names in lower case fit a pattern, in the order of the number that it finds."""
+    return sorted(
+        (int(at[1]), file) for file in folder.iterdir() if (at := pattern.fullmatch(file.name.lower()))
+    )

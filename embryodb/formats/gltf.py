@@ -5,6 +5,7 @@ trimesh would not do: it rounds linear colours to 8 bits, which changes dark one
 
 import base64
 import json
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -69,9 +70,7 @@ class _Scene:
             text, self.binary = content[20:end], content[end + 8 :]
         self.document = json.loads(text)
         needed = self.document.get("extensionsRequired", ())
-        if unknown := [
-            name for name in needed if not any(word in name for word in ("light", "material", "texture"))
-        ]:
+        if unknown := [name for name in needed if not re.search("light|material|texture", name)]:
             raise EmbryoDBError(f"it needs {listing(unknown)}. Export it without compression.")
         self.buffer = cache(self._buffer)
 
@@ -105,9 +104,8 @@ class _Scene:
             triangles.append(corners.astype(np.int64).reshape(-1, 3) + count)
             count += len(own)
         faces = np.vstack(triangles)[:, :: -1 if np.linalg.det(matrix) < 0 else 1]
-        material = (
-            self.document["materials"][primitives[0]["material"]] if "material" in primitives[0] else {}
-        )
+        number = primitives[0].get("material")
+        material = {} if number is None else self.document["materials"][number]
         colour = material.get("pbrMetallicRoughness", {}).get("baseColorFactor")
         extras = node["extras"] if isinstance(node.get("extras"), dict) else {}
         vertices = np.vstack(points) @ matrix[:3, :3].T + matrix[:3, 3]
@@ -122,10 +120,8 @@ class _Scene:
         self.elements += accessor["count"]
         if self.elements > MOST_ELEMENTS:
             raise EmbryoDBError(f"it has over {MOST_ELEMENTS:,} vertices and corners. Decimate its meshes.")
-        view, kind = (
-            self.document["bufferViews"][accessor["bufferView"]],
-            np.dtype(COMPONENTS[accessor["componentType"]]),
-        )
+        view = self.document["bufferViews"][accessor["bufferView"]]
+        kind = np.dtype(COMPONENTS[accessor["componentType"]])
         return np.ndarray(
             (accessor["count"], width),
             kind,
@@ -200,9 +196,8 @@ def write(meshes: Sequence[Mesh], out: Path, group: str) -> None:
         document["nodes"].append(node)
     document["buffers"] = [{"byteLength": len(binary)}]
     if out.suffix.lower() == ".gltf":
-        document["buffers"][0]["uri"] = (
-            "data:application/octet-stream;base64," + base64.b64encode(binary).decode()
-        )
+        encoded = base64.b64encode(binary).decode()
+        document["buffers"][0]["uri"] = f"data:application/octet-stream;base64,{encoded}"
         out.write_text(json.dumps(document), encoding="utf-8")
         return
     text = json.dumps(document).encode()

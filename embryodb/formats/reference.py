@@ -19,22 +19,15 @@ from pydantic import AfterValidator, BaseModel, Field
 from embryodb.core.errors import EmbryoDBError, listing, requesting
 from embryodb.core.lineage import Ints
 from embryodb.core.text import bytes_text
-from embryodb.formats.files import checked, reading
+from embryodb.formats.files import BAD_DATA, checked, reading
 from embryodb.formats.images import address_of
 from embryodb.spec import TABLES, arrow_schema
 
 SUFFIX, CARD, VERSION = ".reference", "reference.json", 1
 BUILT_IN = Path(__file__).parents[1] / "data"
 
-REQUIRED = (
-    "specimens",
-    "frames",
-    "cells",
-    "nuclei",
-    "canonical_cells",
-    "canonical_positions",
-    "reference_arrays",
-)
+LINEAGE = ("specimens", "frames", "cells", "nuclei")
+REQUIRED = (*LINEAGE, "canonical_cells", "canonical_positions", "reference_arrays")
 EXPRESSION = ("expression_spans", "expression_knots", "expression_sources", "expression_rates")
 HELD = (*REQUIRED, "contacts", "curated_axes", "reference_annotations", "reference_contacts", *EXPRESSION)
 
@@ -110,10 +103,7 @@ def is_reference(path: Path) -> bool:
         return urlsplit(address).path.lower().endswith(SUFFIX)
     if path.suffix.lower() == SUFFIX or not path.is_file():
         return path.is_file()
-    with (
-        suppress(OSError, ValueError, zipfile.BadZipFile, NotImplementedError),
-        zipfile.ZipFile(path) as archive,
-    ):
+    with suppress(*BAD_DATA), zipfile.ZipFile(path) as archive:
         return CARD in archive.namelist()
     return False
 
@@ -193,7 +183,7 @@ def _card(archive: zipfile.ZipFile) -> Card:
         raise EmbryoDBError(
             f"its format has version {said['version']!r:.20}, and this embryodb reads {VERSION}. Upgrade embryodb."
         )
-    return Card(**checked(Card, said, "card"))
+    return checked(Card, said, "card")
 
 
 def _tables(archive: zipfile.ZipFile) -> dict[str, pa.Table]:
@@ -204,15 +194,11 @@ def _tables(archive: zipfile.ZipFile) -> dict[str, pa.Table]:
     tables = {}
     for name in (name for name in HELD if any(member.startswith(f"{name}/") for member in sizes)):
         schema, order = schema_of(name), TABLES[name].order or TABLES[name].key[1:]
-        rows = pa.table(
-            [_decoded(archive, f"{name}/{field.name}", field.type) for field in schema], schema=schema
-        )
+        rows = pa.table([_decoded(archive, f"{name}/{one.name}", one.type) for one in schema], schema=schema)
         tables[name] = rows.sort_by([(key, "ascending") for key in order]) if order else rows
     if missing := [name for name in REQUIRED if not len(tables.get(name, ()))]:
         raise ValueError(f"it has no {listing(missing)}")
-    genes = {
-        gene for name in EXPRESSION if name in tables for gene in tables[name]["gene"].unique().to_pylist()
-    }
+    genes = {gene for key in tables.keys() & EXPRESSION for gene in tables[key]["gene"].unique().to_pylist()}
     if len(genes) > MOST_GENES or not all(genes):
         raise ValueError(f"it has over {MOST_GENES:,} genes, or one without a name")
     return tables
@@ -222,10 +208,8 @@ def _encoded(column: pa.Array) -> dict[str, bytes]:
     """A column's distinct values in order, each row's place among them, and the lengths of lists."""
     found = {}
     if pa.types.is_list(column.type):
-        found["lengths"], column = (
-            _packed(pc.list_value_length(column).fill_null(-1).to_numpy()),
-            column.flatten(),
-        )
+        found["lengths"] = _packed(pc.list_value_length(column).fill_null(-1).to_numpy())
+        column = column.flatten()
     distinct = column.unique().sort()
     values = distinct.to_pylist()
     if column.type == pa.float32():  # in as few digits as give the same number
@@ -239,10 +223,8 @@ def _encoded(column: pa.Array) -> dict[str, bytes]:
 def _decoded(archive: zipfile.ZipFile, name: str, kind: pa.DataType) -> pa.Array:
     if pa.types.is_list(kind):
         lengths = _integers(_unpacked(archive, f"{name}.lengths", LARGEST_UNPACKED))
-        items, offsets = (
-            _decoded(archive, name, kind.value_type),
-            np.r_[0, np.cumsum(lengths.clip(0), dtype=int)],
-        )
+        items = _decoded(archive, name, kind.value_type)
+        offsets = np.r_[0, np.cumsum(lengths.clip(0), dtype=int)]
         if offsets[-1] != len(items) or items.null_count:
             raise ValueError(f"the lists in {name} have gaps")
         return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items, mask=pa.array(lengths < 0))

@@ -13,14 +13,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.lineage import Lineage
 from embryodb.formats.files import BAD_DATA, ZIP, decode, open_hdf5, read_bytes, reading
 from embryodb.formats.tables.layout import key, peek
-
-if TYPE_CHECKING:
-    from embryodb.core.lineage import Lineage
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class ReadOptions:
 class Embryo:
     """One specimen of a file, with what the file says of it as a whole."""
 
-    lineage: "Lineage"
+    lineage: Lineage
     name: str | None = None  # what the file calls it
     alone: bool = True  # whether the file holds no other
     columns: Mapping[str, object] = field(default_factory=dict)  # for its row of `specimens`
@@ -104,11 +101,6 @@ class Format:
     reader: str  # as `module:function` within this package
     matches: Callable[[Probe], object]
 
-    @property
-    def several(self) -> bool:
-        """Whether a file of this format may hold several specimens."""
-        return self.reader.startswith(("tables.", "tracks.acetree:")) and self.reader != SPOTS
-
     def read(self, path: Path, options: ReadOptions) -> Iterator[Embryo]:
         module, _, function = self.reader.partition(":")
         with reading(path, self.name):
@@ -130,12 +122,23 @@ SPOTS = "tables.dialects:read_spots"
 NEWICK = (".nwk", ".newick", ".tre", ".nhx")
 FRAME_TABLE = re.compile(r"(?![.~])(?:.*\D)?(\d{1,9})\D*\.(csv|tsv|txt|xlsx|parquet)(\.gz)?", re.I)
 
+ACETREE_FILE = re.compile(r"(?:.*/)?t(\d+)-nuclei(?:\.gz)?")
+TGMM_FILE = re.compile(r"[^.].*frame(\d+)\.xml(?:\.gz)?")
+ACETREE_ROW = re.compile(rb"\s*\d+,( *(-?\d+|nill),){4}( *-?[\d.]+,){4} *([A-Za-z][^,\n]*)?, *-?\d+,")
+NEWICK_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\[[^]]*]\s*)?\((?=[^)]*[,(])(.*;\s*\Z|[^)]*:\d)", re.S)
+IMARIS_TITLE = re.compile(r'[\s,;"]*([^\r\n,;"\t]+)[\s,;"]+=====')
+IMARIS_POSITIONS = ("position", "nucleusposition", "cellposition", "positionreferenceframe")  # the best first
+CTC_MASK = re.compile(r"(?:mask|man_track)(\d+)\.tiff?", re.IGNORECASE)
+CTC_ROWS = re.compile(rb"(\s*\d+[ \t]+\d+[ \t]+\d+[ \t]+(\d+|-1)[ \t\r]*\n)+[\s\d]*")
+GEFF_KEY = re.compile(rb'"geff(_version)?"\s*:')
+CTC_TABLES = ("res_track.txt", "man_track.txt")
+
 # The first match wins, so formats with a signature come before the tables.
 FORMATS = [
     Format("Mastodon", "tracks.mastodon", lambda p: "model.raw" in p.members or p.name.endswith(".mastodon")),
     Format("GEFF", "tracks.geff", lambda p: p.name.endswith(".geff") or geff_groups(p.path)),
     Format("Cell Tracking Challenge", "tracks.ctc", lambda p: ctc_table(p.path)),
-    Format("AceTree", "tracks.acetree", lambda p: is_acetree(p.path, p.members, p.head)),
+    Format("AceTree", "tracks.acetree", lambda p: _is_acetree(p.path, p.members, p.head)),
     Format("TGMM", "tracks.tgmm", lambda p: any(map(TGMM_FILE.fullmatch, [*p.members, p.name]))),
     Format("btrack", "tracks.btrack", lambda p: "objects" in p.groups),
     Format("BD5", "tracks.bd5", lambda p: "data/scaleUnit" in p.groups),
@@ -143,7 +146,7 @@ FORMATS = [
         "Simi BioCell", "tracks.simi", lambda p: re.search(rb"\A\W*SIMI.{1,3}BIOCELL", p.head, re.I | re.S)
     ),
     Format("TrackMate XML", "tracks.trackmate", lambda p: xml_root(p.head) in ("TrackMate", "Tracks")),
-    Format("ASTEC XML", "tracks.astec", lambda p: is_astec(p.head)),
+    Format("ASTEC XML", "tracks.astec", lambda p: _is_astec(p.head)),
     Format("Newick", "tracks.newick", lambda p: p.name.endswith(NEWICK) or NEWICK_START.match(p.head)),
     Format(
         "AceTree CSV", "tracks.acetree:read_csv", lambda p: p.has("cellTime") or p.has("cell", "time", "blot")
@@ -164,15 +167,10 @@ FORMATS = [
     Format(PLAIN, "tables.nuclei", lambda p: p.words and not _unread(p)),
 ]
 # Files that people are likely to try, by how they start or how their names end: what each is, and the cure.
-AS_TABLE = "Save its contents as CSV or TIFF."
+AS_TABLE, AS_WORKBOOK = "Save its contents as CSV or TIFF.", "Save it as xlsx or CSV."
 UNREAD: list[tuple[bytes | None, str | tuple[str, ...], str, str]] = [
-    (
-        rb"\xd0\xcf\x11\xe0",
-        ".xls",
-        "an old Excel workbook, or another Office file",
-        "Save it as xlsx or CSV.",
-    ),
-    (None, (".ods", ".numbers"), "a workbook of another program than Excel", "Save it as xlsx or CSV."),
+    (rb"\xd0\xcf\x11\xe0", ".xls", "an old Excel workbook, or another Office file", AS_WORKBOOK),
+    (None, (".ods", ".numbers"), "a workbook of another program than Excel", AS_WORKBOOK),
     (None, (".h5ad", ".loom", ".mtx"), "a matrix of counts", "Sequenced cells go to `embryodb map-scrna`."),
     (rb"MATLAB \d", ".mat", "a MATLAB file", AS_TABLE),
     (rb"(RD[XA]\d\n)?X\n\0\0\0", (".rds", ".rdata", ".rda"), "a file of R objects", AS_TABLE),
@@ -207,9 +205,8 @@ def _unread(probe: Probe) -> str | None:
 def _is_imaris(probe: Probe) -> bool:
     if probe.path.is_dir():
         return bool(imaris_positions(probe.path))
-    return (probe.has("Unit", "Category", "ID") or probe.has("Category", "Collection")) and not probe.has(
-        "x", "y"
-    )
+    statistics = probe.has("Unit", "Category", "ID") or probe.has("Category", "Collection")
+    return statistics and not probe.has("x", "y")
 
 
 def _are_frames(names: list[str]) -> bool:
@@ -238,7 +235,7 @@ def detect(path: Path) -> Format:
     raise EmbryoDBError(f"{path} is no image, and is in none of these formats: {names}.")
 
 
-def read_lineage(path: str | Path, options: ReadOptions | None = None) -> "Lineage":
+def read_lineage(path: str | Path, options: ReadOptions | None = None) -> Lineage:
     """Read a file or folder of any known format that holds one specimen, in the units that it states."""
     embryo = next(read_embryos(path, options))
     if not embryo.alone:
@@ -275,24 +272,11 @@ def companions(file: Path) -> list[Path]:
     return [other for other in dict.fromkeys(found) if other and other.is_file()]
 
 
-ACETREE_FILE = re.compile(r"(?:.*/)?t(\d+)-nuclei(?:\.gz)?")
-TGMM_FILE = re.compile(r"[^.].*frame(\d+)\.xml(?:\.gz)?")
-ACETREE_ROW = re.compile(rb"\s*\d+,( *(-?\d+|nill),){4}( *-?[\d.]+,){4} *([A-Za-z][^,\n]*)?, *-?\d+,")
-NEWICK_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\[[^]]*]\s*)?\((?=[^)]*[,(])(.*;\s*\Z|[^)]*:\d)", re.S)
-IMARIS_TITLE = re.compile(r'[\s,;"]*([^\r\n,;"\t]+)[\s,;"]+=====')
-IMARIS_POSITIONS = ("position", "nucleusposition", "cellposition", "positionreferenceframe")  # the best first
-CTC_MASK = re.compile(r"(?:mask|man_track)(\d+)\.tiff?", re.IGNORECASE)
-CTC_ROWS = re.compile(rb"(\s*\d+[ \t]+\d+[ \t]+\d+[ \t]+(\d+|-1)[ \t\r]*\n)+[\s\d]*")
-CTC_TABLES = ("res_track.txt", "man_track.txt")
-
-
 def geff_groups(path: Path) -> list[Path]:
     """The zarr groups that hold a GEFF graph: the folder itself, or else those directly within it."""
     for pattern in ("", "*/"):
         files = [file for name in (".zattrs", "zarr.json") for file in path.glob(pattern + name)]
-        if found := {
-            file.parent for file in files if re.search(rb'"geff(_version)?"\s*:', read_bytes(file, 2**24))
-        }:
+        if found := {file.parent for file in files if GEFF_KEY.search(read_bytes(file, 2**24))}:
             return sorted(found)
     return []
 
@@ -303,11 +287,8 @@ def ctc_table(path: Path) -> Path | None:
     places += [path / folder / name for folder in ("", "TRA") for name in CTC_TABLES]
     if found := next((place for place in places if place.is_file()), None):
         return found
-    renamed = (
-        path.suffix.lower() == ".txt"
-        and path.is_file()
-        and CTC_ROWS.fullmatch(read_bytes(path, 2**12) + b"\n")
-    )
+    text = path.suffix.lower() == ".txt" and path.is_file()
+    renamed = text and CTC_ROWS.fullmatch(read_bytes(path, 2**12) + b"\n")
     return path if renamed and any(CTC_MASK.fullmatch(file.name) for file in path.parent.iterdir()) else None
 
 
@@ -317,7 +298,7 @@ def xml_root(head: bytes) -> str | None:
     return found[1] if found else None
 
 
-def is_acetree(path: Path, members: list[str], head: bytes) -> bool:
+def _is_acetree(path: Path, members: list[str], head: bytes) -> bool:
     """Whether this is AceTree's configuration, a zip or a folder with its nuclei files, or one of these."""
     within = any(map(ACETREE_FILE.fullmatch, members)) or any(path.glob("nuclei/t*-nuclei*"))
     single = not members and (ACETREE_FILE.fullmatch(path.name.lower()) or ACETREE_ROW.match(head))
@@ -338,7 +319,7 @@ def acetree_companions(path: Path) -> dict[str, Path]:
     }
 
 
-def is_astec(head: bytes) -> bool:
+def _is_astec(head: bytes) -> bool:
     return xml_root(head) == "data" or (xml_root(head) is not None and b"<cell cell-id=" in head)
 
 

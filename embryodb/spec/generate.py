@@ -22,9 +22,7 @@ def generated(repository: Path) -> dict[Path, str]:
         **TypeAdapter(Manifest).json_schema(),
     }
     fields = schema["$defs"]["Part"]["properties"]
-    fields["attributes"] = {"additionalProperties": True} | fields[
-        "attributes"
-    ]  # as pydantic says since 2.11
+    fields["attributes"] = {"additionalProperties": True} | fields["attributes"]  # as pydantic 2.11 says
     tables = {"version": FORMAT_VERSION, "tables": [_described(table) for table in TABLES.values()]}
     page = repository / "docs" / "reference" / "atlas-format.md"
     sections = {
@@ -32,9 +30,8 @@ def generated(repository: Path) -> dict[Path, str]:
         "tables": "\n\n".join(map(_section, TABLES.values())),
     }
     return {
-        repository / "schemas" / "manifest.schema.json": json.dumps(schema, indent=1, ensure_ascii=False)
-        + "\n",
-        repository / "schemas" / "tables.json": json.dumps(tables, indent=1, ensure_ascii=False) + "\n",
+        repository / "schemas" / "manifest.schema.json": _json(schema),
+        repository / "schemas" / "tables.json": _json(tables),
         page: re.sub(
             r"<!-- ([a-z ]+) -->.*?<!-- end -->",
             lambda match: f"<!-- {match[1]} -->\n{sections[match[1]]}\n<!-- end -->",
@@ -42,6 +39,10 @@ def generated(repository: Path) -> dict[Path, str]:
             flags=re.S,
         ),
     }
+
+
+def _json(content: object) -> str:
+    return json.dumps(content, indent=1, ensure_ascii=False) + "\n"
 
 
 def _described(table: Table) -> dict[str, object]:

@@ -99,6 +99,11 @@ def empty_manifest() -> Manifest:
     return Manifest(format="embryodb", version=FORMAT_VERSION, commit=0, previous=None, tables={}, images=[])
 
 
+def groups_of(manifest: Manifest) -> list[tuple[str, list[Part]]]:
+    """The parts of each table, and of `IMAGES`."""
+    return [*manifest["tables"].items(), (IMAGES, manifest["images"])]
+
+
 def version_of(manifest: Manifest) -> int:
     """The earliest format version that describes a manifest of current tables."""
     blocked = any("blocks" in part for part in manifest["tables"].get("nuclei", ()))

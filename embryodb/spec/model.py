@@ -71,6 +71,10 @@ class Table:
     order: tuple[str, ...] = ()  # the columns by which the rows of a part are sorted
     open: bool = False  # whether users' own columns follow the fixed ones
 
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
 
 SPECIMEN = Column("specimen", "VARCHAR", "The specimen's name.")
 TARGET = Column("target", "VARCHAR", "The specimen that it was matched to.")

@@ -8,8 +8,9 @@ people added or deleted are known by their places alone.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.core.indexing import Links, links_of, relink
-from embryodb.core.lineage import Contacts, Flags, Floats, Ints, Lineage
+from embryodb.core.lineage import Flags, Floats, Ints, Lineage
 from embryodb.core.names import name_key
 from embryodb.spec import TABLES, Key
 from embryodb.spec.manifest import key_of
@@ -41,9 +42,8 @@ def rows_of_source_ids(lineage: Lineage, source_ids: pa.ChunkedArray) -> Ints:
     if not len(source_ids):
         return np.empty(0, np.int32)
     rows = np.flatnonzero(pc.is_in(lineage.source_ids, source_ids))  # which hashes the few, not the many
-    return np.append(rows, -1)[
-        pc.index_in(source_ids, lineage.source_ids.take(rows)).fill_null(-1).to_numpy()
-    ]
+    places = pc.index_in(source_ids, lineage.source_ids.take(rows))
+    return np.append(rows, -1)[places.fill_null(-1).to_numpy()]
 
 
 def cells_named(names: np.ndarray, wanted: list[str | None]) -> Ints:
@@ -63,10 +63,7 @@ def id_columns(table: str) -> tuple[str, ...]:
     """The columns in which a table of curation names nuclei."""
     if table == "curated_links":
         return "source", "target"
-    spec = TABLES[table]
-    return tuple(
-        column.name for column in spec.columns if column.name == "source_id" and spec.role == "curation"
-    )
+    return ("source_id",) if TABLES[table].role == "curation" and "source_id" in TABLES[table].names else ()
 
 
 def anchored_keys(snapshot: Snapshot, specimen: str) -> list[Key]:
@@ -77,19 +74,25 @@ def anchored_keys(snapshot: Snapshot, specimen: str) -> list[Key]:
 
 def without_repeats(table: str, rows: pa.Table) -> pa.Table:
     """Of rows with one key, the last."""
-    keys = zip(
-        *(rows[column].to_pylist() for column in TABLES[table].key if column in rows.column_names),
-        strict=True,
-    )
+    columns = [rows[column].to_pylist() for column in TABLES[table].key if column in rows.column_names]
+    keys = zip(*columns, strict=True)
     return rows.take(pa.array(sorted({key: row for row, key in enumerate(keys)}.values()), pa.int64()))
+
+
+def amend(run: "Transaction", key: Key, rows: pa.Table, columns: Mapping[str, Iterable[object]]) -> None:
+    """Give some columns of a curated part other values, if they differ."""
+    changed = rows
+    for name, values in columns.items():
+        column = pa.array(values, rows[name].type, from_pandas=True)
+        changed = changed.set_column(rows.column_names.index(name), name, column)
+    if not changed.equals(rows):
+        run.amend(key, without_repeats(key.table, changed))
 
 
 def carry(run: "Transaction", specimen: str, old: Lineage | None, new: Lineage | None) -> None:
     """Move a specimen's curation from one lineage to the next. None stands for no specimen."""
     parts = {key: run.read(key) for key in anchored_keys(run.snapshot, specimen)}
-    ids = {
-        one for key, rows in parts.items() for name in id_columns(key.table) for one in rows[name].to_pylist()
-    }
+    ids = {one for key in parts for name in id_columns(key.table) for one in parts[key][name].to_pylist()}
     stored = run.read(Key("anchors", specimen)).drop_columns("specimen")
     sets = {number: stored.filter(pc.field("set") == number) for number in stored["set"].unique().to_pylist()}
     marked = {one: one for one in ids if one and UNRESOLVED.fullmatch(one)}
@@ -105,13 +108,9 @@ def carry(run: "Transaction", specimen: str, old: Lineage | None, new: Lineage |
         pairs = zip(anchors["id"].filter(rows >= 0), new.source_ids.take(rows[rows >= 0]), strict=True)
         found |= {f"{was} (unresolved {number})": now.as_py() for was, now in pairs}
     renamed = {one: found.get(mark, mark) for one, mark in marked.items()}
-    for key, before in parts.items():
-        after = before
-        for name in id_columns(key.table):
-            column = pa.array([renamed.get(one, one) for one in before[name].to_pylist()], pa.string())
-            after = after.set_column(after.column_names.index(name), name, column)
-        if not after.equals(before):
-            run.amend(key, without_repeats(key.table, after))
+    for key, curated in parts.items():
+        columns = {name: curated[name].to_pylist() for name in id_columns(key.table)}
+        amend(run, key, curated, {name: list(map(renamed.get, was, was)) for name, was in columns.items()})
 
     needed = {int(match[2]) for one in renamed.values() if (match := UNRESOLVED.fullmatch(one))} & sets.keys()
     if needed:
@@ -129,18 +128,11 @@ def _anchors(lineage: Lineage, rows: Ints, number: int) -> pa.Table:
         reach = _nearest(lineage.frame, lineage.position, frame, position, rank=2)[1] / 2
         alone = np.isinf(reach)
         reach[alone] = np.median(reach[~alone]) if not alone.all() else np.nan
-    numbers = {**dict(zip("xyz", position.T, strict=True)), "reach": reach}
+    numbers = zip((*"xyz", "reach"), np.vstack([position.T, reach]).astype(np.float32), strict=True)
+    names = pa.array(lineage.cells.given_name[lineage.cell[rows]], pa.string())
+    columns = {"set": np.full(len(rows), number), "id": lineage.source_ids.take(rows), "cell_name": names}
     return pa.table(
-        {
-            "set": np.full(len(rows), number),
-            "id": lineage.source_ids.take(rows),
-            "cell_name": pa.array(lineage.cells.given_name[lineage.cell[rows]], pa.string()),
-            "frame": frame,
-            **{
-                name: pa.array(values.astype(np.float32), from_pandas=True)
-                for name, values in numbers.items()
-            },
-        }
+        columns | {"frame": frame} | {key: pa.array(one, from_pandas=True) for key, one in numbers}
     )
 
 
@@ -152,7 +144,7 @@ def follow(anchors: pa.Table, lineage: Lineage) -> Ints:
     count as they are, or after the affine map that best joins equal ids, whichever finds more.
     """
     frame, reach = anchors["frame"].to_numpy(), anchors["reach"].fill_null(np.inf).to_numpy()
-    position = np.column_stack([anchors[axis].to_numpy() for axis in "xyz"]).astype(np.float64)
+    position = _positions(anchors)
     if np.isnan(position).any() or not lineage.has_positions:
         cells = cells_named(lineage.cells.given_name, anchors["cell_name"].to_pylist())
         return np.where(cells < 0, -1, middle_rows(lineage)[cells])
@@ -177,14 +169,11 @@ def _views(lineage: Lineage, frame: Ints, position: Floats, same_id: Ints) -> It
     if (shared := same_id >= 0).sum() < LEAST_PAIRS:
         return
     rows, points = same_id[shared], np.column_stack([lineage.position, np.ones(len(lineage))])
-    matrix = np.linalg.lstsq(points[rows], position[shared], rcond=None)[0]
-    error = np.linalg.norm(points[rows] @ matrix - position[shared], axis=1)
-    better = np.argsort(error)[
-        : max(len(rows) * 3 // 4, LEAST_PAIRS)
-    ]  # so that a few moved nuclei do no harm
-    correction = np.linalg.lstsq(
-        points[rows[better]], (position[shared] - points[rows] @ matrix)[better], rcond=None
-    )[0]
+    matrix = np.linalg.lstsq(points[rows], position[shared])[0]
+    error = np.linalg.norm(residual := position[shared] - points[rows] @ matrix, axis=1)
+    # Again without the worst quarter, so that a few moved nuclei do no harm.
+    better = np.argsort(error)[: max(len(rows) * 3 // 4, LEAST_PAIRS)]
+    correction = np.linalg.lstsq(points[rows[better]], residual[better])[0]
     yield lineage.frame + int(np.median(frame[shared] - lineage.frame[rows])), points @ (matrix + correction)
 
 
@@ -217,14 +206,10 @@ def earlier_names(snapshot: Snapshot, canonical: str, members: Members) -> dict[
             ids, own_cell = _nuclei(snapshot, member)
             rows = pc.index_in(anchors["source_id"], ids).fill_null(-1).to_numpy()
             cells = np.where(rows < 0, -1, members[member][own_cell[rows]])
-        for name, current, cell in zip(
-            *(anchors[c].to_pylist() for c in ("name", "current")), cells.tolist(), strict=True
-        ):
-            votes[name].update([cell] if cell >= 0 else [])
-            latest[name] += current and cell >= 0
-    winners = {
-        name: max(count.items(), key=lambda vote: vote[1], default=(-1, 0)) for name, count in votes.items()
-    }
+        for row, cell in zip(anchors.to_pylist(), cells.tolist(), strict=True):
+            votes[row["name"]].update([cell] if cell >= 0 else [])
+            latest[row["name"]] += row["current"] and cell >= 0
+    winners = {name: (count.most_common(1) or [(-1, 0)])[0] for name, count in votes.items()}
     order = sorted(winners, key=lambda name: (not latest[name], -winners[name][1], name))
     return {name: winners[name][0] for name in order}
 
@@ -236,15 +221,12 @@ def anchor_cells(run: "Transaction", canonical: str, names: np.ndarray, members:
         start = np.searchsorted(own_cell, np.arange(len(target_cell) + 1))
         cells = np.flatnonzero(target_cell >= 0)
         middle = ids.take((start[cells] + start[cells + 1] - 1) // 2).to_pylist()
-        rows = [
-            (name, one, True) for name, one in zip(names[target_cell[cells]], middle, strict=True) if name
-        ]
+        rows = [row for row in zip(names[target_cell[cells]], middle, repeat(True)) if row[0]]
         earlier, in_use = run.read(Key("cell_anchors", member, target=canonical)).to_pylist(), set(names)
         rows += [(row["name"], row["source_id"], False) for row in earlier if row["name"] not in in_use]
         if rows:
-            columns = dict(
-                zip(("name", "source_id", "current"), zip(*sorted(rows), strict=True), strict=True)
-            )
+            name, source_id, current = zip(*sorted(rows), strict=True)
+            columns = {"name": name, "source_id": source_id, "current": current}
             run.put("cell_anchors", columns, specimen=member, target=canonical)
 
 
@@ -334,7 +316,7 @@ def _edits(curated: pa.Table, lineage: Lineage) -> Iterator[tuple[str, Place, fl
         reach = references["reach"].fill_null(np.inf).to_numpy()[found]
         if len(before) >= LEAST_PAIRS and np.median(np.linalg.norm(after - before, axis=1) / reach) > 1 / 2:
             centre, goal = before.mean(axis=0), after.mean(axis=0)  # they were calibrated anew
-            matrix = np.linalg.lstsq(before - centre, after - goal, rcond=None)[0]
+            matrix = np.linalg.lstsq(before - centre, after - goal)[0]
             position = (position - centre) @ matrix + goal
             scale = np.linalg.svd(matrix, compute_uv=False)[1 if lineage.is_flat else 2]
         for edit, point in zip(edits.to_pylist(), position, strict=True):
@@ -348,49 +330,26 @@ def _positions(rows: pa.Table) -> Floats:
 
 def with_nuclei(lineage: Lineage, removed: list[int], added: list[Place]) -> Lineage:
     """Without some rows, whose tracks close over the gap, and with unlinked nuclei that have the highest ids."""
-    links, kept = links_of(lineage), np.setdiff1d(np.arange(len(lineage)), removed)
-    index = np.full(len(lineage) + 1, -1)
-    index[kept] = np.arange(len(kept))
-    parent = links.parent[kept]
-    while (gone := (parent >= 0) & (index[parent] < 0)).any():
-        parent[gone] = links.parent[parent[gone]]
-    nucleus = lineage.nucleus.max() + 1 + np.arange(len(added))
+    kept, ids, count = np.setdiff1d(np.arange(len(lineage)), removed), lineage.source_id, len(added)
 
     def extended(values: np.ndarray, filler: object) -> np.ndarray:
-        return np.concatenate([values[kept], np.full(len(added), filler, values.dtype)])
+        return np.concatenate([values, np.full(count, filler, values.dtype)])
 
-    def surviving(pairs: Ints) -> Flags:
-        return index[pairs].min(axis=1) >= 0
-
-    source = pa.array(
-        extended(np.arange(len(lineage)), -1), mask=extended(np.zeros(len(lineage), bool), True)
-    )
-    ids, extra, contacts = lineage.source_id, lineage.extra_links, lineage.contacts
-    if ids is not None:
-        ids = pa.concat_arrays([ids.take(kept), pa.array(_new_ids(ids, len(added)), ids.type)])
-    unsorted = replace(
+    longer = replace(
         lineage,
-        nucleus=np.append(lineage.nucleus[kept], nucleus),
-        frame=np.append(lineage.frame[kept], np.array([one.frame for one in added], lineage.frame.dtype)),
-        position=np.vstack([lineage.position[kept], *(one.position for one in added)]),
-        source_id=ids,
+        nucleus=extended(lineage.nucleus, lineage.nucleus.max() + 1 + np.arange(count)),
+        frame=extended(lineage.frame, [one.frame for one in added]),
+        position=np.vstack([lineage.position, *(one.position for one in added)]),
+        source_id=ids and pa.concat_arrays([ids, pa.array(_new_ids(ids, count), ids.type)]),
         volume=None if lineage.volume is None else extended(lineage.volume, np.nan),
         label=None if lineage.label is None else extended(lineage.label, 0),
-        features={name: values.take(source) for name, values in lineage.features.items()},
-        extra_links=None if extra is None else index[extra[surviving(extra)]],
-        contacts=contacts
-        and Contacts(index[contacts.rows[surviving(contacts.rows)]], contacts.area[surviving(contacts.rows)]),
+        features={
+            key: pa.concat_arrays([one, pa.nulls(count, one.type)]) for key, one in lineage.features.items()
+        },
     )
-    edited = Links(
-        np.append(index[parent], np.full(len(added), -1)),
-        extended(links.probability, np.nan),
-        extended(links.new_cell, False),
-        extended(links.name, None),
-        extended(links.fate, None),
-    )
-    return relink(
-        unsorted, replace(edited, probability=np.where(edited.parent < 0, np.nan, edited.probability))
-    )
+    links = Links(*map(extended, vars(links_of(lineage, kept)).values(), (-1, np.nan, False, None, None)))
+    links.probability[links.parent < 0] = np.nan
+    return relink(longer, links, np.append(kept, len(lineage) + np.arange(count)))
 
 
 def _new_ids(ids: pa.Array, count: int) -> list[str]:

@@ -1,12 +1,15 @@
 """What a run changes, what that retires, and its commit, which another process may make."""
 
+import json
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
+from embryodb import __version__
 from embryodb.core.errors import ConflictError, EmbryoDBError, listing
 from embryodb.core.names import gene_to_write
 from embryodb.spec import FORMAT_VERSION, TABLES, Key, Manifest, Part
@@ -59,9 +62,7 @@ class Changes:
             renewed = {
                 key for key in self.parts.keys() - kept if _id(self.parts[key]) != _id(before.get(key))
             }
-            stale = [
-                g for g, keys in unchanged.items() if any(renewed & set(self.inputs[key]) for key in keys)
-            ]
+            stale = {group for group in unchanged for key in groups[group] if renewed & {*self.inputs[key]}}
             if not stale:
                 break
             unchanged = {group: keys for group, keys in unchanged.items() if group not in stale}
@@ -100,11 +101,9 @@ class Changes:
     def _has_same_inputs(self, before: Parts, key: Key) -> bool:
         if key not in before or key not in self.inputs:
             return False
-        return set(self.inputs[key]) - before.keys() == set(
-            map(Key._make, before[key].get("absent", ()))
-        ) and {before[source]["id"] for source in self.inputs[key] if source in before} == set(
-            before[key].get("inputs", ())
-        )
+        old, present = before[key], {before[source]["id"] for source in self.inputs[key] if source in before}
+        absent = {*self.inputs[key]} - before.keys()
+        return present == {*old.get("inputs", ())} and absent == {*map(Key._make, old.get("absent", ()))}
 
     def _identity(self, parts: Parts, key: Key) -> object:
         # A correction may keep a part's id, but to write over it unseen would lose it.
@@ -153,9 +152,8 @@ def warn_of_retired(stages: list[str]) -> None:
 def steps_kept(old: Part | None, stage: str) -> dict[str, str]:
     """The `steps` that a part passes on to its successor. A stage redoes itself and voids the stages after it."""
     redone = PIPELINE[PIPELINE.index(stage) :] if stage in PIPELINE else (stage,)
-    return {
-        name: value for name, value in (old.get("steps", {}) if old else {}).items() if name not in redone
-    }
+    steps = old.get("steps", {}) if old else {}
+    return {name: value for name, value in steps.items() if name not in redone}
 
 
 @dataclass(frozen=True)
@@ -175,6 +173,7 @@ class Pending:
     drafts: Drafts
     changes: Changes = field(default_factory=Changes)
     record: dict[str, object] = field(default_factory=dict)  # its row of `runs`
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))
     base: int = 0  # the commit that it started from
     rests_on_all: bool = False  # any other commit since then conflicts with it
     migrated: Manifest | None = None  # that commit in the current format, if it was in an older one
@@ -182,6 +181,22 @@ class Pending:
 
     def __bool__(self) -> bool:
         return bool(self.changes.parts or self.changes.cleared or self.restored)
+
+    def describe(self, before: Parts, parameters: Mapping[str, object], seed: int | None = None) -> None:
+        """Fill in `record`, once the work is done."""
+        changes, text = self.changes, json.dumps(parameters, default=str, ensure_ascii=False)
+        sources = set().union(*changes.inputs.values()) - changes.parts.keys()
+        self.record = {
+            "run": self.run,
+            "stage": self.stage,
+            "parameters": text.encode(errors="replace").decode(),
+            "seed": seed,
+            "version": __version__,
+            "inputs": sorted(before[key]["id"] for key in sources if key in before),
+            "started": self.started.replace(tzinfo=None),
+            "seconds": max((datetime.now(UTC) - self.started).total_seconds(), 0),  # a clock may be set back
+            "specimens": sorted({key.specimen for key in changes.parts if key.specimen} | changes.cleared),
+        }
 
     def apply(self, before: Snapshot) -> tuple[Parts, Parts]:
         """The parts after the run, and those that it retires."""

@@ -19,12 +19,12 @@ from embryodb.spec.manifest import key_of
 from embryodb.store.anchors import (
     UNRESOLVED,
     Members,
+    amend,
     anchored_keys,
     cells_named,
     earlier_names,
     id_columns,
     rows_of_source_ids,
-    without_repeats,
 )
 from embryodb.store.snapshot import Snapshot
 
@@ -69,19 +69,14 @@ def resolve_names(run: "Transaction", specimen: str, lineage: Lineage) -> None:
     if not len(curated := run.read(Key("curated_names", specimen))):
         return
     cells = curated_cells(lineage, curated)
-    names = {
-        int(cell): name for cell, name in zip(cells, curated["name"].to_pylist(), strict=True) if cell >= 0
+    names = dict(zip(cells[cells >= 0].tolist(), curated["name"].filter(cells >= 0).to_pylist(), strict=True))
+    rows = {
+        "cell": sorted(names),
+        "name": [*map(names.get, sorted(names))],
+        "probability": np.ones(len(names)),
     }
-    run.put(
-        "cell_names",
-        {
-            "cell": sorted(names),
-            "name": [names[cell] for cell in sorted(names)],
-            "probability": np.ones(len(names)),
-        },
-        specimen=specimen,
-        inputs=[Key("cells", specimen), Key("curated_names", specimen)],
-    )
+    inputs = [Key("cells", specimen), Key("curated_names", specimen)]
+    run.put("cell_names", rows, specimen=specimen, inputs=inputs)
     if lost := [key for key, cell in zip(keys_of(curated), cells, strict=True) if cell < 0]:
         logging.getLogger("embryodb").warning(
             "Curated names of %s no longer resolve, and are kept: %s.", specimen, listing(lost)
@@ -119,9 +114,8 @@ def state_places(lineage: Lineage, curated: pa.Table, names: Texts | None = None
     timed = np.flatnonzero((cell >= 0) & (row < 0) & ~np.isnan(time))
     when = np.where(np.isnan(phase[timed]), time[timed], time_at_phase(lineage, cell[timed], phase[timed]))
     row[timed] = lineage.rows_at_time(cell[timed], when)
-    outside = timed[
-        np.abs(lineage.time[row[timed]] - when) > (np.diff(lineage.times).max(initial=0) or np.inf)
-    ]
+    longest_step = np.diff(lineage.times).max(initial=0) or np.inf
+    outside = timed[np.abs(lineage.time[row[timed]] - when) > longest_step]
     cell[outside] = row[outside] = -1
     return cell, row
 
@@ -146,28 +140,19 @@ def retime_states(run: "Transaction", specimen: str, lineage: Lineage) -> None:
         timed = np.flatnonzero((row >= 0) & ~np.isnan(time))
         by_phase = time_at_phase(lineage, cell[timed], phase[timed])
         time[timed] = np.where(np.isnan(by_phase), lineage.time[row[timed]], by_phase)
-        _amend_column(run, key, curated, "time", pa.array(time, from_pandas=True))
+        amend(run, key, curated, {"time": time})
 
 
 def carry_canonical(run: "Transaction", canonical: str, lineage: Lineage, members: Members) -> None:
     """Key a canonical specimen's curation by the new names of the cells that have the same nuclei of its members."""
-    if not (keys := [key for key in anchored_keys(run.snapshot, canonical) if _is_by_name(key.table)]):
+    keys = [key for key in anchored_keys(run.snapshot, canonical) if "cell_name" in TABLES[key.table].names]
+    if not keys:
         return
     earlier = earlier_names(run.snapshot, canonical, members)
     renamed = {name: lineage.cells.name[cell] for name, cell in earlier.items() if cell >= 0}
     for key in keys:
-        curated = run.read(key)
-        names = [renamed.get(name, name) for name in curated["cell_name"].to_pylist()]
-        _amend_column(run, key, curated, "cell_name", pa.array(names, pa.string()))
-
-
-def _is_by_name(table: str) -> bool:
-    return any(column.name == "cell_name" for column in TABLES[table].columns)
-
-
-def _amend_column(run: "Transaction", key: Key, rows: pa.Table, name: str, column: pa.Array) -> None:
-    if not (changed := rows.set_column(rows.column_names.index(name), name, column)).equals(rows):
-        run.amend(key, without_repeats(key.table, changed))
+        names = (curated := run.read(key))["cell_name"].to_pylist()
+        amend(run, key, curated, {"cell_name": [renamed.get(name, name) for name in names]})
 
 
 def curated_links(snapshot: Snapshot, specimen: str, lineage: Lineage) -> tuple[Ints, Ints]:
@@ -176,9 +161,7 @@ def curated_links(snapshot: Snapshot, specimen: str, lineage: Lineage) -> tuple[
 
 
 def _pinned_and_forbidden(lineage: Lineage, curated: pa.Table) -> tuple[Ints, Ints]:
-    links = np.stack([rows_of_source_ids(lineage, curated[end]) for end in ("source", "target")]).astype(
-        np.int64
-    )
+    links = np.stack([rows_of_source_ids(lineage, curated[end]) for end in ("source", "target")], dtype=int)
     linked = curated["linked"].to_numpy().astype(bool)[found := (links >= 0).all(axis=0)]
     links = links[:, found]
     forward = lineage.frame[links[0]] < lineage.frame[links[1]]
@@ -225,12 +208,12 @@ def unresolved_curation(snapshot: Snapshot) -> list[str]:
             lineage = read_lineage(snapshot, specimen, renamed=table != "curated_names")
             if table == "curated_links":
                 keys = [
-                    f"{_as_given(row['source'])} to {_as_given(row['target'])}" for row in rows.to_pylist()
+                    f"{_as_given(one['source'])} to {_as_given(one['target'])}" for one in rows.to_pylist()
                 ]
                 found = np.minimum(*(rows_of_source_ids(lineage, rows[end]) for end in id_columns(table)))
             elif table == "curated_states":
                 keys, found = keys_of(rows), state_places(lineage, rows, stored_names(snapshot, specimen))[0]
-            elif _is_by_name(table):
+            elif "cell_name" in TABLES[table].names:
                 keys, found = keys_of(rows), curated_cells(lineage, rows, stored_names(snapshot, specimen))
             else:
                 ids = rows["source_id"].drop_null()
@@ -247,19 +230,16 @@ def resolve_annotations(run: "Transaction", specimen: str, lineage: Lineage) -> 
         The systematic names that are annotated, but are not related to any of its cells.
     """
     values: dict[str, dict[int, str]] = defaultdict(dict, _tags(lineage))
-    curated, named = (
-        run.read(Key(table, specimen)) for table in ("curated_annotations", "named_annotations")
-    )
+    curated = run.read(Key("curated_annotations", specimen))
+    named = run.read(Key("named_annotations", specimen))
     parent, nodes = lineage.cells.parent, dict[str, int]()
     if len(named):
         names, renamed = lineage.cells.name.copy(), run.read(Key("cell_names", specimen))
         names[renamed["cell"].to_numpy()] = renamed["name"].to_numpy()
         parent, nodes = extended_tree(parent, names, named["name"].to_pylist())
     placed = [nodes.get(name, -1) for name in named["name"].to_pylist()]
-    for rows, cells in (
-        (named, placed),
-        (curated, curated_cells(lineage, curated).tolist() if len(curated) else []),
-    ):
+    found = curated_cells(lineage, curated).tolist() if len(curated) else []
+    for rows, cells in ((named, placed), (curated, found)):
         for row, cell in zip(rows.to_pylist(), cells, strict=True):
             if cell >= 0:
                 values[row["key"]][cell] = row["value"]
@@ -289,9 +269,8 @@ def _tags(lineage: Lineage) -> Iterator[tuple[str, dict[int, str]]]:
         code, count = coded.indices.fill_null(-1).to_numpy(), len(coded.dictionary)
         tagged = code >= 0
         if count and count + (not tagged.all()) > 1 and count <= max(tagged.sum() / 2, 1):
-            pairs, nuclei = np.unique(
-                lineage.cell[tagged].astype(np.int64) * count + code[tagged], return_counts=True
-            )
+            of_nuclei = lineage.cell[tagged].astype(np.int64) * count + code[tagged]
+            pairs, nuclei = np.unique(of_nuclei, return_counts=True)
             cell, value = np.divmod(pairs[best_of(pairs // count, nuclei)], count)
             yield key, dict(zip(cell.tolist(), coded.dictionary.take(value).to_pylist(), strict=True))
 

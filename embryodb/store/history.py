@@ -18,21 +18,19 @@ from typing import Any
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.files import WINDOWS, patiently, sync, write_synced
 from embryodb.spec import IMAGES, Manifest, Part
-from embryodb.spec.manifest import BLOCKED_VERSION, PART_PATH, TABLE_NAME, empty_manifest
+from embryodb.spec.manifest import BLOCKED_VERSION, PART_PATH, TABLE_NAME, empty_manifest, groups_of
 from embryodb.store.locks import commit_lock, runs_under_way, unless_held
 
 ABRIDGED_FROM = 2**15  # bytes on the disk
-DAMAGE = (
+# What reading a damaged manifest or image metadata may raise.
+DAMAGE: tuple[type[Exception], ...] = (
     FileNotFoundError,
     gzip.BadGzipFile,
     EOFError,
     zlib.error,
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
     RecursionError,
 )
+DAMAGE += (ValueError, LookupError, TypeError, AttributeError)
 Script = Callable[[Manifest], str]  # gives the text of atlas.sql
 
 _OWN_NAMES = {"atlas.json", "atlas.sql", "images", "locks", "snapshots", "staging", "tables"}
@@ -68,7 +66,7 @@ def parse_manifest(load: Callable[[], Manifest], where: object) -> Manifest:
             )
         if not isinstance(manifest["commit"], int):
             raise ValueError("its commit is not a number")
-        for table, parts in (*manifest["tables"].items(), (IMAGES, manifest["images"])):
+        for table, parts in groups_of(manifest):
             if not TABLE_NAME.fullmatch(table):
                 raise ValueError(f"{table!r} is not a table name")
             for part in parts:
@@ -153,11 +151,8 @@ def _is_unused(root: Path) -> bool:
     """Empty, or an atlas that is being made right now, or whose making was cut short."""
     names = {path.name for path in root.iterdir()} - _LITTER
     history = {path.name for path in root.glob("snapshots/*")} - {snapshot_file(root, 0).name}
-    return (
-        "atlas.json" in names
-        or not names
-        or ("locks" in names and names <= {"locks", "snapshots"} and not history)
-    )
+    begun = "locks" in names and names <= {"locks", "snapshots"} and not history
+    return "atlas.json" in names or not names or begun
 
 
 def discard_if_empty(root: Path, *, keep_folder: bool) -> None:
@@ -215,16 +210,11 @@ def in_full(root: Path, commit: int) -> Any:
 def abridge_before(root: Path, later: Manifest) -> None:
     """Abridge the manifest before this kept one, unless a reader holds it. Needs the commit lock."""
     path, draft = snapshot_file(root, later["commit"] - 1), root / "locks" / "draft.gz"
-    if (
-        not path.exists()
-        or path.stat().st_size < ABRIDGED_FROM
-        or not snapshot_file(root, later["commit"]).exists()
-    ):
+    large = path.exists() and path.stat().st_size >= ABRIDGED_FROM
+    if not large or not snapshot_file(root, later["commit"]).exists():
         return
     manifest = in_full(root, later["commit"] - 1)
-    tables = {
-        table: _ranges(parts, later["tables"].get(table, [])) for table, parts in manifest["tables"].items()
-    }
+    tables = {key: _ranges(parts, later["tables"].get(key, [])) for key, parts in manifest["tables"].items()}
     write_synced(draft, packed(json.dumps({**manifest, "abridged": True, "tables": tables}).encode()))
     if not unless_held(path, lambda: os.replace(draft, path)):
         draft.unlink()

@@ -93,9 +93,8 @@ def apply_curated_matches(run: Transaction, specimen: str, target: str) -> None:
     taken = np.isin(partner, partners) & (time is not None)
     kept = ~taken & ~np.isin(cell, list(chosen))
     left = 1 - np.bincount(cell, probability * taken, len(own.cells))
-    probability = (
-        probability[kept] / np.maximum(left, np.bincount(cell, probability * kept, len(left)))[cell[kept]]
-    )
+    total = np.maximum(left, np.bincount(cell, probability * kept, len(left)))
+    probability = probability[kept] / total[cell[kept]]
     cell, partner = np.append(cell[kept], cells), np.append(partner[kept], partners)
     probability = np.append(np.nan_to_num(probability), np.ones(len(cells)))
     order = np.lexsort((-probability, cell))

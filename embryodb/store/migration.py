@@ -31,11 +31,8 @@ def migrate(run: Transaction) -> Manifest:
         if key.table in TABLES and any(column.since > 1 for column in TABLES[key.table].columns):
             with suppress(EmbryoDBError):
                 run.amend(key, run.read(key))
-    curated = [
-        part["specimen"]
-        for table in ("curated_names", "curated_states", "curated_links")
-        for part in old.parts(table)
-    ]
+    tables = ("curated_names", "curated_states", "curated_links")
+    curated = [part["specimen"] for table in tables for part in old.parts(table)]
     for specimen in dict.fromkeys([*curated, *(part["target"] for part in old.parts("members"))]):
         with suppress(EmbryoDBError):
             _anchor(run, specimen)
@@ -53,9 +50,7 @@ def migrate(run: Transaction) -> Manifest:
 
 def _anchor(run: Transaction, specimen: str) -> None:
     """Tie a specimen's curation and names to nuclei, as it is now or was in the last kept snapshot that has it."""
-    earlier = (
-        Snapshot(str(run.root), read_manifest(run.root, one)) for one in reversed(kept_commits(run.root))
-    )
+    earlier = (Snapshot(str(run.root), read_manifest(run.root, one)) for one in kept_commits(run.root)[::-1])
     if not (then := next((one for one in chain([run.snapshot], earlier) if specimen in one.specimens), None)):
         return
     stored, shown = read_lineage(then, specimen, renamed=False), read_lineage(then, specimen)
@@ -64,11 +59,10 @@ def _anchor(run: Transaction, specimen: str) -> None:
         if key.table not in ("curated_names", "curated_states"):
             continue
         table = run.read(key)
-        cells, rows = (
-            state_places(shown, table)
-            if key.gene
-            else (curated_cells(stored, table), np.full(len(table), -1))
-        )
+        if key.gene:
+            cells, rows = state_places(shown, table)
+        else:
+            cells, rows = curated_cells(stored, table), np.full(len(table), -1)
         records = table.to_pylist()
         for record, cell, row in zip(records, cells, rows, strict=True):
             if cell >= 0 and canonical:
@@ -81,13 +75,12 @@ def _anchor(run: Transaction, specimen: str) -> None:
         if about.own or about.replicate:
             remember(run, specimen, "annotations", annotations_of(about, ("replicate", "own")))
         members = {}
-        for member in (
-            then.read("members", target=specimen).filter(pc.field("averaged"))["specimen"].to_pylist()
-        ):
-            cells_then, cells_now = (
+        averaged = then.read("members", target=specimen).filter(pc.field("averaged"))
+        for member in averaged["specimen"].to_pylist():
+            was, now = (
                 one.read("nuclei", member, columns=["nucleus", "cell"]) for one in (then, run.snapshot)
             )
-            if cells_then.equals(cells_now):
+            if was.equals(now):
                 members[member] = best_matches(then, member, specimen)["target_cell"]
         anchor_cells(run, specimen, stored.cells.name, members)
     elif then is not run.snapshot:

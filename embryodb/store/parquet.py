@@ -38,9 +38,7 @@ Rows: TypeAlias = pa.Table | Mapping[str, Any]
 
 def conform(key: Key, rows: Rows) -> pa.Table:
     """Rows in their table's types, with the key's columns filled in and NaN as null. Other columns follow."""
-    given = (
-        dict(zip(rows.column_names, rows.columns, strict=True)) if isinstance(rows, pa.Table) else dict(rows)
-    )
+    given = {name: rows[name] for name in (rows.column_names if isinstance(rows, pa.Table) else rows)}
     count = next((len(values) for values in given.values() if values is not None), 1)
     columns = {}
     for field in arrow_schema(key.table):
@@ -56,9 +54,8 @@ def conform(key: Key, rows: Rows) -> pa.Table:
             nested = pa.types.is_list(field.type)
             values = pa.array(list(values), field.type) if nested else pa.array(values, from_pandas=True)
         coded_text = pa.types.is_dictionary(values.type) and field.type == values.type.value_type
-        columns[field.name] = (
-            values if coded_text else values.cast(field.type, safe=field.type != pa.float32())
-        )
+        safe = field.type != pa.float32()
+        columns[field.name] = values if coded_text else values.cast(field.type, safe=safe)
     return pa.table(columns | given)
 
 
@@ -103,9 +100,8 @@ def _falls(columns: Sequence[np.ndarray]) -> Flags:
 def out_of_order(table: str, part: Part, rows: pa.Table) -> Ints:
     """Those of a part's rows, as its file has them, that belong before the previous one."""
     keys = rows.select(TABLES[table].order).drop_null()
-    columns: list[np.ndarray] = [
-        np.from_dlpack(column.combine_chunks()) for column in keys.columns
-    ]  # `to_numpy` would load pandas
+    # `to_numpy` would load pandas.
+    columns: list[np.ndarray] = [np.from_dlpack(column.combine_chunks()) for column in keys.columns]
     if "blocks" in part and table == "nuclei":
         columns.insert(0, _block_of(columns[-1], part["blocks"]))
     return np.flatnonzero(_falls(columns)) + 1
@@ -323,9 +319,7 @@ class Drafts:
         """Flush the files that are new since the last time, and then their folders."""
         files, self._synced = set(self._files) - self._synced, set(self._files)
         folders = {path.parent for path in files}
-        folders |= {
-            self._root / above for folder in folders for above in folder.relative_to(self._root).parents
-        }
+        folders |= {self._root / above for one in folders for above in one.relative_to(self._root).parents}
         with ThreadPoolExecutor(SYNCS) as pool:
             for paths in (files, folders):
                 list((pool.map if len(paths) > SYNCS else map)(sync, paths))
@@ -348,7 +342,7 @@ class Drafts:
 
     def _new_part(self, key: Key) -> Part:
         about = {
-            field: value for field, value in key._asdict().items() if field != "table" and value is not None
+            name: value for name, value in key._asdict().items() if name != "table" and value is not None
         }
         return cast(Part, {"id": self._new_id(), "run": self._run, "stage": self._stage, **about})
 

@@ -3,8 +3,9 @@
 import difflib
 import os
 import re
+import weakref
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -14,7 +15,7 @@ import duckdb
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.names import composed, find_name
 from embryodb.spec import IMAGES, Column, Key, Manifest, Part, Table
-from embryodb.spec.manifest import key_of
+from embryodb.spec.manifest import groups_of, key_of
 from embryodb.store.history import read_manifest, snapshot_file
 from embryodb.store.locks import lease
 
@@ -39,14 +40,12 @@ class Snapshot:
         self.root = root  # an absolute path, or a URL
         self.manifest = manifest
         self.filesystem = filesystem  # None for a local atlas
-        self._lease = lease
+        self._release = lease and weakref.finalize(self, lease.close)  # also when it is no longer used
         self.verified: set[str] = set()  # the paths whose checksums have been found right
 
     def close(self) -> None:
-        if self._lease:
-            self._lease.close()
-
-    __del__ = close
+        if self._release:
+            self._release()
 
     def locate(self, part: Part) -> str:
         """The path or URL of a part's file or image group."""
@@ -73,6 +72,10 @@ class Snapshot:
     def by_key(self) -> Parts:
         return parts_of(self.manifest)
 
+    def without(self, keys: Collection[Key]) -> "Snapshot":
+        kept = {key: part for key, part in self.by_key.items() if key not in keys}
+        return Snapshot(self.root, with_parts(self.manifest, kept), filesystem=self.filesystem)
+
     @cached_property
     def _by_specimen(self) -> dict[tuple[str, str | None], list[Part]]:
         found = defaultdict(list)
@@ -92,10 +95,10 @@ class Snapshot:
         """The parts of a table, or of `IMAGES`, that agree with all that is given."""
         if specimen is not None:
             candidates = self._by_specimen.get((table, self.specimen(specimen)), [])
+        elif table == IMAGES:
+            candidates = self.manifest["images"]
         else:
-            candidates = (
-                self.manifest["images"] if table == IMAGES else self.manifest["tables"].get(table, [])
-            )
+            candidates = self.manifest["tables"].get(table, [])
         gene, target = gene and self.gene(gene), target and self.specimen(target)
         return [
             part
@@ -127,9 +130,8 @@ class Snapshot:
         """The stored rows of those parts, in the order in which they were written; no rows if there are none."""
         from embryodb.store.parquet import read_parts
 
-        return read_parts(
-            self, table, self.parts(table, specimen, gene=gene, target=target, name=name), columns
-        )
+        parts = self.parts(table, specimen, gene=gene, target=target, name=name)
+        return read_parts(self, table, parts, columns)
 
     @cached_property
     def specimens(self) -> list[str]:
@@ -154,20 +156,14 @@ class Snapshot:
         specimen = self.specimen(specimen)
         if Key("specimens", specimen) in self.by_key:
             return specimen
-        close = difflib.get_close_matches(specimen, self.specimens, n=3)
-        cure = (
-            f"Did you mean {' or '.join(map(repr, close))}?"
-            if close
-            else f"It has: {listing(self.specimens)}."
-        )
-        raise EmbryoDBError(
-            f"{self.root} has no specimen {specimen!r}. {cure if self.specimens else 'It is empty.'}"
-        )
+        cure = f"It has: {listing(self.specimens)}." if self.specimens else "It is empty."
+        if close := difflib.get_close_matches(specimen, self.specimens, n=3):
+            cure = f"Did you mean {' or '.join(map(repr, close))}?"
+        raise EmbryoDBError(f"{self.root} has no specimen {specimen!r}. {cure}")
 
 
 def parts_of(manifest: Manifest) -> Parts:
-    groups = (*manifest["tables"].items(), (IMAGES, manifest["images"]))
-    return {key_of(table, part): part for table, parts in groups for part in parts}
+    return {key_of(table, part): part for table, parts in groups_of(manifest) for part in parts}
 
 
 def with_parts(manifest: Manifest, parts: Parts) -> Manifest:

@@ -49,7 +49,7 @@ class Specimen:
 
 def read_specimen(snapshot: Snapshot, specimen: str) -> Specimen:
     row = snapshot.read("specimens", snapshot.require(specimen)).to_pylist()[0]
-    known = {column.name: row.pop(column.name) for column in TABLES["specimens"].columns}
+    known = {name: row.pop(name) for name in TABLES["specimens"].names}
     return Specimen(**known, own=row)
 
 
@@ -76,9 +76,7 @@ def write_specimen(
             specimen = replace(specimen, **{**said, "own": {**specimen.own, **said["own"]}})
         else:
             remember(transaction, name, "annotations", annotations_of(specimen, said))
-    known = {
-        column.name: getattr(specimen, column.name) for column in fields(specimen) if column.name != "own"
-    }
+    known = {column: getattr(specimen, column) for column in TABLES["specimens"].names}
     own = {column: value for column, value in specimen.own.items() if value is not None}
     rows = {column: [value] for column, value in (known | _distinct(own, known)).items()}
     transaction.put("specimens", rows, specimen=name, inputs=inputs, same_content=same_content)
@@ -115,10 +113,8 @@ def write_lineage(
     elif not (named or same_nuclei):
         lineage = with_curated_nuclei(transaction, specimen, lineage)
         carry_curation(transaction, specimen, lineage)
-    uncurated, lineage = (
-        lineage,
-        with_curated_links(lineage, transaction.read(Key("curated_links", specimen))),
-    )
+    uncurated = lineage
+    lineage = with_curated_links(lineage, transaction.read(Key("curated_links", specimen)))
     cells, nucleus, inputs = lineage.cells, lineage.nucleus, list(inputs)
     tables: dict[str, Mapping[str, object] | None] = dict.fromkeys(("features", "extra_links", "contacts"))
     tables["frames"] = {"frame": lineage.frames, "time": lineage.times}
@@ -126,9 +122,7 @@ def write_lineage(
         "nucleus": nucleus,
         "cell": lineage.cell,
         "frame": lineage.frame,
-        "time": lineage.times[
-            np.searchsorted(lineage.frames, lineage.frame)
-        ],  # which `lineage.time` would keep
+        "time": lineage.times[np.searchsorted(lineage.frames, lineage.frame)],  # `time` would stay in memory
         **{axis: lineage.position[:, index].astype(np.float32) for index, axis in enumerate("xyz")},
         "volume": lineage.volume,
         "label": None if lineage.label is None else pa.array(lineage.label, mask=lineage.label == 0),
@@ -141,17 +135,12 @@ def write_lineage(
         tables["extra_links"] = dict(zip(("source", "target"), nucleus[lineage.extra_links.T], strict=True))
     if lineage.contacts and len(rows := lineage.contacts.rows):
         cell_a, cell_b = np.sort(lineage.cell[rows], axis=1).T
-        frame = lineage.frame[rows[:, 0]]
-        tables["contacts"] = {
-            "frame": frame,
-            "cell_a": cell_a,
-            "cell_b": cell_b,
-            "area": lineage.contacts.area,
-        }
+        frame, area = lineage.frame[rows[:, 0]], lineage.contacts.area
+        tables["contacts"] = {"frame": frame, "cell_a": cell_a, "cell_b": cell_b, "area": area}
 
     cell_rows = {
         "cell": np.arange(len(cells)),
-        "parent": pa.array(cells.parent, mask=cells.parent < 0),
+        "parent": _or_null(cells.parent),
         "root": cells.root,
         "name": cells.name if named else None,
         "given_name": cells.given_name,
@@ -162,25 +151,25 @@ def write_lineage(
         "subtree_end": cells.subtree_end,
     }
     transaction.put("cells", cell_rows, specimen=specimen, inputs=inputs)
+    on_cells = [Key("cells", specimen)]  # one part lists the inputs, which may be thousands
     for table, columns in tables.items():
         if columns is None:
             transaction.drop(table, specimen)
-        else:  # one part lists the inputs, which may be thousands, and the rest go when it goes
-            transaction.put(
-                table, columns, specimen=specimen, inputs=[Key("cells", specimen)] if inputs else []
-            )
+        else:
+            transaction.put(table, columns, specimen=specimen, inputs=on_cells if inputs else [])
     if lineage is uncurated:
         transaction.drop("uncurated_links", specimen)
     else:
         links = links_of(uncurated)
-        rows_before = vars(links) | {
-            "nucleus": uncurated.nucleus,
-            "parent": pa.array(links.parent, mask=links.parent < 0),
-        }
-        transaction.put("uncurated_links", rows_before, specimen=specimen, inputs=[Key("cells", specimen)])
+        before = vars(links) | {"nucleus": uncurated.nucleus, "parent": _or_null(links.parent)}
+        transaction.put("uncurated_links", before, specimen=specimen, inputs=on_cells)
     resolve_names(transaction, specimen, lineage)
     resolve_annotations(transaction, specimen, lineage)
     retime_states(transaction, specimen, lineage)
+
+
+def _or_null(indices: np.ndarray) -> pa.Array:
+    return pa.array(indices, mask=indices < 0)
 
 
 def carry_curation(transaction: Transaction, specimen: str, lineage: Lineage | None) -> None:
@@ -221,13 +210,13 @@ def read_lineage(
 
     given, name = _names(snapshot, specimen, renamed)
     fates = of_cells("fate").dictionary_encode()  # so that the cells share four strings
+    tree = {
+        key: of_cells(key).fill_null(-1).to_numpy().astype(int) for key in ("parent", "root", "subtree_end")
+    }
     lineage = Lineage(
         **nuclei,
         cells=Cells(
-            **{
-                column: of_cells(column).fill_null(-1).to_numpy().astype(np.int64)
-                for column in ("parent", "root", "subtree_end")
-            },
+            **tree,
             generation=of_cells("generation").to_numpy(),
             start=np.searchsorted(nuclei["cell"], np.arange(len(name) + 1, dtype=np.int32)),
             fate=fates.dictionary.to_numpy(zero_copy_only=False)[fates.indices.to_numpy()],
@@ -245,7 +234,7 @@ def read_lineage(
 
 def _read_nuclei(snapshot: Snapshot, specimen: str) -> dict[str, Any]:
     """The fields of a `Lineage` that have an entry for each nucleus."""
-    names = [column.name for column in TABLES["nuclei"].columns if column.name not in ("specimen", "time")]
+    names = [name for name in TABLES["nuclei"].names if name not in ("specimen", "time")]
     stored = dict(zip(names, snapshot.read("nuclei", specimen, columns=names).columns, strict=True))
     found: dict[str, Any] = {name: stored.pop(name).to_numpy() for name in ("nucleus", "cell", "frame")}
     found["position"] = np.empty((len(found["cell"]), 3))
@@ -288,9 +277,7 @@ def _with_side_tables(snapshot: Snapshot, specimen: str, lineage: Lineage, featu
     if len(table := snapshot.read("extra_links", specimen)):
         found["extra_links"] = np.column_stack([lineage.rows_of(table[end]) for end in ("source", "target")])
     if len(table := snapshot.read("contacts", specimen)):
-        rows = [
-            lineage.rows_in(table[end].to_numpy(), table["frame"].to_numpy()) for end in ("cell_a", "cell_b")
-        ]
+        rows = [lineage.rows_in(table[end], table["frame"].to_numpy()) for end in ("cell_a", "cell_b")]
         found["contacts"] = Contacts(np.column_stack(rows), table["area"].to_numpy().astype(np.float64))
     return replace(lineage, **found)
 

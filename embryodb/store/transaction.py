@@ -4,12 +4,10 @@ import hashlib
 import json
 import logging
 import secrets
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from types import TracebackType
@@ -68,11 +66,8 @@ class Transaction:
         self.root, self.stage, self.seed = readable_path(root), stage, seed
         self.parameters = dict(parameters)
         self.run = secrets.token_hex(6)
-        self.commit: Commit | None = (
-            None  # set on leaving the block, unless nothing changed or it is deferred
-        )
+        self.commit: Commit | None = None  # on leaving the block, unless nothing changed or it is deferred
         self._script, self._create = script, create
-        self._started, self._clock = datetime.now(UTC).replace(tzinfo=None), time.perf_counter()
         self._deferred = DEFERRED.get()
         self._drafts = Drafts(root, self.run, stage, self._deferred.keeper if self._deferred else None)
         self._pending = Pending(root, self.run, stage, self._drafts)
@@ -210,10 +205,8 @@ class Transaction:
         part = self._drafts.image(key, group)
         if same_content:
             old = self.snapshot.by_key[key]
-            part, inputs = (
-                {**old, **part, "id": old["id"], "stage": old["stage"]},
-                self.snapshot.inputs_of(old),
-            )
+            part = {**old, **part, "id": old["id"], "stage": old["stage"]}
+            inputs = self.snapshot.inputs_of(old)
         if attributes:
             part["attributes"] = dict(attributes)
         self._stage(key, part, inputs)
@@ -253,9 +246,8 @@ class Transaction:
         for key, old in before.items():
             new = respelt(key)
             part = old.copy() if (own := rows.get(key)) is None else self._drafts.copy(new, own, old)
-            part.update(
-                cast(Part, {name: getattr(new, name) for name in ("specimen", "target") if name in old})
-            )
+            names = {name: getattr(new, name) for name in ("specimen", "target") if name in old}
+            part.update(cast(Part, names))
             if "absent" in old:
                 part["absent"] = [list(respelt(Key._make(name))) for name in old["absent"]]
             after[new] = part
@@ -322,32 +314,27 @@ class Transaction:
     def _steps(self, key: Key, earlier: dict[str, str]) -> dict[str, str]:
         if not self._deferred:
             return earlier
-        marks = (
-            self._deferred.marks if key.table == self._deferred.output.table or self.stage == "curate" else {}
-        )
-        return earlier | {self.stage: self._deferred.digest, **marks}
+        marked = key.table == self._deferred.output.table or self.stage == "curate"
+        return earlier | {self.stage: self._deferred.digest, **(self._deferred.marks if marked else {})}
 
     def _keep_unchanged(self) -> bool:
         """Tells whether any change is left."""
         written = dict(self._changes.parts)
         self._changes.keep_unchanged(self.snapshot.by_key, self.stage, partial(is_same, self.snapshot))
-        self._drafts.forget(
-            written[key] for key in written if self._changes.parts.get(key) is not written[key]
-        )
+        self._drafts.forget(part for key, part in written.items() if self._changes.parts.get(key) is not part)
         if self._deferred:  # a study must find its step done, though the stage had nothing to do
             table, specimen, gene, target, name = self._deferred.output
             for part in self.staged.parts(table, specimen, gene=gene, target=target, name=name):
-                key = key_of(table, part)
-                if key not in written and (steps := self._steps(key, part.get("steps", {}))) != part.get(
-                    "steps"
-                ):
+                steps = self._steps(key := key_of(table, part), part.get("steps", {}))
+                if key not in written and steps != part.get("steps"):
                     self._changes.parts[key] = {**part, "steps": steps}
         return self.changed
 
     def _finish(self) -> None:
         self._check_rules()
         self._changes.note(self.snapshot.by_key)
-        self._pending.base, self._pending.record = self.snapshot.manifest["commit"], self._record()
+        self._pending.base = self.snapshot.manifest["commit"]
+        self._pending.describe(self.snapshot.by_key, self.parameters, self.seed)
         if self._deferred:
             self._drafts.sync()
             self._deferred.pending = self._pending
@@ -361,29 +348,8 @@ class Transaction:
         staged, before = self.staged, self.snapshot.by_key
         changed = {key for key in before if key not in staged.by_key} | self._changes.inputs.keys()
         if broken := broken_rules(staged, changed):
-            lines = "\n".join(map(str, broken))
-            raise EmbryoDBError(
-                f"Nothing was written: the result of {self.stage} breaks the atlas's rules.\n{lines}"
-            )
-
-    def _record(self) -> dict[str, object]:
-        before = self.snapshot.by_key
-        sources = set().union(*self._changes.inputs.values()) - self._changes.parts.keys()
-        return {
-            "run": self.run,
-            "stage": self.stage,
-            "parameters": json.dumps(self.parameters, default=str, ensure_ascii=False)
-            .encode(errors="replace")
-            .decode(),
-            "seed": self.seed,
-            "version": __version__,
-            "inputs": sorted(before[key]["id"] for key in sources if key in before),
-            "started": self._started,
-            "seconds": time.perf_counter() - self._clock,
-            "specimens": sorted(
-                {key.specimen for key in self._changes.parts if key.specimen} | self._changes.cleared
-            ),
-        }
+            heading = f"Nothing was written: the result of {self.stage} breaks the atlas's rules."
+            raise EmbryoDBError("\n".join([heading, *map(str, broken)]))
 
 
 def _content(value: object) -> str:

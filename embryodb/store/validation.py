@@ -20,11 +20,11 @@ import pyarrow.parquet as pq
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.parallel import stream
 from embryodb.spec import IMAGES, TABLES, Key, Manifest, Part, Rule, arrow_schema
-from embryodb.spec.manifest import MANIFEST_RULES, key_of
+from embryodb.spec.manifest import MANIFEST_RULES, groups_of, key_of
 from embryodb.spec.model import rules_of
 from embryodb.store.history import DAMAGE, read_head
 from embryodb.store.parquet import fingerprint, out_of_order
-from embryodb.store.snapshot import Snapshot, column_list, connect, literal_path, no_rows, with_parts
+from embryodb.store.snapshot import Snapshot, column_list, connect, literal_path, no_rows
 
 BATCH_ROWS = 1_000_000  # of a table that are checked together, unless one file has more
 SHARED_ROWS = 1_500_000  # that one query holds for all its rules
@@ -49,10 +49,7 @@ class Violation:
 
 
 def broken_rules(
-    snapshot: Snapshot,
-    changed: Collection[Key] | None = None,
-    *,
-    unreadable: Collection[Key] = (),
+    snapshot: Snapshot, changed: Collection[Key] | None = None, *, unreadable: Collection[Key] = ()
 ) -> list[Violation]:
     """Check every part, or only those whose validity the changed keys can affect.
 
@@ -63,13 +60,9 @@ def broken_rules(
     with connect(snapshot) if snapshot.filesystem else _database().cursor() as connection:
         for checks in _grouped(_checks(snapshot, changed, unreadable)):
             with suppress(duckdb.Error):  # then each is run alone
-                screens = [check.rule.screen or check.rule.sql for check in checks]
-                suspect = _run(
-                    connection,
-                    snapshot,
-                    checks,
-                    [f"SELECT {index} FROM ({screen})" for index, screen in enumerate(screens)],
-                )
+                screens = (check.rule.screen or check.rule.sql for check in checks)
+                queries = [f"SELECT {index} FROM ({screen})" for index, screen in enumerate(screens)]
+                suspect = _run(connection, snapshot, checks, queries)
                 checks = [checks[index] for (index,) in sorted(set(suspect.fetchall()))]
             for check in checks:
                 name = f"{check.table}.{check.rule.name}"
@@ -120,11 +113,10 @@ def _checks(
     @cache
     def needed(table: str, own: _Source) -> _Source:
         names = {
-            part.get(name) for path in own.paths for part in files[path] for name in ("specimen", "target")
+            part.get(key) for path in own.paths for part in files[path] for key in ("specimen", "target")
         }
-        return source(
-            table, (part["path"] for name in names if name for part in snapshot.parts(table, str(name)))
-        )
+        parts = (part for name in names if name for part in snapshot.parts(table, str(name)))
+        return source(table, (part["path"] for part in parts))
 
     @cache
     def batches(table: str, others: frozenset[str]) -> list[_Source]:
@@ -151,9 +143,8 @@ def _checks(
         for rule in rules_of(table) if snapshot.parts(table.name) else ():
             others = _mentioned(rule) - {table.name}
             for place, own in enumerate(batches(table.name, others)):
-                placed.append(
-                    (place, _Check(table.name, rule, [own, *(needed(one, own) for one in sorted(others))]))
-                )
+                sources = [own, *(needed(one, own) for one in sorted(others))]
+                placed.append((place, _Check(table.name, rule, sources)))
         yield from (check for _, check in sorted(placed, key=itemgetter(0)))
 
 
@@ -180,9 +171,8 @@ def _run(
         table = TABLES[source.table]
         files = f"read_parquet(getvariable('files')[{number}], hive_partitioning = false)"
         scan = f"SELECT {column_list(table, snapshot.manifest['version'])} FROM {files}"
-        scans.append(
-            f"_{number} AS {'NOT ' * (uses[source] == 1)}MATERIALIZED ({scan if source.paths else no_rows(table)})"
-        )
+        held = "MATERIALIZED" if uses[source] > 1 else "NOT MATERIALIZED"
+        scans.append(f"_{number} AS {held} ({scan if source.paths else no_rows(table)})")
     names = (
         ", ".join(f"{source.table} AS NOT MATERIALIZED (FROM _{numbers[source]})" for source in check.sources)
         for check in checks
@@ -204,9 +194,8 @@ def _collect(
 ) -> None:
     try:
         broken = f"({check.rule.sql})"
-        violation.count += _run(connection, snapshot, [check], [f"SELECT count(*) FROM {broken}"]).fetchall()[
-            0
-        ][0]
+        [(count,)] = _run(connection, snapshot, [check], [f"SELECT count(*) FROM {broken}"]).fetchall()
+        violation.count += count
         shown = max(ROWS_SHOWN - len(violation.rows), 0)
         first = _run(connection, snapshot, [check], [f"FROM {broken} ORDER BY ALL LIMIT {shown}"])
         columns = [column[0] for column in first.description]
@@ -252,11 +241,7 @@ def violations(snapshot: Snapshot) -> list[Violation]:
         violation = by_rule.setdefault(rule, Violation(f"manifest.{rule}", MANIFEST_RULES[rule]))
         violation.count += 1
         violation.rows += [row] * (violation.count <= ROWS_SHOWN)
-    readable = with_parts(
-        snapshot.manifest, {key: part for key, part in snapshot.by_key.items() if key not in unreadable}
-    )
-    rest = Snapshot(snapshot.root, readable, filesystem=snapshot.filesystem)
-    return [*by_rule.values(), *broken_rules(rest, unreadable=unreadable)]
+    return [*by_rule.values(), *broken_rules(snapshot.without(unreadable), unreadable=unreadable)]
 
 
 def manifest_findings(snapshot: Snapshot) -> Iterator[Finding]:
@@ -273,8 +258,7 @@ def manifest_findings(snapshot: Snapshot) -> Iterator[Finding]:
             read_head(Path(snapshot.root))
     except EmbryoDBError as error:
         yield "newest", {"fault": str(error).removeprefix(f"{snapshot.root}: ")}
-    groups = (*manifest["tables"].items(), (IMAGES, manifest["images"]))
-    listed = [(table, part) for table, parts in groups for part in parts]
+    listed = [(table, part) for table, parts in groups_of(manifest) for part in parts]
     ids = Counter(part["id"] for _, part in listed)
     for name, copies in (Counter(key_of(table, part) for table, part in listed) + ids).items():
         if copies > 1:
@@ -288,11 +272,8 @@ def manifest_findings(snapshot: Snapshot) -> Iterator[Finding]:
 
 def image_fault(snapshot: Snapshot, part: Part) -> str | None:
     if snapshot.filesystem:
-        return (
-            None
-            if snapshot.filesystem.exists(f"{snapshot.locate(part)}/zarr.json")
-            else "it has no zarr.json"
-        )
+        found = snapshot.filesystem.exists(f"{snapshot.locate(part)}/zarr.json")
+        return None if found else "it has no zarr.json"
     from embryodb.store.zarr_writer import missing_shards
 
     try:
@@ -315,10 +296,8 @@ def _file_findings(snapshot: Snapshot, table: str, parts: list[Part]) -> Iterato
             yield "checksum", {**where}
         file = pq.ParquetFile(pa.BufferReader(content))
         spans = sorted((part.get("first_row", 0), part.get("rows", 0)) for part in parts)
-        if [0, *(first + rows for first, rows in spans)] != [
-            *(first for first, _ in spans),
-            file.metadata.num_rows,
-        ]:
+        starts, ends = [first for first, _ in spans], [first + rows for first, rows in spans]
+        if [0, *ends] != [*starts, file.metadata.num_rows]:
             yield "rows", {**where, "rows": file.metadata.num_rows, "listed": sum(rows for _, rows in spans)}
         if table in TABLES:
             faults = _column_findings(table, snapshot.manifest["version"], content, file, parts)

@@ -13,7 +13,7 @@ from embryodb.cli import main
 from embryodb.commands.export import EXPORTS
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
-from embryodb.formats import read_lineage
+from embryodb.formats import ReadOptions, read_lineage
 from embryodb.formats.tracks import newick, outgoing
 
 NAME = "=a<\"b'&, é"
@@ -256,3 +256,8 @@ def test_what_a_format_has_no_place_for_is_reported(atlas, tmp_path):
         "features",
         "1 link of merges",
     ]
+
+
+def test_ctc_counts_the_last_frame_to_read_as_its_calibration_does(tmp_path):
+    EXPORTS["ctc"].load()(awkward(), tmp_path / "res")  # whose first mask is of frame -1
+    assert read_lineage(tmp_path / "res", ReadOptions(until_frame=2)).frame.max() == 2

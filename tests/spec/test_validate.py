@@ -87,7 +87,7 @@ def test_every_broken_rule_is_listed_with_its_rows_in_one_pass(toy_atlas, capsys
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda v: v.manifest.update(version=3, tables=None), "format version 3, which is newer .* Upgrade"),
+        (lambda v: v.manifest.update(version=99, tables=None), "version 99, which is newer .* Upgrade"),
         (lambda v: v.manifest.pop("tables"), "damaged: it lacks 'tables'"),
         (lambda v: v.part("cells").update(path="../../x.parquet"), "not in the atlas's own folders"),
         (lambda v: v.part("cells").update(path="/tables/cells/x.parquet"), "not in the atlas's own folders"),

@@ -78,11 +78,8 @@ class Exported(Report):
 
     def __str__(self) -> str:
         wrote = f"Wrote {self.specimen} to {self.path} as {self.format}."
-        return (
-            f"{wrote}\nLeft out, as this format cannot hold it: {listing(self.left_out)}."
-            if self.left_out
-            else wrote
-        )
+        lost = f"\nLeft out, as this format cannot hold it: {listing(self.left_out)}."
+        return wrote + lost * bool(self.left_out)
 
 
 def export(

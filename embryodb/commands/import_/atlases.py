@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from embryodb.atlas import open, transaction
+from embryodb.commands.import_.command import Imported
 from embryodb.commands.import_.planning import Names, is_atlas
-from embryodb.commands.import_.report import Imported
 from embryodb.commands.import_.sample import Sample, with_columns
 from embryodb.commands.references import store_reference, stored_references
 from embryodb.commands.rename import with_names
@@ -46,10 +46,8 @@ def import_whole(run: Transaction, sample: Sample, names: Names) -> list[Importe
             "which is imported as it is. Leave it out."
         )
     if atlas:
-        with (
-            closing(open(address_of(sample.file) or sample.file).snapshot) as source,
-            _migrated(source) as tables,
-        ):
+        opened = open(address_of(sample.file) or sample.file)
+        with closing(opened.snapshot) as source, _migrated(source) as tables:
             new, notes = _copy(run, tables, source, sample, names)
     else:
         path = reference.locate(sample.file)
@@ -73,9 +71,8 @@ def _migrated(source: Snapshot) -> Iterator[Snapshot]:
         yield source
         return
     with TemporaryDirectory() as folder:
-        for part in {
-            part["path"]: part for key, part in source.by_key.items() if key.table != IMAGES
-        }.values():
+        files = {part["path"]: part for key, part in source.by_key.items() if key.table != IMAGES}
+        for part in files.values():
             (copy := Path(folder, part["path"])).parent.mkdir(parents=True, exist_ok=True)
             with reading(source.locate(part), "a table"), source.open_file(part) as file:
                 copy.write_bytes(file.read())
@@ -106,13 +103,8 @@ def _copy(
         for old in chosen
     }
     if not sample.only:  # what was said of specimens that are gone
-        gone = {name for key in source.by_key for name in (key.specimen, key.target) if name} - {
-            *source.specimens
-        }
+        gone, taken = _mentioned(source) - {*source.specimens}, _mentioned(run.staged) | {*renamed.values()}
         unused = {old: _new_name(old, sample.name, 2) for old in gone}
-        taken = {name for key in run.staged.by_key for name in (key.specimen, key.target)} | {
-            *renamed.values()
-        }
         renamed |= {old: new for old, new in unused.items() if new not in taken}
     known = renamed | shared
 
@@ -179,6 +171,10 @@ def _copy(
     return [renamed[old] for old in chosen], notes
 
 
+def _mentioned(snapshot: Snapshot) -> set[str]:
+    return {name for key in snapshot.by_key for name in (key.specimen, key.target) if name}
+
+
 def _curation(source: Snapshot, key: Key) -> pa.Table:
     return read_part(source, source.by_key[key]).drop_columns("specimen")
 
@@ -219,7 +215,7 @@ def _copy_image(run: Transaction, source: Snapshot, key: Key, part: Part, inputs
         if source.filesystem:
             with requesting(str(group)):
                 _download(source, part, copy)
-        elif any(path.is_symlink() or not (path.is_file() or path.is_dir()) for path in _within(Path(group))):
+        elif any(map(_is_special, (Path(group).parent, Path(group), *Path(group).rglob("*")))):
             raise EmbryoDBError(f"the {key} holds links to other files, which are not followed.")
         else:
             shutil.copytree(group, copy, copy_function=shutil.copyfile)
@@ -233,9 +229,8 @@ def _copy_image(run: Transaction, source: Snapshot, key: Key, part: Part, inputs
         group.parent.rmdir()
 
 
-def _within(group: Path) -> Iterator[Path]:
-    yield from (group.parent, group)
-    yield from group.rglob("*")
+def _is_special(path: Path) -> bool:
+    return path.is_symlink() or not (path.is_file() or path.is_dir())
 
 
 def _download(source: Snapshot, part: Part, copy: Path) -> None:
@@ -253,9 +248,7 @@ def _download(source: Snapshot, part: Part, copy: Path) -> None:
 
 def _imported(staged: Snapshot, name: str, kind: str, notes: Mapping[str, int]) -> Imported:
     about, parent = read_specimen(staged, name), staged.read("cells", name, columns=["parent"])["parent"]
-    frames, nuclei = (
-        sum(part["rows"] for part in staged.parts(table, name)) for table in ("frames", "nuclei")
-    )
+    frames, nuclei = (sum(part["rows"] for part in staged.parts(key, name)) for key in ("frames", "nuclei"))
     return Imported(
         specimen=name,
         kind=about.kind,

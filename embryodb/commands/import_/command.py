@@ -1,10 +1,10 @@
 """The `import` command. Specimens are read and written in turn, so that memory does not grow with their number."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,8 +14,7 @@ import pyarrow as pa
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.import_.planning import Job, Names, is_whole, naming, plan
-from embryodb.commands.import_.reading import Contents, calibrated, read_embryos, read_image
-from embryodb.commands.import_.report import Imported, ImportReport
+from embryodb.commands.import_.reading import Contents, calibrated, read_embryos
 from embryodb.commands.import_.sample import (
     IN_MEMORY,
     Sample,
@@ -26,10 +25,11 @@ from embryodb.commands.import_.sample import (
     with_columns,
 )
 from embryodb.commands.values import store_values
-from embryodb.core.errors import EmbryoDBError
+from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import child_counts
 from embryodb.core.options import several
-from embryodb.core.report import progress
+from embryodb.core.report import Record, Report, progress
+from embryodb.core.text import counted
 from embryodb.formats.images import address_of, is_image
 from embryodb.formats.registry import Embryo
 from embryodb.spec import IMAGES, TABLES
@@ -38,9 +38,78 @@ from embryodb.store.curation import unresolved_curation
 from embryodb.store.specimens import Specimen, read_specimen, write_lineage, write_specimen
 from embryodb.store.transaction import Transaction
 
+VOXELS = "Not calibrated in space, so in voxels. Run `embryodb annotate` with --voxel-size Z,Y,X"
+FRAMES = "Not calibrated in time, so in frames. Run `embryodb annotate` with --frame-minutes"
+UNLINKED = "Some nuclei are unlinked, as the file does not say which follows which. Run `embryodb track`"
+EMPTY = "No nuclei yet. Run `embryodb segment`; or, if the file holds masks, import it with --masks-only"
+
+
+@dataclass(frozen=True)
+class Imported:
+    specimen: str
+    kind: str
+    frames: int
+    nuclei: int
+    links: int
+    divisions: int
+    genes: tuple[str, ...]
+    space_calibrated: bool
+    time_calibrated: bool
+    source: str  # the format, or an image's shape
+    notes: Mapping[str, int]  # what was left out or changed, and how often
+    warnings: tuple[str, ...] = ()  # what may not be what the user meant
+    own: tuple[str, ...] = ()  # the columns of a sheet that are no options
+    stated: tuple[str, ...] = ()  # what the file says of the whole specimen
+
+
+@dataclass(frozen=True)
+class ImportReport(Report):
+    specimens: list[Imported]
+    unresolved: list[str]  # curation that no longer finds its cells
+
+    def records(self) -> Iterator[Record]:
+        for one in self.specimens:
+            counts = {name: getattr(one, name) for name in ("specimen", "kind", "frames", "nuclei", "links")}
+            yield counts | {"divisions": one.divisions, "genes": listing(one.genes), "read as": one.source}
+
+    def __str__(self) -> str:
+        lines = [f"Imported {counted(len(self.specimens), 'specimen')}.", super().__str__()]
+        return "\n".join(lines + self._notes() + self._advice() + self.unresolved)
+
+    def _notes(self) -> list[str]:
+        notes: dict[str, dict[str, int]] = defaultdict(dict)
+        for one in self.specimens:
+            for note, count in one.notes.items():
+                notes[note][one.specimen] = count
+        rows = []
+        for note, counts in notes.items():
+            each = listing((f"{name}: {count}" for name, count in counts.items()), 3)
+            rows.append((sum(counts.values()), f"{note} ({each})" if len(self.specimens) > 1 else note))
+        lines = [f"{count:5}  {note}" for count, note in rows]
+        return ["", "count  left out or changed", *lines] if lines else []
+
+    def _advice(self) -> list[str]:
+        """What to do next, with the specimens that it is for."""
+        advice: dict[str, list[str]] = defaultdict(list)
+        for one in self.specimens:
+            wanting = {VOXELS: not one.space_calibrated, FRAMES: one.frames > 1 and not one.time_calibrated}
+            wanting |= {EMPTY: not one.nuclei, UNLINKED: any("unlinked" in note for note in one.notes)}
+            wanting |= dict.fromkeys(one.warnings, True)
+            for text in filter(wanting.get, wanting):
+                advice[text].append(one.specimen)
+        lines = [f"{listing(names)}: {text}." for text, names in advice.items()]
+        if own := dict.fromkeys(column for one in self.specimens for column in one.own):
+            lines.append(f"These columns are no options, and were stored in `specimens`: {listing(own, 20)}.")
+        if stated := dict.fromkeys(column for one in self.specimens for column in one.stated):
+            lines.append(
+                f"These describe whole specimens, and are columns of `specimens`: {listing(stated, 20)}."
+            )
+        return ["", *lines] * bool(lines)
+
+
 AHEAD, SMALL = 2, 2**23  # so many files below so many bytes are read while another is written
-SETTABLE = {name: name for name in ("species", "replicate", "stage", "start_time")} | {
-    "temperature_c": "temperature"
+SETTABLE = {
+    key: key.removesuffix("_c") for key in ("species", "replicate", "stage", "start_time", "temperature_c")
 }
 
 
@@ -193,7 +262,9 @@ def commit_samples(atlas: AtlasLike, samples: list[Sample], parameters: dict[str
         for (sample, found), embryos in _read_ahead(plan(others, run.snapshot)):
             with naming(sample):
                 if not found:
-                    imported.append(_write(run, read_image(_settled(run, sample, names), run)))
+                    from embryodb.commands.import_.images import read_image
+
+                    imported.append(_write(run, read_image(run, _settled(run, sample, names))))
                     continue
                 for one, embryo in embryos:
                     imported.append(_write(run, calibrated(_settled(run, one, names, embryo), embryo, found)))
@@ -295,7 +366,7 @@ def _write(transaction: Transaction, contents: Contents) -> Imported:
 
 def _as_stated(old: Specimen, columns: Mapping[str, object]) -> tuple[Specimen, dict[str, object]]:
     """A specimen with the species and temperature that its file states, and the file's other columns."""
-    reserved, own = {column.name for column in TABLES["specimens"].columns}, {}
+    reserved, own = TABLES["specimens"].names, {}
     for name, value in columns.items():
         if name.lower() == "species" and value is not None:
             old = replace(old, species=old.species or str(value))

@@ -1,79 +1,51 @@
 """Bring an image and its masks into an atlas."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from embryodb.commands.import_.reading import Contents, in_minutes
+from embryodb.commands.import_.sample import Sample
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
-from embryodb.core.lineage import Floats, Lineage
 from embryodb.formats.files import reading
 from embryodb.formats.images import Hints, address_of, image_format, open_image
 from embryodb.formats.images.masks import open_masks, tracks_beside
 from embryodb.measure.channels import assign_channels
-from embryodb.measure.nuclei import Region, measure_movie
-from embryodb.store.images import put_masks, sized, staging, without_channels, write_with_masks
+from embryodb.measure.nuclei import measure_movie
+from embryodb.store.images import put_masks, sized, staging, without_channels
 from embryodb.store.transaction import Transaction
 
 
-@dataclass(frozen=True)
-class ImageOptions:
-    """The options of `import` that bear on an image."""
-
-    voxel_size: Sequence[float] | None = None
-    frame_minutes: float | None = None
-    until_frame: int | None = None
-    fixed: bool = False
-    labels: Path | None = None
-    cell_labels: Path | None = None
-    nuclei_channel: str | None = None
-    genes: Sequence[str] = ()
-    gene_region: Region | None = None
-    axes: str | None = None
-    series: int | None = None
-    link: bool = False
-    masks_only: bool = False
-
-
-@dataclass(frozen=True)
-class ImportedImage:
-    lineage: Lineage  # calibrated, and without nuclei unless there were masks
-    genes: dict[str, Floats]  # by row
-    voxel_size: list[float] | None  # for the specimen's row
-    summary: str
-
-
-def import_image(transaction: Transaction, specimen: str, path: Path, options: ImageOptions) -> ImportedImage:
+def read_image(transaction: Transaction, sample: Sample) -> Contents:
     """Attach an image and its masks to a specimen, and measure them. The caller writes the tables."""
-    whole = _open(path, options)
-    image = whole.until(options.until_frame)
-    if options.fixed and image.shape[0] > 1:
+    specimen, path, whole = sample.specimen, sample.file, _open(sample)
+    image = whole.until(sample.until_frame)
+    if sample.fixed and image.shape[0] > 1:
         raise EmbryoDBError(
             f"{path} has {image.shape[0]} frames, but a fixed specimen has one. "
             "Leave out --fixed, or give --axes."
         )
     with reading(path, "an image"):
-        nuclei_channel, genes = assign_channels(image.channels, options.nuclei_channel, options.genes)
-    given = {"nuclei": path if options.masks_only else options.labels, "cells": options.cell_labels}
-    masks = {name: open_masks(Path(file), whole, options.until_frame) for name, file in given.items() if file}
+        nuclei_channel, genes = assign_channels(image.channels, sample.nuclei_channel, sample.gene)
+    given = {"nuclei": path if sample.masks_only else sample.labels, "cells": sample.cell_labels}
+    masks = {name: open_masks(Path(file), whole, sample.until_frame) for name, file in given.items() if file}
     tracks = tracks_beside(given["nuclei"] or given["cells"], image)
+    pixels = without_channels(image) if sample.masks_only else image
     measured = measure_movie(
-        without_channels(image) if options.masks_only else image,
-        masks.get("nuclei"),
-        masks.get("cells"),
-        genes,
-        options.gene_region,
-        tracks,
+        pixels, masks.get("nuclei"), masks.get("cells"), genes, sample.gene_region, tracks
     )
-    said = {"nuclei_channel": nuclei_channel, "genes": genes, "gene_region": options.gene_region}
-    purpose = repr((path, given, options.axes, options.series))
-    if options.link or options.masks_only:
+    said = {"nuclei_channel": nuclei_channel, "genes": genes, "gene_region": sample.gene_region}
+    purpose = repr((path, given, sample.axes, sample.series))
+    if sample.link or sample.masks_only:
         import_masks(transaction, specimen, masks, purpose)
-    if options.link:
-        said |= {"axes": options.axes, "series": options.series, "shape": list(image.shape)}
+    if sample.link:
+        said |= {"axes": sample.axes, "series": sample.series, "shape": list(image.shape)}
         link = address_of(path) or str(path.resolve())
         transaction.put_image(link, specimen=specimen, name="image", attributes=said)
-    elif not options.masks_only:
+    elif not sample.masks_only:
+        from embryodb.store.zarr_writer import write_with_masks
+
         with staging(transaction, specimen, image, *masks.values(), purpose=purpose) as folder:
             write_with_masks(folder / "image", image, masks)
             said["masks"] = list(masks)
@@ -85,11 +57,10 @@ def import_image(transaction: Transaction, specimen: str, path: Path, options: I
         notes[f"images state only part of their voxel size: {','.join(sizes)}"] = 1
     if genes and not masks:
         notes["genes will be measured once there are masks"] = len(genes)
-    return ImportedImage(
-        lineage=replace(measured.lineage, notes=notes),
-        genes=measured.genes,
-        voxel_size=image.spacing.tolist() if image.calibrated else None,
-        summary=f"{'masks: ' * options.masks_only}{image}{', linked' * options.link}",
+    lineage = in_minutes(replace(measured.lineage, notes=notes), replace(sample, frame_minutes=None))
+    summary = f"{'masks: ' * sample.masks_only}{image}{', linked' * sample.link}"
+    return Contents(
+        sample, lineage, measured.genes, summary, image.spacing.tolist() if image.calibrated else None
     )
 
 
@@ -101,18 +72,17 @@ def import_masks(
         put_masks(transaction, folder, specimen, masks, {})
 
 
-def _open(path: Path, options: ImageOptions) -> Image:
-    if options.link and image_format(path) != "ome_zarr":
+def _open(sample: Sample) -> Image:
+    path = sample.file
+    if sample.link and image_format(path) != "ome_zarr":
         raise EmbryoDBError(
             f"{path} is not OME-Zarr, so it cannot be linked. Leave out --link to convert it."
         )
-    if options.until_frame is not None and options.until_frame < 0:
+    if sample.until_frame is not None and sample.until_frame < 0:
         raise EmbryoDBError(
-            f"{path}: frames count from 0, so --until-frame {options.until_frame} leaves none."
+            f"{path}: frames count from 0, so --until-frame {sample.until_frame} leaves none."
         )
-    several = options.nuclei_channel not in (None, "0") or any(
-        not gene.endswith("=0") for gene in options.genes
-    )
-    movie = options.frame_minutes is not None and not options.fixed
-    hints = Hints(options.axes, options.series, fixed=options.fixed, movie=movie, channels=several)
-    return sized(open_image(path, hints), options.voxel_size).calibrate(None, options.frame_minutes)
+    several = sample.nuclei_channel not in (None, "0") or not all(one.endswith("=0") for one in sample.gene)
+    movie = sample.frame_minutes is not None and not sample.fixed
+    hints = Hints(sample.axes, sample.series, fixed=sample.fixed, movie=movie, channels=several)
+    return sized(open_image(path, hints), sample.three_sizes).calibrate(None, sample.frame_minutes)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from embryodb.commands.import_.reading import read_embryos
 from embryodb.commands.import_.sample import IN_MEMORY, Sample
 from embryodb.core.errors import ConflictError, EmbryoDBError, listing
 from embryodb.formats.images import address_of, is_image, list_series
@@ -38,9 +37,8 @@ def is_whole(path: Path) -> bool:
     """Whether it is an atlas or a reference. Other files do not wait for the references' reader to load."""
     if is_atlas(path):
         return True
-    if path.is_dir() or (
-        path.is_file() and path.suffix.lower() != ".reference" and not zipfile.is_zipfile(path)
-    ):
+    plain = path.is_file() and path.suffix.lower() != ".reference" and not zipfile.is_zipfile(path)
+    if plain or path.is_dir():
         return False
     from embryodb.formats.reference import is_reference, locate
 
@@ -50,23 +48,12 @@ def is_whole(path: Path) -> bool:
 def plan(samples: list[Sample], snapshot: Snapshot) -> list[Job]:
     """A job for each file that is no companion of another."""
     samples = [one for one in samples if not one.file.name.lower().endswith(SIDE_FILES)] or samples
-    jobs = [
-        one for job in _without_companions([_job(sample) for sample in samples]) for one in _each_series(*job)
-    ]
+    jobs = [one for job in _without_companions(list(map(_job, samples))) for one in _each_series(*job)]
     names = Names(snapshot)
     for sample in (sample for sample, found in jobs if not found):  # before any pixels are copied
         with naming(sample):
             names.claim(sample)
     return jobs
-
-
-def each_specimen(sample: Sample) -> list[Sample]:
-    """A sample for each specimen in a file, with its name and `series`. A table is read to tell."""
-    sample, found = _job(sample)
-    if not found:
-        return [one for one, _ in _each_series(sample, None)]
-    with naming(sample):
-        return [one for one, _ in read_embryos(sample, found)] if found.several else [sample]
 
 
 def _each_series(sample: Sample, found: Format | None) -> list[Job]:
@@ -77,9 +64,7 @@ def _each_series(sample: Sample, found: Format | None) -> list[Job]:
         labels = {index: re.sub(r"[^\w.-]+", "_", label) for index, label in list_series(sample.file).items()}
     if len(set(labels.values())) < len(labels):
         labels = {index: str(index) for index in labels}
-    named = [
-        replace(sample, series=index, name=f"{sample.specimen}_{label}") for index, label in labels.items()
-    ]
+    named = [replace(sample, series=at, name=f"{sample.specimen}_{label}") for at, label in labels.items()]
     return [(one, None) for one in named or [sample]]
 
 
@@ -112,7 +97,7 @@ def _check_options(sample: Sample, found: Format | None) -> None:
 def _only_specimen_in(folder: Path) -> Path:
     """What to import of a folder that is in no format itself. Stray notes and tables are passed over."""
     inside = [
-        (Sample(path), None if is_image(path) else recognise(path)) for path in sorted(folder.glob("[!.]*"))
+        (Sample(one), None if is_image(one) else recognise(one)) for one in sorted(folder.glob("[!.]*"))
     ]
     known = [(one, found) for one, found in inside if found or is_image(one.file)]
     special = [(one, found) for one, found in known if not (found and found.name == PLAIN)]
@@ -152,10 +137,7 @@ def _without_companions(jobs: list[Job]) -> list[Job]:
     if not spots:
         return jobs
     if len(spots) == len(links) == 1:
-        return [
-            (replace(sample, links=links[0]) if sample is spots[0] else sample, found)
-            for sample, found in main
-        ]
+        return [(replace(one, links=links[0]) if one is spots[0] else one, found) for one, found in main]
     paired = {file.resolve() for sample in spots if (file := sample.links or links_beside(sample.file))}
     for file in links:
         if file.resolve() not in paired:

@@ -51,7 +51,7 @@ class Sample:
     labels: Path | None = None
     cell_labels: Path | None = None
     nuclei_channel: str | None = None
-    gene_region: str | None = None
+    gene_region: Literal["nucleus", "cell", "grown"] | None = None
     axes: str | None = None
     series: int | None = None
     only: tuple[str, ...] = ()
@@ -64,6 +64,13 @@ class Sample:
     @property
     def specimen(self) -> str:
         return self.name if self.name is not None else SUFFIXES.sub("", self.file.absolute().name)
+
+    @property
+    def three_sizes(self) -> list[float] | None:
+        """The voxel size, where flat data without a depth has that of x."""
+        return self.voxel_size and [
+            self.voxel_size[2] if math.isnan(side) else side for side in self.voxel_size
+        ]
 
     @property
     def genes(self) -> dict[str, str | None]:
@@ -164,7 +171,7 @@ def own_column(entry: str) -> tuple[str, object]:
     name, equals, text = (piece.strip() for piece in entry.partition("="))
     if not name or not equals:
         raise EmbryoDBError(f"--set {entry}: write it as NAME=VALUE.")
-    if name.lower() in (column.name for column in TABLES["specimens"].columns):
+    if name.lower() in TABLES["specimens"].names:
         raise EmbryoDBError(
             f"--set {entry}: '{name}' is one of the atlas's columns. See --help for its option."
         )
@@ -250,7 +257,7 @@ def _voxel_columns(table: Table) -> list[Column | None]:
     """The columns of a voxel size that is given axis by axis."""
     stems = ("voxel", "voxel_size", "pixel_size")
     z, y, x = (
-        [f"{stem}_{axis}" for axis in axes for stem in stems] for axes in (["z"], ["y", "xy"], ["x", "xy"])
+        [f"{stem}_{axis}" for axis in axes.split() for stem in stems] for axes in ("z", "y xy", "x xy")
     )
     return [table.find(*z), table.need(*y), table.need(*x)] if table.find(*z, *y, *x) else []
 
@@ -259,9 +266,8 @@ def _texts(column: Column, option: str) -> list[str | None]:
     """The cells, with the header's unit on each bare number."""
     cells = (column.text() if option in ("file", "name") else without_missing(column.text())).to_pylist()
     if option in TIMES and all(map(NUMBER.fullmatch, filter(None, cells))):  # by the table's decimal mark
-        cells = [
-            cell and str(number) for cell, number in zip(cells, column.numbers(optional=True), strict=True)
-        ]
+        numbers = column.numbers(optional=True)
+        cells = [cell and str(number) for cell, number in zip(cells, numbers, strict=True)]
     if (option in TIMES and minutes(column.unit)) or (option == "voxel_size" and micrometres(column.unit)):
         return [cell and cell + str(column.unit) * cell[-1].isdigit() for cell in cells]
     return cells
@@ -269,9 +275,7 @@ def _texts(column: Column, option: str) -> list[str | None]:
 
 def _value(option: str, words: list[str], columns: int, what: str, folder: Path) -> Any:
     if option == "gene":
-        return parse(
-            option, [part for word in words for part in re.split("[,;|\n]", word) if part.strip()], what
-        )
+        return parse(option, list(filter(str.strip, re.split("[,;|\n]", ",".join(words)))), what)
     if option == "voxel_size" and columns > 1:
         if len(words) < columns:
             raise EmbryoDBError(f"{what}: the voxel size lacks an axis. Fill it in.")

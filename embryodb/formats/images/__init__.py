@@ -7,15 +7,11 @@ import re
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.image import Image
 from embryodb.formats.files import reading
 from embryodb.formats.images.stack import Hints, SeveralImages
-
-if TYPE_CHECKING:
-    from embryodb.core.image import Image
-
 
 TIFF_SUFFIXES = {".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk"}
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -82,7 +78,7 @@ def list_series(path: Path) -> dict[int, str]:
     return {}
 
 
-def open_image(path: str | Path, hints: Hints | None = None) -> "Image":
+def open_image(path: str | Path, hints: Hints | None = None) -> Image:
     """Open an image of any known format, without reading its pixels."""
     path = Path(path)
     if address := address_of(path):

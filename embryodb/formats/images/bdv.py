@@ -30,11 +30,8 @@ def read(path: Path, hints: Hints) -> Image:
     setups = _view(root, hints)
     ids = [int(setup.findtext("id", "")) for setup in setups]
     with h5py.File(pixels) as file:
-        missing = {
-            int(view.attrib["timepoint"])
-            for view in root.iter("MissingView")
-            if int(view.attrib["setup"]) in ids
-        }
+        views = [view.attrib for view in root.iter("MissingView")]
+        missing = {int(view["timepoint"]) for view in views if int(view["setup"]) in ids}
         frames = sorted({int(key[1:]) for key in file if re.fullmatch(r"t\d+", key)} - missing)
         keys = [[f"t{frame:05}/s{setup:02}/0/cells" for setup in ids] for frame in frames]
         first = file[keys[0][0]]
@@ -47,9 +44,8 @@ def read(path: Path, hints: Hints) -> Image:
 
     def take(index: tuple[slice, ...]) -> np.ndarray:
         with h5py.File(pixels) as file:
-            return np.array(
-                [[file[key][index[2:]].view(dtype) for key in row[index[1]]] for row in keys[index[0]]]
-            )
+            rows = (row[index[1]] for row in keys[index[0]])
+            return np.array([[file[key][index[2:]].view(dtype) for key in row] for row in rows])
 
     unit = setups[0].findtext("voxelSize/unit")
     sizes = np.array(setups[0].findtext("voxelSize/size", "1 1 1").split(), float)
@@ -69,6 +65,10 @@ def read(path: Path, hints: Hints) -> Image:
     turned = not np.allclose(grid[:3, :3], np.diag(steps))
     channels = {one.findtext("id"): one.findtext("name") for one in root.iterfind(".//Attributes/Channel")}
     names = [channels.get(setup.findtext("attributes/channel")) or "" for setup in setups]
+    # A bare number would be mistaken for an index.
+    names = [
+        one.findtext("name", "") if name.isdigit() else name for one, name in zip(setups, names, strict=True)
+    ]
     image = as_image(
         path,
         _resampled(take, shape, np.linalg.inv(affines) @ grid),
@@ -79,11 +79,7 @@ def read(path: Path, hints: Hints) -> Image:
         voxel_size=[length(step, unit) for step in steps],
         scale=steps.tolist(),
         origin=grid[:3, 3] * (0 if turned else micrometres(unit) or 0),
-        # A bare number would be mistaken for an index.
-        channels=[
-            setup.findtext("name") if name.isdigit() else name
-            for setup, name in zip(setups, names, strict=True)
-        ],
+        channels=names,
         files=[path, pixels],
         notes={
             "images were mirrored, deskewed or shifted by their registrations": not np.allclose(
@@ -130,9 +126,8 @@ def _resampled(take: Take, shape: tuple[int, ...], to_source: np.ndarray) -> Tak
         source = take((frame, channel, *map(slice, low, high)))[0, 0]
         offset = affine[:3] @ [*(along.start for along in box), 1] - low
         size = [along.stop - along.start for along in box]
-        return ndimage.affine_transform(source, affine[:3, :3], offset, size, order=0, mode="grid-constant")[
-            None, None
-        ]
+        moved = ndimage.affine_transform(source, affine[:3, :3], offset, size, order=0, mode="grid-constant")
+        return moved[None, None]
 
     return take_resampled
 

@@ -85,11 +85,8 @@ def _is_binary(masks: Image) -> bool:
             labels = masks.read(frame, 0, box)
             if top := int(labels.max()):
                 seen.add(top)
-                if (
-                    len(seen) > 1
-                    or top not in WHITES
-                    or np.count_nonzero(labels) > np.count_nonzero(labels == top)
-                ):
+                alone = len(seen) == 1 and np.count_nonzero(labels) == np.count_nonzero(labels == top)
+                if not alone or top not in WHITES:
                     return False
     return bool(seen)
 

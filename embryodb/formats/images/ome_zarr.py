@@ -24,9 +24,7 @@ from embryodb.formats.units import micrometres
 
 def read(path: Path, hints: Hints) -> Image:
     masks = [child for child in path.glob("labels/*") if child.is_dir()]
-    notes = Counter(
-        {f"masks in labels/{child.name} are read only if --labels names them": 1 for child in masks}
-    )
+    notes = Counter(f"masks in labels/{child.name} are read only if --labels names them" for child in masks)
     image = open_levels(path, hints)[0]
     return replace(image, notes=image.notes + notes)
 
@@ -44,12 +42,10 @@ def open_levels(
 
     with reading(url, "OME-Zarr"):
         with access():
-            if store is None:
-                store = (
-                    LocalStore(url, read_only=True)
-                    if isinstance(url, Path)
-                    else Served(FsspecStore.from_url(url, read_only=True))
-                )
+            if store is None and isinstance(url, Path):
+                store = LocalStore(url, read_only=True)
+            elif store is None:
+                store = Served(FsspecStore.from_url(str(url), read_only=True))
             group: Any = zarr.open_group(store, mode="r", use_consolidated=False, zarr_format=version)
         if "multiscales" not in _ome(group):
             names = _images_in(group)
@@ -62,7 +58,7 @@ def open_levels(
         units = dict(zip(letters, (axis.get("unit") for axis in axes), strict=True))
         placed = [_placement(multiscale, dataset, letters) for dataset in multiscale["datasets"]]
         scale, shift = placed[0]
-        interval = duration(scale[0], units.get("T"))
+        interval, lengths = duration(scale[0], units.get("T")), list(map(units.get, "ZYX"))
         levels: list[Image] = []
         for dataset, (own_scale, own_shift) in zip(multiscale["datasets"], placed, strict=True):
             array = group[dataset["path"]]
@@ -74,14 +70,9 @@ def open_levels(
                 letters,
                 array.dtype,
                 hints,
-                voxel_size=[
-                    length(size, units.get(axis)) for size, axis in zip(scale[1:], "ZYX", strict=True)
-                ],
+                voxel_size=list(map(length, scale[1:], lengths)),
                 scale=scale[1:].tolist(),
-                origin=[
-                    at * (micrometres(units.get(axis)) or 0)
-                    for at, axis in zip(shift[1:], "ZYX", strict=True)
-                ],
+                origin=shift[1:] * [micrometres(unit) or 0 for unit in lengths],
                 interval=interval,
                 times=group.attrs.get("embryodb", {}).get("times", ()) if interval else (),
                 channels=[channel.get("label") for channel in ome.get("omero", {}).get("channels", ())],
@@ -98,28 +89,24 @@ def open_levels(
 class Served(WrapperStore):
     """A store on a server that may know no ranges, or answer 403 for what is absent, as S3 does unless it lists."""
 
+    _readable = ""  # a key that was there
+
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         try:
             found = await super().get(key, prototype, byte_range)
         except Exception as error:  # each file system has its own
-            if not (
-                isinstance(error, PermissionError) or getattr(error, "status", None) == HTTPStatus.FORBIDDEN
-            ):
+            if not isinstance(error, PermissionError) and getattr(error, "status", 0) != HTTPStatus.FORBIDDEN:
                 raise
-            if readable := getattr(
-                self, "_readable", None
-            ):  # unless all access has ended, which this would raise
-                await super().get(readable, prototype)
+            if self._readable:  # unless all access has ended, which this would raise
+                await super().get(self._readable, prototype)
             return None
-        if found is not None and key.endswith(("zarr.json", ".zarray")):
+        if found is None:
+            return None
+        if key.endswith(("zarr.json", ".zarray")):
             self._readable = key
-        if found is not None and isinstance(byte_range, SuffixByteRequest):
+        if isinstance(byte_range, SuffixByteRequest):
             return found[-byte_range.suffix :]
-        if (
-            found is not None
-            and isinstance(byte_range, RangeByteRequest)
-            and len(found) > byte_range.end - byte_range.start
-        ):
+        if isinstance(byte_range, RangeByteRequest) and len(found) > byte_range.end - byte_range.start:
             return found[byte_range.start : byte_range.end]
         return found
 

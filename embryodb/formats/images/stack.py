@@ -68,9 +68,8 @@ class Hints:
         """
         sizes = [size for size in shape if size > 1]
         if self.axes is not None:
-            given = (
-                _of_long_axes(self.axes.upper(), shape) if len(self.axes) == len(shape) else self.axes.upper()
-            )
+            given = self.axes.upper()
+            given = _of_long_axes(given, shape) if len(given) == len(shape) else given
             if not len(given) == len(set(given) & set("TCZYX")) == len(sizes):
                 raise EmbryoDBError(
                     f"--axes {self.axes} does not fit its shape, {tuple(sizes)}. Give a different one of the "
@@ -174,9 +173,8 @@ def as_image(
 
     def read(frame: int, channel: int, box: Box) -> np.ndarray:
         index = [slice(0, 1)] * len(shape)
-        for letter, along in zip(
-            "TCZYX", (slice(frame, frame + 1), slice(channel, channel + 1), *box), strict=True
-        ):
+        wanted = (slice(frame, frame + 1), slice(channel, channel + 1), *box)
+        for letter, along in zip("TCZYX", wanted, strict=True):
             if letter in where:
                 index[where[letter]] = along
         with reading(source, "an image"):
@@ -187,11 +185,13 @@ def as_image(
     steps = np.subtract(times, times[0]) if timed else np.arange(sizes[0]) * (interval or 1.0)
     names = channels if len(channels) == sizes[1] else [None] * sizes[1]
     flat = sizes[2] == 1
-    unitless = (
-        not any(voxel_size) and len(set(scale[flat:])) > 1 and all(0 < side < math.inf for side in scale)
-    )
+    unitless = not any(voxel_size) and len({*scale[flat:]}) > 1 and all(0 < one < math.inf for one in scale)
     voxel_size = list(map(float, scale)) if unitless else voxel_size
     placed = None not in voxel_size[flat:]
+    assumed = {
+        f"images with unnamed axes were read as {named}; see --axes": guessed,
+        "images have a scale without a unit, which was taken as micrometres; see --voxel-size": unitless,
+    }
     return Image(
         shape=sizes,
         dtype=stored,
@@ -202,11 +202,7 @@ def as_image(
         voxel_size=(None if flat else voxel_size[0], *voxel_size[1:]),
         origin=tuple(np.where([placed and not flat, placed, placed], origin, 0.0).tolist()),
         files=tuple(files) or ((source,) if isinstance(source, Path) else ()),
-        notes=Counter(notes)
-        + Counter({f"images with unnamed axes were read as {named}; see --axes": guessed})
-        + Counter(
-            {"images have a scale without a unit, which was taken as micrometres; see --voxel-size": unitless}
-        ),
+        notes=Counter(notes) + Counter(assumed),
     )
 
 

@@ -18,7 +18,7 @@ import numpy as np
 import tifffile
 
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.image import Box, Image
+from embryodb.core.image import Box, Image, common, within
 from embryodb.formats.files import reading
 from embryodb.formats.images import TIFF_SUFFIXES, tiffs_in
 from embryodb.formats.images.stack import Hints, Take, as_image, duration, length, with_gaps
@@ -29,15 +29,7 @@ LARGEST_PIECE = 2**31  # bytes
 OTHER_IMAGES = "PMRAJK"  # tifffile's axes of positions, tiles, regions, angles, and a grid's columns and rows
 
 # tifffile logs these and carries on with what it has. Tag 270 is the description, which names the axes.
-LOSSES = (
-    "invalid page offset",
-    "invalid offset to first page",
-    "circular",
-    "corrupted",
-    "failed to read",
-    "missing",
-    "TiffTag 270",
-)
+LOSSES = "invalid (page offset|offset to first page)|circular|corrupted|failed to read|missing|TiffTag 270"
 
 
 def read(path: Path, hints: Hints) -> Image:
@@ -50,15 +42,13 @@ def open_tiff(path: Path, hints: Hints | None = None, *, whole_set: bool = False
         return _read_file(path, hints or Hints(), whole_set)
 
 
-def names_other_files(paths: list[Path]) -> bool:
+def _names_other_files(paths: list[Path]) -> bool:
     """Whether these are one set of OME-TIFF files, which the first describes."""
     with reading(paths[0], "a TIFF"), _refusing_losses(), _opened(paths[0]) as file:
         if not file.is_ome:
             return False
-        named = {
-            one.get("FileName") for one in ElementTree.fromstring(file.ome_metadata).iterfind(".//{*}UUID")
-        }
-    return named >= {path.name for path in paths}
+        named = ElementTree.fromstring(file.ome_metadata).iterfind(".//{*}UUID")
+    return {one.get("FileName") for one in named} >= {path.name for path in paths}
 
 
 def _opened(path: Path) -> Any:
@@ -99,9 +89,8 @@ def _read_file(path: Path, hints: Hints, whole_set: bool = False) -> Image:
         if len(found) == 1 and first.dataoffset is not None:
             files = {holder := _file_of(first[0])}
             _check_end(holder, first.dataoffset + first.nbytes)
-            take = _mapped(
-                holder, first.dataoffset, first.dtype.newbyteorder(first[0].parent.byteorder), shape
-            )
+            stored = first.dtype.newbyteorder(first[0].parent.byteorder)
+            take = _mapped(holder, first.dataoffset, stored, shape)
         else:
             pages = [page for one in found for page in one]
             if file.is_micromanager and axes[0] == "T" and None in pages:  # the acquisition was stopped
@@ -114,7 +103,7 @@ def _read_file(path: Path, hints: Hints, whole_set: bool = False) -> Image:
             for page in pages:
                 _check_end(_file_of(page), max(np.add(page.dataoffsets, page.databytecounts)))
             take, files = _paged(pages, shape), set(map(_file_of, pages))
-        metadata = stated_by(file, number)
+        metadata = _stated_by(file, number)
 
     def take_chosen(index: tuple[slice, ...]) -> np.ndarray:
         fixed = {axis: slice(at, at + 1) for axis, at in chosen.items()}
@@ -148,7 +137,7 @@ def _refusing_losses() -> Iterator[None]:
         raise ValueError("a header is cut short or makes no sense") from error
     finally:
         tifffile.logger().removeFilter(listen)
-    if any(loss in message for message in said if "OME series is missing" not in message for loss in LOSSES):
+    if any(re.search(LOSSES, message) for message in said if "OME series is missing" not in message):
         raise ValueError("some of its planes or headers are missing")
 
 
@@ -184,22 +173,17 @@ def _paged(pages: list[Any], shape: tuple[int, ...]) -> Take:
         wanted = np.ravel(numbers[index[: len(outer)]])
         pixels = np.zeros([len(wanted), *(along.stop - along.start for along in window)], pages[0].dtype)
         for number, out in zip(wanted, pixels, strict=True):
-            _decode(pages[number], window, out)
+            _decode(pages[number], tuple(window), out)
         return pixels.reshape([along.stop - along.start for along in index])
 
     return take
 
 
-def _decode(page: Any, window: list[slice], out: np.ndarray) -> None:
+def _decode(page: Any, window: Box, out: np.ndarray) -> None:
     """Fill `out` with a window on a page's axes: separate samples, depth, rows, columns, joint samples."""
     key = page.keyframe
-    piece = (
-        1,
-        key.tiledepth,
-        key.tilelength or key.rowsperstrip,
-        key.tilewidth or key.imagewidth,
-        key.shaped[4],
-    )
+    rows, columns = key.tilelength or key.rowsperstrip, key.tilewidth or key.imagewidth
+    piece = (1, key.tiledepth, rows, columns, key.shaped[4])
     if math.prod(piece) * out.itemsize > LARGEST_PIECE:
         raise ValueError(f"one of its strips or tiles would unpack to more than {LARGEST_PIECE:,} bytes")
     grid = [-(-size // step) for size, step in zip(key.shaped, piece, strict=True)]
@@ -217,21 +201,16 @@ def _decode(page: Any, window: list[slice], out: np.ndarray) -> None:
             pixels, corner, _ = key.decode(
                 data, number, jpegtables=page.jpegtables, jpegheader=key.jpegheader
             )
-            part = pixels[None][
-                tuple(
-                    slice(max(along.start - at, 0), along.stop - at)
-                    for along, at in zip(window, corner, strict=True)
-                )
-            ]
-            start = [max(at - along.start, 0) for along, at in zip(window, corner, strict=True)]
-            out[tuple(slice(at, at + size) for at, size in zip(start, part.shape, strict=True))] = part
+            held = tuple(map(slice, corner, np.add(corner, (1, *pixels.shape))))
+            both = common(held, window)
+            out[within(both, window)] = pixels[None][within(both, held)]
 
 
 CENTIMETRE = 3  # TIFF's code for this unit of resolution
 WIDEST_PIXEL = 100.0  # micrometres; past this a resolution is meant for printing, as 72 dots an inch is
 
 
-def stated_by(file: Any, series: int) -> dict[str, Any]:
+def _stated_by(file: Any, series: int) -> dict[str, Any]:
     """What an open `tifffile.TiffFile` says about one of its images."""
     if file.is_ome:
         return _ome_xml(file.ome_metadata, series)
@@ -251,15 +230,11 @@ def stated_by(file: Any, series: int) -> dict[str, Any]:
         scale.append(units / pixels if pixels and imagej else 1)
         sizes.append(size if size and size < WIDEST_PIXEL else None)
     labels = imagej.get("Labels", ())
-    names = (
-        [label.strip() for label in labels[: imagej.get("channels", 1)]] if isinstance(labels, list) else []
-    )
+    names = [label.strip() for label in labels[: imagej.get("channels", 1)]] if type(labels) is list else []
     repeated = len(names) > 1 and labels == labels[: len(names)] * (len(labels) // len(names))
+    depth = length(scale[0], imagej.get("zunit", unit)) if imagej and all(sizes) else None
     return {
-        "voxel_size": [
-            length(scale[0], imagej.get("zunit", unit)) if imagej and all(sizes) else None,
-            *sizes,
-        ],
+        "voxel_size": [depth, *sizes],
         "scale": scale if "spacing" in imagej and not micrometres(unit) else (1, 1, 1),
         "interval": duration(imagej.get("finterval"), imagej.get("tunit", "s")),
         "channels": names if repeated else (),  # otherwise they label planes, not channels
@@ -298,7 +273,7 @@ AXIS_OF = {word: axis for axis, words in COUNTS.items() for word in words.split(
 def _read_folder(folder: Path, hints: Hints) -> Image:
     """Files that are numbered by frame, and perhaps by channel, plane or specimen too."""
     paths = tiffs_in(folder)
-    if names_other_files(paths):
+    if _names_other_files(paths):
         return open_tiff(paths[0], hints, whole_set=True)
     numbered = _numbers(paths, hints)
     if series := numbered.get("series"):
@@ -371,9 +346,7 @@ def _numbers(paths: list[Path], hints: Hints) -> dict[str, list[int]]:
     if odd := [path.name for path, parts in zip(paths, split, strict=True) if parts[::2] != split[0][::2]]:
         raise EmbryoDBError(f"{listing(odd, 2)} and {paths[0].name} are not of one numbered series. {cure}")
     numbered: dict[str, list[int]] = {}
-    planes = (
-        hints.fixed or (hints.axes and "T" not in hints.axes.upper()) or (hints.like and hints.like[0] == 1)
-    )
+    planes = hints.fixed or "T" not in (hints.axes or "T").upper() or (hints.like and hints.like[0] == 1)
     for at in range(1, len(split[0]), 2):
         numbers = [int(parts[at]) for parts in split]
         if len(set(numbers)) > 1:

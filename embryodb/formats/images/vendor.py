@@ -66,9 +66,7 @@ def _lif(path: Path, hints: Hints) -> Image:
         dtype,
         hints,
         # An xz scan has one row, which is taken to be as wide as a pixel.
-        voxel_size=[
-            length(abs(steps.get(axis, 0)), "m") for axis in ("Z", "Y" if "Y" in sizes else "X", "X")
-        ],
+        voxel_size=[length(abs(steps.get(axis, 0)), "m") for axis in ("ZYX" if "Y" in sizes else "ZXX")],
         times=times.tolist(),
         interval=duration(steps.get("T"), "s"),
         notes={"stacks were scanned downwards, and keep the order of their planes": steps.get("Z", 0) < 0},
@@ -118,10 +116,7 @@ def _nd2_times(path: Path, position: int) -> list[float]:
     with ND2File(path) as file:
         events: Any = [] if file.is_legacy else file.events()
     for event in events:
-        if (
-            event.get("P Index", position) == position
-            and event.get("T Index", -1) >= 0
-            and "Time [s]" in event
-        ):
+        timed = event.get("T Index", -1) >= 0 and "Time [s]" in event
+        if timed and event.get("P Index", position) == position:
             began.setdefault(event["T Index"], event["Time [s]"] / 60)
     return [began[frame] for frame in sorted(began)]

@@ -9,15 +9,14 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from embryodb.core.arrays import members, ranks
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.core.names import mother_name, standard_name
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables.table import Column, Table
-from embryodb.formats.tracks.incoming import rows_of
+from embryodb.formats.tracks.incoming import chains, rows_of
 from embryodb.formats.units import VOXELS, micrometres, unit_word
 
 Space = Literal["stated", "assumed", "unknown"]
@@ -27,14 +26,8 @@ ENDINGS = ("", "_id", "_name", "_number", "_no", "_nr")
 EMBRYO = tuple(word + end for word in ("specimen", "embryo", "animal") for end in ENDINGS)
 SAMPLE = tuple(word + end for word in ("sample", "movie", "series", "well") for end in ENDINGS)
 IMAGE = (*("image" + end for end in ENDINGS), "original_image_name", "file_name")
-GROUP = (
-    "experiment",
-    "condition",
-    "genotype",
-    "treatment",
-    "strain",
-    "litter",
-)  # numbers may restart in each
+# Specimens' numbers may restart in each of these.
+GROUP = ("experiment", "condition", "genotype", "treatment", "strain", "litter")
 MOST_TWINS = 100  # nuclei of one frame with one name
 
 
@@ -142,11 +135,6 @@ def measurements(table: Table, options: ReadOptions) -> dict[str, pa.Array]:
     return {column.header: pa.array(column.numbers(optional=True)) for column in found if column}
 
 
-def joined(first: pa.Array | Ints, second: pa.Array | Ints) -> pa.Array:
-    """Ids of the form `first:second`."""
-    return pc.binary_join_element_wise(pc.cast(first, pa.string()), pc.cast(second, pa.string()), ":")
-
-
 def is_unique(values: pa.Array) -> bool:
     return len(values.unique()) == len(values)
 
@@ -160,7 +148,7 @@ def look_up(wanted: pa.Array, ids: pa.Array) -> Ints:
     return pc.index_in(wanted, ids, skip_nulls=True).fill_null(-1).to_numpy().astype(np.int64)
 
 
-def _is(ids: pa.Array, number: int) -> NDArray[np.bool_]:
+def _is(ids: pa.Array, number: int) -> Flags:
     return pc.equal(ids, pa.scalar(number).cast(ids.type)).fill_null(False).to_numpy(False)
 
 
@@ -186,22 +174,12 @@ def further_links(parents: Column, ids: pa.Array, frame: Ints) -> Ints:
     return np.unique(np.column_stack([earlier, later]), axis=0)
 
 
-def _chains(code: Ints, frame: Ints) -> tuple[Ints, Ints, Ints]:
-    """Chain the rows of each code, from 0 up: each row's predecessor, and each code's first and last row."""
-    order = np.lexsort((frame, code))
-    starts = np.flatnonzero(np.diff(code[order], prepend=-1))
-    before = np.empty_like(order)
-    before[order] = np.roll(order, 1)
-    before[order[starts]] = -1
-    return before, order[starts], order[np.roll(starts, -1) - 1]
-
-
 def link_by_track(tracks: Column, parents: Column | None, frame: Ints, notes: Counter[str]) -> Ints:
     """Link the successive rows of each track, and its first row to the last of its parent track."""
     ids = tracks.ids()
     coded = ids.dictionary_encode(null_encoding="encode")
     code = coded.indices.to_numpy()
-    parent, first, last = _chains(code, frame)
+    parent, first, last = chains(code, frame)
     untracked = ids.is_null().to_numpy(False) | _is(ids, -1)
 
     # From the first frame where a track has two rows, its rows do not say which follows which.
@@ -237,18 +215,16 @@ def mother_names(names: pa.Array) -> pa.Array:
     return pa.array(map(mother_name, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
 
 
-def link_by_name(
-    names: pa.Array, frame: Ints, position: Floats, notes: Counter[str]
-) -> tuple[Ints, NDArray[np.bool_]]:
+def link_by_name(names: pa.Array, frame: Ints, position: Floats, notes: Counter[str]) -> tuple[Ints, Flags]:
     """Each row's predecessor, and whether it starts a cell, where names say who is whose daughter.
 
     Cells that share a name are told apart by position, as are their mothers and daughters.
     """
     coded = names.dictionary_encode(null_encoding="encode")
     code, unnamed = coded.indices.to_numpy(), names.is_null().to_numpy(False)
-    before = _chains(code, frame)[0]
+    before = chains(code, frame)[0]
     repeated = np.unique(code[(before >= 0) & (frame[before] == frame) & ~unnamed])
-    parent, first, last = _chains(_separate_twins(code, frame, position, repeated), frame)
+    parent, first, last = chains(_separate_twins(code, frame, position, repeated), frame)
     name = code[first]  # of each track; the first track of each name has the name's number
     above = look_up(mother_names(coded.dictionary), coded.dictionary)[name]
     mother = above.copy()

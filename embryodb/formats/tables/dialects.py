@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.indexing import noted
 from embryodb.core.lineage import Ints, Lineage
-from embryodb.formats.files import ZIP, read_bytes
+from embryodb.formats.files import ZIP, numbered_files, read_bytes
 from embryodb.formats.registry import (
     FRAME_TABLE,
     IMARIS_POSITIONS,
@@ -74,19 +75,17 @@ def read_frames(path: Path, options: ReadOptions) -> Iterator[Embryo]:
 
 def _files(folder: Path) -> dict[int, Path]:
     files: dict[int, Path] = {}
-    for file in sorted(folder.iterdir()):
-        if found := FRAME_TABLE.fullmatch(file.name):
-            other = files.setdefault(int(found[1]), file)
-            if other != file:
-                raise EmbryoDBError(
-                    f"{folder}: {other.name} and {file.name} would both be frame {int(found[1])}. "
-                    "A folder is one movie; to import several specimens, give their files."
-                )
-    return dict(sorted(files.items()))
+    for frame, file in numbered_files(folder, FRAME_TABLE):
+        if (other := files.setdefault(frame, file)) != file:
+            raise EmbryoDBError(
+                f"{folder}: {other.name} and {file.name} would both be frame {frame}. "
+                "A folder is one movie; to import several specimens, give their files."
+            )
+    return files
 
 
 PLACED = ["id", "order", "name", "comment", "z", "x", "y"]
-COLUMNS = [*PLACED, "max_intensity", "mean_intensity", "sdev_intensity", "volume", "mass"]
+VAA3D = [*PLACED, "max_intensity", "mean_intensity", "sdev_intensity", "volume", "mass"]
 
 
 def read_vaa3d(path: Path, options: ReadOptions) -> Lineage:
@@ -94,12 +93,11 @@ def read_vaa3d(path: Path, options: ReadOptions) -> Lineage:
     table = read_table(path, ["orderinfo"], optional_header=True)
     if len(table.headers) < len(PLACED):
         raise EmbryoDBError(f"{path}: Vaa3D points need the columns {', '.join(PLACED)}. Save it again.")
-    table = replace(table, headers=(COLUMNS + table.headers[len(COLUMNS) :])[: len(table.headers)])
+    table = replace(table, headers=(VAA3D + table.headers[len(VAA3D) :])[: len(table.headers)])
     marks = [pc.match_substring(table.need(column).text(), "*NOUSE*") for column in ("name", "comment")]
     rejected = pc.or_kleene(*marks)
     lineage = lineage_of(table.without(rejected), replace(options, fixed=True), "unknown")
-    notes = Counter({"segments marked *NOUSE* were left out": rejected.true_count})
-    return replace(lineage, notes=lineage.notes + notes)
+    return noted(lineage, {"segments marked *NOUSE* were left out": rejected.true_count})
 
 
 def read_bioemergences(path: Path, options: ReadOptions) -> Lineage:
@@ -112,8 +110,7 @@ def read_bioemergences(path: Path, options: ReadOptions) -> Lineage:
     table = replace(table, headers=[plain.get(one, one.header) for one in table.columns], cells=cells)
     lineage = lineage_of(table, options, "unknown")
     named = outside & (np.nan_to_num(mothers.numbers(optional=True)) > 0)
-    notes = Counter({"nuclei start a track, as their mother is not in the file": int(named.sum())})
-    return replace(lineage, notes=lineage.notes + notes)
+    return noted(lineage, {"nuclei start a track, as their mother is not in the file": named.sum()})
 
 
 def read_mins(path: Path, options: ReadOptions) -> Iterator[Embryo]:
@@ -121,10 +118,14 @@ def read_mins(path: Path, options: ReadOptions) -> Iterator[Embryo]:
     table = read_table(path, ["Embryo Id", "Cell ID", "X", "Y", "Z"])
     outside = table.need("Embryo Id").numbers(optional=True) == 0
     outside &= not outside.all()
-    notes = Counter({"nuclei with the Embryo Id 0 are in no embryo, and were left out": int(outside.sum())})
-    for embryo in embryos_of(table.take(~outside), replace(options, fixed=True), "unknown"):
-        yield replace(embryo, lineage=replace(embryo.lineage, notes=embryo.lineage.notes + notes))
-        notes = Counter()
+    notes = {"nuclei with the Embryo Id 0 are in no embryo, and were left out": outside.sum()}
+    return _noting(embryos_of(table.take(~outside), replace(options, fixed=True), "unknown"), notes)
+
+
+def _noting(embryos: Iterator[Embryo], notes: Mapping[str, int]) -> Iterator[Embryo]:
+    """What is true of the whole file is counted once, with its first specimen."""
+    for number, embryo in enumerate(embryos):
+        yield embryo if number else replace(embryo, lineage=noted(embryo.lineage, notes))
 
 
 IMARIS = ("Unit", "Category", "Collection", "Time", "TrackID", "ID")
@@ -132,6 +133,7 @@ POSITION = re.compile(r"(?:nucleus|cell)?position([xyz])(?:referenceframe)?")
 
 
 def read_imaris(path: Path, options: ReadOptions) -> Iterator[Embryo]:
+    """A table of positions, with the other statistics of its folder or workbook joined by ID."""
     positions, others = _imaris_tables(path)
     table, notes = _imaris_plain(positions), Counter[str]()
     wanted = {key(name) for name in (*options.genes, *options.columns)}
@@ -146,8 +148,7 @@ def read_imaris(path: Path, options: ReadOptions) -> Iterator[Embryo]:
     if table.find("time"):
         added = {name: values for name, values in added.items() if not name.startswith("Time (")}
     table = replace(table, headers=[*table.headers, *added], cells=[*table.cells, *added.values()])
-    for embryo in embryos_of(table, options):
-        yield replace(embryo, lineage=replace(embryo.lineage, notes=embryo.lineage.notes + notes))
+    return _noting(embryos_of(table, options), notes)
 
 
 def _imaris_tables(path: Path) -> tuple[Table, dict[str, Table]]:
@@ -159,11 +160,11 @@ def _imaris_tables(path: Path) -> tuple[Table, dict[str, Table]]:
             )
         path = found[0]
     if read_bytes(path, 4) != ZIP:
-        others = imaris_statistics(path)
-        return read_table(path, IMARIS), {title: read_table(file, IMARIS) for title, file in others.items()}
+        others = {title: read_table(file, IMARIS) for title, file in imaris_statistics(path).items()}
+        return read_table(path, IMARIS), others
     sheets = read_sheets(path, IMARIS)
     placed = [
-        title for title, one in sheets.items() if any(POSITION.fullmatch(key(c.name)) for c in one.columns)
+        title for title in sheets if any(POSITION.fullmatch(key(c.name)) for c in sheets[title].columns)
     ]
     main = min(placed or sheets, key=lambda title: key(title) not in IMARIS_POSITIONS[:1])
     return sheets.pop(main), sheets
@@ -191,12 +192,8 @@ def _imaris_plain(table: Table) -> Table:
 
 def _imaris_statistics(title: str, table: Table, positions: Table, wanted: set[str]) -> dict[str, pa.Array]:
     """A table's values for each row of `positions`. They stand before its column Unit."""
-    ids, own, unit, channel = (
-        table.find("ID"),
-        positions.find("ID"),
-        table.find("Unit"),
-        table.find("Channel"),
-    )
+    ids, unit, channel = map(table.find, ("ID", "Unit", "Channel"))
+    own = positions.find("ID")
     if not (ids and own and unit and len(table)) or table.find("Variable"):
         return {}
     values = [one for one in table.columns[: table.columns.index(unit)] if one.values().type != pa.string()]
@@ -204,7 +201,7 @@ def _imaris_statistics(title: str, table: Table, positions: Table, wanted: set[s
     found = {}
     for number in (distinct := np.unique(channels)):
         rows = np.flatnonzero(channels == number)
-        row = columns.look_up(own.ids(), ids.ids().take(rows))
+        row = look_up(own.ids(), ids.ids().take(rows))
         for column in values if (row >= 0).any() else ():
             name = title if len(values) == 1 else column.header
             name = (f"{name} Ch={number}" if len(distinct) > 1 else name).replace(" ", "_")
@@ -217,6 +214,7 @@ def _imaris_statistics(title: str, table: Table, positions: Table, wanted: set[s
 
 
 def read_spots(path: Path, options: ReadOptions) -> Lineage:
+    """TrackMate's and Mastodon's CSV exports: a table of spots, with a table of links beside it."""
     stored = _with_subheaders(path)
     if not stored.find("POSITION_X", "Spot position X"):
         raise EmbryoDBError(f"{path}: this table has no spots. Import the table of spots that goes with it.")
@@ -265,7 +263,7 @@ def _with_subheaders(path: Path) -> Table:
         if any(map(NUMBER.fullmatch, words)):
             break
         if any(map(is_unit, words[1:])) and not any(word in ("X", "Y") for word in words):
-            table = table.under([word and f"({word.strip('()[]')})" for word in words])
+            table = table.with_units(words)
         else:
             table = table.under([word * mastodon for word in words])
     return table

@@ -124,9 +124,8 @@ def read_grid(path: Path, expected: set[str], optional_header: bool) -> Grid:
     top = list(islice(io.StringIO(text[: 2**21], newline=""), TOP))
     readings = [list(_split(path, top, mark)) for mark in SEPARATORS]
     start, page = _best(path, readings[:-1], expected)
-    if start.known < 2 and not (
-        start.known and len(start.row[1]) > 1
-    ):  # or else spaces are within headers, as in "Centroid X"
+    found = start.known > 1 or (start.known and len(start.row[1]) > 1)
+    if not found:  # or else spaces are within headers, as in "Centroid X"
         start, page = _best(path, readings, expected)
     separator, (headers, skip) = SEPARATORS[page], _header(start, optional_header)
     below = [cells for line, cells in readings[page] if line > skip and cells]
@@ -136,9 +135,7 @@ def read_grid(path: Path, expected: set[str], optional_header: bool) -> Grid:
     _check_size(path, text.count("\n") or text.count("\r"), len(headers))
     if separator != " " and (columns := _regular(text, separator, skip, len(headers))):
         return Grid(headers, columns, np.arange(len(columns[0])) + skip + 1, separator)
-    rows = [
-        row for row in _split(path, io.StringIO(text, newline=""), separator, strict=True) if row[0] > skip
-    ]
+    rows = [row for row in _split(path, io.StringIO(text, newline=""), separator, True) if row[0] > skip]
     if rows and not text.endswith(("\n", "\r")) and _is_cut(rows):
         raise EmbryoDBError(f"{path}, line {rows[-1][0]}: the file is cut short in mid-row. Copy it again.")
     return Grid(*_gather(path, headers, rows), separator)

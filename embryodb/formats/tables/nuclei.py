@@ -12,6 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet
 from numpy.typing import ArrayLike
 
+from embryodb.core.arrays import frame_ids
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
@@ -100,7 +101,7 @@ def lineage_of(table: Table, options: ReadOptions, unstated: columns.Space = "as
     position = np.column_stack([axis.numbers() for axis in axes]) if axes else np.empty((len(table), 0))
     parent, new_cell = _links(source_id, parents, tracks, frame, position, names, notes)
     if source_id is not None and not parents and np.ptp(frame) and not columns.is_unique(source_id):
-        source_id = columns.joined(frame, source_id)
+        source_id = frame_ids(frame, source_id)
 
     if not axes:
         unstated = "stated"
@@ -236,10 +237,8 @@ def _timeline(
     elif (clock := pc.extract_regex(time.text(), CLOCK)).null_count:
         return frame, None, used
     else:
-        values, unit = (
-            np.column_stack([part.cast(pa.float64()) for part in clock.flatten()]) @ [3600, 60, 1],
-            "s",
-        )
+        parts = np.column_stack([part.cast(pa.float64()) for part in clock.flatten()])
+        values, unit = parts @ [3600, 60, 1], "s"
     if not unit and key(time.header) == "time":
         if not np.ptp(values - frame):  # the frame numbers again
             return frame, None, [*used, time]
@@ -256,9 +255,8 @@ def _frames_called_time(time: Column) -> Ints:
     odd = values != np.rint(values)
     if odd.any() or (len(distinct) > 2 and np.diff(distinct).min() > 1):
         cure = f"Rename the column to 'frame', or give its unit, as in '{time.name} (min)'."
-        time.refuse(
-            int((odd if odd.any() else values == distinct[1]).argmax()), "could be a time or a frame", cure
-        )
+        row = (odd if odd.any() else values == distinct[1]).argmax()
+        time.refuse(int(row), "could be a time or a frame", cure)
     return time.integers()
 
 
@@ -273,10 +271,8 @@ def _names(column: Column, frame: Ints, notes: Counter[str]) -> pa.Array:
     """
     text, na = without_missing(column.text()), pc.equal(column.text(), "NA").fill_null(False)
     if na.true_count:
-        others = [
-            one.cells for one in column.table.columns if one is not column and one.cells.type == pa.string()
-        ]
-        elsewhere = any(pc.equal(cells, "NA").true_count for cells in others)
+        others = (one.cells for one in column.table.columns if one is not column)
+        elsewhere = any(cells.type == pa.string() and pc.equal(cells, "NA").true_count for cells in others)
         if column.cells.null_count or (not elsewhere and columns.is_unique(pa.array(frame).filter(na))):
             text = pc.if_else(na, "NA", text)
     number = pc.utf8_is_digit(text)
@@ -285,7 +281,7 @@ def _names(column: Column, frame: Ints, notes: Counter[str]) -> pa.Array:
 
 def _are_systematic(names: pa.Array, frame: Ints) -> bool:
     """Whether most names are systematic, and name cells: few of them are twice in a frame, as clones' are."""
-    nuclei = columns.joined(frame, columns.standard_names(names)).drop_null()
+    nuclei = frame_ids(frame, columns.standard_names(names)).drop_null()
     return mostly_systematic(names) and len(nuclei.unique()) > (1 - REPEATED_NAMES) * len(nuclei)
 
 
@@ -294,9 +290,8 @@ def _unit(column: Column | None) -> str | None:
     first, *others = (column and column.text().drop_null().unique().to_pylist()) or [None]
     for other in others:
         if column and unit_word(other) != unit_word(first):
-            column.refuse(
-                pc.index(column.text(), other).as_py(), f"is not '{first}', as above", "Use one unit."
-            )
+            row = pc.index(column.text(), other).as_py()
+            column.refuse(row, f"is not '{first}', as above", "Use one unit.")
     return first
 
 

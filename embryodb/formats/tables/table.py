@@ -44,9 +44,8 @@ def read_table(path: str | Path, expect: Iterable[str] = (), *, optional_header:
 def read_sheets(path: Path, expect: Iterable[str] = ()) -> dict[str, "Table"]:
     """The table on each sheet of a workbook that is not empty, by the sheet's name."""
     filled = {name: rows for name, rows in sheets(path).items() if any(any(cells) for _, cells in rows)}
-    return {
-        name: _table(path, sheet_grid(path, [rows], set(map(key, expect)))) for name, rows in filled.items()
-    }
+    expected = set(map(key, expect))
+    return {name: _table(path, sheet_grid(path, [rows], expected)) for name, rows in filled.items()}
 
 
 def _table(path: Path, grid: Grid) -> "Table":
@@ -75,7 +74,7 @@ def _with_units(table: "Table") -> "Table":
         words.append(word)
     if any(words) and not any(map(is_unit, words)):
         return table
-    return table.under([word and f"({word.strip('()[]')})" for word in words])
+    return table.with_units(words)
 
 
 def _tidy(cells: pa.Array) -> pa.Array:
@@ -148,12 +147,12 @@ class Table:
 
     def take(self, rows: ArrayLike) -> "Table":
         """The rows with these indices, or where this mask is true."""
-        chosen = np.arange(len(self))[np.asarray(rows)]
+        chosen = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else np.asarray(rows, int)
         return replace(self, cells=[cells.take(chosen) for cells in self.cells], lines=self.lines[chosen])
 
     def part(self, rows: Ints) -> "Table":
         """Some rows, whose numbers are read with the decimal mark of the whole table."""
-        taken = replace(self, cells=[cells.take(rows) for cells in self.cells], lines=self.lines[rows])
+        taken = self.take(rows)
         vars(taken)["decimal"] = self.decimal
         return taken
 
@@ -165,6 +164,9 @@ class Table:
             for header, word in pairs
         ]
         return replace(self, headers=headers, cells=[cells[1:] for cells in self.cells], lines=self.lines[1:])
+
+    def with_units(self, units: Sequence[str]) -> "Table":
+        return self.under([unit and f"({unit.strip('()[]')})" for unit in units])
 
     def drop(self, *columns: "Column | None") -> "Table":
         """The table without these columns."""
@@ -310,10 +312,8 @@ def to_numbers(cells: pa.Array, decimal: str | None) -> pa.Array | int:
     if decimal == "," and (pointed := pc.match_substring(cells, ".")).true_count:
         sure = pointed.false_count or _any(cells, r",|\..*\.")
         return _spelled_numbers(cells, decimal) if sure else pc.index(pointed, True).as_py()
-    numbers = _cast(
-        pc.replace_substring(cells, ",", ".") if decimal == "," else cells, pa.int64(), pa.float64()
-    )
-    if numbers is not None:
+    pointed = pc.replace_substring(cells, ",", ".") if decimal == "," else cells
+    if (numbers := _cast(pointed, pa.int64(), pa.float64())) is not None:
         return numbers
     return _spelled_numbers(cells, decimal or decimal_mark([cells.filter(pc.match_substring(cells, ","))]))
 

@@ -23,32 +23,12 @@ NAME = ("cell", "cell_name", "name", "lineage", "blastomere")
 MOTHER = ("mother", "parent", "mother_name", "parent_name", "mother_cell", "parent_cell")
 MEASURES = {
     "divisions": ("division_time", "div_time", "division", "time_of_division", "division_timing"),
-    "cycles": (
-        "cycle_length",
-        "cell_cycle_length",
-        "cc_length",
-        "cc",
-        "cell_cycle",
-        "cycle",
-        "lifetime",
-        "duration",
-    ),
-}
+    "cycles": ("cycle_length", "cell_cycle_length", "cc_length", "cc", "cell_cycle", "cycle", "lifetime", "duration"),
+}  # fmt: skip
 EXPECTED = (*NAME, *MEASURES["divisions"], *MEASURES["cycles"])
 UNNAMED = ("time", "value", "minutes", "min", "t", "length")  # headers that name no embryo
-SUMMARIES = {
-    "mean",
-    "average",
-    "avg",
-    "median",
-    "sd",
-    "std",
-    "stdev",
-    "sem",
-    "cv",
-    "n",
-    "generation",
-}  # nor do these
+# Nor do these.
+SUMMARIES = {"mean", "average", "avg", "median", "sd", "std", "stdev", "sem", "cv", "n", "generation"}
 DESCRIPTIONS = {"divisions": "division times", "cycles": "cycle lengths"}
 # To tell division times from cycle lengths. All are from 28 embryos of C. elegans, whole and cut short.
 RATIO, REGULAR = 2.5, 0.85  # at least this share of cycles are within this factor of their mothers'
@@ -125,10 +105,9 @@ def _counts_rows(column: Column) -> bool:
 
 def _is_numeric(column: Column) -> bool:
     """Whether most cells are numbers. The others are then refused by line, and not passed over."""
-    words = column.text().drop_null()
-    return 2 * sum(word[-1].isdigit() and not word[0].isalpha() for word in words.to_pylist()) >= sum(
-        word.lower() not in MISSING for word in words.to_pylist()
-    )
+    words = column.text().drop_null().to_pylist()
+    numbers = sum(word[-1].isdigit() and not word[0].isalpha() for word in words)
+    return 2 * numbers >= sum(word.lower() not in MISSING for word in words)
 
 
 def _minutes(column: Column) -> Floats:
@@ -185,11 +164,8 @@ def _kind(values: Floats, parent: Ints) -> str:
     if (known := np.isfinite(steps + of_mother(steps))).any():
         as_times, as_cycles = (np.median(abs(own - SLOWING * of_mother(own))[known]) for own in (steps, seen))
         if is_regular(steps) and as_times < BETTER * as_cycles:
-            if (
-                known.sum() >= ENOUGH
-                or (values == 0).any()
-                or np.median((seen / steps)[known & (steps > 0)]) < ELAPSED
-            ):
+            sure = known.sum() >= ENOUGH or (values == 0).any()
+            if sure or np.median((seen / steps)[known & (steps > 0)]) < ELAPSED:
                 return "divisions"
         elif is_regular(seen) and as_times >= as_cycles:
             return "cycles"
@@ -204,10 +180,8 @@ def _from_divisions(names: list[str], parent: Ints, time: Floats, notes: Counter
     early = (time == 0) & ~(time < 0).any()
     time = np.where(early, np.nan, time)
     birth = np.append(time, np.nan)[parent]
-    notes["cells divided before the movie, so their daughters' cycles are censored"] += int(early.sum())
-    notes["cells divide no later than their mothers, and were not linked to them"] += int(
-        (time <= birth).sum()
-    )
+    notes["cells divided before the movie, so their daughters' cycles are censored"] += early.sum()
+    notes["cells divide no later than their mothers, and were not linked to them"] += (time <= birth).sum()
     linked = np.isfinite(birth) & ~(time <= birth)
     start = np.where(np.append(early, False)[parent] & ~early, 0, np.nan)
     return _seen_cells(names, np.where(linked & ~early, parent, -1), start, time, notes)
@@ -229,9 +203,7 @@ def _from_cycles(names: list[str], parent: Ints, cycle: Floats, notes: Counter[s
         time[level] = birth + np.where(measured[level], cycle[level], usual * (birth > 0))
     time = np.where(measured | censored, time[:-1], np.nan)
     linked = ~censored & np.isfinite(np.append(time, np.nan)[parent])
-    notes["cells have no cycle length, so their divisions were placed in time by guess"] += int(
-        censored.sum()
-    )
+    notes["cells have no cycle length, so their divisions were placed in time by guess"] += censored.sum()
     names = [*names, *[""] * len(orphans)]
     return _seen_cells(names, np.where(linked, parent, -1), np.full(len(time), np.nan), time, notes)
 
@@ -274,10 +246,8 @@ def lineage_of_cells(
     first, last = np.zeros((2, len(parent)))
     for level in levels_of(parent):
         birth, stop = (np.rint(times[level] * TICKS / 10) * 10 for times in (start, end))
-        root = parent[level] < 0
-        first[level] = np.where(
-            root, np.where(np.isnan(birth), np.maximum(stop - 1, stop == 0), birth), last[parent[level]] + 2
-        )
+        as_root = np.where(np.isnan(birth), np.maximum(stop - 1, stop == 0), birth)
+        first[level] = np.where(parent[level] < 0, as_root, last[parent[level]] + 2)
         last[level] = np.fmax(stop - 1, first[level])
     ticks = np.unique([*first, *last, min(first.min(), 0)])
     begins, stops = np.searchsorted(ticks, first), np.searchsorted(ticks, last) + 1

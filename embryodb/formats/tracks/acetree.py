@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -15,13 +15,13 @@ import pyarrow.compute as pc
 
 from embryodb.core.arrays import frame_ids, spans
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.indexing import build_lineage
+from embryodb.core.indexing import build_lineage, noted
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.formats.files import ZIP, decode, open_members, read_bytes, reading
 from embryodb.formats.registry import ACETREE_FILE, Embryo, ReadOptions, acetree_companions
 from embryodb.formats.tables import columns
 from embryodb.formats.tables.table import Table, read_table
-from embryodb.formats.tracks.incoming import rows_of, scaled, whole, without_placeholders
+from embryodb.formats.tracks.incoming import among, rows_of, scaled, whole, without_placeholders
 from embryodb.formats.tracks.xml_columns import parse_tree
 
 # The fields of a row, named as in AceTree's CSV. `global` to `cross` are stored as corrections of `none`.
@@ -30,15 +30,9 @@ OLD_LAYOUT = "index x y z name size gweight status - - - - parent"
 OLD_WIDTHS = (6, 5, 5, 6, 14, 4, 8, 4, 5, 6, 5, 6, 5)  # of those fields, which have no commas between them
 RESOLUTION = {"xyRes": "0.09", "zRes": "1"}  # µm; AceTree's defaults, which its configurations leave out
 NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-FOLLOWED_SHARE = (
-    0.1  # of rows whose name is in the next frame too. A table with fewer is a summary: CA, not CD
-)
+FOLLOWED_SHARE = 0.1  # of rows whose name is in the next frame too. With fewer a table is CA, not CD
 MOST_SUMMARY_NUCLEI = 5_000_000
-ORIENTATION = (
-    "axis",
-    "ang",
-    "zpixres",
-)  # in AuxInfo: directions of the axes, angle in the image, z step / x step
+ORIENTATION = ("axis", "ang", "zpixres")  # in AuxInfo: the axes' directions, the angle, z step / x step
 STRIDE = 1 << 32  # a frame and an index make one key
 
 
@@ -113,16 +107,13 @@ def read(path: Path, options: ReadOptions) -> Embryo:
             raise EmbryoDBError("xyRes and zRes must be positive. Correct them.")
     rows = Rows(path, min((last for last in (end, options.until_frame) if last is not None), default=None))
     lineage = scaled(_lineage(rows, options), (z, y, x))
-    source = (
-        "the voxel size in" if stated else "AceTree's default voxel size, 1,0.09,0.09, as there is none in"
-    )
+    source = "the voxel size" if stated else "AceTree's default voxel size, 1,0.09,0.09, as there is none"
+    late = [frame for frame in rows.files if end is not None and frame > end]
     notes = {
-        f"nuclei were scaled by {source} {configuration.name}": len(lineage),
-        f"frames after the end that {configuration.name} gives were left out": sum(
-            end is not None and frame > end for frame in rows.files
-        ),
+        f"nuclei were scaled by {source} in {configuration.name}": len(lineage),
+        f"frames after the end that {configuration.name} gives were left out": len(late),
     }
-    lineage = replace(lineage, space="stated" if stated else "assumed", notes=lineage.notes + Counter(notes))
+    lineage = noted(replace(lineage, space="stated" if stated else "assumed"), notes)
     return replace(_with_companions(lineage, path), voxel_size=(z, y, x))
 
 
@@ -139,15 +130,9 @@ def _lineage(rows: Rows, options: ReadOptions) -> Lineage:
             f"{rows.place(lost[0])}: the frame before has no nucleus {before[lost[0]]}. "
             "Its file is missing or cut short; copy it again."
         )
-    notes = Counter(
-        {
-            "deleted nuclei were left out": int((~valid).sum()),
-            "nuclei of polar bodies were left out: they are no cells of the embryo": int(
-                (valid & ~kept).sum()
-            ),
-            "links from nuclei that were left out were dropped": int((linked & ~kept[parent]).sum()),
-        }
-    )
+    notes = Counter({"deleted nuclei were left out": (~valid).sum()})
+    notes["nuclei of polar bodies were left out: they are no cells of the embryo"] = (valid & ~kept).sum()
+    notes["links from nuclei that were left out were dropped"] = (linked & ~kept[parent]).sum()
     if not kept.any():
         raise EmbryoDBError("all of its nuclei are deleted. Check the file.")
 
@@ -156,7 +141,7 @@ def _lineage(rows: Rows, options: ReadOptions) -> Lineage:
     return build_lineage(
         frame=frame,
         position=np.column_stack([rows.numbers(axis) for axis in "xyz"])[kept],
-        parent=np.where(linked & kept[parent], (np.cumsum(kept) - 1)[parent], -1)[kept],
+        parent=np.where(linked, among(kept, parent), -1)[kept],
         ids=frame_ids(frame, index[kept]),
         names=without_placeholders(names.filter(kept), notes),
         space="unknown",
@@ -170,14 +155,19 @@ def _features(rows: Rows, genes: tuple[str, ...]) -> dict[str, Floats]:
     features = {key: rows.numbers(key) for key in ("size", "gweight")}
     if np.nan_to_num(raw := rows.numbers("none", optional=True)).any():
         features["none"] = raw
-        features |= {
-            key: raw - rows.numbers(key, optional=True) for key in ("global", "local", "blot", "cross")
-        }
-        reported = [gene for gene in genes if gene.lower() not in features]
-        if len(reported) > 1:
-            raise EmbryoDBError("it has one reporter. Give one --gene, or --gene GENE=COLUMN.")
-        features |= dict.fromkeys(reported, features["blot"])
+        for key in ("global", "local", "blot", "cross"):
+            features[key] = raw - rows.numbers(key, optional=True)
+        features |= dict.fromkeys(
+            _reported(gene for gene in genes if gene.lower() not in features), features["blot"]
+        )
     return features
+
+
+def _reported(genes: Iterable[str]) -> list[str]:
+    """The gene, if there is one, that takes the reporter's values as it names no column."""
+    if len(genes := list(genes)) > 1:
+        raise EmbryoDBError("it has one reporter. Give one --gene, or --gene GENE=COLUMN.")
+    return genes
 
 
 def _configuration(path: Path) -> Path | None:
@@ -194,9 +184,8 @@ def _with_companions(lineage: Lineage, path: Path) -> Embryo:
         seconds = {int(frame): float(one.replace(",", ".") or other) for frame, one, other in found}
         times = np.array([seconds.get(frame, np.nan) for frame in lineage.frames.tolist()]) / 60
         if missing := int(np.isnan(times).sum() or (np.diff(times) <= 0).sum()):
-            notes[f"frames have no time in {file.name}, or none that increases, so time counts frames"] = (
-                missing
-            )
+            note = f"frames have no time in {file.name}, or none that increases, so time counts frames"
+            notes[note] = missing
         else:
             notes["frames took their times from the TIME file"] = len(times)
             lineage = replace(lineage, times=times, time_calibrated=True)
@@ -220,10 +209,8 @@ def _table(table: Table, options: ReadOptions) -> Embryo:
     notes = Counter({"rows of polar bodies were left out: they are no cells of the embryo": polar.true_count})
     cell, time, axes = table.need("cell"), table.need("time"), [table.need(axis) for axis in "xyz"]
     features = table.rest(cell, time, *axes, table.find("cellTime")) | columns.measurements(table, options)
-    reported = [gene for gene in options.genes if not table.find(gene)]
-    if len(reported) > 1:
-        raise EmbryoDBError("this file has one reporter. Give one --gene, or --gene GENE=COLUMN.")
-    features |= {gene: pa.array(table.need("blot").numbers(optional=True)) for gene in reported}
+    for gene in _reported(gene for gene in options.genes if not table.find(gene)):
+        features[gene] = pa.array(table.need("blot").numbers(optional=True))
     if size := table.find("size"):  # a diameter
         features["radius"] = pa.array(size.numbers(optional=True) / 2)
 
@@ -236,7 +223,7 @@ def _table(table: Table, options: ReadOptions) -> Embryo:
         rows, frame = _lives(names, frame)
         names, position = names.take(rows), position[rows]
         features = {name: values.take(rows) for name, values in features.items()}
-    ids = columns.joined(names, frame)
+    ids = frame_ids(names, frame)
     if not columns.is_unique(ids) and len(np.unique(np.column_stack([frame, position]), axis=0)) == len(rows):
         ids = columns.numbered_twins(ids)  # or else a row is there twice, which `build_lineage` refuses
     parent, new_cell = columns.link_by_name(names, frame, position, notes)

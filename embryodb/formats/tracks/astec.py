@@ -5,7 +5,7 @@ and strings out of it.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
-from embryodb.formats.files import reading
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.tracks.incoming import linked_lineage, rows_of
 from embryodb.formats.tracks.xml_columns import blocks, feed, numbers_if_all, safe_parser
@@ -85,48 +84,43 @@ class Properties:
 
 
 def read(path: Path, options: ReadOptions) -> Lineage:
-    with reading(path, "ASTEC XML"):
-        file = Properties(path)
-        values = file.values
-        centres = values.pop("barycenter", {})
-        if not centres:
-            raise EmbryoDBError(
-                "it has no cell_barycenter, so no positions. Run astec_embryoproperties first."
-            )
-        successors = values.pop("lineage", {})
-        links = np.array([(cell, later) for cell in successors for later in successors[cell]], np.int64)
-        links = links.reshape(-1, 2)
-        base = _labels_per_frame(links)
-        ids = np.array([cell for cell in centres if cell % base > BACKGROUND], np.int64)
-        pairs = rows_of(ids, links)
-        absent = links[pairs < 0]
-        notes = {
-            "entries for the background were left out": len(centres) - len(ids),
-            "cells without a barycentre were left out, with their links": len(set(absent[absent % base > 1])),
-            **{f"property {name} holds lists, and was left out": 1 for name in sorted(file.unread)},
-        }
-        cells, volumes = ids.tolist(), values.pop("volume", {})
-        texts = {
-            name: pa.array([by_id.get(cell) for cell in cells], pa.string()) for name, by_id in values.items()
-        }
-        names = texts.pop("name", None)
-        features = {name: numbers_if_all(column) for name, column in texts.items()}
-        contacts = None
-        if file.contacts:
-            contacts, features["outer_surface"] = _contacts(np.array(file.contacts), ids, base)
-        return linked_lineage(
-            ids // base,
-            np.array([centres[cell] for cell in cells], float).reshape(-1, 3),
-            pairs[(pairs >= 0).all(axis=1)],
-            names=names,
-            volume=np.array([volumes.get(cell, [np.nan]) for cell in cells])[:, 0] if volumes else None,
-            contacts=contacts,
-            features=features,
-            notes=Counter(notes),
-            ids=ids,
-            label=ids % base,
-            place=lambda row: f"cell {ids[row]}",
-        )
+    file = Properties(path)
+    values = file.values
+    centres = values.pop("barycenter", {})
+    if not centres:
+        raise EmbryoDBError("it has no cell_barycenter, so no positions. Run astec_embryoproperties first.")
+    successors = values.pop("lineage", {})
+    links = np.array([(cell, later) for cell in successors for later in successors[cell]], np.int64)
+    links = links.reshape(-1, 2)
+    base = _labels_per_frame(links)
+    ids = np.array([cell for cell in centres if cell % base > BACKGROUND], np.int64)
+    pairs = rows_of(ids, links)
+    absent = links[pairs < 0]
+    notes = {
+        "entries for the background were left out": len(centres) - len(ids),
+        "cells without a barycentre were left out, with their links": len(set(absent[absent % base > 1])),
+        **{f"property {name} holds lists, and was left out": 1 for name in sorted(file.unread)},
+    }
+    cells, volumes = ids.tolist(), values.pop("volume", {})
+    texts = {name: pa.array(map(values[name].get, cells), pa.string()) for name in values}
+    names = texts.pop("name", None)
+    features = {name: numbers_if_all(column) for name, column in texts.items()}
+    contacts = None
+    if file.contacts:
+        contacts, features["outer_surface"] = _contacts(np.array(file.contacts), ids, base)
+    return linked_lineage(
+        ids // base,
+        np.array([centres[cell] for cell in cells], float).reshape(-1, 3),
+        pairs[(pairs >= 0).all(axis=1)],
+        names=names,
+        volume=np.array([volumes.get(cell, [np.nan]) for cell in cells])[:, 0] if volumes else None,
+        contacts=contacts,
+        features=features,
+        notes=notes,
+        ids=ids,
+        label=ids % base,
+        place=lambda row: f"cell {ids[row]}",
+    )
 
 
 def _labels_per_frame(links: Ints) -> int:

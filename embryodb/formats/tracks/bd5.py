@@ -30,13 +30,10 @@ def read(path: Path, options: ReadOptions) -> Lineage:
         return np.concatenate(fields)
 
     # A line or a face has a row for each vertex, and their mean is its position.
-    keys = np.column_stack(
-        [np.repeat(list(tables), list(map(len, tables.values()))), _codes(field("ID", b""))]
-    )
+    steps = np.repeat(list(tables), list(map(len, tables.values())))
+    keys = np.column_stack([steps, np.unique(_texts(field("ID", b"")), return_inverse=True)[1]])
     _, first, row = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    notes["outlines or surfaces were reduced to the mean of their vertices"] = int(
-        (np.bincount(row) > 1).sum()
-    )
+    notes["outlines or surfaces were reduced to the mean of their vertices"] = (np.bincount(row) > 1).sum()
     step, ids = keys[first, 0], _texts(field("ID", b"")[first])
     unique = len(np.unique(ids)) == len(ids)
     scale = dict(zip(_fields(arrays["data/scaleUnit"]), arrays["data/scaleUnit"][0].tolist(), strict=True))
@@ -68,10 +65,6 @@ def _fields(table: np.ndarray) -> tuple[str, ...]:
 def _texts(values: np.ndarray) -> np.ndarray:
     words = [one.decode(errors="replace") if isinstance(one, bytes) else str(one) for one in values.tolist()]
     return np.array([word.partition("\0")[0].strip() for word in words], str)
-
-
-def _codes(values: np.ndarray) -> Ints:
-    return np.unique(_texts(values), return_inverse=True)[1]
 
 
 def _by_time(arrays: Arrays, ending: str) -> dict[int, np.ndarray]:

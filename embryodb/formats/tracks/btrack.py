@@ -11,7 +11,7 @@ import pyarrow as pa
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Lineage
-from embryodb.formats.files import hdf5_arrays, open_hdf5, reading
+from embryodb.formats.files import hdf5_arrays, open_hdf5
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.tracks.incoming import chain, whole
 
@@ -23,35 +23,32 @@ Arrays = dict[str, np.ndarray]
 
 
 def read(path: Path, options: ReadOptions) -> Lineage:
-    with reading(path, "a btrack file"):
-        arrays = {k: v for k, v in hdf5_arrays(path, "objects/", "tracks/").items() if v.dtype.kind in "biuf"}
-        kinds = [
-            name.split("/")[1] for name in arrays if name.startswith("objects/") and name.endswith("/coords")
-        ]
-        if not kinds:
-            raise EmbryoDBError(
-                "this HDF5 file holds no btrack objects. For a BigDataViewer image, give its XML file."
-            )
-        notes: Counter[str] = Counter()
-        tables: list[pa.Table] = []
-        for kind in kinds:
-            columns = _objects(_filtered(arrays, path, kind, notes), kind, notes)
-            columns["parent"] += np.where(columns["parent"] < 0, 0, sum(map(len, tables)))
-            if len(kinds) > 1:
-                columns["object_type"] = np.full(len(columns["t"]), kind)
-            tables.append(pa.table(columns))
-        table = pa.concat_tables(tables, promote_options="permissive")
-        features = dict(zip(table.column_names, table.columns, strict=True))
-        return build_lineage(
-            frame=whole(features.pop("t"), "the frame of object"),
-            position=np.column_stack([features.pop(axis) for axis in "xyz"]),
-            parent=features.pop("parent"),
-            dies=features.pop("dies"),
-            space="unknown",
-            features=features,
-            notes=notes,
-            place=lambda row: f"object {row}",
+    arrays = {k: v for k, v in hdf5_arrays(path, "objects/", "tracks/").items() if v.dtype.kind in "biuf"}
+    kinds = [found[1] for name in arrays if (found := re.fullmatch("objects/([^/]+)/coords", name))]
+    if not kinds:
+        raise EmbryoDBError(
+            "this HDF5 file holds no btrack objects. For a BigDataViewer image, give its XML file."
         )
+    notes: Counter[str] = Counter()
+    tables: list[pa.Table] = []
+    for kind in kinds:
+        columns = _objects(_filtered(arrays, path, kind, notes), kind, notes)
+        columns["parent"] += np.where(columns["parent"] < 0, 0, sum(map(len, tables)))
+        if len(kinds) > 1:
+            columns["object_type"] = np.full(len(columns["t"]), kind)
+        tables.append(pa.table(columns))
+    table = pa.concat_tables(tables, promote_options="permissive")
+    features = dict(zip(table.column_names, table.columns, strict=True))
+    return build_lineage(
+        frame=whole(features.pop("t"), "the frame of object"),
+        position=np.column_stack([features.pop(axis) for axis in "xyz"]),
+        parent=features.pop("parent"),
+        dies=features.pop("dies"),
+        space="unknown",
+        features=features,
+        notes=notes,
+        place=lambda row: f"object {row}",
+    )
 
 
 def _filtered(arrays: Arrays, path: Path, kind: str, notes: Counter[str]) -> Arrays:
@@ -61,18 +58,13 @@ def _filtered(arrays: Arrays, path: Path, kind: str, notes: Counter[str]) -> Arr
     if condition is None:
         return arrays
     # btrack reads no further than this, so `area>0.5` means `area>0`.
-    if not (
-        found := re.match(
-            r"(\w+)([<>]=?|==)(\d+)", condition.decode() if isinstance(condition, bytes) else str(condition)
-        )
-    ):
+    text = condition.decode() if isinstance(condition, bytes) else str(condition)
+    if not (found := re.match(r"(\w+)([<>]=?|==)(\d+)", text)):
         raise EmbryoDBError(f"its filter {condition!r} is none that btrack reads. Correct or remove it.")
     kept = COMPARISONS[found[2]](arrays[f"objects/{kind}/properties/{found[1]}"], int(found[3]))
     notes[f"objects that the filter {found[0]} rejected were left out"] += int((~kept).sum())
-    own = (f"objects/{kind}/{part}" for part in ("coords", "labels", "properties/"))
-    return arrays | {
-        name: values[kept] for start in own for name, values in arrays.items() if name.startswith(start)
-    }
+    own = tuple(f"objects/{kind}/{part}" for part in ("coords", "labels", "properties/"))
+    return {name: values[kept] if name.startswith(own) else values for name, values in arrays.items()}
 
 
 def _objects(arrays: Arrays, kind: str, notes: Counter[str]) -> Arrays:
@@ -90,9 +82,7 @@ def _objects(arrays: Arrays, kind: str, notes: Counter[str]) -> Arrays:
     if f"tracks/{kind}/tracks" not in arrays:
         return columns
 
-    members, bounds, family = (
-        whole(arrays[f"tracks/{kind}/{key}"], key) for key in ("tracks", "map", "LBEPR")
-    )
+    members, bounds, family = (whole(arrays[f"tracks/{kind}/{k}"], k) for k in ("tracks", "map", "LBEPR"))
     if len(bounds) != len(family) or not np.array_equal([0, *bounds[:, 1]], [*bounds[:, 0], len(members)]):
         raise ValueError(f"the map of tracks/{kind} does not fit its tracks")
     real = members >= 0

@@ -3,10 +3,8 @@
 import json
 import math
 import re
-from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tifffile
@@ -19,7 +17,7 @@ from embryodb.core.image import Box, Image
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.core.parallel import in_threads
-from embryodb.formats.files import checked, decode, read_bytes, reading
+from embryodb.formats.files import checked, decode, numbered_files, read_bytes, reading
 from embryodb.formats.images import Hints
 from embryodb.formats.images.tiff import open_tiff
 from embryodb.formats.registry import CTC_MASK, ReadOptions, ctc_table
@@ -38,6 +36,9 @@ class Calibration(BaseModel):
     drawn: bool = False  # the masks are balls that an export drew
     minutes: list[tuple[int, float]] = []  # of each frame
 
+    def mask_of(self, frame: int | None) -> int | None:
+        return None if frame is None else frame - self.first_frame
+
 
 def read(path: Path, options: ReadOptions) -> Lineage:
     table = ctc_table(path)
@@ -46,9 +47,9 @@ def read(path: Path, options: ReadOptions) -> Lineage:
     with reading(table, "a table of tracks"):
         label, first, last, mother = _tracks(table).T
     with reading(table.parent, "a Cell Tracking Challenge folder"):
-        end = int(last.max()) if options.until_frame is None else options.until_frame
-        masks = _masks(table.parent, int(first.min()), min(end, int(last.max())), options.until_frame)
         stated = _stated(table)
+        end = int(last.max()) if (until := stated.mask_of(options.until_frame)) is None else until
+        masks = _masks(table.parent, range(first.min(), min(end, last.max()) + 1), until)
         found = in_threads(lambda file: _measure(file, stated), masks.values(), "Measuring masks")
         frame = np.repeat(list(masks), [len(regions) for regions in found])
         track = np.concatenate([regions.label for regions in found])
@@ -63,17 +64,15 @@ def read(path: Path, options: ReadOptions) -> Lineage:
         listed = int((np.minimum(last, end) - first + 1).clip(0).sum())
         ids, volume = frame_ids(frame, track), np.concatenate([regions.volume for regions in found])
         return build_lineage(
-            frame=frame + stated.get("first_frame", 0),
+            frame=frame + stated.first_frame,
             position=np.concatenate([regions.position for regions in found]),
             parent=chain(track, frame, label, mother),
             ids=ids,
-            frame_times={int(number): time for number, time in stated.get("minutes", [])} or None,
-            space="stated" if stated.get("unit") == "micrometer" else "unknown",
-            volume=None if stated.get("drawn") else volume,
+            frame_times=dict(stated.minutes) or None,
+            space="stated" if stated.unit == "micrometer" else "unknown",
+            volume=None if stated.drawn else volume,
             label=track,
-            notes=Counter(
-                {"nuclei that the table lists are in no mask, and were left out": listed - len(track)}
-            ),
+            notes={"nuclei that the table lists are in no mask, and were left out": listed - len(track)},
             place=lambda row: f"frame and label {ids[row]}",
         )
 
@@ -81,9 +80,9 @@ def read(path: Path, options: ReadOptions) -> Lineage:
 def open_masks(path: Path, lineage: Lineage, until_frame: int | None) -> Image | None:
     """The masks that `read` measured, each at the index of its frame. None for the balls that an export drew."""
     table = ctc_table(path)
-    if table is None or (stated := _stated(table)).get("drawn") or stated.get("first_frame", 0) < 0:
+    if table is None or (stated := _stated(table)).drawn or stated.first_frame < 0:
         return None
-    files, zero = _masks(table.parent, 0, -1, until_frame), stated.get("first_frame", 0)
+    files, zero = _masks(table.parent, range(0), stated.mask_of(until_frame)), stated.first_frame
     first = open_tiff(files[min(files)], Hints(fixed=True))
     dtype = np.min_scalar_type(max(np.max(np.asarray(lineage.label)), 2**16 - 1))
 
@@ -94,24 +93,22 @@ def open_masks(path: Path, lineage: Lineage, until_frame: int | None) -> Image |
             raise EmbryoDBError(f"{file} has {masks}, but the first mask has {first}. Make them alike.")
         return masks.read(0, 0, box).astype(dtype, copy=False)
 
-    calibrated = stated.get("unit") == "micrometer"
+    calibrated = stated.unit == "micrometer"
     return replace(
         first,
         shape=(zero + max(files) + 1, 1, *first.shape[2:]),
         dtype=dtype,
         read=read_box,
         channels=("labels",),
-        voxel_size=tuple(stated.get("voxel_size", (1, 1, 1))) if calibrated else (None, None, None),
-        origin=tuple(stated.get("origin", (0, 0, 0))),
+        voxel_size=stated.voxel_size if calibrated else (None, None, None),
+        origin=stated.origin,
         files=tuple(files.values()),
     )
 
 
-def _stated(table: Path) -> dict[str, Any]:
+def _stated(table: Path) -> Calibration:
     sidecar = table.with_name(CALIBRATION)
-    if not sidecar.is_file():
-        return {}
-    return checked(Calibration, json.loads(read_bytes(sidecar)), CALIBRATION)
+    return checked(Calibration, json.loads(read_bytes(sidecar)) if sidecar.is_file() else {}, CALIBRATION)
 
 
 def _tracks(table: Path) -> Ints:
@@ -130,32 +127,27 @@ def _tracks(table: Path) -> Ints:
     label, mother = tracks[:, 0], tracks[tracks[:, 3] > 0, 3]
     if len(repeated := label[rows_of(label, label) != np.arange(len(label))]):
         raise EmbryoDBError(f"track {repeated[0]} is listed twice. Give each track its own label.")
-    rows_of(
-        label, mother, lambda at: f"the parent {mother[at]} is not listed. Add it, or set the parent to 0."
-    )
+    if len(absent := mother[~np.isin(mother, label)]):
+        raise EmbryoDBError(f"the parent {absent[0]} is not listed. Add it, or set the parent to 0.")
     return tracks
 
 
-def _masks(folder: Path, first: int, last: int, until: int | None) -> dict[int, Path]:
-    files = sorted(
-        (int(found[1]), file) for file in folder.iterdir() if (found := CTC_MASK.fullmatch(file.name))
-    )
+def _masks(folder: Path, needed: range, until: int | None) -> dict[int, Path]:
+    files = numbered_files(folder, CTC_MASK)
     masks = dict(files)
     if len(masks) < len(files):
         raise EmbryoDBError("it has two masks for one frame. Keep one set in each folder.")
-    if (absent := next((frame for frame in range(first, last + 1) if frame not in masks), None)) is not None:
+    if (absent := next((frame for frame in needed if frame not in masks), None)) is not None:
         raise EmbryoDBError(
             f"the mask of frame {absent} is missing. Positions come from masks, so copy them all."
         )
     return {frame: file for frame, file in masks.items() if until is None or frame <= max(until, files[0][0])}
 
 
-def _measure(file: Path, stated: dict[str, list[float]]) -> Regions:
+def _measure(file: Path, stated: Calibration) -> Regions:
     with reading(file, "a label image"):
         labels = open_tiff(file, Hints(fixed=True)).volume()
-        return measure_labels(
-            labels, (), stated.get("voxel_size", (1, 1, 1)), stated.get("origin", (0, 0, 0))
-        )
+        return measure_labels(labels, (), stated.voxel_size, stated.origin)
 
 
 MOST_FRAMES = 100_000

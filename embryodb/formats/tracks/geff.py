@@ -21,7 +21,7 @@ from embryodb.core.arrays import frame_ids, spans
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.graphs import components
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.files import BAD_DATA, Damaged, check_array, check_size, checked, read_bytes, reading
+from embryodb.formats.files import BAD_DATA, Damaged, check_array, check_size, checked, read_bytes
 from embryodb.formats.registry import Embryo, ReadOptions, geff_groups
 from embryodb.formats.tracks import outgoing
 from embryodb.formats.tracks.incoming import (
@@ -42,11 +42,10 @@ WIDEST = 16  # a property with more values than this for each node is left out
 EXTRA, RELATED = "geff_extra", "geff_related_objects"  # columns of `specimens` that keep these, as JSON
 OURS = "embryodb"  # the entry of `extra` that holds a specimen's other columns
 
-Axis = dict[str, Any]
 Properties = dict[str, pa.Array]
 
 
-class _Axis(BaseModel):
+class Axis(BaseModel):
     name: str
     type: str | None = None
     unit: str | None = None
@@ -64,7 +63,7 @@ class _Property(BaseModel):
 class _Metadata(BaseModel):
     """What is read of the specification's metadata, in any of its versions."""
 
-    axes: list[_Axis] | None = None
+    axes: list[Axis] | None = None
     node_props_metadata: dict[str, _Property] | None = None
     display_hints: dict[str, str | None] | None = None
     sphere: str | None = None
@@ -87,9 +86,8 @@ def read(path: Path, options: ReadOptions) -> Embryo:
             else "If its .zattrs or zarr.json is lost, copy it again"
         )
         raise EmbryoDBError(f"{path}: this holds {len(groups)} GEFF graphs. {advice}.")
-    with reading(path, "GEFF"):
-        graph = Graph(groups[0])
-        return Embryo(graph.lineage(), columns=graph.columns(), voxel_size=graph.scale)
+    graph = Graph(groups[0])
+    return Embryo(graph.lineage(), columns=graph.columns(), voxel_size=graph.scale)
 
 
 def _find(properties: Properties, kind: str, *names: str | None) -> str | None:
@@ -104,7 +102,7 @@ class Graph:
     def __init__(self, path: Path) -> None:
         self.path, self.notes = path, Counter[str]()
         attributes: dict[str, Any] = dict(zarr.open_group(path, mode="r", use_consolidated=False).attrs)
-        self.meta: dict[str, Any] = checked(_Metadata, attributes.get("geff", attributes), "geff")
+        self.meta = checked(_Metadata, attributes.get("geff", attributes), "geff")
         self.scale: tuple[float, float, float] | None = None  # Z, Y, X, if applied without a unit
         self.stored = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
         self.unpacked = 0
@@ -125,14 +123,14 @@ class Graph:
         axes = self._axes(nodes)
         position, space_unit = self._position([axes.get(axis) for axis in "xyz"], nodes, len(ids))
         frame, time = self._timeline(axes.get("t"), nodes, len(ids))
-        scales = [axes.get(axis, {}).get("scale") or 1.0 for axis in "xyz"]
+        scales = [(axis in axes and axes[axis].scale) or 1.0 for axis in "xyz"]
         if not space_unit and set(scales) != {1}:
             self.scale = (scales[2], scales[1], scales[0])
-        sizes = (self.meta["sphere"], "radius")
+        sizes = (self.meta.sphere, "radius")
         if sphere := _find(nodes, "floating", *sizes) or _find(nodes, "integer", *sizes):
             nodes["radius"] = pc.multiply(nodes.pop(sphere).cast(pa.float64()), scales[0])
         nodes |= (outlines := self._outlines(axes, len(ids))) | scaled_outlines(outlines, *scales)
-        self.notes["ellipsoids are kept only as features"] = len(ids) * bool(self.meta["ellipsoid"])
+        self.notes["ellipsoids are kept only as features"] = len(ids) * bool(self.meta.ellipsoid)
         # With scaled axes, a volume may be of voxels or not, and stays a feature.
         volume = _find(nodes, "floating", "volume") if set(scales) == {1} else None
         name = _find(nodes, "string", "name", "cell_name", "label")
@@ -158,11 +156,11 @@ class Graph:
 
     def columns(self) -> dict[str, object]:
         """What the metadata say of the specimen. The paths of related objects no longer depend on the graph's."""
-        extra = dict(self.meta["extra"] or {})
+        extra = dict(self.meta.extra or {})
         ours = extra.pop(OURS) if isinstance(extra.get(OURS), dict) else {}
         related = [
             one | {"path": path if "://" in path else os.path.normpath(self.path.absolute() / path)}
-            for one in self.meta["related_objects"] or ()
+            for one in self.meta.related_objects or ()
             if (path := one.get("path"))
         ]
         kept = {name: json.dumps(value) for name, value in ((EXTRA, extra), (RELATED, related)) if value}
@@ -171,7 +169,7 @@ class Graph:
     @property
     def _polygon(self) -> Path | None:
         """The property of outlines. The converter from TrackMate does not declare its own."""
-        names = (self.meta["polygon"], "ROI_coords")
+        names = (self.meta.polygon, "ROI_coords")
         return next((one for one in self.path.glob("nodes/props/*/") if one.name in names), None)
 
     def _outlines(self, axes: dict[str, Axis], count: int) -> Properties:
@@ -183,54 +181,41 @@ class Graph:
             data, (start, points, width) = self._array(folder / "data"), values.astype(np.int64).T
         else:
             _, each, size = values.shape
-            data, (start, points, width) = (
-                values.ravel(),
-                (np.arange(count) * each * size, *np.tile([[each], [size]], count)),
-            )
+            data, start = values.ravel(), np.arange(count) * each * size
+            points, width = np.full(count, each), np.full(count, size)
         if (folder / "missing").exists():
             points = np.where(self._array(folder / "missing"), 0, points)
         used = points > 0
-        if (
-            len(points) != count
-            or (points < 0).any()
-            or ((start < 0) | (points > len(data)) | (start + points * width > len(data)))[used].any()
-        ):
+        outside = (start < 0) | (points > len(data)) | (start + points * width > len(data))
+        if len(points) != count or (points < 0).any() or outside[used].any():
             raise Damaged(f"{folder.name} leads outside its data")
-        order = [axis["name"] for axis in self.meta["axes"] or ()]
+        order = [axis.name for axis in self.meta.axes or ()]
         parts = sorted(
-            axes.keys() - {"t"}, key=lambda part: order.index(axes[part]["name"]) if order else -ord(part)
+            axes.keys() - {"t"}, key=lambda part: order.index(axes[part].name) if order else -ord(part)
         )
         if not used.any() or len(widths := np.unique(width[used])) > 1 or not 2 <= widths[0] <= len(parts):
-            self.notes[f"values of {folder.name}, which are no polygons in these axes, were left out"] = int(
-                used.sum()
-            )
+            note = f"values of {folder.name}, which are no polygons in these axes, were left out"
+            self.notes[note] = int(used.sum())
             return {}
         parts = [part for part in parts if part != "z" or widths[0] == 3]
         node, point = spans(np.zeros(count, np.int64), points)
-        along = {
-            part: data[start[node] + point * widths[0] + index].astype(np.float32)
-            for index, part in enumerate(parts)
-        }
+        first = start[node] + point * widths[0]
+        along = {part: data[first + index].astype(np.float32) for index, part in enumerate(parts)}
         offsets, mask = np.append(0, np.cumsum(points)).astype(np.int32), pa.array(~used)
-        found = {
-            OUTLINE: pa.ListArray.from_arrays(
-                2 * offsets, np.column_stack([along["x"], along["y"]]).ravel(), mask=mask
-            )
-        }
+        flat = np.column_stack([along["x"], along["y"]]).ravel()
+        found = {OUTLINE: pa.ListArray.from_arrays(2 * offsets, flat, mask=mask)}
         if along.get("z", np.zeros(1)).any():
             found[OUTLINE_Z] = pa.ListArray.from_arrays(offsets, along["z"], mask=mask)
         return found
 
     def _labels(self, nodes: Properties, frame: Ints) -> Ints | None:
         """The values of the nodes in a label image, if each has its own within its frame."""
-        related = self.meta.get("related_objects") or []
+        related = self.meta.related_objects or []
         stated = [item.get("node_prop") or item.get("label_prop") for item in related]
         if name := _find(nodes, "integer", *stated, "seg_id"):
             label = nodes[name].fill_null(0).to_numpy().astype(np.int64)
-            if (
-                label.min() >= 0
-                and len(frame_ids(frame, label).filter(label > 0).unique()) == (label > 0).sum()
-            ):
+            pairs = frame_ids(frame, label).filter(label > 0)
+            if label.min() >= 0 and len(pairs.unique()) == len(pairs):
                 del nodes[name]
                 return label
         return None
@@ -240,18 +225,14 @@ class Graph:
         if not path.is_dir():
             raise KeyError(name)
         described = json.loads(read_bytes(path / ".zarray")) if (path / ".zarray").is_file() else None
-        if (
-            isinstance(described, dict) and described.get("fill_value") == ""
-        ):  # as Java's writer has it for numbers
-            array = zarr.Array.from_dict(
-                StorePath(LocalStore(path, read_only=True)), described | {"fill_value": None}
-            )
+        if isinstance(described, dict) and described.get("fill_value") == "":  # as Java's writer has it
+            store = StorePath(LocalStore(path, read_only=True))
+            array = zarr.Array.from_dict(store, described | {"fill_value": None})
         else:
             array = zarr.open_array(path, mode="r")
         check_array(array, name)
-        self.unpacked += (
-            max(math.prod(array.shape), math.prod(array.chunks)) * array.dtype.itemsize + 1000 * array.nchunks
-        )
+        values = max(math.prod(array.shape), math.prod(array.chunks))
+        self.unpacked += values * array.dtype.itemsize + 1000 * array.nchunks
         check_size(self.unpacked, self.stored)
         if array.nchunks_initialized < array.nchunks:
             self.incomplete.add(path.parent.name)
@@ -263,9 +244,7 @@ class Graph:
     def _properties(self, owner: str, count: int) -> Properties:
         """A column for each property, or several for one that is a short vector."""
         found = {}
-        for folder in sorted(
-            place for name in ("props", "attrs") for place in self.path.glob(f"{owner}/{name}/*/")
-        ):
+        for folder in sorted([*self.path.glob(f"{owner}/props/*/"), *self.path.glob(f"{owner}/attrs/*/")]):
             if folder == self._polygon:
                 continue
             values = self._array(folder / "values")
@@ -287,52 +266,51 @@ class Graph:
 
     def _axes(self, nodes: Properties) -> dict[str, Axis]:
         """The axes that are x, y, z and t: by the display hints, by name, or else in array order."""
-        listed: list[Axis] = self.meta.get("axes") or []
-        if vector := self.meta["position_prop"] or self.meta["position_attr"]:
-            names = self.meta.get("axis_names") or ()
-            for number, (name, unit) in enumerate(zip_longest(names, self.meta.get("axis_units") or ())):
+        listed: list[Axis] = self.meta.axes or []
+        if vector := self.meta.position_prop or self.meta.position_attr:
+            names = self.meta.axis_names or ()
+            for number, (name, unit) in enumerate(zip_longest(names, self.meta.axis_units or ())):
                 nodes[name] = nodes.pop(f"{vector}_{number}")
-                listed.append({"name": name, "unit": unit})
-        listed = listed or [{"name": name} for name in nodes if name.lower() in ("x", "y", "z", *FRAMES)]
-        units = self.meta.get("node_props_metadata") or {}
-        by_name = {
-            axis["name"]: {**axis, "unit": axis.get("unit") or units.get(axis["name"], {}).get("unit")}
-            for axis in listed
-            if axis.get("type") != "channel"
+                listed.append(Axis(name=name, unit=unit))
+        listed = listed or [Axis(name=name) for name in nodes if name.lower() in ("x", "y", "z", *FRAMES)]
+        for axis in listed:
+            axis.unit = axis.unit or self._unit(axis.name)
+        by_name = {axis.name: axis for axis in listed if axis.type != "channel"}
+        hints = self.meta.display_hints or {}
+        axes = {
+            part: by_name.pop(name)
+            for part, hint in HINTS.items()
+            if (name := hints.get(hint) or "") in by_name
         }
-        hints = self.meta.get("display_hints") or {}
-        axes = {part: by_name.pop(hints[hint]) for part, hint in HINTS.items() if hints.get(hint) in by_name}
         for name, axis in list(by_name.items()):
-            timed = axis.get("type") == "time" or (not axis.get("type") and name.lower() in FRAMES)
+            timed = axis.type == "time" or (not axis.type and name.lower() in FRAMES)
             letter = re.search(r"(?:^|[\W_])([xyz])(?:$|[\W_])", name.lower())
             if part := "t" if timed else letter and letter[1]:
                 axes.setdefault(part, by_name.pop(name))
-        unnamed = [axis for axis in reversed(by_name.values()) if axis.get("type") == "space"]
+        unnamed = [axis for axis in reversed(by_name.values()) if axis.type == "space"]
         axes |= zip([part for part in "xyz" if part not in axes], unnamed, strict=False)
         if "x" not in axes or "y" not in axes:
             raise EmbryoDBError(f"no axes say which of {listing(nodes, 12)} are positions. Add `axes` to it.")
         return axes
 
+    def _unit(self, name: str) -> str | None:
+        return (self.meta.node_props_metadata or {}).get(name, _Property()).unit
+
     def _values(self, axis: Axis, nodes: Properties) -> tuple[Floats, Floats, str | None]:
         """An axis as stored, then after its scale and offset, and the unit of that."""
-        stored = np.asarray(nodes.pop(axis["name"]), float)
-        low, high = (axis[key] if axis.get(key) is not None else np.nan for key in ("min", "max"))
-        if axis["name"] in self.incomplete and ((stored < low) | (stored > high)).any():
-            raise Damaged(f"a chunk of {axis['name']} is missing")
-        if axis.get("scale") is None:
-            return stored, stored + (axis.get("offset") or 0), axis["unit"]
-        return (
-            stored,
-            stored * axis["scale"] + (axis.get("offset") or 0),
-            axis.get("scaled_unit") or axis["unit"],
-        )
+        stored = np.asarray(nodes.pop(axis.name), float)
+        low, high = np.array([axis.min, axis.max], float)
+        if axis.name in self.incomplete and ((stored < low) | (stored > high)).any():
+            raise Damaged(f"a chunk of {axis.name} is missing")
+        if axis.scale is None:
+            return stored, stored + (axis.offset or 0), axis.unit
+        return stored, stored * axis.scale + (axis.offset or 0), axis.scaled_unit or axis.unit
 
     def _position(self, axes: list[Axis | None], nodes: Properties, count: int) -> tuple[Floats, str | None]:
         """In the unit of x if each axis along which nodes spread has a unit of length. Scales apply anyway."""
         flat = np.zeros(count)
-        _, scaled, units = zip(
-            *(self._values(a, nodes) if a else (flat, flat, None) for a in axes), strict=True
-        )
+        found = [self._values(axis, nodes) if axis else (flat, flat, None) for axis in axes]
+        _, scaled, units = zip(*found, strict=True)
         sizes = [micrometres(unit) or (0 if np.ptp(v) else 1) for v, unit in zip(scaled, units, strict=True)]
         if not micrometres(units[0]) or not all(sizes):
             return np.column_stack(scaled), None
@@ -345,14 +323,12 @@ class Graph:
         stored, scaled, unit = self._values(axis, nodes)
         if not np.isfinite(stored).all():
             raise EmbryoDBError(f"node number {np.argmin(np.isfinite(stored)) + 1} has no time. Correct it.")
-        others = {
-            name: nodes[name] for name in nodes if name.lower() in FRAMES and not nodes[name].null_count
-        }
+        others = [name for name in nodes if name.lower() in FRAMES and not nodes[name].null_count]
         time = scaled * factor if (factor := minutes(unit)) else None
         for name in others:
-            if factor := minutes((self.meta.get("node_props_metadata") or {}).get(name, {}).get("unit")):
+            if factor := minutes(self._unit(name)):
                 time = np.asarray(nodes.pop(name), float) * factor
-        if not minutes(axis["unit"]) and (stored == np.rint(stored)).all():
+        if not minutes(axis.unit) and (stored == np.rint(stored)).all():
             return whole(stored, "the frame of node"), time
         moments, rank = np.unique(stored, return_inverse=True)
         for name in others:
@@ -423,15 +399,10 @@ def write(lineage: Lineage, out: Path, about: Mapping[str, Any] | None = None) -
 
 def _kept_metadata(about: Mapping[str, Any], labelled: bool) -> dict[str, Any]:
     """`extra` and `related_objects` as they were imported, with the specimen's other columns in `extra`."""
-    ours = {
-        name: value for name, value in about.items() if value is not None and name not in (EXTRA, RELATED)
-    }
+    ours = {key: value for key, value in about.items() if value is not None and key not in (EXTRA, RELATED)}
     try:
-        stored = {
-            name: json.loads(about.get(column) or "null")
-            for name, column in (("extra", EXTRA), ("related_objects", RELATED))
-        }
-        kept = checked(_Metadata, stored, "geff")
+        extra, objects = (json.loads(about.get(column) or "null") for column in (EXTRA, RELATED))
+        kept = checked(_Metadata, {"extra": extra, "related_objects": objects}, "geff")
     except (TypeError, ValueError):
         raise EmbryoDBError(
             f"The column {EXTRA} or {RELATED} is not the JSON that was imported. Clear it."
@@ -439,12 +410,10 @@ def _kept_metadata(about: Mapping[str, Any], labelled: bool) -> dict[str, Any]:
     related = [
         {"type": one.get("type"), "path": one.get("path")}
         | ({"node_prop": "seg_id"} if one.get("type") == "labels" and labelled else {})
-        for one in kept["related_objects"] or ()
+        for one in kept.related_objects or ()
     ]
-    return {
-        "extra": (kept["extra"] or {}) | ({OURS: ours} if ours else {}),
-        "related_objects": related or None,
-    }
+    extra = (kept.extra or {}) | ({OURS: ours} if ours else {})
+    return {"extra": extra, "related_objects": related or None}
 
 
 def _put_polygons(

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
+from embryodb.core.indexing import build_lineage, noted
+from embryodb.core.lineage import Contacts, Flags, Floats, Ints, Lineage
 from embryodb.core.names import standard_name
 from embryodb.formats.units import micrometres, minutes
 
@@ -104,12 +104,9 @@ def linked_lineage(
     links = resolve_links(frame, position, pairs)
     counted = Counter(notes) + links.notes
     scale = micrometres(space_unit) or 1.0
-    columns = {
-        key: pa.array(np.asarray(values, float) * scale, from_pandas=True)
-        if key.lower() == "radius"
-        else values
-        for key, values in (features or {}).items()
-    }
+    columns = dict(features or {})
+    for key in (key for key in columns if key.lower() == "radius"):
+        columns[key] = pa.array(np.asarray(columns[key], float) * scale, from_pandas=True)
     columns |= scaled_outlines(columns, scale, scale, scale)
     dimensions = 3 if position[:, 2].any() else 2
     for key in [key for key in columns if key.lower() in ("new_cell", "dies")]:
@@ -211,19 +208,28 @@ def whole(values: ArrayLike, what: str) -> Ints:
     return numbers.astype(np.int64)
 
 
-def chain(track: Ints, frame: Ints, tracks: Ints, mothers: Ints) -> Ints:
-    """Parents where a source lists tracks and their mothers, and puts each nucleus in a track.
+def chains(code: Ints, frame: Ints) -> tuple[Ints, Ints, Ints]:
+    """Chain the rows of each code, from 0 up: each row's predecessor, and each code's first and last row."""
+    order = np.lexsort((frame, code))
+    starts = np.flatnonzero(np.diff(code[order], prepend=-1))
+    before = np.empty_like(order)
+    before[order] = np.roll(order, 1)
+    before[order[starts]] = -1
+    return before, order[starts], order[np.roll(starts, -1) - 1]
 
-    A nucleus follows the one before it in its track, and a track's first follows its mother's last.
-    """
-    order = np.lexsort((frame, track))
-    present, first = np.unique(track[order], return_index=True)
-    last = order[np.append(first[1:], len(order)) - 1]
+
+def chain(track: Ints, frame: Ints, tracks: Ints, mothers: Ints) -> Ints:
+    """Parents where a source lists tracks and their mothers: a track's first nucleus follows its mother's last."""
+    present, code = np.unique(track, return_inverse=True)
+    parent, first, last = chains(code, frame)
     mother = rows_of(present, mothers[rows_of(tracks, present)])
-    parent = np.empty(len(order), np.int64)
-    parent[order] = np.roll(order, 1)
-    parent[order[first]] = np.where((mother < 0) | (mother == np.arange(len(present))), -1, last[mother])
+    parent[first] = np.where((mother < 0) | (mother == np.arange(len(present))), -1, last[mother])
     return parent
+
+
+def among(kept: Flags, rows: Ints) -> Ints:
+    """The places of some rows among the kept ones. -1 for one that is left out, or is -1."""
+    return np.where((rows >= 0) & kept[rows], (np.cumsum(kept) - 1)[rows], -1)
 
 
 # What TrackMate, Mastodon, AceTree and ASTEC's converters write where nobody gave a name,
@@ -256,11 +262,10 @@ def name_founders(lineage: Lineage, feature: str) -> Lineage:
     given = lineage.cells.given_name.copy()
     for row in first[carriers[code[first]] == 1]:
         given[lineage.cell[row]] = given[lineage.cell[row]] or tags[row].as_py()
-    shared = Counter(
-        {"tags name no founder, as they start on several cells at once": int((carriers > 1).sum())}
+    named = replace(lineage, cells=replace(lineage.cells, given_name=given, name=given))
+    return noted(
+        named, {"tags name no founder, as they start on several cells at once": (carriers > 1).sum()}
     )
-    cells = replace(lineage.cells, given_name=given, name=given)
-    return replace(lineage, cells=cells, notes=lineage.notes + shared)
 
 
 def mostly_systematic(names: pa.Array) -> bool:

@@ -1,6 +1,5 @@
 """Mastodon projects: a zip, or a folder, of Java object streams. Only plain data are read, and no class."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -10,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.indexing import noted
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.files import Damaged, Members, open_members, read_bytes, reading
+from embryodb.formats.files import Damaged, Members, open_members, read_bytes
 from embryodb.formats.registry import Embryo, ReadOptions, xml_root
 from embryodb.formats.tracks.incoming import linked_lineage, scaled
 from embryodb.formats.tracks.xml_columns import parse_tree
@@ -99,7 +99,7 @@ class JavaStream(Cursor):
 
 
 def read(path: Path, options: ReadOptions) -> Embryo:
-    with reading(path, "a Mastodon project"), open_members(path) as members:
+    with open_members(path) as members:
         model = JavaStream(members["model.raw"]())
         graph = model.blocks()
         spots, pairs = graph.array(SPOT), graph.array(LINK)["spots"].astype(np.int64)
@@ -156,14 +156,12 @@ def in_image_units(lineage: Lineage, unit: str | None, image: Element | None) ->
         return Embryo(lineage, voxel_size=tuple(sides.tolist()) if stretched else None)
     # An affine with equal sides leaves out the calibration.
     factors = length * (
-        size / sides if np.allclose(sides, sides[0]) else np.full(3, size.min() / sides.min())
+        size / sides if np.allclose(sides, sides[0]) else size.min() / sides.min() * np.ones(3)
     )
     z, y, x = factors / (micrometres(unit) or 1)
     if not np.allclose([z, y, x], 1):
-        note = Counter(
-            {"spots were scaled from BigDataViewer's global coordinates to micrometres": len(lineage)}
-        )
-        lineage = scaled(replace(lineage, notes=lineage.notes + note), (z, y, x))
+        note = "spots were scaled from BigDataViewer's global coordinates to micrometres"
+        lineage = scaled(noted(lineage, {note: len(lineage)}), (z, y, x))
     return Embryo(replace(lineage, space="stated"), voxel_size=tuple((sides * factors).tolist()))
 
 

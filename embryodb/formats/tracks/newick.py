@@ -29,11 +29,8 @@ def read(path: Path, options: ReadOptions) -> Lineage:
     timed = np.isfinite(length).any()
     if timed and np.isnan(length[(child_counts(parent) > 0) & (parent >= 0)]).any():
         raise EmbryoDBError("some cells that divide have no branch length. Give all one, or none.")
-    notes = (
-        count_in_minutes(length, options)
-        if timed
-        else Counter({"trees have no branch lengths, so time counts generations": 1})
-    )
+    notes = count_in_minutes(length, options) if timed else Counter[str]()
+    notes["trees have no branch lengths, so time counts generations"] = int(not timed)
     end = np.append(np.nan_to_num(length) if timed else np.ones(len(parent)), 0)
     for level in levels_of(parent):
         end[level] += end[parent[level]]
@@ -73,11 +70,8 @@ def _parse(text: str) -> tuple[Ints, list[str], Floats]:
     if not parent or (node >= 0 and (parent[node] >= 0 or before in "(,:")):
         raise Damaged("it ends before its tree does")
     nodes = range(len(parent))
-    return (
-        np.array(parent),
-        [names.get(n, "") for n in nodes],
-        np.array([lengths.get(n, np.nan) for n in nodes]),
-    )
+    length = np.array([lengths.get(node, np.nan) for node in nodes])
+    return np.array(parent), [names.get(node, "") for node in nodes], length
 
 
 def write(lineage: Lineage, out: Path) -> list[str]:

@@ -1,7 +1,6 @@
 """Simi BioCell projects: the cells and their points in an `.sbd` file, and the settings in an `.sbc` file."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,7 +64,7 @@ def read(path: Path, options: ReadOptions) -> Lineage:
         frame_times={number: number * interval for number in frame.tolist()} if interval else None,
         space="unknown",
         features={"birth_frame": np.array([cell.birth for cell in cells])[owner]},
-        notes=Counter(notes),
+        notes=notes,
         place=lambda row: f"cell {cells[owner[row]].name}, frame {frame[row]}",
     )
 
@@ -88,9 +87,8 @@ def _cell(record: Record) -> Cell:
     try:
         left, right, _, _, *planned = lines[0].split(maxsplit=4)
         birth, _, _, _, _, _, *given = lines[2].split(maxsplit=6)
-        points = np.array([line.split()[:4] for line in lines[4:]], float).reshape(
-            int(lines[3].split()[0]), 4
-        )
+        count = int(lines[3].split()[0])
+        points = np.array([line.split()[:4] for line in lines[4:]], float).reshape(count, 4)
         return Cell((given or planned or [""])[0], (int(left) > 0) + (int(right) > 0), float(birth), points)
     except (ValueError, IndexError):
         raise Damaged(f"the cell at line {record[0][0]} is incomplete") from None

@@ -11,10 +11,10 @@ from embryodb.core.arrays import frame_ids
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import FARTHEST, build_lineage
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.files import reading
+from embryodb.formats.files import numbered_files, reading
 from embryodb.formats.registry import TGMM_FILE, ReadOptions
-from embryodb.formats.tracks.incoming import rows_of, whole
-from embryodb.formats.tracks.xml_columns import Columns, Document, numbers, optional_numbers
+from embryodb.formats.tracks.incoming import among, rows_of
+from embryodb.formats.tracks.xml_columns import Columns, Document, integers, numbers, optional_numbers
 
 GAUSSIAN = "GaussianMixtureModel"
 UNUSED = ("nuPrior", "betaPrior", "alphaPrior", "distMRFPrior", "mPrior", "WPrior", "svIdx", "alpha", "beta")
@@ -23,13 +23,10 @@ UNUSED = ("nuPrior", "betaPrior", "alphaPrior", "distMRFPrior", "mPrior", "WPrio
 def read(path: Path, options: ReadOptions) -> Lineage:
     if not path.is_dir():
         raise EmbryoDBError(f"{path}: this is one frame of a TGMM result. Give its folder, {path.parent}.")
-    files = [
-        (int(found[1]), file) for file in path.iterdir() if (found := TGMM_FILE.fullmatch(file.name.lower()))
-    ]
     parts: list[dict[str, np.ndarray]] = []
     earlier: dict[int, tuple[Ints, int]] = {}  # each frame's ids, and the row of its first
     count = 0
-    for frame, file in sorted(files):
+    for frame, file in numbered_files(path, TGMM_FILE):
         if parts and options.until_frame is not None and frame > options.until_frame:
             break
         with reading(file, "TGMM XML"):
@@ -46,23 +43,18 @@ def read(path: Path, options: ReadOptions) -> Lineage:
                 parent = rows_of(before, part["parent"])
                 if earlier and len(lost := part["parent"][(parent < 0) & (part["parent"] >= 0)]):
                     raise EmbryoDBError(f"frame {frame - 1} has no nucleus {lost[0]}. Copy its file again.")
-                part |= {
-                    "frame": np.full(len(ids), frame),
-                    "parent": np.where(parent < 0, -1, parent + first),
-                }
-                parts.append(part)
+                parent = np.where(parent < 0, -1, parent + first)
+                parts.append(part | {"frame": np.full(len(ids), frame), "parent": parent})
             earlier[frame] = ids, count
             count += len(ids)
-    with reading(path, "a TGMM result"):
-        if not parts:
-            raise EmbryoDBError("its files hold no nuclei. Check the folder.")
-        return _lineage({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
+    if not parts:
+        raise EmbryoDBError("its files hold no nuclei. Check the folder.")
+    return _lineage({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
 
 
 def _lineage(columns: dict[str, np.ndarray]) -> Lineage:
     kept = (np.abs(columns["m"]) < FARTHEST).all(axis=1)
-    parent = columns.pop("parent")
-    parent = np.where((parent >= 0) & kept[parent], (np.cumsum(kept) - 1)[parent], -1)[kept]
+    parent = among(kept, columns.pop("parent"))[kept]
     notes = Counter({"Gaussians without a position were left out, with their links": int((~kept).sum())})
     if (aspect := columns.pop("scale")[0, 2]) != 1:
         notes[f"nuclei are in voxels whose z step is {aspect:g} times their x step"] = int(kept.sum())
@@ -81,9 +73,7 @@ def _lineage(columns: dict[str, np.ndarray]) -> Lineage:
 
 
 def _gaussians(columns: Columns) -> dict[str, np.ndarray]:
-    found = {
-        key: whole(numbers(columns, key, "nucleus"), f"the {key} of nucleus") for key in ("id", "parent")
-    }
+    found = {key: integers(columns, key, "nucleus") for key in ("id", "parent")}
     count = len(found["id"])
     nu = numbers(columns, "nu", "nucleus")
     with np.errstate(all="ignore"):
@@ -97,9 +87,7 @@ def _gaussians(columns: Columns) -> dict[str, np.ndarray]:
         "m": _vectors(columns["m"], 3),
         "scale": _vectors(columns.get("scale", pa.array(["1 1 1"]))[:1], 3),
         "split_score": np.full(count, np.nan) if score is None else score,
-        **{
-            f"cov_{'xyz'[a]}{'xyz'[b]}": covariance[:, a, b] for a, b in zip(*np.triu_indices(3), strict=True)
-        },
+        **{f"cov_{'xyz'[a]}{'xyz'[b]}": covariance[:, a, b] for a in range(3) for b in range(a, 3)},
     }
 
 

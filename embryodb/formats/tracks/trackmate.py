@@ -16,7 +16,6 @@ import pyarrow.compute as pc
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.graphs import components
 from embryodb.core.lineage import Floats, Ints, Lineage
-from embryodb.formats.files import reading
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tracks import outgoing
 from embryodb.formats.tracks.incoming import (
@@ -28,48 +27,39 @@ from embryodb.formats.tracks.incoming import (
     without_placeholders,
 )
 from embryodb.formats.tracks.mastodon import image_beside, in_image_units
-from embryodb.formats.tracks.xml_columns import CONTENT, Columns, Document, Mark, numbers, optional_numbers
+from embryodb.formats.tracks.xml_columns import (
+    CONTENT,
+    Columns,
+    Document,
+    Mark,
+    integers,
+    numbers,
+    optional_numbers,
+)
 
 # Features of a link that follow from the positions and times of its spots.
 DERIVED = {"DIRECTIONAL_CHANGE_RATE", "DISPLACEMENT", "SPEED", "VELOCITY", "EDGE_TIME"}
 DERIVED |= {f"EDGE_{axis}_LOCATION" for axis in "XYZ"}
-MARKED = (
-    "Model",
-    "Feature",
-    "SpotsInFrame",
-    "Track",
-    "FilteredTracks",
-    "TrackID",
-    "Tracks",
-    "particle",
-    "ImageData",
-)
+TRACKS = ("Track", "FilteredTracks", "TrackID", "Tracks", "particle")
+MARKED = ("Model", "Feature", "SpotsInFrame", "ImageData", *TRACKS)
 ORIGIN = "origin"  # an attribute of our exports' model: the x, y and z that were taken from all positions
 NO_IMAGE = "no_image.tif"  # MaMuT and Mastodon fail without a name, but not for a missing file
 
 
 def read(path: Path, options: ReadOptions) -> Lineage | Embryo:
-    with reading(path, "TrackMate XML"):
-        document = Document(
-            tables=("Spot", "Edge", "detection"),
-            marked=MARKED,
-            texts=("name",),
-            ignored=DERIVED,
-        ).read(path)
-        if not document.rows["Spot"] + document.rows["detection"]:
-            raise EmbryoDBError("it holds no spots. Detect some, and save it again.")
-        if not document.rows["Spot"]:
-            return _particles(document)
-        units, image = (
-            (document.marks[tag] or [Mark({}, {})])[0].attributes for tag in ("Model", "ImageData")
-        )
-        lineage = _model(document, units)
-        return in_image_units(lineage, units.get("spatialunits"), image_beside(path, image.get("filename")))
+    document = Document(("Spot", "Edge", "detection"), MARKED, texts=("name",), ignored=DERIVED).read(path)
+    if not document.rows["Spot"] + document.rows["detection"]:
+        raise EmbryoDBError("it holds no spots. Detect some, and save it again.")
+    if not document.rows["Spot"]:
+        return _particles(document)
+    units, image = ((document.marks[tag] or [Mark({}, {})])[0].attributes for tag in ("Model", "ImageData"))
+    lineage = _model(document, units)
+    return in_image_units(lineage, units.get("spatialunits"), image_beside(path, image.get("filename")))
 
 
 def _model(document: Document, units: dict[str, str]) -> Lineage:
     spots, edges, marks = document.columns("Spot"), document.columns("Edge"), document.marks
-    ids = whole(numbers(spots, "ID", "spot"), "the ID of spot")
+    ids = integers(spots, "ID", "spot")
     pairs: Ints = np.empty((0, 2), np.int64)
     if edges:
         ends = [numbers(edges, key, "edge") for key in ("SPOT_SOURCE_ID", "SPOT_TARGET_ID")]
@@ -91,14 +81,14 @@ def _model(document: Document, units: dict[str, str]) -> Lineage:
     if CONTENT in spots:
         spots[OUTLINE] = spots.pop(CONTENT)
     if outlined:
-        read = spots[OUTLINE].is_valid().true_count if OUTLINE in spots else 0
-        notes["outlines of spots could not be read, and were left out"] = (
-            outlined.is_valid().true_count - read
+        unread = outlined.is_valid().true_count - (
+            spots[OUTLINE].is_valid().true_count if OUTLINE in spots else 0
         )
+        notes["outlines of spots could not be read, and were left out"] = unread
 
     origin = np.array(units.get(ORIGIN, "0 0 0").split(), float)
     return linked_lineage(
-        whole(numbers(spots, "FRAME", "spot"), "the FRAME of spot"),
+        integers(spots, "FRAME", "spot"),
         np.column_stack([numbers(spots, f"POSITION_{axis}", "spot") for axis in "XYZ"]) + origin,
         pairs,
         space_unit=units.get("spatialunits"),
@@ -152,11 +142,9 @@ def _name_tracks(tracks: list[Mark], spots: Columns, pairs: Ints, track: Ints) -
 
 def _typed(columns: Columns, declarations: list[Mark]) -> Columns:
     """The columns, with integers for those that are declared so and hold nothing else."""
-    for key in {
-        mark.attributes.get("feature") for mark in declarations if mark.attributes.get("isint") == "true"
-    }:
-        with suppress(pa.ArrowInvalid):
-            if key in columns:
+    for said in (mark.attributes for mark in declarations):
+        if said.get("isint") == "true" and (key := said.get("feature", "")) in columns:
+            with suppress(pa.ArrowInvalid):
                 columns[key] = columns[key].cast(pa.int64())
     return columns
 
@@ -164,7 +152,7 @@ def _typed(columns: Columns, declarations: list[Mark]) -> Columns:
 def _particles(document: Document) -> Lineage:
     """A particle is a chain of detections. This format holds no divisions."""
     spots = document.columns("detection")
-    frame = whole(numbers(spots, "t", "detection"), "the frame of detection")
+    frame = integers(spots, "t", "detection")
     particle = _owners(document.marks["particle"], "detection", len(frame))
     order = np.lexsort((frame, particle))
     units = document.marks["Tracks"][0].attributes
@@ -220,9 +208,8 @@ def write(lineage: Lineage, out: Path) -> list[str]:
         file.write("    </FilteredTracks>\n  </Model>\n")
         file.write(_settings(lineage, int(frame.max())))
     shift = ", ".join(f"{abs(one):.0f}" for one in origin)
-    return [f"negative positions (all are shifted by {shift})"] * bool(shifted) + [
-        f"the text feature {key}" for key in left_out
-    ]
+    lost = [f"the text feature {key}" for key in left_out]
+    return [f"negative positions (all are shifted by {shift})", *lost] if shifted else lost
 
 
 def _spots(lineage: Lineage, ids: Ints, frame: Ints) -> tuple[Columns, list[str]]:
