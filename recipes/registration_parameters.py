@@ -17,7 +17,15 @@ from embryodb.registration.template import Target, summarise
 from recipes.crossvalidation import cross_validate
 from testbed import registration_trials as trials
 
-CANDIDATES = {"TEMPERATURE": [1.15, 1.6], "HEAVY_TAIL": [10], "FIRST_BLUR": [0.3], "SMOOTHING": [0.5]}
+CANDIDATES = {
+    "TEMPERATURE": [1.15, 1.6],
+    "HEAVY_TAIL": [10],
+    "FIRST_BLUR": [0.3],
+    "SMOOTHING": [0.5],
+    "ANCHORS_PER_CELL": [1],
+    "SAMPLING_ERROR": [0],
+    "SETTLED_LEAD": [6],
+}
 # Values that switch a step off, or that take about half its time.
 NEUTRAL = {
     "SMOOTHING": 0,

@@ -114,7 +114,7 @@ def independent_covariance(template: Template, weights: Weights) -> Floats:
 def joint_covariance(template: Template, weights: Weights, cells: Ints, others: Ints) -> Floats:
     """The (m, 3, k, 3) covariance of m cells with (k,) others or, given (m, 1) others, each with one."""
     mean = template.mean.T.astype(np.float32)
-    apart = mean[:, cells, None] - mean[:, others].reshape(3, -1, others.shape[-1])
+    apart = mean.take(cells, 1)[..., None] - mean.take(others, 1).reshape(3, -1, others.shape[-1])
     squared = (apart**2).sum(axis=0)
     kernel = _kernels(template, cells, others, squared)
 
@@ -145,20 +145,19 @@ def joint_covariance(template: Template, weights: Weights, cells: Ints, others: 
 
 def _kernels(template: Template, cells: Ints, others: Ints, squared: Floats) -> Callable[[str], Floats]:
     """The kernels between cells, by name. Without a tree, nearness stands in for kinship."""
-    has_tree = (template.ancestors[0] != template.cell).any()
-
-    def shared(ancestors: Ints) -> Floats:
-        return np.mean([line[cells, None] == line[others] for line in ancestors], axis=0, dtype=np.float32)
 
     @cache
     def kernel(name: str) -> Floats:
         match name:
             case "all":
                 return np.ones_like(squared)
-            case "sisters":
-                return shared(template.ancestors[:1]) if has_tree else kernel("touching")
+            case "kin" if (template.ancestors[0] == template.cell).all():
+                return kernel("far")
             case "kin":  # the share of the last generations in which they have the same ancestor
-                return shared(template.ancestors) if has_tree else kernel("far")
+                shared = sum(
+                    (line[cells, None] == line[others]).view(np.uint8) for line in template.ancestors
+                )
+                return shared / np.float32(len(template.ancestors))
             case "clone":
                 return kernel("kin") * np.exp(np.sqrt(squared) / -tuned.CLONE_LENGTH)
             case "large":  # bending on every scale up to the embryo's, more on the larger ones

@@ -64,8 +64,10 @@ class Models:
         return Model(self.target.template(index, component), tuned.ROUGH_ANCHORS, tuned.ROUGH_RANK)
 
     def _full(self, template: Template) -> Model:
-        useful = np.clip(tuned.ANCHORS_PER_MEMBER * template.members, *tuned.ANCHOR_RANGE)
-        affordable = max(tuned.MOST_ANCHOR_PAIRS / len(template.cell), tuned.FEWEST_ANCHORS)
+        cells, (fewest, most) = len(template.cell), tuned.ANCHOR_RANGE
+        fewest = int(np.clip(tuned.ANCHORS_PER_CELL * cells, tuned.FEWEST_ANCHORS, fewest))
+        useful = np.clip(tuned.ANCHORS_PER_MEMBER * template.members, fewest, most)
+        affordable = max(tuned.MOST_ANCHOR_PAIRS / cells, tuned.FEWEST_ANCHORS)
         return Model(template, int(min(useful, affordable)))
 
 

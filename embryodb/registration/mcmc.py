@@ -155,14 +155,18 @@ class _Sampler:
         holder[at[matched]], shift[at[matched]] = matched, displacement[matched, choice[matched]]
         state = State(choice, at, holder, shift, gaussian.precision @ shift.ravel().astype(np.float32))
         held, usable = np.zeros(cell.shape), (options.cell >= 0) | (cell < 0)
-        annealing = np.linspace(tuned.HOTTEST, tuned.TEMPERATURE, tuned.ROUNDS)
-        for cycle in range(cycles):  # what has been held is proposed more often
-            so_far = (self.estimate[rows] + held) / (cycle + 1)
+        annealing, square = np.linspace(tuned.HOTTEST, tuned.TEMPERATURE, tuned.ROUNDS), 0.0
+        for done in range(1, cycles + 1):  # what has been held is proposed more often
+            so_far = (self.estimate[rows] + held) / done
             proposal = (self.proposal[rows] + tuned.PROPOSE_HELD * so_far) * usable
             proposal /= proposal.sum(axis=1, keepdims=True)
             run_chain(state, proposal, annealing, *model, rng)
-            held += run_chain(state, proposal, np.full(tuned.ROUNDS, tuned.TEMPERATURE), *model, rng)
-        return held[np.isin(rows, core)] / cycles
+            shares = run_chain(state, proposal, np.full(tuned.ROUNDS, tuned.TEMPERATURE), *model, rng)
+            held, square = held + shares, square + (shares**2).sum()
+            scatter = (square - (held**2).sum() / done) / len(rows)  # between cycles, as in batch means
+            if scatter < tuned.SAMPLING_ERROR**2 * done * (done - 1) and done > 1:
+                break
+        return held[np.isin(rows, core)] / done
 
     def _families(self, cells: Ints, slot: Ints) -> Families:
         template, family = self.fit.template, self.family[cells]

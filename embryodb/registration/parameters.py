@@ -47,24 +47,18 @@ POSE_SD = 0.08  # how far a starting pose may be out, as a strain
 # except for the large kernels, which reach beyond the patches that it fits.
 COVARIANCE = {
     ("isotropic", "large"): (0.02, 0.005),
-    ("isotropic", "self"): (0.017, 0),
-    ("isotropic", "sisters"): (0.0045, 0),
-    ("isotropic", "clone"): (0.017, 0),
-    ("isotropic", "kin"): (0.0037, 0.0026),
+    ("isotropic", "self"): (0.015, 0),
+    ("isotropic", "clone"): (0.028, 0),
     ("flow", "touching"): (0.013, 0),
-    ("flow", "middle"): (0.021, 0.0068),
-    ("members", "all"): (0, 0.061),
-    ("members", "near"): (0, 0.25),
-    ("members", "middle"): (0, 0.43),
-    ("members", "kin"): (0, 0.58),
-    ("roughness", "self"): (0, 0.34),
-    ("roughness around", "self"): (0, 0.13),
-    ("velocity", "all"): (0.031, 1.1),
-    ("velocity", "near"): (0, 0.29),
-    ("velocity", "sisters"): (0.12, 0),
-    ("movement", "all"): (0.066, 0.24),
-    ("movement", "clone"): (0.16, 0),
-    ("movement", "near"): (0.059, 0),
+    ("flow", "middle"): (0.022, 0.0068),
+    ("members", "near"): (0, 0.16),
+    ("members", "middle"): (0, 0.54),
+    ("members", "kin"): (0, 0.59),
+    ("roughness", "self"): (0, 0.35),
+    ("roughness around", "self"): (0, 0.15),
+    ("velocity", "all"): (0.037, 1.1),
+    ("movement", "all"): (0.072, 0.33),
+    ("movement", "clone"): (0.22, 0),
 }
 
 # Starting poses
@@ -105,9 +99,10 @@ CUT_COST = 1.0  # nats for each root of the number of nuclei: what a cut must ga
 # The search over poses, stages and components
 ROUGH_ANCHORS, ROUGH_RANK = 64, 80  # of the models that the search uses
 ANCHORS_PER_MEMBER, ANCHOR_RANGE = 6, (260, 600)  # of a full model
+ANCHORS_PER_CELL = 0.35  # which a small template's is given instead of the lower bound
 MOST_ANCHOR_PAIRS, FEWEST_ANCHORS = 3e6, 50  # anchors times cells, which bounds its memory
 STARTS = 6  # poses of each chirality
-SETTLED_CONTRAST, SETTLED_LEAD = 1.0, 6.0  # as CONTRAST and LEAD: with either, the search for a pose ends
+SETTLED_CONTRAST, SETTLED_LEAD = 1.0, 4.0  # as CONTRAST and LEAD: with either, the search for a pose ends
 CUT_LEAD = 1.5  # added to LEAD for a partial stack, which has many more ways to fit by chance
 KEPT = 8  # the most rough fits that are carried on: four turns of a spiralian, and their mirror images
 EARLY_MARGIN = 4, 0.4  # a start that is so many nats behind, for each root and each nucleus, stops at once
@@ -138,7 +133,8 @@ SAME_POSE, SAME_POSE_RANGE = 0.175, (0.52, 1.05)  # spacings for each cube root 
 # MCMC
 TEMPERATURE = 1.35  # at which matchings are counted; above 1, as no model knows all variation
 HOTTEST, ROUNDS = 2.0, 20  # a cycle anneals from this temperature for so many rounds, then counts as many
-BURN_IN_CYCLES, CYCLES = 4, 8  # before and after the refit
+BURN_IN_CYCLES, CYCLES = 4, 8  # the most before and after the refit
+SAMPLING_ERROR = 0.05  # the RMS standard error of a nucleus's probabilities at which a chain stops
 HEAVY_TAIL = 20  # the squared Mahalanobis distance from which errors are far commoner than a Gaussian's
 NARROWING = 0.9  # of the Gaussian's variance; the heavy tails make up the rest
 LEAST_MISSING = 0.006

@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
 from embryodb.core.geometry import affine, centre_and_root, even_directions, squares
@@ -41,9 +41,10 @@ class Shape:
         self.unwhiten, self.white = affine(root, centre), (template.mean - centre) @ np.linalg.inv(root)
         counts = np.histogramdd(self.white, GRID, [(-REACH, REACH)] * 3, weights=self.weight)[0]
         width = max(tuned.DENSITY_WIDTH / np.cbrt(self.weight.sum()), tuned.LEAST_DENSITY_WIDTH)
-        density = gaussian_filter(
-            counts.astype(np.float32), width * VOXELS_PER_SD, mode="constant", truncate=3
-        )
+        blur = gaussian_filter1d(np.eye(GRID, dtype="f"), width * VOXELS_PER_SD, mode="constant", truncate=3)
+        density = counts.astype(np.float32)
+        for _ in range(3):  # along each axis in turn, by one quick product
+            density = (density.reshape(GRID, -1).T @ blur).reshape(density.shape)
         self.log_density = np.log(tuned.DENSITY_FLOOR + density * float(counts.sum() / (density**2).sum()))
         self.parts, self._step = cache(self._parts), tuned.ASCENT_RATE * width**2 * VOXELS_PER_SD
 
@@ -53,17 +54,18 @@ class Shape:
         They keep their volume, or they would shrink into the densest part.
         """
         points, volume = np.c_[white, np.ones(len(white))], np.linalg.det(maps)
-        values, strides = self.log_density.ravel(), GRID ** np.array([2, 1, 0])
+        values, strides = self.log_density.ravel(), GRID ** np.array([[2], [1], [0]])
 
         def voxels() -> Ints:
-            return (
-                np.clip(points @ maps[:, :3].mT * VOXELS_PER_SD + GRID / 2, 1, GRID - 2).astype(int) @ strides
-            )
+            """(maps, points)"""
+            along = (maps[:, :3].reshape(-1, 4) * VOXELS_PER_SD) @ points.T + GRID / 2
+            x, y, z = along.clip(1, GRID - 2).astype(int).reshape(len(maps), 3, -1).swapaxes(0, 1)
+            return (x * GRID + y) * GRID + z
 
         for _ in range(tuned.ASCENT_STEPS):
-            at = voxels()[..., None]
-            gradient = (values[at + strides] - values[at - strides]) / 2
-            maps[:, :3] += self._step * gradient.mT @ points / len(points)
+            at = voxels()[:, None]
+            rise = (values.take(at + strides) - values.take(at - strides)).reshape(-1, len(points))
+            maps[:, :3] += (rise @ points).reshape(-1, 3, 4) * (self._step / 2 / len(points))
             maps[:, :3, :3] *= np.cbrt(volume / np.linalg.det(maps))[:, None, None]
         return maps, values[voxels()].sum(axis=1, dtype=float)
 
@@ -95,7 +97,7 @@ def starting_poses(points: Floats, shape: Shape, mirror: bool, count: int, hidde
 
     def by_cut(rotations: Floats) -> Floats:
         turned = rotations @ whiten[:3, :3]
-        squared_norm = (turned @ turned.mT).reshape(-1, 9) @ stretch.T
+        squared_norm = (turned @ turned.mT.copy()).reshape(-1, 9) @ stretch.T
         return score_in(rotations) + jacobian - _strain(squared_norm, determinant)
 
     def score(rotations: Floats) -> Floats:
