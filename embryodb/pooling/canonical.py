@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from embryodb.core.arrays import means, nearest, spans, sums
+from embryodb.core.arrays import means, nearest, spans
 from embryodb.core.geometry import affine, moved, nearest_rotation, scale_of, squares
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage, levels_of
@@ -143,9 +143,11 @@ def tally(lineage: Lineage, rows: Ints, targets: Ints, probability: Floats) -> M
     """Matches of cells from those of nuclei: a cell's probability is the mean over its nuclei."""
     width = targets.max(initial=0) + 1
     known = targets >= 0
-    keys, key = np.unique(lineage.cell[rows[known]] * width + targets[known], return_inverse=True)
+    key = lineage.cell[rows[known]] * width + targets[known]
+    runs = np.flatnonzero(np.diff(key, prepend=-1))  # far fewer to sort
+    keys, key = np.unique(key[runs], return_inverse=True)
     cell, target = np.divmod(keys, width)
-    mean = sums(key, probability[known], len(keys)) / np.diff(lineage.cells.start)[cell]
+    mean = np.bincount(key, np.add.reduceat(probability[known], runs)) / np.diff(lineage.cells.start)[cell]
     order = np.lexsort((-mean, cell))
     order = order[(mean[order] >= p.LEAST_LISTED) | (np.diff(cell[order], prepend=-1) != 0)]
     return Matches(cell[order], target[order], np.minimum(mean[order], 1))

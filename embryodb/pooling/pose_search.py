@@ -77,7 +77,8 @@ def refit(alignment: Alignment, template: Tree) -> Alignment:
     rigid = moved(motion, tree.path.reshape(-1, 3), path_index)
     deformation = _fit_deformation(moved(motion, source, index), target, share, weight)
     deformed: Floats = rigid + deformation(rigid, path_share)
-    slope = np.linalg.lstsq(rigid - rigid.mean(axis=0), deformed - rigid, FLAT)[0]
+    centred = (rigid - rigid.mean(axis=0)).T.copy()
+    slope = np.linalg.lstsq(centred @ centred.T, centred @ (deformed - rigid), FLAT**2)[0]
     if np.linalg.det(np.eye(3) + slope) < p.LEAST_VOLUME:  # it would flatten the embryo, or mirror it unseen
         deformed = rigid
     rigid, deformed = rigid.reshape(tree.path.shape), deformed.reshape(tree.path.shape)

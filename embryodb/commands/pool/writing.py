@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from embryodb.core.arrays import nearest
 from embryodb.core.geometry import moved
 from embryodb.core.lineage import Floats, Lineage, Texts
+from embryodb.core.statistics import median
 from embryodb.core.text import counted
 from embryodb.pooling.canonical import CELL_VOLUME, Member, Pooled, anatomical_axes, displacement
 from embryodb.pooling.consensus import typical
@@ -166,7 +167,7 @@ def mapping_tables(
             "mirrored": [member.mirrored],
             "target_time": [float(canonical.times[0]) if fixed else None],
             "matched_share": [best.sum() / len(lineage.cells)],
-            "residual": [np.sqrt(np.ma.median(np.ma.masked_invalid(square)))],
+            "residual": [np.sqrt(median(square))],
             "method": [METHOD],
             "note": [" ".join([MIRROR_NOTE] * member.mirrored + [*notes]) or None],
         },
