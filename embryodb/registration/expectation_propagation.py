@@ -221,8 +221,11 @@ class Fit:
         fit.hyper, fit._sites = self.hyper, (precision, precision @ offset[..., None])
         return fit
 
-    def fitted_cut(self) -> Floats:
-        """The logistic regression, on position, that tells the nuclei from the cells that seem hidden."""
+    def fitted_cut(self) -> Floats | None:
+        """The logistic regression, on position, that tells the nuclei from the cells that seem hidden.
+
+        None if its plane misses the embryo, as it does where the missing nuclei are scattered.
+        """
         found, count = self.matching, len(self.points)
         hidden = (found.alive - found.by_cell(found.pair)).clip(0)
         if self.hyper.cut is not None:  # those on the near side are missing for other reasons
@@ -231,7 +234,8 @@ class Fit:
         design, is_nucleus = np.c_[points, np.ones(len(points))], np.arange(len(points)) < count
         precision = tuned.CUT_PRECISION * np.array([1, 1, 1, tuned.CUT_OFFSET_PRECISION])
         weights = np.r_[np.ones(count), hidden]
-        return logistic_regression(design, is_nucleus, precision, weights=weights) @ self.pose
+        plane = logistic_regression(design, is_nucleus, precision, weights=weights)
+        return plane @ self.pose if (design @ plane).min() < 0 else None
 
     def missed(self, missing: float) -> Floats:
         """The probability that a living cell has no nucleus."""

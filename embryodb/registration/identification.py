@@ -320,10 +320,13 @@ class Search:
 
         tried = {fit.template.index}
         for step in (tuned.STAGE_STEP / 2, tuned.STAGE_STEP / 4):
-            index, toggled = fit.template.index, fit.moved_to(fit.model)
-            toggled.hyper = replace(fit.hyper, cut=fit.fitted_cut() if fit.hyper.cut is None else None)
+            index, cut = fit.template.index, fit.fitted_cut() if fit.hyper.cut is None else None
             others = (other for other in target.components(index) if other != fit.template.component)
-            fit = best_of([toggled, *(fit.moved_to(self.models.rough(index, other)) for other in others)])
+            rivals = [fit.moved_to(self.models.rough(index, other)) for other in others]
+            if cut is not fit.hyper.cut:
+                rivals.append(fit.moved_to(fit.model))
+                rivals[-1].hyper = replace(fit.hyper, cut=cut)
+            fit = best_of(rivals) if rivals else fit
             for _ in range(tuned.MOST_STAGES):
                 if not (beside := sorted(target.beside(fit.template.index, step) - tried)):
                     break

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from scipy import sparse
 from scipy.stats import multivariate_normal
 
@@ -94,3 +95,13 @@ def test_tiles_give_the_probabilities_of_the_whole(monkeypatch):
 def test_contacts_that_only_repeat_the_positions_count_for_little():
     idle, telling = (np.abs(contact_odds(noisy_fit(kind)).data).sum() for kind in ("own", "target"))
     assert idle < telling / 4
+
+
+def test_scattered_missing_nuclei_are_no_cut():
+    whole = noisy_fit()
+    points = whole.cloud.position
+    scattered, one_side = (
+        Fit(whole.model, PointCloud.of(kept), whole.pose).run([0.3, 0, 0], 1).fitted_cut()
+        for kept in (points[30:], points[points[:, 0] < 6])
+    )
+    assert scattered is None and -one_side[3] / one_side[0] == pytest.approx(6, abs=1)
