@@ -85,7 +85,7 @@ def even_rotations(count: int) -> Floats:
 def even_directions(count: int) -> Floats:
     """Unit vectors spread evenly, on a Fibonacci spiral."""
     step = np.arange(count) + 0.5
-    height, angle = 1 - 2 * step / count, np.pi * (3 - np.sqrt(5)) * step
+    height, angle = 1 - 2 * step / count, np.pi * (3 - np.sqrt(5)) * np.arange(count)
     across = np.sqrt(1 - height**2)
     return np.column_stack([across * np.cos(angle), across * np.sin(angle), height])
 
