@@ -186,8 +186,8 @@ def least_cpu(call, atlas):
     return 1000 * float(np.diff(marks).min())
 
 
-def queries(late):
-    """A query for each view and table macro that has a file of its own."""
+def queries(late, alive=1):
+    """A query for each view and table macro that has a file of its own. The cell `alive` is there at `late`."""
     given = {"specimen": "'canonical'", "canonical": "'canonical'", "cell": "1", "a": "2", "b": "5"}
     given |= {
         "gene": "'gene1'",
@@ -196,11 +196,11 @@ def queries(late):
         "later": late,
         "earlier": late // 2,
     }
+    others = {"neighbours": {"cell": alive}}
+    others |= {name: {"specimen": "'live1'"} for name in ("deviations", "nucleus_features")}
     for path in sorted(Path(embryodb.__file__).parent.glob("query/sql/[a-z]*.sql")):
         if macro := re.search(r"MACRO \w+\((.*)\) AS TABLE", text := path.read_text()):
-            own = (
-                given | {"specimen": "'live1'"} if path.stem in ("deviations", "nucleus_features") else given
-            )
+            own = given | others.get(path.stem, {})
             arguments = (str(own[name]) for name in macro[1].split(", ") if ":=" not in name)
             yield path.stem, f"FROM {path.stem}({', '.join(arguments)})"
         elif " VIEW " in text:
@@ -210,7 +210,10 @@ def queries(late):
 def speed_queries():
     yield "CPU milliseconds", *SIZES, "Rows, large"
     atlases = [embryodb.open(furnished(size)) for size in SIZES]
-    asked = [dict(queries(study(size)[1])) for size in SIZES]
+    asked = []
+    for atlas, (_, late, _) in zip(atlases, map(study, SIZES), strict=True):
+        alive = atlas.sql("SELECT min(cell) FROM nuclei_at('canonical', ?)", [late]).iloc[0, 0]
+        asked.append(dict(queries(late, alive)))
     for name in asked[0]:
         calls = [lambda atlas, query=own[name]: atlas.sql(query, output="arrow") for own in asked]
         yield f"`{name}`", *map(least_cpu, calls, atlases), f"{len(calls[-1](atlases[-1])):,}"
