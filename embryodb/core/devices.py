@@ -15,6 +15,9 @@ from embryodb.core.options import has_torch
 
 Array = Any  # of numpy or of torch. Apple's GPU has no float64, so code for both makes none.
 
+if sys.platform == "darwin":  # the CPU does what Apple's GPU lacks, if torch is told so before it loads
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
+
 
 @cache
 def gpu() -> Any:
@@ -24,7 +27,6 @@ def gpu() -> Any:
         driver = driver or bool(ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"))
     if not (driver and has_torch()):
         return None
-    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # the CPU does what Apple's GPU lacks
     import torch
 
     if torch.cuda.is_available():

@@ -283,7 +283,8 @@ def segment_image(
     """
     volume = as_volume(pixels, channel_axis)
     shape = np.shape(pixels) if channel_axis is None else tuple(np.delete(np.shape(pixels), channel_axis))
-    if voxel_size is not None and (len(voxel_size) not in (len(shape), 3) or not min(voxel_size) > 0):
+    size = None if voxel_size is None else tuple(voxel_size)
+    if size is not None and (len(size) not in (len(shape), 3) or not all(0 < one < np.inf for one in size)):
         raise EmbryoDBError(f"The voxel size {voxel_size} needs a positive length for each axis.")
     flat, seeded = volume.shape[1] == 1, seeds is not None
     detector = choose_detector(
@@ -291,15 +292,19 @@ def segment_image(
     )
     if len(volume) != detector.design.channels:
         raise EmbryoDBError(f"The model takes {detector.design.channels} channels, not {len(volume)}.")
-    places = None
-    if seeds is not None:
-        places = np.rint(np.reshape(seeds, (-1, len(shape)))).astype(int)
-        if ((places < 0) | (places >= shape)).any():
-            raise EmbryoDBError(f"Some seeds lie outside the image, whose shape is {shape}.")
-        places = np.pad(places, [(0, 0), (3 - len(shape), 0)])
-    size = None if voxel_size is None else (1.0, *voxel_size)[-3:]
-    found = label_array(Segmenter(detector, size, diameter, oversegment), volume, places, tile)
-    return found.labels.reshape(shape)
+    places = None if seeds is None else _seeds_within(seeds, shape)
+    segmenter = Segmenter(detector, size and (1.0, *size)[-3:], diameter, oversegment)
+    return label_array(segmenter, volume, places, tile).labels.reshape(shape)
+
+
+def _seeds_within(seeds: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    """As Z, Y, X."""
+    places = np.rint(np.atleast_2d(seeds)) if np.size(seeds) else np.zeros((0, len(shape)))
+    if places.shape[1:] != (len(shape),) or not ((places >= 0) & (places < shape)).all():
+        raise EmbryoDBError(
+            f"Some seeds lie outside the image. Give rows of indices into its shape, {shape}."
+        )
+    return np.pad(places.astype(int), [(0, 0), (3 - len(shape), 0)])
 
 
 def as_volume(pixels: ArrayLike, channel_axis: int | None) -> np.ndarray:

@@ -51,10 +51,14 @@ class Outcome:
 
     @classmethod
     def of(cls, lineage: Lineage, kept: int) -> "Outcome":
-        stored = np.ones(len(lineage)) if lineage.link_probability is None else lineage.link_probability
-        probability = np.nan_to_num(stored[lineage.predecessor >= 0], nan=1).astype(np.float32)
-        divisions, doubtful = (lineage.cells.fate == "division").sum(), (probability < DOUBTFUL).sum()
-        return cls(len(probability), int(divisions), kept, int(doubtful), float((1 - probability).sum()))
+        cells, stored = (
+            lineage.cells,
+            lineage.link_probability,
+        )  # NaN where a link was given, or there is none
+        probability = np.zeros(0) if stored is None else stored.astype(np.float32)
+        links, divisions = len(lineage) - int((cells.parent < 0).sum()), int((cells.fate == "division").sum())
+        doubtful, errors = int((probability < DOUBTFUL).sum()), float(np.nansum(1 - probability))
+        return cls(links, divisions, kept, doubtful, errors)
 
     def __str__(self) -> str:
         kept = f", {self.kept:,} of them imported or pinned" * bool(self.kept)
@@ -184,6 +188,7 @@ def _track(run: Transaction, specimen: str, model: Model, options: Mapping[str, 
     release_memory()
 
     tracked = (mended or read().without_cells()).relinked(parent, probability)
+    del parent, probability
     run.guard([Key("curated_links", specimen)])
     write_lineage(run, specimen, tracked, same_nuclei=not mended)
     cut = int((tracked.nucleus > newest).sum())
