@@ -122,11 +122,6 @@ def by_peer(peer, pairs):
     return float(np.mean(shares)), found["cpu"]
 
 
-@cache
-def by_pycpd(count):
-    return by_peer("pycpd", live_pairs(count))
-
-
 def worms():
     yield "Onto", *BY_STAGE
     yield "A canonical embryo of 20", *summary([onto_canonical(count) for count in STAGES])
@@ -141,7 +136,12 @@ def live():
     yield "Onto", *BY_STAGE
     yield "One live embryo", *summary([onto_live(count) for count in STAGES])
     yield "The same, the median specimen", *(median_share(onto_live(count)) for count in STAGES), *[""] * 3
-    yield "The same pairs, by pycpd", *(by_pycpd(count)[0] for count in STAGES), *[""] * 3
+    yield "The first 10 pairs", *summary([onto_live(count)[:10] for count in STAGES])
+    yield (
+        "The same 10, by pycpd",
+        *(by_peer("pycpd", live_pairs(count)[:10])[0] for count in STAGES),
+        *[""] * 3,
+    )
 
 
 def damaged():

@@ -27,7 +27,8 @@ def fit_warp(time: Floats, target: Floats, start: Warp) -> Warp:
     halfway = np.clip((time + start.inverse(target)) / 2, knots[0], knots[-1])
     basis, ahead = np.maximum(1 - np.abs(halfway[:, None] - knots) / step, 0), target - start(time)
     bend, slope = np.diff(np.eye(p.WARP_KNOTS), 2, axis=0), np.diff(np.eye(p.WARP_KNOTS), axis=0)
-    stiff, even, weight = p.WARP_STIFFNESS * bend.T @ bend, start.rate * step, np.ones(len(time))
+    stiff, even = p.WARP_STIFFNESS * bend.T @ bend, start.rate * step
+    weight: Floats = np.ones(len(time))
     for _ in range(3):
         weighted = basis.T * weight
         change = np.linalg.solve(

@@ -154,10 +154,8 @@ def _kernels(template: Template, cells: Ints, others: Ints, squared: Floats) -> 
             case "kin" if (template.ancestors[0] == template.cell).all():
                 return kernel("far")
             case "kin":  # the share of the last generations in which they have the same ancestor
-                shared = sum(
-                    (line[cells, None] == line[others]).view(np.uint8) for line in template.ancestors
-                )
-                return shared / np.float32(len(template.ancestors))
+                shared = [line[cells, None] == line[others] for line in template.ancestors]
+                return np.sum(shared, axis=0, dtype=np.uint8) / np.float32(len(shared))
             case "clone":
                 return kernel("kin") * np.exp(np.sqrt(squared) / -tuned.CLONE_LENGTH)
             case "large":  # bending on every scale up to the embryo's, more on the larger ones
