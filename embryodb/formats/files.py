@@ -26,8 +26,15 @@ if TYPE_CHECKING:
 
 LARGEST = 2**31 - 1  # bytes of one table, unpacked: about 30 million nuclei
 BLOCK, SAMPLE = 2**24, 2**27  # bytes that are read at once, and before the whole size is estimated
+MOST_PACKING = 200  # unpacked bytes for each packed one; tracks reach about 10
+ALWAYS_READ = 1 << 28  # bytes
+LARGEST_CHUNK = 2**32  # bytes, unpacked
 ZIP, PARQUET = b"PK\x03\x04", b"PAR1"  # how these files start
 ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
+PARSERS = ("h5py", "numcodecs", "openpyxl", "tifffile", "zarr")  # these raise TypeError too for bad data
+
+Model = TypeVar("Model", bound="BaseModel")
+Members = dict[str, Callable[[], bytes]]
 
 
 @contextmanager
@@ -62,15 +69,6 @@ def decode(data: bytes) -> str:
 
     text = UnicodeDammit(data, user_encodings=ENCODINGS).unicode_markup if data else ""
     return unicodedata.normalize("NFC", text or "")
-
-
-Model = TypeVar("Model", bound="BaseModel")
-Members = dict[str, Callable[[], bytes]]
-
-MOST_PACKING = 200  # unpacked bytes for each packed one; tracks reach about 10
-ALWAYS_READ = 1 << 28  # bytes
-
-PARSERS = ("h5py", "numcodecs", "openpyxl", "tifffile", "zarr")  # these raise TypeError too for bad data
 
 
 class Damaged(ValueError):
@@ -171,9 +169,6 @@ def hdf5_arrays(path: Path, *groups: str) -> "dict[str, np.ndarray]":
         file.visititems(note)
         check_size(sum(item.nbytes for item in found.values()), path.stat().st_size)
         return {name: item[()] for name, item in found.items()}
-
-
-LARGEST_CHUNK = 2**32  # bytes, unpacked
 
 
 def check_array(array: Any, name: str) -> None:

@@ -8,10 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -180,13 +180,7 @@ def _run(
     paths = [[literal_path(f"{snapshot.table_root}/{path}") for path in source.paths] for source in uses]
     connection.execute("SET VARIABLE files = ?", [paths])
     union = " UNION ALL ".join(map("FROM (WITH {} {})".format, names, queries))
-    return connection.execute(_parsed(f"WITH {', '.join(scans)} {union}"))
-
-
-@lru_cache(64)
-def _parsed(query: str) -> Any:
-    with _database().cursor() as connection:
-        return connection.extract_statements(query)[0]
+    return connection.execute(f"WITH {', '.join(scans)} {union}")
 
 
 def _collect(

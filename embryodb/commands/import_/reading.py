@@ -188,5 +188,5 @@ def in_minutes(lineage: Lineage, sample: Sample) -> Lineage:
     if sample.start_time is not None and not calibrated and len(times) > 1:
         raise EmbryoDBError("its time counts frames, so --start-time needs --frame-minutes too.")
     dated = len(times) == 1 and (sample.start_time is not None or sample.stage is not None)
-    times += sample.start_time or 0.0
+    times = times + (sample.start_time or 0.0)
     return noted(replace(lineage, times=times, time_calibrated=calibrated or dated), notes)

@@ -249,6 +249,8 @@ _ANNOTATION = (
     Column("key", "VARCHAR", "What is said, such as `tissue`."),
     Column("value", "VARCHAR", "As text."),
 )
+_SHARE = Column("share", "FLOAT", "Of the cell's terminal descendants.", bounds=UNIT_INTERVAL)
+CELL_ANNOTATION = (SPECIMEN, CELL, *_ANNOTATION, _SHARE)
 
 TABLES = (
     CURATED_NAMES,
@@ -287,12 +289,7 @@ TABLES = (
         "annotations",
         "A specimen's curated annotations and tags, passed along its tree. `cell_annotations` adds those of matches.",
         "derived",
-        (
-            SPECIMEN,
-            CELL,
-            *_ANNOTATION,
-            Column("share", "FLOAT", "Of the cell's terminal descendants.", bounds=UNIT_INTERVAL),
-        ),
+        CELL_ANNOTATION,
         key=("specimen", "cell", "key", "value"),
         references=(OF_CELL,),
     ),

@@ -15,6 +15,7 @@ from embryodb.spec.model import (
     Reference,
     Table,
 )
+from embryodb.spec.tables.curation import CELL_ANNOTATION
 
 _PRESENCE = Column(
     "presence",
@@ -175,13 +176,7 @@ TABLES = (
         "reference_annotations",
         "The annotations that a reference came with. Those in `annotations` override them, cell by cell.",
         "input",
-        (
-            SPECIMEN,
-            CELL,
-            Column("key", "VARCHAR", "What is said, such as `tissue`."),
-            Column("value", "VARCHAR", "As text."),
-            Column("share", "FLOAT", "Of the cell's terminal descendants.", bounds=UNIT_INTERVAL),
-        ),
+        CELL_ANNOTATION,
         key=("specimen", "cell", "key", "value"),
         references=(OF_CELL,),
     ),
