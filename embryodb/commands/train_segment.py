@@ -91,7 +91,7 @@ def train_segment(
             f"{folder} is a folder of images, which has no specimens or --cells. Leave them out."
         )
     out, images, voxels = Path(out).expanduser().absolute(), [], 0
-    with new_output(out, snapshot and snapshot.root) as staged:
+    with new_output(out, snapshot.root if snapshot else None) as staged:
         source = (
             _of_atlas(snapshot, names, channel, cells) if snapshot else _of_folder(Path(str(folder)), channel)
         )

@@ -159,8 +159,8 @@ def hdf5_arrays(path: Path, *groups: str) -> "dict[str, np.ndarray]":
 
     found: dict[str, h5py.Dataset] = {}
 
-    def note(name: str | bytes, item: h5py.HLObject) -> None:
-        if isinstance(item, h5py.Dataset) and item.shape and (name := str(name)).startswith(groups):
+    def note(key: str | bytes, item: h5py.HLObject) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape and (name := str(key)).startswith(groups):
             if item.external or item.is_virtual:
                 raise EmbryoDBError(f"{name} is stored in another file, which is not read. Repack it as one.")
             found[name] = item
