@@ -23,15 +23,11 @@ from testbed import scrna_worm as worms
 
 DRAWS = range(4)
 STAGES = (330, 345, 345, 352)  # cells of the pooled embryo
-NEUTRAL = {
-    **dict.fromkeys(
-        ("FIELD_WEIGHT", "DEPTH_POWER", "DISAGREEMENT", "INHERITANCE", "MARKER_BLEND", "BLUR", "EDGE"), 0
-    ),
-    **dict.fromkeys(
-        ("REGRESSION_SHARE", "LABEL_SHARPNESS", "LABEL_EVENNESS", "REPORTER_LAG", "LEVEL_POWER"), 0
-    ),
-    "SELECTION_EVIDENCE": 1e9,
-}
+TERMS = (  # that 0 switches off
+    "FIELD_WEIGHT DEPTH_POWER MARKER_COUNT_POWER DISAGREEMENT INHERITANCE BLUR EDGE REGRESSION_SHARE WHITENING "
+    "LABEL_SHARPNESS LABEL_EVENNESS BALANCING_SWEEPS PERDURANCE LEVEL_POWER"
+)
+NEUTRAL = dict.fromkeys(TERMS.split(), 0) | {"SELECTION_EVIDENCE": 1e9}
 
 
 def of_fly(case):

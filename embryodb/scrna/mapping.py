@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -120,18 +121,20 @@ def map_cells(
 
     with threadpool_limits(1):  # these products are small, and threads would mostly wait
         solver = (FieldSolver if method == "field" else GromovSolver)(problem, random)
-        weights, shed = np.ones(len(marker_columns), np.float32), False
+        levels = (profiles.means @ counts[:, marker_columns]).toarray()
+        validated = partial(_cross_validated, solver, geometry, levels, some.markers)
+        accuracy, shed = validated(shed=bool(unbalanced)), bool(unbalanced)
         if unbalanced is not False:
-            kept, gain = solver.selection(some.markers, weights, bool(unbalanced))
+            kept, gain = solver.selection(some.markers, np.ones(len(marker_columns)), forced=shed)
             # Relatives share their markers' errors, so they are fewer observations than cells.
             independent = some.present * (1 - p.INHERITANCE * geometry.lineage_weight)
-            by_chance = p.SELECTION_EVIDENCE * len(weights) * (1 / independent + 1 / counts.shape[0])
-            shed = bool(unbalanced or gain > by_chance)
-        levels = (profiles.means @ counts[:, marker_columns]).toarray()
-        accuracy = _cross_validated(solver, geometry, levels, some.markers, shed)
-        if shed:
-            solver = solver.keeping(kept)
-            problem = solver.full
+            by_chance = p.SELECTION_EVIDENCE * len(marker_columns) * (1 / independent + 1 / counts.shape[0])
+            # The selection model also gains where it merely fits badly. The markers left out then tell.
+            if not shed and gain > by_chance and not (tried := validated(shed=True)).mean() < accuracy.mean():
+                accuracy, shed = tried, True
+            if shed:
+                solver = solver.keeping(kept)
+                problem = solver.full
         weights = _marker_weights(solver, some.markers)
         plan, certainty = _averaged(solver.solve(weights), profiles.embedding)
 

@@ -115,7 +115,8 @@ def _denoised(measured: Floats, predicted: Floats, graph: sparse.csr_array, reli
     borrowed = p.REGRESSION_SHARE * predicted + (1 - p.REGRESSION_SHARE) * (graph @ (graph @ measured))
     least = measured.min(axis=0)
     level = reliability * (measured - least) + (1 - reliability) * (borrowed - least).clip(0)
-    relative = level / (level.mean(axis=0) + TINY) + p.MARKER_FLOOR
+    typical = np.square(measured - least).sum(axis=0) / ((measured - least).sum(axis=0) + TINY)
+    relative = level / (typical + TINY) + p.MARKER_FLOOR
     return (relative ** (p.MARKER_POWER * reliability**2)).astype(np.float32)
 
 

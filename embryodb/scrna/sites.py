@@ -96,14 +96,12 @@ class Geometry:
     distance: Floats  # squared
     near: Neighbours
     around: sparse.csr_array  # takes the mean of each site's close neighbours and relatives, without itself
-    coherence: Floats  # for each marker, its correlation with that mean
     smoothness: float  # from 0 to 1: how far the markers show that sites which are near are alike
 
     def marker_features(self, markers: Floats) -> Floats:
-        """Standardised markers that borrow from neighbours: wholly where unknown, and else as far as they cohere."""
-        around, share = _local_mean(self.around, markers), p.MARKER_BLEND * np.sqrt(self.coherence)
-        blended = np.where(np.isnan(markers), around, (1 - share) * markers + share * around)
-        return standardised(blended, np.full(len(blended), 1 / len(blended))).astype(np.float32)
+        """Standardised markers, with the mean of neighbours where they are unknown."""
+        filled = np.where(np.isnan(markers), _local_mean(self.around, markers), markers)
+        return standardised(filled, np.full(len(filled), 1 / len(filled))).astype(np.float32)
 
     def blurred(self, values: Floats, reliability: float, features: Floats) -> Floats:
         """Values of sites mixed with their neighbours': more where markers are smooth and counts are noisy.
@@ -145,7 +143,7 @@ def fit_geometry(sites: Sites, lineage_weight: float | None) -> Geometry:
     if sites.traits is not None:
         blends = _with_traits(around, sites.traits)
         around = max(blends.values(), key=lambda blend: np.square(coherence(blend)).sum())
-    return Geometry(weight, distance, near, around, coherence(around), smoothness)
+    return Geometry(weight, distance, near, around, smoothness)
 
 
 def _with_traits(around: sparse.csr_array, traits: sparse.csr_array) -> dict[float, sparse.csr_array]:

@@ -3,7 +3,7 @@
 Two steps alternate. The field at a site is the mean embedding that the plan brings to its neighbours. The plan is the
 transport that maximises, with r the reliability of the sequenced cells and c the smoothness of the markers,
 
-    markers:   MARKER_WEIGHT / (1 - r) * cos(site's markers, profile's markers)
+    markers:   MARKER_WEIGHT * markers^MARKER_COUNT_POWER / (1 - r) * cos(site's markers, profile's markers)
     field:     + FIELD_WEIGHT * c / (1 - r) * cos(field, profile's embedding)
     prior:     + DEPTH_POWER * log(depth) - (site's time - profile's age)^2 / (2 AGE_ERROR^2)
     mass:      - MASS_WEIGHT * c / (1 - r) * KL(mass used of each profile, its mass)
@@ -36,6 +36,8 @@ from embryodb.scrna.matrices import (
 )
 from embryodb.scrna.selection import fit_selection
 from embryodb.scrna.sites import principal_coordinates, regions, smoother
+
+Attempt = tuple[Floats, float]  # a coarse plan and its score
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ class Problem:
         precision = 1 / (1 - self.reliability)
         signal = self.smoothness * precision
         rigidity = 1 if self.balanced else 1 - 1 / (1 + p.MASS_WEIGHT * signal)
-        return p.MARKER_WEIGHT * precision, p.FIELD_WEIGHT * signal, rigidity
+        sharpness = p.MARKER_WEIGHT * self.site_markers.shape[1] ** p.MARKER_COUNT_POWER * precision
+        return sharpness, p.FIELD_WEIGHT * signal, rigidity
 
 
 def sinkhorn(
@@ -142,7 +145,10 @@ class FieldSolver:
         self.group = k_means(np.hstack([full.embedding, ages]), p.COARSE_SIZE, random)
         self.pose(full)
         small = self.small
-        counts = [max(2, int(share * len(small.distance))) for share in p.REGION_SHARES]
+        counts = [
+            max(2, int(share * len(small.distance)))
+            for share in np.geomspace(*p.REGION_SHARES, p.COARSE_STEPS)
+        ]
         self.coarse = [smoother(small.near, count, small.site_mass).toarray() for count in counts]
         counts = [min(count, len(full.distance) // 8 + 2) for count in p.SITE_COUNTS]
         self.fine = [smoother(full.near, count, full.site_mass) for count in counts]
@@ -194,51 +200,58 @@ class FieldSolver:
 
     def solve(self, markers: Floats) -> Iterator[tuple[float, Floats]]:
         """Each arrangement that fits, with its probability, as sites by profiles; each row sums to 1."""
-        attempts = [self._attempt(markers, start, p.REPEATS) for start in self._starts(p.STARTS)]
+        attempts = self._search(markers)
         best = max(attempts, key=lambda attempt: attempt[1])[0] @ self.small.diffusion
-        attempts += [self._attempt(markers, best[mirror], p.REPEATS) for mirror in self._mirrors()]
-        plans, odds = np.array([plan for plan, _ in attempts]), _odds(attempts, self.small.reliability)
-        for probability, own in _arrangements(odds, plans @ self.small.embedding):
-            yield probability, self._refine(self.full, markers, plans[own], odds[own], self.fine)
+        attempts += [self._attempt(markers, best[mirror]) for mirror in self._mirrors()]
+        for probability, plan, _ in _arrangements(attempts, self.small):
+            yield probability, self._refine(self.full, markers, plan, self.fine)
 
     def sketch(self, markers: Floats) -> Floats:
-        """Sites by groups of profiles, with less effort."""
-        count = int(np.count_nonzero(markers))
-        attempts = [self._attempt(markers, start, p.REPEATS // 3) for start in self._starts(8 // count or 1)]
-        plans = np.array([plan for plan, _ in attempts])
-        return self._refine(
-            self.halfway, markers, plans, _odds(attempts, self.small.reliability), self.fine[-1:]
-        )
+        """Sites by groups of profiles, with less effort. Fewer markers need more starts."""
+        starts = self._starts(p.STARTS // 2 // int(np.count_nonzero(markers)) or 1)
+        attempts = [self._attempt(markers, start) for start in starts]
+        plan = np.sum([chance * plan for chance, plan, _ in _arrangements(attempts, self.small)], axis=0)
+        return self._refine(self.halfway, markers, plan, self.fine[-1:])
+
+    def _search(self, markers: Floats) -> list[Attempt]:
+        """Random starts until they agree. If they do not, good attempts are erased beyond a plane and regrown."""
+        attempts = []
+        for start in self._starts(p.STARTS):
+            attempts.append(self._attempt(markers, start))
+            if _arrangements(attempts, self.small)[0][2] >= max(p.CONFIRMATIONS, len(attempts) / 2):
+                return attempts
+        for number in range(p.STARTS):
+            plan, _ = sorted(attempts, key=lambda attempt: -attempt[1])[number % p.PARENTS]
+            along = self.axes @ self.random.normal(size=self.axes.shape[1])
+            kept = along[:, None] > self.random.choice(along)
+            attempts.append(self._attempt(markers, plan @ self.small.diffusion * kept))
+        return attempts
 
     def _refine(
-        self, problem: Problem, markers: Floats, plans: Floats, odds: Floats, steps: list[sparse.csr_array]
+        self, problem: Problem, markers: Floats, plan: Floats, steps: list[sparse.csr_array]
     ) -> Floats:
-        brought = (np.tensordot(odds / odds.sum(), plans, 1) @ self.small.embedding)[self.region]
+        brought = (plan @ self.small.embedding)[self.region]
         return alternate(problem, markers, problem.embedding, brought, steps, search=False)[0]
 
     def _starts(self, count: int) -> Iterator[Floats]:
         """A flat field, and then random gradients of the slowest diffusion coordinates."""
         diffusion = self.small.diffusion
-        slowest = diffusion[:, :4].std(axis=0)
+        spread = diffusion.std(axis=0) * (np.arange(diffusion.shape[1]) < p.START_COMPONENTS)
         for number in range(count):
-            start = np.zeros((len(self.axes), diffusion.shape[1]), np.float32)
-            if number:
-                slopes = self.random.normal(size=(self.axes.shape[1], len(slowest)))
-                start[:, :4] = self.axes @ slopes * slowest
-            yield start
+            slopes = self.random.normal(size=(self.axes.shape[1], len(spread))) * (number > 0)
+            yield (self.axes @ slopes * spread).astype(np.float32)
 
     def _mirrors(self) -> list[Ints]:
         """For each of the embryo's axes, the region that lies opposite each one."""
         flips = 1 - 2 * np.eye(self.axes.shape[1])
         return [squared_distances(self.axes * flip, self.axes).argmin(axis=1) for flip in flips]
 
-    def _attempt(self, markers: Floats, start: Floats, repeats: int) -> tuple[Floats, float]:
+    def _attempt(self, markers: Floats, start: Floats) -> Attempt:
         """One coarse plan, and its score in both the diffusion coordinates and the embedding."""
         small = self.small
-        steps = [step for step in self.coarse for _ in range(repeats)]
-        plan, score = alternate(small, markers, small.diffusion, start, steps, search=True)
+        plan, score = alternate(small, markers, small.diffusion, start, self.coarse, search=True)
         _, detail = alternate(
-            small, markers, small.embedding, plan @ small.embedding, steps[-1:], search=True
+            small, markers, small.embedding, plan @ small.embedding, self.coarse[-1:], search=True
         )
         return plan, score + detail
 
@@ -278,19 +291,22 @@ def _hops(distance: Floats) -> Floats:
     return np.minimum(hops / hops[np.isfinite(hops)].max(), 1).astype(np.float32)
 
 
-def _odds(attempts: list[tuple[Floats, float]], reliability: float) -> Floats:
-    """Of each attempt, against the best. The noisier the counts, the less their scores tell them apart."""
-    scores = np.array([score for _, score in attempts], np.float32)
-    return np.exp((scores - scores.max()) / (p.RIVALRY * (1 - reliability) ** 0.5 * abs(scores.max()) + TINY))
+def _arrangements(attempts: list[Attempt], problem: Problem) -> list[tuple[float, Floats, int]]:
+    """The attempts in sets that agree, best first: each set's probability, mean plan and size.
 
-
-def _arrangements(odds: Floats, fields: Floats) -> list[tuple[float, Ints]]:
-    """The attempts in sets that agree, each with the probability of its best one. Unlikely sets are dropped."""
+    The noisier the counts, the less the scores tell attempts apart. Unlikely sets are dropped.
+    """
+    plans, scores = (np.array(part, np.float32) for part in zip(*attempts, strict=True))
+    scale = p.RIVALRY * (1 - problem.reliability) ** 0.5 * abs(scores.max()) + TINY
+    odds, fields = np.exp((scores - scores.max()) / scale), plans @ problem.embedding
     flat = unit_rows((fields - fields.mean(axis=1, keepdims=True)).reshape(len(fields), -1))
     left, sets = np.argsort(-odds), list[Ints]()
     while len(left) and len(sets) < p.MOST_ARRANGEMENTS and odds[left[0]] > p.LEAST_ODDS:
         alike = (flat[left] @ flat[left[0]] > p.ALIKE) | (left == left[0])
         sets.append(left[alike])
         left = left[~alike]
-    best = odds[[own[0] for own in sets]]
-    return list(zip((best / best.sum()).tolist(), sets, strict=True))
+    total = sum(odds[own[0]] for own in sets)
+    return [
+        (float(odds[own[0]] / total), np.tensordot(odds[own] / odds[own].sum(), plans[own], 1), len(own))
+        for own in sets
+    ]

@@ -1,6 +1,7 @@
 import runpy
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import anndata
 import numpy as np
@@ -10,8 +11,10 @@ import pytest
 import embryodb
 from embryodb import EmbryoDBError
 from embryodb.atlas import transaction
+from embryodb.commands.map_scrna.markers import read_markers
 from embryodb.commands.values import store_values
 from embryodb.formats.counts.files import read_counts
+from embryodb.scrna import parameters
 from embryodb.scrna.mapping import map_cells
 from embryodb.scrna.sites import Sites
 from embryodb.simulate import make_genes, make_individual, make_species
@@ -192,6 +195,28 @@ def test_each_stage_is_kept_and_can_be_followed_along_the_lineage(pooled):
     with pytest.raises(EmbryoDBError, match="No gene 'eve' is imputed"):
         sql(pooled, "FROM imputed_clones('canonical', 'eve')")
     assert_valid(pooled)
+
+
+@pytest.mark.parametrize("stable", [True, False])
+def test_a_stable_reporter_counts_only_where_it_is_still_made(tmp_path, stable):
+    """Of 60 cells, 15 make the reporter throughout and 15 stop early. An unstable one is steady in all 30."""
+    frame, cell = np.divmod(np.arange(40 * 60), 60)
+    made = np.select([cell < 15, cell < 30], [frame + 10, np.minimum(frame, 8) * 2 + 14])
+    level = made if stable else np.where(cell < 30, 30, 0)
+    table = pd.DataFrame(tissue(60, 0)[0][cell], columns=list("xyz")).assign(frame=frame, name=cell)
+    table["gene"] = 20 * level + np.random.default_rng(0).normal(100, 5, len(table))
+    table["parent_id"] = np.where(frame > 0, np.arange(len(table)) - 60, -1)
+    table.to_csv(tmp_path / "m.csv", index_label="id")
+    embryodb.import_(atlas := tmp_path / "a.atlas", tmp_path / "m.csv", gene="gene", frame_minutes=1)
+    embryodb.express(atlas, on="m")
+    opened = embryodb.open(atlas)
+    lineage = opened.lineage("m")
+    rows = lineage.rows_at(30)
+    with patch.object(parameters, "REPORTER_WINDOW", 0.25):  # of the movie, as no cell divides
+        marker = read_markers(opened.snapshot, "m", lineage, rows, ["gene"])[0][:, 0]
+    kind = np.minimum(lineage.cells.name[lineage.cell[rows]].astype(int) // 15, 2)
+    making, holding, dark = (marker[kind == one].mean() for one in range(3))
+    assert making > 0.9 and dark < 0.05 and (holding < 0.65 if stable else holding > 0.9)
 
 
 def test_states_that_rest_on_the_prior_are_no_markers(pooled, tmp_path):

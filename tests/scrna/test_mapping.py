@@ -181,13 +181,14 @@ def test_a_batch_effect_is_removed():
     counts, batch = tissue(400, 2)[1].to_numpy(), np.arange(400) % 2
     counts = counts + batch[:, None] * np.random.default_rng(0).random(40)
     stained = truth.to_numpy()[:, :6] > 0.4
-    scores = [  # balanced, or one of the uncorrected batches would be shed
-        np.median(
-            correlation(mapped(position, stained, counts, batch=given, unbalanced=False)[1], truth.to_numpy())
-        )
-        for given in (None, batch)
-    ]
-    assert scores[1] > max(0.85, scores[0] + 0.05)
+
+    def score(**options):
+        found, imputed = mapped(position, stained, counts, **options)
+        return np.median(correlation(imputed, truth.to_numpy())), found.unbalanced
+
+    corrected, shed = score(batch=batch)
+    assert not shed and corrected > max(0.85, score(unbalanced=False)[0] + 0.05)
+    assert score()[1]  # without the column, one batch is a population that the specimen lacks
 
 
 def test_a_stretch_has_each_cell_that_lives_in_it_once():

@@ -1,6 +1,6 @@
 """A specimen's measured genes as matrices, and which of them can serve as markers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,7 @@ from embryodb.core.names import find_name, other_spellings
 from embryodb.formats.counts.matrix import Counts
 from embryodb.query.session import Session, rows_at_time
 from embryodb.scrna import parameters
+from embryodb.scrna.matrices import TINY
 from embryodb.spec import Key
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.curation import has_annotations
@@ -49,9 +50,8 @@ class Stains:
     @property
     def markers(self) -> Floats:
         """From 0 to 1: a gene's score, or the probability that it is on, which is less where its level is low."""
-        level = np.nan_to_num(self.level)
-        bright = np.quantile(level, parameters.BRIGHT_QUANTILE, axis=0) if len(level) else 0
-        share = np.divide(level, bright, out=np.ones_like(level), where=self.level < bright)
+        bright = _bright(self.level)
+        share = np.divide(self.level, bright, out=np.ones_like(self.level), where=self.level < bright)
         graded = np.where(np.isnan(self.state), np.nan, self.probability * share**parameters.LEVEL_POWER)
         return np.where(np.isin(self.basis, "scores"), self.score, graded)
 
@@ -79,22 +79,47 @@ def read_stains(snapshot: Snapshot, specimen: str, lineage: Lineage, rows: Ints,
 def read_markers(
     snapshot: Snapshot, specimen: str, lineage: Lineage, rows: Ints, genes: list[str]
 ) -> tuple[Floats, list[str]]:
-    """Rows of distinct cells by genes, and each gene's basis.
+    """Rows by genes, and each gene's basis.
 
-    A reporter is seen after its transcript, so part of a cell's marker is read in its daughters.
+    A live reporter is seen after its transcript, so it is read later in the cell's life. Stable reporters also outlast
+    it, which shows in levels that go on rising. As far as they do, what a cell had inherited is taken off.
     """
-    cells = lineage.cells
-    row_of = np.full(len(cells) + 1, -1)
-    row_of[lineage.cell[rows]] = np.arange(len(rows))
-    daughters = np.flatnonzero(row_of[cells.parent] >= 0)
-    middle = (cells.first_row[daughters] + cells.last_row[daughters]) // 2
-    stains = read_stains(snapshot, specimen, lineage, np.append(rows, middle), genes)
-    own, later = np.split(stains.markers, [len(rows)])
-    mother, lag = row_of[cells.parent[daughters]], parameters.REPORTER_LAG
-    total, weight = (1 - lag) * np.nan_to_num(own), (1 - lag) * ~np.isnan(own)
-    np.add.at(total, mother, lag / 2 * np.nan_to_num(later))
-    np.add.at(weight, mother, lag / 2 * ~np.isnan(later))
-    return np.divide(total, weight, out=np.full_like(own, np.nan), where=weight > 0), stains.basis
+    cell, time = lineage.cell[rows], lineage.time[rows]
+    now = read_stains(snapshot, specimen, lineage, rows, genes)
+    markers, live = now.markers, np.array([_has_reporter(snapshot, specimen, gene, time) for gene in genes])
+    if live.any():
+        window = parameters.REPORTER_WINDOW * lineage.cycle_length(time[0])
+        ends = _ancestors_at(lineage, cell, time - window), lineage.rows_at_time(cell, time + window)
+        before, after = (read_stains(snapshot, specimen, lineage, end, genes) for end in ends)
+        growth = np.median((_bright(after.level) / (_bright(before.level) + TINY))[live]) - 1
+        inherited = growth.clip(0, parameters.PERDURANCE) * np.nan_to_num(before.level)
+        made = replace(after, level=(after.level - inherited).clip(0)).markers
+        markers = np.where(live & ~np.isnan(made), made, markers)
+    return markers, now.basis
+
+
+def _bright(level: Floats) -> Floats:
+    """Each gene's level from which it is fully on."""
+    return np.quantile(np.nan_to_num(level), parameters.BRIGHT_QUANTILE, axis=0) if len(level) else level
+
+
+def _ancestors_at(lineage: Lineage, cell: Ints, time: Floats) -> Ints:
+    """The row of each cell, or of its ancestor, that is nearest to an earlier time."""
+    birth, parent = lineage.lifetimes[0], lineage.cells.parent
+    while (unborn := (birth[cell] > time) & (parent[cell] >= 0)).any():
+        cell = np.where(unborn, parent[cell], cell)
+    return lineage.rows_at_time(cell, time)
+
+
+def _has_reporter(snapshot: Snapshot, specimen: str, gene: str, times: Floats) -> bool:
+    """Whether the gene's levels at these times rest on a live reporter."""
+    return has_levels(snapshot, specimen, gene) and any(
+        source["kind"] == "reporter"
+        and source["status"] in ("confirmed", "unconfirmed")
+        and source["first_time"] <= times.max()
+        and source["last_time"] >= times.min()
+        for source in snapshot.read("expression_sources", specimen, gene=gene).to_pylist()
+    )
 
 
 def read_traits(snapshot: Snapshot, specimen: str, cells: Ints) -> sparse.csr_array | None:
