@@ -136,7 +136,7 @@ def real_bounds():
         posed.append(named_rightly(hidden, target, rows, pair_up(moved, fixed)[0]))
     yield "Share of nuclei", *(f"{count} cells" for count in STAGES)
     yield "Whose cell is in the target's frame", *by_stage(present)
-    yield "Assigned rightly, given the true affine map", *by_stage(posed)
+    yield "Identified, given the true affine map", *by_stage(posed)
 
 
 def with_landmarks(species, seed):

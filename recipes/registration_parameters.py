@@ -22,7 +22,6 @@ CANDIDATES = {
     "HEAVY_TAIL": [10],
     "FIRST_BLUR": [0.3],
     "SMOOTHING": [0.5],
-    "ANCHORS_PER_CELL": [1],
     "SAMPLING_ERROR": [0],
     "SETTLED_LEAD": [6],
 }

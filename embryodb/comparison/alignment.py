@@ -13,6 +13,7 @@ from embryodb.core.statistics import mean, median
 FEWEST_CELLS = 8  # twice as many as an affine map fits exactly
 THINNEST = 0.02  # of an embryo's size
 TINY = 1e-9
+LAST_STAGE = 1.5  # a stage ends only where the embryo reaches this many times its cells
 STEPS = 3  # of reweighting
 OUTLYING = 4.0  # median squared residuals, at which a cell's weight has halved
 
@@ -34,7 +35,7 @@ def align(
     size = median(np.sqrt(mean(squares(position[control]), 1)))
     middle, reference = (times[0] + times[1]) / 2, position[counts.argmax()] if space is None else space
     ranked = np.sort(middle[np.isfinite(reference[:, 0])])
-    ends = tuned.FIRST_STAGE * 2 ** np.arange(np.log2(max(len(ranked) / tuned.FIRST_STAGE / 1.5, 1)))
+    ends = tuned.FIRST_STAGE * 2 ** np.arange(np.log2(max(len(ranked) / tuned.FIRST_STAGE / LAST_STAGE, 1)))
     edges = np.unique(ranked[ends.astype(int)])
     stage, stage_of_division = (np.searchsorted(edges, time, "right") for time in (middle, times[1]))
     moved, turned = np.full_like(position, np.nan), np.full_like(axis, np.nan)

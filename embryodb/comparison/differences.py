@@ -373,7 +373,7 @@ def cofactor_of(levels: Floats) -> float:
     if not known.any():
         return 1.0
     noise = np.sqrt(np.nan_to_num(mean(known[known < 0] ** 2)))
-    return float(max(2 * noise, tuned.LEAST_COFACTOR * np.quantile(abs(known[known != 0]), 0.99)))
+    return float(max(2 * noise, tuned.LEAST_COFACTOR * np.quantile(abs(known[known != 0]), tuned.BRIGHT)))
 
 
 def log_like(levels: Floats) -> Scale:

@@ -69,3 +69,9 @@ def frame_ids(frame: Ints, index: Ints) -> pa.Array:
     import pyarrow.compute as pc  # slow to load
 
     return pc.binary_join_element_wise(*(pa.array(part).cast(pa.string()) for part in (frame, index)), ":")
+
+
+def sums_by_key(keys: np.ndarray, values: Floats) -> tuple[np.ndarray, Floats]:
+    """The different keys, ascending, and the sum of each one's `values` along their first axis."""
+    found, group = np.unique(keys, return_inverse=True)
+    return found, sums(group, values, len(found))

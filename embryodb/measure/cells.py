@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy  # loads its subpackages when they are first used
 
-from embryodb.core.arrays import sums
+from embryodb.core.arrays import sums_by_key
 from embryodb.core.geometry import even_directions
 from embryodb.core.image import Box, Image
 from embryodb.core.lineage import Contacts, Floats, Ints
@@ -222,9 +222,7 @@ def _unpacked(pairs: np.ndarray) -> Ints:
 
 
 def _added(tallies: Iterable[Tally]) -> Tally:
-    pairs, counts = map(np.concatenate, zip(*tallies, strict=True))
-    found, index = np.unique(pairs, return_inverse=True)
-    return found, sums(index, counts, len(found))
+    return sums_by_key(*map(np.concatenate, zip(*tallies, strict=True)))
 
 
 def estimate_contacts(position: Floats, mother: Ints) -> Contacts:

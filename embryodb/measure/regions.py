@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from embryodb.core.arrays import sums
+from embryodb.core.arrays import sums_by_key
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import radius_of
 from embryodb.core.image import Box, Image, within
@@ -153,8 +153,8 @@ def _added(parts: Sequence[Sums]) -> Sums:
     if len(parts) == 1:
         return parts[0]
     labels, totals = zip(*parts, strict=True)
-    found, index = np.unique(np.concatenate(labels), return_inverse=True)
-    return found, sums(index, np.hstack(totals).T, len(found)).T
+    found, added = sums_by_key(np.concatenate(labels), np.hstack(totals).T)
+    return found, added.T
 
 
 Result = TypeVar("Result")

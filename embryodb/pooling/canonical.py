@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from embryodb.core.arrays import means, nearest, spans
+from embryodb.core.arrays import means, nearest, spans, sums_by_key
 from embryodb.core.geometry import affine, moved, nearest_rotation, scale_of, squares
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Floats, Ints, Lineage, levels_of
@@ -145,9 +145,9 @@ def tally(lineage: Lineage, rows: Ints, targets: Ints, probability: Floats) -> M
     known = targets >= 0
     key = lineage.cell[rows[known]] * width + targets[known]
     runs = np.flatnonzero(np.diff(key, prepend=-1))  # far fewer to sort
-    keys, key = np.unique(key[runs], return_inverse=True)
+    keys, total = sums_by_key(key[runs], np.add.reduceat(probability[known], runs))
     cell, target = np.divmod(keys, width)
-    mean = np.bincount(key, np.add.reduceat(probability[known], runs)) / np.diff(lineage.cells.start)[cell]
+    mean = total / np.diff(lineage.cells.start)[cell]
     order = np.lexsort((-mean, cell))
     order = order[(mean[order] >= p.LEAST_LISTED) | (np.diff(cell[order], prepend=-1) != 0)]
     return Matches(cell[order], target[order], np.minimum(mean[order], 1))

@@ -7,6 +7,7 @@ from itertools import chain, count
 
 import numpy as np
 
+from embryodb.core.arrays import sums_by_key
 from embryodb.core.graphs import greedy
 from embryodb.core.lineage import Cells, Floats, Ints, Texts
 from embryodb.core.names import name_key
@@ -36,9 +37,8 @@ def numbered(each: Sequence[Texts]) -> tuple[list[Ints], Texts]:
 def elect(cells: int, cell: Ints, name: Ints, weight: Floats) -> Ints:
     """Each cell's name by vote, or -1. A name goes to one cell, and never to one that few gave it to."""
     named = (name >= 0) & (cell >= 0)
-    choices, choice = np.unique(name[named] * cells + cell[named], return_inverse=True)
+    choices, votes = sums_by_key(name[named] * cells + cell[named], weight[named])
     name, cell = np.divmod(choices, cells)
-    votes = np.bincount(choice, weight[named], len(choices)).astype(float)
     most = np.zeros(name.max(initial=0) + 1)
     np.maximum.at(most, name, votes)
     serious = np.flatnonzero(2 * votes >= most[name])

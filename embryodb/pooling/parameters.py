@@ -17,6 +17,7 @@ WHOLE_SHARE = 0.95  # of its greatest cell count, below which a movie no longer 
 
 # Track repair. A "step" is the mean distance that a nucleus moves in a frame.
 LONGEST_GAP = 4  # frames; across a longer one, the other embryos place a track
+LINK_CANDIDATES, MOTHER_CANDIDATES = 4, 10  # nuclei of each earlier frame that are tried
 LEAST_STEP = 0.023  # spacings
 STEP_WINDOW = 5  # frames over which the step is averaged
 LEAP_SPACINGS, LEAP_STEPS = 2.3, 6.0  # a link longer than both is suspect (t)
@@ -70,8 +71,10 @@ DEFORMATION_SMOOTHNESS = 2.0  # and towards that of the times before and after (
 DEGREE_STIFFNESS = (0.1, 1.0, 3.0)  # factors of both, for constant, linear and quadratic terms (t)
 LEAST_VOLUME = 0.2  # the share of the embryo's volume that a deformation must leave
 ROTATION_SHARING = 0.01  # the weight of other times in a rotation that few cells fix
+ROTATION_REACH = 1 / 8  # of the movie, over which those times count
 CAUCHY_SCALE, LANDMARK_CAUCHY_SCALE = 3.0, 2.0  # median residuals at which a weight is a half
 LEAST_LANDMARK_WEIGHT = 0.05  # of a pair that is barely seen; a whole cycle has 1
+NAME_ROUNDS, SHAPE_ROUNDS = 4, 6  # the most of matching and refitting, from either kind of start
 LEAST_IMPROVEMENT = 1.02  # the factor by which a round must raise the score for another to follow
 SAME_PAIRS = 0.98  # nor does one follow if this share of the pairs has stayed
 MAIN_AXIS_WEIGHT = 10  # of anterior and posterior markers; left and right sisters are often askew
@@ -80,6 +83,7 @@ MAIN_AXIS_WEIGHT = 10  # of anterior and posterior markers; left and right siste
 POSE_FOUNDERS = 24  # fewer clones than this say little about the pose (t)
 MOST_CLONES = 64, 256  # of the embryo and of the template that are compared
 POSE_STAGES, POSE_GROWTH = 4, 8  # times at which clones are compared, while the cell count grows so many fold
+POSE_ENDED = 0.25  # the share of the last cells that may have ended by then
 CLONE_SIZE_WEIGHT = 0.3  # squared radii for a squared log ratio of sizes (t)
 ROTATIONS = 600  # on the grid
 POSE_STARTS, POSE_RESULTS = (12, 35.0), (12, 20.0)  # how many of each chirality, and how many degrees apart

@@ -96,7 +96,7 @@ def fit_motion(
     nearest = np.minimum(np.searchsorted(seen, np.arange(count)), len(seen) - 1)
     group = nearest[index]
     moments = pair_moments(source, target, weight, group=group, count=len(seen), blur=1)
-    near = gaussian_filter1d(moments.cross, 1 + len(seen) / 8, axis=0, mode="constant")
+    near = gaussian_filter1d(moments.cross, 1 + len(seen) * p.ROTATION_REACH, axis=0, mode="constant")
     sides = (source, moments.source_centre), (target, moments.target_centre)
     spread, wanted = (weight @ squares(points - centre.take(group, 0)) for points, centre in sides)
     scale = np.sqrt(wanted / spread) if spread > 0 else 1.0
@@ -145,8 +145,8 @@ def clone_poses(tree: Tree, template: Tree) -> list[tuple[float, Floats]]:
     Each is a distinct local optimum of a search over all rotations.
     """
     start = max(tree.birth.min(), template.birth.min())
-    stop = max(start, min(np.quantile(side.end[side.child_count == 0], 0.25) for side in (tree, template)))
-    times = np.linspace(start, stop, 41)[1:-1]
+    stop = min(np.quantile(side.end[side.child_count == 0], p.POSE_ENDED) for side in (tree, template))
+    times = np.linspace(start, max(start, stop), p.CLOCK_KNOTS)[1:-1]
     counts = template.count(times)
     enough, fewest = np.searchsorted(np.maximum.accumulate(counts), [p.POSE_FOUNDERS, p.FEWEST_SHARED])
     first = min(max(min(enough, len(times) // 2), fewest), len(times) - 1)
@@ -273,7 +273,7 @@ def _by_names(tree: Tree, template: Tree, mirror: bool) -> Alignment | None:
         errors.append(np.median(squares(fit.rigid[pairs.cell] - template.path[pairs.target])))
     # A few cells may lie in a plane, where the mirror image fits as well.
     mirrored = len(pairs) >= 2 * p.FEWEST_SHARED and errors[-1] < p.MIRROR_RESIDUAL * errors[0]
-    return improve(fits[int(mirrored)], template, 4)
+    return improve(fits[int(mirrored)], template, p.NAME_ROUNDS)
 
 
 def _by_shape(tree: Tree, template: Tree, mirror: bool) -> Alignment | None:
@@ -295,4 +295,4 @@ def _by_shape(tree: Tree, template: Tree, mirror: bool) -> Alignment | None:
         one.score for one in tried if one.mirrored == best.mirrored and best.pairs.shared(one.pairs) < 0.5
     ]
     odds = np.exp((np.array(rivals) - best.score) / np.sqrt(len(best.pairs) + 1) * 2).sum()
-    return replace(improve(best, template, 6), probability=float(1 / (1 + odds)))
+    return replace(improve(best, template, p.SHAPE_ROUNDS), probability=float(1 / (1 + odds)))

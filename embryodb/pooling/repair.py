@@ -130,7 +130,7 @@ class _Links:
         """One successor of each nucleus, or -1."""
         return end_children(self.parent)[:, 1]
 
-    def earlier(self, rows: Ints, frames: int, nearest: int = 4) -> tuple[Ints, Ints, Ints]:
+    def earlier(self, rows: Ints, frames: int, nearest: int = p.LINK_CANDIDATES) -> tuple[Ints, Ints, Ints]:
         """The nearest few nuclei in each of the frames before: (row, earlier row, frames between)."""
         row, gap = np.repeat(rows, frames), np.tile(np.arange(1, frames + 1), len(rows))
         found = self._tree.nearest(self.position[row], self.index[row] - gap, nearest)[1]
@@ -205,7 +205,8 @@ class _Links:
     def restore_divisions(self) -> None:
         """Make a track that starts from nothing the sister of one that leaves the same place the other way."""
         count, successor, position = self.successors, self.successor, self.position
-        start, mother, gap = self.earlier(np.flatnonzero((self.parent < 0) & (count > 0)), p.LONGEST_GAP, 10)
+        orphans = np.flatnonzero((self.parent < 0) & (count > 0))
+        start, mother, gap = self.earlier(orphans, p.LONGEST_GAP, p.MOTHER_CANDIDATES)
         # The sister goes on from the mother or, if the mother's track has ended, is an orphan too.
         linked = np.flatnonzero(count[mother] == 1)
         ended = np.flatnonzero((count[mother] == 0) & (self.parent[mother] >= 0))

@@ -65,7 +65,7 @@ class Models:
 
     def _full(self, template: Template) -> Model:
         cells, (fewest, most) = len(template.cell), tuned.ANCHOR_RANGE
-        fewest = int(np.clip(tuned.ANCHORS_PER_CELL * cells, tuned.FEWEST_ANCHORS, fewest))
+        fewest = min(max(template.weight.sum(), tuned.FEWEST_ANCHORS), fewest)
         useful = np.clip(tuned.ANCHORS_PER_MEMBER * template.members, fewest, most)
         affordable = max(tuned.MOST_ANCHOR_PAIRS / cells, tuned.FEWEST_ANCHORS)
         return Model(template, int(min(useful, affordable)))

@@ -98,8 +98,7 @@ CUT_COST = 1.0  # nats for each root of the number of nuclei: what a cut must ga
 
 # The search over poses, stages and components
 ROUGH_ANCHORS, ROUGH_RANK = 64, 80  # of the models that the search uses
-ANCHORS_PER_MEMBER, ANCHOR_RANGE = 6, (260, 600)  # of a full model
-ANCHORS_PER_CELL = 0.35  # which a small template's is given instead of the lower bound
+ANCHORS_PER_MEMBER, ANCHOR_RANGE = 6, (260, 600)  # of a full model; a small embryo's has one for each cell
 MOST_ANCHOR_PAIRS, FEWEST_ANCHORS = 3e6, 50  # anchors times cells, which bounds its memory
 STARTS = 6  # poses of each chirality
 SETTLED_CONTRAST, SETTLED_LEAD = 1.0, 4.0  # as CONTRAST and LEAD: with either, the search for a pose ends
