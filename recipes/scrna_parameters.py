@@ -1,7 +1,7 @@
 """Choose the constants of map-scrna by cross-validation: python -m recipes.scrna_parameters [NAME...]
 
 Without names, each term of the model is switched off in turn, to show whether it earns its place. Named constants are
-also tried at two thirds and three halves of their values. A trial takes about 25 CPU seconds. A fly's score is its
+also tried at two thirds and three halves of their values. A trial takes about 35 CPU seconds. A fly's score is its
 median r; a worm's is its clade accuracy plus twice its AUROC, which varies half as much. No case uses the sequenced
 cells or the draws of markers of the benchmarks' held-out tables.
 """
@@ -24,7 +24,7 @@ from testbed import scrna_worm as worms
 DRAWS = range(4)
 STAGES = (330, 345, 345, 352)  # cells of the pooled embryo
 TERMS = (  # that 0 switches off
-    "FIELD_WEIGHT DEPTH_POWER MARKER_COUNT_POWER DISAGREEMENT INHERITANCE BLUR EDGE REGRESSION_SHARE WHITENING "
+    "FIELD_WEIGHT DEPTH_POWER MARKER_COUNT_POWER DISAGREEMENT INHERITANCE BLUR EDGE REGRESSION_SHARE "
     "LABEL_SHARPNESS LABEL_EVENNESS BALANCING_SWEEPS PERDURANCE LEVEL_POWER"
 )
 NEUTRAL = dict.fromkeys(TERMS.split(), 0) | {"SELECTION_EVIDENCE": 1e9}

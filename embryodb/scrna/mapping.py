@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from embryodb.core.lineage import Flags, Floats, Ints
@@ -18,6 +16,7 @@ from embryodb.scrna.matrices import (
     blocks,
     correlation,
     group_means,
+    logistic,
     smallest,
     squared_distances,
     unit_rows,
@@ -41,19 +40,13 @@ class Mapping:
     lineage_weight: float
     unbalanced: bool  # whether some population of sequenced cells was left without a partner
     resemblance: Floats  # per cell, 0 to 1: near 0 where no sequenced cells have its markers
-    certainty: (
-        Floats  # per cell, 0 to 1: near 0 where another arrangement fits too, and gives it other values
-    )
+    certainty: Floats  # per cell, 0 to 1: near 0 where rival arrangements give it other values
     accuracy: Floats  # per marker: Pearson's r between it and its imputation without it; NaN if it is alone
     weights: Floats  # per marker
 
     @property
     def support(self) -> Floats:
         return self.resemblance * self.certainty * confidence(self.accuracy)
-
-    def impute(self, counts: sparse.csr_array) -> Floats:
-        """Cells by genes."""
-        return self.coupling @ (self.profiles.means @ counts).toarray()
 
     def label_shares(self, label: Ints, known: Flags) -> sparse.csr_array:
         """Cells by labels, from each sequenced cell's label number. Labels that are not `known` carry nothing.
@@ -82,7 +75,7 @@ def confidence(accuracy: Floats) -> float:
     if not count:
         return p.EVEN_ODDS
     useful = p.USEFUL_R * (count - 1) / (count - 1 + p.FEW_MARKERS)
-    return float(expit((np.nanmean(accuracy) - useful / 2) * useful * count / p.CHANCE_SD**2))
+    return float(logistic((np.nanmean(accuracy) - useful / 2) * useful * count / p.CHANCE_SD**2))
 
 
 def map_cells(
@@ -122,22 +115,12 @@ def map_cells(
     with threadpool_limits(1):  # these products are small, and threads would mostly wait
         solver = (FieldSolver if method == "field" else GromovSolver)(problem, random)
         levels = (profiles.means @ counts[:, marker_columns]).toarray()
-        validated = partial(_cross_validated, solver, geometry, levels, some.markers)
-        accuracy, shed = validated(shed=bool(unbalanced)), bool(unbalanced)
-        if unbalanced is not False:
-            kept, gain = solver.selection(some.markers, np.ones(len(marker_columns)), forced=shed)
-            # Relatives share their markers' errors, so they are fewer observations than cells.
-            independent = some.present * (1 - p.INHERITANCE * geometry.lineage_weight)
-            by_chance = p.SELECTION_EVIDENCE * len(marker_columns) * (1 / independent + 1 / counts.shape[0])
-            # The selection model also gains where it merely fits badly. The markers left out then tell.
-            if not shed and gain > by_chance and not (tried := validated(shed=True)).mean() < accuracy.mean():
-                accuracy, shed = tried, True
-            if shed:
-                solver = solver.keeping(kept)
-                problem = solver.full
+        kept, accuracy = _selected(solver, some, geometry, levels, counts.shape[0], unbalanced)
+        solver = solver if kept is None else solver.keeping(kept)
         weights = _marker_weights(solver, some.markers)
         plan, certainty = _averaged(solver.solve(weights), profiles.embedding)
 
+    problem = solver.full
     imaged, sequenced = problem.marker_factors(weights)
     fit = (unit_rows(imaged) * (plan @ sequenced)).sum(axis=1)
     resemblance = np.exp(-((np.minimum(fit - np.median(fit), 0) / p.MISFIT) ** 4))
@@ -153,7 +136,7 @@ def map_cells(
         lend,
         sparse.csr_array(entries, shape=(posterior.shape[0], len(sites.position))),
         geometry.lineage_weight,
-        shed,
+        kept is not None,
         (lend @ resemblance).clip(0, 1),
         (lend @ certainty).clip(0, 1),
         accuracy,
@@ -186,6 +169,31 @@ def _problem(
         geometry.smoothness,
         balanced,
     )
+
+
+def _selected(
+    solver: FieldSolver,
+    sites: Sites,
+    geometry: Geometry,
+    levels: Floats,
+    sequenced: int,
+    unbalanced: bool | None,
+) -> tuple[Floats | None, Floats]:
+    """The share of each profile that is kept, or None if nothing is shed; and the markers' accuracy then."""
+    count = sites.markers.shape[1]
+    accuracy = _cross_validated(solver, geometry, levels, sites.markers, bool(unbalanced))
+    if unbalanced is False:
+        return None, accuracy
+    kept, gain = solver.selection(sites.markers, np.ones(count), forced=bool(unbalanced))
+    if unbalanced:
+        return kept, accuracy
+    # Relatives share their markers' errors, so they are fewer observations than cells.
+    independent = sites.present * (1 - p.INHERITANCE * geometry.lineage_weight)
+    if gain <= p.SELECTION_EVIDENCE * count * (1 / independent + 1 / sequenced):
+        return None, accuracy
+    # The selection model also gains where it merely fits badly. The markers that are left out then fare worse.
+    after = _cross_validated(solver, geometry, levels, sites.markers, True)
+    return (None, accuracy) if after.mean() < accuracy.mean() else (kept, after)
 
 
 def _cross_validated(

@@ -88,6 +88,11 @@ def standardised(values: Floats, mass: Floats) -> Floats:
     return centred / (np.sqrt(mass @ np.square(centred)) + TINY)
 
 
+def logistic(logits: Floats | float) -> Floats:
+    """As scipy's `expit`, whose module takes a tenth as long to load as a mapping does to run."""
+    return np.exp(-np.logaddexp(0, -logits))
+
+
 def unit_rows(values: Floats) -> Floats:
     """Rows scaled to length 1, so that their products are cosines. Rows of zeros stay so."""
     return values / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), TINY)

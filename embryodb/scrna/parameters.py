@@ -27,7 +27,6 @@ SCALE_FLOOR = 0.001  # of a gene's SD, as a share of the mean SD
 POWER = 0.5  # to which counts are raised
 GENE_SCALING = 0.75  # genes are divided by this power of their SD
 COMPONENTS = 50
-WHITENING = 0.15  # components are divided by this power of their variance
 DIFFUSION_COMPONENTS = 12
 DIFFUSION_DAMPING = 0.001  # keeps the slowest mode's weight finite
 NEIGHBOURS = 12  # of a profile
@@ -43,13 +42,13 @@ BATCH_CLUSTERS = 20
 BATCH_ROUNDS = 3
 BATCH_SHRINKAGE = 5.0  # cells without an offset, added to each batch in each cluster
 
-# Sites. Tuned, but for the last seven.
+# Sites. Tuned, but for the last four.
 LINEAGE_WEIGHTS = (0.0, 0.25, 0.5, 0.75)  # that cross-validation chooses from
 ANNOTATION_WEIGHTS = (0.0, 0.3, 0.6, 0.9)  # likewise
 CLOSE = 6  # neighbours that touch a cell
 REACH = 10  # neighbours, the distance to the last of which is the unit of space and of lineage
 KINSHIP_DECAY = 3.0  # divisions over which a relative's weight falls by e
-INHERITANCE = 0.85  # the share of markers' smoothness among relatives that transcripts do not have
+INHERITANCE = 0.9  # the share of markers' smoothness among relatives that transcripts do not have
 BLUR = 5.5  # steps of smoothing of the result, at a smoothness of 1, times ...
 BLUR_POWER = 0.7  # ... this power of the share of noise
 BLUR_STEP = 0.7  # the most that one step takes from neighbours
@@ -80,9 +79,7 @@ CONFIRMATIONS = 4  # the search ends once so many starts, and most of them, have
 PARENTS = 3  # the best attempts, of which parts are kept
 START_COMPONENTS = 8  # diffusion coordinates that a start has a gradient of
 ALIKE = 0.75  # the least cosine between two fields of one arrangement
-RIVALRY = (
-    0.018  # a start that scores less by this share, times the root of the noise, counts 1/e times as much
-)
+RIVALRY = 0.018  # of the best score, times the root of the noise: a start so far behind counts 1/e as much
 RIVALRY_POWER = 0.4  # of the arrangements' odds, when their agreement is judged
 LEAST_ODDS = 0.03  # of an arrangement that is solved in full
 MOST_ARRANGEMENTS = 5

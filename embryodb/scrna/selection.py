@@ -9,11 +9,10 @@ Geometry has no say: it would stretch the specimen over the surplus.
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit
 
 from embryodb.core.lineage import Floats
 from embryodb.scrna import parameters as p
-from embryodb.scrna.matrices import LEAST_LOGIT
+from embryodb.scrna.matrices import LEAST_LOGIT, logistic
 
 
 def fit_selection(
@@ -35,7 +34,7 @@ def fit_selection(
     def objective(fitted: Floats) -> tuple[float, Floats]:
         """And its gradient, in the markers' thresholds and then, if there are any, the selection's slopes."""
         thresholds, slopes = np.split(fitted, [count])
-        kept = expit(features @ slopes) if len(slopes) else np.ones_like(mass)
+        kept = logistic(features @ slopes) if len(slopes) else np.ones_like(mass)
         prior, odds = mass * kept / (mass @ kept), levels - thresholds
         off = -np.logaddexp(0, odds)
         logs = states @ np.hstack([odds + off, off]).T
@@ -53,7 +52,7 @@ def fit_selection(
 
     plain, thresholds = _maximised(objective, np.zeros(count))
     selected, fitted = _maximised(objective, np.append(thresholds, np.eye(len(ridge))[-1]))
-    return expit(features @ fitted[count:]), selected - plain
+    return logistic(features @ fitted[count:]), selected - plain
 
 
 def _maximised(objective: Callable[[Floats], tuple[float, Floats]], start: Floats) -> tuple[float, Floats]:

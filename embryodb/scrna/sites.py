@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtr
 
 from embryodb.core.lineage import Floats, Ints, Lineage
 from embryodb.scrna import parameters as p
@@ -14,6 +13,7 @@ from embryodb.scrna.matrices import (
     averaging,
     correlation,
     group_means,
+    logistic,
     neighbours,
     squared_distances,
     standardised,
@@ -30,11 +30,6 @@ class Sites:
     life: Floats  # (sites, 2): birth and end, in cell cycles after the stage
     ancestry: sparse.csr_array | None = None  # sites by lineage cells: 1 for itself and each ancestor
     traits: sparse.csr_array | None = None  # sites by annotations, such as a tissue or a pair of mirror cells
-
-    @classmethod
-    def fixed(cls, position: Floats, markers: Floats) -> "Sites":
-        """Unrelated cells of one moment."""
-        return cls(position, markers, len(position), np.zeros((len(position), 2)))
 
     def take(self, rows: Ints) -> "Sites":
         """Some sites, in ascending order."""
@@ -58,7 +53,8 @@ class Sites:
         """The share of the sequenced cells that each site should have, by the chance that it lives at their ages."""
         age, same = np.unique(age, return_inverse=True)
         share = np.bincount(same, age_mass)
-        birth, end = (ndtr((self.life[:, [side]] - age) / p.AGE_ERROR) @ share for side in (0, 1))
+        scale = p.AGE_ERROR * 3**0.5 / np.pi  # of the logistic distribution with that SD
+        birth, end = (logistic((self.life[:, [side]] - age) / scale) @ share for side in (0, 1))
         mass = end - birth + p.LEAST_SITE_MASS * (end - birth).mean() + TINY
         return (mass / mass.sum()).astype(np.float32)
 
@@ -126,8 +122,8 @@ def fit_geometry(sites: Sites, lineage_weight: float | None) -> Geometry:
     near = neighbours(distance, p.MOST_NEIGHBOURS)
     around, weight = smoother(near, p.CLOSE), 0.0
 
-    def coherence(mean: sparse.csr_array) -> Floats:
-        return correlation(_local_mean(mean, sites.markers), sites.markers).clip(0)
+    def explained(mean: sparse.csr_array) -> float:
+        return float(np.square(correlation(_local_mean(mean, sites.markers), sites.markers).clip(0)).mean())
 
     if sites.ancestry is not None and lineage_weight != 0:
         tree = sites.in_lineage(sites)
@@ -135,24 +131,23 @@ def fit_geometry(sites: Sites, lineage_weight: float | None) -> Geometry:
         relatives = averaging(kin, np.exp((divisions[:, :1] - divisions) / p.KINSHIP_DECAY), len(kin))
         weights = [lineage_weight] if lineage_weight else p.LINEAGE_WEIGHTS
         blends = {weight: weight * relatives + (1 - weight) * around for weight in weights}
-        weight, around = max(blends.items(), key=lambda blend: np.square(coherence(blend[1])).sum())
+        weight, around = max(blends.items(), key=lambda blend: explained(blend[1]))
         distance = (1 - weight) * distance / reach(distance) + weight * tree / reach(tree)
         near = neighbours(distance, p.MOST_NEIGHBOURS)
     # A reporter is inherited, so its agreement among relatives says little about the transcripts'.
-    smoothness = float(np.square(coherence(around)).mean()) * (1 - p.INHERITANCE * weight)
+    smoothness = explained(around) ** 0.5 * (1 - p.INHERITANCE * weight)
     if sites.traits is not None:
-        blends = _with_traits(around, sites.traits)
-        around = max(blends.values(), key=lambda blend: np.square(coherence(blend)).sum())
+        around = max(_with_traits(around, sites.traits), key=explained)
     return Geometry(weight, distance, near, around, smoothness)
 
 
-def _with_traits(around: sparse.csr_array, traits: sparse.csr_array) -> dict[float, sparse.csr_array]:
+def _with_traits(around: sparse.csr_array, traits: sparse.csr_array) -> list[sparse.csr_array]:
     """A smoother blended, by several weights, with the mean of sites that share annotations. Rare ones count more."""
     shared = (traits @ sparse.diags_array(1 / (traits.sum(axis=0) + TINY)) @ traits.T).toarray()
     peers, unlike = neighbours(-shared, p.MOST_NEIGHBOURS)
     has = (unlike[:, :1] < 0).astype(np.float32)
     alike = averaging(peers, TINY - unlike, len(peers))
-    return {w: sparse.csr_array(w * has * alike + (1 - w * has) * around) for w in p.ANNOTATION_WEIGHTS}
+    return [sparse.csr_array(w * has * alike + (1 - w * has) * around) for w in p.ANNOTATION_WEIGHTS]
 
 
 def _local_mean(around: sparse.csr_array, markers: Floats) -> Floats:

@@ -2,9 +2,12 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 import embryodb
 from embryodb.cli import main
+from embryodb.scrna.mapping import map_cells
+from embryodb.scrna.sites import Sites, sites_of
 
 GENES = [f"g{number}" for number in range(40)]
 MARKERS = GENES[:5]
@@ -17,6 +20,18 @@ def tissue(cells, seed):
     centres = np.random.default_rng(0).random((len(GENES), 3)) * [100, 50, 0]
     level = np.exp(-((position[:, None] - centres) ** 2).sum(axis=2) / 600)
     return position, pd.DataFrame(level + 0.05 * random.random(level.shape), columns=GENES)
+
+
+def mapped(place, stained, counts, **options):
+    """The mapping through the first genes onto positions or a lineage's last frame, and its imputation."""
+    counts, stained = sparse.csr_array(np.asarray(counts, np.float32)), np.asarray(stained, np.float32)
+    if isinstance(place, np.ndarray):
+        sites = Sites(place, stained, len(place), np.zeros((len(place), 2)))
+    else:
+        rows, time = place.rows_at(place.frames[-1]), place.times[-1]
+        sites = sites_of(place, rows, len(rows), stained, time, time)
+    found = map_cells(sites, counts, np.arange(stained.shape[1]), **options)
+    return found, found.coupling @ (found.profiles.means @ counts).toarray()
 
 
 def add_sheet(atlas, cells=150, markers=MARKERS, **options):

@@ -15,11 +15,9 @@ from embryodb.commands.map_scrna.markers import read_markers
 from embryodb.commands.values import store_values
 from embryodb.formats.counts.files import read_counts
 from embryodb.scrna import parameters
-from embryodb.scrna.mapping import map_cells
-from embryodb.scrna.sites import Sites
 from embryodb.simulate import make_genes, make_individual, make_species
 from testbed import scrna_cases, scrna_worm
-from tests.scrna.sheets import GENES, MARKERS, add_sheet, imputed, run, tissue
+from tests.scrna.sheets import GENES, MARKERS, add_sheet, imputed, mapped, run, tissue
 from tests.toys import add, assert_valid
 
 
@@ -51,10 +49,8 @@ def test_sql_gives_the_imputation_in_the_units_of_the_counts(study):
     found = imputed(folder / "a.atlas")[GENES]
     assert found.corrwith(truth).median() > 0.9
     lineage = embryodb.open(folder / "a.atlas").lineage("sheet")
-    counts = read_counts(folder / "counts.csv").matrix
-    stained = (truth[MARKERS] > 0.4).to_numpy(np.float32)
-    mapping = map_cells(Sites.fixed(lineage.position, stained), counts, np.arange(5))
-    np.testing.assert_allclose(found, mapping.impute(counts), atol=0.005)
+    counts = read_counts(folder / "counts.csv").matrix.toarray()
+    np.testing.assert_allclose(found, mapped(lineage.position, truth[MARKERS] > 0.4, counts)[1], atol=0.005)
     assert set(sql(folder / "a.atlas", "FROM expression_scores")["gene"]) == set(MARKERS)
     assert_valid(folder / "a.atlas")
 
@@ -253,7 +249,7 @@ def test_h5ad_of_a_canonical_specimen_agrees_with_sql(pooled, tmp_path):
     np.testing.assert_array_equal(one.X, cells[one.obs["nucleus"].astype(str).to_numpy(), "gene2"].X)
 
 
-@pytest.mark.parametrize("markers, least", [(2, 0.6), (4, 0.78), (8, 0.85), (16, 0.91)])
+@pytest.mark.parametrize("markers, least", [(2, 0.7), (4, 0.78), (8, 0.85), (16, 0.91)])
 def test_the_fly(data, markers, least):
     case = scrna_cases.fly(0, markers)
     with case.imported() as folder:

@@ -1,4 +1,5 @@
 import gzip
+from dataclasses import replace
 
 import anndata
 import h5py
@@ -222,6 +223,11 @@ def test_select(counts):
     ]:
         with pytest.raises(EmbryoDBError, match=message):
             select(counts, conditions)
+
+
+def test_select_tells_columns_apart_by_letter_case(counts):
+    both = replace(counts, about_cells={**counts.about_cells, "Type": np.array(["x", "y", "x"], object).copy})
+    assert list(select(both, ["Type=x"]).cells) == ["a", "c"]
 
 
 def test_metadata_joins_by_id(counts, tmp_path):

@@ -9,26 +9,14 @@ from scipy.spatial.distance import cdist
 
 from embryodb.core.indexing import build_lineage
 from embryodb.scrna import parameters
-from embryodb.scrna.mapping import confidence, map_cells
+from embryodb.scrna.mapping import confidence
 from embryodb.scrna.matrices import correlation, k_means, neighbours, squared_distances
 from embryodb.scrna.profiles import make_profiles
 from embryodb.scrna.selection import fit_selection
-from embryodb.scrna.sites import Sites, sites_of, stretch
+from embryodb.scrna.sites import sites_of, stretch
 from embryodb.scrna.transport import sinkhorn
-from tests.scrna.sheets import tissue
+from tests.scrna.sheets import mapped, tissue
 from tests.toys import random_links
-
-
-def mapped(place, stained, counts, **options):
-    """The mapping through the first genes onto positions or a lineage's last frame, and its imputation."""
-    counts, stained = sparse.csr_array(np.asarray(counts, np.float32)), np.asarray(stained, np.float32)
-    if isinstance(place, np.ndarray):
-        sites = Sites.fixed(place, stained)
-    else:
-        rows, time = place.rows_at(place.frames[-1]), place.times[-1]
-        sites = sites_of(place, rows, len(rows), stained, time, time)
-    found = map_cells(sites, counts, np.arange(stained.shape[1]), **options)
-    return found, found.impute(counts)
 
 
 @cache

@@ -19,7 +19,7 @@ from embryodb.commands.map_scrna.markers import (
     usable_markers,
 )
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Floats, Ints, Lineage, Texts
+from embryodb.core.lineage import Floats, Lineage, Texts
 from embryodb.core.options import require_choice, several
 from embryodb.core.report import Record, Report
 from embryodb.core.text import aligned, counted
@@ -27,7 +27,7 @@ from embryodb.formats.counts import matrix as sequenced
 from embryodb.formats.counts.files import read_counts
 from embryodb.formats.counts.matrix import Counts
 from embryodb.query.session import Session, user_errors
-from embryodb.scrna.mapping import Mapping, Method, confidence, map_cells
+from embryodb.scrna.mapping import Method, map_cells
 from embryodb.scrna.parameters import EVEN_ODDS, FEW_MARKERS, MOST_PROFILES, SPAN
 from embryodb.scrna.sites import sites_of, stretch
 from embryodb.spec import Key
@@ -189,7 +189,7 @@ def map_scrna(
         digest = _digest(data, [window, *traits, *shared, *labels, *labels.values(), *options.values()])
         if not run.is_current(key, inputs, {"sequenced": digest}):
             mapping = map_cells(sites, data.matrix, np.array(list(shared.values())), **options)
-            tables = _tables(mapping, data, lineage, rows, shared, labels)
+            tables = stored.tables(mapping, data, lineage, rows, shared, labels)
             tables["scrna_mappings"]["method"] = [method]
             tables["scrna_markers"]["basis"] = [basis[index] for index in used]
             run.drop("imputed_labels", on, name=key.name)
@@ -271,50 +271,6 @@ def _digest(data: Counts, more: Sequence[object]) -> str:
         else:
             digest.update(repr(part.tolist() if isinstance(part, np.ndarray) else part).encode())
     return digest.hexdigest()
-
-
-def _tables(
-    mapping: Mapping,
-    data: Counts,
-    lineage: Lineage,
-    rows: Ints,
-    shared: dict[str, int],
-    labels: dict[str, Texts],
-) -> dict[str, stored.Columns]:
-    present, count = rows[: mapping.coupling.shape[0]], mapping.coupling.shape[1]
-    numbers, where = np.arange(count) + 1, {"time": lineage.time[present], "cell": lineage.cell[present]}
-    names = data.genes.copy()
-    names[list(shared.values())] = list(shared)
-    profiles, weights = stored.lists(mapping.coupling, numbers)
-    cells, probabilities = stored.lists(mapping.posterior, lineage.cell[rows])
-    tables: dict[str, stored.Columns] = {
-        "scrna_mappings": {
-            "source": [data.path.name],
-            "n_sequenced": [len(data.cells)],
-            "n_profiles": [count],
-            "unbalanced": [mapping.unbalanced],
-            "lineage_weight": [mapping.lineage_weight],
-            "accuracy": [float(np.median(mapping.accuracy)) if len(shared) > 1 else None],
-            "confidence": [confidence(mapping.accuracy) if len(shared) > 1 else None],
-        },
-        "scrna_markers": {"gene": list(shared), "accuracy": mapping.accuracy, "weight": mapping.weights},
-        "scrna_cells": {
-            "number": np.arange(len(data.cells)),
-            "barcode": data.cells,
-            "profile": numbers[mapping.profiles.group],
-        },
-        "scrna_coupling": {
-            **where,
-            "nucleus": lineage.nucleus[present],
-            "support": mapping.support,
-            "certainty": mapping.certainty,
-            "profiles": profiles,
-            "weights": weights,
-        },
-        "scrna_posteriors": {"profile": numbers, "cells": cells, "probabilities": probabilities},
-        "scrna_genes": stored.gene_columns(mapping, data.matrix, names),
-    }
-    return tables | ({"imputed_labels": stored.label_columns(mapping, labels, where)} if labels else {})
 
 
 def _report(run: Transaction, key: Key, stage: float, genes: int, notes: list[str]) -> MappingReport:

@@ -7,7 +7,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from embryodb.core.arrays import places
-from embryodb.core.lineage import Floats, Ints, Texts
+from embryodb.core.lineage import Floats, Ints, Lineage, Texts
+from embryodb.formats.counts.matrix import Counts
 from embryodb.scrna.mapping import Mapping, confidence
 from embryodb.scrna.matrices import blocks
 from embryodb.spec.tables.scrna import TOP_LEVEL
@@ -17,7 +18,52 @@ LEAST_SHARE = 0.01  # of a label that is not a cell's likeliest
 Columns = dict[str, Any]
 
 
-def lists(matrix: sparse.csr_array, numbers: Ints) -> tuple[pa.Array, pa.Array]:
+def tables(
+    mapping: Mapping,
+    data: Counts,
+    lineage: Lineage,
+    rows: Ints,
+    shared: dict[str, int],
+    labels: dict[str, Texts],
+) -> dict[str, Columns]:
+    """The columns of each table. `rows` are the sites, and `shared` has each marker's column in the counts."""
+    present, count = rows[: mapping.coupling.shape[0]], mapping.coupling.shape[1]
+    numbers, where = np.arange(count) + 1, {"time": lineage.time[present], "cell": lineage.cell[present]}
+    names = data.genes.copy()
+    names[list(shared.values())] = list(shared)
+    profiles, weights = _lists(mapping.coupling, numbers)
+    cells, probabilities = _lists(mapping.posterior, lineage.cell[rows])
+    found: dict[str, Columns] = {
+        "scrna_mappings": {
+            "source": [data.path.name],
+            "n_sequenced": [len(data.cells)],
+            "n_profiles": [count],
+            "unbalanced": [mapping.unbalanced],
+            "lineage_weight": [mapping.lineage_weight],
+            "accuracy": [float(np.median(mapping.accuracy)) if len(shared) > 1 else None],
+            "confidence": [confidence(mapping.accuracy) if len(shared) > 1 else None],
+        },
+        "scrna_markers": {"gene": list(shared), "accuracy": mapping.accuracy, "weight": mapping.weights},
+        "scrna_cells": {
+            "number": np.arange(len(data.cells)),
+            "barcode": data.cells,
+            "profile": numbers[mapping.profiles.group],
+        },
+        "scrna_coupling": {
+            **where,
+            "nucleus": lineage.nucleus[present],
+            "support": mapping.support,
+            "certainty": mapping.certainty,
+            "profiles": profiles,
+            "weights": weights,
+        },
+        "scrna_posteriors": {"profile": numbers, "cells": cells, "probabilities": probabilities},
+        "scrna_genes": _gene_columns(mapping, data.matrix, names),
+    }
+    return found | ({"imputed_labels": _label_columns(mapping, labels, where)} if labels else {})
+
+
+def _lists(matrix: sparse.csr_array, numbers: Ints) -> tuple[pa.Array, pa.Array]:
     """Each row's columns, by these numbers, and its values. The largest are first."""
     order = np.lexsort((-matrix.data, np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))))
     starts = matrix.indptr.astype(np.int32)
@@ -26,13 +72,13 @@ def lists(matrix: sparse.csr_array, numbers: Ints) -> tuple[pa.Array, pa.Array]:
 
 
 def matrix(columns: pa.ChunkedArray, values: pa.ChunkedArray, width: int, first: int) -> sparse.csr_array:
-    """The reverse of `lists`, for columns that are numbered from `first`."""
+    """The reverse of `_lists`, for columns that are numbered from `first`."""
     numbers, weights = columns.combine_chunks(), values.combine_chunks()
     parts = (weights.flatten().to_numpy(), numbers.flatten().to_numpy() - first, weights.offsets.to_numpy())
     return sparse.csr_array(tuple(map(np.array, parts)), shape=(len(numbers), width))
 
 
-def gene_columns(mapping: Mapping, counts: sparse.csr_array, genes: Texts) -> Columns:
+def _gene_columns(mapping: Mapping, counts: sparse.csr_array, genes: Texts) -> Columns:
     """Each gene in 256 levels, closer together at the low end as most values are there. Sorted by name."""
     means = mapping.profiles.means
     values = np.empty((len(genes), means.shape[0]), np.float32)
@@ -58,7 +104,9 @@ def imputed(coupling: pa.Table, genes: pa.Table) -> Floats:
     return low + (high - low) * (mixture @ (levels.T / np.float32(TOP_LEVEL)) ** 2)
 
 
-def label_columns(mapping: Mapping, annotations: dict[str, Texts], by_cell: dict[str, np.ndarray]) -> Columns:
+def _label_columns(
+    mapping: Mapping, annotations: dict[str, Texts], by_cell: dict[str, np.ndarray]
+) -> Columns:
     """Each cell's labels with their probabilities, beside its entries of `by_cell`. Blanks carry nothing."""
     pieces, trust = [], mapping.resemblance * confidence(mapping.accuracy)
     for annotation, labels in annotations.items():

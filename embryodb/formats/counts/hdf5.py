@@ -13,7 +13,8 @@ from scipy import sparse
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Floats, Texts
-from embryodb.formats.counts.matrix import Columns, Counts, found_among, from_10x, named
+from embryodb.core.names import find_name
+from embryodb.formats.counts.matrix import Columns, Counts, found_among, from_10x
 from embryodb.formats.files import reading
 
 KIND = "h5ad or 10x HDF5"
@@ -38,7 +39,7 @@ def read_hdf5(path: Path, layer: str | None, genes: Sequence[str]) -> Counts:
 def _read_h5ad(path: Path, file: h5py.File, layer: str | None, wanted: Sequence[str]) -> Counts:
     places = {"X": "X", "raw": "raw/X"} | {name: f"layers/{name}" for name in file.get("layers", ())}
     places = {name: place for name, place in places.items() if place in file and _holds(file[place])}
-    if (chosen := named(layer or "X", list(places))) is None:
+    if (chosen := find_name(layer or "X", places)) is None:
         cure = f"Give --layer with one of: {listing(places)}." if places else "Save it with its counts."
         raise EmbryoDBError(f"it has no matrix {layer or 'X'}. {cure}")
     if not isinstance(obs := file["obs"], h5py.Group):

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Floats, Ints, Texts
+from embryodb.core.names import find_name
 from embryodb.formats.tables.table import Column, read_table
 
 # Columns are read when asked for. An empty text stands for a missing value.
@@ -30,14 +31,14 @@ class Counts:
 
     def annotation(self, name: str) -> Texts:
         """One column of the cells' metadata."""
-        if (found := named(name, list(self.about_cells))) is None:
+        if (found := find_name(name, self.about_cells)) is None:
             has = f"They have: {listing(self.about_cells, 20)}." if self.about_cells else "Give --metadata."
             raise EmbryoDBError(f"{self.path}: its cells have no column {name!r}. {has}")
         return self.about_cells[found]()
 
     def embedding(self, name: str) -> Floats:
         """Cells by coordinates, from an h5ad file's `obsm`. Its prefix `X_` may be left out."""
-        if (found := named(name, list(self.embeddings)) or named(f"X_{name}", list(self.embeddings))) is None:
+        if (found := find_name(name, self.embeddings) or find_name(f"X_{name}", self.embeddings)) is None:
             has = (
                 f"It has: {listing(self.embeddings)}."
                 if self.embeddings
@@ -96,11 +97,6 @@ def best_named(counts: Counts, genes: Sequence[str]) -> Counts:
     return replace(with_gene_names(counts, column), notes=(*counts.notes, f"Genes are named by {column}."))
 
 
-def named(name: str, names: Sequence[str]) -> str | None:
-    """The name itself if it is among `names`, else the first that differs from it in letter case alone."""
-    return name if name in names else next((other for other in names if other.lower() == name.lower()), None)
-
-
 def texts(column: Column) -> Texts:
     return np.array(column.text().fill_null("").to_pylist(), object)
 
@@ -112,7 +108,7 @@ def select(counts: Counts, conditions: Sequence[str]) -> Counts:
         column, equals, value = (part.strip() for part in condition.partition("="))
         if not equals:
             raise EmbryoDBError(f"--select {condition}: write it as COLUMN=VALUE, such as stage=16h.")
-        wanted.setdefault(column.lower(), []).append(value)
+        wanted.setdefault(find_name(column, counts.about_cells) or column, []).append(value)
     keep = np.ones(len(counts.cells), bool)
     for column, values in wanted.items():
         levels, level = np.unique(counts.annotation(column), return_inverse=True)
@@ -160,7 +156,7 @@ def _rows_by_id(ids: Column) -> dict[str, int]:
 
 def with_gene_names(counts: Counts, source: str) -> Counts:
     """Name the genes by a column of their metadata, or by a table of ids and names. The rest keep their ids."""
-    if column := named(source, list(counts.about_genes)):
+    if column := find_name(source, counts.about_genes):
         names = counts.about_genes[column]()
     elif Path(source).is_file():
         names = _names_from_table(counts, Path(source))
