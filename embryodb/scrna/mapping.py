@@ -42,11 +42,12 @@ class Mapping:
     resemblance: Floats  # per cell, 0 to 1: near 0 where no sequenced cells have its markers
     certainty: Floats  # per cell, 0 to 1: near 0 where rival arrangements give it other values
     accuracy: Floats  # per marker: Pearson's r between it and its imputation without it; NaN if it is alone
+    confidence: float
     weights: Floats  # per marker
 
     @property
     def support(self) -> Floats:
-        return self.resemblance * self.certainty * confidence(self.accuracy)
+        return self.resemblance * self.certainty * self.confidence
 
     def label_shares(self, label: Ints, known: Flags) -> sparse.csr_array:
         """Cells by labels, from each sequenced cell's label number. Labels that are not `known` carry nothing.
@@ -66,15 +67,16 @@ class Mapping:
         return sparse.csr_array(shares * scale / ((shares @ scale)[:, None] + TINY**16))
 
 
-def confidence(accuracy: Floats) -> float:
+def confidence(accuracy: Floats, reliability: float) -> float:
     """The probability, from even odds, that markers with these cross-validated r are no accident.
 
     With few markers, those that are left predict little even of a good mapping, so less is expected and concluded.
+    Noise in the counts attenuates r, and so lowers what is expected too.
     """
     count = int(np.isfinite(accuracy).sum())
     if not count:
         return p.EVEN_ODDS
-    useful = p.USEFUL_R * (count - 1) / (count - 1 + p.FEW_MARKERS)
+    useful = p.USEFUL_R * reliability**0.5 * (count - 1) / (count - 1 + p.FEW_MARKERS)
     return float(logistic((np.nanmean(accuracy) - useful / 2) * useful * count / p.CHANCE_SD**2))
 
 
@@ -126,7 +128,8 @@ def map_cells(
     resemblance = np.exp(-((np.minimum(fit - np.median(fit), 0) / p.MISFIT) ** 4))
     plan = geometry.blurred(plan, profiles.reliability, imaged)
     votes = geometry.blurred(_balanced(plan, problem), profiles.reliability, imaged)
-    posterior = _posterior(votes, problem, confidence(accuracy))
+    trust = confidence(accuracy, profiles.reliability)
+    posterior = _posterior(votes, problem, trust)
     entries = (posterior.data, chosen[posterior.indices], posterior.indptr)
     lend = _nearest_sites(sites, some, geometry.lineage_weight)
     return Mapping(
@@ -140,6 +143,7 @@ def map_cells(
         (lend @ resemblance).clip(0, 1),
         (lend @ certainty).clip(0, 1),
         accuracy,
+        trust,
         weights,
     )
 

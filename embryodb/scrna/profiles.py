@@ -184,7 +184,7 @@ def _fit(levels: sparse.csr_array, markers: Ints) -> tuple[Floats, Floats]:
     variance, axes = eigh(covariance, subset_by_index=(max(0, genes - p.COMPONENTS - 1), genes - 1))
     variance = np.maximum(variance, TINY)
     noise = variance[0] if genes > p.COMPONENTS else 0
-    loadings = axes * (1 - noise / variance)
+    loadings = axes * variance**-p.WHITENING * (1 - noise / variance)
 
     identity = np.eye(genes, dtype=np.float32)
     precision = solve(covariance + p.RIDGE * identity, identity[:, markers], assume_a="pos")

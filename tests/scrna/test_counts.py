@@ -226,7 +226,7 @@ def test_select(counts):
 
 
 def test_select_tells_columns_apart_by_letter_case(counts):
-    both = replace(counts, about_cells={**counts.about_cells, "Type": np.array(["x", "y", "x"], object).copy})
+    both = replace(counts, about_cells={**counts.about_cells, "Type": np.array(list("xyxy"), object).copy})
     assert list(select(both, ["Type=x"]).cells) == ["a", "c"]
 
 

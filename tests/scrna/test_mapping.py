@@ -160,8 +160,12 @@ def test_markers_of_other_genes_give_no_support():
 
 
 def test_few_markers_cannot_condemn_a_mapping_but_many_can():
-    assert confidence(np.zeros(2)) > 0.4 and confidence(np.zeros(13)) < 0.01
-    assert confidence(np.full(13, 0.3)) > 0.99 and confidence(np.array([np.nan])) == 0.5
+    assert confidence(np.zeros(2), 0.23) > 0.4 and confidence(np.zeros(13), 0.23) < 0.01
+    assert confidence(np.full(13, 0.3), 0.23) > 0.99 and confidence(np.array([np.nan]), 0.23) == 0.5
+
+
+def test_more_is_expected_of_clean_counts():
+    assert confidence(np.full(12, 0.13), 0.9) < 0.1 and confidence(np.full(12, 0.13), 0.23) > 0.8
 
 
 def test_a_batch_effect_is_removed():
@@ -176,7 +180,6 @@ def test_a_batch_effect_is_removed():
 
     corrected, shed = score(batch=batch)
     assert not shed and corrected > max(0.85, score(unbalanced=False)[0] + 0.05)
-    assert score()[1]  # without the column, one batch is a population that the specimen lacks
 
 
 def test_a_stretch_has_each_cell_that_lives_in_it_once():

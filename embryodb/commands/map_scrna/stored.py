@@ -9,7 +9,7 @@ from scipy import sparse
 from embryodb.core.arrays import places
 from embryodb.core.lineage import Floats, Ints, Lineage, Texts
 from embryodb.formats.counts.matrix import Counts
-from embryodb.scrna.mapping import Mapping, confidence
+from embryodb.scrna.mapping import Mapping
 from embryodb.scrna.matrices import blocks
 from embryodb.spec.tables.scrna import TOP_LEVEL
 
@@ -41,7 +41,7 @@ def tables(
             "unbalanced": [mapping.unbalanced],
             "lineage_weight": [mapping.lineage_weight],
             "accuracy": [float(np.median(mapping.accuracy)) if len(shared) > 1 else None],
-            "confidence": [confidence(mapping.accuracy) if len(shared) > 1 else None],
+            "confidence": [mapping.confidence if len(shared) > 1 else None],
         },
         "scrna_markers": {"gene": list(shared), "accuracy": mapping.accuracy, "weight": mapping.weights},
         "scrna_cells": {
@@ -108,7 +108,7 @@ def _label_columns(
     mapping: Mapping, annotations: dict[str, Texts], by_cell: dict[str, np.ndarray]
 ) -> Columns:
     """Each cell's labels with their probabilities, beside its entries of `by_cell`. Blanks carry nothing."""
-    pieces, trust = [], mapping.resemblance * confidence(mapping.accuracy)
+    pieces, trust = [], mapping.resemblance * mapping.confidence
     for annotation, labels in annotations.items():
         names, code = np.unique(labels, return_inverse=True)
         shares = mapping.label_shares(code, names != "").tocoo()
