@@ -1,4 +1,4 @@
-"""Train the network that finds a lineage's errors, in about 5 CPU minutes: python -m recipes.error_model.
+"""Train the network that finds a lineage's errors, in about 3 CPU minutes: python -m recipes.error_model.
 
 The movies are those that the tracker was trained on, corrupted. The score on every eighth is printed first.
 """

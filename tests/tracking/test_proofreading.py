@@ -35,9 +35,12 @@ def test_only_the_neighbourhood_changes_in_a_movie_too_full_for_the_window(monke
 
 
 def test_the_list_holds_most_errors_of_another_labs_worm(data):
-    movie = tracked(corrupted(up_to_350(other_labs()["Du and Bao 1"]), "The same, every 3rd frame", 1, 7))
-    link_errors = error_probabilities(
-        detections(movie.case), LinkEstimate(movie.parent, movie.probability.astype("f4"))
-    )
-    rows, _ = worst_first(movie.parent, link_errors, 2 * movie.wrong.sum())
-    assert movie.wrong[shown(movie, rows, link_errors.alternative)].sum() > 0.7 * movie.wrong.sum() > 20
+    """Errors come in groups, so the share in one corrupted copy has an SD of 0.07."""
+    worm, listed = up_to_350(other_labs()["Du and Bao 1"]), []
+    for seed in (7, 8, 9):
+        movie = tracked(corrupted(worm, "The same, every 3rd frame", 1, seed))
+        estimate = LinkEstimate(movie.parent, movie.probability.astype("f4"))
+        link_errors = error_probabilities(detections(movie.case), estimate)
+        rows, _ = worst_first(movie.parent, link_errors, 2 * movie.wrong.sum())
+        listed += shown(movie, rows, link_errors.alternative)[movie.wrong].tolist()
+    assert sum(listed) > 0.7 * len(listed) > 60
