@@ -1,7 +1,8 @@
 """Train the model that ships with `track`: python -m recipes.tracking_model [--continue]
 
 With --continue, the built-in networks of the links learn on, from movies that are augmented anew. The built-in model
-is one run without it and one with it, of about 12 and 7 CPU minutes. Every fifth worm is left out, for validation.
+is one run without it and one with it, of about 12 and 7 CPU minutes. Every fifth worm is left out for validation,
+though the built-in model's first run saw those too.
 """
 
 import logging
