@@ -155,7 +155,7 @@ def _kernels(template: Template, cells: Ints, others: Ints, squared: Floats) -> 
                 return kernel("far")
             case "kin":  # the share of the last generations in which they have the same ancestor
                 shared = [line[cells, None] == line[others] for line in template.ancestors]
-                return np.sum(shared, axis=0, dtype=np.uint8) / np.float32(len(shared))
+                return np.divide(np.sum(shared, axis=0, dtype=np.uint8), len(shared), dtype=np.float32)
             case "clone":
                 return kernel("kin") * np.exp(np.sqrt(squared) / -tuned.CLONE_LENGTH)
             case "large":  # bending on every scale up to the embryo's, more on the larger ones

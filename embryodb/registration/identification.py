@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from embryodb.core.geometry import squares
+from embryodb.core.geometry import affine, squares
 from embryodb.core.lineage import Floats, Ints
 from embryodb.core.parallel import stream
 from embryodb.core.point_cloud import PointCloud
@@ -185,6 +185,13 @@ class Search:
         """The noise in a log evidence grows with this."""
         return float(np.sqrt(len(self.cloud)))
 
+    @property
+    def blurs(self) -> Floats:
+        """The annealing schedule of a rough fit."""
+        return np.linspace(
+            tuned.FIRST_BLUR, 0, int(np.clip(self.root / tuned.NUCLEI_PER_STEP, *tuned.STEP_RANGE))
+        )
+
     def posterior(self, chiralities: Sequence[bool]) -> Posterior | None:
         """The poses and stages that fit, if any."""
         short = self._shortlist(chiralities, [0])
@@ -200,7 +207,8 @@ class Search:
         # Evidence is noisier than the model believes, and the more so the more of it there is.
         signal = len(self.cloud) * max(short.contrast, short.fits[0].log_ratio)
         temperature = max(self.root / 2, tuned.EVIDENCE_NOISE * signal)
-        fits = self._likely(short.fits, temperature, tuned.LEAST_ROUGH)[0]
+        twins = [self.twin(short.fits[0])] if short.fits[0].mirrored and False in chiralities else []
+        fits = self._likely(self._distinct([*short.fits, *twins]), temperature, tuned.LEAST_ROUGH)[0]
         fits = self._distinct(self._perturbed(self._climbed(fit), len(fits) > 1) for fit in fits)
         fits, weights = self._likely(fits, temperature, tuned.LEAST_REFINED)
         probabilities = dict(sampled(self._full(fit), self.rng) for fit in fits[: tuned.RIVALS])
@@ -209,6 +217,17 @@ class Search:
         if (related := short.related(fits[0].log_ratio)) < 0.5:
             return None
         return Posterior(fits, [probabilities[fit] for fit in fits], shares, related)
+
+    def twin(self, fit: Fit) -> Fit:
+        """The best fit of the other chirality that is this one reflected in a principal plane of the template.
+
+        A bilateral embryo fits both ways. If the search had missed one, the other would seem certain.
+        """
+        axes = np.linalg.eigh(np.cov(fit.template.mean.T, aweights=fit.template.weight))[1].T
+        pose = fit.moved_to(fit.model).pose
+        reflections = affine(np.eye(3) - 2 * axes[:, :, None] * axes[:, None], np.zeros(3))
+        twins = (Fit(fit.model, self.cloud, each @ pose, fit.hyper.cut) for each in reflections)
+        return self._run(twins, self.blurs[:2])[0].run(self.blurs[2:]).run([0, 0], settle=1)
 
     def _score(self, fit: Fit) -> float:
         """The log evidence, with the declared stage and the landmarks as priors."""
@@ -287,9 +306,7 @@ class Search:
 
     def _shortlist(self, chiralities: Sequence[bool], hidden: Sequence[float]) -> Shortlist:
         """Race the starts. The best few go on, with one from the middle as a control until the race is won."""
-        count = len(self.cloud)
-        steps = int(np.clip(self.root / tuned.NUCLEI_PER_STEP, *tuned.STEP_RANGE))
-        blurs = np.linspace(tuned.FIRST_BLUR, 0, steps)
+        count, blurs = len(self.cloud), self.blurs
         running = self._run(
             (fit for share in hidden for fit in self._rough_fits(chiralities, share)), blurs[:2]
         )

@@ -13,7 +13,7 @@ from embryodb.core.geometry import affine
 from embryodb.core.point_cloud import PointCloud
 from embryodb.registration import mcmc, parameters
 from embryodb.registration.expectation_propagation import Fit
-from embryodb.registration.identification import Models
+from embryodb.registration.identification import Models, Search
 from embryodb.registration.mcmc import (
     ContactOdds,
     Families,
@@ -105,3 +105,16 @@ def test_scattered_missing_nuclei_are_no_cut():
         for kept in (points[30:], points[points[:, 0] < 6])
     )
     assert scattered is None and -one_side[3] / one_side[0] == pytest.approx(6, abs=1)
+
+
+def test_a_bilateral_embryo_has_a_twin_of_the_other_chirality():
+    rng = np.random.default_rng(0)
+    half = rng.uniform(size=(60, 3)) ** [2, 1, 2] * [9, 2.5, 4] + [0, 0.3, 0]
+    points = np.r_[half, half * [1, -1, 1]] + rng.normal(0, 0.03, (120, 3))
+    models = Models(Target(cloud(points)))
+    search = Search(PointCloud.of(points * [-1, 1, 1]), models, None, rng)
+    (mirrored,) = search.posterior([True]).fits
+    twin = search.twin(mirrored)
+    assert (
+        not twin.mirrored and np.mean(twin.matching.matrix().argmax(axis=1) == np.roll(range(120), 60)) > 0.95
+    )
