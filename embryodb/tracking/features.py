@@ -194,6 +194,7 @@ class Context:
         mother, sister, log_age = whole.parent[first], whole.sister[first], np.log(age)
         mother_timed = self.from_birth[some] & whole.newborn[whole.first[mother]]
         sister_timed = (sister >= 0) & history.divides(sister)
+        outflow = dot(nuclei.outward.take(some, axis=1), self.motion.flow.take(some, axis=1))
         return stacked(
             len(some),
             links.probability[some],
@@ -212,8 +213,7 @@ class Context:
             sister_timed * asinh(10 * (log_age - np.log(history.life(sister)))),
             *nuclei.isolation[1].take(some, axis=1),
             nuclei.coverage[1][some],
-            dot(nuclei.outward.take(some, axis=1), self.motion.flow.take(some, axis=1))
-            / nuclei.spacing[some],
+            (outflow / nuclei.spacing[some]).clip(-p.NEAR_LIMIT, p.NEAR_LIMIT),
             self.neighbour_growth[some],
             *self._along_track(some, links.previous, first, self.incoming, self.growth_in),
         ).T

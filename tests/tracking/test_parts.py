@@ -13,6 +13,7 @@ from embryodb.tracking import parameters
 from embryodb.tracking.appearance import Ellipsoids, log_likelihood_ratio
 from embryodb.tracking.candidates import Events
 from embryodb.tracking.constraints import Constraints
+from embryodb.tracking.features import Context
 from embryodb.tracking.graph import Detections, LinkEstimate, asinh
 from embryodb.tracking.ilp import choose_events, solve_packing
 from embryodb.tracking.inference import belief_propagation
@@ -188,3 +189,13 @@ def test_evidence_is_a_likelihood_ratio_and_noise_has_none(rng):
         telling - 0.5, abs=0.4
     )
     assert not log_likelihood_ratio([telling], np.ones(len(real))).any()
+
+
+def test_a_fast_flow_takes_no_feature_of_a_nucleus_far_from_those_of_training(case):
+    """Or the networks would call every nucleus of its frame a false detection."""
+    slow, fast = (
+        Context(Detections.of(case.frame, case.position + shift), LinkEstimate.certain(case.parent))
+        for shift in (0, 5 * np.ptp(case.position) * (case.frame == case.frame.max())[:, None])
+    )
+    before = np.flatnonzero(case.frame == case.frame.max() - 1)
+    assert np.abs(fast.past(before) - slow.past(before)).max() < 4
