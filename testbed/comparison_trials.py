@@ -14,7 +14,7 @@ from scipy import stats
 from embryodb.comparison.cohort import Embryo, measure_embryo
 from embryodb.comparison.differences import Contrast
 from embryodb.comparison.linear_model import Design, benjamini_hochberg, variance_prior
-from embryodb.core.lineage import Floats
+from embryodb.core.arrays import Floats
 from embryodb.core.names import mother_name, standard_name
 from embryodb.core.statistics import mean
 from embryodb.formats import read_embryos

@@ -6,7 +6,7 @@ import numpy as np
 
 from embryodb.core.arrays import means, spans
 from embryodb.core.indexing import build_lineage
-from embryodb.core.point_cloud import spacing
+from embryodb.core.neighbours import spacing
 
 
 def clone_of(lineage, name):

@@ -7,8 +7,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
+from embryodb.core.forest import climb
 from embryodb.core.geometry import cosines, principal_pose
-from embryodb.core.lineage import climb
 from embryodb.pooling.pose_search import posed, refit
 from embryodb.pooling.repair import repair
 from embryodb.pooling.time import warp_by_count

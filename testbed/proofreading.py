@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.core.point_cloud import spacing
+from embryodb.core.neighbours import spacing
 from embryodb.tracking.graph import Detections
 from embryodb.tracking.inference import find_tracks
 from testbed.tracking_cases import Case

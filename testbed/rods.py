@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 
 PUSHES = 36  # a frame; fewer and longer ones throw rods across each other
 

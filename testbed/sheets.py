@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.geometry import smooth_field
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.measure.regions import measure_labels
 
 PIXEL = 0.125  # of a mask; a cell's mean area is 1

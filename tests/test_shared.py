@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.transform import Rotation
 
 from embryodb import EmbryoDBError
-from embryodb.core import arrays, geometry, graphs, lineage, options
+from embryodb.core import arrays, forest, geometry, graphs, options
 
 seeds = pytest.mark.parametrize("seed", range(8))
 
@@ -62,10 +62,10 @@ def test_forests(seed):
     parent = np.full(12, -1)
     parent[order[2:]] = order[rng.integers(0, np.arange(2, 12))]
     children = [np.flatnonzero(parent == node).tolist() or [-1] for node in range(12)]
-    assert lineage.end_children(parent).tolist() == [[one[0], one[-1]] for one in children]
-    assert lineage.child_counts(parent).tolist() == [np.sum(parent == node) for node in range(12)]
+    assert forest.end_children(parent).tolist() == [[one[0], one[-1]] for one in children]
+    assert forest.child_counts(parent).tolist() == [np.sum(parent == node) for node in range(12)]
     above = [-1]
-    for level in lineage.levels_of(parent):
+    for level in forest.levels_of(parent):
         assert level.tolist() == (above := np.flatnonzero(np.isin(parent, above)).tolist())
     assert not np.isin(parent, above).any()
 

@@ -16,7 +16,8 @@ from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Lineage
 from embryodb.core.names import find_name
 from embryodb.core.options import require_choice, several
-from embryodb.core.report import Record, Report, progress
+from embryodb.core.progress import progress
+from embryodb.core.report import Record, Report
 from embryodb.core.text import aligned
 from embryodb.expression.background import Control, Scores
 from embryodb.expression.evidence import Curated, Measurement, Placement, place_movie, place_stain

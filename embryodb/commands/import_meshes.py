@@ -13,8 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from embryodb.atlas import AtlasLike, transaction
+from embryodb.core.arrays import Ints
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.report import Report
 from embryodb.core.text import counted
 from embryodb.formats import gltf

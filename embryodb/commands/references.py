@@ -11,10 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrays import Flags, Floats, Ints
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Flags, Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.options import several
-from embryodb.core.report import Record, Report, progress
+from embryodb.core.progress import progress
+from embryodb.core.report import Record, Report
 from embryodb.formats import reference as files
 from embryodb.formats.files import checked, reading
 from embryodb.formats.reference import EXPRESSION, HELD, Card, Reference, Statement

@@ -20,7 +20,8 @@ from embryodb.core.image import Box, Image
 from embryodb.core.lineage import Lineage
 from embryodb.core.options import several
 from embryodb.core.parallel import BLOCK_THREADS, on_cluster, stream
-from embryodb.core.report import Record, Report, progress
+from embryodb.core.progress import progress
+from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.measure.channels import find_channel
 from embryodb.measure.nuclei import measure_movie

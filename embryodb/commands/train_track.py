@@ -9,9 +9,9 @@ import numpy as np
 from embryodb.atlas import AtlasLike, open
 from embryodb.commands.track.lineages import TrackingInput, live_specimens, read_input
 from embryodb.commands.track.masks import by_frame, read_shapes, read_voxel_samples
+from embryodb.core.arrays import Ints
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.files import new_output
-from embryodb.core.lineage import Ints
 from embryodb.core.options import require_torch, several
 from embryodb.core.report import Report
 from embryodb.core.text import counted

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from embryodb.atlas import AtlasLike, open
+from embryodb.core.arrays import Floats
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Floats
 from embryodb.registration.transforms import Transform
 
 

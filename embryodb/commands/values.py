@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from embryodb.core.arrays import Floats
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Floats, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.expression.background import Control, Scores, positive, score_values
 from embryodb.measure.channels import ENRICHMENT
 from embryodb.store.anchors import deleted

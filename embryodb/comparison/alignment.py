@@ -6,8 +6,8 @@ Mounted embryos are squashed, and roll as they develop, so each stage has a map 
 import numpy as np
 
 from embryodb.comparison import parameters as tuned
+from embryodb.core.arrays import Flags, Floats
 from embryodb.core.geometry import centre_and_root, principal_pose, squares
-from embryodb.core.lineage import Flags, Floats
 from embryodb.core.statistics import mean, median
 
 FEWEST_CELLS = 8  # twice as many as an affine map fits exactly

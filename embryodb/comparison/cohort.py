@@ -9,19 +9,9 @@ from typing import Self
 import numpy as np
 
 from embryodb.comparison import parameters as tuned
-from embryodb.core.arrays import means
-from embryodb.core.lineage import (
-    Flags,
-    Floats,
-    Forest,
-    Ints,
-    Lineage,
-    Texts,
-    cells_alive,
-    child_counts,
-    climb,
-    preorder,
-)
+from embryodb.core.arrays import Flags, Floats, Ints, Texts, means
+from embryodb.core.forest import Forest, child_counts, climb, preorder
+from embryodb.core.lineage import Lineage, cells_alive
 
 WHOLE = "embryo"  # the name of a row that is about all cells
 

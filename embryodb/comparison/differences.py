@@ -24,8 +24,9 @@ from embryodb.comparison.linear_model import (
     welch_test,
 )
 from embryodb.comparison.timing import Timing
+from embryodb.core.arrays import Flags, Floats, Texts
+from embryodb.core.forest import levels_of
 from embryodb.core.geometry import squares
-from embryodb.core.lineage import Flags, Floats, Texts, levels_of
 from embryodb.core.statistics import first_known, mean, median
 
 Scale = Callable[[Floats], Floats]

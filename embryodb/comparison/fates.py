@@ -11,8 +11,8 @@ from scipy import special
 
 from embryodb.comparison import parameters as tuned
 from embryodb.comparison.cohort import Cohort
+from embryodb.core.arrays import Flags, Floats, Ints
 from embryodb.core.geometry import squares
-from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.core.statistics import first_known, mean, median
 
 Profile = tuple[str, Floats]  # a key of FATE_EVIDENCE, and (embryos, cells) values

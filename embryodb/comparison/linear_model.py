@@ -10,8 +10,8 @@ import numpy as np
 from scipy import special
 
 from embryodb.comparison import parameters as tuned
+from embryodb.core.arrays import Flags, Floats, Ints
 from embryodb.core.geometry import squares
-from embryodb.core.lineage import Flags, Floats, Ints
 
 TINY = 1e-9
 

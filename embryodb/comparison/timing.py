@@ -8,7 +8,8 @@ from scipy import special
 
 from embryodb.comparison import parameters as tuned
 from embryodb.comparison.cohort import Cohort
-from embryodb.core.lineage import Flags, Floats, child_counts, levels_of
+from embryodb.core.arrays import Flags, Floats
+from embryodb.core.forest import child_counts, levels_of
 from embryodb.core.statistics import first_known, mean, median
 
 MAD_TO_SD = 1.4826

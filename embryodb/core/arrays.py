@@ -1,9 +1,13 @@
-"""Routines on arrays whose entries fall into numbered groups, and on ranges of integers."""
+"""The types of arrays, and routines on numbered groups of their entries and on ranges of integers."""
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from embryodb.core.lineage import Floats, Ints
+Ints = NDArray[np.integer]
+Floats = NDArray[np.floating]
+Flags = NDArray[np.bool_]
+Texts = NDArray[np.object_]
 
 
 def sums(group: Ints, values: Floats | Ints, count: int) -> Floats:

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import scipy  # loads its subpackages when they are first used
 
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.arrays import Floats, Ints
 
 WAVES = 24  # that make up a smooth field
 

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy  # loads its subpackages when they are first used
 
-from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.core.arrays import Flags, Floats, Ints
 
 GAIN_STEPS = 1e6
 

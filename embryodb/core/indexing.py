@@ -10,19 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
+from embryodb.core.arrays import Flags, Floats, Ints, Texts
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import (
-    Cells,
-    Contacts,
-    Flags,
-    Floats,
-    Ints,
-    Lineage,
-    Texts,
-    child_counts,
-    climb,
-    preorder,
-)
+from embryodb.core.forest import child_counts, climb, preorder
+from embryodb.core.lineage import Cells, Contacts, Lineage
 
 FARTHEST = 1e12  # past this a coordinate is a placeholder, not a place
 LAST_FRAME = 2**31 - 1

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow as pa
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.report import progress
+from embryodb.core.progress import progress
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 import scipy  # loads its subpackages when they are first used
 
-from embryodb.core.lineage import Flags, Floats
+from embryodb.core.arrays import Flags, Floats
 
 NEWTON_STEPS = 25
 NEWTON_TOLERANCE = 1e-6  # of a coefficient

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from embryodb.core.report import progress
+from embryodb.core.progress import progress
 
 if TYPE_CHECKING:
     from torch import Tensor

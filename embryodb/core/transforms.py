@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # loads its subpackages when they are first used
 
-from embryodb.core.arrays import places, sums
+from embryodb.core.arrays import Floats, Ints, places, sums
 from embryodb.core.geometry import (
     affine,
     distinct_rotations,
@@ -16,7 +16,6 @@ from embryodb.core.geometry import (
     nearest_rotation,
     squares,
 )
-from embryodb.core.lineage import Floats, Ints
 
 TINY = np.finfo(float).tiny
 

@@ -10,8 +10,8 @@ import numpy as np
 import scipy  # loads its subpackages when they are first used
 from numpy.typing import ArrayLike
 
-from embryodb.core.lineage import Flags, Floats, Ints
-from embryodb.core.point_cloud import FrameTree
+from embryodb.core.arrays import Flags, Floats, Ints
+from embryodb.core.neighbours import FrameTree
 from embryodb.expression import parameters as p
 from embryodb.expression.mixture import Reference, Sample, coherence, fit, ordinal_log_odds
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.arrays import Floats, Ints
 from embryodb.expression import parameters as p
 from embryodb.expression.evidence import Placement, observe
 from embryodb.expression.hmm import Tree, ratio_of

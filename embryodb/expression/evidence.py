@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from embryodb.core.arrays import spans
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.arrays import Floats, Ints, spans
+from embryodb.core.lineage import Lineage
 from embryodb.expression import parameters as p
 from embryodb.expression.background import Scores
 

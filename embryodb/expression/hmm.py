@@ -12,7 +12,9 @@ import numpy as np
 import pyarrow as pa
 from numba import njit
 
-from embryodb.core.lineage import Floats, Forest, Ints, Lineage
+from embryodb.core.arrays import Floats, Ints
+from embryodb.core.forest import Forest
+from embryodb.core.lineage import Lineage
 from embryodb.expression import parameters as p
 from embryodb.expression.evidence import Source
 

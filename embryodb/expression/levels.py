@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numba import njit
 
-from embryodb.core.arrays import sums
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.arrays import Floats, Ints, sums
+from embryodb.core.lineage import Lineage
 from embryodb.expression import parameters as p
 from embryodb.expression.evidence import Source
 from embryodb.expression.hmm import Tree

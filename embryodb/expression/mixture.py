@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 import scipy  # loads its subpackages when they are first used
 
-from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.core.arrays import Flags, Floats, Ints
 from embryodb.expression import parameters as p
 
 TINY = 1e-300

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embryodb.core.lineage import Floats, Lineage
+from embryodb.core.arrays import Floats
+from embryodb.core.lineage import Lineage
 from embryodb.expression import parameters as p
 from embryodb.expression.background import Scores
 from embryodb.expression.evidence import Measurement, Source

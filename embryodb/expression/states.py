@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.arrays import Floats, Ints
+from embryodb.core.lineage import Lineage
 from embryodb.expression import parameters as p
 from embryodb.expression.evidence import Curated, Source
 from embryodb.expression.hmm import (

@@ -17,8 +17,8 @@ from urllib.parse import unquote
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Floats, Ints
 from embryodb.formats.files import reading
 
 # From our x, y, z to glTF's, whose second axis points up. Blender turns them back, so it shows our numbers.

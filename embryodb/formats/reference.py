@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import AfterValidator, BaseModel, Field
 
+from embryodb.core.arrays import Ints
 from embryodb.core.errors import EmbryoDBError, listing, requesting
-from embryodb.core.lineage import Ints
 from embryodb.core.text import bytes_text
 from embryodb.formats.files import BAD_DATA, checked, reading
 from embryodb.formats.images import address_of

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy  # loads its subpackages when they are first used
 
-from embryodb.core.arrays import sums_by_key
+from embryodb.core.arrays import Floats, Ints, sums_by_key
 from embryodb.core.geometry import even_directions
 from embryodb.core.image import Box, Image
-from embryodb.core.lineage import Contacts, Floats, Ints
+from embryodb.core.lineage import Contacts
 from embryodb.measure.regions import Regions, by_frame, measure_frames, typical_radius, widened
 
 PACKED = 0.3  # masks that share more of their surface than this outline cells, not nuclei

@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from embryodb.core.arrays import frame_ids
+from embryodb.core.arrays import Floats, Ints, frame_ids
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
+from embryodb.core.lineage import Contacts, Lineage
 from embryodb.measure.cells import are_packed, grown_means, measure_cells
 from embryodb.measure.channels import ENRICHMENT
 from embryodb.measure.regions import Regions, measure_frames

@@ -13,11 +13,10 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from embryodb.core.arrays import sums_by_key
+from embryodb.core.arrays import Floats, Ints, sums_by_key
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import radius_of
 from embryodb.core.image import Box, Image, within
-from embryodb.core.lineage import Floats, Ints
 from embryodb.core.parallel import in_threads
 
 PAIRS = np.triu_indices(3)

@@ -8,7 +8,8 @@ import numpy as np
 from embryodb.atlas import Atlas, AtlasLike, open
 from embryodb.commands.open_image import open_image
 from embryodb.commands.transform_points import transform_points
-from embryodb.core.lineage import Floats, Lineage
+from embryodb.core.arrays import Floats
+from embryodb.core.lineage import Lineage
 from embryodb.plotting.subjects import founders_of, gene_levels
 from embryodb.store.genes import measured_genes
 from embryodb.store.images import attributes_of, open_labels, stored_levels

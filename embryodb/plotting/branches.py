@@ -12,8 +12,8 @@ from matplotlib.path import Path
 from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 
-from embryodb.core.arrays import members
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.arrays import Floats, Ints, members
+from embryodb.core.lineage import Lineage
 from embryodb.plotting.style import INK, Size, literal
 from embryodb.viewer.tree import tree_layout
 

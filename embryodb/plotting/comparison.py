@@ -9,8 +9,9 @@ from matplotlib.lines import Line2D
 
 from embryodb.atlas import AtlasLike
 from embryodb.comparison.parameters import SIGNIFICANT
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.names import find_cell_name
 from embryodb.core.options import several
 from embryodb.plotting.branches import FONT, LETTER, Tree, draw_names

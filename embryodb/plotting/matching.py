@@ -10,8 +10,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from embryodb.atlas import AtlasLike, open
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Floats, Ints
 from embryodb.core.text import counted
 from embryodb.plotting.style import (
     BLUE,

@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from embryodb.atlas import AtlasLike, open
+from embryodb.core.arrays import Floats
 from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.forest import levels_of
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Floats, Lineage, levels_of
+from embryodb.core.lineage import Lineage
 from embryodb.core.names import find_name
 from embryodb.core.options import require_choice, several
 from embryodb.plotting.style import (

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryodb.atlas import Atlas
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.options import require_choice
 from embryodb.query.session import find_cell
 from embryodb.store.genes import (

@@ -11,8 +11,9 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.lines import Line2D
 
 from embryodb.atlas import AtlasLike, open
+from embryodb.core.arrays import Flags, Floats, Ints
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Flags, Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.options import several
 from embryodb.plotting.branches import LETTER, Tree, draw_branches, draw_names
 from embryodb.plotting.style import GREY, PAGE, Canvas, Size, drawing, literal, points_of

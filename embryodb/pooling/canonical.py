@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from embryodb.core.arrays import means, nearest, spans, sums_by_key
+from embryodb.core.arrays import Floats, Ints, means, nearest, spans, sums_by_key
+from embryodb.core.forest import levels_of
 from embryodb.core.geometry import affine, moved, nearest_rotation, scale_of, squares
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Contacts, Floats, Ints, Lineage, levels_of
+from embryodb.core.lineage import Contacts, Lineage
 from embryodb.core.statistics import cauchy_weights
 from embryodb.core.transforms import Correspondence, Matches, Warp, pair_moments
 from embryodb.pooling import parameters as p

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from embryodb.core.arrays import best_of, means
-from embryodb.core.lineage import Flags, Floats, Ints, child_counts, climb, cycle_length, levels_of
+from embryodb.core.arrays import Flags, Floats, Ints, best_of, means
+from embryodb.core.forest import child_counts, climb, levels_of
+from embryodb.core.lineage import cycle_length
 from embryodb.pooling import parameters as p
 from embryodb.pooling.names import elect
 from embryodb.pooling.tree import SAMPLES, Pairs, Tree

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from embryodb.core.arrays import means, sums
+from embryodb.core.arrays import Floats, Ints, means, sums
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import affine, is_mirror, moved, principal_pose, scale_of, squares
 from embryodb.core.graphs import assigned
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
+from embryodb.core.lineage import Contacts, Lineage
 from embryodb.core.point_cloud import PointCloud, check_cloud
 from embryodb.core.transforms import pair_moments, procrustes
 from embryodb.pooling import parameters as p

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import expit
 
+from embryodb.core.arrays import Ints, Texts
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved, principal_pose
-from embryodb.core.lineage import Ints, Lineage, Texts
+from embryodb.core.lineage import Lineage
 from embryodb.core.parallel import in_processes, in_threads
 from embryodb.core.transforms import Warp
 from embryodb.pooling import parameters as p

@@ -7,9 +7,9 @@ from itertools import chain, count
 
 import numpy as np
 
-from embryodb.core.arrays import sums_by_key
+from embryodb.core.arrays import Floats, Ints, Texts, sums_by_key
 from embryodb.core.graphs import greedy
-from embryodb.core.lineage import Cells, Floats, Ints, Texts
+from embryodb.core.lineage import Cells
 from embryodb.core.names import name_key
 from embryodb.core.transforms import Matches
 

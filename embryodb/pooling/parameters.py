@@ -1,6 +1,6 @@
 """The constants of pooling.
 
-Lengths are in neighbour spacings (`core.point_cloud.spacing`), times in cell cycles (`core.lineage.cycle_length`) and
+Lengths are in neighbour spacings (`core.neighbours.spacing`), times in cell cycles (`core.lineage.cycle_length`) and
 scores in nats, unless a line says otherwise. Those marked (t) were chosen on the tuning embryos, EPIC's
 odd-numbered files, whole, corrupted and with planted phenotypes, and `recipes/pooling_parameters.py` cross-validates
 the main ones. The rest are round figures that state what the model means.

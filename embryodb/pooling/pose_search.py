@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from embryodb.core.arrays import sums
+from embryodb.core.arrays import Floats, Ints, sums
 from embryodb.core.geometry import affine, cosines, is_mirror, moved, nearest_rotation, scale_of, squares
-from embryodb.core.lineage import Floats, Ints
 from embryodb.core.point_cloud import FLAT
 from embryodb.core.statistics import cauchy_weights
 from embryodb.core.transforms import Warp, pair_moments, procrustes, search_rotations

@@ -10,12 +10,13 @@ from itertools import accumulate
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from embryodb.core.arrays import best_of, filled, means, spans, sums
+from embryodb.core.arrays import Flags, Floats, Ints, best_of, filled, means, spans, sums
+from embryodb.core.forest import child_counts, end_children
 from embryodb.core.geometry import affine, moved, squares
 from embryodb.core.graphs import greedy
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Flags, Floats, Ints, Lineage, child_counts, end_children
-from embryodb.core.point_cloud import SPACING_NEIGHBOURS, SPACING_SAMPLE, FrameTree, local_spacing
+from embryodb.core.lineage import Lineage
+from embryodb.core.neighbours import SPACING_NEIGHBOURS, SPACING_SAMPLE, FrameTree, local_spacing
 from embryodb.core.statistics import cauchy_weights
 from embryodb.core.transforms import pair_moments, procrustes
 from embryodb.pooling import parameters as p

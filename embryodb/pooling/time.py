@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from embryodb.core.arrays import places
-from embryodb.core.lineage import Floats, Ints, cells_alive
+from embryodb.core.arrays import Floats, Ints, places
+from embryodb.core.lineage import cells_alive
 from embryodb.core.statistics import cauchy_weights
 from embryodb.core.transforms import Warp
 from embryodb.pooling import parameters as p

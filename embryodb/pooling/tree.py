@@ -6,18 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from embryodb.core.arrays import best_of, filled
-from embryodb.core.lineage import (
-    Flags,
-    Floats,
-    Forest,
-    Ints,
-    Lineage,
-    cells_alive,
-    climb,
-    cycle_length,
-)
-from embryodb.core.point_cloud import spacing
+from embryodb.core.arrays import Flags, Floats, Ints, best_of, filled
+from embryodb.core.forest import Forest, climb
+from embryodb.core.lineage import Lineage, cells_alive, cycle_length
+from embryodb.core.neighbours import spacing
 from embryodb.pooling import parameters as p
 
 SAMPLES = p.PATH_SAMPLES

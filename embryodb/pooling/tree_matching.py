@@ -19,10 +19,10 @@ import scipy  # loads its subpackages when they are first used
 from scipy.spatial import KDTree
 from scipy.special import expit
 
-from embryodb.core.arrays import best_of, spans
+from embryodb.core.arrays import Flags, Floats, Ints, best_of, spans
+from embryodb.core.forest import climb
 from embryodb.core.geometry import cosines, squares
 from embryodb.core.graphs import assigned
-from embryodb.core.lineage import Flags, Floats, Ints, climb
 from embryodb.pooling import parameters as p
 from embryodb.pooling.tree import Pairs, Tree
 

@@ -14,7 +14,8 @@ from embryodb.query.catalog import PREAMBLE, Catalog
 from embryodb.store.snapshot import Snapshot, connect
 
 if TYPE_CHECKING:
-    from embryodb.core.lineage import Ints, Lineage
+    from embryodb.core.arrays import Ints
+    from embryodb.core.lineage import Lineage
 
 Parameters = Sequence[object] | Mapping[str, object] | None
 

@@ -14,7 +14,7 @@ from numba import njit
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.parallel import cores
 from embryodb.registration.parameters import CANDIDATES, LEAST_PROBABILITY, STUDENT_FREEDOM, STUDENT_SCALE
 

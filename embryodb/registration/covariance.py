@@ -16,7 +16,7 @@ from scipy.linalg import blas, cholesky
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.arrays import Floats, Ints
 from embryodb.registration import parameters as tuned
 from embryodb.registration.template import Template
 

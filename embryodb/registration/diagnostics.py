@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from embryodb.core.lineage import Floats
-from embryodb.core.point_cloud import nearest_neighbours
+from embryodb.core.arrays import Floats
+from embryodb.core.neighbours import nearest_neighbours
 from embryodb.registration import parameters as tuned
 from embryodb.registration.expectation_propagation import Fit
 from embryodb.registration.template import Target

@@ -14,8 +14,8 @@ import numpy as np
 from scipy.linalg import blas, lapack
 from scipy.special import expit, log_expit
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.geometry import affine, is_mirror, moved
-from embryodb.core.lineage import Floats, Ints
 from embryodb.core.parallel import stream
 from embryodb.core.point_cloud import PointCloud
 from embryodb.core.statistics import logistic_regression

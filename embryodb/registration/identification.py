@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.geometry import affine, squares
-from embryodb.core.lineage import Floats, Ints
 from embryodb.core.parallel import stream
 from embryodb.core.point_cloud import PointCloud
 from embryodb.registration import parameters as tuned

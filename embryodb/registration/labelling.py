@@ -12,12 +12,12 @@ import numpy as np
 from scipy.spatial import KDTree
 from threadpoolctl import threadpool_limits
 
-from embryodb.core.arrays import sums
+from embryodb.core.arrays import Floats, sums
 from embryodb.core.geometry import moved
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Floats, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.point_cloud import PointCloud, check_cloud
-from embryodb.core.report import progress
+from embryodb.core.progress import progress
 from embryodb.registration import parameters as tuned
 from embryodb.registration.identification import Models, Registration, identify
 from embryodb.registration.template import Member, Target, summarise

@@ -18,10 +18,9 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from embryodb.core.arrays import ranks
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.arrays import Floats, Ints, ranks
+from embryodb.core.neighbours import nearest_neighbours
 from embryodb.core.parallel import stream
-from embryodb.core.point_cloud import nearest_neighbours
 from embryodb.core.statistics import logistic_regression
 from embryodb.registration import parameters as tuned
 from embryodb.registration.belief_propagation import EPSILON, Matching, compiled, consistent

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.geometry import affine, centre_and_root, even_directions, squares
-from embryodb.core.lineage import Floats, Ints
 from embryodb.core.point_cloud import PointCloud
 from embryodb.core.transforms import pair_moments, procrustes, search_rotations
 from embryodb.registration import parameters as tuned

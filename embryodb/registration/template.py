@@ -16,11 +16,11 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import squareform
 from scipy.special import ndtr
 
+from embryodb.core.arrays import Flags, Floats, Ints, spans
 from embryodb.core.arrays import members as grouped
-from embryodb.core.arrays import spans
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Flags, Floats, Ints, Lineage
-from embryodb.core.point_cloud import SPACING_NEIGHBOURS, local_spacing
+from embryodb.core.lineage import Lineage
+from embryodb.core.neighbours import SPACING_NEIGHBOURS, local_spacing
 from embryodb.registration import parameters as tuned
 
 EPSILON = 1e-9

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg, ndimage, sparse
 
+from embryodb.core.arrays import Floats
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import is_mirror
-from embryodb.core.lineage import Floats
 from embryodb.core.transforms import pair_moments, procrustes
 
 STEEPEST = 0.8  # a displacement whose slope stays below 1 cannot fold space, and inverts by iteration

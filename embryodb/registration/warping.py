@@ -7,10 +7,10 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
+from embryodb.core.arrays import Floats
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import scale_of
 from embryodb.core.image import Box, Image
-from embryodb.core.lineage import Floats
 from embryodb.registration.transforms import Transform, fit_bspline
 
 ROUNDING = 1.01  # a level this much coarser than the grid is as fine

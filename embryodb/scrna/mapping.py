@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from embryodb.core.lineage import Flags, Floats, Ints
+from embryodb.core.arrays import Flags, Floats, Ints
 from embryodb.scrna import parameters as p
 from embryodb.scrna.matrices import (
     TINY,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.arrays import Floats, Ints
 
 TINY = 1e-12  # keeps a divisor from 0
 LEAST_LOGIT = -35  # below a row's greatest; subnormal numbers are slow

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.linalg import eigh, solve
 from scipy.sparse.linalg import eigsh
 
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.arrays import Floats, Ints
 from embryodb.scrna import parameters as p
 from embryodb.scrna.matrices import (
     TINY,

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from embryodb.core.lineage import Floats
+from embryodb.core.arrays import Floats
 from embryodb.scrna import parameters as p
 from embryodb.scrna.matrices import LEAST_LOGIT, logistic
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.arrays import Floats, Ints
+from embryodb.core.lineage import Lineage
 from embryodb.scrna import parameters as p
 from embryodb.scrna.matrices import (
     TINY,

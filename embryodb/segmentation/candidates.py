@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.geometry import radius_of
-from embryodb.core.lineage import Floats, Ints
 from embryodb.measure.cells import contact_areas, count_faces
 from embryodb.measure.regions import measure_labels
 

@@ -19,7 +19,7 @@ from embryodb.core.files import sync
 from embryodb.core.graphs import components
 from embryodb.core.image import Box, Image, common, within
 from embryodb.core.parallel import active_client, results, stream
-from embryodb.core.report import progress
+from embryodb.core.progress import progress
 from embryodb.segmentation import parameters as p
 from embryodb.segmentation.detectors import Clustering, LabelFunction, Slices
 from embryodb.segmentation.metrics import overlaps

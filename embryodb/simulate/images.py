@@ -10,7 +10,8 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.arrays import Floats, Ints
+from embryodb.core.lineage import Lineage
 
 DARK = 100  # the camera's offset
 CELL_REACH = 2.2  # a cell ends at its neighbours, or this many nuclear radii from its centre

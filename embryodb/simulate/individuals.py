@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.geometry import radius_of, smooth_field
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.simulate.species import Gene, Species
 
 NUCLEAR_SHARE = 0.1  # of a cell's volume

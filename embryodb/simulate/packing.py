@@ -6,8 +6,9 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
+from embryodb.core.arrays import Floats, Ints, Texts
+from embryodb.core.forest import levels_of
 from embryodb.core.geometry import radius_of
-from embryodb.core.lineage import Floats, Ints, Texts, levels_of
 
 NEIGHBOURS = 12
 GIANTS = 4  # the largest cells touch many whose nearest neighbours they are not

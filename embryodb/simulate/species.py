@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from embryodb.core.arrays import Floats, Ints, Texts
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Floats, Ints, Texts, levels_of
+from embryodb.core.forest import levels_of
 from embryodb.simulate.packing import UnplacedCells, grow
 
 CYCLE_MINUTES = 60.0

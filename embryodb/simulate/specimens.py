@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
+from embryodb.core.arrays import Floats, Ints, Texts
 from embryodb.core.geometry import smooth_field
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Contacts, Floats, Ints, Lineage, Texts
+from embryodb.core.lineage import Contacts, Lineage
 from embryodb.simulate.individuals import Individual, signal
 
 

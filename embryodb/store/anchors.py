@@ -17,8 +17,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrays import Flags, Floats, Ints
 from embryodb.core.indexing import Links, links_of, relink
-from embryodb.core.lineage import Flags, Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.names import name_key
 from embryodb.spec import TABLES, Key
 from embryodb.spec.manifest import key_of

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core.arrays import best_of
+from embryodb.core.arrays import Floats, Ints, Texts, best_of
 from embryodb.core.errors import listing
+from embryodb.core.forest import child_counts, climb
 from embryodb.core.indexing import Links, links_of, relink
-from embryodb.core.lineage import Floats, Ints, Lineage, Texts, child_counts, climb
+from embryodb.core.lineage import Lineage
 from embryodb.core.names import mother_name, standard_name
 from embryodb.spec import TABLES, Key
 from embryodb.spec.manifest import key_of

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrays import Flags, Floats, Ints
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Flags, Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.names import find_name
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.snapshot import Snapshot

@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image
-from embryodb.core.lineage import Floats, Ints
 from embryodb.formats.images import Hints, address_of
 from embryodb.spec import IMAGES, Key
 from embryodb.store.snapshot import Snapshot

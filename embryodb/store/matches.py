@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core.arrays import places
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.arrays import Floats, Ints, places
+from embryodb.core.lineage import Lineage
 from embryodb.core.transforms import Correspondence, Matches, Warp
 from embryodb.spec import Key
 from embryodb.store.anchors import cells_named, middle_rows, rows_of_source_ids

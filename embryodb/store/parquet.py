@@ -16,10 +16,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from embryodb.core.arrays import members
+from embryodb.core.arrays import Flags, Ints, members
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.files import delete, same_tree, sync, sync_tree
-from embryodb.core.lineage import Flags, Ints
 from embryodb.core.parallel import stream
 from embryodb.spec import FORMAT_VERSION, TABLES, Key, Part, arrow_schema
 from embryodb.store.snapshot import Parts, Snapshot

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrays import Texts
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import Links, links_of, relink
-from embryodb.core.lineage import Cells, Contacts, Lineage, Texts
+from embryodb.core.lineage import Cells, Contacts, Lineage
 from embryodb.spec import TABLES, Key
 from embryodb.store.anchors import Members, anchor_cells, anchored_keys, carry, with_curated_nuclei
 from embryodb.store.choices import choice, remember

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.statistics import logistic_regression
 from embryodb.tracking import parameters as p
 from embryodb.tracking.candidates import Events

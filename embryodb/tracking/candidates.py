@@ -9,9 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from embryodb.core.arrays import ranks
+from embryodb.core.arrays import Flags, Floats, Ints, ranks
 from embryodb.core.graphs import edge_keys, equal_pairs, keyed_edges, unique_edges
-from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.tracking import features
 from embryodb.tracking import parameters as p
 from embryodb.tracking.features import Context

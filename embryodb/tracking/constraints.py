@@ -5,9 +5,10 @@ from typing import Self
 
 import numpy as np
 
+from embryodb.core.arrays import Flags, Floats, Ints
+from embryodb.core.forest import child_counts
 from embryodb.core.graphs import edge_keys, unique_edges
-from embryodb.core.lineage import Flags, Floats, Ints, child_counts
-from embryodb.core.point_cloud import FrameTree
+from embryodb.core.neighbours import FrameTree
 from embryodb.tracking import parameters as p
 from embryodb.tracking.candidates import Events
 from embryodb.tracking.graph import Detections, LinkEstimate, cached_property, nearest

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Image, normalised
-from embryodb.core.lineage import Floats, Ints
 from embryodb.core.parallel import in_threads
 from embryodb.tracking import parameters as p
 from embryodb.tracking.graph import Detections, LinkEstimate, nearest

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from embryodb.core.lineage import Flags, Floats, Ints, cycle_length
+from embryodb.core.arrays import Flags, Floats, Ints
+from embryodb.core.lineage import cycle_length
 from embryodb.tracking import parameters as p
 from embryodb.tracking.graph import (
     Detections,

@@ -11,8 +11,10 @@ from typing import Self, TypeVar
 import numpy as np
 from scipy import sparse
 
-from embryodb.core.lineage import Flags, Floats, Ints, child_counts, climb, end_children
-from embryodb.core.point_cloud import FrameTree, PointCloud, local_spacing
+from embryodb.core.arrays import Flags, Floats, Ints
+from embryodb.core.forest import child_counts, climb, end_children
+from embryodb.core.neighbours import FrameTree, local_spacing
+from embryodb.core.point_cloud import PointCloud
 from embryodb.tracking import parameters as p
 
 Value = TypeVar("Value")

@@ -4,8 +4,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from embryodb.core.arrays import Flags, Floats, Ints
+from embryodb.core.forest import child_counts
 from embryodb.core.ilp import choose_with_gap
-from embryodb.core.lineage import Flags, Floats, Ints, child_counts
 from embryodb.tracking import parameters as p
 from embryodb.tracking.candidates import Events
 from embryodb.tracking.constraints import Constraints

@@ -14,10 +14,10 @@ import pyarrow as pa
 from scipy.special import expit, logit
 from threadpoolctl import threadpool_limits
 
+from embryodb.core.arrays import Flags, Floats, Ints
 from embryodb.core.graphs import edge_keys
-from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.core.parallel import stream
-from embryodb.core.report import progress
+from embryodb.core.progress import progress
 from embryodb.tracking import features
 from embryodb.tracking import parameters as p
 from embryodb.tracking.appearance import Appearance, AppearanceTerm

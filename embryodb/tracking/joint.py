@@ -13,12 +13,12 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from embryodb.core.arrays import best_of, ranks
+from embryodb.core.arrays import Flags, Floats, Ints, best_of, ranks
+from embryodb.core.forest import child_counts
 from embryodb.core.graphs import edge_keys, equal_pairs, unique_edges
 from embryodb.core.image import Box, Image
-from embryodb.core.lineage import Flags, Floats, Ints, child_counts
+from embryodb.core.neighbours import FrameTree
 from embryodb.core.parallel import in_threads
-from embryodb.core.point_cloud import FrameTree
 from embryodb.measure.regions import measure_labels
 from embryodb.segmentation.candidates import Candidates, candidates
 from embryodb.tracking import parameters as p

@@ -10,8 +10,8 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Floats, Ints
 
 BUILT_IN = Path(__file__).with_name("default.safetensors")
 BATCH = 8192  # events scored at a time, within the processor's cache

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.geometry import squares
-from embryodb.core.lineage import Floats, Ints
 from embryodb.tracking import parameters as p
 from embryodb.tracking.graph import Detections, LinkEstimate, at, cached_property, length, nearest
 

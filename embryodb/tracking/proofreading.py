@@ -15,8 +15,8 @@ import numpy as np
 from safetensors.numpy import load_file
 from scipy.special import expit, logit
 
+from embryodb.core.arrays import Flags, Floats, Ints
 from embryodb.core.graphs import edge_keys, keyed_edges
-from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.tracking import features
 from embryodb.tracking import parameters as p
 from embryodb.tracking.candidates import doubtful_slots

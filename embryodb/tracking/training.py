@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
+from embryodb.core.arrays import Flags, Ints
+from embryodb.core.forest import child_counts
 from embryodb.core.graphs import components
-from embryodb.core.lineage import Flags, Ints, child_counts
 from embryodb.core.training import AdamW, Schedule, train
 from embryodb.tracking import features
 from embryodb.tracking import parameters as p

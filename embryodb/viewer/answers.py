@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrays import Ints
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.store.snapshot import Snapshot
 from embryodb.viewer import sandbox
 from embryodb.viewer.sandbox import NUMBERED

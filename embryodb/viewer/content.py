@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow.compute as pc
 from scipy.spatial.transform import Rotation
 
-from embryodb.core.arrays import means
+from embryodb.core.arrays import Floats, Ints, means
 from embryodb.core.geometry import scale_of
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.names import name_key
 from embryodb.query.session import Session
 from embryodb.registration.transforms import Transform

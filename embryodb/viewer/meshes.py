@@ -8,10 +8,11 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 from skimage.measure import marching_cubes
 
-from embryodb.core import point_cloud
+from embryodb.core import neighbours
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.geometry import radius_of
 from embryodb.core.image import Image
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.formats.gltf import Mesh
 from embryodb.store.curation import rows_of_source_ids
 from embryodb.store.images import stored_levels
@@ -139,7 +140,7 @@ def drawn_radii(lineage: Lineage, rows: Ints) -> Floats:
         return np.where(known, radius, np.median(radius[known]))
     points = np.unique(lineage.position[rows], axis=0)
     if len(points) > 1:
-        gap = point_cloud.spacing(points)
+        gap = neighbours.spacing(points)
     else:
         gap = np.ptp(lineage.position[:: len(lineage) // 1000 + 1], axis=0).max() / 4 if len(rows) else 0
     return np.full(len(rows), CROWDING * gap or 1.0)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embryodb.core.lineage import Floats
+from embryodb.core.arrays import Floats
 
 
 @dataclass(frozen=True)

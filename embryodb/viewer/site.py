@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.report import progress
+from embryodb.core.progress import progress
 from embryodb.spec.tables.expression import EVIDENCE
 from embryodb.store.snapshot import Snapshot, open_snapshot
 from embryodb.viewer import palettes

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from embryodb.core.arrays import Ints
 from embryodb.core.image import Image
-from embryodb.core.lineage import Ints
 from embryodb.viewer.meshes import level_within
 
 VOXELS = 2**23  # of one channel of one frame

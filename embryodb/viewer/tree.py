@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from embryodb.core.arrays import means
+from embryodb.core.arrays import Floats, Ints, means
+from embryodb.core.forest import end_children, levels_of
 from embryodb.core.geometry import squares
-from embryodb.core.lineage import Cells, Floats, Ints, Lineage, end_children, levels_of
+from embryodb.core.lineage import Cells, Lineage
 from embryodb.viewer.palettes import CATEGORIES
 
 DEPTHS = range(4)  # the generations that can be taken as founders

@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 
-from embryodb.core import point_cloud, report
+from embryodb.core import neighbours, progress
 from embryodb.core.lineage import cycle_length
 from embryodb.core.statistics import logistic_regression
 from embryodb.simulate import make_individual, make_species
@@ -45,9 +45,9 @@ def test_the_row_at_a_time_is_the_nearest_of_the_cell(lineage):
 def test_spacing_is_the_mean_distance_to_three_neighbours():
     points = np.random.default_rng(0).normal(size=(50, 3))
     apart = np.sort(np.linalg.norm(points[:, None] - points, axis=2), axis=1)
-    assert point_cloud.spacing(points) == pytest.approx(np.median(apart[:, 1:4].mean(axis=1)))
-    assert point_cloud.spacing(np.array([[0, 0, 0], [0, 2.0, 0]])) == 2
-    assert np.isnan(point_cloud.spacing(np.zeros((5, 3))))
+    assert neighbours.spacing(points) == pytest.approx(np.median(apart[:, 1:4].mean(axis=1)))
+    assert neighbours.spacing(np.array([[0, 0, 0], [0, 2.0, 0]])) == 2
+    assert np.isnan(neighbours.spacing(np.zeros((5, 3))))
 
 
 def test_logistic_regression_finds_its_coefficients():
@@ -61,9 +61,9 @@ def test_logistic_regression_finds_its_coefficients():
 def test_progress_is_a_bar_on_a_terminal_and_else_lines_in_the_log(monkeypatch, caplog, terminal):
     monkeypatch.setattr("sys.stderr", stream := io.StringIO())
     stream.isatty = lambda: terminal
-    monkeypatch.setattr(report, "BAR_DELAY", 0)
-    monkeypatch.setattr(report, "LOG_INTERVAL", 0)
+    monkeypatch.setattr(progress, "BAR_DELAY", 0)
+    monkeypatch.setattr(progress, "LOG_INTERVAL", 0)
     with caplog.at_level("INFO", "embryodb"):
-        assert list(report.progress("ab", "Spelling")) == ["a", "b"]
+        assert list(progress.progress("ab", "Spelling")) == ["a", "b"]
     assert ("Spelling:   0%|" in stream.getvalue()) == terminal
     assert caplog.messages == ([] if terminal else ["Spelling: 1 of 2", "Spelling: 2 of 2"])

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from embryodb.core.graphs import equal_pairs
-from embryodb.core.point_cloud import FrameTree
+from embryodb.core.neighbours import FrameTree
 from embryodb.measure.regions import measure_labels
 from embryodb.segmentation.candidates import candidates
 from embryodb.tracking import parameters

@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from embryodb.core import parallel
-from embryodb.core.lineage import child_counts
+from embryodb.core.forest import child_counts
 from embryodb.formats import read_lineage
 from embryodb.tracking import inference, parameters
 from embryodb.tracking.appearance import Appearance

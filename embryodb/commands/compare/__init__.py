@@ -14,10 +14,11 @@ from embryodb.commands.compare.reading import Reader, column_of, control_value, 
 from embryodb.comparison.differences import Contrast, MeanTree, Tests
 from embryodb.comparison.linear_model import Design
 from embryodb.comparison.parameters import FATE_EVIDENCE, SIGNIFICANT
+from embryodb.core.arrays import Flags
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Flags
 from embryodb.core.options import several
-from embryodb.core.report import Record, Report, progress
+from embryodb.core.progress import progress
+from embryodb.core.report import Record, Report
 from embryodb.core.statistics import mean
 from embryodb.core.text import aligned, counted, printable
 from embryodb.spec import Key, arrow_schema

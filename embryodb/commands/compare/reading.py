@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from embryodb.commands.values import read_signal
 from embryodb.comparison import parameters
 from embryodb.comparison.cohort import WHOLE, CellType, Embryo, measure_embryo
-from embryodb.core.arrays import means
+from embryodb.core.arrays import Flags, Floats, Texts, means
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.geometry import moved
-from embryodb.core.lineage import Flags, Floats, Lineage, Texts
+from embryodb.core.lineage import Lineage
 from embryodb.core.names import find_name, mother_name, name_key, standard_name
 from embryodb.spec import Key
 from embryodb.store.choices import choice_key

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from embryodb.core.arrays import Ints
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.names import find_name, standard_name
 from embryodb.formats.tables.table import Column, Table, without_missing
 from embryodb.formats.units import minutes, parse_minutes

@@ -10,7 +10,8 @@ import tifffile
 from scipy.spatial import KDTree
 
 from embryodb.atlas import Atlas
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.arrays import Floats, Ints
+from embryodb.core.lineage import Lineage
 from embryodb.core.parallel import in_threads
 from embryodb.simulate import Gene, Species, disguise, fix, make_genes, make_individual, make_species
 from embryodb.simulate.images import Rendered, render

@@ -12,8 +12,9 @@ from scipy import sparse
 
 from embryodb.commands.map_scrna import stored
 from embryodb.commands.map_scrna.markers import read_stains, rows_at
+from embryodb.core.arrays import Ints, Texts
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Ints, Lineage, Texts
+from embryodb.core.lineage import Lineage
 from embryodb.core.names import find_name
 from embryodb.core.text import counted, inert
 from embryodb.spec.tables.expression import EVIDENCE

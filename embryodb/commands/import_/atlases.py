@@ -19,7 +19,7 @@ from embryodb.commands.import_.sample import Sample, with_columns
 from embryodb.commands.references import store_reference, stored_references
 from embryodb.commands.rename import with_names
 from embryodb.core.errors import EmbryoDBError, requesting
-from embryodb.core.report import progress
+from embryodb.core.progress import progress
 from embryodb.formats import reference
 from embryodb.formats.files import reading
 from embryodb.formats.images import address_of

@@ -26,9 +26,10 @@ from embryodb.commands.import_.sample import (
 )
 from embryodb.commands.values import store_values
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import child_counts
+from embryodb.core.forest import child_counts
 from embryodb.core.options import several
-from embryodb.core.report import Record, Report, progress
+from embryodb.core.progress import progress
+from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.formats.images import address_of, is_image
 from embryodb.formats.registry import Embryo

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from embryodb.commands.import_.sample import Sample
+from embryodb.core.arrays import Floats
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.image import Image
 from embryodb.core.indexing import links_of, noted, relink
-from embryodb.core.lineage import Floats, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.formats.registry import Embryo, Format, ReadOptions
 from embryodb.formats.tables.layout import key, split_unit
 from embryodb.formats.tables.timing import has_event_frames

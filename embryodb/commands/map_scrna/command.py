@@ -18,8 +18,9 @@ from embryodb.commands.map_scrna.markers import (
     rows_at,
     usable_markers,
 )
+from embryodb.core.arrays import Floats, Texts
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Floats, Lineage, Texts
+from embryodb.core.lineage import Lineage
 from embryodb.core.options import require_choice, several
 from embryodb.core.report import Record, Report
 from embryodb.core.text import aligned, counted

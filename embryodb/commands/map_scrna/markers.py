@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.names import find_name, other_spellings
 from embryodb.formats.counts.matrix import Counts
 from embryodb.query.session import Session, rows_at_time

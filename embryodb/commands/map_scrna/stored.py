@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from embryodb.core.arrays import places
-from embryodb.core.lineage import Floats, Ints, Lineage, Texts
+from embryodb.core.arrays import Floats, Ints, Texts, places
+from embryodb.core.lineage import Lineage
 from embryodb.formats.counts.matrix import Counts
 from embryodb.scrna.mapping import Mapping
 from embryodb.scrna.matrices import blocks

@@ -12,8 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.pool.writing import MIRROR_NOTE, sources, write_pool
+from embryodb.core.arrays import Floats
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Floats, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.options import require_choice, several
 from embryodb.core.parallel import stream
 from embryodb.core.report import Record, Report

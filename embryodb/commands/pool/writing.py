@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core.arrays import nearest
+from embryodb.core.arrays import Floats, Texts, nearest
 from embryodb.core.geometry import moved
-from embryodb.core.lineage import Floats, Lineage, Texts
+from embryodb.core.lineage import Lineage
 from embryodb.core.statistics import median
 from embryodb.core.text import counted
 from embryodb.pooling.canonical import CELL_VOLUME, Member, Pooled, anatomical_axes, displacement

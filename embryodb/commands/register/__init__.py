@@ -23,7 +23,8 @@ from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.lineage import Lineage
 from embryodb.core.options import require_choice, several
 from embryodb.core.point_cloud import PointCloud, check_cloud
-from embryodb.core.report import Record, Report, progress
+from embryodb.core.progress import progress
+from embryodb.core.report import Record, Report
 from embryodb.core.text import aligned
 from embryodb.formats import reference
 from embryodb.formats.images import address_of

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from embryodb.core.arrays import Ints
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.names import name_key
 from embryodb.formats.tables.table import Column, read_table
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from embryodb.commands.pool.writing import mapping_tables, write_mapping
 from embryodb.commands.references import read_arrays
-from embryodb.core.arrays import places
+from embryodb.core.arrays import Floats, Ints, places
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import moved
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.point_cloud import check_cloud
 from embryodb.core.transforms import Correspondence
 from embryodb.registration.identification import Failure, Mirror, Registration

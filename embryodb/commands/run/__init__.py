@@ -12,7 +12,8 @@ from embryodb.commands.run.planning import Planner
 from embryodb.commands.run.steps import Checksums, Outcome, Step, failure, perform
 from embryodb.core.errors import ConflictError, EmbryoDBError, listing
 from embryodb.core.parallel import on_cluster
-from embryodb.core.report import Record, Report, progress
+from embryodb.core.progress import progress
+from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.formats.images import address_of
 from embryodb.query.catalog import script

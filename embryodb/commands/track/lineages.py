@@ -13,9 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrays import Flags, Floats, Ints
 from embryodb.core.errors import EmbryoDBError, listing
+from embryodb.core.forest import child_counts
 from embryodb.core.indexing import Links, relink
-from embryodb.core.lineage import Cells, Flags, Floats, Ints, Lineage, child_counts
+from embryodb.core.lineage import Cells, Lineage
 from embryodb.store.curation import curated_links
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_specimen, read_uncurated

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from embryodb.commands.track.lineages import Curation, TrackingInput
 from embryodb.commands.values import store_values
+from embryodb.core.arrays import Ints
 from embryodb.core.graphs import edge_keys
 from embryodb.core.image import Image
-from embryodb.core.lineage import Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.options import require_torch
 from embryodb.measure.channels import find_channel
 from embryodb.measure.nuclei import Measured, measure_movie

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from embryodb.commands.track.lineages import TrackingInput, input_of
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.indexing import links_of, relink
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.store.curation import curated_links
 from embryodb.store.snapshot import Snapshot
 from embryodb.tracking.constraints import Constraints

@@ -10,7 +10,8 @@ import pyarrow as pa
 from embryodb.atlas import Atlas
 from embryodb.commands.track.proofreading import Judgement, has_tracks
 from embryodb.commands.view.stale import before_edits
-from embryodb.core.lineage import Ints, Lineage
+from embryodb.core.arrays import Ints
+from embryodb.core.lineage import Lineage
 from embryodb.store.anchors import middle_rows, rows_of_source_ids
 from embryodb.store.curation import curated_links
 from embryodb.store.matches import best_matches

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from embryodb.core.arrays import Texts
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Texts
 from embryodb.formats.counts.matrix import Counts, found_among, from_10x, texts
 from embryodb.formats.files import decode, read_bytes, reading
 from embryodb.formats.tables.layout import key

@@ -11,8 +11,8 @@ import h5py
 import numpy as np
 from scipy import sparse
 
+from embryodb.core.arrays import Floats, Texts
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Floats, Texts
 from embryodb.core.names import find_name
 from embryodb.formats.counts.matrix import Columns, Counts, found_among, from_10x
 from embryodb.formats.files import reading

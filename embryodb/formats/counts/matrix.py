@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from embryodb.core.arrays import Floats, Ints, Texts
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Floats, Ints, Texts
 from embryodb.core.names import find_name
 from embryodb.formats.tables.table import Column, read_table
 

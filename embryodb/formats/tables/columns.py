@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core.arrays import members, ranks
+from embryodb.core.arrays import Flags, Floats, Ints, members, ranks
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Flags, Floats, Ints
 from embryodb.core.names import mother_name, standard_name
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables.table import Column, Table

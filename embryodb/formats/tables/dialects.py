@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrays import Ints
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.indexing import noted
-from embryodb.core.lineage import Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.formats.files import ZIP, numbered_files, read_bytes
 from embryodb.formats.registry import (
     FRAME_TABLE,

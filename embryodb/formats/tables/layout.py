@@ -18,8 +18,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from embryodb.core.arrays import Ints
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Ints
 from embryodb.formats.files import PARQUET, ZIP, check_size, decode, read_bytes, reading
 from embryodb.formats.units import DURATIONS, LENGTHS, VOXELS, unit_word
 

@@ -12,10 +12,10 @@ import pyarrow.csv
 import pyarrow.parquet
 from numpy.typing import ArrayLike
 
-from embryodb.core.arrays import frame_ids
+from embryodb.core.arrays import Floats, Ints, frame_ids
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.text import inert
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables import columns

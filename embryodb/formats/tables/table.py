@@ -17,8 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError, listing
-from embryodb.core.lineage import Floats, Ints
 from embryodb.core.text import FORMULA, printable
 from embryodb.formats.files import reading
 from embryodb.formats.tables.layout import NUMBER, Grid, key, read_grid, sheet_grid, sheets, split_unit

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from embryodb.core.arrays import spans
+from embryodb.core.arrays import Floats, Ints, spans
 from embryodb.core.errors import EmbryoDBError
+from embryodb.core.forest import child_counts, levels_of
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Floats, Ints, Lineage, child_counts, levels_of
+from embryodb.core.lineage import Lineage
 from embryodb.core.names import mother_name
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tables import columns

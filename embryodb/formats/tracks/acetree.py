@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core.arrays import frame_ids, spans
+from embryodb.core.arrays import Floats, Ints, frame_ids, spans
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage, noted
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.formats.files import ZIP, decode, open_members, read_bytes, reading
 from embryodb.formats.registry import ACETREE_FILE, Embryo, ReadOptions, acetree_companions
 from embryodb.formats.tables import columns

@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Contacts, Floats, Ints, Lineage
+from embryodb.core.lineage import Contacts, Lineage
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.tracks.incoming import linked_lineage, rows_of
 from embryodb.formats.tracks.xml_columns import blocks, feed, numbers_if_all, safe_parser

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from embryodb.core.arrays import means
+from embryodb.core.arrays import Floats, Ints, means
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.formats.files import hdf5_arrays
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.tracks.incoming import linked_lineage, rows_of

@@ -11,11 +11,11 @@ import tifffile
 from pydantic import BaseModel
 from scipy.spatial import KDTree
 
-from embryodb.core.arrays import frame_ids, members
+from embryodb.core.arrays import Floats, Ints, frame_ids, members
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.image import Box, Image
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.core.parallel import in_threads
 from embryodb.formats.files import checked, decode, numbered_files, read_bytes, reading
 from embryodb.formats.images import Hints

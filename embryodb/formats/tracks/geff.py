@@ -17,10 +17,10 @@ import zarr
 from pydantic import BaseModel
 from zarr.storage import LocalStore, StorePath
 
-from embryodb.core.arrays import frame_ids, spans
+from embryodb.core.arrays import Floats, Ints, frame_ids, spans
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.graphs import components
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.formats.files import BAD_DATA, Damaged, check_array, check_size, checked, read_bytes
 from embryodb.formats.registry import Embryo, ReadOptions, geff_groups
 from embryodb.formats.tracks import outgoing

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
+from embryodb.core.arrays import Flags, Floats, Ints
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.indexing import build_lineage, noted
-from embryodb.core.lineage import Contacts, Flags, Floats, Ints, Lineage
+from embryodb.core.lineage import Contacts, Lineage
 from embryodb.core.names import standard_name
 from embryodb.formats.units import micrometres, minutes
 

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.indexing import noted
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.formats.files import Damaged, Members, open_members, read_bytes
 from embryodb.formats.registry import Embryo, ReadOptions, xml_root
 from embryodb.formats.tracks.incoming import linked_lineage, scaled

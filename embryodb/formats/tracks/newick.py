@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Floats, Ints, Lineage, child_counts, levels_of
+from embryodb.core.forest import child_counts, levels_of
+from embryodb.core.lineage import Lineage
 from embryodb.formats.files import Damaged, decode, read_bytes
 from embryodb.formats.registry import ReadOptions
 from embryodb.formats.tables.layout import NUMBER

@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core import point_cloud
+from embryodb.core import neighbours
+from embryodb.core.arrays import Floats, Ints
+from embryodb.core.forest import child_counts
 from embryodb.core.geometry import radius_of
 from embryodb.core.graphs import components
-from embryodb.core.lineage import Floats, Ints, Lineage, child_counts
+from embryodb.core.lineage import Lineage
 from embryodb.core.text import counted
 
 
@@ -64,7 +66,7 @@ def spacing(lineage: Lineage) -> float:
     """The usual distance between neighbours in the fullest frame, or 10 if no two nuclei differ."""
     frames, counts = np.unique(lineage.frame, return_counts=True)
     points = np.unique(lineage.position[lineage.rows_at(frames[counts.argmax()])], axis=0)
-    return float(np.nan_to_num(point_cloud.spacing(points), nan=10))
+    return float(np.nan_to_num(neighbours.spacing(points), nan=10))
 
 
 def radii(lineage: Lineage) -> Floats:

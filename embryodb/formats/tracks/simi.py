@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from embryodb.core.arrays import frame_ids
+from embryodb.core.arrays import Floats, frame_ids
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import build_lineage
-from embryodb.core.lineage import Floats, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.formats.files import Damaged, decode, read_bytes
 from embryodb.formats.registry import ReadOptions, simi_file
 from embryodb.formats.tracks.incoming import chain, whole

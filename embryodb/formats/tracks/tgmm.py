@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core.arrays import frame_ids
+from embryodb.core.arrays import Floats, Ints, frame_ids
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import FARTHEST, build_lineage
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.formats.files import numbered_files, reading
 from embryodb.formats.registry import TGMM_FILE, ReadOptions
 from embryodb.formats.tracks.incoming import among, rows_of

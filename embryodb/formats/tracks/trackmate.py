@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.graphs import components
-from embryodb.core.lineage import Floats, Ints, Lineage
+from embryodb.core.lineage import Lineage
 from embryodb.formats.registry import Embryo, ReadOptions
 from embryodb.formats.tracks import outgoing
 from embryodb.formats.tracks.incoming import (

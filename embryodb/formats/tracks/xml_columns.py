@@ -19,9 +19,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embryodb.core.arrays import members
+from embryodb.core.arrays import Floats, Ints, members
 from embryodb.core.errors import EmbryoDBError
-from embryodb.core.lineage import Floats, Ints
 from embryodb.formats.files import Damaged, check_size, unpacked
 from embryodb.formats.tracks.incoming import whole
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import moved
-from embryodb.core.lineage import Floats, Ints
 from embryodb.core.options import require_torch
 from embryodb.core.point_cloud import PointCloud
 from embryodb.registration.published.icp import (

@@ -14,10 +14,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from embryodb.core.arrays import ranks
+from embryodb.core.arrays import Floats, Ints, ranks
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import smooth_field
-from embryodb.core.lineage import Floats, Ints
 from embryodb.core.point_cloud import FEWEST, PointCloud
 from embryodb.core.training import AdamW, Schedule, train
 from embryodb.registration.published.icp import normalised, resolution

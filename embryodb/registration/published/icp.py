@@ -10,11 +10,12 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import affine
 from embryodb.core.graphs import assigned
-from embryodb.core.lineage import Floats, Ints
-from embryodb.core.point_cloud import FEWEST, SPACING_SAMPLE, THIN, PointCloud
+from embryodb.core.neighbours import SPACING_SAMPLE
+from embryodb.core.point_cloud import FEWEST, THIN, PointCloud
 from embryodb.core.transforms import pair_moments, procrustes
 from embryodb.registration.transforms import Transform, fit_affine, fit_bspline, fit_similarity
 

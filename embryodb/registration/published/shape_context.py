@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from embryodb.core.lineage import Floats, Ints
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.point_cloud import PointCloud
 
 SHELLS = np.geomspace(1 / 8, 2, 6)[1:]  # outer radii, in mean distances between two nuclei
