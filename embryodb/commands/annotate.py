@@ -1,14 +1,14 @@
 """The `annotate` command."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from embryodb.atlas import AtlasLike, transaction
 from embryodb.commands.import_.reading import in_micrometres, in_minutes
-from embryodb.commands.import_.sample import Sample, own_column, parse, with_columns
+from embryodb.commands.import_.sample import Sample, column_entries, own_column, parse, with_columns
 from embryodb.core.errors import EmbryoDBError, listing
 from embryodb.core.options import require_choice, several
 from embryodb.core.report import Message
@@ -39,7 +39,7 @@ def annotate(
     voxel_size: str | float | tuple[float, ...] | None = None,
     rescale: bool = False,
     role: Role | Literal[""] | None = None,
-    set: str | Sequence[str] = (),
+    set: str | Sequence[str] | Mapping[str, object] = (),
 ) -> Message:
     """Correct specimens' metadata. A new temperature, stage or calibration retires what was derived from them.
 
@@ -66,7 +66,7 @@ def annotate(
         for option, value in {**options, "voxel_size": voxel_size}.items()
         if value is not None
     }
-    own = dict(map(own_column, several(set)))
+    own = dict(map(own_column, column_entries(set)))
     names = several(specimens)
     if role:
         require_choice("--role", role, Role)

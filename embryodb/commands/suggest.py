@@ -39,7 +39,7 @@ class Suggestions(Report):
 def suggest(
     atlas: AtlasLike,
     *,
-    gene: str,
+    gene: str | Sequence[str],
     on: str | None = None,
     control: str | Sequence[str] = (),
     top: int = 10,
@@ -56,12 +56,13 @@ def suggest(
     """
     if top < 1 or seed < 0:
         raise EmbryoDBError("Give a --top of 1 or more, and a --seed of 0 or more.")
+    if len(genes := several(gene)) != 1:
+        raise EmbryoDBError("Times are ranked for one gene. Give --gene once.")
     snapshot = open(atlas).snapshot
-    reader = Reader(
-        snapshot, on or _target(snapshot, find_name(gene, snapshot.genes) or gene), several(control)
-    )
-    [gene], lineage, tree = reader.genes([gene]), reader.lineage, reader.tree
-    found = reader.read(gene)
+    target = on or _target(snapshot, find_name(genes[0], snapshot.genes) or genes[0])
+    reader = Reader(snapshot, target, several(control))
+    [name], lineage, tree = reader.genes(genes), reader.lineage, reader.tree
+    found = reader.read(name)
     sources = readings_of(lineage, tree.cycle, found.measured).likeliest
     frames, drops = expected_drops(tree, fit_gene(lineage, tree, sources, found.curated), seed)
     cells = np.bincount(tree.frame_index)
@@ -69,7 +70,7 @@ def suggest(
         Suggestion(float(tree.times[at]), int(lineage.frames[at]), int(cells[at]), round(float(drop), 3))
         for drop, at in sorted(zip(drops, frames, strict=True), reverse=True)
     ]
-    return Suggestions(reader.name, gene, ranked[:top])
+    return Suggestions(reader.name, name, ranked[:top])
 
 
 def _target(snapshot: Snapshot, gene: str) -> str:

@@ -351,13 +351,15 @@ def test_genes_that_differ_in_case_are_two(tmp_path):
 
 
 def test_suggest_prefers_times_without_stains(built, atlas, capsys):
-    ranked = embryodb.suggest(atlas, gene="pax6").ranked
+    ranked = embryodb.suggest(atlas, gene=["pax6"]).ranked
     assert not {360, 1020} & {row.time for row in ranked[:5]}
     assert [row.expected_drop for row in ranked] == sorted(
         (row.expected_drop for row in ranked), reverse=True
     )
     main(["suggest", str(built[0]), "--gene", "torn", "--top", "2"])
     assert len(capsys.readouterr().out.splitlines()) == 4
+    with pytest.raises(embryodb.EmbryoDBError, match="one gene"):
+        embryodb.suggest(atlas, gene=["pax6", "torn"])
 
 
 @pytest.mark.parametrize(

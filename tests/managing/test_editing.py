@@ -16,7 +16,8 @@ def matched(toy_atlas):
 
 def test_labels_retire_nothing(matched):
     embryodb.annotate(matched, "a", "b", species="worm", set=["Dose=5", "slide=007", 'odd "name"=x'])
-    embryodb.annotate(matched, "b", species="", set=["dose=2.5", "slide="])
+    embryodb.annotate(matched, "b", species="", set={"dose": 2.5, "slide": None})
+    assert "already" in str(embryodb.annotate(matched, "b", set=["dose=2.5", "slide="]))
     query = 'SELECT species, dose, slide, "odd ""name""" FROM specimens ORDER BY specimen'
     assert rows(matched, query) == [("worm", 5, "007", "x"), (None, 2.5, None, "x")]
     assert len(rows(matched, "FROM matches")) == 1

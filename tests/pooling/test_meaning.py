@@ -25,7 +25,7 @@ def test_roles_and_options_are_remembered_and_a_repeat_does_nothing(atlas):
     store(atlas, {name: toy() for name in ("a", "b", "mutant")})
     first = embryodb.pool(atlas, compare="mutant", mirror=False)
     before = files_of(atlas)
-    assert embryodb.pool(atlas) == first
+    assert embryodb.pool(atlas) == embryodb.pool(atlas, mirror="no") == first
     assert files_of(atlas) == before
     report = embryodb.pool(store(atlas, {"c": toy()}))
     assert report.table[["specimen", "role"]].values.tolist() == [

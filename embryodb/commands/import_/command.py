@@ -19,6 +19,7 @@ from embryodb.commands.import_.sample import (
     IN_MEMORY,
     Sample,
     Timing,
+    column_entries,
     own_column,
     parse,
     read_sheet,
@@ -197,9 +198,8 @@ def import_(
             annotations stay.
     """
     options, sources = dict(locals()), several(files)
-    entries = [f"{column}={value}" for column, value in set.items()] if isinstance(set, Mapping) else set
     own: dict[str, object] = {}
-    for entry in several(entries):
+    for entry in column_entries(set):
         column, _, value = entry.partition("=")
         if option := SETTABLE.get(column.strip().lower()):
             options[option] = value.strip() or None

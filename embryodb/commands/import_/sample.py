@@ -166,6 +166,13 @@ def _timing(value: str, what: str) -> str:
     return value
 
 
+def column_entries(given: str | Iterable[str] | Mapping[str, object]) -> list[str]:
+    """The values of `--set` as `NAME=VALUE`. Python may give a mapping, in which None is an empty value."""
+    if isinstance(given, Mapping):
+        return [f"{name}={'' if value is None else value}" for name, value in given.items()]
+    return several(given)
+
+
 def own_column(entry: str) -> tuple[str, object]:
     """The name and the value in `NAME=VALUE`: a number if it is written as one, and None if it is empty."""
     name, equals, text = (piece.strip() for piece in entry.partition("="))

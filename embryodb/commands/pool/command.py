@@ -31,6 +31,7 @@ from embryodb.store.specimens import Specimen, read_lineage, read_specimen
 from embryodb.store.transaction import Transaction
 
 Auto = Literal["auto"]
+Mirror = Literal["auto", "no"]
 THINNEST = 0.3  # of its extent in x and y: an embryo in voxels that is thinner in z has no cubic voxels
 
 
@@ -81,7 +82,7 @@ def pool(
     time: Method | None = None,
     temperature: float | Auto | None = None,
     q10: float | Auto | None = None,
-    mirror: bool | None = None,
+    mirror: bool | Mirror | None = None,
 ) -> PoolReport:
     """Find the same cells in several embryos, and average them into a canonical one.
 
@@ -103,6 +104,9 @@ def pool(
     members, compare = several(specimens), several(compare)
     if time is not None:
         require_choice("--time", time, Method)
+    if isinstance(mirror, str):  # as `register` spells it
+        require_choice("--mirror", mirror, Mirror)
+        mirror = mirror == "auto"
     given = {"time": time, "temperature": temperature, "q10": q10, "mirror": mirror}
     with transaction(atlas, "pool", {"specimens": members, "name": name, "compare": compare, **given}) as run:
         snapshot = run.snapshot
