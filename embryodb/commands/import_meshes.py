@@ -118,7 +118,7 @@ def import_meshes(
     Args:
         specimen: The specimen that they show.
         file: A .glb or .gltf file.
-        time: The moment that they show, such as 16h. By default, the frame that they were exported from.
+        time: The time that they show, such as 16h. By default, the frame that they were exported from.
     """
     meshes = gltf.read(file := Path(file).expanduser())
     with transaction(atlas, "import-meshes", {"specimen": specimen, "file": file.name, "time": time}) as run:

@@ -101,7 +101,7 @@ def export(
             for pixels, as TIFF or, if OUT ends in .zarr, OME-Zarr; gltf for meshes; h5ad, imputed, posterior or
             novosparc for expression; reference for a canonical specimen without its members, to give to others.
             By default, what the suffix of OUT says.
-        time: For expression and meshes, the moment to write, such as 16h.
+        time: For expression and meshes, the time to write, such as 16h.
         gene: A gene to write, in a format that holds genes. By default all. Meshes are coloured by it.
         card: For a reference, a TOML file with its `description`, `sources`, `terms` and `accuracy`.
     """

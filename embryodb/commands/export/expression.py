@@ -31,7 +31,7 @@ UNKNOWN = 0.5  # in X
 def write_h5ad(
     snapshot: Snapshot, specimen: str, out: Path, time: Time = None, genes: Sequence[str] = ()
 ) -> list[str]:
-    """Every nucleus, or those of one moment, by the measured genes: states where there are any, else scores.
+    """Every nucleus, or those of one frame, by the measured genes: states where there are any, else scores.
 
     Where neither is known, `X` is half-way between off and on, since one NaN makes other tools' results void.
     """
@@ -96,7 +96,7 @@ def write_posterior(snapshot: Snapshot, specimen: str, out: Path, time: Time = N
 def write_imputed(
     snapshot: Snapshot, specimen: str, out: Path, time: Time = None, genes: Sequence[str] = ()
 ) -> None:
-    """The cells of one mapped moment by the sequenced genes, with their likeliest labels."""
+    """The cells of one mapped frame by the sequenced genes, with their likeliest labels."""
     lineage = read_lineage(snapshot, specimen)
     name = _mapped(snapshot, specimen, lineage, time)
     coupling, levels, labels = (
@@ -123,7 +123,7 @@ def write_imputed(
 def write_novosparc(
     snapshot: Snapshot, specimen: str, out: Path, time: Time = None, genes: Sequence[str] = ()
 ) -> list[str]:
-    """A folder of three tables with a row for each cell of one moment: locations, markers and who they are."""
+    """A folder of three tables with a row for each cell of one frame: locations, markers and who they are."""
     lineage, genes = read_lineage(snapshot, specimen), measured_genes(snapshot, specimen, genes)
     rows = rows_at(snapshot, specimen, lineage, time, genes)
     stains = read_stains(snapshot, specimen, lineage, rows, genes)
@@ -166,8 +166,8 @@ def _annotated(
 ) -> AnnData:
     """Values of these nuclei, with their places, cells and ancestry."""
     about, tree, cell = read_specimen(snapshot, specimen), _tree(lineage), lineage.cell[rows]
-    one_moment = len(np.unique(lineage.frame[rows])) == 1
-    names = lineage.cells.name[cell] if one_moment else np.full(len(rows), None)
+    one_frame = len(np.unique(lineage.frame[rows])) == 1
+    names = lineage.cells.name[cell] if one_frame else np.full(len(rows), None)
     obs = tree.iloc[cell].set_axis(_index(names, lineage.nucleus[rows]))
     obs = obs.assign(
         cell=cell,
