@@ -89,7 +89,7 @@ def frame_with(lineage, count):
     return frames[stage_by_count(count, counts)]
 
 
-def named_rightly(hidden, target, rows, partner):
+def identification_accuracy(hidden, target, rows, partner):
     names = target.cells.given_name[target.cell[rows]]
     return np.mean((names[partner] == hidden.true_name) & (partner >= 0))
 
@@ -115,7 +115,7 @@ def real():
         for hidden, target, rows in real_pairs():
             clouds = hidden.lineage.position, target.position[rows]
             matched = match_clouds(*clouds, method=method, transform=transform, model=model)
-            shares.append(named_rightly(hidden, target, rows, matched.target))
+            shares.append(identification_accuracy(hidden, target, rows, matched.target))
         yield (
             f"`{method}`",
             f"`{transform}`",
@@ -133,7 +133,7 @@ def real_bounds():
         fixed = normalised(target.position[rows])
         moved = fit_affine(moving[ours], fixed.position[theirs]).apply(moving)
         present.append(len(ours) / len(moving))
-        posed.append(named_rightly(hidden, target, rows, pair_up(moved, fixed)[0]))
+        posed.append(identification_accuracy(hidden, target, rows, pair_up(moved, fixed)[0]))
     yield "Share of nuclei", *(f"{count} cells" for count in STAGES)
     yield "Whose cell is in the target's frame", *by_stage(present)
     yield "Identified, given the true affine map", *by_stage(posed)
@@ -148,11 +148,13 @@ def with_landmarks(species, seed):
     moving = fixed.lineage
     ours = [row for row in np.argsort(-moving.volume) if fixed.true_name[row] in names]
     theirs = [names.index(name) for name in fixed.true_name[ours]]
-    clues = [{}, {"volumes": (moving.volume, target.volume[rows])}]
-    clues += [{"landmarks": (moving.position[ours[:count]], points[theirs[:count]])} for count in (1, 3)]
-    for clue in clues:
-        matched = match_clouds(moving.position, points, **clue)
-        yield [named_rightly(fixed, target, rows, pose.target) for pose in (matched, *matched.rivals)]
+    priors = [{}, {"volumes": (moving.volume, target.volume[rows])}]
+    priors += [{"landmarks": (moving.position[ours[:count]], points[theirs[:count]])} for count in (1, 3)]
+    for prior in priors:
+        matched = match_clouds(moving.position, points, **prior)
+        yield [
+            identification_accuracy(fixed, target, rows, pose.target) for pose in (matched, *matched.rivals)
+        ]
 
 
 def landmarks():

@@ -1,1 +1,1 @@
-"""The three.js viewer, and meshes to and from Blender."""
+"""The three.js viewer: its page, the data that it loads, and its server."""
