@@ -57,7 +57,9 @@ def speed_peers():
         by_columns("Measure masks", "images", "speed_measure", "embryodb (ms)", "regionprops_table (ms)"),
         by_columns("Segment", "segmentation", "speed_peers", "embryodb, s", *networks),
         by_rows("Track", "tracking", "speed", "Tool", "CPU seconds"),
-        by_rows("Register", "registration", "speed", 0, "CPU seconds", "pycpd", "onto canonical, alone"),
+        by_rows(
+            "Register 330 cells", "registration", "speed", 0, "CPU seconds", "330 .* pycpd", "330 .* alone"
+        ),
         by_rows("Register 100 cells, stored", "registration", "peers", 0, "CPU seconds for a pair", "pycpd"),
         by_rows("Map scRNA-seq", "scrna", "speed", "Tool", "CPU s, whole process"),
         by_rows("Memory to map scRNA-seq", "scrna", "speed", "Tool", "MB"),
