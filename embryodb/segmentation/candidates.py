@@ -1,4 +1,4 @@
-"""Overlapping guesses at cells, from an over-segmentation: its fragments, and unions of touching ones."""
+"""Overlapping candidates for cells, from an over-segmentation: its fragments, and unions of touching ones."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

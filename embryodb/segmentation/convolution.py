@@ -333,7 +333,7 @@ def _direct(
 @kernel
 def _winograd(
     places: np.ndarray, added: np.ndarray, given: np.ndarray, taps: np.ndarray, weights: np.ndarray,
-    bias: np.ndarray, made: np.ndarray, starts: np.ndarray, room: np.ndarray,
+    bias: np.ndarray, made: np.ndarray, starts: np.ndarray, remaining: np.ndarray,
 ) -> None:  # fmt: skip
     """Blocks of outputs, from their flat indices and their distances to the far ends of the axes.
 
@@ -371,11 +371,11 @@ def _winograd(
                 start, at = starts[first + block] + lane, (block * width + lane) * slots
                 for x in range(36 * deep):
                     _backward(work, at + x * LANES, plane)
-                for z in range(min(4 if deep else 1, room[first + block, 0])):
+                for z in range(min(4 if deep else 1, remaining[first + block, 0])):
                     for x in range(36 * z, 36 * z + 6):
                         _backward(work, at + x * LANES, row)
-                    for y in range(6 * z, 6 * z + min(4, room[first + block, 1])):
+                    for y in range(6 * z, 6 * z + min(4, remaining[first + block, 1])):
                         _backward(work, at + y * row, LANES)
-                        for x in range(6 * y, 6 * y + min(4, room[first + block, 2])):
+                        for x in range(6 * y, 6 * y + min(4, remaining[first + block, 2])):
                             to, total = start + places[x], load(work, at + x * LANES) + load(bias, lane)
                             store(made, to, at_least(total + load(added, to) if len(added) else total, 0))

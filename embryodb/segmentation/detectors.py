@@ -1,4 +1,4 @@
-"""What finds objects on the working grid: a network with its clustering, or the classical detector."""
+"""What finds objects on the working grid: a network with its clustering, or a user's function."""
 
 import math
 import threading

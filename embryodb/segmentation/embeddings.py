@@ -76,10 +76,10 @@ class Embedding:
         one[key] = rows  # whichever is written last names its vote
         heads = xp.where((vote := one[key]) == rows)[0]
         one[key[heads]] = self._range(len(heads))
-        vote, doubt = xp.asarray(one[key], dtype=xp.int64), -self.seediness
-        best = xp.where(doubt == least(vote, doubt, len(heads), 0)[vote])[0]
+        vote, cost = xp.asarray(one[key], dtype=xp.int64), -self.seediness
+        best = xp.where(cost == least(vote, cost, len(heads), 0)[vote])[0]
         best = best[least(vote[best], rows[best], len(heads), len(rows))[vote[best]] == best]
-        best = best[xp.argsort(doubt[best], stable=True)]
+        best = best[xp.argsort(cost[best], stable=True)]
         weight, rank = totals(vote, self.weight, len(heads))[vote[best]], xp.empty_like(best)
         rank[vote[best]] = xp.arange(len(best), device=best.device)
         return replace(self, index=self.index[best], outputs=self.outputs[:, best], weight=weight), rank[vote]

@@ -80,7 +80,7 @@ def extent_within(shape: np.ndarray, budget: float) -> np.ndarray:
 
 
 class Size(NamedTuple):
-    """What was learnt of the objects of a frame, for those near it."""
+    """The size of the objects of a frame, for those near it."""
 
     guess: np.ndarray  # of their diameters, from the variogram
     zoom: tuple[float, ...]  # that the trials led to

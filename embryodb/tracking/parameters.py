@@ -80,10 +80,8 @@ TEMPERATURE = 1.3  # divides the final log odds; fitted on the movies of the cal
 
 # The integer program.
 FIXED, EXCLUDED = 0.9, 1e-3  # events above or below these probabilities are no variables
-DECIDED, IMPOSSIBLE = (
-    0.999,
-    1e-4,
-)  # a window takes a move above, and forgets an event below, these probabilities
+DECIDED = 0.999  # the probability above which a window takes a move
+IMPOSSIBLE = 1e-4  # and that below which it forgets an event
 CYCLE_TOLERANCE = 1e-3
 WINDOW, LOOKAHEAD = 3000, 1000  # variables that are decided at a time; later ones solved with them
 
@@ -130,7 +128,9 @@ FEWEST_LINKS, COMPLETE = 20, 0.9  # to train on; the share with a parent from wh
 WEIGHT_DECAY, MAX_GRADIENT_NORM, FEWEST_STEPS = 0.05, 0.3, 60
 CONSTANT_SD, SD_FLOOR = 1e-4, 0.2  # of a feature, for standardising it
 BATCH_EVENTS, BATCH_ROWS = 3000, 1024
-EASY_SHARE = 0.04  # of the examples that the last round was rightly sure of, the share that is trained on
+EASY_SHARE = (
+    0.04  # of the examples that the last round got right with confidence, the share that is trained on
+)
 
 # The embedding of pixels.
 POINTS, OCTAVES = 64, 4  # sampled from each mask; of the positional encoding

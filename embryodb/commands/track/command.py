@@ -51,10 +51,8 @@ class Outcome:
 
     @classmethod
     def of(cls, lineage: Lineage, kept: int) -> "Outcome":
-        cells, stored = (
-            lineage.cells,
-            lineage.link_probability,
-        )  # NaN where a link was given, or there is none
+        cells = lineage.cells
+        stored = lineage.link_probability  # NaN where a link was given, or there is none
         probability = np.zeros(0) if stored is None else stored.astype(np.float32)
         links, divisions = len(lineage) - int((cells.parent < 0).sum()), int((cells.fate == "division").sum())
         doubtful, errors = int((probability < DOUBTFUL).sum()), float(np.nansum(1 - probability))
