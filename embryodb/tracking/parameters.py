@@ -128,9 +128,7 @@ FEWEST_LINKS, COMPLETE = 20, 0.9  # to train on; the share with a parent from wh
 WEIGHT_DECAY, MAX_GRADIENT_NORM, FEWEST_STEPS = 0.05, 0.3, 60
 CONSTANT_SD, SD_FLOOR = 1e-4, 0.2  # of a feature, for standardising it
 BATCH_EVENTS, BATCH_ROWS = 3000, 1024
-EASY_SHARE = (
-    0.04  # of the examples that the last round got right with confidence, the share that is trained on
-)
+EASY_SHARE = 0.04  # that is trained on, of the examples that the last round got right with confidence
 
 # The embedding of pixels.
 POINTS, OCTAVES = 64, 4  # sampled from each mask; of the positional encoding
