@@ -16,7 +16,8 @@ from scipy.optimize import nnls
 from embryodb.registration import parameters as tuned
 from embryodb.registration.belief_propagation import Predictive
 from embryodb.registration.covariance import JITTER, affine_modes, independent_covariance, joint_covariance
-from embryodb.registration.template import Target, summarise
+from embryodb.registration.summary import summarise
+from embryodb.registration.template import Target
 from embryodb.registration.transforms import fit_affine
 from testbed import registration_trials as trials
 

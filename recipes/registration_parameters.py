@@ -13,7 +13,8 @@ import numpy as np
 from embryodb.core.point_cloud import PointCloud
 from embryodb.registration import parameters
 from embryodb.registration.identification import Failure, Models, identify
-from embryodb.registration.template import Target, summarise
+from embryodb.registration.summary import summarise
+from embryodb.registration.template import Target
 from recipes.crossvalidation import cross_validate
 from testbed import registration_trials as trials
 

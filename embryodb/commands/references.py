@@ -23,7 +23,8 @@ from embryodb.formats.reference import EXPRESSION, HELD, Card, Reference, Statem
 from embryodb.measure.cells import estimate_contacts
 from embryodb.query.session import Session
 from embryodb.spec import Key
-from embryodb.store.curation import resolve_annotations, resolve_names
+from embryodb.store.annotations import resolve_annotations
+from embryodb.store.curation import resolve_names
 from embryodb.store.genes import LEVELS, STATES
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import Specimen, read_lineage, read_specimen, write_specimen
@@ -31,7 +32,7 @@ from embryodb.store.transaction import Transaction
 from embryodb.store.validation import broken_rules
 
 if TYPE_CHECKING:
-    from embryodb.registration.template import Member
+    from embryodb.registration.summary import Member
 
 CARDS, ARRAYS = "reference_cards", "reference_arrays"
 WIDTH = 110  # of a card's lines
@@ -104,7 +105,7 @@ def stored_references(snapshot: Snapshot) -> dict[str, str]:
 def export_reference(snapshot: Snapshot, specimen: str, out: Path, card: str | Path | None = None) -> None:
     """Write a canonical specimen without its members."""
     from embryodb.commands.register.stored import pooled_members
-    from embryodb.registration.template import summarise
+    from embryodb.registration.summary import summarise
 
     about = read_specimen(snapshot, specimen := snapshot.require(specimen))
     if about.kind != "canonical":
@@ -289,7 +290,7 @@ def store_reference(run: Transaction, name: str, reference: Reference, source: s
 
 def _check_complete(staged: Snapshot, name: str, lineage: Lineage) -> None:
     """What holds by construction in a pool, and so is no rule of the atlas."""
-    from embryodb.registration.template import Summary
+    from embryodb.registration.summary import Summary
 
     def rows(table: pa.Table, frame: str = "frame") -> Ints:
         return lineage.rows_in(table["cell"].to_numpy(), table[frame].to_numpy())

@@ -9,8 +9,8 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.lineage import Lineage
 from embryodb.expression.background import Control, Scores, positive, score_values
 from embryodb.measure.channels import ENRICHMENT
-from embryodb.store.anchors import deleted
 from embryodb.store.choices import roles
+from embryodb.store.curated_nuclei import deleted
 from embryodb.store.genes import VALUES
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import read_lineage

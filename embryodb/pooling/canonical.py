@@ -1,4 +1,4 @@
-"""The result of pooling, live or fixed: a canonical embryo, its axes, and how each specimen maps onto it."""
+"""The result of pooling, live or fixed: a canonical embryo, and how each specimen maps onto it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from embryodb.core.arrays import Floats, Ints, means, nearest, spans, sums_by_key
 from embryodb.core.forest import levels_of
-from embryodb.core.geometry import affine, moved, nearest_rotation, scale_of, squares
+from embryodb.core.geometry import moved, scale_of, squares
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts, Lineage
 from embryodb.core.statistics import cauchy_weights
-from embryodb.core.transforms import Correspondence, Matches, Warp, pair_moments
+from embryodb.core.transforms import Correspondence, Matches, Warp
 from embryodb.pooling import parameters as p
 from embryodb.pooling.consensus import Placed, could_show, member_times
 from embryodb.pooling.pose_search import Alignment, fit_motion
@@ -279,40 +279,3 @@ def _contacts(lineage: Lineage, contacts: Contacts, label: Ints, warp: Warp, can
     rows = first + frames[which, None] - canonical.frame[first]
     alive = ((cells >= 0) & (rows >= first) & (rows <= canonical.cells.last_row[cells])).all(axis=1)
     return Contacts(rows[alive], contacts.area[contact[alive]])
-
-
-def anatomical_axes(lineage: Lineage, cells: Ints, sides: Floats) -> Floats:
-    """For each frame, the (4, 4) rigid map onto axes about the embryo's centre in which `cells` lie towards `sides`.
-
-    The embryo's turning between frames is taken out first. The markers then give the rotation that is left (Wahba's
-    problem); along each side, those nearest in time count most, which corrects any drift. With markers on all three
-    axes the map may mirror.
-    """
-    frame, count = lineage.frame_index, len(lineage.frames)
-    centre = np.nan_to_num(means(frame, lineage.position, count))
-    position = lineage.position - centre[frame]
-    still = _without_turning(lineage, position)
-    places = means(lineage.cell, np.einsum("nij,nj->ni", still[frame], position), len(lineage.cells))[cells]
-    middle = np.mean(lineage.lifetimes, axis=0)[cells]
-    weight = 1 / (1 + ((lineage.times[:, None] - middle) / lineage.cycle_length(middle)) ** 2) ** 2
-    weight *= np.where(sides[:, 0], p.MAIN_AXIS_WEIGHT, 1) / (weight @ (sides @ sides.T > 0))
-    cross = np.einsum("fk,ki,kj->fij", weight, sides, places)
-    mirrored = bool(sides.any(axis=0).all() and np.median(np.linalg.det(cross)) < 0)
-    rotation = nearest_rotation(cross, mirrored) @ still
-    return affine(rotation, -np.einsum("fij,fj->fi", rotation, centre))
-
-
-def _without_turning(lineage: Lineage, position: Floats) -> Floats:
-    """Each frame's rotation onto the first, from the Procrustes fits of successive frames' linked nuclei."""
-    later = np.flatnonzero(lineage.predecessor >= 0)
-    frame, count = lineage.frame_index, len(lineage.frames)
-    later = later[frame[later] == frame[lineage.predecessor[later]] + 1]
-    moments = pair_moments(
-        position[later], position[lineage.predecessor[later]], group=frame[later], count=count
-    )
-    # One or two cells leave a rotation open, and a trace of the identity then settles it.
-    slight = np.sqrt(np.finfo(float).eps) * moments.source_scatter + np.finfo(float).tiny
-    rotations = nearest_rotation(moments.cross + slight[:, None, None] * np.eye(3))
-    for index in range(1, count):
-        rotations[index] = rotations[index - 1] @ rotations[index]
-    return rotations

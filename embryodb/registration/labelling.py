@@ -20,7 +20,8 @@ from embryodb.core.point_cloud import PointCloud, check_cloud
 from embryodb.core.progress import progress
 from embryodb.registration import parameters as tuned
 from embryodb.registration.identification import Models, Registration, identify
-from embryodb.registration.template import Member, Target, summarise
+from embryodb.registration.summary import Member, summarise
+from embryodb.registration.template import Target
 
 
 class Placed(NamedTuple):

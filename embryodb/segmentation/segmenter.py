@@ -127,7 +127,7 @@ def choose_detector(
             raise EmbryoDBError("A function does its own clustering. Leave out the options of our networks.")
         return External(model, 2 if flat else 3, channels)
     if method == "classical":
-        from embryodb.segmentation.watershed import Classical
+        from embryodb.segmentation.classical import Classical
 
         return Classical(2 if flat else 3)
     chosen = model or Model.bundled(2 if flat or slices else 3)

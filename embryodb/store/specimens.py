@@ -15,15 +15,11 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.indexing import Links, links_of, relink
 from embryodb.core.lineage import Cells, Contacts, Lineage
 from embryodb.spec import TABLES, Key
-from embryodb.store.anchors import Members, anchor_cells, anchored_keys, carry, with_curated_nuclei
+from embryodb.store.anchors import Members, anchor_cells, anchored_keys, carry
+from embryodb.store.annotations import resolve_annotations
 from embryodb.store.choices import choice, remember
-from embryodb.store.curation import (
-    carry_canonical,
-    resolve_annotations,
-    resolve_names,
-    retime_states,
-    with_curated_links,
-)
+from embryodb.store.curated_nuclei import with_curated_nuclei
+from embryodb.store.curation import carry_canonical, resolve_names, retime_states, with_curated_links
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.transaction import Transaction
 

@@ -16,7 +16,7 @@ from embryodb.core.lineage import Lineage
 from embryodb.core.names import name_key
 from embryodb.query.session import Session
 from embryodb.registration.transforms import Transform
-from embryodb.store.curation import has_annotations
+from embryodb.store.annotations import has_annotations
 from embryodb.store.genes import STATES, VALUES, has_levels, read_levels, read_states, read_values
 from embryodb.store.images import attributes_of, open_labels, stored_levels
 from embryodb.store.matches import best_matches, read_variation, read_warp

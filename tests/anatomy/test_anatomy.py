@@ -13,9 +13,9 @@ from embryodb import EmbryoDBError
 from embryodb.core.indexing import build_lineage
 from embryodb.core.lineage import Contacts
 from embryodb.core.names import mother_name, name_key, standard_name
-from embryodb.pooling.canonical import anatomical_axes
+from embryodb.pooling.axes import anatomical_axes
 from embryodb.simulate import fix, make_individual, make_species
-from embryodb.store.curation import shares
+from embryodb.store.annotations import shares
 from tests.toys import add, assert_valid, random_links, rows
 
 

@@ -9,7 +9,8 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import smooth_field
 from embryodb.core.point_cloud import PointCloud
 from embryodb.registration.identification import Models, identify
-from embryodb.registration.template import Member, Summary, Target, affinely_aligned, summarise
+from embryodb.registration.summary import Member, Summary, affinely_aligned, summarise
+from embryodb.registration.template import Target
 from embryodb.simulate import make_individual, make_species
 from testbed.registration_trials import cloud
 

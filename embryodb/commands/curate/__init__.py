@@ -21,7 +21,7 @@ from embryodb.core.report import Record, Report
 from embryodb.core.text import counted
 from embryodb.formats.tables.table import read_table
 from embryodb.spec import Key
-from embryodb.store.curation import resolve_annotations
+from embryodb.store.annotations import resolve_annotations
 from embryodb.store.specimens import read_lineage, read_uncurated, write_lineage
 
 NEXT = {

@@ -13,8 +13,10 @@ from embryodb.core.lineage import Lineage
 from embryodb.core.text import counted
 from embryodb.spec import Key
 from embryodb.spec.manifest import key_of
-from embryodb.store.anchors import Place, anchored_keys, id_columns, record, with_nuclei, without_repeats
-from embryodb.store.curation import resolve_annotations, with_curated_links
+from embryodb.store.anchors import anchored_keys, id_columns, without_repeats
+from embryodb.store.annotations import resolve_annotations
+from embryodb.store.curated_nuclei import Place, record, with_nuclei
+from embryodb.store.curation import with_curated_links
 from embryodb.store.genes import VALUES
 from embryodb.store.matches import apply_curated_matches
 from embryodb.store.specimens import LONGEST_NAME, read_lineage, read_uncurated, write_lineage

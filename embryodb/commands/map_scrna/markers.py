@@ -15,7 +15,7 @@ from embryodb.scrna import parameters
 from embryodb.scrna.matrices import TINY
 from embryodb.spec import Key
 from embryodb.spec.tables.expression import EVIDENCE
-from embryodb.store.curation import has_annotations
+from embryodb.store.annotations import has_annotations
 from embryodb.store.genes import (
     LEVELS,
     STATES,

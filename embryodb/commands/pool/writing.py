@@ -12,7 +12,8 @@ from embryodb.core.geometry import moved
 from embryodb.core.lineage import Lineage
 from embryodb.core.statistics import median
 from embryodb.core.text import counted
-from embryodb.pooling.canonical import CELL_VOLUME, Member, Pooled, anatomical_axes, displacement
+from embryodb.pooling.axes import anatomical_axes
+from embryodb.pooling.canonical import CELL_VOLUME, Member, Pooled, displacement
 from embryodb.pooling.consensus import typical
 from embryodb.pooling.names import completed, conflicts
 from embryodb.registration.transforms import Transform, fit_bspline

@@ -38,8 +38,8 @@ from embryodb.registration.identification import (
     identify_by_published_method,
 )
 from embryodb.spec import IMAGES, Key
+from embryodb.store.annotations import has_annotations
 from embryodb.store.choices import remember, settle
-from embryodb.store.curation import has_annotations
 from embryodb.store.snapshot import Snapshot
 from embryodb.store.specimens import lineage_keys, read_lineage, read_specimen
 from embryodb.store.transaction import DEFERRED, Transaction

@@ -14,7 +14,8 @@ from embryodb.core.point_cloud import check_cloud
 from embryodb.core.transforms import Correspondence
 from embryodb.registration.identification import Failure, Mirror, Registration
 from embryodb.registration.parameters import LEAST_PROBABILITY
-from embryodb.registration.template import Member, Summary, Target, summarise
+from embryodb.registration.summary import Member, Summary, summarise
+from embryodb.registration.template import Target
 from embryodb.spec import Key
 from embryodb.store.matches import read_members
 from embryodb.store.snapshot import Snapshot
