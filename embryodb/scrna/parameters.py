@@ -20,8 +20,9 @@ FEWEST_PARTNERS = 96  # ... unless that leaves a row fewer than these
 LEAST_WEIGHT = 0.005  # of a stored entry, as a share of its row's largest
 LENDERS = 3  # sites that a cell beyond MOST_SITES takes after
 
-# Sequenced cells. Tuned, but for the first three.
+# Sequenced cells. Tuned, but for the first four.
 ROUNDING = 0.05  # the mean distance from whole numbers, below which values were counts
+MOST_LOG = 20  # values beyond this are no logarithms of counts
 FEWEST_GENES = 30  # whose total tells the depth of sequencing
 SCALE_FLOOR = 0.001  # of a gene's SD, as a share of the mean SD
 POWER = 0.5  # to which counts are raised
@@ -68,7 +69,7 @@ MARKER_WEIGHT = 2.5  # of the cosine between markers, times ...
 MARKER_COUNT_POWER = 0.25  # ... this power of their number; `transport` has the objective
 FIELD_WEIGHT = 6.5  # of the cosine between a profile and the field
 MASS_WEIGHT = 2.6  # of the Kullback-Leibler divergence from the profiles' masses
-DEPTH_POWER = 1.5  # of a profile's depth, by which it is preferred as far as the masses are loose
+DEPTH_POWER = 2.5  # of a profile's depth, by which it is preferred as far as the masses are loose
 SEARCH_MARKER_WEIGHT = 12.0  # in the coarse problem
 SEARCH_FIELD_WEIGHT = 22.0  # likewise, at a smoothness of 1
 SWEEPS = 4  # of Sinkhorn's scaling, for each field

@@ -57,6 +57,7 @@ def make_profiles(
         batch: Of each cell, numbered from 0.
         age: Of each cell, in units of its error. Cells of different ages are kept in different profiles.
     """
+    counts = _unlogged(counts)
     depth = _depth(counts)
     sample = np.sort(random.permutation(counts.shape[0])[: p.SAMPLE])
     sampled = _compressed(counts[sample], depth[sample])
@@ -132,12 +133,31 @@ def _depth(counts: sparse.csr_array) -> Floats:
 
 def _former_depth(counts: sparse.csr_array) -> Floats:
     """The size factors that sparse counts were divided by, if each cell's values are multiples of its least."""
-    ones, filled = np.ones(counts.shape[0], np.float32), np.diff(counts.indptr)
-    if counts.shape[1] < p.FEWEST_GENES or not filled.all() or counts.data.min() <= 0:
-        return ones
-    least, some = np.minimum.reduceat(counts.data, counts.indptr[:-1]), slice(p.PROBE_CELLS)
-    molecules = counts[some].data / np.repeat(least[some], filled[some])
-    return 1 / least if np.abs(molecules - np.rint(molecules)).mean() < p.ROUNDING else ones
+    if _rounding(counts[: p.PROBE_CELLS]) < p.ROUNDING and _all_positive(counts):
+        return 1 / np.minimum.reduceat(counts.data, counts.indptr[:-1])
+    return np.ones(counts.shape[0], np.float32)
+
+
+def _unlogged(counts: sparse.csr_array) -> sparse.csr_array:
+    """The values before log(1 + x), as scanpy and Seurat leave them, if those are more like multiples of a molecule."""
+    some = counts[: p.PROBE_CELLS]
+    if counts.data.max() > p.MOST_LOG or _rounding(some.expm1()) >= min(_rounding(some), p.ROUNDING):
+        return counts
+    return sparse.csr_array((np.expm1(counts.data), counts.indices, counts.indptr), shape=counts.shape)
+
+
+def _rounding(values: sparse.csr_array) -> float:
+    """The mean distance of values from whole multiples of their cell's least. Infinite if that cannot tell."""
+    if values.shape[1] < p.FEWEST_GENES or not _all_positive(values):
+        return np.inf
+    data = values.data.astype(float)  # in single precision, any large ratio is whole
+    molecules = data / np.repeat(np.minimum.reduceat(data, values.indptr[:-1]), np.diff(values.indptr))
+    return float(np.abs(molecules - np.rint(molecules)).mean())
+
+
+def _all_positive(values: sparse.csr_array) -> bool:
+    """Whether each cell has entries, and all are above 0."""
+    return bool(np.diff(values.indptr).all() and values.data.min() > 0)
 
 
 def _compressed(counts: sparse.csr_array, depth: Floats) -> sparse.csr_array:

@@ -272,9 +272,25 @@ def test_depth_is_found_in_raw_and_in_normalised_counts_alone():
     def found(values):
         return make_profiles(sparse.csr_array(values.astype(np.float32)), np.arange(1), 100, random).log_depth
 
-    for values in (counts, counts / depth):
+    for values in (counts, counts / depth, 100 * counts / depth, np.log1p(counts / depth)):
         assert np.corrcoef(found(values), np.log(depth[:, 0]))[0, 1] > 0.95
-    assert not found((counts > 0) * random.random(counts.shape)).any()
+    graded = (counts > 0) * random.random(counts.shape)
+    assert not found(graded).any()
+    graded[:, 0] = 1e-9 * depth[:, 0]
+    assert not found(graded).any()
+
+
+@pytest.mark.parametrize("molecules", [0.1, 2])
+def test_logarithms_of_normalised_counts_give_the_same_profiles(molecules):
+    random = np.random.default_rng(0)
+    counts = random.poisson(molecules * random.lognormal(0, 0.5, (100, 1)) * random.lognormal(0, 1, 300))
+    values = (1e4 * counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
+    plain, logged = (
+        make_profiles(sparse.csr_array(one), np.arange(3), 100, np.random.default_rng(0))
+        for one in (values, np.log1p(values))
+    )
+    assert logged.log_depth == pytest.approx(plain.log_depth, abs=1e-3)
+    assert logged.markers == pytest.approx(plain.markers, abs=1e-3)
 
 
 def test_a_tissue_that_the_specimen_lacks_is_found_from_graded_markers():
