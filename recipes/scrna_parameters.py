@@ -6,11 +6,8 @@ median r; a worm's is its clade accuracy plus twice its AUROC, which varies half
 cells or the draws of markers of the benchmarks' held-out tables.
 """
 
-import shutil
 import sys
-import tempfile
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -35,10 +32,7 @@ def of_fly(case):
 
 
 def of_worm(case, **options):
-    """In a copy of the atlas, since mapping the same cells again would do nothing."""
-    with tempfile.TemporaryDirectory() as folder:
-        atlas = shutil.copytree(case.atlas, Path(folder, "copy.atlas"))
-        return np.dot(replace(case, atlas=atlas).mapped(**options), [1, 2])
+    return np.dot(case.mapped(**options), [1, 2])
 
 
 def cases_of(draw, stack):

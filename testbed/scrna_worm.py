@@ -1,6 +1,7 @@
 """Sequenced *C. elegans* cells of known clades (Packer et al. 2019), a tracked embryo and reporter atlases."""
 
 import re
+import shutil
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -156,17 +157,17 @@ class Case:
         )
 
     def mapped(self, **options):
-        """The scores of `map_scrna`."""
-        embryodb.map_scrna(
-            self.atlas, self.counts, on=self.specimen, time=self.time, label="clade", **options
-        )
-        atlas = embryodb.open(self.atlas)
+        """The scores of `map_scrna`, in a copy of the atlas: one that had this mapping would keep it as it is."""
         query = """SELECT name, gene, value FROM imputed_expression JOIN cells USING (specimen, cell)
             WHERE gene IN (SELECT unnest(?))"""
-        imputed = atlas.sql(query, [list(_atlas(self.least))]).pivot_table("value", "name", "gene")
-        best = atlas.sql(
-            "SELECT name, label FROM imputed_labels JOIN cells USING (specimen, cell) WHERE rank = 1"
-        )
+        with tempfile.TemporaryDirectory() as folder:
+            copy = shutil.copytree(self.atlas, Path(folder, "copy.atlas"))
+            embryodb.map_scrna(copy, self.counts, on=self.specimen, time=self.time, label="clade", **options)
+            atlas = embryodb.open(copy)
+            imputed = atlas.sql(query, [list(_atlas(self.least))]).pivot_table("value", "name", "gene")
+            best = atlas.sql(
+                "SELECT name, label FROM imputed_labels JOIN cells USING (specimen, cell) WHERE rank = 1"
+            )
         return self.score(imputed, best.groupby("name")["label"].first())
 
 
