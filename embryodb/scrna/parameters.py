@@ -89,7 +89,7 @@ MOST_ARRANGEMENTS = 5
 # Selection. Tuned on the fly with and without its head.
 MARKER_SLOPE = 2.2  # a marker's log odds for an SD of its level, times the root of the signal-to-noise ratio
 SHEDDING_COST = 0.45  # for each nat of mass lost, over the signal-to-noise ratio
-FORCED_SHEDDING_COST = 0.1  # its most, once a surplus is taken as given
+FORCED_SHEDDING_COST = 0.1  # its most, once some cells are taken to be unmatched
 SELECTION_RIDGE = 0.1  # the precision of the prior on each slope
 SELECTION_EVIDENCE = 1.25  # that shedding must gain over all cells, for each marker
 SELECTION_STEPS = 25

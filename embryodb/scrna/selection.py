@@ -3,7 +3,7 @@
 Each site is a draw from the profiles. A profile's chance of being in the specimen at all is logistic in its diffusion
 coordinates, so a population comes or goes as a whole. Each marker is then on with a chance that is logistic in the
 profile's level. Since each marker's threshold is fitted, only their combinations can show that something is missing.
-Geometry has no say: it would stretch the specimen over the surplus.
+Geometry has no say: it would stretch the specimen over the unmatched cells.
 """
 
 from collections.abc import Callable

@@ -4,6 +4,7 @@ from scipy.spatial.transform import Rotation
 
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import affine, is_mirror, moved
+from embryodb.core.neighbours import spacing
 from embryodb.core.point_cloud import PointCloud, check_cloud
 from embryodb.core.transforms import pair_moments, procrustes, search_rotations
 
@@ -60,7 +61,7 @@ def test_a_normalised_cloud_has_unit_radius_and_keeps_its_labels(points):
     cloud = PointCloud.of(points + 5, np.arange(60) - 1)
     unit = cloud.transformed(cloud.normalisation)
     assert np.allclose(unit.centre, 0) and unit.radius == pytest.approx(1)
-    assert unit.spacing == pytest.approx(cloud.spacing / cloud.radius)
+    assert spacing(unit.position) == pytest.approx(spacing(cloud.position) / cloud.radius)
     few = cloud.thinned(10, np.random.default_rng(0))
     assert np.array_equal(few.position, cloud.position[few.label + 1]) and len(unit.labelled) == 59
 

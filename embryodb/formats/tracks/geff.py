@@ -330,14 +330,14 @@ class Graph:
                 time = np.asarray(nodes.pop(name), float) * factor
         if not minutes(axis.unit) and (stored == np.rint(stored)).all():
             return whole(stored, "the frame of node"), time
-        moments, rank = np.unique(stored, return_inverse=True)
+        instants, rank = np.unique(stored, return_inverse=True)
         for name in others:
             if name in nodes and pa.types.is_integer(nodes[name].type):
                 frames, same = np.unique(np.asarray(nodes[name]), return_inverse=True)
                 if np.array_equal(same, rank):
                     del nodes[name]
                     return frames[rank], time
-        steps = (moments - moments[0]) / np.diff(moments).min(initial=np.inf)
+        steps = (instants - instants[0]) / np.diff(instants).min(initial=np.inf)
         even = np.abs(steps - np.rint(steps)).max() < 0.01 and steps[-1] < 10 * len(steps)
         return (np.rint(steps).astype(np.int64)[rank] if even else rank), time
 
