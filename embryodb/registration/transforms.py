@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, ndimage, sparse
 
-from embryodb.core.arrays import Floats
+from embryodb.core.arrays import Floats, Ints
 from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import is_mirror
 from embryodb.core.transforms import pair_moments, procrustes
@@ -18,11 +18,13 @@ STEEPEST = 0.8  # a displacement whose slope stays below 1 cannot fold space, an
 POINTS_PER_BOX = 8
 MOST_BOXES = 500
 MOST_KNOTS = 4000  # a fit holds a square matrix of this side
+WIDENING = 1.05  # a step by which a spacing grows until its knots are few enough
 STIFFNESS, STIFFENING = 0.1, 4  # the usual cost of bending, and its factor for as long as space folds
 TENSION = 0.05  # the cost of a slope, as a share of that of a bend
 DEGENERATE = 1e6  # the condition number of a linear map that has lost a dimension
 DIFFERENCE = 1e-4  # knot spacings: the step of a numerical derivative
 INVERSE_STEPS, INVERSE_TOLERANCE = 200, 1e-9  # the tolerance is in knot spacings
+REFIT_SAMPLES, REFIT_STIFFNESS = 2, 1e-4  # points between two knots that a turned spline is to follow closely
 SPLINE_COLUMNS = ("spline_origin", "spline_spacing", "spline_shape", "spline")
 
 
@@ -164,7 +166,7 @@ def fit_bspline(
     moved = Transform(matrix).apply(source)
     extent = np.ptp(moved, axis=0)
     spacing = spacing or _spacing(extent, min(len(moved) / POINTS_PER_BOX, MOST_BOXES))
-    shape = np.floor(extent / spacing).astype(int) + 4
+    shape = _knots(extent, spacing)
     if shape.prod(dtype=float) > MOST_KNOTS:
         raise EmbryoDBError(f"A spacing of {spacing:g} needs more than {MOST_KNOTS} knots. Make it wider.")
     origin = moved.min(axis=0) + (extent - (shape - 1) * spacing) / 2
@@ -184,6 +186,25 @@ def fit_bspline(
         if spline.steepest() < STEEPEST:
             return Transform(matrix, spline)
         stiffness *= STIFFENING
+
+
+def followed_by(transform: Transform, rigid: Floats) -> Transform:
+    """A spline's knots lie along the axes, so it is fitted again: as finely as before, or as `MOST_KNOTS` allows."""
+    linear = Transform(rigid @ transform.matrix)
+    if not (spline := transform.spline):
+        return linear
+    knots = np.array(spline.coefficients.shape[:3])
+    steps = np.indices((knots - 3) * REFIT_SAMPLES + 1).reshape(3, -1).T / REFIT_SAMPLES + 1
+    points = Transform(transform.matrix).apply_inverse(spline.origin + steps * spline.spacing)
+    extent, spacing = np.ptp(linear.apply(points), axis=0), spline.spacing.min()
+    while _knots(extent, spacing).prod() > MOST_KNOTS:
+        spacing *= WIDENING
+    target = Transform(rigid).apply(transform.apply(points))
+    return fit_bspline(points, target, affine=linear, spacing=spacing, stiffness=REFIT_STIFFNESS)
+
+
+def _knots(extent: Floats, spacing: float) -> Ints:
+    return np.floor(extent / spacing).astype(int) + 4
 
 
 def _checked(source: Floats, target: Floats, weights: Floats | None) -> Floats:

@@ -14,6 +14,7 @@ from embryodb.registration.transforms import (
     fit_affine,
     fit_bspline,
     fit_similarity,
+    followed_by,
 )
 from embryodb.simulate import smooth_field
 
@@ -106,6 +107,18 @@ def test_pairs_that_fix_nothing_are_refused(fit):
         fit(cloud(), cloud(), np.zeros(200))
     with pytest.raises(EmbryoDBError, match="finite"):
         fit(cloud() * np.nan, cloud())
+
+
+def test_a_spline_can_be_turned_though_its_grid_then_outgrows_the_limit(monkeypatch):
+    points, rigid = cloud(count=1000), np.eye(4)
+    first = fit_bspline(points, warped(points))
+    monkeypatch.setattr(
+        "embryodb.registration.transforms.MOST_KNOTS", 2 * first.spline.coefficients[..., 0].size
+    )
+    rigid[:3] = np.c_[Rotation.from_euler("zx", [45, 45], degrees=True).as_matrix(), [5, 6, 7]]
+    turned = followed_by(first, rigid)
+    assert turned.spline.spacing.min() > first.spline.spacing.min()
+    assert np.abs(turned.apply(points) - Transform(rigid).apply(first.apply(points))).max() < 0.1
 
 
 def test_too_fine_a_grid_is_refused():

@@ -16,7 +16,7 @@ from embryodb.pooling.axes import anatomical_axes
 from embryodb.pooling.canonical import CELL_VOLUME, Member, Pooled, displacement
 from embryodb.pooling.consensus import typical
 from embryodb.pooling.names import completed, conflicts
-from embryodb.registration.transforms import Transform, fit_bspline
+from embryodb.registration.transforms import Transform, followed_by
 from embryodb.spec import IMAGES, Key
 from embryodb.spec.tables.curation import SIDES
 from embryodb.store.anchors import earlier_names
@@ -213,10 +213,6 @@ def mapping_tables(
     return tables
 
 
-SPLINE_SAMPLES = 2  # between two knots, to which a turned spline is fitted
-SPLINE_STIFFNESS = 1e-4  # so that it follows them closely
-
-
 def orient(run: Transaction, canonical: str) -> bool:
     """Whether its curated cells mark two axes or more, so that it was turned. No distance changes."""
     if not len(markers := run.read(Key("curated_axes", canonical))):
@@ -245,7 +241,7 @@ def orient(run: Transaction, canonical: str) -> bool:
             lineage.times, _target_times(staged, specimen, canonical, stored["frame"].to_numpy())
         )
         rows = [
-            _followed_by(Transform.from_row(row), matrix).to_row()
+            followed_by(Transform.from_row(row), matrix).to_row()
             for row, matrix in zip(stored.to_pylist(), matrices[frames], strict=True)
         ]
         _amend(run, key, {name: pa.array([row[name] for row in rows], stored[name].type) for name in rows[0]})
@@ -264,17 +260,3 @@ def _target_times(snapshot: Snapshot, specimen: str, canonical: str, frame: np.n
         return np.full(len(frame), stage["target_time"].fill_null(0)[0].as_py())
     frames = snapshot.read("frames", specimen)
     return warp(np.interp(frame, frames["frame"].to_numpy(), frames["time"].to_numpy()))
-
-
-def _followed_by(transform: Transform, matrix: Floats) -> Transform:
-    """A spline's knots lie along the axes, so it is fitted again."""
-    linear = Transform(matrix @ transform.matrix)
-    if not (spline := transform.spline):
-        return linear
-    knots = np.array(spline.coefficients.shape[:3])
-    steps = np.indices((knots - 3) * SPLINE_SAMPLES + 1).reshape(3, -1).T / SPLINE_SAMPLES + 1
-    points = moved(np.linalg.inv(transform.matrix), spline.origin + steps * spline.spacing)
-    target = moved(matrix, transform.apply(points))
-    return fit_bspline(
-        points, target, affine=linear, spacing=spline.spacing.min(), stiffness=SPLINE_STIFFNESS
-    )
