@@ -261,7 +261,7 @@ def speed_pool():
     originals = worms()
     for label, embryos in (
         ("20 C. elegans", disguised(originals)),
-        ("200 C. elegans: those 20, each in 10 disguises", disguised(originals * 10, warp=0.03)),
+        ("200 C. elegans: those 20, each in 10 poses", disguised(originals * 10, warp=0.03)),
         (
             "3 simulated, of 10,000 cells",
             disguised([make_individual(large, seed).lineage for seed in range(3)]),
