@@ -10,7 +10,7 @@ from skimage.measure import marching_cubes
 
 from embryodb.core import neighbours
 from embryodb.core.arrays import Floats, Ints
-from embryodb.core.geometry import radius_of
+from embryodb.core.geometry import even_directions, radius_of
 from embryodb.core.image import Image
 from embryodb.core.lineage import Lineage
 from embryodb.formats.gltf import Mesh
@@ -62,10 +62,8 @@ def _surface(mask: np.ndarray, spacing: Floats, steps: float, flat: bool) -> tup
 
 
 def sphere(count: int = 200) -> tuple[Floats, Ints]:
-    """A unit sphere with its vertices on a Fibonacci spiral."""
-    height = 1 - (2 * np.arange(count) + 1) / count
-    ring = np.sqrt(1 - height**2) * np.exp(1j * np.pi * (3 - np.sqrt(5)) * np.arange(count))
-    vertices = np.column_stack([ring.real, ring.imag, height])
+    """A unit sphere's vertices and outward triangles."""
+    vertices = even_directions(count)
     faces = ConvexHull(vertices).simplices
     return vertices, np.where(np.linalg.det(vertices[faces])[:, None] > 0, faces, faces[:, ::-1])
 
