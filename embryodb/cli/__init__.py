@@ -55,9 +55,8 @@ COMMANDS = {
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    if (
-        words is None
-    ):  # a process of its own, where collecting garbage would take a quarter of a short command
+    # In a process of its own, collecting garbage would take a quarter of a short command.
+    if words is None:
         gc.set_threshold(100_000, 50, 50)
         atexit.register(gc.freeze)
     words = _typed() if words is None else list(words)

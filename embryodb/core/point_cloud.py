@@ -13,7 +13,6 @@ from embryodb.core.errors import EmbryoDBError
 from embryodb.core.geometry import affine, moved, scale_of
 from embryodb.core.lineage import Lineage
 
-# Neighbours over which spacing is averaged. The nearest alone is often a newborn sister or a false detection.
 FEWEST, MOST = 8, 200_000  # nuclei that can be registered
 FLAT = 1e-3  # an extent below this share of the next larger one is rounding error
 THIN = 1e-4  # the same between the two largest, as a long animal is far from a line
