@@ -58,7 +58,7 @@ def add_labels(
     with transaction(atlas, "add-labels", parameters) as changes:
         snapshot = changes.snapshot
         image, said = stored_image(snapshot, specimen), attributes_of(snapshot, specimen)
-        if not replace and any(part["rows"] for part in snapshot.parts("nuclei", specimen)):
+        if not replace and snapshot.row_count("nuclei", specimen) > 0:
             raise EmbryoDBError(f"{specimen} has nuclei already. Give --replace to replace them.")
         _, asked = assign_channels(image.channels, str(said["nuclei_channel"]), gene)
         genes = {changes.gene(name): channel for name, channel in (*said["genes"].items(), *asked.items())}

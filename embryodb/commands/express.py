@@ -213,9 +213,7 @@ def _having(snapshot: Snapshot, gene: str) -> list[str]:
 
 
 def _bears_on(snapshot: Snapshot, specimen: str, target: str) -> bool:
-    return specimen == target or any(
-        part["rows"] for part in snapshot.parts("matches", specimen, target=target)
-    )
+    return specimen == target or snapshot.row_count("matches", specimen, target=target) > 0
 
 
 def _stain_at(movie: Measurement, now: np.ndarray) -> Measurement:

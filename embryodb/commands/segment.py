@@ -140,7 +140,7 @@ def segment(
 
 
 def _has_nuclei(snapshot: Snapshot, specimen: str) -> bool:
-    return any(part["rows"] for part in snapshot.parts("nuclei", specimen))
+    return snapshot.row_count("nuclei", specimen) > 0
 
 
 def _waiting(snapshot: Snapshot) -> list[str]:

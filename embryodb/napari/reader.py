@@ -21,8 +21,7 @@ def fullest(snapshot: Snapshot) -> str:
 
     def contents(name: str) -> tuple[bool, bool, bool, int]:
         nuclei, canonical, frames = (
-            sum(part["rows"] for part in snapshot.parts(table, name))
-            for table in ("nuclei", "canonical_cells", "frames")
+            snapshot.row_count(table, name) for table in ("nuclei", "canonical_cells", "frames")
         )
         return bool(snapshot.parts(IMAGES, name)), nuclei > 0, canonical > 0, frames
 

@@ -91,10 +91,7 @@ def overview(session: Session, snapshot: Snapshot) -> Info:
                 "specimen": name,
                 "kind": kind,
                 "frames": frames,
-                **{
-                    table: sum(part["rows"] for part in snapshot.parts(table, name))
-                    for table in ("cells", "nuclei")
-                },
+                **{table: snapshot.row_count(table, name) for table in ("cells", "nuclei")},
                 "space": "µm" if space else "uncalibrated",
                 "time": _span(first, last, time, start) if kind != "fixed" else _stage(stage),
                 "genes": ", ".join(sorted(genes)) if len(genes) < 5 else f"{len(genes)} genes",

@@ -63,7 +63,7 @@ def is_expressed(snapshot: Snapshot, specimen: str, gene: str) -> bool:
 
 def has_levels(snapshot: Snapshot, specimen: str, gene: str) -> bool:
     """Whether `express` has given the gene levels. Curated states alone give none."""
-    return any(part["rows"] for part in snapshot.parts(LEVELS, specimen, gene=gene))
+    return snapshot.row_count(LEVELS, specimen, gene=gene) > 0
 
 
 def read_values(

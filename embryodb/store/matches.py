@@ -40,7 +40,7 @@ def read_warp(snapshot: Snapshot, specimen: str, target: str) -> Warp | None:
 def best_matches(snapshot: Snapshot, specimen: str, target: str) -> dict[str, np.ndarray]:
     """Columns of `matches` with an entry for each cell. Without a match, its probability is 0 and the rest -1."""
     matches = snapshot.read("matches", specimen, target=target).filter(pc.field("rank") == 1)
-    count, best = sum(part["rows"] for part in snapshot.parts("cells", specimen)), {}
+    count, best = snapshot.row_count("cells", specimen), {}
     for column, none in (("probability", 0.0), ("target_cell", -1), ("target_frame", -1)):
         best[column] = np.full(count, none)
         best[column][matches["cell"].to_numpy()] = matches[column].fill_null(none).to_numpy()

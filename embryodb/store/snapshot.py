@@ -117,6 +117,12 @@ class Snapshot:
         present = [self._keys_by_id[source] for source in part.get("inputs", ())]
         return present + list(map(Key._make, part.get("absent", ())))
 
+    def row_count(
+        self, table: str, specimen: str | None = None, *, gene: str | None = None, target: str | None = None
+    ) -> int:
+        """The rows in the `parts` of a table, by the manifest alone."""
+        return sum(part["rows"] for part in self.parts(table, specimen, gene=gene, target=target))
+
     def read(
         self,
         table: str,

@@ -118,7 +118,7 @@ class SpecimenContent:
 
     @cached_property
     def _is_anatomical(self) -> bool:
-        return any(part["rows"] for part in self.snapshot.parts("curated_axes", self.name))
+        return self.snapshot.row_count("curated_axes", self.name) > 0
 
     def _is_sampled(self, index: int) -> bool:
         return len(self.rows[index]) > 1.5 * SAMPLE

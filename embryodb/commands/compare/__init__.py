@@ -266,7 +266,7 @@ def _groups(
     for one in specimens:
         if not snapshot.parts("cells", one.specimen):
             raise EmbryoDBError(f"{one.specimen} has no nuclei yet. Run `embryodb segment`.")
-        if on and not sum(part["rows"] for part in snapshot.parts("matches", one.specimen, target=on)):
+        if on and not snapshot.row_count("matches", one.specimen, target=on):
             unmatched[conditions[one.specimen]].append(one.specimen)
         else:
             groups[conditions[one.specimen]].append(one)

@@ -248,7 +248,7 @@ def _download(source: Snapshot, part: Part, copy: Path) -> None:
 
 def _imported(staged: Snapshot, name: str, kind: str, notes: Mapping[str, int]) -> Imported:
     about, parent = read_specimen(staged, name), staged.read("cells", name, columns=["parent"])["parent"]
-    frames, nuclei = (sum(part["rows"] for part in staged.parts(key, name)) for key in ("frames", "nuclei"))
+    frames, nuclei = (staged.row_count(key, name) for key in ("frames", "nuclei"))
     return Imported(
         specimen=name,
         kind=about.kind,

@@ -163,7 +163,7 @@ def _report(
         refused={one: note for one, note in notes.items() if one not in fitted}
         | dict.fromkeys(skipped, "It has no positions; `compare` can use its names."),
         outliers={one: notes[one] for one in fitted if notes[one]},
-        name_conflicts=sum(part["rows"] for part in snapshot.parts("name_conflicts", target=name)),
+        name_conflicts=snapshot.row_count("name_conflicts", target=name),
     )
 
 

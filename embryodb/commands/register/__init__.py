@@ -248,7 +248,7 @@ def prepare(
         snapshot = latest.snapshot
         target, file = _target(snapshot, _only_canonical(snapshot) if to is None else to)
         loaded = file and reference.read(file)
-        frames = len(loaded.tables["frames"]) if loaded else _rows(snapshot, "frames", target)
+        frames = len(loaded.tables["frames"]) if loaded else snapshot.row_count("frames", target)
         is_reference = bool(loaded) or target in stored_references(snapshot)
         names = _specimens(snapshot, asked, target, is_reference, frames > 1)
         images = [name for name in names if snapshot.parts(IMAGES, name, name="image")]
@@ -259,7 +259,7 @@ def prepare(
         done.append(f"Imported the reference {target}. The table reference_cards has its sources and terms.")
     if DEFERRED.get():  # a study has steps of its own for the rest
         return target, names, tuple(done)
-    if bare := [name for name in images if not _rows(snapshot, "nuclei", name)]:
+    if bare := [name for name in images if not snapshot.row_count("nuclei", name)]:
         done.append(str(embryodb.segment(atlas, bare)))
     with open(folder_of(atlas)) as latest:
         unlinked = [name for name in names if _is_unlinked(latest.snapshot, name)]
@@ -268,12 +268,8 @@ def prepare(
     return target, names, tuple(done)
 
 
-def _rows(snapshot: Snapshot, table: str, specimen: str) -> int:
-    return sum(part["rows"] for part in snapshot.parts(table, specimen))
-
-
 def _is_unlinked(snapshot: Snapshot, name: str) -> bool:
-    if _rows(snapshot, "cells", name) != _rows(snapshot, "nuclei", name):
+    if snapshot.row_count("cells", name) != snapshot.row_count("nuclei", name):
         return False
     nuclei = snapshot.read("nuclei", name, columns=["frame", "x"])
     return len(nuclei["frame"].unique()) > 1 and not nuclei["x"].null_count

@@ -127,12 +127,11 @@ class Planner:
     def _samples(self) -> list[Sample]:
         return [sample for sample in self._listed() if self._has(sample.specimen)]
 
-    def _rows(self, table: str, specimen: str) -> int:
-        return sum(part["rows"] for part in self.snapshot.parts(table, specimen))
-
     def _is_live(self, sample: Sample) -> bool:
         name = sample.specimen
-        return not sample.fixed and (name in self.forecast.rebuilt or self._rows("frames", name) > 1)
+        return not sample.fixed and (
+            name in self.forecast.rebuilt or self.snapshot.row_count("frames", name) > 1
+        )
 
     def _has_positions(self, specimen: str) -> bool:
         if specimen in self.forecast.rebuilt or not (parts := self.snapshot.parts("nuclei", specimen)):
@@ -264,7 +263,7 @@ class Planner:
                 )
             else:
                 image = self.snapshot.parts(IMAGES, name, name="image")
-                bare = bool(image) and not self._rows("nuclei", name)
+                bare = bool(image) and not self.snapshot.row_count("nuclei", name)
             if bare or any(part["stage"] == "segment" for part in self.snapshot.parts(IMAGES, name)):
                 key = Key(IMAGES, name, name="nuclei")
                 yield Step("segment", name, key, (name,), self.study.once["segment"])
@@ -276,7 +275,7 @@ class Planner:
             name = sample.specimen
             cells = self.snapshot.parts("cells", name)
             tracked = any(part["stage"] == "track" or "track" in part.get("steps", {}) for part in cells)
-            unlinked = 0 < self._rows("nuclei", name) == self._rows("cells", name)
+            unlinked = 0 < self.snapshot.row_count("nuclei", name) == self.snapshot.row_count("cells", name)
             if self.snapshot.parts("uncurated_links", name):
                 unlinked = not len(
                     self.snapshot.read("uncurated_links", name, columns=["parent"]).drop_null()

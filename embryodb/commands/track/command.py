@@ -14,7 +14,6 @@ from embryodb.commands.track.lineages import (
     has_open_families,
     live_specimens,
     read_input,
-    row_count,
     was_tracked,
 )
 from embryodb.core.errors import EmbryoDBError
@@ -136,9 +135,9 @@ def _untracked(snapshot: Snapshot, anew: bool) -> list[str]:
     def unlinked(name: str) -> bool:
         if has_open_families(snapshot, name):
             return True
-        if row_count(snapshot, "uncurated_links", name):  # curated links are part of the stored cells
+        if snapshot.row_count("uncurated_links", name):  # curated links are part of the stored cells
             return not (read_uncurated(snapshot, name).predecessor >= 0).any()
-        return row_count(snapshot, "cells", name) == row_count(snapshot, "nuclei", name)
+        return snapshot.row_count("cells", name) == snapshot.row_count("nuclei", name)
 
     if names := [
         name for name in live_specimens(snapshot) if anew or was_tracked(snapshot, name) or unlinked(name)

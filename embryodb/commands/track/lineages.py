@@ -220,7 +220,3 @@ def live_specimens(snapshot: Snapshot) -> list[str]:
     """Those that have nuclei with positions."""
     live = (name for name in snapshot.specimens if read_specimen(snapshot, name).kind == "live")
     return [name for name in live if len(snapshot.read("nuclei", name, columns=["x"])["x"].drop_null())]
-
-
-def row_count(snapshot: Snapshot, table: str, specimen: str) -> int:
-    return sum(part["rows"] for part in snapshot.parts(table, specimen))
